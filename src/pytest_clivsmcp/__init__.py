@@ -1,0 +1,54 @@
+"""Measure a tool as a CLI skill and as an MCP server, with agent trials as pytest tests."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .agents.launch import Launch, Preparation, Readiness
+    from .records.base import SetupError
+    from .records.result import Result
+    from .records.surface import Judgement, Surface
+    from .records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
+    from .rehearsal.actions import Call, Reply, Shell, Write
+    from .sandbox.process import AgentExit
+    from .trial import Trial
+
+__all__ = [
+    "AgentExit",
+    "Call",
+    "Judgement",
+    "Launch",
+    "Offer",
+    "Preparation",
+    "Readiness",
+    "Reply",
+    "Result",
+    "SetupError",
+    "Shell",
+    "Surface",
+    "Tokens",
+    "ToolCall",
+    "Transcript",
+    "Trial",
+    "Turn",
+    "Write",
+]
+
+# Imported on first use, so that a conftest which names one type does not pay for them all.
+_HOMES = {
+    "agents.launch": ("Launch", "Preparation", "Readiness"),
+    "records.base": ("SetupError",),
+    "records.result": ("Result",),
+    "records.surface": ("Judgement", "Surface"),
+    "records.transcript": ("Offer", "Tokens", "ToolCall", "Transcript", "Turn"),
+    "rehearsal.actions": ("Call", "Reply", "Shell", "Write"),
+    "sandbox.process": ("AgentExit",),
+    "trial": ("Trial",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,52 @@
+"""Our hooks. The built-in adapter and classifier are attached by these and nothing else."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from .agents.launch import Launch, Preparation, Readiness
+    from .records.result import Result
+    from .records.surface import Judgement, Surface
+    from .records.transcript import ToolCall, Transcript
+    from .sandbox.process import AgentExit
+
+# Under pytest's project name, so that one implementation serves pytest and `clivsmcp` alike.
+hookspec = pluggy.HookspecMarker("pytest")
+hookimpl = pluggy.HookimplMarker("pytest")
+
+
+@hookspec(firstresult=True)
+def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness | None:
+    """Get the agent ready for an experiment, free of charge, before any trial starts.
+
+    Raise `SetupError` to refuse the run. Optional for a replacement agent, which is otherwise
+    recorded as "custom".
+    """
+
+
+@hookspec(firstresult=True)
+def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit | None:
+    """Run the agent on one prompt, and give each line of its stream to `launch.record`."""
+
+
+@hookspec(firstresult=True)
+def pytest_clivsmcp_parse(lines: Iterable[str]) -> Transcript | None:
+    """Read an agent's stream, or return None if it is another agent's.
+
+    `lines` starts from the top each time that it is iterated.
+    """
+
+
+@hookspec(firstresult=True)
+def pytest_clivsmcp_classify(call: ToolCall, surface: Surface) -> Judgement | None:
+    """Judge one tool call, or return None to leave it to the built-in rule."""
+
+
+@hookspec
+def pytest_clivsmcp_result(result: Result) -> None:
+    """Hear of a new result once it is stored, in the process that ran the trial."""

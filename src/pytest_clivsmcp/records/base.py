@@ -1,0 +1,41 @@
+"""What all records and all readers of a user's file have in common."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+FILE_LIMIT = 1_000_000
+
+Mode = Literal["live", "rehearsal"]
+Kind = Literal["baseline", "cli", "mcp"]
+Expectation = Literal["pass", "fail"]
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+PLAIN_NAME_RULE = "up to 100 letters, digits, '_', '.' and '-', with no '.' or '-' in front"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class SetupError(Exception):
+    """Something that the user must put right. The message says it all: show no traceback."""
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether a name can be a folder's on any system."""
+    return _PLAIN_NAME.fullmatch(name) is not None
+
+
+def read_user_file(path: Path) -> str:
+    try:
+        if path.stat().st_size > FILE_LIMIT:
+            raise SetupError(f"{path} is over the limit of {FILE_LIMIT:,} bytes")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None

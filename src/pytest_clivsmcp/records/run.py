@@ -1,0 +1,95 @@
+"""run.json: the settings and versions that shape a run's numbers."""
+
+from collections.abc import Collection, Iterator
+
+from pydantic import AwareDatetime
+
+from .base import FORMAT, Expectation, Mode, Record
+from .result import Agent, TrialKey
+from .surface import Surface
+
+
+class ArmSettings(Record):
+    """`digests` maps what the arm is made of, such as its skill, to a hash of the content."""
+
+    surface: Surface
+    tool_search: bool
+    max_turns: int | None
+    expect: Expectation
+    secrets: list[str] = []
+    digests: dict[str, str] = {}
+
+
+class TaskSettings(Record):
+    tier: int | None
+    timeout: float
+    code: str
+
+
+class RunSettings(Record):
+    """`source` leads from the run's folder to the experiment's. `planned` is the highest
+    trial number asked for, by arm and then task. `conftest_hooks` is true if a plugin that only
+    pytest loads has read or judged the transcripts."""
+
+    format: int = FORMAT
+    experiment: str
+    run: str
+    mode: Mode
+    agent: Agent
+    single_cli_command: bool = False
+    npm: dict[str, str] = {}
+    arms: dict[str, ArmSettings] = {}
+    tasks: dict[str, TaskSettings] = {}
+    planned: dict[str, dict[str, int]] = {}
+    versions: dict[str, str] = {}
+    plugins: list[str] = []
+    conftest_hooks: bool = False
+    source: str | None = None
+    updated_at: AwareDatetime
+
+    def changes(self, new: "RunSettings", finished: Collection[TrialKey]) -> Iterator[str]:
+        """What `new` would do differently from the finished trials."""
+        if not finished:
+            return
+        for name, before, after in (
+            ("the experiment", self.experiment, new.experiment),
+            ("the mode", self.mode, new.mode),
+            ("the model", self.agent.model, new.agent.model),
+            ("the agent", self.agent.name, new.agent.name),
+            ("the agent version", self.agent.version, new.agent.version),
+            ("--single-cli-command", self.single_cli_command, new.single_cli_command),
+            *((name, pin, new.npm.get(name)) for name, pin in self.npm.items()),
+        ):
+            if before != after:
+                yield f"{name} was {before} and is now {after}"
+        for arm in sorted({key.arm for key in finished} & set(self.arms) & set(new.arms)):
+            if parts := _differences(self.arms[arm], new.arms[arm]):
+                yield f"arm {arm} has changed ({', '.join(parts)})"
+        for task in sorted({key.task for key in finished} & set(self.tasks) & set(new.tasks)):
+            if parts := _differences(self.tasks[task], new.tasks[task]):
+                yield f"task {task} has changed ({', '.join(parts)})"
+
+    def extended(self, new: "RunSettings") -> "RunSettings":
+        planned = {arm: dict(tasks) for arm, tasks in self.planned.items()}
+        for arm, tasks in new.planned.items():
+            for task, count in tasks.items():
+                counts = planned.setdefault(arm, {})
+                counts[task] = max(count, counts.get(task, 0))
+        return new.model_copy(
+            update={
+                "arms": self.arms | new.arms,
+                "tasks": self.tasks | new.tasks,
+                "planned": planned,
+            }
+        )
+
+
+def _differences(old: Record, new: Record) -> list[str]:
+    def flatten(record: Record) -> dict[str, object]:
+        flat: dict[str, object] = {}
+        for key, value in record.model_dump(exclude={"surface": {"single_cli_command"}}).items():
+            flat |= value if isinstance(value, dict) else {key: value}
+        return flat
+
+    before, after = flatten(old), flatten(new)
+    return [key for key in before | after if before.get(key) != after.get(key)]

@@ -1,0 +1,100 @@
+"""What an agent did, in terms that belong to no one agent."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+from pydantic import computed_field
+
+from .base import Record
+
+
+class Tokens(Record):
+    """Counts of the four kinds. When not `exact` they are an estimate or a lower bound."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    exact: bool = True
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def total(self) -> int:
+        return self.context + self.output
+
+    @property
+    def context(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    def inexact(self) -> Self:
+        return self.model_copy(update={"exact": False})
+
+    @classmethod
+    def sum(cls, counts: Iterable["Tokens"]) -> "Tokens":
+        parts = list(counts)
+        return cls(
+            input=sum(part.input for part in parts),
+            output=sum(part.output for part in parts),
+            cache_read=sum(part.cache_read for part in parts),
+            cache_write=sum(part.cache_write for part in parts),
+            exact=all(part.exact for part in parts),
+        )
+
+
+class Turn(Record):
+    """One request to the model. An `aside` is a subagent's, with a context of its own."""
+
+    model: str
+    tokens: Tokens
+    text: str = ""
+    aside: bool = False
+
+
+class ToolCall(Record):
+    """One use of a tool. `turn` indexes the transcript's turns.
+
+    `command` is set for a shell call and `skill` for the loading of a skill. `result` is None
+    if the call never returned, and is the start of a result that was `result_size` long.
+    `refused` means that the agent's own program did not run the call.
+    """
+
+    name: str
+    input: dict[str, Any] = {}
+    turn: int = 0
+    command: str | None = None
+    skill: str | None = None
+    result: str | None = None
+    result_size: int = 0
+    is_error: bool = False
+    refused: bool = False
+
+
+class Offer(Record):
+    """What the agent said that it had when it started. `servers` maps names to statuses."""
+
+    tools: list[str]
+    servers: dict[str, str]
+    skills: list[str]
+    version: str | None = None
+
+
+class Transcript(Record):
+    """An agent's stream, read.
+
+    `ending` is None if the stream stops short, and "limit" if the agent ran out of turns or
+    context. `error` is a fault that was not the agent's doing, and `fatal` says that the next
+    trial would meet it too. `backing_off` means that it ends while waiting to retry the API.
+    """
+
+    answer: str = ""
+    turns: list[Turn] = []
+    tool_calls: list[ToolCall] = []
+    tokens: Tokens | None = None
+    models: dict[str, Tokens] = {}
+    cost_usd: float | None = None
+    offer: Offer | None = None
+    ending: Literal["completed", "limit", "interrupted", "error"] | None = None
+    error: str | None = None
+    fatal: bool = False
+    backing_off: bool = False
+    backoff_seconds: float = 0.0

@@ -1,0 +1,29 @@
+"""Whether an agent started with its arm's surface, no more and no less."""
+
+from collections.abc import Iterator
+
+from ..records.servers import tool_prefix
+from ..records.surface import Surface
+from ..records.transcript import Offer
+from .classifier import RESOURCE_TOOLS
+
+
+def delivery_faults(offer: Offer, surface: Surface, *, tool_search: bool) -> Iterator[str]:
+    for server in surface.servers:
+        status = offer.servers.get(server, "absent")
+        if status != "connected":
+            yield f"the MCP server {server} did not connect ({status})"
+        elif not any(tool.startswith(tool_prefix(server)) for tool in offer.tools):
+            yield f"the MCP server {server} offers no tools"
+    if strangers := [server for server in offer.servers if server not in surface.servers]:
+        yield f"the agent has MCP servers that are not the arm's: {', '.join(strangers)}"
+
+    wanted = [tool for tool in surface.tools if tool_search or tool != "ToolSearch"]
+    allowed = {*wanted, *(RESOURCE_TOOLS if surface.servers else ())}
+    prefixes = tuple(tool_prefix(server) for server in surface.servers)
+    if extra := [t for t in offer.tools if t not in allowed and not t.startswith(prefixes)]:
+        yield f"the agent has tools that are not the arm's: {', '.join(extra)}"
+    if missing := [tool for tool in wanted if tool not in offer.tools]:
+        yield f"the agent lacks {', '.join(missing)} (check `tools` for a misspelling)"
+    if surface.skill and surface.skill not in offer.skills:
+        yield f"the agent does not list the skill {surface.skill} (check its front matter)"

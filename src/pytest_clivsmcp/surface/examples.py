@@ -1,0 +1,59 @@
+"""The shell examples in a skill, judged as if an agent had copied them."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..records.base import read_user_file
+from ..records.surface import Judgement, Surface
+from .shell import judge_shell
+
+_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})[ \t]*(\w*)[^\n]*\n(.*?)^[ \t]*\1", re.M | re.S)
+_SHELLS = {"bash", "sh", "shell", "zsh", "console"}
+_PROMPT = re.compile(r"^[$>] (.*)", re.M)
+_PLACEHOLDER = re.compile(r"(?<!<)<([A-Za-z][\w.|-]*)>")
+
+
+class Example(NamedTuple):
+    file: Path
+    command: str
+    judgement: Judgement
+
+
+def skill_examples(folder: Path, surface: Surface) -> Iterator[Example]:
+    for file in sorted(folder.rglob("*.md")):
+        text = read_user_file(file)
+        commands: list[str] = []
+        for _, language, block in _FENCE.findall(text):
+            block = textwrap.dedent(block)
+            if language.lower() in _SHELLS or (not language and _starts_cli(block, surface)):
+                commands += _PROMPT.findall(block) or _statements(block, surface)
+        spans = re.findall(r"`([^`\n]+)`", _FENCE.sub("", text))
+        commands += [span for span in spans if _starts_cli(span, surface) and " " in span]
+        for command in commands:
+            yield Example(file, command, _judge(command, surface))
+
+
+def _starts_cli(text: str, surface: Surface) -> bool:
+    first = text.removeprefix("$ ").split()[:1]
+    return bool(first) and first[0] in surface.commands
+
+
+def _judge(command: str, surface: Surface) -> Judgement:
+    return judge_shell(_PLACEHOLDER.sub("VALUE", command), surface)
+
+
+def _statements(block: str, surface: Surface) -> Iterator[str]:
+    """Split a block at each line break where the text so far is a whole command."""
+    pending = ""
+    for line in block.splitlines():
+        if not pending and (not line.strip() or line.lstrip().startswith("#")):
+            continue
+        pending += line + "\n"
+        if not line.endswith("\\") and _judge(pending, surface).verdict != "unparsed":
+            yield pending.strip()
+            pending = ""
+    if pending:
+        yield pending.strip()
