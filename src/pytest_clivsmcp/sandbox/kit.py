@@ -1,0 +1,215 @@
+"""An arm made ready on this machine: its programs, skill, servers and confinement."""
+
+import os
+import pwd
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from ..records.base import SetupError, is_plain_name, read_user_file
+from ..records.experiment import Arm, Experiment
+from ..records.result import Confinement
+from ..records.servers import Server, load_servers
+from ..records.surface import Surface
+from . import bubblewrap
+from .browser import playwright_config
+from .environment import CERTIFICATES, MODEL_CREDENTIALS, inherited_variables, secret_values
+from .folders import TrialFolder
+from .ledger import MARKER
+from .needs import Needs
+from .toolcache import npm_package, tool_folders
+
+Confine = Literal["require", "auto", "off"]
+
+
+@dataclass(frozen=True)
+class Kit:
+    """`hidden` is what the agent must not read: home, the project, task files, stored runs."""
+
+    experiment: Experiment
+    arm: Arm
+    confine: Confine
+    hidden: frozenset[Path]
+    browser: Path | None
+    single_cli_command: bool = False
+
+    def check(self) -> None:
+        """Raise `SetupError` for anything that the arm names and this machine lacks."""
+        for key in ("path", "expose"):
+            for entry in getattr(self.arm, key):
+                if not (path := self.experiment.resolve(entry)).exists():
+                    raise self._problem(f"`{key}` names {entry}, but {path} does not exist")
+        named = {name for server in self.servers.values() for name in server.variables()}
+        for name in sorted(set(MODEL_CREDENTIALS) & {*self.arm.secrets, *named}):
+            raise self._problem(
+                f"{name} is the model's credential, which no tool may see: "
+                "give the tool its own under another name"
+            )
+        for name in self.arm.secrets:
+            if not os.environ.get(name):
+                raise self._problem(f"the secret {name} is not set: set it in the shell or .env")
+        self.expand_servers(self.arm.probe_env)
+        self.surface, self.search_path, self.confinement  # noqa: B018 - each can raise
+
+    def _problem(self, what: str) -> SetupError:
+        return SetupError(f"{self.experiment.file}: arm {self.arm.name}: {what}")
+
+    @cached_property
+    def surface(self) -> Surface:
+        return Surface(
+            **self.arm.model_dump(include={"kind", "tools", "commands", "helpers", "forbid"}),
+            servers=list(self.servers),
+            skill=self._skill_name(),
+            single_cli_command=self.single_cli_command and self.arm.kind == "cli",
+        )
+
+    @cached_property
+    def servers(self) -> dict[str, Server]:
+        if self.arm.config is None:
+            return {}
+        if not (file := self.experiment.resolve(self.arm.config)).is_file():
+            raise self._problem(f"`config` names {self.arm.config}, but {file} is not a file")
+        return load_servers(file)
+
+    @cached_property
+    def skill_folder(self) -> Path | None:
+        if (skill := self.arm.skill) is None:
+            return None
+        if skill.startswith("npm:"):
+            inside = skill.removeprefix("npm:")
+            package = next((p for p in self.experiment.npm if inside.startswith(f"{p}/")), None)
+            if package is None:
+                raise self._problem(f"the package of the skill {skill} is not in `npm`: add it")
+            folder = npm_package(package, self.experiment.npm[package]) / inside
+        else:
+            folder = self.experiment.resolve(skill)
+        if not (folder / "SKILL.md").is_file():
+            raise self._problem(f"`skill` must name a folder with a SKILL.md; {folder} has none")
+        return folder
+
+    def _skill_name(self) -> str | None:
+        if self.skill_folder is None:
+            return None
+        text = read_user_file(self.skill_folder / "SKILL.md")
+        front = re.match(r"\s*---[ \t]*\n(.*?\n)---", text, re.S)
+        named = front and re.search(r"""^name:[ \t]*["']?([^"'#\n]+)""", front[1], re.M)
+        name = named[1].strip() if named else ""
+        return name if is_plain_name(name) else self.skill_folder.name
+
+    @cached_property
+    def _tool_folders(self) -> list[Path]:
+        return [*map(self.experiment.resolve, self.arm.path), *tool_folders(self.experiment.npm)]
+
+    @cached_property
+    def search_path(self) -> str:
+        inherited = [folder for folder in os.get_exec_path() if folder.startswith("/")]
+        folders = [*map(str, self._tool_folders), *inherited, "/usr/bin", "/bin"]
+        return os.pathsep.join(dict.fromkeys(folders))
+
+    @cached_property
+    def confinement(self) -> Confinement:
+        if self.confine == "off":
+            return "none"
+        if (reason := bubblewrap.why_unavailable()) is None:
+            return "bubblewrap"
+        if self.confine == "require":
+            raise SetupError(
+                f"--clivsmcp-confine=require, but {reason}: install it, or use "
+                "--clivsmcp-confine=auto for Claude Code's deny rules"
+            )
+        return "deny-rules+sandbox" if sys.platform == "darwin" and self.arm.hosts else "deny-rules"
+
+    def _own_variables(self, trial_env: Mapping[str, str]) -> dict[str, str]:
+        secrets = {name: os.environ[name] for name in self.arm.secrets}
+        return self.arm.env | secrets | {name: str(value) for name, value in trial_env.items()}
+
+    def environment(self, folder: TrialFolder, trial_env: Mapping[str, str]) -> dict[str, str]:
+        variables = inherited_variables() | {
+            "PATH": self.search_path,
+            "HOME": str(folder.home),
+            # Trials that share a TMPDIR silently share one playwright-cli browser.
+            "TMPDIR": str(folder.tmp),
+            # The shell rule is bash's.
+            "SHELL": shutil.which("bash", path="/bin:/usr/bin") or shutil.which("bash") or "",
+        }
+        if self.browser:
+            config = folder.setup / "playwright.json"
+            config.write_text(playwright_config(self.browser))
+            variables["PLAYWRIGHT_MCP_CONFIG"] = str(config)
+        return variables | self._own_variables(trial_env) | {MARKER: folder.id}
+
+    def expand_servers(self, trial_env: Mapping[str, str]) -> dict[str, Server]:
+        variables = {**os.environ, **self._own_variables(trial_env)}
+        for server in self.servers.values():
+            for name in sorted(server.variables(required=True)):
+                if not variables.get(name):
+                    raise self._problem(
+                        f"{self.arm.config} uses ${{{name}}}, which is not set: set it in the "
+                        "shell or .env, or set it in trial.env and give `probe_env` a stand-in"
+                    )
+        folder = self.experiment.folder
+        return {name: server.expand(variables, folder) for name, server in self.servers.items()}
+
+    def secrets(self, trial_env: Mapping[str, str]) -> dict[str, str]:
+        """Each credential that a trial of this arm could meet, with its variable's name."""
+        found = secret_values(os.environ) | secret_values(self._own_variables(trial_env))
+        for server in self.servers.values():
+            server = server.expand({**os.environ, **self._own_variables(trial_env)}, Path("/"))
+            found |= secret_values(server.env) | secret_values(server.headers)
+        return found | {os.environ[name].strip(): name for name in self.arm.secrets}
+
+    @cached_property
+    def _shown_always(self) -> frozenset[Path]:
+        needs = Needs(self.search_path, private=self.hidden)
+        programs = [*self.arm.commands, *self.arm.helpers, "bash"]
+        if self.browser:
+            programs.append(str(self.browser))
+        for folder in self._tool_folders:
+            programs += [str(file) for file in folder.glob("*")]
+        for program in programs:
+            needs.add_program(program)
+        for name in CERTIFICATES:
+            needs.add_argument(os.environ.get(name, ""))
+        exposed = map(self.experiment.resolve, self.arm.expose)
+        return frozenset({*needs.paths, *self._tool_folders, *exposed})
+
+    def shown(self, program: str, servers: Iterable[Server]) -> set[Path]:
+        """What a confined trial may read, beyond the system's folders."""
+        needs = Needs(self.search_path, private=self.hidden)
+        needs.add_program(program)
+        for server in servers:
+            needs.add_program(server.command or "")
+            for argument in server.args:
+                needs.add_argument(argument)
+        return needs.paths | self._shown_always
+
+    def hidden_from_trial(self, trial_env: Mapping[str, str], folder: TrialFolder) -> list[str]:
+        """A note on each of a trial's variables that names a file which its agent cannot see."""
+        if self.confinement != "bubblewrap":
+            return []
+        shown = {folder.root, *self._shown_always}
+        return [
+            f"note: confinement hides the path in {name}: put it in trial.workdir, or use `expose`"
+            for name, value in trial_env.items()
+            if str(value).startswith("/")
+            and os.path.exists(value)  # noqa: PTH110 - never raises
+            and not bubblewrap.is_visible(Path(value), shown, self.hidden)
+        ]
+
+
+def private_paths(root: Path, experiment: Experiment, others: Iterable[Path]) -> frozenset[Path]:
+    """What no agent may read. `others` are the task files and the folder of runs."""
+    places = [experiment.folder, *experiment.folder.parents]
+    checkouts = [place for place in places if (place / ".git").exists()]
+    paths = [Path.home(), root, experiment.folder, experiment.folder / "runs", *checkouts, *others]
+    paths += [Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid()]
+    paths += [place / name for place in (*places, root) for name in (".env", ".git")]
+    real = {path.resolve() for path in paths if path.exists()}
+    # Some accounts have a system folder for a home.
+    system = [folder.resolve() for folder in bubblewrap.SYSTEM]
+    return frozenset(p for p in real if not any(folder.is_relative_to(p) for folder in system))

@@ -1,0 +1,86 @@
+"""The tool cache: pinned npm packages, each installed once in a folder of its own."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from ..logs import setup_log
+from ..records.base import SetupError
+from .environment import installer_environment
+
+CLAUDE_PACKAGE = "@anthropic-ai/claude-code"
+
+
+def cache_folder(part: str) -> Path:
+    root = os.environ.get("CLIVSMCP_CACHE_DIR") or platformdirs.user_cache_path("clivsmcp")
+    return Path(root).expanduser().resolve() / part
+
+
+@contextmanager
+def installing(folder: Path) -> Iterator[None]:
+    """Hold the lock on a folder of the cache."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            yield
+    except OSError as error:
+        raise SetupError(
+            f"cannot install into {folder}: {error.strerror}. "
+            "Set CLIVSMCP_CACHE_DIR to a folder that you can write."
+        ) from None
+
+
+def _require_program(name: str, purpose: str) -> str:
+    if program := shutil.which(name):
+        return program
+    raise SetupError(f"{name} is not on PATH, and {purpose}: install Node.js 20 or later")
+
+
+def npm_package(name: str, version: str) -> Path:
+    """Install a package unless it is there, and return the node_modules that holds it."""
+    folder = cache_folder("npm") / f"{name.replace('/', '+')}@{version}"
+    complete = folder / ".complete"
+    if not complete.exists():
+        with installing(folder):
+            if not complete.exists():
+                _install(f"{name}@{version}", folder)
+                complete.touch()
+    return folder / "node_modules"
+
+
+def tool_folders(pins: Mapping[str, str]) -> list[Path]:
+    """The folders of an experiment's npm programs. The agent itself is not one of its tools."""
+    tools = {name: version for name, version in pins.items() if name != CLAUDE_PACKAGE}
+    for name in tools:
+        _require_program("node", f"{name} runs on it")
+    return [npm_package(name, version) / ".bin" for name, version in tools.items()]
+
+
+def _install(pin: str, folder: Path) -> None:
+    _require_program("node", f"installing {pin} needs it")
+    npm = _require_program("npm", f"installing {pin} needs it")
+    setup_log.info("installing %s into %s", pin, folder)
+    shutil.rmtree(folder, ignore_errors=True)  # what an interrupted install left
+    folder.mkdir()
+    (folder / "package.json").write_text('{"private": true}\n')
+    done = subprocess.run(
+        [npm, "install", "--no-audit", "--no-fund", "--loglevel=error", "--save-exact", pin],
+        cwd=folder,
+        env=installer_environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        shutil.rmtree(folder, ignore_errors=True)
+        said = "\n".join(done.stderr.strip().splitlines()[:6])
+        raise SetupError(
+            f"npm could not install {pin}: check `npm` in experiment.toml, and the network.\n{said}"
+        )

@@ -1,0 +1,200 @@
+"""One run on disk: its settings, and a slot for each trial."""
+
+import filecmp
+import json
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock
+from pydantic import ValidationError
+
+from ..records.base import FORMAT, Record, SetupError
+from ..records.result import Result, TrialKey
+from ..records.run import RunSettings
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+class Damaged(SetupError):
+    """A stored file that cannot be read as what it should be."""
+
+
+def write_atomically(path: Path, content: Iterable[bytes], *, durable: bool = True) -> bool:
+    """Replace a file whole or not at all, and say whether that changed it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        changed = not (path.exists() and filecmp.cmp(draft, path, shallow=False))
+        draft.replace(path)
+        return changed
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_record(path: Path, record: Record, *, durable: bool = True) -> None:
+    write_atomically(path, [record.model_dump_json(indent=1).encode(), b"\n"], durable=durable)
+
+
+def read_record(path: Path, kind: type[Stored]) -> Stored:
+    try:
+        data = json.loads(path.read_bytes())
+        version = data.get("format") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise SetupError(f"{path} has format {version}: upgrade pytest-clivsmcp to read it")
+        return kind.model_validate(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "content"
+        raise Damaged(f"{path} is damaged ({where}: {problem['msg']})") from None
+    except ValueError:
+        raise Damaged(f"{path} is damaged (it is not whole JSON)") from None
+
+
+class Slot:
+    """Where one trial's files are.
+
+    While an attempt is under way, `pending` holds the result that stands if it never ends.
+    """
+
+    def __init__(self, run: Path, key: TrialKey) -> None:
+        self.key = key
+        name = Path(key.arm, key.task, str(key.number))
+        self.result = run / "results" / f"{name}.json"
+        self.files = run / "results" / name
+        self.transcript = run / "transcripts" / f"{name}.jsonl"
+        self.prompt = run / "transcripts" / f"{name}.prompt.md"
+        self.stderr = run / "transcripts" / f"{name}.stderr.log"
+        self.pending = run / ".work" / f"{name}.json"
+        self._lock = run / ".work" / f"{name}.lock"
+        self._attempts = run / "attempts" / name
+
+    def lock(self) -> FileLock:
+        """Whoever holds this owns the trial."""
+        return FileLock(self._lock)
+
+    def read(self) -> Result | None:
+        try:
+            result = read_record(self.result, Result)
+        except FileNotFoundError:
+            return None
+        if result.key != self.key:
+            raise Damaged(f"{self.result} is damaged (it is the result of {result.key})")
+        return result
+
+    def write(self, result: Result) -> None:
+        write_record(self.result, result)
+        self.pending.unlink(missing_ok=True)
+
+    def archive(self) -> None:
+        """Move an earlier attempt out of the way, whole."""
+        parts = {
+            "files": self.files,
+            "transcript.jsonl": self.transcript,
+            "prompt.md": self.prompt,
+            "stderr.log": self.stderr,
+            "result.json": self.result,
+        }
+        if present := {name: path for name, path in parts.items() if path.exists()}:
+            earlier = [int(p.name) for p in self._attempts.glob("*") if p.name.isdecimal()]
+            folder = self._attempts / str(max(earlier, default=0) + 1)
+            folder.mkdir(parents=True)
+            for name, path in present.items():
+                path.rename(folder / name)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings_file = path / "run.json"
+        self.report_file = path / "report.md"
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        if not (path / "run.json").is_file():
+            raise SetupError(
+                f"{path} is not a run: name a folder with a run.json, such as EXPERIMENT/runs/NAME"
+            )
+        return cls(path.resolve())
+
+    def settings(self) -> RunSettings:
+        try:
+            return read_record(self.settings_file, RunSettings)
+        except Damaged as error:
+            raise Damaged(f"{error}: restore it, or use another --run") from None
+
+    def join(self, settings: RunSettings) -> None:
+        """Start the run, or add to it if that leaves its trials comparable."""
+        try:
+            with FileLock(self.path / ".work" / "run.lock"):
+                if self.settings_file.exists():
+                    stored = self.settings()
+                    finished = {r.key for r in self.results()[0] if r.outcome != "error"}
+                    busy = {slot.key for slot in self.pending()}
+                    if changes := list(stored.changes(settings, finished | busy)):
+                        raise SetupError(
+                            f"cannot add to the run {self.path}: {'; '.join(changes)}. "
+                            "Undo that, or start another run with --run NAME."
+                        )
+                    settings = stored.extended(settings)
+                write_record(self.settings_file, settings)
+        except OSError as error:
+            raise SetupError(
+                f"cannot write to {self.path}: {error.strerror}. "
+                "Make room there, or choose another place with --clivsmcp-dir."
+            ) from None
+
+    def slot(self, key: TrialKey) -> Slot:
+        return Slot(self.path, key)
+
+    def _slots_in(self, part: str) -> Iterator[Slot]:
+        keys = (
+            TrialKey(file.parent.parent.name, file.parent.name, int(file.stem))
+            for file in (self.path / part).glob("*/*/*.json")
+            if file.stem.isdecimal()
+        )
+        return map(self.slot, sorted(set(keys)))
+
+    def slots(self) -> Iterator[Slot]:
+        return self._slots_in("results")
+
+    def pending(self) -> Iterator[Slot]:
+        return self._slots_in(".work")
+
+    def attempt_files(self) -> list[Path]:
+        return sorted((self.path / "attempts").glob("*/*/*/*/result.json"))
+
+    def results(self) -> tuple[list[Result], list[str]]:
+        """Each trial's result, and a message for each one that is damaged."""
+        results, problems = [], []
+        for slot in self.slots():
+            try:
+                if result := slot.read():
+                    results.append(result)
+            except Damaged as error:
+                problems.append(str(error))
+        return results, problems
+
+    def earlier_attempts(self) -> list[Result | None]:
+        """None stands for an attempt whose result is damaged."""
+        return [read_if_whole(file) for file in self.attempt_files()]
+
+
+def read_if_whole(file: Path) -> Result | None:
+    try:
+        return read_record(file, Result)
+    except (Damaged, FileNotFoundError):
+        return None
+
+
+def latest_run(runs: Path) -> RunFolder | None:
+    """The run that was last started or added to."""
+    files = sorted(runs.glob("*/run.json"), key=lambda file: file.stat().st_mtime_ns)
+    return RunFolder(files[-1].parent) if files else None
