@@ -1,0 +1,117 @@
+"""Claude Code's command line, and the files and variables that make it one arm."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ...records.base import read_user_file
+from ...records.experiment import BANNED_TOOLS
+from ...records.servers import tool_prefix
+from ..launch import Launch
+from .install import pinned_claude
+from .login import Login
+
+_SWITCHED_ON = (
+    *("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"),
+    *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
+    *("CLAUDE_CODE_DISABLE_CLAUDE_MDS", "CLAUDE_CODE_DISABLE_AUTO_MEMORY"),
+    # These would add 6 KB to each request, in arms with the Skill tool only.
+    "CLAUDE_CODE_DISABLE_BUNDLED_SKILLS",
+)
+_SKILLS_THAT_REMAIN = ("doctor", "plugin-authoring")
+# About a minute of back-off, which outlasts a per-minute rate limit.
+_RETRIES = "7"
+# Allowed by name, these would reach outside the working folder.
+_FILE_TOOLS = {"Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit"}
+
+
+def command_line(launch: Launch, login: Login) -> list[str]:
+    setup, arm = launch.folder.setup, launch.arm
+    _install_skill(launch)
+    (setup / "mcp.json").write_text(json.dumps({"mcpServers": _servers(launch, login)}))
+    (setup / "settings.json").write_text(json.dumps(settings(launch)))
+    allowed = [tool for tool in arm.tools if tool not in _FILE_TOOLS]
+    allowed += [tool_prefix(server).removesuffix("__") for server in launch.servers]
+    return [
+        str(launch.executable or pinned_claude(launch.kit.experiment.npm)),
+        *("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"),
+        *("--model", launch.model),
+        *("--tools", ",".join(arm.tools)),
+        *("--disallowedTools", ",".join(BANNED_TOOLS)),
+        *("--permission-mode", "dontAsk", "--allowedTools", ",".join([*allowed, "Edit(./**)"])),
+        *("--strict-mcp-config", "--mcp-config", str(setup / "mcp.json")),
+        *("--setting-sources", "project", "--settings", str(setup / "settings.json")),
+        "--no-session-persistence",
+        *(("--max-turns", str(arm.max_turns)) if arm.max_turns else ()),
+    ]
+
+
+def variables(launch: Launch, login: Login) -> dict[str, str]:
+    """What Claude Code gets on top of the trial's environment."""
+    shell_setup = launch.folder.setup / "shell.sh"
+    shell_setup.write_text(
+        "".join(
+            f"export {name}={shlex.quote(value)}\n" if value else f"unset {name}\n"
+            for name, value in _without_login(launch, login).items()
+        )
+    )
+    return {
+        **dict.fromkeys(_SWITCHED_ON, "1"),
+        # Left unsaid, this would follow ANTHROPIC_BASE_URL.
+        "ENABLE_TOOL_SEARCH": "true" if launch.arm.tool_search else "false",
+        "CLAUDE_CODE_MAX_RETRIES": _RETRIES,
+        "CLAUDE_ENV_FILE": str(shell_setup),
+        **login.variables,
+    }
+
+
+def settings(launch: Launch) -> dict[str, Any]:
+    kit = launch.kit
+    off = [name for name in _SKILLS_THAT_REMAIN if name != launch.surface.skill]
+    chosen: dict[str, Any] = {"skillOverrides": dict.fromkeys(off, "off")}
+    if kit.confinement.startswith("deny-rules"):
+        hidden = sorted(path for path in kit.hidden if not launch.workdir.is_relative_to(path))
+        # With one leading slash, a rule silently matches nothing.
+        patterns = [f"/{path}/**" if path.is_dir() else f"/{path}" for path in hidden]
+        rules = [f"{tool}({pattern})" for pattern in patterns for tool in ("Read", "Edit")]
+        chosen["permissions"] = {"deny": rules}
+    if kit.confinement == "deny-rules+sandbox":
+        chosen["sandbox"] = {
+            "enabled": True,
+            "failIfUnavailable": True,
+            "allowUnsandboxedCommands": False,
+            # Go programs such as gh cannot verify TLS without the system's trust service.
+            "enableWeakerNetworkIsolation": True,
+            "network": {"allowedDomains": launch.arm.hosts},
+            "filesystem": {
+                "allowRead": sorted(map(str, kit.shown("", launch.servers.values()))),
+                "allowWrite": [str(launch.folder.home), str(launch.folder.tmp)],
+            },
+        }
+    return chosen
+
+
+def _without_login(launch: Launch, login: Login) -> dict[str, str]:
+    """The values that undo the login's variables for a child of Claude Code."""
+    return {name: launch.env.get(name, "") for name in [*login.variables, *login.piped]}
+
+
+def _servers(launch: Launch, login: Login) -> dict[str, Any]:
+    tables = {}
+    for name, server in launch.servers.items():
+        tables[name] = server.model_dump(exclude_defaults=True)
+        if server.command:
+            tables[name]["env"] = _without_login(launch, login) | server.env
+    return tables
+
+
+def _install_skill(launch: Launch) -> None:
+    source, name = launch.kit.skill_folder, launch.surface.skill
+    if source and name:
+        target: Path = launch.workdir / ".claude" / "skills" / name
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git", "SKILL.md"))
+        target.chmod(0o700)
+        # Front matter is not recognised after a byte-order mark or a blank line.
+        (target / "SKILL.md").write_text(read_user_file(source / "SKILL.md").lstrip(), "utf-8")

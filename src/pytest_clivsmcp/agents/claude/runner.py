@@ -1,0 +1,96 @@
+"""Running Claude Code for one trial, and stopping it when going on would waste money."""
+
+import dataclasses
+import os
+from contextlib import ExitStack
+
+from ...records.text import one_line
+from ...rehearsal.actions import ArmName
+from ...rehearsal.messages_api import messages_api
+from ...rehearsal.player import Player
+from ...sandbox.process import AgentExit, Cue
+from ...store.transcripts import Lines, decode_event
+from ...surface.delivery import delivery_faults
+from ...targets.web import serving
+from ..launch import Launch
+from .command import command_line, variables
+from .login import Login, rehearsal_login, users_login
+from .stream import is_refused_login, read_offer
+
+
+def run_claude(launch: Launch) -> AgentExit:
+    if launch.mode == "live":
+        return _run(launch, users_login(confined=launch.kit.confinement == "bubblewrap"))
+    arm = ArmName.of(launch.arm.name, launch.arm.kind)
+    player = Player(launch.script, launch.prompt, arm, launch.surface, launch.workdir)
+    with serving(messages_api(player.answer)) as url:
+        ending = _run(launch, rehearsal_login(url))
+    return dataclasses.replace(ending, error=ending.error or player.fault)
+
+
+def _run(launch: Launch, login: Login) -> AgentExit:
+    watch = _Watch(launch)
+    with ExitStack() as stack:
+        pipes = {name: _pipe_holding(secret, stack) for name, secret in login.piped.items()}
+        ending = launch.execute(
+            command_line(launch, login),
+            env=variables(launch, login) | {name: str(pipe) for name, pipe in pipes.items()},
+            stdin=launch.prompt,
+            cue=watch.cue,
+            pass_fds=list(pipes.values()),
+            expose=login.files,
+        )
+    return dataclasses.replace(ending, error=watch.explain())
+
+
+def _pipe_holding(secret: str, stack: ExitStack) -> int:
+    read_end, write_end = os.pipe()
+    stack.callback(os.close, read_end)
+    with os.fdopen(write_end, "w", encoding="utf-8") as pipe:
+        pipe.write(secret)
+    return read_end
+
+
+class _Watch:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._faults: list[str] = []
+        self._dead_servers: list[str] = []
+
+    def cue(self, line: str) -> Cue | None:
+        event = decode_event(line) or {}
+        match event.get("type"), event.get("subtype"):
+            case "system", "init":
+                offer, launch = read_offer(event), self._launch
+                self._faults = list(
+                    delivery_faults(offer, launch.surface, tool_search=launch.arm.tool_search)
+                )
+                self._dead_servers = [
+                    name for name in launch.servers if offer.servers.get(name) != "connected"
+                ]
+                return "stop" if self._faults else "working"
+            # The first refusal may only mean that a saved login needs refreshing.
+            case "system", "api_retry" if is_refused_login(event) and event.get("attempt") != 1:
+                return "stop"
+            case "result", _:
+                return "finished"
+            case "assistant" | "stream_event", _:
+                return "working"
+        return None
+
+    def explain(self) -> str | None:
+        parts = [*self._faults, *filter(None, map(self._last_words, self._dead_servers))]
+        local = any(self._launch.servers[name].command for name in self._dead_servers)
+        if local and self._launch.kit.confinement == "bubblewrap":
+            parts.append("if it needs a file that confinement hides, add its folder to `expose`")
+        return "; ".join(parts) or None
+
+    def _last_words(self, server: str) -> str | None:
+        """What Claude Code logged of a server, which is nowhere in its stream."""
+        for log in sorted(self._launch.folder.home.rglob(f"mcp-logs-{server}/*.jsonl")):
+            for event in filter(None, map(decode_event, Lines(log))):
+                if said := str(event.get("error", "")).removeprefix("Server stderr:").strip():
+                    lines = [line.strip() for line in said.splitlines() if line.strip()]
+                    telling = [line for line in lines if "Error" in line] or lines
+                    return f"it said: {one_line(telling[-1], 300)}"
+        return None

@@ -1,0 +1,106 @@
+"""Calling our hooks: the built-in implementations, with the user's in front of them."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, cast
+
+import pluggy
+
+from .. import hookspecs
+from ..records.base import SetupError
+from ..records.result import Result
+from ..records.surface import Judgement, Surface
+from ..records.transcript import ToolCall, Transcript
+from ..sandbox.process import AgentExit
+from ..store.transcripts import Scrubber
+from ..surface import classifier
+from . import claude
+from .claude.scrubber import StreamScrubber
+from .launch import Launch, Preparation, Readiness
+
+PREFIX = "pytest_clivsmcp_"
+_BUILT_IN = (claude, classifier)
+
+
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        """As in pytest, a function needs only the right name."""
+        if name.startswith(PREFIX) and inspect.isroutine(getattr(plugin, name)):
+            return super().parse_hookimpl_opts(plugin, name) or {}
+        return None
+
+
+class Hooks:
+    def __init__(self, plugins: Iterable[object] = ()) -> None:
+        manager = _Manager("pytest")
+        manager.add_hookspecs(hookspecs)
+        try:
+            for plugin in [*_BUILT_IN, *plugins]:
+                if not manager.is_registered(plugin):
+                    manager.register(plugin, f"{manager.get_canonical_name(plugin)}-{id(plugin)}")
+            manager.check_pending()
+        except pluggy.PluginValidationError as error:
+            raise SetupError(str(error)) from None
+        self._hook = manager.hook
+
+    def plugins_of(self, *names: str, wrappers: bool = True) -> list[object]:
+        """The user's plugins that implement these hooks."""
+        return [
+            each.plugin
+            for name in names
+            for each in getattr(self._hook, PREFIX + name).get_hookimpls()
+            if each.plugin not in _BUILT_IN and (wrappers or not (each.wrapper or each.hookwrapper))
+        ]
+
+    def prepare(self, preparation: Preparation) -> Readiness:
+        if self.plugins_of("run_agent", wrappers=False) and not self.plugins_of("prepare"):
+            return Readiness(name="custom")
+        return cast(Readiness, self._hook.pytest_clivsmcp_prepare(preparation=preparation))
+
+    def run_agent(self, launch: Launch) -> AgentExit:
+        return cast(AgentExit, self._hook.pytest_clivsmcp_run_agent(launch=launch))
+
+    def parse(self, lines: Iterable[str]) -> Transcript:
+        return self._hook.pytest_clivsmcp_parse(lines=lines) or Transcript()
+
+    def classify(self, call: ToolCall, surface: Surface) -> Judgement:
+        return cast(Judgement, self._hook.pytest_clivsmcp_classify(call=call, surface=surface))
+
+    def announce(self, result: Result) -> None:
+        self._hook.pytest_clivsmcp_result(result=result)
+
+    def scrubber(self, surface: Surface) -> Scrubber:
+        return StreamScrubber(surface)
+
+
+def import_plugins(names: Iterable[str], folder: Path) -> list[ModuleType]:
+    """Each name is a module in the experiment's folder, or else an installed one."""
+    modules = []
+    for name in names:
+        file = folder / (name if name.endswith(".py") else f"{name.replace('.', '/')}.py")
+        try:
+            modules.append(_import_file(file) if file.is_file() else importlib.import_module(name))
+        except Exception as error:
+            raise SetupError(
+                f"{folder / 'experiment.toml'}: cannot import {name}, named in `plugins`: "
+                f"{type(error).__name__}: {error}"
+            ) from None
+    return modules
+
+
+def _import_file(file: Path) -> ModuleType:
+    # Two experiments may each have a hooks.py, so the module goes by its path.
+    spec = importlib.util.spec_from_file_location(str(file.with_suffix("")).replace(".", "_"), file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(file.parent))
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.path.remove(str(file.parent))
+    return module

@@ -1,0 +1,140 @@
+"""What an adapter is given: a `Preparation` once a run, and a `Launch` for each trial."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from ..records.base import Mode
+from ..records.experiment import Arm, Experiment
+from ..records.servers import Server
+from ..records.surface import Surface
+from ..records.transcript import Offer
+from ..rehearsal.actions import Script
+from ..sandbox import bubblewrap
+from ..sandbox.folders import TrialFolder
+from ..sandbox.kit import Kit
+from ..sandbox.process import AgentExit, AgentProcess, Cue
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One start of an agent.
+
+    `record` takes each line of the agent's stream, and returns false once the agent should be
+    stopped. In a rehearsal, `script` is what the model plays; with none it gives up at once.
+    `executable` is the agent's program, if the user named one.
+    """
+
+    prompt: str
+    model: str
+    mode: Mode
+    timeout: float
+    script: Script | None
+    executable: Path | None
+    record: Callable[[str], bool]
+    kit: Kit
+    folder: TrialFolder
+    trial_env: Mapping[str, str]
+
+    @property
+    def arm(self) -> Arm:
+        return self.kit.arm
+
+    @property
+    def surface(self) -> Surface:
+        return self.kit.surface
+
+    @property
+    def workdir(self) -> Path:
+        return self.folder.work
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        """The whole environment of the agent's shell and servers."""
+        return self.kit.environment(self.folder, self.trial_env)
+
+    @cached_property
+    def servers(self) -> dict[str, Server]:
+        """The arm's MCP servers, with variables and paths filled in."""
+        return self.kit.expand_servers(self.trial_env)
+
+    def execute(
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: str = "",
+        cue: Callable[[str], Cue | None] = lambda line: None,
+        pass_fds: Sequence[int] = (),
+        expose: Iterable[Path] = (),
+    ) -> AgentExit:
+        """Run a program, named by its full path, as the trial's agent: confined, recorded,
+        limited in time, and leaving no process behind. `env` adds to the trial's variables."""
+        depth = 1
+        if self.kit.confinement == "bubblewrap":
+            shown = self.kit.shown(command[0], self.servers.values()) | set(expose)
+            wrapper = bubblewrap.wrapper(
+                shown=shown, hidden=self.kit.hidden, own=self.folder.root, cwd=self.workdir
+            )
+            command, depth = [*wrapper, *command], bubblewrap.DEPTH
+
+        def on_line(line: str) -> Cue | None:
+            return cue(line) if self.record(line) else "stop"
+
+        return AgentProcess(self.folder, on_line, depth=depth).run(
+            command,
+            {**self.env, **(env or {})},
+            stdin=stdin,
+            timeout=self.timeout,
+            pass_fds=pass_fds,
+        )
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """An experiment's chosen arms, before any trial. `pays` is true if a model will be called."""
+
+    experiment: Experiment
+    kits: Sequence[Kit]
+    model: str
+    pays: bool
+    executable: Path | None
+    owner: str
+
+    @contextmanager
+    def probe(self, kit: Kit, lines: list[str]) -> Iterator[Launch]:
+        """A free start of an arm, with `probe_env` in place of fixtures. It records to `lines`."""
+
+        def record(line: str) -> bool:
+            lines.append(line)
+            return len(lines) < 10_000
+
+        folder = TrialFolder(self.owner, avoid=kit.hidden)
+        try:
+            yield Launch(
+                prompt="Reply with one word.",
+                model=self.model,
+                mode="rehearsal",
+                timeout=90,
+                script=None,
+                executable=self.executable,
+                record=record,
+                kit=kit,
+                folder=folder,
+                trial_env=kit.arm.probe_env,
+            )
+        finally:
+            folder.close()
+
+
+@dataclass(frozen=True)
+class Readiness:
+    """What a prepared agent says of itself and of each arm. Any of `faults` refuses the run."""
+
+    name: str
+    version: str | None = None
+    offers: Mapping[str, Offer] = field(default_factory=dict)
+    faults: Mapping[str, str] = field(default_factory=dict)
+    notices: Sequence[str] = ()

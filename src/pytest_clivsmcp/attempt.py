@@ -1,0 +1,222 @@
+"""One attempt at a trial, from its claim on the store to its result."""
+
+import dataclasses
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .agents.hooks import Hooks
+from .agents.launch import Launch
+from .logs import trial_log
+from .records.base import SetupError
+from .records.result import Check, Result
+from .records.text import one_line
+from .records.transcript import Transcript
+from .rehearsal.actions import Script
+from .sandbox.folders import TrialFolder
+from .sandbox.kit import Kit
+from .sandbox.process import AgentExit
+from .scoring import measure
+from .store.kept import keep_files
+from .store.redaction import Redactor
+from .store.run_folder import Slot, write_record
+from .store.transcripts import TranscriptWriter
+from .surface.delivery import delivery_faults
+
+SINGLE_COMMAND_RULE = (
+    "Give each shell call exactly one command: no chains, pipes, redirects or background jobs."
+)
+STALL_SECONDS = 60
+# A timeout is not the agent's if it spent this share of its time waiting on the API.
+BACKOFF_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a trial needs. `blank` is its result with only the names filled in."""
+
+    blank: Result
+    kit: Kit
+    hooks: Hooks
+    slot: Slot
+    timeout: float
+    executable: Path | None
+    owner: str
+
+
+class Attempt:
+    """`error` is a fault that was not the agent's doing; `fatal` means that it will recur."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+        self.env: dict[str, str] = {}
+        self.checks: list[Check] = []
+        self.transcript: Transcript | None = None
+        self.ending = AgentExit()
+        self.error: str | None = None
+        self.fatal = False
+        self.unrehearsed = False
+        self._blank = assignment.blank.model_copy(update={"started_at": datetime.now(UTC)})
+        self._secrets: dict[str, str] = {}
+        assignment.slot.archive()
+        write_record(assignment.slot.pending, self._blank, durable=False)
+
+    @cached_property
+    def folder(self) -> TrialFolder:
+        return TrialFolder(self.assignment.owner, avoid=self.assignment.kit.hidden)
+
+    def close(self) -> None:
+        if folder := self.__dict__.pop("folder", None):
+            folder.close()
+
+    def redactor(self) -> Redactor:
+        kit = self.assignment.kit
+        # A fixture may take a secret out of `env` again before the result is written.
+        self._secrets |= kit.secrets(self.env)
+        return Redactor(self._secrets, public=[*kit.arm.commands, *kit.servers, kit.arm.name])
+
+    def run_agent(self, prompt: str, script: Script | None) -> None:
+        job, redactor = self.assignment, self.redactor()
+        if job.kit.surface.single_cli_command:
+            prompt = f"{prompt}\n\n{SINGLE_COMMAND_RULE}"
+        job.slot.prompt.parent.mkdir(parents=True, exist_ok=True)
+        job.slot.prompt.write_text(redactor.text(prompt), "utf-8", "replace")
+        with tempfile.TemporaryFile(
+            "w+", encoding="utf-8", errors="replace", newline="\n", dir=self.folder.root
+        ) as raw:
+            scrub = job.hooks.scrubber(job.kit.surface)
+            writer = TranscriptWriter(job.slot.transcript, raw, scrub, redactor)
+            trial_log.info("started %s", job.slot.key, extra=self._log_fields())
+            try:
+                self.ending = self._launch(prompt, script, writer)
+            except BaseException as error:
+                self.error = describe(error)
+                raise
+            finally:
+                writer.close()
+                self.transcript = job.hooks.parse(writer)
+        self.fatal = self.transcript.fatal or writer.disk_failed
+        self.error = writer.fault or self._fault(self.transcript)
+        if self.ending.stderr and not writer.disk_failed:
+            job.slot.stderr.write_text(redactor.text(self.ending.stderr), "utf-8", "replace")
+
+    def _launch(self, prompt: str, script: Script | None, writer: TranscriptWriter) -> AgentExit:
+        def record(line: str) -> bool:
+            writer.write(line)
+            return writer.fault is None
+
+        job, started = self.assignment, time.monotonic()
+        ending = job.hooks.run_agent(
+            Launch(
+                prompt=prompt,
+                model=self._blank.agent.model,
+                mode=self._blank.mode,
+                timeout=job.timeout,
+                script=script if self._blank.mode == "rehearsal" else None,
+                executable=job.executable,
+                record=record,
+                kit=job.kit,
+                folder=self.folder,
+                trial_env=dict(self.env),
+            )
+        )
+        if ending.seconds is None:
+            return dataclasses.replace(ending, seconds=time.monotonic() - started)
+        return ending
+
+    def _fault(self, transcript: Transcript) -> str | None:
+        job, ending = self.assignment, self.ending
+        if fault := ending.error or transcript.error:
+            return fault
+        if transcript.offer and (
+            faults := "; ".join(
+                delivery_faults(
+                    transcript.offer, job.kit.surface, tool_search=job.kit.arm.tool_search
+                )
+            )
+        ):
+            return faults
+        if ending.timed_out:
+            if transcript.backing_off or transcript.backoff_seconds > BACKOFF_SHARE * job.timeout:
+                return "the time limit passed in waiting to retry the API (rate limit or overload)"
+        elif transcript.ending in (None, "interrupted"):
+            said = one_line("".join(ending.stderr.strip().splitlines()[-1:]), 300)
+            return f"the agent exited with {ending.code} before its result{said and ': '}{said}"
+        return None
+
+    def conclude(self, *, failure: str | None = None, crash: str | None = None) -> Result:
+        """The result, given the assertion that the task failed or the exception that it met."""
+        job, transcript = self.assignment, self.transcript
+        fields: dict[str, Any] = {"checks": self.checks, "agent_started": transcript is not None}
+        redactor = self.redactor()
+        if transcript is None:
+            error = self.error or crash or failure or "the task never called trial.run"
+            return redactor.result(self._blank.model_copy(update=fields | {"error": error}))
+        if "folder" in self.__dict__:
+            fields["files_left_out"] = keep_files(self.folder.work, job.slot.files, redactor)
+        try:
+            fields |= measure(transcript, job.kit.surface, job.hooks, self._blank.mode)
+        except Exception as error:  # a user's classifier must not lose a paid trial
+            self.error = f"judging the calls failed: {describe(error)}"
+        if self.ending.seconds is not None:
+            fields["seconds"] = round(max(0, self.ending.seconds - transcript.backoff_seconds), 3)
+        fields |= self._outcome(transcript, fields, failure, crash)
+        result = redactor.result(self._blank.model_copy(update=fields))
+        trial_log.info("%s: %s", job.slot.key, result.outcome, extra=self._log_fields(result))
+        return result
+
+    def _outcome(
+        self,
+        transcript: Transcript,
+        measures: Mapping[str, Any],
+        failure: str | None,
+        crash: str | None,
+    ) -> dict[str, Any]:
+        if self.error:
+            return {"error": self.error}
+        lost = {"passed": False, "score": 0.0}
+        if self.ending.timed_out:
+            return lost | {"outcome": "timeout"} | self._timeout()
+        if transcript.ending == "limit":
+            detail = (
+                f"the agent reached its limit of turns or context after {measures['turns']} turns"
+            )
+            return lost | {"outcome": "failed", "detail": detail}
+        if crash:
+            return {"error": f"the check crashed: {crash}"}
+        unmet = [f"check not met: {check.name}" for check in self.checks if not check.ok]
+        if problems := unmet + ([failure] if failure else []):
+            met = len(self.checks) - len(unmet)
+            detail = "\n".join(
+                [*problems, *self.assignment.kit.hidden_from_trial(self.env, self.folder)]
+            )
+            return lost | {
+                "outcome": "failed",
+                "score": met / (met + len(problems)),
+                "detail": detail,
+            }
+        outcome = "clean" if measures["in_surface"] else "escaped"
+        return {"outcome": outcome, "passed": True, "score": 1.0}
+
+    def _timeout(self) -> dict[str, Any]:
+        limit, silent = self.assignment.timeout, self.ending.silent_seconds
+        detail = f"the agent was stopped at the limit of {limit:g} s"
+        if silent < min(STALL_SECONDS, limit / 2):
+            return {"detail": detail}
+        return {"detail": f"{detail}, in a stall: silent for {silent:.0f} s", "stalled": True}
+
+    def _log_fields(self, result: Result | None = None) -> dict[str, object]:
+        names = {"experiment", "run", "arm", "task", "trial"}
+        names |= {"outcome", "cost_usd", "seconds", "error"} if result else set()
+        return {"fields": (result or self._blank).model_dump(include=names)}
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "the run was interrupted"
+    return str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"

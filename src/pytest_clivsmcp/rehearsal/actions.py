@@ -1,0 +1,54 @@
+"""What a rehearsal script yields, and what it is sent back."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ..records.base import Kind
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Run a command in the agent's shell."""
+
+    command: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """Call an MCP tool, by the name that its server gives it."""
+
+    tool: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Write:
+    """Write a text file. A relative path is in the working folder."""
+
+    path: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the real tool answered."""
+
+    text: str
+    is_error: bool = False
+
+
+class ArmName(str):
+    """An arm's name, which also tells its `kind`, so that one script serves any such arm."""
+
+    kind: Kind
+
+    @classmethod
+    def of(cls, name: str, kind: Kind) -> Self:
+        arm = cls(name)
+        arm.kind = kind
+        return arm
+
+
+Action = Shell | Call | Write
+Script = Callable[[str, ArmName], Generator[Action, Reply, str | None]]

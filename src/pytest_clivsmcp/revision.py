@@ -1,0 +1,118 @@
+"""Going over a stored run again: to close what a killed pytest left, to recompute, to redact."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import Timeout
+
+from .agents.hooks import Hooks, import_plugins
+from .records.base import SetupError
+from .records.result import Result
+from .records.run import RunSettings
+from .records.surface import Surface
+from .scoring import measure
+from .store.kept import redact_content
+from .store.redaction import Redactor
+from .store.run_folder import (
+    RunFolder,
+    Slot,
+    read_if_whole,
+    write_atomically,
+    write_record,
+)
+from .store.transcripts import Lines, storable
+
+NEVER_ENDED = "pytest was stopped or killed before the trial ended"
+
+
+def stored_hooks(run: RunFolder, settings: RunSettings) -> Hooks:
+    return Hooks(import_plugins(settings.plugins, run.path / (settings.source or ".")))
+
+
+def close_pending(slot: Slot, surface: Surface, hooks: Hooks, why: str) -> Result | None:
+    """Store an attempt that never ended as an error, with what it spent. Hold the slot's lock."""
+    blank = read_if_whole(slot.pending)
+    if blank is None or slot.result.exists():
+        slot.pending.unlink(missing_ok=True)
+        return None
+    fields: dict[str, object] = {"error": why, "agent_started": slot.transcript.exists()}
+    if slot.transcript.exists():
+        fields |= measure(hooks.parse(Lines(slot.transcript)), surface, hooks, blank.mode)
+    result = Redactor({}).result(blank.model_copy(update=fields))
+    slot.write(result)
+    return result
+
+
+def close_abandoned(run: RunFolder, why: str = NEVER_ENDED) -> list[Result]:
+    """Close each attempt whose process is gone."""
+    closed = []
+    for slot in run.pending():
+        try:
+            with slot.lock().acquire(timeout=0):
+                settings = run.settings()
+                surface = settings.arms[slot.key.arm].surface
+                closed.append(close_pending(slot, surface, stored_hooks(run, settings), why))
+        except Timeout:
+            continue
+    return [result for result in closed if result]
+
+
+def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Result | None]]:
+    """Derive measures and verdicts again. Yields each result before and after, or with None
+    if its transcript is not whole. Checks cannot run again, so `passed` stands."""
+    settings = run.settings()
+    if settings.conftest_hooks:
+        raise SetupError(
+            f"{run.path} was judged by hooks that only pytest loads: move them to a module, name "
+            f"it in `plugins` in run.json, and set `conftest_hooks` there to false"
+        )
+    hooks = stored_hooks(run, settings)
+    for slot in (run.slot(result.key) for result in chosen if result.agent_started):
+        with slot.lock():
+            if (old := slot.read()) is None:
+                continue
+            transcript = hooks.parse(Lines(slot.transcript)) if slot.transcript.exists() else None
+            if transcript is None or (
+                old.outcome != "error" and old.passed and not transcript.ending
+            ):
+                yield old, None
+                continue
+            fields = measure(transcript, settings.arms[old.arm].surface, hooks, old.mode)
+            if transcript.error and old.outcome != "error":
+                fields |= {
+                    "outcome": "error",
+                    "error": transcript.error,
+                    "passed": None,
+                    "score": None,
+                }
+            elif old.passed:
+                fields["outcome"] = "clean" if fields["in_surface"] else "escaped"
+            new = Redactor({}).result(old.model_copy(update=fields))
+            if new != old:
+                slot.write(new)
+            yield old, new
+
+
+def redact_run(run: RunFolder, redactor: Redactor) -> Iterator[Path]:
+    """Redact every stored file again. Yields each one that changed."""
+    settings, hooks = run.settings(), Hooks()
+    if busy := next(run.pending(), None):
+        raise SetupError(f"{busy.key} is under way in {run.path}: wait for it to end")
+    results = {*(slot.result for slot in run.slots()), *run.attempt_files()}
+    for file in sorted(run.path.rglob("*")):
+        part, *inside = file.relative_to(run.path).parts
+        if file.is_symlink() or not file.is_file() or part in (".work", "run.json"):
+            continue
+        is_stream = part == "transcripts" or (part == "attempts" and len(inside) == 5)
+        if file in results and (result := read_if_whole(file)):
+            if (cleaned := redactor.result(result)) != result:
+                write_record(file, cleaned)
+                yield file
+        elif is_stream and file.suffix == ".jsonl" and inside[0] in settings.arms:
+            scrub = hooks.scrubber(settings.arms[inside[0]].surface)
+            lines = filter(None, (storable(line, scrub, redactor) for line in Lines(file)))
+            if write_atomically(file, (f"{line}\n".encode() for line in lines)):
+                yield file
+        elif (content := redact_content(before := file.read_bytes(), redactor)) != before:
+            write_atomically(file, [content or b"[withheld: this binary file held a credential]\n"])
+            yield file

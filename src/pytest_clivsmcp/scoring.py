@@ -1,0 +1,46 @@
+"""From a transcript to a result's measures and verdicts."""
+
+import json
+from typing import Any
+
+from .agents.hooks import Hooks
+from .records.base import Mode
+from .records.result import JudgedCall
+from .records.surface import Surface
+from .records.transcript import ToolCall, Transcript
+
+QUOTE_LIMIT = 2000
+
+
+def measure(transcript: Transcript, surface: Surface, hooks: Hooks, mode: Mode) -> dict[str, Any]:
+    """The fields of a result that follow from the transcript alone."""
+    calls = [_judge(call, surface, hooks) for call in transcript.tool_calls]
+    in_surface = not any(call.escapes for call in calls)
+    contexts = [turn.tokens.context for turn in transcript.turns if not turn.aside]
+    tokens, models = transcript.tokens, transcript.models
+    if mode == "rehearsal":
+        tokens = tokens and tokens.inexact()
+        models = {model: usage.inexact() for model, usage in models.items()}
+    loaded = {call.skill for call in transcript.tool_calls if call.skill and not call.is_error}
+    return {
+        "tool_calls": calls,
+        "in_surface": in_surface,
+        "single_command": in_surface and all(call.single for call in calls),
+        "turns": len(transcript.turns),
+        "tokens": tokens,
+        "models": models,
+        "cost_usd": transcript.cost_usd,
+        "start_context": contexts[0] if contexts else None,
+        "peak_context": max(contexts, default=None),
+        "backoff_seconds": transcript.backoff_seconds,
+        "skill_used": bool(loaded) if surface.skill else None,
+    }
+
+
+def _judge(call: ToolCall, surface: Surface, hooks: Hooks) -> JudgedCall:
+    judgement = hooks.classify(call, surface)
+    quote = json.dumps(call.input, ensure_ascii=False) if call.command is None else call.command
+    if len(quote) > QUOTE_LIMIT:
+        # Cut at a blank: half a secret would get past redaction.
+        quote = quote[:QUOTE_LIMIT].rpartition(" ")[0] + " ..."
+    return JudgedCall(name=call.name, quote=quote, **judgement.model_dump())
