@@ -1,0 +1,55 @@
+"""Arguments that several commands take."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from ..records.base import SetupError
+from ..records.experiment import FILE_NAME, Experiment, load_experiment
+from ..records.text import suggest
+from ..revision import close_abandoned
+from ..sandbox.environment import load_env_files
+from ..store.run_folder import RunFolder
+
+AddCommand = Callable[..., argparse.ArgumentParser]
+
+
+def add_names(parser: argparse.ArgumentParser, flag: str, description: str) -> None:
+    parser.add_argument(
+        flag,
+        action="extend",
+        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
+        default=[],
+        metavar="NAME",
+        help=f"{description} (repeatable or comma-separated)",
+    )
+
+
+def add_tiers(parser: argparse.ArgumentParser) -> None:
+    def tier(text: str) -> list[int]:
+        return [int(part) for part in text.split(",")]
+
+    parser.add_argument("--tier", action="extend", type=tier, default=[], help="only these tiers")
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+
+
+def open_run(path: Path) -> RunFolder:
+    run = RunFolder.open(path)
+    close_abandoned(run)
+    return run
+
+
+def open_experiment(path: Path) -> Experiment:
+    experiment = load_experiment(path.parent if path.name == FILE_NAME else path)
+    load_env_files(experiment.folder, Path.cwd())
+    return experiment
+
+
+def chosen_arms(asked: list[str], known: list[str]) -> list[str]:
+    for name in asked:
+        if name not in known:
+            raise SetupError(f"--arm {name} is not an arm here: {suggest(name, known)}")
+    return [name for name in known if name in asked or not asked]

@@ -1,0 +1,43 @@
+"""clivsmcp setup"""
+
+import argparse
+from pathlib import Path
+
+from ..agents.claude.install import pinned_claude
+from ..records.experiment import FILE_NAME
+from ..sandbox import bubblewrap
+from ..sandbox.browser import get_browser
+from ..sandbox.toolcache import tool_folders
+from .arguments import AddCommand, open_experiment
+
+
+def register(add_command: AddCommand) -> None:
+    parser = add_command("setup", help="install the pinned agent, npm packages and a browser")
+    parser.add_argument(
+        "experiments",
+        nargs="*",
+        type=Path,
+        metavar="EXPERIMENT",
+        help="default: this folder, or those in experiments/",
+    )
+    parser.set_defaults(handler=setup)
+
+
+def setup(arguments: argparse.Namespace) -> int:
+    found = [*Path().glob(FILE_NAME), *sorted(Path().glob(f"experiments/*/{FILE_NAME}"))]
+    experiments = [open_experiment(path) for path in arguments.experiments or found]
+    for program in dict.fromkeys(
+        pinned_claude(pins) for pins in [e.npm for e in experiments] or [{}]
+    ):
+        print(f"Claude Code: {program}")
+    for experiment in experiments:
+        folders = tool_folders(experiment.npm)
+        for name, version in experiment.npm.items():
+            print(f"{experiment.name}: {name} {version}")
+        if experiment.browser:
+            playwrights = (folder / "playwright" for folder in folders)
+            browser, version = get_browser(next(filter(Path.exists, playwrights), None))
+            print(f"{experiment.name}: {version} at {browser}")
+    reason = bubblewrap.why_unavailable()
+    print(f"confinement: {f'deny rules only, as {reason}' if reason else 'bubblewrap'}")
+    return 0

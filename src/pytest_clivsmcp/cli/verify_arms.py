@@ -1,0 +1,76 @@
+"""clivsmcp verify-arms"""
+
+import argparse
+import secrets
+from pathlib import Path
+
+from ..agents.hooks import Hooks, import_plugins
+from ..agents.launch import Preparation
+from ..records.text import one_line
+from ..report.terminal import wrap
+from ..sandbox.browser import require_browser
+from ..sandbox.kit import Kit, private_paths
+from ..sandbox.signals import interrupt_on_termination
+from ..surface.examples import skill_examples
+from .arguments import AddCommand, add_names, chosen_arms, open_experiment
+
+
+def register(add_command: AddCommand) -> None:
+    parser = add_command("verify-arms", help="start each arm as a trial does, free of charge")
+    parser.add_argument("experiment", type=Path, metavar="EXPERIMENT")
+    add_names(parser, "--arm", "only these arms")
+    parser.add_argument("--model", help="default: the experiment's")
+    parser.add_argument("--claude", type=Path, metavar="PATH", help="default: the pinned one")
+    parser.add_argument("--confine", choices=["require", "auto", "off"], default="auto")
+    parser.set_defaults(handler=verify_arms)
+
+
+def verify_arms(arguments: argparse.Namespace) -> int:
+    experiment = open_experiment(arguments.experiment)
+    arms = chosen_arms(arguments.arm, list(experiment.arms))
+    hidden = private_paths(Path.cwd(), experiment, experiment.folder.glob("test_*.py"))
+    browser = require_browser()[0] if experiment.browser else None
+    kits = [
+        Kit(experiment, experiment.arms[arm], arguments.confine, hidden, browser) for arm in arms
+    ]
+    for kit in kits:
+        kit.check()
+    preparation = Preparation(
+        experiment=experiment,
+        kits=kits,
+        model=arguments.model or experiment.model,
+        pays=False,
+        executable=arguments.claude and arguments.claude.absolute(),
+        owner=secrets.token_hex(8),
+    )
+    with interrupt_on_termination():
+        readiness = Hooks(import_plugins(experiment.plugins, experiment.folder)).prepare(
+            preparation
+        )
+    print(f"{readiness.name} {readiness.version or ''} with {preparation.model}")
+    sound = True
+    for kit in kits:
+        faults = [*filter(None, [readiness.faults.get(kit.arm.name)]), *_skill_faults(kit)]
+        sound = sound and not faults
+        print(f"\n{kit.arm.name}: {'FAULTY' if faults else 'ok'} (confinement: {kit.confinement})")
+        facts = [f"fault: {fault}" for fault in faults]
+        if offer := readiness.offers.get(kit.arm.name):
+            facts += [f"server {name}: {status}" for name, status in offer.servers.items()]
+            facts += [f"skill: {skill}" for skill in offer.skills]
+            facts += [f"tools: {', '.join(offer.tools)}"]
+        for fact in facts:
+            print(*wrap(fact, indent="  "), sep="\n")
+    for notice in readiness.notices:
+        print(f"\n{notice}")
+    return 0 if sound else 1
+
+
+def _skill_faults(kit: Kit) -> list[str]:
+    if kit.skill_folder is None:
+        return []
+    return [
+        f"an example in {example.file.relative_to(kit.skill_folder)} {example.judgement.reason}: "
+        f"{one_line(example.command, 120)}"
+        for example in skill_examples(kit.skill_folder, kit.surface)
+        if example.judgement.escapes
+    ]

@@ -1,0 +1,197 @@
+"""Turning tasks into items over arm and trial, then choosing and ordering them."""
+
+from collections import defaultdict
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from pydantic import ConfigDict, ValidationError
+
+from ..records.base import Record, SetupError
+from ..records.experiment import Experiment, Seconds, load_experiment
+from ..records.text import suggest
+from ..sandbox.environment import load_env_files
+from ..store.run_folder import RunFolder
+from . import start_controller, start_process
+from .options import Options, flag
+from .plans import Plan, in_turn, key_of, plan_of
+
+TRIALS_LIMIT = 10_000
+
+Chosen = list[tuple[pytest.Function, Plan]]
+
+
+class _Marker(Record):
+    model_config = ConfigDict(extra="forbid")
+
+    tier: int | None = None
+    arms: list[str] | None = None
+    timeout: Seconds | None = None
+
+
+class Collector:
+    """Problems wait until collection ends, where they make one message and no traceback."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.problems: list[str] = []
+        self._config = config
+        self._options = Options.of(config)
+        self._experiments: dict[Path, Experiment] = {}
+        self._runs: dict[Path, RunFolder] = {}
+        self._continued: dict[Path, dict[str, dict[str, int]]] = {}
+
+    def parametrize(self, metafunc: pytest.Metafunc, folder: Path) -> None:
+        try:
+            plans = self._plans(metafunc, self._experiment(folder))
+        except SetupError as error:
+            self.problems.append(str(error))
+            return
+        marked = [
+            pytest.param(
+                plan, id=repr(plan), marks=pytest.mark.trial(arm=plan.arm.name, number=plan.number)
+            )
+            for plan in plans
+        ]
+        metafunc.parametrize("trial", marked, indirect=True)
+
+    def _experiment(self, folder: Path) -> Experiment:
+        if folder not in self._experiments:
+            self._options.check(self._config)
+            load_env_files(folder, self._config.rootpath)
+            experiment = load_experiment(folder)
+            run = self._runs[experiment.folder] = self._options.run_of(experiment)
+            if self._options.continues and run.settings_file.exists():
+                self._continued[experiment.folder] = run.settings().planned
+            self._experiments[folder] = experiment
+        return self._experiments[folder]
+
+    def _plans(self, metafunc: pytest.Metafunc, experiment: Experiment) -> list[Plan]:
+        marker = _read_marker(metafunc.definition, experiment)
+        planned = self._continued.get(experiment.folder, {}).values()
+        count = self._options.trials or max((n for t in planned for n in t.values()), default=1)
+        if count > TRIALS_LIMIT:
+            raise SetupError(f"--trials {count} is over the limit of {TRIALS_LIMIT:,}")
+        timeout = self._options.timeout or marker.timeout or experiment.timeout
+        return [
+            Plan(experiment, arm, number, marker.tier, timeout)
+            for arm in experiment.arms.values()
+            if marker.arms is None or arm.name in marker.arms
+            for number in range(1, min(count, arm.max_trials or count) + 1)
+        ]
+
+    # Outermost, so that the order is ours whatever other plugins shuffle.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        try:
+            collected = {item: index for index, item in enumerate(items)}
+            self._check(_trials(items))
+            yield
+            unwanted = {item: None for item, plan in _trials(items) if not self._wants(item, plan)}
+            if unwanted:
+                self._config.hook.pytest_deselected(items=list(unwanted))
+                items[:] = [item for item in items if item not in unwanted]
+            chosen = _ordered(sorted(_trials(items), key=lambda pair: collected.get(pair[0], 0)))
+            items[:] = [i for i in items if plan_of(i) is None] + [item for item, _ in chosen]
+            if chosen and self._will_run(session):
+                self._start(chosen)
+        except SetupError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def _check(self, trials: Chosen) -> None:
+        if self.problems:
+            raise SetupError(self.problems[0])
+        experiments = self._experiments.values()
+        arms = dict.fromkeys(name for experiment in experiments for name in experiment.arms)
+        for name in self._options.arms:
+            if name not in arms:
+                files = ", ".join(str(experiment.file) for experiment in experiments)
+                raise SetupError(
+                    f"{flag(self._config, 'arm')} {name!r} is not an arm in {files}: "
+                    f"{suggest(name, arms)}"
+                )
+        if len({run.path for run in self._runs.values()}) < len(self._runs):
+            raise SetupError("two experiments have one name, and so one folder in --clivsmcp-dir")
+        owners: dict[tuple[Path, str], tuple[str, str]] = {}
+        for item, plan in trials:
+            task = key_of(item, plan).task
+            owner = (item.nodeid.partition("[")[0], task)
+            if (other := owners.setdefault((plan.experiment.folder, task.lower()), owner)) != owner:
+                raise SetupError(f"{other[0]} and {owner[0]} are both the task {task}: rename one")
+
+    def _wants(self, item: pytest.Function, plan: Plan) -> bool:
+        options = self._options
+        if options.arms and plan.arm.name not in options.arms:
+            return False
+        if options.tiers and plan.tier not in options.tiers:
+            return False
+        if (planned := self._continued.get(plan.experiment.folder)) is None:
+            return True
+        # Continuing a run adds to it only what the command asks for by name.
+        task = key_of(item, plan).task
+        counts = planned.values() if options.arms else [planned.get(plan.arm.name, {})]
+        count = max((tasks.get(task, 0) for tasks in counts), default=0)
+        return count > 0 and plan.number <= (options.trials or count)
+
+    def _will_run(self, session: pytest.Session) -> bool:
+        option = self._config.getoption
+        if any(
+            option(name, False)
+            for name in ("collectonly", "showfixtures", "show_fixtures_per_test", "setupplan")
+        ):
+            return False
+        goes_on = option("continue_on_collection_errors") or hasattr(self._config, "workerinput")
+        return goes_on or not session.testsfailed
+
+    def _start(self, chosen: Chosen) -> None:
+        from .preparation import prepare
+        from .worker import Worker
+
+        start_process(self._config)
+        assignments = prepare(self._config, self._options, chosen, self._runs)
+        worker = Worker(self._config, self._options, assignments)
+        self._config.pluginmanager.register(worker, "clivsmcp-worker")
+        if not hasattr(self._config, "workerinput"):
+            start_controller(self._config)
+
+
+def _trials(items: list[pytest.Item]) -> Chosen:
+    return [(i, plan) for i in items if isinstance(i, pytest.Function) and (plan := plan_of(i))]
+
+
+def _read_marker(function: pytest.Item, experiment: Experiment) -> _Marker:
+    keys: dict[str, Any] = {}
+    for mark in reversed(list(function.iter_markers("trial"))):
+        keys |= dict(mark.kwargs) | ({"a value without a name": None} if mark.args else {})
+    where = f"{function.nodeid}: pytest.mark.trial"
+    try:
+        marker = _Marker.model_validate(keys)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0])
+        advice = (
+            problem["msg"] if key in _Marker.model_fields else suggest(key, _Marker.model_fields)
+        )
+        raise SetupError(f"{where} cannot take {key} as given: {advice}") from None
+    for arm in marker.arms or []:
+        if arm not in experiment.arms:
+            raise SetupError(
+                f"{where} names the unknown arm {arm!r}: {suggest(arm, experiment.arms)}"
+            )
+    return marker
+
+
+def _ordered(trials: Chosen) -> Chosen:
+    """Round by round, with a pair's arms side by side, so that time and cache favour none."""
+    tasks: dict[tuple[Path, str], int] = {}
+    pairs: dict[tuple[int, int], Chosen] = defaultdict(list)
+    for item, plan in trials:
+        index = tasks.setdefault((plan.experiment.folder, key_of(item, plan).task), len(tasks))
+        pairs[plan.number, index].append((item, plan))
+    ordered: Chosen = []
+    for (number, index), pair in sorted(pairs.items(), key=lambda entry: entry[0]):
+        for expect in ("pass", "fail"):
+            ordered += in_turn([t for t in pair if t[1].arm.expect == expect], number - 1 + index)
+    return ordered

@@ -1,0 +1,102 @@
+"""The command line's choices, typed and checked."""
+
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from _clivsmcp_entry import SESSION, SHORT_NAMES_TAKEN
+
+from ..records.base import PLAIN_NAME_RULE, Mode, SetupError, is_plain_name
+from ..records.experiment import Experiment
+from ..sandbox.kit import Confine
+from ..store.run_folder import RunFolder, latest_run
+
+
+@dataclass(frozen=True)
+class Options:
+    session: str
+    arms: list[str]
+    tiers: list[int]
+    trials: int | None
+    run: str | None
+    continues: bool
+    model: str | None
+    mode: Mode
+    single_cli_command: bool
+    budget: float | None
+    timeout: float | None
+    confine: Confine
+    claude: Path | None
+    folder: Path | None
+    report: bool
+    report_path: Path | None
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Options":
+        def get(name: str) -> Any:
+            return config.getoption(f"clivsmcp_{name}")
+
+        def path(text: str | None) -> Path | None:
+            return config.invocation_params.dir / Path(text).expanduser() if text else None
+
+        return cls(
+            session=config.stash[SESSION],
+            arms=get("arm") or [],
+            tiers=get("tier") or [],
+            trials=get("trials"),
+            run=get("run"),
+            continues=bool(config.getoption("lf", False)),
+            model=get("model"),
+            mode="rehearsal" if get("rehearse") else "live",
+            single_cli_command=get("single_cli_command"),
+            budget=get("budget"),
+            timeout=get("timeout"),
+            confine=get("confine") or "auto",
+            claude=path(get("claude") and (shutil.which(get("claude")) or get("claude"))),
+            folder=path(get("dir")),
+            report=get("report"),
+            report_path=path(get("report_path")),
+        )
+
+    def check(self, config: pytest.Config) -> None:
+        if self.run is not None and not is_plain_name(self.run):
+            raise SetupError(f"--run {self.run!r} is not a plain name: use {PLAIN_NAME_RULE}")
+        if self.report_path and self.report_path.is_dir():
+            raise SetupError(f"--clivsmcp-report-path {self.report_path} is a folder: name a file")
+        typed = {argument.partition("=")[0] for argument in config.invocation_params.args}
+        # Taken for ours, these two would let money be spent unawares.
+        for name, missed in (("rehearse", self.mode == "live"), ("budget", self.budget is None)):
+            if missed and f"--{name}" in typed and flag(config, name) != f"--{name}":
+                raise SetupError(f"--{name} belongs to another plugin here: use --clivsmcp-{name}")
+
+    def runs_of(self, experiment: Experiment) -> Path:
+        return self.folder / experiment.name if self.folder else experiment.folder / "runs"
+
+    def run_of(self, experiment: Experiment) -> RunFolder:
+        runs = self.runs_of(experiment).resolve()
+        if self.continues and not self.run and (latest := latest_run(runs)):
+            return latest
+        # The session's random tail keeps apart two commands that start in the same second.
+        return RunFolder(runs / (self.run or self.session[:-4]))
+
+
+def flag(config: pytest.Config, name: str) -> str:
+    taken = name in config.stash.get(SHORT_NAMES_TAKEN, [])
+    return f"--clivsmcp-{name}" if taken else f"--{name}"
+
+
+def command_for(config: pytest.Config, run: str, arms: list[str]) -> str:
+    """The command that was typed, for other arms of the same run."""
+    replaced = {f for name in ("arm", "run") for f in (flag(config, name), f"--clivsmcp-{name}")}
+    kept, arguments = [], iter(config.invocation_params.args)
+    for argument in arguments:
+        if argument in replaced:
+            next(arguments, None)
+        elif argument.partition("=")[0] not in replaced:
+            kept.append(argument)
+    added = [flag(config, "arm"), ",".join(arms), flag(config, "run"), run]
+    return shlex.join(["pytest", *kept, *added])

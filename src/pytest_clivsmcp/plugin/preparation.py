@@ -1,0 +1,234 @@
+"""All that is checked and settled before the first trial, by the first worker to get here."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from ..agents.hooks import PREFIX, Hooks, import_plugins
+from ..agents.launch import Preparation
+from ..attempt import Assignment
+from ..records.base import SetupError
+from ..records.result import Agent, Result, derive_seed
+from ..records.run import ArmSettings, RunSettings, TaskSettings
+from ..records.text import plural
+from ..revision import close_abandoned
+from ..sandbox import bubblewrap
+from ..sandbox.browser import require_browser
+from ..sandbox.kit import Kit, private_paths
+from ..store.digests import arm_digests, task_digest
+from ..store.run_folder import RunFolder, read_if_whole
+from .collection import Chosen
+from .options import Options
+from .plans import key_of
+from .shared import PreparedRun, Shared, State
+
+
+def prepare(
+    config: pytest.Config, options: Options, chosen: Chosen, runs: Mapping[Path, RunFolder]
+) -> dict[pytest.Item, Assignment]:
+    by_experiment: dict[Path, Chosen] = defaultdict(list)
+    for item, plan in chosen:
+        by_experiment[plan.experiment.folder].append((item, plan))
+    parts = [_Part(config, options, trials, runs[key]) for key, trials in by_experiment.items()]
+    shared = Shared(config)
+    with shared.edit() as state:
+        if not (state.runs or state.problem):
+            shared.name_slots(
+                {
+                    i.nodeid: (runs[plan.experiment.folder].path, key_of(i, plan))
+                    for i, plan in chosen
+                }
+            )
+            try:
+                _prepare_once(parts, state)
+            except SetupError as error:
+                state.problem = str(error)
+    if state.problem:
+        raise SetupError(state.problem)
+    assignments: dict[pytest.Item, Assignment] = {}
+    for part in parts:
+        assignments |= part.assignments(state.runs[str(part.experiment.folder)].agent)
+    return assignments
+
+
+def _prepare_once(parts: list["_Part"], state: State) -> None:
+    notices: list[str] = []
+    agents = [part.ready_agent(notices) for part in parts]
+    for part, agent in zip(parts, agents, strict=True):
+        if part.run.settings_file.exists():
+            close_abandoned(part.run)
+        part.run.join(part.settings(agent))
+        state.runs[str(part.experiment.folder)] = PreparedRun(
+            path=part.run.path, agent=agent, arms=list(part.experiment.arms)
+        )
+        state.total += len(part.trials)
+        state.header.append(part.describe(agent))
+    state.header += dict.fromkeys(notices)
+
+
+class _Part:
+    """One experiment's share of the command."""
+
+    def __init__(
+        self, config: pytest.Config, options: Options, trials: Chosen, run: RunFolder
+    ) -> None:
+        self.trials, self.run = trials, run
+        self.experiment = trials[0][1].experiment
+        self._config, self._options = config, options
+        self._hooks_by_folder: dict[Path, Hooks] = {}
+
+    @cached_property
+    def _browser(self) -> tuple[Path, str] | None:
+        return require_browser() if self.experiment.browser else None
+
+    @cached_property
+    def _plugins(self) -> list[object]:
+        return list(import_plugins(self.experiment.plugins, self.experiment.folder))
+
+    @cached_property
+    def _kits(self) -> dict[str, Kit]:
+        options, experiment = self._options, self.experiment
+        tasks = {item.path for item, _ in self.trials} | set(experiment.folder.glob("test_*.py"))
+        runs = options.folder or options.runs_of(experiment)
+        hidden = private_paths(self._config.rootpath, experiment, tasks) | {runs.resolve()}
+        browser = self._browser[0] if self._browser else None
+        used = {plan.arm.name for _, plan in self.trials}
+        return {
+            name: Kit(experiment, arm, options.confine, hidden, browser, options.single_cli_command)
+            for name, arm in experiment.arms.items()
+            if name in used
+        }
+
+    def _hooks(self, item: pytest.Item) -> Hooks:
+        """pytest knows which conftests apply to the item."""
+        if item.path.parent not in self._hooks_by_folder:
+            names = [name for name in dir(self._config.hook) if name.startswith(PREFIX)]
+            found = [i.plugin for name in names for i in getattr(item.ihook, name).get_hookimpls()]
+            in_order = (plugin for _, plugin in self._config.pluginmanager.list_name_plugin())
+            plugins = [plugin for plugin in in_order if any(plugin is other for other in found)]
+            self._hooks_by_folder[item.path.parent] = Hooks([*self._plugins, *plugins])
+        return self._hooks_by_folder[item.path.parent]
+
+    @cached_property
+    def _stored(self) -> int:
+        slots = (self.run.slot(key_of(item, plan)) for item, plan in self.trials)
+        results = (read_if_whole(slot.result) for slot in slots)
+        return sum(result is not None and result.outcome != "error" for result in results)
+
+    def ready_agent(self, notices: list[str]) -> Agent:
+        for kit in self._kits.values():
+            kit.check()
+        options, model = self._options, self._options.model or self.experiment.model
+        preparation = Preparation(
+            experiment=self.experiment,
+            kits=list(self._kits.values()),
+            model=model,
+            pays=options.mode == "live" and self._stored < len(self.trials),
+            executable=options.claude,
+            owner=options.session,
+        )
+        readiness = self._hooks(self.trials[0][0]).prepare(preparation)
+        for arm, fault in readiness.faults.items():
+            raise SetupError(f"{self.experiment.file}: arm {arm} cannot start: {fault}")
+        notices += readiness.notices
+        if options.confine == "auto" and (reason := bubblewrap.why_unavailable()):
+            notices.append(
+                f"{reason}, so only Claude Code's deny rules keep the agent from your files, "
+                "and a program that it starts can get past them"
+            )
+        return Agent(name=readiness.name, version=readiness.version, model=model)
+
+    def describe(self, agent: Agent) -> str:
+        stored = f" ({self._stored} already stored)" if self._stored else ""
+        program = " ".join(filter(None, [agent.name, agent.version]))
+        return (
+            f"{self.experiment.name}, {self._options.mode} run {self.run.path.name}: "
+            f"{plural(len(self.trials), 'trial')}{stored}, {program}, {agent.model}"
+        )
+
+    def settings(self, agent: Agent) -> RunSettings:
+        planned: dict[str, dict[str, int]] = defaultdict(dict)
+        tasks = {}
+        for item, plan in self.trials:
+            arm, task, number = key_of(item, plan)
+            planned[arm][task] = max(number, planned[arm].get(task, 0))
+            if task not in tasks:
+                tasks[task] = TaskSettings(
+                    tier=plan.tier, timeout=plan.timeout, code=self._code(item)
+                )
+        versions = {"pytest-clivsmcp": version("pytest-clivsmcp"), "pytest": pytest.__version__}
+        judges = (self._hooks(item).plugins_of("parse", "classify") for item, _ in self.trials)
+        return RunSettings(
+            experiment=self.experiment.name,
+            run=self.run.path.name,
+            mode=self._options.mode,
+            agent=agent,
+            single_cli_command=self._options.single_cli_command,
+            npm=self.experiment.npm,
+            arms={name: _arm_settings(kit) for name, kit in self._kits.items()},
+            tasks=tasks,
+            planned=planned,
+            versions=versions | ({"browser": self._browser[1]} if self._browser else {}),
+            plugins=self.experiment.plugins,
+            conftest_hooks=any(p not in self._plugins for plugins in judges for p in plugins),
+            source=os.path.relpath(self.experiment.folder, self.run.path),
+            updated_at=datetime.now(UTC),
+        )
+
+    def _code(self, item: pytest.Function) -> str:
+        fixtures = item._fixtureinfo.name2fixturedefs.values()
+        functions = [
+            item.function,
+            *(each.func for definitions in fixtures for each in definitions),
+        ]
+        parameters = {k: v for k, v in item.callspec.params.items() if k != "trial"}
+        root = self._config.rootpath
+        root = root if self.experiment.folder.is_relative_to(root) else self.experiment.folder
+        return task_digest(functions, parameters, root, rehearsed=self._options.mode == "rehearsal")
+
+    def assignments(self, agent: Agent) -> dict[pytest.Item, Assignment]:
+        assignments: dict[pytest.Item, Assignment] = {}
+        for item, plan in self.trials:
+            key, kit = key_of(item, plan), self._kits[plan.arm.name]
+            blank = Result(
+                experiment=self.experiment.name,
+                run=self.run.path.name,
+                arm=key.arm,
+                task=key.task,
+                tier=plan.tier,
+                trial=key.number,
+                seed=derive_seed(self.experiment.name, self.run.path.name, key.task, key.number),
+                mode=self._options.mode,
+                outcome="error",
+                agent=agent,
+                expect=plan.arm.expect,
+                tool_search=plan.arm.tool_search,
+                confinement=kit.confinement,
+            )
+            assignments[item] = Assignment(
+                blank=blank,
+                kit=kit,
+                hooks=self._hooks(item),
+                slot=self.run.slot(key),
+                timeout=plan.timeout,
+                executable=self._options.claude,
+                owner=self._options.session,
+            )
+        return assignments
+
+
+def _arm_settings(kit: Kit) -> ArmSettings:
+    return ArmSettings(
+        surface=kit.surface,
+        tool_search=kit.arm.tool_search,
+        max_turns=kit.arm.max_turns,
+        expect=kit.arm.expect,
+        secrets=kit.arm.secrets,
+        digests=arm_digests(kit),
+    )

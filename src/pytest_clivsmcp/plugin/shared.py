@@ -1,0 +1,69 @@
+"""The little state that the controller and workers of one pytest command share."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from pydantic import BaseModel
+
+from _clivsmcp_entry import shared_folder
+
+from ..records.result import Agent, TrialKey
+from ..store.run_folder import Slot
+
+
+class PreparedRun(BaseModel):
+    path: Path
+    agent: Agent
+    arms: list[str]
+
+
+class State(BaseModel):
+    """`runs` is keyed by the experiment's folder. `problem` is why preparation refused them.
+
+    `stop` is why no further trial may start. `errors_in_a_row` is by arm, and under "" for all.
+    `pairs` are those begun under a budget.
+    """
+
+    problem: str | None = None
+    runs: dict[str, PreparedRun] = {}
+    header: list[str] = []
+    total: int = 0
+    stop: str | None = None
+    errors_in_a_row: dict[str, int] = {}
+    pairs: set[str] = set()
+
+
+class Shared:
+    def __init__(self, config: pytest.Config) -> None:
+        self.folder = shared_folder(config)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self._file = self.folder / "state.json"
+        self._lock = FileLock(self.folder / "lock")
+
+    def name_slots(self, slots: Mapping[str, tuple[Path, TrialKey]]) -> None:
+        """Record each item's run and trial, since the controller collects no items."""
+        (self.folder / "slots.json").write_text(json.dumps(slots, default=str))
+
+    def slot_of(self, nodeid: str) -> Slot | None:
+        named = json.loads((self.folder / "slots.json").read_bytes()).get(nodeid)
+        return Slot(Path(named[0]), TrialKey(*named[1])) if named else None
+
+    def read(self) -> State:
+        return (
+            State.model_validate_json(self._file.read_bytes()) if self._file.exists() else State()
+        )
+
+    @contextmanager
+    def edit(self) -> Iterator[State]:
+        with self._lock:
+            state = self.read()
+            before = state.model_copy(deep=True)
+            yield state
+            if state != before:
+                draft = self._file.with_suffix(".draft")
+                draft.write_text(state.model_dump_json(), "utf-8")
+                draft.replace(self._file)

@@ -1,0 +1,56 @@
+"""A report as plain lines that fit a terminal."""
+
+import itertools
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from ..records.text import printable
+from .blocks import Block, Heading, Paragraph, Quote, Table
+
+WIDTH = 100
+QUOTED_LINES = 8
+_GAP = "  "
+
+
+def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
+    for block in blocks:
+        match block:
+            case Heading(text, level):
+                yield ""
+                yield from (lines := wrap(text))
+                yield ("=" if level == 1 else "-") * max(map(len, lines))
+            case Paragraph(text):
+                yield from wrap(text)
+            case Table():
+                yield from _table(block)
+            case Quote(caption, text):
+                yield from wrap(caption)
+                lines = [part for line in text.split("\n") for part in wrap(line, indent="    ")]
+                yield from lines[:QUOTED_LINES]
+                yield from ["    ..."] if len(lines) > QUOTED_LINES else []
+
+
+def wrap(text: str, *, indent: str = "", width: int = WIDTH) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+    )
+
+
+def _table(table: Table) -> Iterator[str]:
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    # Long names wrap; figures never do.
+    while sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH and max(widths[: table.labels]) > 4:
+        widths[widths.index(max(widths[: table.labels]))] -= 1
+    for above, row in zip([[""], *rows], rows, strict=False):
+        shown = ["" if row[0] == above[0] else row[0], *row[1:]]
+        cells = [wrap(cell, width=width) for cell, width in zip(shown, widths, strict=True)]
+        for parts in itertools.zip_longest(*cells, fillvalue=""):
+            yield _GAP.join(
+                part.ljust(width) if index < table.labels else part.rjust(width)
+                for index, (part, width) in enumerate(zip(parts, widths, strict=True))
+            ).rstrip()
