@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["pytester"]
-
 EXPERIMENTS = Path(__file__).resolve().parent / "experiments"
 
 

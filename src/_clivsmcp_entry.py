@@ -110,6 +110,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["clivsmcp_session"] = node.config.stash[SESSION]
+    node.workerinput["clivsmcp_dist"] = node.config.getoption("dist")
 
 
 def shared_folder(config: pytest.Config) -> Path:
@@ -174,8 +175,10 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    definitions = metafunc._arg2fixturedefs.get("trial", ())
-    is_ours = any(definition.func.__module__ == __name__ for definition in definitions)
+    # A fixture of the same name hides ours, unless it builds on ours.
+    definitions = reversed(metafunc._arg2fixturedefs.get("trial", ()))
+    base = next((each for each in definitions if "trial" not in each.argnames), None)
+    is_ours = base is not None and base.func.__module__ == __name__
     if is_ours and (folder := _experiment_of(metafunc.definition.path.parent)):
         from pytest_clivsmcp.plugin import collector
 

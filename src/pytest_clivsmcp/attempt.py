@@ -21,7 +21,7 @@ from .rehearsal.actions import Script
 from .sandbox.folders import TrialFolder
 from .sandbox.kit import Kit
 from .sandbox.process import AgentExit
-from .scoring import measure
+from .scoring import usage, verdicts
 from .store.kept import keep_files
 from .store.redaction import Redactor
 from .store.run_folder import Slot, write_record
@@ -159,8 +159,9 @@ class Attempt:
             return redactor.result(self._blank.model_copy(update=fields | {"error": error}))
         if "folder" in self.__dict__:
             fields["files_left_out"] = keep_files(self.folder.work, job.slot.files, redactor)
+        fields |= usage(transcript, self._blank.mode)
         try:
-            fields |= measure(transcript, job.kit.surface, job.hooks, self._blank.mode)
+            fields |= verdicts(transcript, job.kit.surface, job.hooks)
         except Exception as error:  # a user's classifier must not lose a paid trial
             self.error = f"judging the calls failed: {describe(error)}"
         if self.ending.seconds is not None:

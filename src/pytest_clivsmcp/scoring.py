@@ -14,18 +14,16 @@ QUOTE_LIMIT = 2000
 
 def measure(transcript: Transcript, surface: Surface, hooks: Hooks, mode: Mode) -> dict[str, Any]:
     """The fields of a result that follow from the transcript alone."""
-    calls = [_judge(call, surface, hooks) for call in transcript.tool_calls]
-    in_surface = not any(call.escapes for call in calls)
+    return usage(transcript, mode) | verdicts(transcript, surface, hooks)
+
+
+def usage(transcript: Transcript, mode: Mode) -> dict[str, Any]:
     contexts = [turn.tokens.context for turn in transcript.turns if not turn.aside]
     tokens, models = transcript.tokens, transcript.models
     if mode == "rehearsal":
         tokens = tokens and tokens.inexact()
         models = {model: usage.inexact() for model, usage in models.items()}
-    loaded = {call.skill for call in transcript.tool_calls if call.skill and not call.is_error}
     return {
-        "tool_calls": calls,
-        "in_surface": in_surface,
-        "single_command": in_surface and all(call.single for call in calls),
         "turns": len(transcript.turns),
         "tokens": tokens,
         "models": models,
@@ -33,7 +31,18 @@ def measure(transcript: Transcript, surface: Surface, hooks: Hooks, mode: Mode) 
         "start_context": contexts[0] if contexts else None,
         "peak_context": max(contexts, default=None),
         "backoff_seconds": transcript.backoff_seconds,
-        "skill_used": bool(loaded) if surface.skill else None,
+    }
+
+
+def verdicts(transcript: Transcript, surface: Surface, hooks: Hooks) -> dict[str, Any]:
+    calls = [_judge(call, surface, hooks) for call in transcript.tool_calls]
+    in_surface = not any(call.escapes for call in calls)
+    loaded = any(call.skill and not call.is_error for call in transcript.tool_calls)
+    return {
+        "tool_calls": calls,
+        "in_surface": in_surface,
+        "single_command": in_surface and all(call.single for call in calls),
+        "skill_used": loaded if surface.skill else None,
     }
 
 

@@ -103,7 +103,7 @@ def summarise(
         *problems,
         *(f"{r.key} is a {r.mode} result in a {settings.mode} run" for r in strangers),
     ]
-    arms = {name: index for index, name in enumerate(settings.arms)}
+    arms = {name: index for index, name in enumerate(settings.arm_order)}
     tasks = {name: index for index, name in enumerate(settings.tasks)}
     results = sorted(
         (r for r in results if r.mode == settings.mode),

@@ -97,7 +97,7 @@ class Collector:
             items[:] = [i for i in items if plan_of(i) is None] + [item for item, _ in chosen]
             if chosen and self._will_run(session):
                 self._start(chosen)
-        except SetupError as error:
+        except (SetupError, OSError) as error:
             raise pytest.UsageError(str(error)) from None
 
     def _check(self, trials: Chosen) -> None:

@@ -28,10 +28,6 @@ _COLOURS = {"clean": "green", "error": "yellow"}
 
 class Controller:
     def __init__(self, config: pytest.Config) -> None:
-        if config.getoption("dist", None) == "each":
-            raise pytest.UsageError(
-                "--dist each would run every trial once per worker: use --trials"
-            )
         self._config, self._options = config, Options.of(config)
         self._shared = Shared(config)
         self._state = self._shared.read()
@@ -186,8 +182,8 @@ class Controller:
         for reason, count in self._skips.items():
             lines += wrap(f"{count} skipped: {reason}")
         lines += [f"run: {self._shown(run.path)}" for run in self._runs] + self._closing
-        for run, summary in zip(self._state.runs.values(), self._summaries, strict=False):
-            others = [arm for arm in run.arms if arm not in summary.settings.arms]
+        for run, summary in zip(self._runs, self._summaries, strict=False):
+            others = [arm for arm in summary.settings.arm_order if arm not in summary.settings.arms]
             if others and len(summary.settings.arms) == 1:
                 lines += ["Arms are compared within one run. To add the others to this one:"]
                 lines += [f"  {command_for(self._config, run.path.name, others)}"]

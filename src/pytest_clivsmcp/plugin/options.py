@@ -67,6 +67,10 @@ class Options:
             raise SetupError(f"--run {self.run!r} is not a plain name: use {PLAIN_NAME_RULE}")
         if self.report_path and self.report_path.is_dir():
             raise SetupError(f"--clivsmcp-report-path {self.report_path} is a folder: name a file")
+        if self.folder and self.folder.is_file():
+            raise SetupError(f"--clivsmcp-dir {self.folder} is a file: name a folder")
+        if getattr(config, "workerinput", {}).get("clivsmcp_dist") == "each":
+            raise SetupError("--dist each would run every trial once per worker: use --trials")
         typed = {argument.partition("=")[0] for argument in config.invocation_params.args}
         # Taken for ours, these two would let money be spent unawares.
         for name, missed in (("rehearse", self.mode == "live"), ("budget", self.budget is None)):

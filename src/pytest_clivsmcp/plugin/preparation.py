@@ -47,7 +47,7 @@ def prepare(
             )
             try:
                 _prepare_once(parts, state)
-            except SetupError as error:
+            except (SetupError, OSError) as error:
                 state.problem = str(error)
     if state.problem:
         raise SetupError(state.problem)
@@ -64,9 +64,7 @@ def _prepare_once(parts: list["_Part"], state: State) -> None:
         if part.run.settings_file.exists():
             close_abandoned(part.run)
         part.run.join(part.settings(agent))
-        state.runs[str(part.experiment.folder)] = PreparedRun(
-            path=part.run.path, agent=agent, arms=list(part.experiment.arms)
-        )
+        state.runs[str(part.experiment.folder)] = PreparedRun(path=part.run.path, agent=agent)
         state.total += len(part.trials)
         state.header.append(part.describe(agent))
     state.header += dict.fromkeys(notices)
@@ -172,6 +170,7 @@ class _Part:
             single_cli_command=self._options.single_cli_command,
             npm=self.experiment.npm,
             arms={name: _arm_settings(kit) for name, kit in self._kits.items()},
+            arm_order=list(self.experiment.arms),
             tasks=tasks,
             planned=planned,
             versions=versions | ({"browser": self._browser[1]} if self._browser else {}),

@@ -18,7 +18,6 @@ from ..store.run_folder import Slot
 class PreparedRun(BaseModel):
     path: Path
     agent: Agent
-    arms: list[str]
 
 
 class State(BaseModel):

@@ -27,7 +27,8 @@ class TaskSettings(Record):
 
 
 class RunSettings(Record):
-    """`source` leads from the run's folder to the experiment's. `planned` is the highest
+    """`source` leads from the run's folder to the experiment's. `arm_order` names all
+    of its arms, run or not. `planned` is the highest
     trial number asked for, by arm and then task. `conftest_hooks` is true if a plugin that only
     pytest loads has read or judged the transcripts."""
 
@@ -39,6 +40,7 @@ class RunSettings(Record):
     single_cli_command: bool = False
     npm: dict[str, str] = {}
     arms: dict[str, ArmSettings] = {}
+    arm_order: list[str] = []
     tasks: dict[str, TaskSettings] = {}
     planned: dict[str, dict[str, int]] = {}
     versions: dict[str, str] = {}

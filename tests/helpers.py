@@ -1,0 +1,163 @@
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+ARMS = """
+[arms.baseline]
+kind = "baseline"
+
+[arms.skill]
+kind = "cli"
+commands = ["notes"]
+skill = "skill"
+
+[arms.mcp]
+kind = "mcp"
+config = "servers.json"
+"""
+PREAMBLE = """
+import json, os, pytest
+from pytest_clivsmcp import Call, Shell, Write
+
+def ask(trial, **order):
+    return trial.run(json.dumps(order))
+"""
+
+
+def require(condition, reason):
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def processes_in(folder):
+    """Those that work in the folder, even if it has been removed, or name it."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.cwd().startswith(str(folder)) or str(folder) in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
+def leftovers():
+    scratch = Path(os.environ["TMPDIR"])
+    ledger = Path(os.environ["CLIVSMCP_CACHE_DIR"], "ledger")
+    ours = [path for path in scratch.iterdir() if path.name.startswith(("cvm-", "clivsmcp-"))]
+    return [*processes_in(scratch), *ours, *ledger.glob("*")]
+
+
+class Project:
+    def __init__(self, root, experiment="notes"):
+        self.root, self.experiment = root, root / experiment
+        self._started = []
+        if experiment == "notes":
+            self.write("../pytest.ini", "[pytest]\n")
+            self.configure()
+            self.server(command=sys.executable, args=["server.py"])
+
+    def write(self, name, text):
+        path = self.experiment / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), "utf-8")
+        return path
+
+    def configure(self, top="", arms=ARMS):
+        self.write("experiment.toml", f'path = ["bin"]\n{top}\n{arms}')
+
+    def server(self, **table):
+        self.write("servers.json", json.dumps({"mcpServers": {"notes": table}}))
+
+    def tasks(self, source):
+        self.write("test_tasks.py", PREAMBLE + textwrap.dedent(source))
+
+    def start(self, *arguments, module="pytest"):
+        command = [sys.executable, "-m", module] if module == "pytest" else [module]
+        process = subprocess.Popen(
+            [*command, *map(str, arguments)],
+            cwd=self.root,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+            # A shell's background job starts with SIGINT ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        self._started.append(process)
+        return process
+
+    def stop(self):
+        for process in self._started:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.communicate()
+
+    def finish(self, process):
+        process.out = process.communicate(timeout=600)[0]
+        print(process.out)
+        return process
+
+    def pytest(self, *arguments):
+        return self.finish(self.start(*arguments))
+
+    def begin(self, *arguments, run="r"):
+        where = self.experiment.relative_to(self.root)
+        return self.start(where, "--run", run, "--junitxml=junit.xml", *arguments)
+
+    def run(self, *arguments, run="r"):
+        return self.finish(self.begin(*arguments, run=run))
+
+    def cli(self, *arguments):
+        return self.finish(self.start(*arguments, module="clivsmcp"))
+
+    def folder(self, run="r"):
+        return self.experiment / "runs" / run
+
+    def results(self, run="r"):
+        files = sorted(self.folder(run).glob("results/*/*/*.json"))
+        stored = (json.loads(file.read_bytes()) for file in files)
+        return {f"{r['task']}[{r['arm']}-{r['trial']}]": r for r in stored}
+
+    def result(self, run="r"):
+        (only,) = self.results(run).values()
+        return only
+
+    def outcomes(self, run="r"):
+        return {name: result["outcome"] for name, result in self.results(run).items()}
+
+    def stored_text(self):
+        files = [*self.folder().rglob("*"), self.root / "junit.xml"]
+        return "\n".join(f"{f.name} {f.read_text(errors='replace')}" for f in files if f.is_file())
+
+    def starts(self):
+        log = self.experiment / "starts.log"
+        return log.read_text().split() if log.exists() else []
+
+    def junit(self):
+        """Each case's name, with its verdict and properties."""
+        cases = {}
+        for case in ElementTree.parse(self.root / "junit.xml").iter("testcase"):
+            verdicts = [child.tag for child in case if child.tag in ("error", "failure", "skipped")]
+            properties = {p.get("name"): p.get("value") for p in case.iter("property")}
+            assert case.get("name") not in cases
+            cases[case.get("name")] = ("+".join(verdicts) or "passed", properties)
+        return cases

@@ -1,0 +1,69 @@
+"""A Messages API for tests of the live path, with known usage and faults on demand."""
+
+import asyncio
+import json
+import re
+
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from pytest_clivsmcp.rehearsal.messages_api import message_events
+from pytest_clivsmcp.rehearsal.usage import blocks, estimate
+
+ERRORS = {
+    400: ("invalid_request_error", "Your credit balance is too low to access the Anthropic API."),
+    401: ("authentication_error", "invalid x-api-key"),
+    403: ("permission_error", "no"),
+    429: ("rate_limit_error", "slow down"),
+    529: ("overloaded_error", "Overloaded"),
+}
+
+
+class ModelApi:
+    """Plays `steps`, which are tool calls. `fault(turn, request)` may give a status or "hang"."""
+
+    KEY = "dummy-key-0123456789"
+
+    def __init__(self):
+        self.steps = []
+        self.fault = lambda turn, request: None
+        self.requests, self.headers = [], []
+        self.output_sent = 0
+        self.app = Starlette(routes=[Route("/v1/messages", self._messages, methods=["POST"])])
+
+    def replies(self):
+        """What the tools answered, as the last request tells it."""
+        parts = (b for m in self.requests[-1]["messages"] for b in blocks(m["content"]))
+        results = (blocks(part["content"]) for part in parts if part["type"] == "tool_result")
+        texts = ("".join(block.get("text", "") for block in result) for result in results)
+        return [re.sub(r"(?s)<system-reminder>.*", "", text).strip() for text in texts]
+
+    async def _messages(self, request):
+        body = await request.json()
+        self.requests.append(body)
+        self.headers.append(dict(request.headers))
+        turn = sum(message["role"] == "assistant" for message in body["messages"])
+        if (fault := self.fault(turn, body)) == "hang":
+            while not await request.is_disconnected():
+                await asyncio.sleep(0.05)
+            return Response()
+        if fault:
+            error = dict(zip(("type", "message"), ERRORS[fault], strict=True))
+            return JSONResponse({"type": "error", "error": error}, fault)
+        block = {"type": "text", "text": "Done."}
+        if turn < len(self.steps):
+            name, arguments = self.steps[turn]
+            block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": arguments}
+        self.output_sent += estimate(block)
+        usage = {
+            "input_tokens": 10,
+            "cache_creation_input_tokens": 200,
+            "cache_read_input_tokens": 3000 * (turn + 1),
+        }
+        events = message_events(body["model"], json.loads(json.dumps(block)), usage)
+        return Response("".join(events), media_type="text/event-stream")
+
+
+def bash(command):
+    return "Bash", {"command": command}

@@ -1,0 +1,62 @@
+"""The real Claude Code, the real Playwright tools and a real browser, with a scripted model."""
+
+import shutil
+
+import pytest
+
+from helpers import ROOT, Project, leftovers
+
+
+@pytest.fixture
+def checkout(tmp_path, browser):
+    for part in ("experiments/playwright", "skills", "mcp_configs"):
+        shutil.copytree(ROOT / part, tmp_path / part, ignore=shutil.ignore_patterns("runs"))
+    (tmp_path / "pytest.ini").touch()
+    project = Project(tmp_path, "experiments/playwright")
+    yield project
+    project.stop()
+
+
+def test_all_six_tasks_are_clean_in_both_arms(checkout):
+    done = checkout.run("--rehearse", "-n", "2", "--clivsmcp-report")
+    assert "12 passed, 6 xfailed" in done.out
+    for result in checkout.results().values():
+        assert result["outcome"] == ("failed" if result["arm"] == "baseline" else "clean")
+        assert (result["mode"], result["tokens"]["exact"]) == ("rehearsal", False)
+        if result["arm"] != "baseline":
+            assert result["tokens"]["cache_read"] > 2 * result["tokens"]["cache_write"] > 0
+    assert (checkout.folder() / "results/mcp/tier1_login/1/dashboard.png").stat().st_size > 1024
+    assert "REHEARSAL" in done.out
+    assert "REHEARSAL" in (checkout.folder() / "report.md").read_text()
+    assert leftovers() == []
+
+
+def test_running_code_is_an_escape_in_both_arms(checkout):
+    checkout.tasks("""
+        def script(prompt, arm):
+            code = "async page => 6 * 7"
+            if arm.kind == "mcp":
+                return (yield Call("browser_run_code_unsafe", {"code": code})).text
+            yield Shell("playwright-cli open")
+            return (yield Shell(f"playwright-cli run-code '{code}'")).text
+
+        def test_code(trial):
+            assert "42" in trial.run("Go.", rehearsal=script).answer
+    """)
+    checkout.run("--rehearse", "-k", "test_code", "--arm", "skill,mcp", "--clivsmcp-confine=off")
+    assert checkout.outcomes() == {"code[skill-1]": "escaped", "code[mcp-1]": "escaped"}
+    assert leftovers() == [], "the CLI's browser is a daemon, and was never closed"
+
+
+def test_the_vendors_skill_and_eager_schemas(checkout):
+    file = checkout.experiment / "experiment.toml"
+    stock = "npm:@playwright/cli/skills/playwright-cli"
+    file.write_text(
+        "tool_search = false\n" + file.read_text().replace("../../skills/playwright-cli", stock)
+    )
+    assert "2 passed" in checkout.run("--rehearse", "-k", "scrape", "--arm", "skill,mcp").out
+    assert "ToolSearch" not in [
+        c["name"] for c in checkout.results()["tier1_scrape[mcp-1]"]["tool_calls"]
+    ]
+    verified = checkout.cli("verify-arms", checkout.experiment, "--arm", "skill")
+    assert (verified.returncode, "starts jq" in verified.out) == (1, True)
