@@ -88,7 +88,7 @@ def test_nothing_in_a_run_is_collected(stubbed):
 
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_short_names_give_way_to_a_conftest(stubbed, workers):
-    stubbed.tasks("def test_a(trial, pytestconfig): ask(trial); assert pytestconfig.option.trials")
+    stubbed.tasks("def test_a(trial, request): ask(trial); assert request.config.option.trials")
     stubbed.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--trials')")
     done = stubbed.run("--trials", "x", "--clivsmcp-trials", "2", "--arm", "mcp", "-n", workers)
     assert "2 passed" in done.out
