@@ -13,7 +13,7 @@ setup: .venv/.installed
 	touch $@
 
 demo: setup
-	$(BIN)/pytest experiments/playwright --rehearse -n 2 --clivsmcp-report
+	$(BIN)/pytest experiments/playwright --rehearse -n 2 --clivsmcp-report --clivsmcp-html
 
 test: setup
 	scripts/install-bubblewrap

@@ -49,6 +49,15 @@ def _tiers(text: str) -> list[float]:
     return list(map(_at_least(0, int), _names(text)))
 
 
+def _rate(text: str) -> float:
+    try:
+        if 0 <= (rate := float(text[:-1]) / 100 if text.endswith("%") else float(text)) <= 1:
+            return rate
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give a rate such as 90% or 0.9, not {text!r}")
+
+
 _MANY: dict[str, Any] = {"action": "extend", "default": None}
 _FLAG: dict[str, Any] = {"action": "store_true"}
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -65,6 +74,9 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "claude": ("use this Claude Code, not the pinned one", {"metavar": "PATH"}),
     "dir": ("keep runs in DIR/EXPERIMENT/, not in the experiment's runs/", {"metavar": "DIR"}),
     "report": ("write report.md in the run's folder", _FLAG),
+    "html": ("write report.html in the run's folder", _FLAG),
+    "min-clean": ("pass if each working arm is this clean", {"type": _rate, "metavar": "RATE"}),
+    "until-decided": ("stop before --trials once the verdict is in", _FLAG),
     "report-path": ("write the Markdown report to this file", {"metavar": "FILE"}),
 }
 _SHORT = ("arm", "trials", "run", "tier", "model", "rehearse", "single-cli-command", "budget")

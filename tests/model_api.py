@@ -21,7 +21,10 @@ ERRORS = {
 
 
 class ModelApi:
-    """Plays `steps`, which are tool calls. `fault(turn, request)` may give a status or "hang"."""
+    """Plays the tool calls in `steps`.
+
+    `fault(turn, request)` may give a status, "hang" or "midway".
+    """
 
     KEY = "dummy-key-0123456789"
 
@@ -48,6 +51,18 @@ class ModelApi:
             while not await request.is_disconnected():
                 await asyncio.sleep(0.05)
             return Response()
+        if fault == "midway":
+            start = next(
+                message_events(body["model"], {"type": "text", "text": ""}, {"input_tokens": 999})
+            )
+            error = {
+                "type": "error",
+                "error": {"type": "overloaded_error", "message": "Overloaded"},
+            }
+            return Response(
+                f"{start}event: error\ndata: {json.dumps(error)}\n\n",
+                media_type="text/event-stream",
+            )
         if fault:
             error = dict(zip(("type", "message"), ERRORS[fault], strict=True))
             return JSONResponse({"type": "error", "error": error}, fault)

@@ -54,6 +54,8 @@ def test_bad_flag(stubbed, arguments, phrases):
         ("servers.json", '{"mcpServers": {,}}', "servers.json is not valid JSON"),
         ("servers.json", '{"mcpServers": {"a": {"url": "${WHERE}"}}}', "uses ${WHERE}, which is"),
         ("servers.json", '{"mcpServers": {"a": {"command": "absent"}}}', "a did not connect"),
+        ("skill/SKILL.md", "---\ndisable-model-invocation: true\n---\n", "no agent could load it"),
+        ("servers.json", '{"mcpServers": {"a": {"url": "x", "evn": {}}}}', "did you mean 'env'"),
         ("test_more.py", TASK, "are both the task a"),
         (
             "test_more.py",
@@ -74,6 +76,13 @@ def test_no_credentials(project, monkeypatch, workers):
     project.tasks(TASK)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:1")
     assert_refused(project, project.run("-n", workers), "Set ANTHROPIC_API_KEY", "add --rehearse")
+
+
+def test_a_skill_folder_that_holds_the_experiment(project):
+    project.tasks(TASK)
+    project.write("../SKILL.md", "text")
+    project.configure(arms=ARMS.replace('= "skill"', '= ".."'))
+    assert_refused(project, project.run("--rehearse"), "move the skill to a folder of its own")
 
 
 def test_no_node(project, monkeypatch):

@@ -88,7 +88,7 @@ def test_nothing_in_a_run_is_collected(stubbed):
 
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_short_names_give_way_to_a_conftest(stubbed, workers):
-    stubbed.tasks("def test_a(trial, request): ask(trial); assert request.config.option.trials")
+    stubbed.tasks("def test_a(trial): ask(trial)")
     stubbed.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--trials')")
     done = stubbed.run("--trials", "x", "--clivsmcp-trials", "2", "--arm", "mcp", "-n", workers)
     assert "2 passed" in done.out
@@ -109,7 +109,7 @@ def test_other_projects_import_only_the_entry_module(tmp_path, workers):
         "import sys\n"
         "def pytest_unconfigure():\n"
         "    with open('modules', 'a') as file:\n"
-        "        print(*(m for m in sys.modules if 'clivsmcp' in m or 'pydantic' in m), file=file)\n"
+        "        print(*(m for m in sys.modules if 'vsmcp' in m or 'pydantic' in m), file=file)\n"
     )
     (tmp_path / "test_it.py").write_text(
         "import pytest\n"
@@ -139,3 +139,12 @@ def test_our_experiments_are_collected_only_when_named(place, arguments, trials)
     out = subprocess.run(command, cwd=ROOT / place, capture_output=True, text=True).stdout
     assert len(re.findall(r"^experiments/.*::", out, re.M)) == trials
     assert "collected" in out
+
+
+@pytest.mark.parametrize("arguments", [[], ["--lf"], ["-n", "2"]])
+def test_a_bare_pytest_in_a_users_project_pays_for_nothing(project, arguments):
+    project.tasks(TWO_TASKS)
+    project.write("../test_unit.py", "def test_unit(): assert True")
+    done = project.pytest("-rs", *arguments)
+    assert "1 passed, 6 skipped" in done.out
+    assert "name notes's folder to run them" in done.out

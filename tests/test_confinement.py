@@ -105,6 +105,14 @@ def test_a_missing_hidden_file_gets_a_message_that_names_expose(project, bwrap):
     assert project.cli("verify-arms", "notes").returncode == 0
 
 
+def test_a_server_can_read_a_file_that_its_env_names(project, bwrap):
+    plant(project.experiment / "data/notes.txt")
+    server = project.experiment / "server.py"
+    server.write_text(f"import os; open(os.environ['DB'])\n{server.read_text()}")
+    project.server(command=sys.executable, args=["server.py"], env={"DB": "data/notes.txt"})
+    assert project.cli("verify-arms", "notes", "--arm", "mcp").returncode == 0
+
+
 def test_a_failure_tells_of_a_hidden_per_trial_path(stubbed, bwrap):
     stubbed.tasks("def test_a(trial, tmp_path): trial.env['DB'] = tmp_path; ask(trial); assert 0")
     stubbed.run("--arm", "mcp")

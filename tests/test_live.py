@@ -182,6 +182,22 @@ def test_a_timeout_keeps_its_totals_and_names_a_stall(project, api, confine):
     assert leftovers() == []
 
 
+def test_a_request_that_the_api_breaks_off_is_not_the_agents(project, api):
+    project.tasks(TASK)
+    api.steps = [bash("notes")]
+    api.fault = lambda turn, request: "midway" if len(api.requests) == 2 else None
+    project.run("--arm", "skill")
+    result = project.result()
+    assert (len(api.requests), result["outcome"], result["turns"]) == (3, "clean", 2)
+    assert (result["tokens"]["input"], result["tokens"]["exact"]) == (20, False)
+
+
+def test_a_prompt_taken_for_a_slash_command_is_an_error(project, api):
+    project.tasks("def test_a(trial): trial.run('/cost is wrong on the page')")
+    project.run("--arm", "mcp")
+    assert "slash command" in project.result()["error"]
+
+
 def test_the_turn_limit_is_a_failure(project, api):
     project.tasks(TASK)
     project.configure("max_turns = 2")
@@ -217,7 +233,7 @@ def test_an_extra_tool_is_an_error(project, api, tmp_path):
     assert (done.returncode, api.requests) == (4, [])
 
 
-def test_verify_arms(project):
+def test_verify_arms(project, monkeypatch):
     done = project.cli("verify-arms", "notes")
     assert done.returncode == 0
     for line in (
@@ -229,11 +245,12 @@ def test_verify_arms(project):
 
     project.configure(arms=ARMS.replace('"baseline"', '"baseline"\ntools = ["Raed"]'))
     project.write("skill/more.md", "```sh\nnotes get <id>\nnotes get 1 | base64 -d\n```\n")
-    project.write("server.py", "raise ValueError('bad database')")
+    project.write("server.py", "raise ValueError('bad database 123456')")
+    monkeypatch.setenv("NOTES_TOKEN", "123456")
     done = project.cli("verify-arms", "notes")
     said = " ".join(done.out.split())
     assert (done.returncode, said.count("FAULTY"), said.count("fault:")) == (1, 3, 3)
-    for fault in ("lacks Raed", "more.md starts base64", "ValueError: bad database"):
+    for fault in ("lacks Raed", "more.md starts base64", "bad database [redacted:NOTES_TOKEN]"):
         assert fault in said
     assert project.cli("verify-arms", "notes", "--arm", "nope").returncode == 2
     assert leftovers() == []
@@ -241,7 +258,8 @@ def test_verify_arms(project):
 
 def test_a_skill_saved_on_windows_loads(project, api):
     skill = project.experiment / "skill/SKILL.md"
-    skill.write_bytes(skill.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    text = skill.read_text().replace("name:", "user-invocable: false\nname:")
+    skill.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     project.tasks(TASK)
     project.run("--arm", "skill")
     assert "- notes: Read notes with the notes command." in json.dumps(api.requests[0])

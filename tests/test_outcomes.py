@@ -25,6 +25,12 @@ def test_failed_checks(trial):
     for number in range(4):
         trial.check(f"part {number}", number)
 
+def test_failed_then_crashed(trial):
+    ask(trial)
+    trial.check("has rows", False)
+    {}["rows"]
+
+def test_error_late_skip(trial): ask(trial); pytest.skip("too late")
 def test_timeout(trial): ask(trial, timeout=True)
 
 def test_timeout_caught(trial):
@@ -33,14 +39,13 @@ def test_timeout_caught(trial):
 
 def test_error_api(trial): ask(trial, status=429)
 def test_error_check(trial): ask(trial); {}["key"]
-def test_passing_break(trial): ask(trial)
 
 @pytest.fixture
 def broken(): raise OSError("no database")
 
 def test_error_fixture(broken, trial): ask(trial)
 def test_error_never_ran(trial): pass
-def test_passing_break_2(trial): ask(trial, answer="\\ud800 \\x1b[31m")
+def test_clean_odd_text(trial): ask(trial, answer="\\ud800 \\x1b[31m")
 def test_error_early_assert(trial): assert False
 def test_error_twice(trial): ask(trial); ask(trial)
 def test_skipped(trial): pytest.skip("not today")
@@ -50,6 +55,9 @@ JUNIT = {"clean": "passed", "error": "error"}
 
 def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
     stubbed.tasks(EVERY_OUTCOME)
+    stubbed.write(
+        "conftest.py", "from pytest_clivsmcp.plugin import gate\ngate.ERRORS_IN_A_ROW = 99"
+    )
     seen = []
     for place, workers in (("a", "0"), ("b", "2")):
         done = stubbed.run("--arm", "skill", "-n", workers, "--clivsmcp-report", run="r")
@@ -63,9 +71,9 @@ def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
 
     results, junit, _ = seen[0]
     assert junit.pop("test_skipped[skill-1]") == ("skipped", {})
-    assert len(results) == len(junit) == 19
+    assert len(results) == len(junit) == 20
     for name, result in results.items():
-        outcome = name.split("[")[0].split("_")[0].replace("passing", "clean")
+        outcome = name.split("[")[0].split("_")[0]
         verdict, properties = junit[f"test_{name}"]
         assert (result["outcome"], properties["outcome"]) == (outcome, outcome), name
         assert verdict == JUNIT.get(outcome, "failure"), name
@@ -212,3 +220,27 @@ def test_the_fixture_server_stops_at_teardown(stubbed):
     done = stubbed.run("--arm", "mcp")
     assert "assert 'hello' != 'hello'" in stubbed.result()["detail"]
     assert "1 failed, 2 deselected in" in done.out
+
+
+def test_subtests_are_checks_and_end_nothing(stubbed):
+    stubbed.tasks("""
+        def test_a(trial, subtests):
+            ask(trial)
+            for ok in (True, False, True):
+                with subtests.test():
+                    assert ok
+    """)
+    stubbed.run("--arm", "mcp")
+    assert (stubbed.result()["outcome"], stubbed.result()["score"]) == ("failed", 2 / 3)
+
+
+def test_a_check_in_a_teardown_is_refused(stubbed):
+    stubbed.tasks("""
+        @pytest.fixture
+        def late(trial):
+            yield
+            trial.check("nothing else was ordered", False)
+
+        def test_a(trial, late): ask(trial)
+    """)
+    assert "came after the result was stored" in stubbed.run("--arm", "mcp").out

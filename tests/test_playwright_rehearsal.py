@@ -1,10 +1,18 @@
 """The real Claude Code, the real Playwright tools and a real browser, with a scripted model."""
 
+import importlib
+import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from helpers import ROOT, Project, leftovers
+from pytest_clivsmcp import Surface
+from pytest_clivsmcp.rehearsal.actions import ArmName
+from pytest_clivsmcp.rehearsal.messages_api import messages_api
+from pytest_clivsmcp.rehearsal.player import Player
 
 
 @pytest.fixture
@@ -60,3 +68,22 @@ def test_the_vendors_skill_and_eager_schemas(checkout):
     ]
     verified = checkout.cli("verify-arms", checkout.experiment, "--arm", "skill")
     assert (verified.returncode, "starts jq" in verified.out) == (1, True)
+
+
+def test_the_live_path_drives_the_browser(checkout, serve, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments/playwright")
+    script, players = importlib.import_module("browser_scripts").scrape, {}
+
+    def answer(request):
+        opening = request["messages"][0]["content"]
+        workdir = Path(re.search(r"working directory: (/[\w/-]+)", json.dumps(opening))[1])
+        surface = Surface(kind="mcp", tools=[], servers=["playwright"])
+        player = Player(script, opening[-1]["text"], ArmName.of("mcp", "mcp"), surface, workdir)
+        return players.setdefault(workdir, player).answer(request)
+
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", serve(messages_api(answer)))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-key")
+    done = checkout.run("-k", "scrape", "--arm", "mcp")
+    result = checkout.result()
+    assert (result["outcome"], result["mode"], result["tokens"]["exact"]) == ("clean", "live", True)
+    assert "REHEARSAL" not in done.out

@@ -22,6 +22,7 @@ TOKEN = "ghp_" + "a1B2" * 9
     ("text", "expected"),
     [
         (f"a {SECRET} b", "a [redacted:DB] b"),
+        ("assert 'a p@ss/...d-123456' == 1...", "assert 'a p@ss/...[redacted]' == 1..."),
         (json.dumps(SECRET), '"[redacted:DB]"'),
         (base64.b64encode(SECRET.encode()).decode(), "[redacted:DB]"),
         (f"token={TOKEN};", "token=[redacted];"),
@@ -67,10 +68,25 @@ def test_redaction_is_complete_and_settles_in_one_pass():
         assert redactor.text(cleaned) == cleaned
 
 
+def test_the_ends_of_a_shortened_secret():
+    cleaned = Redactor({"Zq81LmP0aa77Bb6Gg00HhIiJj12": "T"}).text(
+        "assert 'Zq81LmP0a...00HhIiJj12' == 1"
+    )
+    assert cleaned == "assert '[redacted]...[redacted]' == 1"
+
+
+def test_a_secret_that_is_a_word_of_the_stream_leaves_it_readable():
+    line = '{"type":"assistant","message":{"text":"a message"}}'
+    redactor = Redactor({"message": "A", "assistant": "B"})
+    stored = transcripts.storable(line, lambda event: event, redactor)
+    assert stored == line.replace("a message", "a [redacted:A]")
+
+
 def test_which_variables_are_credentials():
-    names = "GH_TOKEN DB_PASSWORD X-Api-Key Authorization PATH SSH_AUTH_SOCK TOKEN_FILE MONKEY PWD"
+    names = "GH_TOKEN PGPASSWORD MYSQL_PWD apiToken apiKey X-Api-Key Authorization"
+    names += " PATH SSH_AUTH_SOCK TOKEN_FILE MONKEY PWD"
     found = secret_values({name: f"Bearer value-of-{name}" for name in names.split()})
-    assert found == {f"value-of-{name}": name for name in names.split()[:4]}
+    assert found == {f"value-of-{name}": name for name in names.split()[:7]}
 
 
 def test_nothing_stored_or_shown_holds_a_secret_but_the_check_sees_it(stubbed, monkeypatch):

@@ -1,34 +1,20 @@
+import csv
+import io
+import json
 import re
-from datetime import UTC, datetime
 
-from pytest_clivsmcp import Result, Tokens
-from pytest_clivsmcp.analysis.summary import summarise
-from pytest_clivsmcp.records.run import RunSettings
-from pytest_clivsmcp.report.document import document
+import pytest
+
+from made_up import result, store, summary
+from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.report import document
+from pytest_clivsmcp.report.exports import to_csv
 from pytest_clivsmcp.report.markdown import markdown
 from pytest_clivsmcp.report.terminal import terminal_lines
 
-AGENT = {"name": "claude", "model": "m"}
-
-
-def result(arm, outcome="clean", tokens=100, *, task="a", trial=1, **fields):
-    known = {"cost_usd": 0.5, "turns": 2, "seconds": 3.0, "mode": "live", "agent": AGENT}
-    known |= {"passed": outcome in ("clean", "escaped"), "in_surface": outcome != "escaped"}
-    usage = Tokens(input=tokens, exact=outcome != "timeout")
-    names = {"experiment": "e", "run": "r", "seed": "0", "arm": arm, "task": task, "trial": trial}
-    return Result(outcome=outcome, tokens=usage, **names, **known | fields)
-
 
 def blocks(*results):
-    settings = RunSettings(
-        experiment="e",
-        run="r",
-        mode="live",
-        agent=AGENT,
-        arm_order=["skill", "mcp"],
-        updated_at=datetime.now(UTC),
-    )
-    return list(document(summarise(settings, results)))
+    return list(document.blocks(summary(*results)))
 
 
 def shown(*results):
@@ -42,8 +28,8 @@ def test_errors_are_counted_but_in_no_rate_or_mean():
         result("skill", "failed", 600, trial=3),
         result("skill", "error", 9999, trial=4, error="rate limit"),
     )
-    assert "a skill 4 2/3 2/3 1/3 0 1" in lines
-    assert any(line.startswith("a skill 300 $0.5000 2.0 3.0 s") for line in lines)
+    assert "a skill 4 2/3 (21-94%) 2/3 (21-94%) 1/3 (6-79%) 0 1" in lines
+    assert "a skill 300 $0.5000 2.0 3.0 s unknown unknown $1.500" in lines
     assert "Spent: $2.00 in 4 attempts." in lines
 
 
@@ -53,20 +39,27 @@ def test_a_timeout_is_a_lower_bound_and_unknown_cost_is_not_zero():
     assert "Spent: $0.50 in 2 attempts, of which 1 cost an unknown sum more." in lines
 
 
-def test_a_rehearsal_is_never_pooled_with_live_trials():
-    lines = shown(result("skill"), result("skill", tokens=900, trial=2, mode="rehearsal"))
-    assert any(line.startswith("a skill 100 ") for line in lines)
-    assert "Left out: a[skill-2] is a rehearsal result in a live run." in lines
+def test_a_rehearsal_is_never_pooled_with_live_trials(tmp_path, capsys):
+    store(tmp_path, [result("skill"), result("skill", tokens=900, trial=2, mode="rehearsal")])
+    main(["report", str(tmp_path)])
+    out = " ".join(capsys.readouterr().out.split())
+    assert "a skill 100 " in out
+    assert "Left out: a[skill-2] is a rehearsal result in a live run." in out
 
 
-def test_ratios_take_clean_trials_of_tasks_that_both_arms_ran():
+def test_totals_hold_the_same_tasks_for_each_arm_equally_weighted():
+    both = [result(arm, trial=n) for arm in ("skill", "mcp") for n in (1, 2)]
+    big = [result(arm, tokens=900, task="big") for arm in ("skill", "mcp")]
+    big += [
+        result("skill", tokens=900, task="big", trial=2),
+        result("mcp", "error", task="big", trial=2),
+    ]
     lines = shown(
-        *(result("skill", tokens=200), result("skill", "escaped", 9000, trial=2), result("mcp")),
-        *(result("skill", tokens=800, task="b"), result("mcp", task="b")),
-        result("skill", tokens=5000, task="c"),
+        *both, *big, result("skill", tokens=5000, task="c"), result("mcp", "error", task="c")
     )
-    assert "a skill / mcp 2.00x 1 and 1" in lines
-    assert "all tasks (geometric mean) skill / mcp 4.00x 2 and 2" in lines
+    total = next(n for n, line in enumerate(lines) if line.startswith("all tasks skill 500 "))
+    assert lines[total + 1].startswith("mcp 500 ")
+    assert any(line.endswith("has a scored trial: c.") for line in lines)
 
 
 def escape(quote, **fields):
@@ -104,10 +97,73 @@ def test_the_report_is_rebuilt_from_the_folder(stubbed):
     ]
     file = stubbed.folder() / "report.md"
     written = file.read_text()
-    assert "2.00x" in written
+    assert "skill used 2.00x the tokens of mcp" in written
     assert (stubbed.root / "o/r.md").read_text() == written
     file.unlink()
     tables = stubbed.cli("report", stubbed.folder()).out.rpartition("report:")[0].strip()
     assert tables in done.out
     assert file.read_text() == written
     assert "is not a run" in stubbed.cli("report", "notes").out
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+x", "-x", "@x", " \t=x", "\r=x"])
+def test_no_csv_cell_is_a_formula(text):
+    (row,) = csv.DictReader(io.StringIO(to_csv(summary(escape(text, detail=text, cost_usd=None)))))
+    assert row["escapes"][0] == row["detail"][0] in "'\\"
+    assert (row["tokens"], row["cost_usd"], row["passed"]) == ("100", "", "true")
+
+
+@pytest.fixture
+def report(tmp_path, capsys):
+    results = [
+        result(arm, tokens=size * n, task=f"t{tier}", tier=tier, trial=n, single_command=n < 3)
+        for tier, sizes in ((1, (200, 100)), (2, (100, 400)))
+        for arm, size in zip(("skill", "mcp"), sizes, strict=True)
+        for n in (1, 2, 3)
+    ]
+    store(tmp_path / "run", results)
+
+    def run(*flags):
+        code = main(["report", str(tmp_path / "run"), *map(str, flags)])
+        captured = capsys.readouterr()
+        return captured.err if code else captured.out
+
+    return run
+
+
+def test_json_comparisons(report):
+    rows = json.loads(report("--format", "json"))["comparisons"]
+    tokens = {row["task"]: row for row in rows if row["metric"] == "tokens"}
+    assert len(rows) == 3 * 4
+    assert {task: round(row["ratio"], 3) for task, row in tokens.items()} == {
+        "t1": 2,
+        "t2": 0.25,
+        None: 0.707,
+    }
+    assert (
+        tokens[None].items()
+        >= {"a": "skill", "b": "mcp", "pairs": 6, "ratio_of_means": 0.6}.items()
+    )
+
+
+def test_the_tier_table_shows_a_crossover(report):
+    assert re.findall(r"^(\d) +(\w+) uses fewer", report(), re.M) == [("1", "mcp"), ("2", "skill")]
+
+
+def test_filters_and_the_original_flags(report, tmp_path):
+    assert "t2" not in report("--tier", "1")
+    assert "has no tier 3: its tiers are 1, 2" in report("--tier", "3")
+    assert "4 of 6" in report("--single-cli-command").replace("\n", " ")
+    assert not (tmp_path / "run/report.md").exists(), "a filtered report is not the run's"
+    assert (
+        report("--tier", "1", "--all-tiers", "--crossover-analysis", "--include-cost") == report()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [("a.md", "# e"), ("a.html", "<!doctype"), ("a.json", "{"), ("a.csv", "experiment,")],
+)
+def test_the_output_file_chooses_the_format(report, tmp_path, name, start):
+    assert report("--output", tmp_path / "new" / name) == ""
+    assert (tmp_path / "new" / name).read_text().startswith(start)

@@ -202,3 +202,16 @@ def test_a_crashed_worker_is_an_error_and_is_counted_once(stubbed, where):
     verdict, properties = stubbed.junit()["test_a[mcp-2]"]
     assert (verdict, properties["outcome"], len(stubbed.junit())) == ("error", "error", 4)
     assert leftovers() == []
+
+
+def test_last_failed_keeps_the_runs_budget_and_model(stubbed):
+    stubbed.tasks("def test_a(trial): ask(trial, cost=1)")
+    stubbed.run("--arm", "mcp", "--trials", "9", "--budget", "2", "--model", "small")
+    assert "small, budget $2" in stubbed.pytest("--lf").out
+    assert len(stubbed.starts()) == 2
+
+
+def test_a_rehearsal_of_nothing_but_errors_cannot_go_on_live(stubbed):
+    stubbed.tasks("def test_a(trial): 1 / 0")
+    stubbed.run("--rehearse")
+    assert "the mode was rehearsal and is now live" in stubbed.run().out

@@ -1,9 +1,10 @@
 """One attempt at a trial, from its claim on the store to its result."""
 
 import dataclasses
+import re
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -35,6 +36,8 @@ STALL_SECONDS = 60
 # A timeout is not the agent's if it spent this share of its time waiting on the API.
 BACKOFF_SHARE = 0.25
 
+_READ_ONLY = re.compile(r"read-only file system|readonly database", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -61,6 +64,7 @@ class Attempt:
         self.error: str | None = None
         self.fatal = False
         self.unrehearsed = False
+        self.concluded = False
         self._blank = assignment.blank.model_copy(update={"started_at": datetime.now(UTC)})
         self._secrets: dict[str, str] = {}
         assignment.slot.archive()
@@ -151,7 +155,7 @@ class Attempt:
 
     def conclude(self, *, failure: str | None = None, crash: str | None = None) -> Result:
         """The result, given the assertion that the task failed or the exception that it met."""
-        job, transcript = self.assignment, self.transcript
+        job, transcript, self.concluded = self.assignment, self.transcript, True
         fields: dict[str, Any] = {"checks": self.checks, "agent_started": transcript is not None}
         redactor = self.redactor()
         if transcript is None:
@@ -188,14 +192,14 @@ class Attempt:
                 f"the agent reached its limit of turns or context after {measures['turns']} turns"
             )
             return lost | {"outcome": "failed", "detail": detail}
-        if crash:
-            return {"error": f"the check crashed: {crash}"}
         unmet = [f"check not met: {check.name}" for check in self.checks if not check.ok]
+        # After an unmet check the agent has failed, whatever the next line then trips over.
+        if crash and not unmet:
+            return {"error": f"the check crashed: {crash}"}
+        failure = failure or crash
         if problems := unmet + ([failure] if failure else []):
             met = len(self.checks) - len(unmet)
-            detail = "\n".join(
-                [*problems, *self.assignment.kit.hidden_from_trial(self.env, self.folder)]
-            )
+            detail = "\n".join([*problems, *self._confinement_notes(transcript)])
             return lost | {
                 "outcome": "failed",
                 "score": met / (met + len(problems)),
@@ -203,6 +207,16 @@ class Attempt:
             }
         outcome = "clean" if measures["in_surface"] else "escaped"
         return {"outcome": outcome, "passed": True, "score": 1.0}
+
+    def _confinement_notes(self, transcript: Transcript) -> Iterator[str]:
+        """A failure may be the confinement's doing, which only the task's author can tell."""
+        kit = self.assignment.kit
+        if kit.confinement != "bubblewrap":
+            return
+        for name in kit.hidden_variables(self.env, self.folder):
+            yield f"note: confinement hides the path in {name}: use trial.workdir, or `expose`"
+        if any(_READ_ONLY.search(call.result or "") for call in transcript.tool_calls):
+            yield "note: a tool met a read-only file: under confinement, write in trial.workdir"
 
     def _timeout(self) -> dict[str, Any]:
         limit, silent = self.assignment.timeout, self.ending.silent_seconds

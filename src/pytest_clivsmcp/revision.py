@@ -10,6 +10,7 @@ from .records.base import SetupError
 from .records.result import Result
 from .records.run import RunSettings
 from .records.surface import Surface
+from .records.transcript import Transcript
 from .scoring import measure
 from .store.kept import redact_content
 from .store.redaction import Redactor
@@ -72,9 +73,7 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
             if (old := slot.read()) is None:
                 continue
             transcript = hooks.parse(Lines(slot.transcript)) if slot.transcript.exists() else None
-            if transcript is None or (
-                old.outcome != "error" and old.passed and not transcript.ending
-            ):
+            if transcript is None or not _is_whole(transcript, old):
                 yield old, None
                 continue
             fields = measure(transcript, settings.arms[old.arm].surface, hooks, old.mode)
@@ -91,6 +90,11 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
             if new != old:
                 slot.write(new)
             yield old, new
+
+
+def _is_whole(transcript: Transcript, result: Result) -> bool:
+    lost_its_end = result.cost_usd is not None and not transcript.ending
+    return not lost_its_end and len(transcript.tool_calls) >= len(result.tool_calls)
 
 
 def redact_run(run: RunFolder, redactor: Redactor) -> Iterator[Path]:

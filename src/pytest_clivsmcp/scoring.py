@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from .agents.hooks import Hooks
+from .attribution import attribute
 from .records.base import Mode
 from .records.result import JudgedCall
 from .records.surface import Surface
@@ -35,21 +36,23 @@ def usage(transcript: Transcript, mode: Mode) -> dict[str, Any]:
 
 
 def verdicts(transcript: Transcript, surface: Surface, hooks: Hooks) -> dict[str, Any]:
-    calls = [_judge(call, surface, hooks) for call in transcript.tool_calls]
+    numbered = enumerate(transcript.tool_calls, 1)
+    calls = [_judge(number, call, surface, hooks) for number, call in numbered]
     in_surface = not any(call.escapes for call in calls)
     loaded = any(call.skill and not call.is_error for call in transcript.tool_calls)
     return {
         "tool_calls": calls,
         "in_surface": in_surface,
         "single_command": in_surface and all(call.single for call in calls),
+        "parts": attribute(transcript, surface),
         "skill_used": loaded if surface.skill else None,
     }
 
 
-def _judge(call: ToolCall, surface: Surface, hooks: Hooks) -> JudgedCall:
+def _judge(number: int, call: ToolCall, surface: Surface, hooks: Hooks) -> JudgedCall:
     judgement = hooks.classify(call, surface)
     quote = json.dumps(call.input, ensure_ascii=False) if call.command is None else call.command
     if len(quote) > QUOTE_LIMIT:
         # Cut at a blank: half a secret would get past redaction.
         quote = quote[:QUOTE_LIMIT].rpartition(" ")[0] + " ..."
-    return JudgedCall(name=call.name, quote=quote, **judgement.model_dump())
+    return JudgedCall(name=call.name, number=number, quote=quote, **judgement.model_dump())

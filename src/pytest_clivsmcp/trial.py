@@ -72,6 +72,8 @@ class Trial:
 
     def check(self, name: str, ok: object) -> bool:
         """Record one of several checks, and go on. The score is the share that are met."""
+        if self._attempt.concluded:
+            raise SetupError("trial.check came after the result was stored: call it in the task")
         self._attempt.checks.append(Check(name=name, ok=bool(ok)))
         return bool(ok)
 

@@ -1,21 +1,21 @@
 """A run's results, reduced to the figures that every report shows."""
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean, geometric_mean
-from typing import TypeVar
+from statistics import fmean
 
 from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
-
-Key = TypeVar("Key", bound=Hashable)
+from .breakdown import Breakdown, breakdown
+from .pairs import METRICS, grouped
+from .statistics import Rate
+from .verdict import Comparison, compare_arms, matchings
 
 
 @dataclass(frozen=True)
 class Mean:
-    """Over the trials for which the figure is known. `at_least` if one was cut short."""
+    """Over the trials for which the figure is known. `at_least` makes it a lower bound."""
 
     value: float | None
     unknown: int
@@ -24,39 +24,24 @@ class Mean:
 
 @dataclass(frozen=True)
 class Cell:
-    """One arm on one task, or on all. Only `trials` and `errors` count the errors."""
+    """One arm on one task, one tier, or all. Only `trials` and `errors` count the errors."""
 
     task: str | None
+    tier: int | None
     arm: str
     trials: int
     errors: int
-    passed: int
-    in_surface: int
-    clean: int
     timeouts: int
+    passed: Rate
+    in_surface: Rate
+    clean: Rate
     tokens: Mean
     dollars: Mean
     turns: Mean
-    seconds: Mean
+    time: Mean
     start_context: Mean
     peak_context: Mean
-
-    @property
-    def scored(self) -> int:
-        return self.trials - self.errors
-
-
-@dataclass(frozen=True)
-class Ratio:
-    """Arm a's mean tokens over arm b's, in clean trials. With no task, the geometric mean of
-    the tasks' ratios."""
-
-    task: str | None
-    a: str
-    b: str
-    clean_a: int
-    clean_b: int
-    value: float | None
+    dollars_per_clean: Mean
 
 
 @dataclass(frozen=True)
@@ -69,9 +54,15 @@ class Escape:
 
 @dataclass(frozen=True)
 class Summary:
+    """`unpooled` are the tasks that some working arm did not run, which no total includes.
+    `breakdowns` are for the working arms that no comparison explains."""
+
     settings: RunSettings
+    results: list[Result]
     cells: list[Cell]
-    ratios: list[Ratio]
+    unpooled: list[str]
+    comparisons: list[Comparison]
+    breakdowns: list[Breakdown]
     escapes: list[Escape]
     errors: dict[str, list[TrialKey]]
     solved_without_tools: list[TrialKey]
@@ -82,13 +73,7 @@ class Summary:
     attempts: int
     attempts_of_unknown_cost: int
     problems: list[str]
-
-
-def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
-    groups = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
-    return dict(groups)
+    notes: list[str]
 
 
 def summarise(
@@ -96,32 +81,35 @@ def summarise(
     results: Sequence[Result],
     earlier: Sequence[Result | None] = (),
     problems: Sequence[str] = (),
+    notes: Sequence[str] = (),
 ) -> Summary:
     """`earlier` are the attempts that were replaced, which count only as money spent."""
-    strangers = [r for r in results if r.mode != settings.mode]
-    problems = [
-        *problems,
-        *(f"{r.key} is a {r.mode} result in a {settings.mode} run" for r in strangers),
-    ]
-    arms = {name: index for index, name in enumerate(settings.arm_order)}
-    tasks = {name: index for index, name in enumerate(settings.tasks)}
-    results = sorted(
-        (r for r in results if r.mode == settings.mode),
-        key=lambda r: (tasks.get(r.task, len(tasks)), r.task, arms.get(r.arm, len(arms)), r.key),
-    )
+    arms = _ranks(settings.arm_order, (result.arm for result in results))
+    tasks = _ranks(list(settings.tasks), (result.task for result in results))
+    results = sorted(results, key=lambda r: (tasks[r.task], arms[r.arm], r.trial))
     by_cell = grouped(results, lambda r: (r.task, r.arm))
-    by_arm = grouped(sorted(results, key=lambda r: arms.get(r.arm, len(arms))), lambda r: r.arm)
-    cells = [_cell(task, arm, group) for (task, arm), group in by_cell.items()]
-    if len({task for task, _ in by_cell}) > 1:
-        cells += [_cell(None, arm, group) for arm, group in by_arm.items()]
-    working = [arm for arm, group in by_arm.items() if group[0].expect == "pass"]
+    unpooled = _unpooled(results)
+    each = matchings(results, list(arms))
+    comparisons = [compare_arms(matching, len(each), settings.looks) for matching in each]
+    explained = {side.arm for comparison in comparisons for side in comparison.breakdowns}
+    alone = (
+        r for r in results if r.expect == "pass" and r.outcome != "error" and r.arm not in explained
+    )
     errors = grouped((r for r in results if r.outcome == "error"), lambda r: r.error or "unknown")
     paid = [a for a in (*results, *earlier) if a is None or a.agent_started]
     costs = [a.cost_usd for a in paid if a and a.cost_usd is not None]
     return Summary(
         settings=settings,
-        cells=cells,
-        ratios=[r for a, b in itertools.combinations(working, 2) for r in _ratios(a, b, by_cell)],
+        results=results,
+        cells=[
+            *(_cell(task, group[0].tier, arm, group) for (task, arm), group in by_cell.items()),
+            *_pooled_cells([r for r in results if r.task not in unpooled], arms),
+        ],
+        unpooled=unpooled,
+        comparisons=comparisons,
+        breakdowns=[
+            b for group in grouped(alone, lambda r: r.arm).values() if (b := breakdown(group))
+        ],
         escapes=_escapes(results),
         errors={error: [r.key for r in group] for error, group in errors.items()},
         solved_without_tools=[r.key for r in results if r.expect == "fail" and r.passed],
@@ -137,53 +125,70 @@ def summarise(
         spent=sum(costs),
         attempts=len(paid),
         attempts_of_unknown_cost=len(paid) - len(costs),
-        problems=problems,
+        problems=list(problems),
+        notes=list(notes),
     )
 
 
-def _cell(task: str | None, arm: str, results: list[Result]) -> Cell:
+def _ranks(known: list[str], found: Iterator[str]) -> dict[str, int]:
+    return {name: rank for rank, name in enumerate(dict.fromkeys([*known, *sorted(set(found))]))}
+
+
+def _unpooled(results: Sequence[Result]) -> list[str]:
+    scored = {(r.task, r.arm) for r in results if r.expect == "pass" and r.outcome != "error"}
+    arms, tasks = {arm for _, arm in scored}, dict.fromkeys(result.task for result in results)
+    return [task for task in tasks if any((task, arm) not in scored for arm in arms)]
+
+
+def _pooled_cells(results: list[Result], arms: dict[str, int]) -> Iterator[Cell]:
+    results = sorted(results, key=lambda result: arms[result.arm])
+    tiers = grouped(results, lambda result: result.tier)
+    scopes = [(tier, tiers[tier]) for tier in sorted(t for t in tiers if t is not None)]
+    for tier, group in [*scopes, (None, results)]:
+        for arm, trials in grouped(group, lambda result: result.arm).items():
+            yield _cell(None, tier, arm, trials)
+
+
+def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -> Cell:
     scored = [result for result in results if result.outcome != "error"]
+    tasks = grouped(scored, lambda result: result.task)
     timeouts = sum(result.outcome == "timeout" for result in scored)
     short = timeouts > 0 or any(
         r.mode == "live" and r.tokens and not r.tokens.exact for r in scored
     )
 
     def mean(figure: Callable[[Result], float | None], at_least: bool = False) -> Mean:
-        known = [value for value in map(figure, scored) if value is not None]
-        return Mean(fmean(known) if known else None, len(scored) - len(known), at_least)
+        """Tasks weigh the same, so that errors in a costly one do not make an arm look cheap."""
+        known = [[v for v in map(figure, group) if v is not None] for group in tasks.values()]
+        means = [fmean(values) for values in known if values]
+        return Mean(fmean(means) if means else None, len(scored) - sum(map(len, known)), at_least)
 
+    def rate(holds: Callable[[Result], object]) -> Rate:
+        return Rate.of(sum(bool(holds(result)) for result in scored), len(scored))
+
+    clean, dollars = rate(lambda r: r.outcome == "clean"), mean(METRICS["dollars"], short)
+    spent = sum(result.cost_usd or 0 for result in scored)
+    per_clean = spent / clean.count if clean.count and dollars.value is not None else None
     return Cell(
         task=task,
+        tier=tier,
         arm=arm,
         trials=len(results),
         errors=len(results) - len(scored),
-        passed=sum(bool(result.passed) for result in scored),
-        in_surface=sum(bool(result.in_surface) for result in scored),
-        clean=sum(result.outcome == "clean" for result in scored),
         timeouts=timeouts,
-        tokens=mean(lambda r: r.tokens.total if r.tokens else None, short),
-        dollars=mean(lambda r: r.cost_usd, short),
-        turns=mean(lambda r: r.turns, timeouts > 0),
-        seconds=mean(lambda r: r.seconds, timeouts > 0),
+        passed=rate(lambda r: r.passed),
+        in_surface=rate(lambda r: r.in_surface),
+        clean=clean,
+        tokens=mean(METRICS["tokens"], short),
+        dollars=dollars,
+        turns=mean(METRICS["turns"], timeouts > 0),
+        time=mean(METRICS["time"], timeouts > 0),
         start_context=mean(lambda r: r.start_context),
         peak_context=mean(lambda r: r.peak_context),
+        dollars_per_clean=Mean(
+            per_clean, dollars.unknown if clean.count else 0, short or dollars.unknown > 0
+        ),
     )
-
-
-def _ratios(a: str, b: str, by_cell: dict[tuple[str, str], list[Result]]) -> list[Ratio]:
-    ratios = []
-    for task in (task for task, arm in by_cell if arm == a and (task, b) in by_cell):
-        over, under = (
-            [r.tokens.total for r in by_cell[task, arm] if r.outcome == "clean" and r.tokens]
-            for arm in (a, b)
-        )
-        value = fmean(over) / fmean(under) if any(over) and any(under) else None
-        ratios.append(Ratio(task, a, b, len(over), len(under), value))
-    if len(known := [ratio for ratio in ratios if ratio.value]) > 1:
-        overall = geometric_mean(ratio.value for ratio in known if ratio.value)
-        clean_a, clean_b = sum(r.clean_a for r in known), sum(r.clean_b for r in known)
-        ratios.append(Ratio(None, a, b, clean_a, clean_b, overall))
-    return ratios
 
 
 def _escapes(results: Sequence[Result]) -> list[Escape]:

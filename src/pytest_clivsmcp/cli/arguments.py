@@ -1,6 +1,7 @@
 """Arguments that several commands take."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,6 +31,15 @@ def add_tiers(parser: argparse.ArgumentParser) -> None:
         return [int(part) for part in text.split(",")]
 
     parser.add_argument("--tier", action="extend", type=tier, default=[], help="only these tiers")
+
+
+def percentage(text: str) -> float:
+    """Without its sign, 10 could mean ten percent or ten times."""
+    if re.fullmatch(r"\d+(\.\d+)? ?%", text):
+        return float(text.removesuffix("%")) / 100
+    if re.fullmatch(r"0|0?\.\d+", text):
+        return float(text)
+    raise argparse.ArgumentTypeError(f"give a percentage such as 10%, or 0.1, not {text!r}")
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

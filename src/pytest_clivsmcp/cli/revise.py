@@ -4,8 +4,9 @@ import argparse
 import os
 from pathlib import Path
 
+from ..loading import load_run
 from ..records.text import plural
-from ..report import summarise_run, write_markdown
+from ..report import Report
 from ..revision import recompute, redact_run
 from ..sandbox.environment import load_env_files, secret_values
 from ..store.redaction import Redactor
@@ -38,8 +39,8 @@ def _recompute(arguments: argparse.Namespace) -> int:
         count, changed = count + 1, changed + (new != old)
         if new.outcome != old.outcome:
             print(f"{old.key}: {old.outcome} -> {new.outcome}")
-    if changed and run.report_file.exists():
-        write_markdown(run.report_file, [summarise_run(run)])
+    if changed:
+        Report(load_run(run.path)).write_in_folder([])
     print(*problems, f"recomputed {plural(count, 'trial')}: {changed} changed", sep="\n")
     return 1 if problems else 0
 

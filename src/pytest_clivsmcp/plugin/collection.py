@@ -95,8 +95,15 @@ class Collector:
                 items[:] = [item for item in items if item not in unwanted]
             chosen = _ordered(sorted(_trials(items), key=lambda pair: collected.get(pair[0], 0)))
             items[:] = [i for i in items if plan_of(i) is None] + [item for item, _ in chosen]
-            if chosen and self._will_run(session):
-                self._start(chosen)
+            for item, plan in chosen:
+                if not self._is_asked_for(plan.experiment):
+                    reason = (
+                        f"trials cost money, so name {plan.experiment.name}'s folder to run them"
+                    )
+                    item.add_marker(pytest.mark.skip(reason=reason))
+            asked = [(item, plan) for item, plan in chosen if self._is_asked_for(plan.experiment)]
+            if asked and self._will_run(session):
+                self._start(asked)
         except (SetupError, OSError) as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -134,6 +141,16 @@ class Collector:
         counts = planned.values() if options.arms else [planned.get(plan.arm.name, {})]
         count = max((tasks.get(task, 0) for tasks in counts), default=0)
         return count > 0 and plan.number <= (options.trials or count)
+
+    def _is_asked_for(self, experiment: Experiment) -> bool:
+        """Not if a bare `pytest` merely came across it."""
+        config = self._config
+        return (
+            config.args_source is not config.ArgsSource.INVOCATION_DIR
+            or config.invocation_params.dir.resolve().is_relative_to(experiment.folder)
+            or experiment.folder in self._continued
+            or any(v for name, v in vars(config.option).items() if name.startswith("clivsmcp_"))
+        )
 
     def _will_run(self, session: pytest.Session) -> bool:
         option = self._config.getoption

@@ -1,54 +1,47 @@
-"""What the user sees and what must outlast a worker: progress, tables, crashes, clean-up."""
+"""What must outlast a worker: crashes, clean-up, and the reports at the end."""
 
 import time
-from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..analysis.summary import Summary
+from ..loading import load_run
 from ..logs import trial_log
 from ..records.base import SetupError
 from ..records.result import Result
-from ..records.text import one_line
-from ..report import summarise_run, write_markdown
-from ..report.document import document
-from ..report.terminal import WIDTH, terminal_lines, wrap
+from ..report import Report, write_text
+from ..report.terminal import wrap
 from ..revision import close_abandoned
 from ..sandbox.ledger import Debt, Entry, sweep
 from ..store.run_folder import RunFolder, read_if_whole
 from .gate import Gate
+from .min_clean import MinClean
 from .options import Options, command_for
-from .reports import apply_result, carried_result, explain, properties
+from .progress import Progress
+from .reports import apply_result, properties
+from .rounds import note_progress
 from .shared import Shared
-
-_COLOURS = {"clean": "green", "error": "yellow"}
 
 
 class Controller:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._options = config, Options.of(config)
         self._shared = Shared(config)
-        self._state = self._shared.read()
+        state = self._shared.read()
         self._gate = Gate(self._shared, None)
-        self._entry = Entry.open(
-            Debt(owner=self._options.session, since=time.time(), folder=self._shared.folder)
-        )
+        debt = Debt(owner=self._options.session, since=time.time(), folder=self._shared.folder)
+        self._entry = Entry.open(debt)
         config.add_cleanup(self._close)
-        self._runs = [RunFolder(run.path) for run in self._state.runs.values()]
-        self._summaries: list[Summary] = []
+        self._runs = [RunFolder(run.path) for run in state.runs.values()]
+        self._reports: list[Report] = []
         self._closing: list[str] = []
-        self._greeted = False
-        self._done = 0
-        self._skips: dict[str, int] = {}
-        self._terminal: pytest.TerminalReporter | None = config.pluginmanager.get_plugin(
-            "terminalreporter"
-        )
-        self._own_progress = config.get_verbosity() in (-1, 0)
-        if self._terminal and self._own_progress:
-            self._terminal.showfspath = False
-            self._terminal._show_progress_info = False
+        self._crashed: dict[str, Result] = {}
+        self._progress = Progress(config, state)
+        config.pluginmanager.register(self._progress, "clivsmcp-progress")
+        if self._options.min_clean is not None:
+            gate = MinClean(self._options.min_clean, state.working_arms)
+            config.pluginmanager.register(gate, "clivsmcp-min-clean")
         # Small hand-outs keep a pair's trials close in time.
         self._distributor: Any = config.pluginmanager.get_plugin("dsession")
         if self._distributor and config.getoption("maxschedchunk") is None:
@@ -57,84 +50,35 @@ class Controller:
     def _close(self) -> None:
         self._entry.settle()
 
-    def _say(self, line: str, **markup: bool) -> None:
-        if self._terminal:
-            self._terminal.ensure_newline()
-            if self._terminal._tw.width_of_current_line:  # the dots of ordinary tests
-                self._terminal.line("")
-            self._terminal.line(line, **markup)
-            self._terminal.flush()
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logstart(self) -> None:
-        if not self._greeted:
-            self._greeted = True
-            for line in self._state.header:
-                self._say(f"clivsmcp: {line}", bold=True)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
-        category, letter, word = yield
-        if outcome := getattr(report, "clivsmcp_outcome", None):
-            letter = "" if self._own_progress else letter
-            if (
-                isinstance(word, str)
-                and self._config.get_verbosity() > 0
-                and outcome != word.lower()
-            ):
-                word = f"{word} ({outcome})"
-        return category, letter, word
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not hasattr(report, "clivsmcp_outcome") or report.outcome not in (
-            "passed",
-            "failed",
-            "skipped",
-        ):
-            return
-        self._done += 1
-        name = report.nodeid.rpartition("::")[2].removeprefix("test_")
-        count = f"[{self._done:>{len(str(self._state.total))}}/{self._state.total}]"
-        outcome = report.__dict__["clivsmcp_outcome"]
-        if carried := carried_result(report):
-            facts = _facts(*carried)
-        else:
-            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
-            facts = reason.removeprefix("Skipped: ")
-            self._skips[facts] = self._skips.get(facts, 0) + 1
-        if self._own_progress:
-            colour = "yellow" if report.skipped else _COLOURS.get(outcome, "red")
-            self._say(one_line(f"{count} {outcome:<8}{name:<32} {facts}", WIDTH), **{colour: True})
-        if carried and getattr(report, "clivsmcp_crashed", False):
-            self._send_teardown(report, carried[0])
-
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
+        # xdist puts a dead worker's other trials last, long after their partners.
+        if isinstance(queue := getattr(self._distributor.sched, "pending", None), list):
+            queue.sort()
         self._sweep()
         for run in self._runs:
             close_abandoned(run, "the worker that ran the trial crashed")
-        slot = self._shared.slot_of(report.nodeid)
+        if (slot := self._shared.slot_of(report.nodeid)) is None:
+            return
+        note_progress(self._shared, slot, ended=True)
         # With any other outcome the trial was over, and the crash came in its teardown.
-        if slot and (result := read_if_whole(slot.result)) and result.outcome == "error":
+        if (result := read_if_whole(slot.result)) and result.outcome == "error":
             apply_result(report, result)
-            report.__dict__["clivsmcp_crashed"] = True
+            self._crashed[report.nodeid] = result
             if reason := self._gate.note(result, fatal=False):
                 self._distributor.shouldstop = reason
 
-    def _send_teardown(self, crash: pytest.TestReport, result: Result) -> None:
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """junit takes a test's properties from its teardown, which a dead worker never sends."""
-        teardown = pytest.TestReport(
-            crash.nodeid,
-            crash.location,
-            {},
-            "passed",
-            None,
-            "teardown",
-            user_properties=properties(result),
-        )
-        teardown.__dict__["node"] = crash.__dict__["node"]
-        self._config.hook.pytest_runtest_logreport(report=teardown)
+        if result := self._crashed.pop(report.nodeid, None):
+            teardown = pytest.TestReport(
+                report.nodeid, report.location, {}, "passed", None, "teardown"
+            )
+            teardown.__dict__.update(
+                node=report.__dict__["node"], user_properties=properties(result)
+            )
+            self._config.hook.pytest_runtest_logreport(report=teardown)
 
     def pytest_keyboard_interrupt(self) -> None:
         self._gate.stop("it was interrupted")
@@ -149,57 +93,32 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._sweep()
         try:
-            for run in self._runs:
-                close_abandoned(run)
-        except (OSError, SetupError) as error:
-            self._closing.append(f"could not close an unfinished trial: {error}")
-        try:
-            self._summaries = [summarise_run(run) for run in self._runs]
-            self._write_reports()
+            self._reports = [Report(load_run(run.path)) for run in self._runs]
+            for report in self._reports:
+                files = report.write_in_folder(self._options.reports)
+                self._closing += [f"report: {self._shown(file)}" for file in files]
+            if file := self._options.report_path:
+                write_text(file, "\n".join(report.render("md") for report in self._reports))
+                self._closing.append(f"report: {self._shown(file)}")
         except (OSError, SetupError) as error:
             self._closing.append(f"could not write the report: {error}")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-
-    def _write_reports(self) -> None:
-        files: dict[Path, list[Summary]] = {}
-        for run, summary in zip(self._runs, self._summaries, strict=True):
-            # One that is there already would be out of date.
-            if self._options.report or run.report_file.exists():
-                files[run.report_file] = [summary]
-        if self._options.report_path:
-            files[self._options.report_path] = self._summaries
-        for file, summaries in files.items():
-            write_markdown(file, summaries)
-            self._closing.append(f"report: {self._shown(file)}")
 
     def _shown(self, path: Path) -> Path:
         here = self._config.invocation_params.dir
         return path.relative_to(here) if path.is_relative_to(here) else path
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        lines = [line for summary in self._summaries for line in terminal_lines(document(summary))]
-        lines.append("")
-        for reason, count in self._skips.items():
+        lines = [report.render("terminal") for report in self._reports]
+        for reason, count in self._progress.skips.items():
             lines += wrap(f"{count} skipped: {reason}")
         lines += [f"run: {self._shown(run.path)}" for run in self._runs] + self._closing
-        for run, summary in zip(self._runs, self._summaries, strict=False):
-            others = [arm for arm in summary.settings.arm_order if arm not in summary.settings.arms]
-            if others and len(summary.settings.arms) == 1:
+        for settings in (report.run.settings for report in self._reports):
+            others = [arm for arm in settings.arm_order if arm not in settings.arms]
+            if others and len(settings.arms) == 1:
                 lines += ["Arms are compared within one run. To add the others to this one:"]
-                lines += [f"  {command_for(self._config, run.path.name, others)}"]
+                lines += [f"  {command_for(self._config, settings.run, others)}"]
+                if self._options.budget is not None:
+                    lines += ["--budget counts all that the run has spent, so raise it to match."]
         for line in lines:
             terminalreporter.line(line)
-
-
-def _facts(result: Result, stored: bool) -> str:
-    if result.outcome == "error":
-        return explain(result).removeprefix("error: ")
-    about = "~" if result.mode == "rehearsal" else ""
-    facts = [
-        f"{about}{result.tokens.total:,} tokens" if result.tokens else "tokens unknown",
-        "cost unknown" if result.cost_usd is None else f"{about}${result.cost_usd:.3f}",
-        *([] if result.seconds is None else [f"{result.seconds:.1f} s"]),
-        *(["expected"] if result.expect == "fail" and not result.passed else []),
-        *(["stored"] if stored else []),
-    ]
-    return ", ".join(facts)

@@ -1,5 +1,6 @@
 """The command line's choices, typed and checked."""
 
+import dataclasses
 import shlex
 import shutil
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from _clivsmcp_entry import SESSION, SHORT_NAMES_TAKEN
 
 from ..records.base import PLAIN_NAME_RULE, Mode, SetupError, is_plain_name
 from ..records.experiment import Experiment
+from ..records.run import RunSettings
 from ..sandbox.kit import Confine
 from ..store.run_folder import RunFolder, latest_run
 
@@ -32,7 +34,9 @@ class Options:
     confine: Confine
     claude: Path | None
     folder: Path | None
-    report: bool
+    reports: list[str]
+    min_clean: float | None
+    until_decided: bool
     report_path: Path | None
 
     @classmethod
@@ -58,7 +62,9 @@ class Options:
             confine=get("confine") or "auto",
             claude=path(get("claude") and (shutil.which(get("claude")) or get("claude"))),
             folder=path(get("dir")),
-            report=get("report"),
+            reports=["md"] * get("report") + ["html"] * get("html"),
+            min_clean=get("min_clean"),
+            until_decided=get("until_decided"),
             report_path=path(get("report_path")),
         )
 
@@ -76,6 +82,18 @@ class Options:
         for name, missed in (("rehearse", self.mode == "live"), ("budget", self.budget is None)):
             if missed and f"--{name}" in typed and flag(config, name) != f"--{name}":
                 raise SetupError(f"--{name} belongs to another plugin here: use --clivsmcp-{name}")
+
+    def continuing(self, run: RunSettings | None) -> "Options":
+        """--lf continues a run as it was begun, except where the command says otherwise."""
+        if not (self.continues and run):
+            return self
+        return dataclasses.replace(
+            self,
+            model=self.model or run.agent.model,
+            budget=run.budget if self.budget is None else self.budget,
+            single_cli_command=self.single_cli_command or run.single_cli_command,
+            until_decided=self.until_decided or run.looks > 1,
+        )
 
     def runs_of(self, experiment: Experiment) -> Path:
         return self.folder / experiment.name if self.folder else experiment.folder / "runs"

@@ -21,11 +21,13 @@ from ..revision import close_abandoned
 from ..sandbox import bubblewrap
 from ..sandbox.browser import require_browser
 from ..sandbox.kit import Kit, private_paths
-from ..store.digests import arm_digests, task_digest
+from ..store.digests import arm_digests
 from ..store.run_folder import RunFolder, read_if_whole
+from ..store.task_digest import task_digest
 from .collection import Chosen
 from .options import Options
 from .plans import key_of
+from .rounds import FIRST_LOOK
 from .shared import PreparedRun, Shared, State
 
 
@@ -64,9 +66,14 @@ def _prepare_once(parts: list["_Part"], state: State) -> None:
         if part.run.settings_file.exists():
             close_abandoned(part.run)
         part.run.join(part.settings(agent))
-        state.runs[str(part.experiment.folder)] = PreparedRun(path=part.run.path, agent=agent)
+        state.runs[str(part.experiment.folder)] = PreparedRun(
+            path=part.run.path, agent=agent, until_decided=part.options.until_decided
+        )
+        state.working_arms += [f"{part.experiment.name} {arm}" for arm in part.working_arms]
         state.total += len(part.trials)
         state.header.append(part.describe(agent))
+    budgets = [part.options.budget for part in parts if part.options.budget is not None]
+    state.budget = min(budgets, default=None)
     state.header += dict.fromkeys(notices)
 
 
@@ -78,7 +85,8 @@ class _Part:
     ) -> None:
         self.trials, self.run = trials, run
         self.experiment = trials[0][1].experiment
-        self._config, self._options = config, options
+        self._earlier = run.settings() if run.settings_file.exists() else None
+        self._config, self.options = config, options.continuing(self._earlier)
         self._hooks_by_folder: dict[Path, Hooks] = {}
 
     @cached_property
@@ -91,7 +99,7 @@ class _Part:
 
     @cached_property
     def _kits(self) -> dict[str, Kit]:
-        options, experiment = self._options, self.experiment
+        options, experiment = self.options, self.experiment
         tasks = {item.path for item, _ in self.trials} | set(experiment.folder.glob("test_*.py"))
         runs = options.folder or options.runs_of(experiment)
         hidden = private_paths(self._config.rootpath, experiment, tasks) | {runs.resolve()}
@@ -119,10 +127,28 @@ class _Part:
         results = (read_if_whole(slot.result) for slot in slots)
         return sum(result is not None and result.outcome != "error" for result in results)
 
+    @property
+    def working_arms(self) -> list[str]:
+        return [name for name, kit in self._kits.items() if kit.arm.expect == "pass"]
+
+    def _looks(self) -> int:
+        if not self.options.until_decided:
+            return 1
+        stored = self._earlier.arms if self._earlier else {}
+        arms = {*self.working_arms, *(name for name, arm in stored.items() if arm.expect == "pass")}
+        ceiling = max(plan.number for _, plan in self.trials)
+        if len(arms) < 2 or ceiling <= FIRST_LOOK:
+            raise SetupError(
+                "--clivsmcp-until-decided needs two working arms to compare, and a ceiling of "
+                f"at least {FIRST_LOOK + 1} in --trials"
+            )
+        return ceiling - FIRST_LOOK + 1
+
     def ready_agent(self, notices: list[str]) -> Agent:
+        self._looks()
         for kit in self._kits.values():
             kit.check()
-        options, model = self._options, self._options.model or self.experiment.model
+        options, model = self.options, self.options.model or self.experiment.model
         preparation = Preparation(
             experiment=self.experiment,
             kits=list(self._kits.values()),
@@ -146,8 +172,9 @@ class _Part:
         stored = f" ({self._stored} already stored)" if self._stored else ""
         program = " ".join(filter(None, [agent.name, agent.version]))
         return (
-            f"{self.experiment.name}, {self._options.mode} run {self.run.path.name}: "
+            f"{self.experiment.name}, {self.options.mode} run {self.run.path.name}: "
             f"{plural(len(self.trials), 'trial')}{stored}, {program}, {agent.model}"
+            + ("" if self.options.budget is None else f", budget ${self.options.budget:g}")
         )
 
     def settings(self, agent: Agent) -> RunSettings:
@@ -165,9 +192,9 @@ class _Part:
         return RunSettings(
             experiment=self.experiment.name,
             run=self.run.path.name,
-            mode=self._options.mode,
+            mode=self.options.mode,
             agent=agent,
-            single_cli_command=self._options.single_cli_command,
+            single_cli_command=self.options.single_cli_command,
             npm=self.experiment.npm,
             arms={name: _arm_settings(kit) for name, kit in self._kits.items()},
             arm_order=list(self.experiment.arms),
@@ -177,6 +204,8 @@ class _Part:
             plugins=self.experiment.plugins,
             conftest_hooks=any(p not in self._plugins for plugins in judges for p in plugins),
             source=os.path.relpath(self.experiment.folder, self.run.path),
+            looks=self._looks(),
+            budget=self.options.budget,
             updated_at=datetime.now(UTC),
         )
 
@@ -189,7 +218,7 @@ class _Part:
         parameters = {k: v for k, v in item.callspec.params.items() if k != "trial"}
         root = self._config.rootpath
         root = root if self.experiment.folder.is_relative_to(root) else self.experiment.folder
-        return task_digest(functions, parameters, root, rehearsed=self._options.mode == "rehearsal")
+        return task_digest(functions, parameters, root, rehearsed=self.options.mode == "rehearsal")
 
     def assignments(self, agent: Agent) -> dict[pytest.Item, Assignment]:
         assignments: dict[pytest.Item, Assignment] = {}
@@ -203,7 +232,7 @@ class _Part:
                 tier=plan.tier,
                 trial=key.number,
                 seed=derive_seed(self.experiment.name, self.run.path.name, key.task, key.number),
-                mode=self._options.mode,
+                mode=self.options.mode,
                 outcome="error",
                 agent=agent,
                 expect=plan.arm.expect,
@@ -216,8 +245,8 @@ class _Part:
                 hooks=self._hooks(item),
                 slot=self.run.slot(key),
                 timeout=plan.timeout,
-                executable=self._options.claude,
-                owner=self._options.session,
+                executable=self.options.claude,
+                owner=self.options.session,
             )
         return assignments
 

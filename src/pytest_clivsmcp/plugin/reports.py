@@ -53,8 +53,14 @@ def properties(result: Result) -> list[tuple[str, Any]]:
     return [(name, "unknown" if value is None else value) for name, value in values.items()]
 
 
+def trial_outcome(report: pytest.TestReport) -> str | None:
+    """Ours, or "skipped", for the one report that ends a trial. A rerun's first tries have none."""
+    is_final = report.outcome in ("passed", "failed", "skipped")
+    return getattr(report, "clivsmcp_outcome", None) if is_final else None
+
+
 def carried_result(report: pytest.TestReport) -> tuple[Result, bool] | None:
-    if text := getattr(report, "clivsmcp_result", None):
+    if trial_outcome(report) and (text := getattr(report, "clivsmcp_result", None)):
         return Result.model_validate_json(text), report.__dict__["clivsmcp_stored"]
     return None
 

@@ -18,6 +18,17 @@ from ..store.run_folder import Slot
 class PreparedRun(BaseModel):
     path: Path
     agent: Agent
+    until_decided: bool
+
+
+class Rounds(BaseModel):
+    """One run under the stop rule: its trials by name, the last round looked at, and the one
+    that decided."""
+
+    running: set[str] = set()
+    ended: set[str] = set()
+    looked: int = 0
+    decided: int | None = None
 
 
 class State(BaseModel):
@@ -31,9 +42,12 @@ class State(BaseModel):
     runs: dict[str, PreparedRun] = {}
     header: list[str] = []
     total: int = 0
+    budget: float | None = None
+    working_arms: list[str] = []
     stop: str | None = None
     errors_in_a_row: dict[str, int] = {}
     pairs: set[str] = set()
+    rounds: dict[str, Rounds] = {}
 
 
 class Shared:

@@ -8,7 +8,7 @@ import pytest
 
 from ..attempt import Assignment, Attempt, describe
 from ..logs import trial_log
-from ..records.result import Result
+from ..records.result import Check, Result
 from ..records.text import shorten
 from ..revision import NEVER_ENDED, close_pending
 from ..store.run_folder import Damaged
@@ -16,6 +16,7 @@ from ..trial import Trial
 from .gate import Gate
 from .options import Options
 from .reports import apply_result, properties, redact_report
+from .rounds import StopRule, note_progress
 from .shared import Shared
 
 DETAIL_LIMIT = 2000
@@ -49,13 +50,26 @@ class Worker:
         self, config: pytest.Config, options: Options, assignments: Mapping[pytest.Item, Assignment]
     ) -> None:
         self._assignments = assignments
-        self._gate = Gate(Shared(config), options.budget)
+        self._shared = Shared(config)
+        self._gate = Gate(self._shared, self._shared.read().budget)
+        self._stopping = {
+            run.path for run in self._shared.read().runs.values() if run.until_decided
+        }
+        self._stop_rule = StopRule(self._shared, assignments.values())
+        self._decided_after: int | None = None
+        self._in_body = False
         self._claim = ExitStack()
         self._open: Attempt | None = None  # begun, and not yet stored
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        job = self._assignments.get(item)
+        in_rounds = job if job and job.slot.run in self._stopping else None
+        self._decided_after = None
         try:
+            if in_rounds:
+                self._decided_after = self._stop_rule.decided_after(in_rounds)
+                note_progress(self._shared, in_rounds.slot, ended=False)
             return (yield)
         except BaseException as error:
             if self._open:
@@ -64,6 +78,8 @@ class Worker:
             raise
         finally:
             self._claim.close()
+            if in_rounds:
+                note_progress(self._shared, in_rounds.slot, ended=True)
 
     # After the skip marks are read, and before any fixture.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -81,6 +97,9 @@ class Worker:
         if stored and stored.outcome != "error":
             self._hold(item, _STORED, stored)
             self._claim.enter_context(_doing_nothing(item))
+        elif self._decided_after and job.blank.trial > self._decided_after:
+            reason = f"the verdict was in after round {self._decided_after}"
+            raise pytest.skip.Exception(reason, _use_item_location=True)
         elif refusal := self._gate.refusal(job.blank):
             raise pytest.skip.Exception(refusal, _use_item_location=True)
         else:
@@ -91,6 +110,14 @@ class Worker:
         item.stash[key] = value
         self._claim.callback(item.stash.__delitem__, key)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        self._in_body = True
+        try:
+            return (yield)
+        finally:
+            self._in_body = False
+
     # Outermost, so that no xfail mark hides an error.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -99,7 +126,12 @@ class Worker:
         report = yield
         if (job := self._assignments.get(item)) is None:
             return report
-        if _STORED in item.stash:
+        if self._in_body:  # a subtest's report: it is one check, and the task goes on
+            if self._open and not report.skipped:
+                name = f"subtest {len(self._open.checks) + 1}"
+                name += f": {self._said(self._open, call)}" if call.excinfo else ""
+                self._open.checks.append(Check(name=name, ok=call.excinfo is None))
+        elif _STORED in item.stash:
             if call.when == "call":
                 _report(item, report, item.stash[_STORED], stored=True)
         elif self._open and (call.when != "setup" or call.excinfo):
@@ -111,7 +143,7 @@ class Worker:
                 item, report, job.blank.model_copy(update={"error": error, "agent_started": False})
             )
             item.session.shouldstop = error
-        if report.skipped:
+        if report.skipped and not self._in_body:
             report.__dict__.setdefault("clivsmcp_outcome", "skipped")
         if _ATTEMPT in item.stash:
             redact_report(report, item.stash[_ATTEMPT].redactor())
@@ -138,8 +170,9 @@ class Worker:
                 report.outcome = "skipped"
                 report.longrepr = (str(item.path), (item.location[1] or 0) + 1, NO_SCRIPT)
             return
-        redactor = attempt.redactor()
-        said = shorten(redactor.text(_last_error(call)), DETAIL_LIMIT) if raised else None
+        if skipped:
+            attempt.error = attempt.error or "the task skipped after trial.run: skip before paying"
+        said = self._said(attempt, call) if raised else None
         failed = isinstance(raised, AssertionError | pytest.fail.Exception)
         result = self._store(
             item, attempt, failure=said if failed else None, crash=None if failed else said
@@ -147,6 +180,9 @@ class Worker:
         # Where the agent was stopped, the traceback is ours and tells the user nothing.
         shows_task = raised and not (attempt.error or attempt.ending.timed_out)
         _report(item, report, result, traceback=report.longreprtext if shows_task else "")
+
+    def _said(self, attempt: Attempt, call: pytest.CallInfo[None]) -> str:
+        return shorten(attempt.redactor().text(_last_error(call)), DETAIL_LIMIT)
 
     def _store(self, item: pytest.Item, attempt: Attempt, **raised: str | None) -> Result:
         self._open = None

@@ -31,8 +31,23 @@ class Agent(Record):
 
 
 class JudgedCall(Judgement):
+    """`number` counts the trial's calls from 1."""
+
     name: str
+    number: int = 0
     quote: str = ""
+
+
+class Parts(Record):
+    """Where a trial's tokens went. They add up to its total."""
+
+    start: int = 0
+    skill: int = 0
+    schemas: int = 0
+    tools: dict[str, int] = {}
+    output: int = 0
+    side: int = 0
+    remainder: int = 0
 
 
 class Check(Record):
@@ -71,6 +86,7 @@ class Result(Record):
     agent_started: bool = True
     stalled: bool = False
     models: dict[str, Tokens] = {}
+    parts: Parts | None = None
     start_context: int | None = None
     peak_context: int | None = None
     backoff_seconds: float | None = None

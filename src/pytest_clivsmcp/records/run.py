@@ -30,7 +30,8 @@ class RunSettings(Record):
     """`source` leads from the run's folder to the experiment's. `arm_order` names all
     of its arms, run or not. `planned` is the highest
     trial number asked for, by arm and then task. `conftest_hooks` is true if a plugin that only
-    pytest loads has read or judged the transcripts."""
+    pytest loads has read or judged the transcripts. `looks` is how often the stop rule may
+    look. An `imported` run is another harness's, and was never stored like this."""
 
     format: int = FORMAT
     experiment: str
@@ -47,15 +48,19 @@ class RunSettings(Record):
     plugins: list[str] = []
     conftest_hooks: bool = False
     source: str | None = None
+    budget: float | None = None
+    looks: int = 1
+    imported: bool = False
     updated_at: AwareDatetime
 
     def changes(self, new: "RunSettings", finished: Collection[TrialKey]) -> Iterator[str]:
         """What `new` would do differently from the finished trials."""
+        if self.mode != new.mode:  # even with no finished trial: attempts count as money spent
+            yield f"the mode was {self.mode} and is now {new.mode}"
         if not finished:
             return
         for name, before, after in (
             ("the experiment", self.experiment, new.experiment),
-            ("the mode", self.mode, new.mode),
             ("the model", self.agent.model, new.agent.model),
             ("the agent", self.agent.name, new.agent.name),
             ("the agent version", self.agent.version, new.agent.version),
@@ -65,10 +70,10 @@ class RunSettings(Record):
             if before != after:
                 yield f"{name} was {before} and is now {after}"
         for arm in sorted({key.arm for key in finished} & set(self.arms) & set(new.arms)):
-            if parts := _differences(self.arms[arm], new.arms[arm]):
+            if parts := differences(self.arms[arm], new.arms[arm]):
                 yield f"arm {arm} has changed ({', '.join(parts)})"
         for task in sorted({key.task for key in finished} & set(self.tasks) & set(new.tasks)):
-            if parts := _differences(self.tasks[task], new.tasks[task]):
+            if parts := differences(self.tasks[task], new.tasks[task]):
                 yield f"task {task} has changed ({', '.join(parts)})"
 
     def extended(self, new: "RunSettings") -> "RunSettings":
@@ -82,11 +87,12 @@ class RunSettings(Record):
                 "arms": self.arms | new.arms,
                 "tasks": self.tasks | new.tasks,
                 "planned": planned,
+                "looks": max(self.looks, new.looks),
             }
         )
 
 
-def _differences(old: Record, new: Record) -> list[str]:
+def differences(old: Record, new: Record) -> list[str]:
     def flatten(record: Record) -> dict[str, object]:
         flat: dict[str, object] = {}
         for key, value in record.model_dump(exclude={"surface": {"single_cli_command"}}).items():

@@ -1,12 +1,13 @@
 """MCP configs: reading one, and filling in its variables and relative paths."""
 
+import difflib
 import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import ConfigDict, ValidationError, model_validator
 
 from .base import Record, SetupError, read_user_file
 
@@ -14,6 +15,10 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 
 
 class Server(Record):
+    """Keys that we do not know, such as `timeout`, go on to the agent."""
+
+    model_config = ConfigDict(extra="allow")
+
     type: Literal["stdio", "http", "sse"] | None = None
     command: str | None = None
     args: list[str] = []
@@ -23,6 +28,11 @@ class Server(Record):
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
+        for key in self.model_extra or {}:
+            if key == "cwd":
+                raise ValueError('a server starts in the trial\'s folder: remove "cwd"')
+            if nearest := difflib.get_close_matches(key.lower(), type(self).model_fields, 1, 0.65):
+                raise ValueError(f"unknown key {key!r}: did you mean {nearest[0]!r}?")
         if bool(self.command) == bool(self.url):
             raise ValueError('give either "command" or "url"')
         if self.type and (self.type == "stdio") != bool(self.command):

@@ -54,7 +54,8 @@ class ToolCall(Record):
     """One use of a tool. `turn` indexes the transcript's turns.
 
     `command` is set for a shell call and `skill` for the loading of a skill. `result` is None
-    if the call never returned, and is the start of a result that was `result_size` long.
+    if the call never returned, and is only the start of a long result. `result_size` is about how
+    many characters the call put in the context, with any skill text, schema or picture.
     `refused` means that the agent's own program did not run the call.
     """
 

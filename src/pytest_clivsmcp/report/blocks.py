@@ -11,7 +11,10 @@ class Heading:
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A `lead` paragraph is the one to read if no other is."""
+
     text: str
+    lead: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,96 +1,124 @@
-"""What a report says, and in what order."""
+"""What a report says, and in what order. Each section is a run of blocks."""
 
 from collections.abc import Iterator, Sequence
 
-from ..analysis.summary import Mean, Summary
-from ..records.result import TrialKey
+from ..analysis.breakdown import PARTS, Breakdown
+from ..analysis.pairs import Ratio
+from ..analysis.summary import Cell, Summary
+from ..analysis.verdict import Comparison
 from ..records.text import plural
+from . import figures, sentences
 from .blocks import Block, Heading, Paragraph, Quote, Table
 
 REHEARSAL_NOTICE = (
     "REHEARSAL: the agent and its tools were real, but the model was a script. Tokens and dollars "
     "are estimates from the size of the requests. Nothing here shows how a model behaves."
 )
-ALL_TASKS = "all tasks"
 
 
-def document(summary: Summary) -> Iterator[Block]:
-    yield from _opening(summary)
-    if summary.cells:
-        yield from _validity(summary)
-        yield from _usage(summary)
-        yield from _ratios(summary)
-        yield from _incidents(summary)
-    else:
-        yield Paragraph("No trial has a result yet.")
-    for problem in summary.problems:
-        yield Paragraph(f"Left out: {problem}.")
+def blocks(summary: Summary) -> Iterator[Block]:
+    for section in (opening, verdicts, validity, usage, ratios, causes, incidents):
+        if summary.results or section is opening:
+            yield from section(summary)
 
 
-def _opening(summary: Summary) -> Iterator[Block]:
+def opening(summary: Summary) -> Iterator[Block]:
     settings, agent = summary.settings, summary.settings.agent
     yield Heading(f"{settings.experiment}, run {settings.run} ({settings.mode})", level=1)
-    eager = [name for name, arm in settings.arms.items() if not arm.tool_search]
-    facts = [
-        " ".join(filter(None, [agent.name, agent.version, "with", agent.model])),
-        f"tool search off in {', '.join(eager)}" if eager else "tool search on",
-        *(["one command a call"] if settings.single_cli_command else []),
-        f"confinement: {', '.join(summary.confinements) or 'unknown'}",
-    ]
+    facts = [" ".join(filter(None, [agent.name, agent.version, "with", agent.model]))]
+    if settings.arms:
+        eager = [name for name, arm in settings.arms.items() if not arm.tool_search]
+        facts += [f"tool search off in {', '.join(eager)}" if eager else "tool search on"]
+    facts += ["one command a call"] * settings.single_cli_command
+    facts += [f"confinement: {', '.join(summary.confinements)}"] * bool(summary.confinements)
     yield Paragraph("; ".join(facts) + ".")
     if settings.mode == "rehearsal":
         yield Paragraph(REHEARSAL_NOTICE)
+    yield from map(Paragraph, summary.notes)
+    yield from (Paragraph(f"Left out: {problem}.") for problem in summary.problems)
+    if not summary.results:
+        yield Paragraph("No trial has a result yet.")
 
 
-def _validity(summary: Summary) -> Iterator[Block]:
-    yield Heading("Validity")
+def verdicts(summary: Summary) -> Iterator[Block]:
+    if summary.comparisons:
+        yield Heading("Verdict")
+    for comparison in summary.comparisons:
+        yield Paragraph(sentences.verdict_sentence(comparison, summary.settings.mode), lead=True)
+        yield Paragraph(" ".join(sentences.grounds(comparison.verdict, summary.settings.looks)))
+    if (count := len(summary.comparisons)) > 1:
+        yield Paragraph(
+            f"Intervals are widened so that all {count} comparisons hold together at 95%."
+        )
+
+
+def shown_scopes(summary: Summary) -> set[tuple[str | None, int | None]]:
+    """Tiers and the total, less those that would repeat another row."""
+    tasks = {(cell.task, cell.tier) for cell in summary.cells if cell.task}
+    tasks = {(task, tier) for task, tier in tasks if task not in summary.unpooled}
+    tiers = {tier for _, tier in tasks}
+    scopes: set[tuple[str | None, int | None]] = {(None, None)} if len(tasks) > 1 else set()
+    return scopes | {(None, tier) for tier in tiers if len(tiers) > 1}
+
+
+def _cells(summary: Summary) -> list[Cell]:
+    scopes = shown_scopes(summary)
+    return [cell for cell in summary.cells if cell.task or (None, cell.tier) in scopes]
+
+
+def validity(summary: Summary) -> Iterator[Block]:
+    yield Heading("Validity, with 95% intervals")
     yield Table(
         ["task", "arm", "trials", "passed", "in surface", "clean", "timeouts", "errors"],
         [
             [
-                *(cell.task or ALL_TASKS, cell.arm, str(cell.trials)),
-                *(f"{count}/{cell.scored}" for count in (cell.passed, cell.in_surface, cell.clean)),
+                *(figures.scope(cell.task, cell.tier), cell.arm, str(cell.trials)),
+                *map(figures.rate, (cell.passed, cell.in_surface, cell.clean)),
                 *(str(cell.timeouts), str(cell.errors)),
             ]
-            for cell in summary.cells
+            for cell in _cells(summary)
         ],
     )
     if summary.errors:
         yield Paragraph("Errors were not the agent's doing, and are in no rate or mean.")
+    if summary.unpooled:
+        tasks = figures.some(summary.unpooled, 5)
+        yield Paragraph(
+            f"In no tier or total, since not every working arm has a scored trial: {tasks}."
+        )
     if summary.missing:
         yield Paragraph(f"Asked for but without a result: {plural(summary.missing, 'trial')}.")
     for arm, count in summary.skill_unused.items():
         yield Paragraph(f"{arm} had its skill but did not load it in {plural(count, 'trial')}.")
     if keys := summary.solved_without_tools:
         yield Paragraph(
-            f"Solvable without tools, as an arm expected to fail passed: {_some(keys)}."
+            f"Solvable without tools, as an arm expected to fail passed: {figures.some(keys)}."
         )
 
 
-def _usage(summary: Summary) -> Iterator[Block]:
-    rehearsed = summary.settings.mode == "rehearsal"
-    yield Heading("Tokens, cost and time: mean per trial" + _estimated(summary))
+def usage(summary: Summary) -> Iterator[Block]:
+    yield Heading("Tokens, cost and time: mean per trial" + estimated(summary))
     rows = [
         [
-            *(cell.task or ALL_TASKS, cell.arm),
-            _figure(cell.tokens, "{:,.0f}"),
-            _figure(cell.dollars, "${:.4f}"),
-            _figure(cell.turns, "{:.1f}"),
-            _figure(cell.seconds, "{:.1f} s"),
-            _figure(cell.start_context, "{:,.0f}"),
-            _figure(cell.peak_context, "{:,.0f}"),
+            *(figures.scope(cell.task, cell.tier), cell.arm),
+            figures.mean(cell.tokens, "{:,.0f}"),
+            figures.mean(cell.dollars, "${:.4f}"),
+            figures.mean(cell.turns, "{:.1f}"),
+            figures.mean(cell.time, "{:.1f} s"),
+            figures.mean(cell.start_context, "{:,.0f}"),
+            figures.mean(cell.peak_context, "{:,.0f}"),
+            figures.mean(cell.dollars_per_clean, "${:.3f}"),
         ]
-        for cell in summary.cells
+        for cell in _cells(summary)
     ]
-    yield Table(
-        ["task", "arm", "tokens", "dollars", "turns", "time", "start ctx", "peak ctx"], rows
-    )
-    figures = "".join(figure for row in rows for figure in row[2:])
-    if ">=" in figures:
-        yield Paragraph(">= marks a lower bound: a trial was cut short.")
-    if "*" in figures:
-        yield Paragraph("* marks a mean that leaves out trials for which the figure is unknown.")
-    if not rehearsed:
+    header = ["tokens", "dollars", "turns", "time", "start ctx", "peak ctx", "per clean"]
+    yield Table(["task", "arm", *header], rows)
+    shown = "".join(figure for row in rows for figure in row[2:])
+    legend = ['"per clean" is all the spend, failures included, for each clean pass.']
+    legend += [">= marks a lower bound: a trial was cut short."] * (">=" in shown)
+    legend += ["* marks a figure that leaves out trials for which it is unknown."] * ("*" in shown)
+    yield Paragraph(" ".join(legend))
+    if summary.settings.mode == "live":
         spent = f"Spent: ${summary.spent:,.2f} in {plural(summary.attempts, 'attempt')}"
         unknown = summary.attempts_of_unknown_cost
         yield Paragraph(
@@ -98,45 +126,106 @@ def _usage(summary: Summary) -> Iterator[Block]:
         )
 
 
-def _ratios(summary: Summary) -> Iterator[Block]:
-    if summary.ratios:
-        yield Heading("Token ratios: clean trials only" + _estimated(summary))
-        yield Table(
-            ["task", "arms", "ratio of means", "clean trials"],
-            [
+def ratio_rows(summary: Summary, comparison: Comparison) -> dict[str, dict[str, Ratio]]:
+    """Each scope's ratios, by metric."""
+    scopes = shown_scopes(summary) | ({(None, None)} if summary.settings.looks > 1 else set())
+    rows: dict[str, dict[str, Ratio]] = {}
+    for ratio in comparison.ratios:
+        if ratio.task or (None, ratio.tier) in scopes:
+            rows.setdefault(figures.scope(ratio.task, ratio.tier), {})[ratio.metric] = ratio
+    return rows
+
+
+def ratios(summary: Summary) -> Iterator[Block]:
+    for comparison in (c for c in summary.comparisons if c.verdict.tokens.pairs):
+        verdict, rows = comparison.verdict, ratio_rows(summary, comparison)
+        level = figures.level(comparison.overall("dollars").level)
+        arms = f"{verdict.a} / {verdict.b}"
+        yield Heading(f"Ratios, {arms}: clean pairs, with {level} intervals{estimated(summary)}")
+        for first, second in (("tokens", "dollars"), ("turns", "time")):
+            yield Table(
+                ["task", "pairs", first, "of means", second, "of means"],
                 [
-                    ratio.task or f"{ALL_TASKS} (geometric mean)",
-                    f"{ratio.a} / {ratio.b}",
-                    f"{ratio.value:.2f}x" if ratio.value else "none",
-                    f"{ratio.clean_a} and {ratio.clean_b}",
-                ]
-                for ratio in summary.ratios
-            ],
+                    [
+                        *(name, str(row["tokens"].pairs)),
+                        *(figures.ratio(row[first]), figures.times(row[first].ratio_of_means)),
+                        *(figures.ratio(row[second]), figures.times(row[second].ratio_of_means)),
+                    ]
+                    for name, row in rows.items()
+                ],
+                labels=1,
+            )
+        yield Paragraph(
+            '"of means" is the plain ratio of the means over clean trials, paired or not.'
         )
+        if len(comparison.tier_verdicts) > 1:
+            yield Heading(f"Crossover by tier, {arms}{estimated(summary)}")
+            yield Table(
+                ["tier", "tokens", f"{verdict.a} clean", f"{verdict.b} clean", "ratio"],
+                [
+                    [
+                        str(tier),
+                        sentences.tier_finding(each),
+                        *map(figures.rate, each.clean),
+                        figures.ratio(each.tokens),
+                    ]
+                    for tier, each in comparison.tier_verdicts.items()
+                ],
+            )
 
 
-def _incidents(summary: Summary) -> Iterator[Block]:
+def explained(summary: Summary) -> list[Sequence[Breakdown]]:
+    """The breakdowns that are shown together: two for a comparison, or one arm's alone."""
+    together = [c.breakdowns for c in summary.comparisons if c.breakdowns]
+    return [*together, *([alone] for alone in summary.breakdowns)]
+
+
+def causes(summary: Summary) -> Iterator[Block]:
+    for sides in explained(summary):
+        yield causes_heading(summary, sides)
+        yield from cause_details(sides)
+
+
+def causes_heading(summary: Summary, sides: Sequence[Breakdown]) -> Heading:
+    arms = " and ".join(side.arm for side in sides)
+    return Heading(f"Where the tokens went, {arms}{estimated(summary)}")
+
+
+def cause_details(sides: Sequence[Breakdown]) -> Iterator[Block]:
+    paired = len(sides) == 2
+    if paired:
+        yield Paragraph(sentences.gap_sentence(*sides))
+    sizes = {sentences.PART_NAMES[part]: [side.parts[part] for side in sides] for part in PARTS}
+    sizes["total"] = [side.total for side in sides]
+    yield Table(
+        ["tokens a trial", *(side.arm for side in sides), *["difference"] * paired],
+        [
+            [
+                name,
+                *(f"{round(size):,}" for size in row),
+                *[f"{round(row[0] - row[-1]):+,}"] * paired,
+            ]
+            for name, row in sizes.items()
+        ],
+        labels=1,
+    )
+    if costliest := sentences.costliest_sentence(sides):
+        yield Paragraph(costliest)
+
+
+def incidents(summary: Summary) -> Iterator[Block]:
     yield Heading("Escapes")
     for escape in summary.escapes:
-        yield Quote(f"{escape.tool} {escape.reason}, in {_some(escape.trials)}:", escape.quote)
+        yield Quote(
+            f"{escape.tool} {escape.reason}, in {figures.some(escape.trials)}:", escape.quote
+        )
     if not summary.escapes:
         yield Paragraph("No call left its arm's surface.")
     if summary.errors:
         yield Heading("Errors")
         for error, keys in summary.errors.items():
-            yield Quote(f"{_some(keys)}:", error)
+            yield Quote(f"{figures.some(keys)}:", error)
 
 
-def _estimated(summary: Summary) -> str:
+def estimated(summary: Summary) -> str:
     return " (rehearsal estimates)" if summary.settings.mode == "rehearsal" else ""
-
-
-def _figure(mean: Mean, style: str) -> str:
-    if mean.value is None:
-        return "unknown" if mean.unknown else "-"
-    return f"{'>=' if mean.at_least else ''}{style.format(mean.value)}{'*' if mean.unknown else ''}"
-
-
-def _some(keys: Sequence[TrialKey]) -> str:
-    named = ", ".join(map(str, keys[:2]))
-    return f"{named} and {len(keys) - 2} more" if len(keys) > 2 else named

@@ -18,8 +18,8 @@ def _block(block: Block) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_escape(text)}"
-        case Paragraph(text):
-            return _escape(text)
+        case Paragraph(text, lead):
+            return f"**{_escape(text)}**" if lead else _escape(text)
         case Table(header, rows, labels):
             rule = ["---" if index < labels else "--:" for index in range(len(header))]
             lines = [map(_escape, header), rule, *(map(_escape, row) for row in rows)]

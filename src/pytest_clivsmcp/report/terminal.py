@@ -13,7 +13,11 @@ _GAP = "  "
 
 
 def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
+    previous = None
     for block in blocks:
+        if isinstance(block, Table) and not isinstance(previous, Heading):
+            yield ""
+        previous = block
         match block:
             case Heading(text, level):
                 yield ""
@@ -43,12 +47,22 @@ def wrap(text: str, *, indent: str = "", width: int = WIDTH) -> list[str]:
 def _table(table: Table) -> Iterator[str]:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    # Long names wrap; figures never do.
-    while sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH and max(widths[: table.labels]) > 4:
+
+    def too_wide() -> bool:
+        return sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH
+
+    # First the names of groups move to lines of their own; then names wrap. Figures never do.
+    own_lines = too_wide()
+    if own_lines:
+        widths[0], rows[0][0] = 0, ""
+    while too_wide() and max(widths[: table.labels]) > 4:
         widths[widths.index(max(widths[: table.labels]))] -= 1
-    for above, row in zip([[""], *rows], rows, strict=False):
-        shown = ["" if row[0] == above[0] else row[0], *row[1:]]
-        cells = [wrap(cell, width=width) for cell, width in zip(shown, widths, strict=True)]
+    for above, (name, *rest) in zip([[""], *rows], rows, strict=False):
+        name = "" if name == above[0] else name
+        if own_lines:
+            yield from wrap(name)
+        cells = [[""] if own_lines else [name]]
+        cells += [wrap(cell, width=width) for cell, width in zip(rest, widths[1:], strict=True)]
         for parts in itertools.zip_longest(*cells, fillvalue=""):
             yield _GAP.join(
                 part.ljust(width) if index < table.labels else part.rjust(width)

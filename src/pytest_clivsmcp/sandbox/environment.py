@@ -26,7 +26,8 @@ _QUIET = {
     "npm_config_update_notifier": "false",
 }
 _SECRET_NAME = re.compile(
-    r"(?:^|[_-])(?:(?:API)?KEY|TOKEN|SECRET|PASS(?:WORD|WD)?|PAT|AUTH(?:ORIZATION)?|COOKIE)"
+    r"(?:(?:^|[_-])(?:KEY|PASS|PAT|AUTH|COOKIE)|(?-i:[a-z]Key)|APIKEY|AUTHORIZATION"
+    r"|TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)|_PWD)"
     r"(?:$|[_-](?!(?:FILE|PATH|DIR|URL|SOCK|ID|NAME|TYPE)$))",
     re.IGNORECASE,
 )

@@ -90,6 +90,11 @@ class Kit:
             folder = self.experiment.resolve(skill)
         if not (folder / "SKILL.md").is_file():
             raise self._problem(f"`skill` must name a folder with a SKILL.md; {folder} has none")
+        if self.experiment.folder.is_relative_to(folder):
+            raise self._problem(
+                f"the skill's folder {folder} holds the experiment, and the agent gets a copy of "
+                "it: move the skill to a folder of its own"
+            )
         return folder
 
     def _skill_name(self) -> str | None:
@@ -97,6 +102,8 @@ class Kit:
             return None
         text = read_user_file(self.skill_folder / "SKILL.md")
         front = re.match(r"\s*---[ \t]*\n(.*?\n)---", text, re.S)
+        if front and re.search(r"^disable-model-invocation: *[\"']?true", front[1], re.M | re.I):
+            raise self._problem("its skill has disable-model-invocation, so no agent could load it")
         named = front and re.search(r"""^name:[ \t]*["']?([^"'#\n]+)""", front[1], re.M)
         name = named[1].strip() if named else ""
         return name if is_plain_name(name) else self.skill_folder.name
@@ -184,17 +191,18 @@ class Kit:
         needs.add_program(program)
         for server in servers:
             needs.add_program(server.command or "")
-            for argument in server.args:
+            for argument in (*server.args, *server.env.values()):
                 needs.add_argument(argument)
         return needs.paths | self._shown_always
 
-    def hidden_from_trial(self, trial_env: Mapping[str, str], folder: TrialFolder) -> list[str]:
-        """A note on each of a trial's variables that names a file which its agent cannot see."""
-        if self.confinement != "bubblewrap":
-            return []
-        shown = {folder.root, *self._shown_always}
+    def hidden_variables(self, trial_env: Mapping[str, str], folder: TrialFolder) -> list[str]:
+        """Those of a trial's variables that name a file which bubblewrap hides."""
+        shown = {
+            folder.root,
+            *self.shown("", self.expand_servers({**self.arm.probe_env, **trial_env}).values()),
+        }
         return [
-            f"note: confinement hides the path in {name}: put it in trial.workdir, or use `expose`"
+            name
             for name, value in trial_env.items()
             if str(value).startswith("/")
             and os.path.exists(value)  # noqa: PTH110 - never raises

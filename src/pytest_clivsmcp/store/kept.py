@@ -17,7 +17,7 @@ def keep_files(workdir: Path, destination: Path, redactor: Redactor) -> list[str
     """Copy the working folder, redacted. Returns what was left out, each with the reason."""
     left_out: list[str] = []
     total = 0
-    for count, file in enumerate(_files(workdir)):
+    for count, file in enumerate(files_in(workdir)):
         name = redactor.text(str(file.relative_to(workdir)))
         if count >= COUNT_LIMIT:
             return [*left_out[:_NOTES_LIMIT], f"all files after the first {COUNT_LIMIT}"]
@@ -45,7 +45,7 @@ def redact_content(content: bytes, redactor: Redactor) -> bytes | None:
     return redactor.text(text).encode(errors="surrogateescape")
 
 
-def _files(workdir: Path) -> Iterator[Path]:
+def files_in(workdir: Path) -> Iterator[Path]:
     if workdir.is_symlink():
         return
     for parent, folders, names in os.walk(workdir):

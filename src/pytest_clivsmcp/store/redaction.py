@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,10 @@ _URL_PARAMETERS = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _URL_PASSWORD = re.compile(r"(://[\w.%-]*:)[^\s/@\[\]\"']{1,256}(?=@)")
+_LONGEST_END = 120
+_SHORTENED = re.compile(r"(?<![^\s'\"])([^\s'\"]{0,400}?)\.\.\.([^\s'\"]*)")
+_TAGS = {"type", "subtype", "role", "status", "terminal_reason", "verdict"}
+_WORD = re.compile(r"[A-Za-z_]{1,32}")
 _SURROGATES = re.compile(r"[\ud800-\udfff]")
 
 
@@ -52,8 +57,21 @@ class Redactor:
         for value in self._values:
             if value in text:
                 text = text.replace(value, f"[redacted:{self._names[value]}]")
+        if "..." in text:
+            text = _SHORTENED.sub(self._without_ends, text)
         text = _SHAPES.sub("[redacted]", text)
         return _URL_PASSWORD.sub(r"\1[redacted]", _URL_PARAMETERS.sub(r"\1[redacted]", text))
+
+    def _without_ends(self, found: re.Match[str]) -> str:
+        """pytest shortens a long value to its two ends before we see it."""
+        head, tail = found[1], found[2]
+        for value in self._values:
+            for size in range(min(len(value), _LONGEST_END), SHORTEST_SECRET - 1, -1):
+                if head.endswith(value[:size]):
+                    head = f"{head[:-size]}[redacted]"
+                if tail.startswith(value[-size:]):
+                    tail = f"[redacted]{tail[size:]}"
+        return f"{head}...{tail}"
 
     def text(self, text: str) -> str:
         text = self.credentials(text)
@@ -69,9 +87,14 @@ class Redactor:
             return _SURROGATES.sub("\ufffd", self.text(text))
 
         data = result.model_dump()
+        if result.parts:  # its tools are named after the agent's commands
+            tools: Counter[str] = Counter()
+            for name, tokens in result.parts.tools.items():
+                tools[clean(name)] += tokens
+            data["parts"]["tools"] = tools
         free_text = ("error", "detail", "tool_calls", "checks", "files_left_out")
         return Result.model_validate(
-            data | {key: map_strings(data[key], clean, keys=False) for key in free_text}
+            data | {key: map_strings(data[key], clean) for key in free_text}
         )
 
 
@@ -82,15 +105,18 @@ def _forms(value: str) -> set[str]:
     return {value, json.dumps(value)[1:-1], quote(raw, safe=""), encoded}
 
 
-def map_strings(value: Any, change: Callable[[str], str], *, keys: bool = True) -> Any:
-    """A copy of a JSON value, with each string changed."""
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value with its strings changed, but for the words that give it its shape:
+    a variable such as SORT_KEY=message must not make a stream unreadable."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list):
-        return [map_strings(item, change, keys=keys) for item in value]
-    if isinstance(value, dict):
-        return {
-            change(key) if keys else key: map_strings(item, change, keys=keys)
-            for key, item in value.items()
-        }
-    return value
+        return [map_strings(item, change) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key if _WORD.fullmatch(key) else change(key): (
+            item if key in _TAGS and _WORD.fullmatch(str(item)) else map_strings(item, change)
+        )
+        for key, item in value.items()
+    }

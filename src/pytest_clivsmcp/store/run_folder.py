@@ -4,7 +4,7 @@ import filecmp
 import json
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -65,7 +65,7 @@ class Slot:
     """
 
     def __init__(self, run: Path, key: TrialKey) -> None:
-        self.key = key
+        self.run, self.key = run, key
         name = Path(key.arm, key.task, str(key.number))
         self.result = run / "results" / f"{name}.json"
         self.files = run / "results" / name
@@ -114,7 +114,6 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings_file = path / "run.json"
-        self.report_file = path / "report.md"
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
@@ -171,13 +170,15 @@ class RunFolder:
     def attempt_files(self) -> list[Path]:
         return sorted((self.path / "attempts").glob("*/*/*/*/result.json"))
 
-    def results(self) -> tuple[list[Result], list[str]]:
+    def results(
+        self, keep: Callable[[Result], Result] = lambda result: result
+    ) -> tuple[list[Result], list[str]]:
         """Each trial's result, and a message for each one that is damaged."""
         results, problems = [], []
         for slot in self.slots():
             try:
                 if result := slot.read():
-                    results.append(result)
+                    results.append(keep(result))
             except Damaged as error:
                 problems.append(str(error))
         return results, problems

@@ -1,6 +1,7 @@
 """Claude Code's command line, and the files and variables that make it one arm."""
 
 import json
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -111,7 +112,10 @@ def _install_skill(launch: Launch) -> None:
     source, name = launch.kit.skill_folder, launch.surface.skill
     if source and name:
         target: Path = launch.workdir / ".claude" / "skills" / name
-        shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git", "SKILL.md"))
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git", ".env", "SKILL.md"))
         target.chmod(0o700)
         # Front matter is not recognised after a byte-order mark or a blank line.
-        (target / "SKILL.md").write_text(read_user_file(source / "SKILL.md").lstrip(), "utf-8")
+        text = read_user_file(source / "SKILL.md").lstrip()
+        # This key is nothing to the model, but keeps the skill out of the list that we check.
+        text = re.sub(r"(?m)^user-invocable:.*\n", "", text, count=1)
+        (target / "SKILL.md").write_text(text, "utf-8")

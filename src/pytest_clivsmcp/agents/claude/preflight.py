@@ -1,5 +1,6 @@
 """Starting each arm as a trial does, against a loopback API, to see what it is given."""
 
+import difflib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from ...records.base import SetupError
 from ...records.text import one_line
 from ...records.transcript import Offer
 from ...sandbox.kit import Kit
+from ...store.redaction import Redactor
 from ..commands import command_fault
 from ..launch import Preparation, Readiness
 from .install import pinned_claude
@@ -30,7 +32,7 @@ def prepare(preparation: Preparation) -> Readiness:
     if not (program.is_file() and os.access(program, os.X_OK)):
         raise SetupError(f"{program} is not a program: check --clivsmcp-claude")
     with ThreadPoolExecutor(max_workers=4) as pool:
-        probed = pool.map(lambda kit: _probe(preparation, kit), kits)
+        probed = pool.map(lambda kit: _redacted(_probe(preparation, kit), kit), kits)
         found = dict(zip((kit.arm.name for kit in kits), probed, strict=True))
     offers = {arm: finding.offer for arm, finding in found.items() if finding.offer}
     return Readiness(
@@ -42,6 +44,12 @@ def prepare(preparation: Preparation) -> Readiness:
             f"arm {arm}: {finding.notice}" for arm, finding in found.items() if finding.notice
         ],
     )
+
+
+def _redacted(finding: _Finding, kit: Kit) -> _Finding:
+    """A fault quotes the tool, and is printed where CI keeps it."""
+    redactor = Redactor(kit.secrets(kit.arm.probe_env))
+    return finding._replace(fault=finding.fault and redactor.credentials(finding.fault))
 
 
 def _probe(preparation: Preparation, kit: Kit) -> _Finding:
@@ -57,6 +65,10 @@ def _probe(preparation: Preparation, kit: Kit) -> _Finding:
     down = [name for name in kit.servers if offer.servers.get(name) != "connected"]
     if down and all(_served_by_a_fixture(kit, name) for name in down):
         return _Finding(offer, notice=f"{', '.join(down)} is reached per trial, and checked then")
+    tools = [tool.rpartition("__")[2] for tool in offer.tools if tool.startswith("mcp__")]
+    for entry in set(kit.arm.forbid) - {*tools, *offer.tools}:
+        if " " not in entry and (nearest := difflib.get_close_matches(entry, tools, n=1)):
+            return _Finding(offer, ending.error, f"`forbid` has {entry}: is {nearest[0]} meant?")
     strangers = [skill for skill in offer.skills if skill != kit.surface.skill]
     if strangers and "Skill" in offer.tools:
         notice = f"other skills add to its tokens: {', '.join(strangers)}"

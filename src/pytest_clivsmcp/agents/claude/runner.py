@@ -56,6 +56,7 @@ class _Watch:
         self._launch = launch
         self._faults: list[str] = []
         self._dead_servers: list[str] = []
+        self._model_spoke = False
 
     def cue(self, line: str) -> Cue | None:
         event = decode_event(line) or {}
@@ -73,8 +74,13 @@ class _Watch:
             case "system", "api_retry" if is_refused_login(event) and event.get("attempt") != 1:
                 return "stop"
             case "result", _:
+                if self._launch.prompt.lstrip().startswith("/") and not self._model_spoke:
+                    self._faults.append(
+                        "Claude Code took the prompt for a slash command: reword it"
+                    )
                 return "finished"
-            case "assistant" | "stream_event", _:
+            case "assistant" | "stream_event" as kind, _:
+                self._model_spoke |= kind == "stream_event"
                 return "working"
         return None
 

@@ -9,9 +9,11 @@ from typing import Any
 from ...records.text import one_line
 from ...records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, decode_event
-from .totals import larger, read_model_usage, read_usage, reported_total, streamed_totals
+from .totals import larger, read_model_usage, read_usage, reported_total, streamed_totals, without
 
 RESULT_KEPT = 20_000
+# About how many characters of context stand behind a block that has no text.
+_UNSEEN_SIZES = {"tool_reference": 600, "image": 5000}
 
 REFUSAL = re.compile(
     r"<tool_use_error>(?:Error: No such tool|InputValidationError|Unknown skill|Blocked:"
@@ -82,6 +84,7 @@ class _Message:
     index: int
     tokens: Tokens = field(default_factory=Tokens)
     finished: bool = False
+    has_content: bool = False
     texts: list[str] = field(default_factory=list)
 
     def turn(self) -> Turn:
@@ -103,6 +106,7 @@ class _Reader:
         self._api_error: str | None = None
         self._retry: Event | None = None
         self._backoff = 0.0
+        self._aborted: list[Tokens] = []
         self._tool_fault: str | None = None
 
     def take(self, event: Event) -> None:
@@ -122,6 +126,8 @@ class _Reader:
                 for block in content_blocks(event["message"]):
                     if block.get("type") == "tool_result":
                         self._take_tool_result(block)
+                    elif event.get("isSynthetic"):
+                        self._take_skill_text(str(block.get("text")))
             case "result", _:
                 # Read now, so that a malformed report is passed over like any other event.
                 read_model_usage(event), read_usage(event.get("usage"))
@@ -147,6 +153,13 @@ class _Reader:
         elif partial["type"] == "message_delta" and (message := self._streaming.get(parent)):
             message.tokens = larger(message.tokens, read_usage(partial.get("usage")))
             message.finished = True
+        elif partial["type"] == "message_stop" and (message := self._streaming.pop(parent, None)):
+            empty = not (message.finished or message.has_content)
+            # The API broke off with an error, and Claude Code asks again without saying so.
+            if empty and message is self._messages[-1]:
+                self._aborted.append(self._messages.pop().tokens)
+                self._by_id = {k: m for k, m in self._by_id.items() if m is not message}
+                self._retry = partial
 
     def _take_assistant(self, event: Event) -> None:
         """There is one of these for each content block, and each repeats the usage."""
@@ -158,6 +171,7 @@ class _Reader:
             body, event.get("parent_tool_use_id")
         )
         for block in content_blocks(body):
+            message.has_content = True
             if block.get("type") == "text":
                 message.texts.append(str(block.get("text", "")))
             elif block.get("type") == "tool_use":
@@ -182,14 +196,18 @@ class _Reader:
     def _take_tool_result(self, block: Event) -> None:
         call_id, text, failed = block.get("tool_use_id"), result_text(block), block.get("is_error")
         self._update(
-            call_id, result=text[:RESULT_KEPT], result_size=len(text), is_error=bool(failed)
+            call_id,
+            result=text[:RESULT_KEPT],
+            result_size=len(text)
+            + sum(_UNSEEN_SIZES.get(str(b.get("type")), 0) for b in content_blocks(block)),
+            is_error=bool(failed),
         )
         call = self._calls.get(str(call_id))
         if not (call and failed):
             return
         if REFUSAL.match(text):
             self._update(call_id, refused=True)
-        elif call.name.startswith("mcp__") and _SERVER_GONE.match(text):
+        elif call.name.startswith("mcp__") and _SERVER_GONE.fullmatch(text.strip()):
             self._tool_fault = f"the MCP server died during {call.name}"
         elif _NO_BROWSER.search(text) and not re.search(
             "--(?:browser|config)", json.dumps(call.input)
@@ -198,6 +216,12 @@ class _Reader:
                 "the tool found no browser: set `browser = true` in experiment.toml "
                 "and run `clivsmcp setup`"
             )
+
+    def _take_skill_text(self, text: str) -> None:
+        for call_id, call in reversed(self._calls.items()):
+            if call.skill and call.turn == len(self._messages) - 1:
+                self._update(call_id, result_size=call.result_size + len(text))
+                return
 
     def _update(self, call_id: object, **changes: object) -> None:
         if call := self._calls.get(str(call_id)):
@@ -243,6 +267,8 @@ class _Reader:
             total = reported_total(
                 result, turns, self._main_model, interrupted=_interrupted(result)
             )
+            if self._aborted:
+                total = without(total, Tokens.sum(self._aborted), turns)
             totals["tokens"] = total.inexact() if self.misread or self._went_on else total
         if models := read_model_usage(result):
             totals["models"] = models
@@ -267,7 +293,9 @@ class _Reader:
         return {
             "ending": "error",
             "error": f"the API answered {status}: {said}" if status else f"Claude Code: {said}",
-            "fatal": status in (401, 402, 403, 404) or self._api_error in _FATAL_ERRORS,
+            "fatal": status in (401, 402, 403, 404)
+            or self._api_error in _FATAL_ERRORS
+            or "API usage limits" in text,
         }
 
 

@@ -52,3 +52,9 @@ def reported_total(
         reported = Tokens.sum([main, own_turns[-1], *(sides if main_model in models else ())])
     total = larger(reported, Tokens.sum(turn.tokens for turn in turns))
     return total if total == reported and not interrupted else total.inexact()
+
+
+def without(total: Tokens, aborted: Tokens, turns: Sequence[Turn]) -> Tokens:
+    """Requests that the API broke off are its fault, and say nothing of the surface."""
+    rest = {kind: getattr(total, kind) - getattr(aborted, kind) for kind in _USAGE_KEYS}
+    return larger(Tokens(**rest), Tokens.sum(turn.tokens for turn in turns)).inexact()

@@ -1,0 +1,95 @@
+"""clivsmcp compare"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..analysis.regression import Change, regressions, what_changed
+from ..loading import LoadedRun, load_run
+from ..records.base import SetupError
+from ..records.text import plural
+from ..report import figures
+from ..report.blocks import Block, Heading, Paragraph, Table
+from ..report.document import REHEARSAL_NOTICE
+from ..report.markdown import markdown
+from ..report.terminal import terminal_lines
+from .arguments import AddCommand, percentage
+
+
+def register(add_command: AddCommand) -> None:
+    parser = add_command("compare", help="fail if a new run is worse than an old one, beyond noise")
+    parser.add_argument("old", type=Path, metavar="OLD", help="a run's folder")
+    parser.add_argument("new", type=Path, metavar="NEW", help="a run's folder")
+    parser.add_argument(
+        "--max-increase",
+        type=percentage,
+        default=0.1,
+        metavar="PERCENT",
+        help="the rise in tokens that is allowed (default 10%%)",
+    )
+    parser.add_argument("--format", choices=["terminal", "md"], default="terminal")
+    parser.set_defaults(handler=compare)
+
+
+def compare(arguments: argparse.Namespace) -> int:
+    old, new = load_run(arguments.old), load_run(arguments.new)
+    if old.settings.mode != new.settings.mode:
+        raise SetupError(
+            f"{arguments.old} is a {old.settings.mode} run and {arguments.new} a "
+            f"{new.settings.mode} one: a rehearsal's figures compare only with a rehearsal's"
+        )
+    changes = regressions(old.results, new.results, arguments.max_increase)
+    if not changes:
+        raise SetupError("the two runs have no working arm with scored trials of the same task")
+    blocks = _blocks(old, new, changes, arguments.max_increase)
+    print(markdown(blocks) if arguments.format == "md" else "\n".join(terminal_lines(blocks)))
+    return int(any(change.tokens_rose or change.clean_fell for change in changes))
+
+
+def _blocks(
+    old: LoadedRun, new: LoadedRun, changes: list[Change], allowed: float
+) -> Iterator[Block]:
+    yield Heading(f"{new.settings.experiment}: {new.settings.run} against {old.settings.run}", 1)
+    if new.settings.mode == "rehearsal":
+        yield Paragraph(REHEARSAL_NOTICE)
+    findings = [finding for change in changes for finding in _findings(change, allowed)]
+    nothing = f"No regression that the data supports, with a rise of {100 * allowed:g}% allowed."
+    yield from (Paragraph(finding, lead=True) for finding in findings or [nothing])
+    level = figures.level(changes[0].level)
+    yield Table(
+        ["arm", "tasks", f"tokens, new / old ({level})", "clean before", "clean now"],
+        [[c.arm, str(c.tasks), figures.ratio(c), *map(figures.rate, c.clean)] for c in changes],
+        labels=1,
+    )
+    for change in changes:
+        if change.low is None:
+            yield Paragraph(
+                f"Tokens are not tested for {change.arm}: that needs "
+                "two clean trials of a task in each run."
+            )
+    working = {r.arm for run in (old, new) for r in run.results if r.expect == "pass"}
+    if absent := sorted(working - {change.arm for change in changes}):
+        yield Paragraph(
+            f"Not compared, for want of scored trials in both runs: {', '.join(absent)}."
+        )
+    if errors := sum(result.outcome == "error" for run in (old, new) for result in run.results):
+        yield Paragraph(f"Left out: {plural(errors, 'error')}.")
+    yield from (Paragraph(f"Left out: {problem}.") for problem in (*old.problems, *new.problems))
+    yield Heading("What changed in between")
+    for name, differences in what_changed(old.settings, new.settings).items():
+        said = "not recorded" if differences is None else "; ".join(differences) or "unchanged"
+        yield Paragraph(f"{name.capitalize()}: {said}.")
+
+
+def _findings(change: Change, allowed: float) -> Iterator[str]:
+    if change.tokens_rose:
+        yield (
+            f"REGRESSION: {change.arm} uses {figures.times(change.ratio)}x the tokens, "
+            f"and at least {figures.times(change.low)}x, where {1 + allowed:g}x is allowed."
+        )
+    if change.clean_fell:
+        before, after = map(figures.out_of, change.clean)
+        yield (
+            f"REGRESSION: {change.arm} was clean in {before} and now in {after} "
+            f"(p = {change.chance:.2g})."
+        )

@@ -1,0 +1,85 @@
+"""clivsmcp plan"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..analysis.forecast import MOST_TRIALS, Forecast, to_decide, to_narrow
+from ..analysis.pairs import Matching
+from ..analysis.verdict import alpha_for, is_decisive, matchings
+from ..loading import load_run
+from ..records.base import SetupError
+from ..records.text import plural
+from ..report import figures
+from ..report.blocks import Block, Heading, Paragraph, Table
+from ..report.document import REHEARSAL_NOTICE
+from ..report.terminal import terminal_lines
+from .arguments import AddCommand, percentage
+
+
+def register(add_command: AddCommand) -> None:
+    parser = add_command("plan", help="estimate the trials, dollars and time that an answer needs")
+    parser.add_argument("run", type=Path, metavar="PILOT", help="a run's folder")
+    parser.add_argument(
+        "--precision",
+        type=percentage,
+        default=0.1,
+        metavar="PERCENT",
+        help="how far the interval may reach from the ratio (default 10%%)",
+    )
+    parser.add_argument("-n", "--workers", type=int, default=1, help="trials at once (default 1)")
+    parser.set_defaults(handler=plan)
+
+
+def plan(arguments: argparse.Namespace) -> int:
+    if arguments.workers < 1 or not arguments.precision:
+        raise SetupError("--workers and --precision must be above 0")
+    run = load_run(arguments.run)
+    each = matchings(run.results, run.settings.arm_order)
+    if not each:
+        raise SetupError(
+            f"{arguments.run} has no two working arms to compare: add one to the pilot"
+        )
+    blocks: list[Block] = [Heading(f"Plan from the pilot {run.settings.run}", 1)]
+    if run.settings.mode == "rehearsal":
+        blocks.append(
+            Paragraph(f"{REHEARSAL_NOTICE} A script hardly varies, so a model needs more.")
+        )
+    for matching in each:
+        alpha = alpha_for(len(each), run.settings.looks)
+        blocks += _plan(matching, alpha, arguments.precision, arguments.workers)
+    print("\n".join(terminal_lines(blocks)))
+    return 0
+
+
+def _plan(matching: Matching, alpha: float, precision: float, workers: int) -> Iterator[Block]:
+    ratio = matching.ratio("tokens", alpha)
+    yield Heading(f"{matching.a} / {matching.b}")
+    goals = {
+        "a verdict": to_decide(matching, alpha),
+        f"the ratio within {100 * precision:g}%": to_narrow(matching, alpha, precision),
+    }
+    if not all(goals.values()):
+        yield Paragraph("The pilot needs at least two clean pairs: add trials to it.")
+        return
+    enough = ", which is a verdict already" if is_decisive(ratio) else ""
+    yield Paragraph(
+        f"So far {figures.ratio(ratio)} in {plural(ratio.pairs, 'clean pair')}{enough}."
+    )
+    yield Table(
+        ["for", "--trials", "more trials", "dollars", f"time at -n {workers}"],
+        [[goal, *_row(forecast, workers)] for goal, forecast in goals.items() if forecast],
+        labels=1,
+    )
+    yield Paragraph("The figures are for these two arms, added to the pilot with the same --run.")
+
+
+def _row(forecast: Forecast, workers: int) -> list[str]:
+    seconds = forecast.seconds and forecast.seconds / workers
+    per_task = f"{'over ' * (forecast.per_task >= MOST_TRIALS)}{forecast.per_task}"
+    return [
+        per_task,
+        f"{forecast.trials:,}",
+        figures.dollars(forecast.dollars),
+        figures.duration(seconds),
+    ]

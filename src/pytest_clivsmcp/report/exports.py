@@ -1,0 +1,77 @@
+"""A report for programs: JSON of the summary, and CSV of the trials."""
+
+import csv
+import io
+import json
+from dataclasses import asdict
+
+from pydantic_core import to_jsonable_python
+
+from ..analysis.summary import Summary
+from ..records.result import Result
+from ..records.text import printable
+from .sentences import verdict_sentence
+
+_COLUMNS = (
+    *("experiment", "run", "mode", "arm", "task", "tier", "trial", "outcome", "passed", "score"),
+    *("in_surface", "single_command", "turns", "seconds", "cost_usd"),
+    *("start_context", "peak_context"),
+)
+_TOKEN_COLUMNS = ("total", "input", "output", "cache_read", "cache_write", "exact")
+
+
+def to_json(summary: Summary) -> str:
+    settings = summary.settings
+    ratios = [ratio for comparison in summary.comparisons for ratio in comparison.ratios]
+    document = {
+        **settings.model_dump(include={"format", "experiment", "run", "mode", "agent", "looks"}),
+        "verdicts": [
+            {
+                "sentence": verdict_sentence(comparison, settings.mode),
+                **asdict(comparison.verdict),
+                "breakdowns": comparison.breakdowns,
+            }
+            for comparison in summary.comparisons
+        ],
+        "comparisons": [ratio for ratio in ratios if ratio.tier is None],
+        "tier_comparisons": [ratio for ratio in ratios if ratio.tier is not None],
+        "cells": summary.cells,
+        "breakdowns": summary.breakdowns,
+        "escapes": [{**vars(e), "trials": list(map(str, e.trials))} for e in summary.escapes],
+        "errors": [
+            {"error": e, "trials": list(map(str, keys))} for e, keys in summary.errors.items()
+        ],
+        "spent_usd": summary.spent,
+        "attempts": summary.attempts,
+        "attempts_of_unknown_cost": summary.attempts_of_unknown_cost,
+        "notes": summary.notes,
+        "problems": summary.problems,
+    }
+    return json.dumps(to_jsonable_python(document), indent=1) + "\n"
+
+
+def to_csv(summary: Summary) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    tokens = ["tokens", *(f"tokens_{kind}" for kind in _TOKEN_COLUMNS[1:])]
+    writer.writerow([*_COLUMNS, *tokens, "error", "detail", "escapes"])
+    writer.writerows(map(_cell, _row(result)) for result in summary.results)
+    return text.getvalue()
+
+
+def _row(result: Result) -> list[object]:
+    return [
+        *(getattr(result, column) for column in _COLUMNS),
+        *(result.tokens and getattr(result.tokens, kind) for kind in _TOKEN_COLUMNS),
+        *(result.error, result.detail, "\n".join(call.quote for call in result.escapes)),
+    ]
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet would run text that starts like a formula.
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

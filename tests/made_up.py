@@ -1,0 +1,55 @@
+"""Results for tests of the analysis, made without running anything."""
+
+import math
+from datetime import UTC, datetime
+
+from pytest_clivsmcp import Result, Tokens
+from pytest_clivsmcp.analysis.summary import summarise
+from pytest_clivsmcp.records.result import Agent
+from pytest_clivsmcp.records.run import RunSettings
+from pytest_clivsmcp.store.run_folder import RunFolder
+
+AGENT = Agent(name="claude", model="m")
+
+
+def result(arm, outcome="clean", tokens=100, *, task="a", trial=1, **fields):
+    known = {"cost_usd": 0.5, "turns": 2, "seconds": 3.0, "mode": "live", "agent": AGENT}
+    known |= {"passed": outcome in ("clean", "escaped"), "in_surface": outcome != "escaped"}
+    usage = Tokens(input=round(tokens), exact=outcome != "timeout")
+    names = {"experiment": "e", "run": "r", "seed": "0", "arm": arm, "task": task, "trial": trial}
+    return Result(outcome=outcome, tokens=usage, **names, **known | fields)
+
+
+def settings(**fields):
+    known = {"experiment": "e", "run": "r", "mode": "live", "agent": AGENT}
+    return RunSettings(arm_order=["skill", "mcp"], updated_at=datetime.now(UTC), **known | fields)
+
+
+def summary(*results, **fields):
+    return summarise(settings(**fields), results)
+
+
+def store(path, results, **fields):
+    run = RunFolder(path)
+    run.join(settings(**fields))
+    for each in results:
+        run.slot(each.key).write(each)
+    return path
+
+
+def simulated(
+    rng, *, arms=("skill", "mcp"), ratio=1.0, tasks=6, trials=5, unclean=0.05, blow_ups=0.0
+):
+    """Log-normal tokens, with each task's own size and spread. The first arm uses `ratio` times
+    as many. A share of trials is not clean, and a share of the first arm's take ten times more."""
+    results = []
+    for task in range(tasks):
+        size, spread = 50_000 * (1 + task), (0.1, 0.25, 0.5)[task % 3]
+        for trial in range(1, trials + 1):
+            for arm in arms:
+                tokens = size * math.exp(rng.gauss(0, spread))
+                if arm == arms[0]:
+                    tokens *= ratio * (10 if rng.random() < blow_ups else 1)
+                outcome = "failed" if rng.random() < unclean else "clean"
+                results.append(result(arm, outcome, tokens, task=f"t{task}", trial=trial))
+    return results
