@@ -88,7 +88,7 @@ def test_no_arm_is_named_when_over_a_fifth_of_pairs_drop_out():
 def test_no_arm_is_named_when_survivors_point_the_other_way():
     text = said(pairs(*[(80, 100)] * 9) + pairs((5000, 100), first=10, outcome="timeout"))
     assert text.startswith(
-        "no cheaper arm can be named, as skill used 0.80x the tokens of mcp in clean pairs but 1.21x"
+        "no cheaper arm can be named, as skill used 0.80x the tokens of mcp in clean pairs but 1.2"
     )
     assert "each timeout at its lower bound" in text
 

@@ -1,4 +1,4 @@
-"""The statistical methods. scipy takes most of a second to import, so each asks for it late."""
+"""The statistical methods. scipy is slow to import, so each asks for it late."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -1,6 +1,7 @@
 """clivsmcp report"""
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 
@@ -33,6 +34,15 @@ def register(add_command: AddCommand) -> None:
 
 
 def report(arguments: argparse.Namespace) -> int:
+    # Collecting would go over a large run's objects again and again, and free none.
+    gc.disable()
+    try:
+        return _report(arguments)
+    finally:
+        gc.enable()
+
+
+def _report(arguments: argparse.Namespace) -> int:
     whole = load_run(arguments.run)
     tiers = [] if arguments.all_tiers else arguments.tier
     run = narrowed(whole, tiers, single_cli_command=arguments.single_cli_command)

@@ -20,7 +20,7 @@ class Tokens(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def total(self) -> int:
-        return self.context + self.output
+        return self.input + self.output + self.cache_read + self.cache_write
 
     @property
     def context(self) -> int:

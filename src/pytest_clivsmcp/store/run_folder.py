@@ -1,8 +1,9 @@
 """One run on disk: its settings, and a slot for each trial."""
 
 import filecmp
-import json
+import glob
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -44,18 +45,27 @@ def write_record(path: Path, record: Record, *, durable: bool = True) -> None:
 
 
 def read_record(path: Path, kind: type[Stored]) -> Stored:
+    content = path.read_bytes()
+    version = re.match(rb'\s*\{\s*"format":\s*(\d{1,9})\b', content)
+    if version and int(version[1]) > FORMAT:
+        raise SetupError(f"{path} has format {int(version[1])}: upgrade pytest-clivsmcp to read it")
     try:
-        data = json.loads(path.read_bytes())
-        version = data.get("format") if isinstance(data, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise SetupError(f"{path} has format {version}: upgrade pytest-clivsmcp to read it")
-        return kind.model_validate(data)
+        return kind.model_validate_json(content)
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"])) or "content"
         raise Damaged(f"{path} is damaged ({where}: {problem['msg']})") from None
-    except ValueError:
-        raise Damaged(f"{path} is damaged (it is not whole JSON)") from None
+
+
+class _Place:
+    """One of a slot's paths, made when asked for: a large report needs few of them."""
+
+    def __init__(self, part: str, ending: str = "") -> None:
+        self._part, self._ending = part, ending
+
+    def __get__(self, slot: "Slot", owner: type) -> Path:
+        arm, task, number = slot.key
+        return slot.run / f"{self._part}/{arm}/{task}/{number}{self._ending}"
 
 
 class Slot:
@@ -64,17 +74,17 @@ class Slot:
     While an attempt is under way, `pending` holds the result that stands if it never ends.
     """
 
+    result = _Place("results", ".json")
+    files = _Place("results")
+    transcript = _Place("transcripts", ".jsonl")
+    prompt = _Place("transcripts", ".prompt.md")
+    stderr = _Place("transcripts", ".stderr.log")
+    pending = _Place(".work", ".json")
+    _lock = _Place(".work", ".lock")
+    _attempts = _Place("attempts")
+
     def __init__(self, run: Path, key: TrialKey) -> None:
         self.run, self.key = run, key
-        name = Path(key.arm, key.task, str(key.number))
-        self.result = run / "results" / f"{name}.json"
-        self.files = run / "results" / name
-        self.transcript = run / "transcripts" / f"{name}.jsonl"
-        self.prompt = run / "transcripts" / f"{name}.prompt.md"
-        self.stderr = run / "transcripts" / f"{name}.stderr.log"
-        self.pending = run / ".work" / f"{name}.json"
-        self._lock = run / ".work" / f"{name}.lock"
-        self._attempts = run / "attempts" / name
 
     def lock(self) -> FileLock:
         """Whoever holds this owns the trial."""
@@ -154,12 +164,12 @@ class RunFolder:
         return Slot(self.path, key)
 
     def _slots_in(self, part: str) -> Iterator[Slot]:
-        keys = (
-            TrialKey(file.parent.parent.name, file.parent.name, int(file.stem))
-            for file in (self.path / part).glob("*/*/*.json")
-            if file.stem.isdecimal()
-        )
-        return map(self.slot, sorted(set(keys)))
+        names = glob.iglob("*/*/*.json", root_dir=self.path / part)  # noqa: PTH207 - much faster
+        places = (name.removesuffix(".json").split("/") for name in names)
+        keys = {
+            TrialKey(arm, task, int(number)) for arm, task, number in places if number.isdecimal()
+        }
+        return map(self.slot, sorted(keys))
 
     def slots(self) -> Iterator[Slot]:
         return self._slots_in("results")

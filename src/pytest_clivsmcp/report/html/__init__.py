@@ -17,11 +17,10 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     pairs, left_out = embedded_pairs(run, summary)
-    return environment.get_template("report.html").render(
+    page = environment.get_template("report.html").render(
         summary=summary,
         document=document,
         figures=figures,
@@ -31,3 +30,4 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
         pairs_left_out=left_out,
         anchors={(pair.task, pair.number): pair.anchor for pair in pairs},
     )
+    return printable(page)

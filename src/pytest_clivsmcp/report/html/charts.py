@@ -1,8 +1,10 @@
 """Where things go in the charts. Every position is a percentage of the chart's width."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+
+from markupsafe import Markup
 
 from ...analysis.breakdown import PARTS, Breakdown
 from ...analysis.forecast import MARGIN
@@ -75,6 +77,31 @@ def token_axis(summary: Summary) -> LogAxis:
     return LogAxis(
         result.tokens.total for result in summary.results if result.tokens and result.tokens.total
     )
+
+
+# These two are written once for each trial, which is too slow in a template. They hold only
+# numbers and our own words, so nothing in them needs escaping.
+
+
+def dots(results: Iterable[Result], axis: LogAxis) -> Markup:
+    sized = ((result, result.tokens.total) for result in results if result.tokens)
+    return Markup(
+        "".join(
+            f'<b class="{r.outcome}" style="left:{axis.at(size)}%;top:{32 + r.trial * 7 % 5 * 9}%" '
+            f'title="trial {r.trial}: {size:,}">{MARKS[r.outcome]}</b>'
+            for r, size in sized
+            if size
+        )
+    )
+
+
+def outcome_marks(results: Iterable[Result], anchors: Mapping[tuple[str, int], str]) -> Markup:
+    def mark(r: Result) -> str:
+        link = f' href="#{anchor}"' if (anchor := anchors.get((r.task, r.trial))) else ""
+        title = f"trial {r.trial}: {r.outcome}"
+        return f'<a class="{r.outcome}"{link} title="{title}">{MARKS[r.outcome]}</a>'
+
+    return Markup("".join(map(mark, results)))
 
 
 def stack(side: Breakdown, sides: Sequence[Breakdown]) -> list[tuple[str, float]]:
