@@ -22,7 +22,7 @@ import pytest
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from pytest_clivsmcp import Trial
+    from pytest_clivsmcp import SandboxRepo, Trial
 
 SESSION = pytest.StashKey[str]()
 SHORT_NAMES_TAKEN = pytest.StashKey[list[str]]()
@@ -71,6 +71,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "budget": ("start no pair once this is spent", {"type": _at_least(0, float), "metavar": "USD"}),
     "timeout": ("each trial's time limit", {"type": _at_least(1, float), "metavar": "SECONDS"}),
     "confine": ("confine the agent (default auto)", {"choices": ["require", "auto", "off"]}),
+    "github": ("default: real if a sandbox owner is set", {"choices": ["real", "local"]}),
     "claude": ("use this Claude Code, not the pinned one", {"metavar": "PATH"}),
     "dir": ("keep runs in DIR/EXPERIMENT/, not in the experiment's runs/", {"metavar": "DIR"}),
     "report": ("write report.md in the run's folder", _FLAG),
@@ -204,6 +205,15 @@ def trial(request: pytest.FixtureRequest) -> Iterator[Trial]:
 
     with open_trial(request.node) as opened:
         yield opened
+
+
+@pytest.fixture
+def github_repo(trial: Trial, pytestconfig: pytest.Config) -> Iterator[SandboxRepo]:
+    """A private GitHub repository for this trial, which the agent's token can reach."""
+    from pytest_clivsmcp.plugin.github import sandbox_repo
+
+    with sandbox_repo(trial, pytestconfig.rootpath) as repo:
+        yield repo
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_compare_never_passes_what_it_cannot_compare(compare):
 
 def test_compare_refuses_a_rehearsal_against_a_live_run(compare):
     code, out = compare([result("mcp")], [result("mcp", mode="rehearsal")], mode="rehearsal")
-    assert (code, "only with a rehearsal's" in out) == (2, True)
+    assert (code, "only runs of one mode" in out) == (2, True)
 
 
 def test_compare_names_a_changed_tool(stubbed):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
     from .rehearsal.actions import Call, Reply, Shell, Write
     from .sandbox.process import AgentExit
+    from .targets.github.repo import SandboxRepo
     from .trial import Trial
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Readiness",
     "Reply",
     "Result",
+    "SandboxRepo",
     "SetupError",
     "Shell",
     "Surface",
@@ -43,6 +45,7 @@ _HOMES = {
     "records.transcript": ("Offer", "Tokens", "ToolCall", "Transcript", "Turn"),
     "rehearsal.actions": ("Call", "Reply", "Shell", "Write"),
     "sandbox.process": ("AgentExit",),
+    "targets.github.repo": ("SandboxRepo",),
     "trial": ("Trial",),
 }
 

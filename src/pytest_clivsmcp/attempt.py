@@ -53,7 +53,11 @@ class Assignment:
 
 
 class Attempt:
-    """`error` is a fault that was not the agent's doing; `fatal` means that it will recur."""
+    """`error` is a fault that was not the agent's doing; `fatal` means that it will recur.
+
+    A target sets `gaps`, for what its stand-in lacked, and `outage`, to know its own faults in
+    a tool's error.
+    """
 
     def __init__(self, assignment: Assignment) -> None:
         self.assignment = assignment
@@ -65,6 +69,8 @@ class Attempt:
         self.fatal = False
         self.unrehearsed = False
         self.concluded = False
+        self.gaps: list[str] = []
+        self.outage: re.Pattern[str] | None = None
         self._blank = assignment.blank.model_copy(update={"started_at": datetime.now(UTC)})
         self._secrets: dict[str, str] = {}
         assignment.slot.archive()
@@ -145,6 +151,9 @@ class Attempt:
             )
         ):
             return faults
+        for call in (call for call in transcript.tool_calls if call.is_error):
+            if found := self.outage and self.outage.search(call.result or ""):
+                return f"the service behind {call.name} had a fault: {found[0].strip(': ')}"
         if ending.timed_out:
             if transcript.backing_off or transcript.backoff_seconds > BACKOFF_SHARE * job.timeout:
                 return "the time limit passed in waiting to retry the API (rate limit or overload)"
@@ -156,7 +165,11 @@ class Attempt:
     def conclude(self, *, failure: str | None = None, crash: str | None = None) -> Result:
         """The result, given the assertion that the task failed or the exception that it met."""
         job, transcript, self.concluded = self.assignment, self.transcript, True
-        fields: dict[str, Any] = {"checks": self.checks, "agent_started": transcript is not None}
+        fields: dict[str, Any] = {
+            "checks": self.checks,
+            "gaps": self.gaps,
+            "agent_started": transcript is not None,
+        }
         redactor = self.redactor()
         if transcript is None:
             error = self.error or crash or failure or "the task never called trial.run"

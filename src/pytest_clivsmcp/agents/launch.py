@@ -131,7 +131,7 @@ class Preparation:
 
 @dataclass(frozen=True)
 class Readiness:
-    """What a prepared agent says of itself and of each arm. Any of `faults` refuses the run."""
+    """What a prepared agent says of itself, and of each kit by label. A fault refuses the run."""
 
     name: str
     version: str | None = None

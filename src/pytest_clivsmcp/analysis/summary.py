@@ -65,6 +65,7 @@ class Summary:
     breakdowns: list[Breakdown]
     escapes: list[Escape]
     errors: dict[str, list[TrialKey]]
+    gaps: dict[str, list[TrialKey]]
     solved_without_tools: list[TrialKey]
     skill_unused: dict[str, int]
     confinements: list[str]
@@ -112,6 +113,7 @@ def summarise(
         ],
         escapes=_escapes(results),
         errors={error: [r.key for r in group] for error, group in errors.items()},
+        gaps=_gaps(results),
         solved_without_tools=[r.key for r in results if r.expect == "fail" and r.passed],
         skill_unused=Counter(
             r.arm for r in results if r.outcome != "error" and r.skill_used is False
@@ -189,6 +191,14 @@ def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -
             per_clean, dollars.unknown if clean.count else 0, short or dollars.unknown > 0
         ),
     )
+
+
+def _gaps(results: Sequence[Result]) -> dict[str, list[TrialKey]]:
+    trials = defaultdict(list)
+    for result in results:
+        for gap in result.gaps:
+            trials[gap].append(result.key)
+    return dict(trials)
 
 
 def _escapes(results: Sequence[Result]) -> list[Escape]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..analysis.regression import Change, regressions, what_changed
-from ..loading import LoadedRun, load_run
+from ..loading import LoadedRun, kind_of, load_run
 from ..records.base import SetupError
 from ..records.text import plural
 from ..report import figures
@@ -33,10 +33,10 @@ def register(add_command: AddCommand) -> None:
 
 def compare(arguments: argparse.Namespace) -> int:
     old, new = load_run(arguments.old), load_run(arguments.new)
-    if old.settings.mode != new.settings.mode:
+    if (before := kind_of(old.settings)) != (after := kind_of(new.settings)):
         raise SetupError(
-            f"{arguments.old} is a {old.settings.mode} run and {arguments.new} a "
-            f"{new.settings.mode} one: a rehearsal's figures compare only with a rehearsal's"
+            f"{arguments.old} is a {before} run and {arguments.new} a {after} one: "
+            "only runs of one mode and back end can be compared"
         )
     changes = regressions(old.results, new.results, arguments.max_increase)
     if not changes:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..agents.claude.install import pinned_claude
+from ..agents.equipment import require_github_extra
 from ..records.experiment import FILE_NAME
 from ..sandbox import bubblewrap
 from ..sandbox.browser import get_browser
@@ -12,7 +13,7 @@ from .arguments import AddCommand, open_experiment
 
 
 def register(add_command: AddCommand) -> None:
-    parser = add_command("setup", help="install the pinned agent, npm packages and a browser")
+    parser = add_command("setup", help="install the pinned agent, and what experiments need")
     parser.add_argument(
         "experiments",
         nargs="*",
@@ -38,6 +39,18 @@ def setup(arguments: argparse.Namespace) -> int:
             playwrights = (folder / "playwright" for folder in folders)
             browser, version = get_browser(next(filter(Path.exists, playwrights), None))
             print(f"{experiment.name}: {version} at {browser}")
+        if experiment.github:
+            _set_up_github(experiment.name)
     reason = bubblewrap.why_unavailable()
     print(f"confinement: {f'deny rules only, as {reason}' if reason else 'bubblewrap'}")
     return 0
+
+
+def _set_up_github(experiment: str) -> None:
+    require_github_extra()
+    from ..targets.github import programs
+
+    programs.schema_file()
+    programs.get_gh()
+    print(f"{experiment}: gh {programs.supplies(gh=True, server=False).versions['gh']}")
+    print(f"{experiment}: {programs.SERVER} from {programs.find_server() or 'Docker'}")

@@ -4,11 +4,11 @@ import argparse
 import secrets
 from pathlib import Path
 
+from ..agents.equipment import distinct, equip
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation
 from ..records.text import one_line
 from ..report.terminal import wrap
-from ..sandbox.browser import require_browser
 from ..sandbox.kit import Kit, private_paths
 from ..sandbox.signals import interrupt_on_termination
 from ..surface.examples import skill_examples
@@ -29,10 +29,8 @@ def verify_arms(arguments: argparse.Namespace) -> int:
     experiment = open_experiment(arguments.experiment)
     arms = chosen_arms(arguments.arm, list(experiment.arms))
     hidden = private_paths(Path.cwd(), experiment, experiment.folder.glob("test_*.py"))
-    browser = require_browser()[0] if experiment.browser else None
-    kits = [
-        Kit(experiment, experiment.arms[arm], arguments.confine, hidden, browser) for arm in arms
-    ]
+    tiers = {arm: experiment.arms[arm].config_tiers for arm in arms}
+    kits = distinct(equip(experiment, tiers, arguments.confine, hidden))
     for kit in kits:
         kit.check()
     preparation = Preparation(
@@ -50,11 +48,11 @@ def verify_arms(arguments: argparse.Namespace) -> int:
     print(f"{readiness.name} {readiness.version or ''} with {preparation.model}")
     sound = True
     for kit in kits:
-        faults = [*filter(None, [readiness.faults.get(kit.arm.name)]), *_skill_faults(kit)]
+        faults = [*filter(None, [readiness.faults.get(kit.label)]), *_skill_faults(kit)]
         sound = sound and not faults
-        print(f"\n{kit.arm.name}: {'FAULTY' if faults else 'ok'} (confinement: {kit.confinement})")
+        print(f"\n{kit.label}: {'FAULTY' if faults else 'ok'} (confinement: {kit.confinement})")
         facts = [f"fault: {fault}" for fault in faults]
-        if offer := readiness.offers.get(kit.arm.name):
+        if offer := readiness.offers.get(kit.label):
             facts += [f"server {name}: {status}" for name, status in offer.servers.items()]
             facts += [f"skill: {skill}" for skill in offer.skills]
             facts += [f"tools: {', '.join(offer.tools)}"]

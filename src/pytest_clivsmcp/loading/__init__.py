@@ -7,12 +7,13 @@ from pathlib import Path
 from ..agents.hooks import Hooks
 from ..records.base import SetupError
 from ..records.result import Result
+from ..records.run import RunSettings
 from ..revision import close_abandoned
 from ..store.run_folder import RunFolder
 from .loaded import LoadedRun
 from .typescript import is_typescript_run, load_typescript_run
 
-__all__ = ["LoadedRun", "load_run", "narrowed"]
+__all__ = ["LoadedRun", "kind_of", "load_run", "narrowed"]
 
 
 def load_run(path: Path) -> LoadedRun:
@@ -28,12 +29,17 @@ def load_run(path: Path) -> LoadedRun:
     results, damaged = folder.results(_for_analysis)
     problems += damaged
     problems += [
-        f"{result.key} is a {result.mode} result in a {settings.mode} run"
+        f"{result.key} is a {kind_of(result)} result in a {kind_of(settings)} run"
         for result in results
-        if result.mode != settings.mode
+        if kind_of(result) != kind_of(settings)
     ]
-    results = [result for result in results if result.mode == settings.mode]
+    results = [result for result in results if kind_of(result) == kind_of(settings)]
     return LoadedRun(folder, settings, results, folder.earlier_attempts(), problems)
+
+
+def kind_of(record: Result | RunSettings) -> str:
+    """Figures of different kinds are never pooled or compared."""
+    return " ".join(filter(None, [record.mode, record.backend]))
 
 
 def _for_analysis(result: Result) -> Result:

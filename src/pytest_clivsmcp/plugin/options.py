@@ -16,6 +16,7 @@ from ..records.experiment import Experiment
 from ..records.run import RunSettings
 from ..sandbox.kit import Confine
 from ..store.run_folder import RunFolder, latest_run
+from ..targets.github.account import Choice
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Options:
     budget: float | None
     timeout: float | None
     confine: Confine
+    github: Choice | None
     claude: Path | None
     folder: Path | None
     reports: list[str]
@@ -60,6 +62,7 @@ class Options:
             budget=get("budget"),
             timeout=get("timeout"),
             confine=get("confine") or "auto",
+            github=get("github"),
             claude=path(get("claude") and (shutil.which(get("claude")) or get("claude"))),
             folder=path(get("dir")),
             reports=["md"] * get("report") + ["html"] * get("html"),

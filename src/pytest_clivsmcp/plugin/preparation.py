@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from ..agents.equipment import Kits, distinct, equip
 from ..agents.hooks import PREFIX, Hooks, import_plugins
 from ..agents.launch import Preparation
 from ..attempt import Assignment
@@ -19,11 +20,11 @@ from ..records.run import ArmSettings, RunSettings, TaskSettings
 from ..records.text import plural
 from ..revision import close_abandoned
 from ..sandbox import bubblewrap
-from ..sandbox.browser import require_browser
-from ..sandbox.kit import Kit, private_paths
+from ..sandbox.kit import private_paths
 from ..store.digests import arm_digests
 from ..store.run_folder import RunFolder, read_if_whole
 from ..store.task_digest import task_digest
+from ..targets.github.account import choose, token_variable
 from .collection import Chosen
 from .options import Options
 from .plans import key_of
@@ -90,26 +91,41 @@ class _Part:
         self._hooks_by_folder: dict[Path, Hooks] = {}
 
     @cached_property
-    def _browser(self) -> tuple[Path, str] | None:
-        return require_browser() if self.experiment.browser else None
-
-    @cached_property
     def _plugins(self) -> list[object]:
         return list(import_plugins(self.experiment.plugins, self.experiment.folder))
 
     @cached_property
-    def _kits(self) -> dict[str, Kit]:
+    def _kits(self) -> Kits:
         options, experiment = self.options, self.experiment
         tasks = {item.path for item, _ in self.trials} | set(experiment.folder.glob("test_*.py"))
         runs = options.folder or options.runs_of(experiment)
         hidden = private_paths(self._config.rootpath, experiment, tasks) | {runs.resolve()}
-        browser = self._browser[0] if self._browser else None
-        used = {plan.arm.name for _, plan in self.trials}
-        return {
-            name: Kit(experiment, arm, options.confine, hidden, browser, options.single_cli_command)
-            for name, arm in experiment.arms.items()
-            if name in used
-        }
+        tiers: dict[str, dict[int | None, None]] = defaultdict(dict)
+        for _, plan in self.trials:
+            tiers[plan.arm.name][plan.tier] = None
+        return equip(
+            experiment,
+            tiers,
+            options.confine,
+            hidden,
+            single_cli_command=options.single_cli_command,
+        )
+
+    @cached_property
+    def _backend(self) -> str | None:
+        return f"github:{choose(self.options.github)}" if self.experiment.github else None
+
+    def _check_github(self) -> None:
+        from ..targets.github.preflight import check_account
+        from ..targets.github.programs import schema_file
+
+        if self._backend == "github:local":
+            schema_file()
+        elif self._stored < len(self.trials):
+            tokens = sorted({token_variable(plan.tier) for _, plan in self.trials})
+            check_account(
+                tokens, self.options.session, self.experiment.folder, self._config.rootpath
+            )
 
     def _hooks(self, item: pytest.Item) -> Hooks:
         """pytest knows which conftests apply to the item."""
@@ -129,7 +145,7 @@ class _Part:
 
     @property
     def working_arms(self) -> list[str]:
-        return [name for name, kit in self._kits.items() if kit.arm.expect == "pass"]
+        return list({arm: None for (arm, _), kit in self._kits.items() if kit.arm.expect == "pass"})
 
     def _looks(self) -> int:
         if not self.options.until_decided:
@@ -146,12 +162,12 @@ class _Part:
 
     def ready_agent(self, notices: list[str]) -> Agent:
         self._looks()
-        for kit in self._kits.values():
+        for kit in distinct(self._kits):
             kit.check()
         options, model = self.options, self.options.model or self.experiment.model
         preparation = Preparation(
             experiment=self.experiment,
-            kits=list(self._kits.values()),
+            kits=distinct(self._kits),
             model=model,
             pays=options.mode == "live" and self._stored < len(self.trials),
             executable=options.claude,
@@ -161,6 +177,8 @@ class _Part:
         for arm, fault in readiness.faults.items():
             raise SetupError(f"{self.experiment.file}: arm {arm} cannot start: {fault}")
         notices += readiness.notices
+        if self._backend:
+            self._check_github()
         if options.confine == "auto" and (reason := bubblewrap.why_unavailable()):
             notices.append(
                 f"{reason}, so only Claude Code's deny rules keep the agent from your files, "
@@ -174,6 +192,7 @@ class _Part:
         return (
             f"{self.experiment.name}, {self.options.mode} run {self.run.path.name}: "
             f"{plural(len(self.trials), 'trial')}{stored}, {program}, {agent.model}"
+            + (f", {self._backend}" if self._backend else "")
             + ("" if self.options.budget is None else f", budget ${self.options.budget:g}")
         )
 
@@ -188,6 +207,8 @@ class _Part:
                     tier=plan.tier, timeout=plan.timeout, code=self._code(item)
                 )
         versions = {"pytest-clivsmcp": version("pytest-clivsmcp"), "pytest": pytest.__version__}
+        for kit in distinct(self._kits):
+            versions |= kit.supplies.versions
         judges = (self._hooks(item).plugins_of("parse", "classify") for item, _ in self.trials)
         return RunSettings(
             experiment=self.experiment.name,
@@ -196,11 +217,12 @@ class _Part:
             agent=agent,
             single_cli_command=self.options.single_cli_command,
             npm=self.experiment.npm,
-            arms={name: _arm_settings(kit) for name, kit in self._kits.items()},
+            backend=self._backend,
+            arms=_arm_settings(self._kits),
             arm_order=list(self.experiment.arms),
             tasks=tasks,
             planned=planned,
-            versions=versions | ({"browser": self._browser[1]} if self._browser else {}),
+            versions=versions,
             plugins=self.experiment.plugins,
             conftest_hooks=any(p not in self._plugins for plugins in judges for p in plugins),
             source=os.path.relpath(self.experiment.folder, self.run.path),
@@ -223,7 +245,7 @@ class _Part:
     def assignments(self, agent: Agent) -> dict[pytest.Item, Assignment]:
         assignments: dict[pytest.Item, Assignment] = {}
         for item, plan in self.trials:
-            key, kit = key_of(item, plan), self._kits[plan.arm.name]
+            key, kit = key_of(item, plan), self._kits[plan.arm.name, plan.tier]
             blank = Result(
                 experiment=self.experiment.name,
                 run=self.run.path.name,
@@ -233,6 +255,7 @@ class _Part:
                 trial=key.number,
                 seed=derive_seed(self.experiment.name, self.run.path.name, key.task, key.number),
                 mode=self.options.mode,
+                backend=self._backend,
                 outcome="error",
                 agent=agent,
                 expect=plan.arm.expect,
@@ -251,12 +274,20 @@ class _Part:
         return assignments
 
 
-def _arm_settings(kit: Kit) -> ArmSettings:
-    return ArmSettings(
-        surface=kit.surface,
-        tool_search=kit.arm.tool_search,
-        max_turns=kit.arm.max_turns,
-        expect=kit.arm.expect,
-        secrets=kit.arm.secrets,
-        digests=arm_digests(kit),
-    )
+def _arm_settings(kits: Kits) -> dict[str, ArmSettings]:
+    settings: dict[str, ArmSettings] = {}
+    for kit in distinct(kits):
+        earlier = settings.get(kit.arm.name)
+        if earlier and earlier.surface != kit.surface:
+            raise SetupError(
+                f"{kit.experiment.file}: the configs of {kit.arm.name} must name the same servers"
+            )
+        settings[kit.arm.name] = ArmSettings(
+            surface=kit.surface,
+            tool_search=kit.arm.tool_search,
+            max_turns=kit.arm.max_turns,
+            expect=kit.arm.expect,
+            secrets=kit.arm.secrets,
+            digests=arm_digests(kit),
+        )
+    return settings

@@ -80,6 +80,7 @@ def _facts(result: Result, stored: bool) -> str:
         "cost unknown" if result.cost_usd is None else f"{about}${result.cost_usd:.3f}",
         *([] if result.seconds is None else [f"{result.seconds:.1f} s"]),
         *(["expected"] if result.expect == "fail" and not result.passed else []),
+        *(["met a gap"] if result.gaps else []),
         *(["stored"] if stored else []),
     ]
     return ", ".join(facts)

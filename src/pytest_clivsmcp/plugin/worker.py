@@ -8,6 +8,7 @@ import pytest
 
 from ..attempt import Assignment, Attempt, describe
 from ..logs import trial_log
+from ..records.base import SetupError
 from ..records.result import Check, Result
 from ..records.text import shorten
 from ..revision import NEVER_ENDED, close_pending
@@ -173,6 +174,8 @@ class Worker:
         if skipped:
             attempt.error = attempt.error or "the task skipped after trial.run: skip before paying"
         said = self._said(attempt, call) if raised else None
+        if isinstance(raised, SetupError):  # ours or a service's, even after an unmet check
+            attempt.error = attempt.error or said
         failed = isinstance(raised, AssertionError | pytest.fail.Exception)
         result = self._store(
             item, attempt, failure=said if failed else None, crash=None if failed else said

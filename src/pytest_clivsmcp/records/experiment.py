@@ -92,7 +92,7 @@ class _ArmKeys(_SharedKeys):
     kind: Kind
     commands: list[str] = []
     skill: str | None = None
-    config: str | None = None
+    config: str | dict[Annotated[str, Field(pattern=r"^\d+$")], str] | None = None
 
     @model_validator(mode="after")
     def _fits_kind(self) -> Self:
@@ -111,6 +111,7 @@ class _TopKeys(_SharedKeys):
     npm: list[str] = []
     plugins: list[str] = []
     browser: bool = False
+    github: bool = False
     arms: dict[str, _ArmKeys] = {}
 
     @field_validator("npm")
@@ -127,6 +128,19 @@ class Arm(_ArmKeys):
 
     name: str
 
+    @property
+    def config_tiers(self) -> list[int | None]:
+        """One tier for each of its configs."""
+        return [int(tier) for tier in self.config] if isinstance(self.config, dict) else [None]
+
+    def config_for(self, tier: int | None, file: Path) -> str | None:
+        if not isinstance(self.config, dict):
+            return self.config
+        if str(tier) not in self.config:
+            task = "a task with no tier" if tier is None else f"tier {tier}"
+            raise SetupError(f"{file}: arms.{self.name}.config has no file for {task}")
+        return self.config[str(tier)]
+
 
 class Experiment(Record):
     folder: Path
@@ -136,6 +150,7 @@ class Experiment(Record):
     npm: dict[str, str]
     plugins: list[str]
     browser: bool
+    github: bool
 
     @property
     def name(self) -> str:
@@ -175,6 +190,7 @@ def load_experiment(folder: Path) -> Experiment:
         npm={name: version for name, _, version in (pin.rpartition("@") for pin in top.npm)},
         plugins=top.plugins,
         browser=top.browser,
+        github=top.github,
     )
 
 

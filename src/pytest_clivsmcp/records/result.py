@@ -81,6 +81,8 @@ class Result(Record):
     agent: Agent
 
     expect: Expectation = "pass"
+    backend: str | None = None
+    gaps: list[str] = []
     detail: str | None = None
     checks: list[Check] = []
     agent_started: bool = True

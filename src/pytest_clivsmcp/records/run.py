@@ -38,6 +38,7 @@ class RunSettings(Record):
     run: str
     mode: Mode
     agent: Agent
+    backend: str | None = None
     single_cli_command: bool = False
     npm: dict[str, str] = {}
     arms: dict[str, ArmSettings] = {}
@@ -53,6 +54,10 @@ class RunSettings(Record):
     imported: bool = False
     updated_at: AwareDatetime
 
+    @property
+    def tool_versions(self) -> dict[str, str]:
+        return {name: v for name, v in self.versions.items() if not name.startswith("pytest")}
+
     def changes(self, new: "RunSettings", finished: Collection[TrialKey]) -> Iterator[str]:
         """What `new` would do differently from the finished trials."""
         if self.mode != new.mode:  # even with no finished trial: attempts count as money spent
@@ -61,6 +66,7 @@ class RunSettings(Record):
             return
         for name, before, after in (
             ("the experiment", self.experiment, new.experiment),
+            ("the back end", self.backend, new.backend),
             ("the model", self.agent.model, new.agent.model),
             ("the agent", self.agent.name, new.agent.name),
             ("the agent version", self.agent.version, new.agent.version),
@@ -86,6 +92,7 @@ class RunSettings(Record):
             update={
                 "arms": self.arms | new.arms,
                 "tasks": self.tasks | new.tasks,
+                "versions": self.versions | new.versions,
                 "planned": planned,
                 "looks": max(self.looks, new.looks),
             }

@@ -39,9 +39,13 @@ class Reply:
 
 
 class ArmName(str):
-    """An arm's name, which also tells its `kind`, so that one script serves any such arm."""
+    """An arm's name, which also tells its `kind`, so that one script serves any such arm.
+
+    In a script, `tools` has the names of the MCP tools that its servers list.
+    """
 
     kind: Kind
+    tools: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, name: str, kind: Kind) -> Self:

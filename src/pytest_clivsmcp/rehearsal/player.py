@@ -58,6 +58,13 @@ class Player:
     def _play(self, script: Script | None, prompt: str, arm: ArmName) -> _Moves:
         if script is None or arm.kind == "baseline":
             return "I have no tool that can do this."
+        prefixes = [tool_prefix(server) for server in self._surface.servers]
+        arm.tools = frozenset(
+            name.removeprefix(prefix)
+            for name in self._listed()
+            for prefix in prefixes
+            if name.startswith(prefix)
+        )
         if self._surface.skill:
             yield "Skill", {"skill": self._surface.skill}
         actions = script(prompt, arm)
@@ -84,13 +91,16 @@ class Player:
                 return (yield name, dict(arguments))
         raise TypeError(f"a script yields Shell, Call or Write, not {action!r}")
 
+    def _listed(self) -> set[str]:
+        """Deferred tools are named only in the text of a reminder."""
+        return set(re.findall(r"mcp__[\w-]+", json.dumps(self._request)))
+
     def _full_name(self, tool: str) -> str:
         if tool.startswith("mcp__"):
             return tool
         plain = re.sub(r"[^A-Za-z0-9_-]", "_", tool)
         names = [tool_prefix(server) + plain for server in self._surface.servers]
-        # Deferred tools are named only in the text of a reminder.
-        listed = set(re.findall(r"mcp__[\w-]+", json.dumps(self._request)))
+        listed = self._listed()
         return next((name for name in names if name in listed), names[0] if names else tool)
 
 

@@ -29,11 +29,20 @@ def opening(summary: Summary) -> Iterator[Block]:
     if settings.arms:
         eager = [name for name, arm in settings.arms.items() if not arm.tool_search]
         facts += [f"tool search off in {', '.join(eager)}" if eager else "tool search on"]
+    facts += [
+        f"{name} {version}" for name, version in settings.tool_versions.items() if name != "browser"
+    ]
+    facts += [f"back end {settings.backend}"] * bool(settings.backend)
     facts += ["one command a call"] * settings.single_cli_command
     facts += [f"confinement: {', '.join(summary.confinements)}"] * bool(summary.confinements)
     yield Paragraph("; ".join(facts) + ".")
     if settings.mode == "rehearsal":
         yield Paragraph(REHEARSAL_NOTICE)
+    if flagged := {key for keys in summary.gaps.values() for key in keys}:
+        yield Paragraph(
+            f"{plural(len(flagged), 'trial')} asked the back end for something that it lacks, "
+            "so the figures may differ from the real service's: see Gaps."
+        )
     yield from map(Paragraph, summary.notes)
     yield from (Paragraph(f"Left out: {problem}.") for problem in summary.problems)
     if not summary.results:
@@ -221,10 +230,10 @@ def incidents(summary: Summary) -> Iterator[Block]:
         )
     if not summary.escapes:
         yield Paragraph("No call left its arm's surface.")
-    if summary.errors:
-        yield Heading("Errors")
-        for error, keys in summary.errors.items():
-            yield Quote(f"{figures.some(keys)}:", error)
+    for title, found in (("Errors", summary.errors), ("Gaps", summary.gaps)):
+        if found:
+            yield Heading(title)
+            yield from (Quote(f"{figures.some(keys)}:", text) for text, keys in found.items())
 
 
 def estimated(summary: Summary) -> str:

@@ -13,7 +13,19 @@ from ..records.text import printable
 from .sentences import verdict_sentence
 
 _COLUMNS = (
-    *("experiment", "run", "mode", "arm", "task", "tier", "trial", "outcome", "passed", "score"),
+    *(
+        "experiment",
+        "run",
+        "mode",
+        "backend",
+        "arm",
+        "task",
+        "tier",
+        "trial",
+        "outcome",
+        "passed",
+        "score",
+    ),
     *("in_surface", "single_command", "turns", "seconds", "cost_usd"),
     *("start_context", "peak_context"),
 )
@@ -24,7 +36,9 @@ def to_json(summary: Summary) -> str:
     settings = summary.settings
     ratios = [ratio for comparison in summary.comparisons for ratio in comparison.ratios]
     document = {
-        **settings.model_dump(include={"format", "experiment", "run", "mode", "agent", "looks"}),
+        **settings.model_dump(
+            include={"format", "experiment", "run", "mode", "backend", "agent", "looks"}
+        ),
         "verdicts": [
             {
                 "sentence": verdict_sentence(comparison, settings.mode),
@@ -40,6 +54,9 @@ def to_json(summary: Summary) -> str:
         "escapes": [{**vars(e), "trials": list(map(str, e.trials))} for e in summary.escapes],
         "errors": [
             {"error": e, "trials": list(map(str, keys))} for e, keys in summary.errors.items()
+        ],
+        "gaps": [
+            {"gap": gap, "trials": list(map(str, keys))} for gap, keys in summary.gaps.items()
         ],
         "spent_usd": summary.spent,
         "attempts": summary.attempts,

@@ -12,6 +12,7 @@ import platformdirs
 from ..logs import setup_log
 from ..records.base import SetupError
 from .environment import installer_environment
+from .system_packages import install_system_package, run_installer
 from .toolcache import cache_folder, installing
 
 SETTING = "CLIVSMCP_BROWSER"
@@ -22,14 +23,8 @@ _PROGRAMS = (
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
 )
 _DOWNLOADS = ("chromium-*/chrome-linux*/chrome", "chromium-*/chrome-mac*/*.app/Contents/MacOS/*")
-_PACKAGE_MANAGERS = {
-    "apt-get": [["update", "-q"], ["install", "-qy", "chromium"]],
-    "dnf": [["install", "-y", "chromium"]],
-    "pacman": [["-S", "--noconfirm", "chromium"]],
-    "zypper": [["--non-interactive", "install", "chromium"]],
-    "apk": [["add", "chromium"]],
-    "brew": [["install", "--cask", "google-chrome"]],
-}
+_PACKAGES = dict.fromkeys(("apt-get", "dnf", "pacman", "zypper", "apk"), "chromium")
+_PACKAGES["brew"] = "google-chrome"
 
 
 def find_browser() -> tuple[Path, str] | None:
@@ -59,9 +54,9 @@ def get_browser(playwright: Path | None) -> tuple[Path, str]:
         if playwright:
             setup_log.info("no browser found: downloading Playwright's into %s", downloads)
             command = [str(playwright), "install", "--no-shell", "chromium"]
-            _run(command, PLAYWRIGHT_BROWSERS_PATH=str(downloads))
+            run_installer(command, PLAYWRIGHT_BROWSERS_PATH=str(downloads))
         if not find_browser():
-            _install_package()
+            install_system_package(_PACKAGES)
     if found := find_browser():
         return found
     raise SetupError(f"could not get a browser: install Chromium or Chrome, or set {SETTING}")
@@ -95,25 +90,6 @@ def _version(program: Path) -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     return (done.stdout.strip() or "unknown version") if done.returncode == 0 else None
-
-
-def _install_package() -> None:
-    manager = next((name for name in _PACKAGE_MANAGERS if shutil.which(name)), None)
-    if manager:
-        sudo = ["sudo"] if os.geteuid() and manager != "brew" and shutil.which("sudo") else []
-        for arguments in _PACKAGE_MANAGERS[manager]:
-            command = [*sudo, manager, *arguments]
-            setup_log.info("no browser yet: running %s", " ".join(command))
-            _run(command, DEBIAN_FRONTEND="noninteractive")
-
-
-def _run(command: list[str], **variables: str) -> None:
-    done = subprocess.run(
-        command, env=installer_environment() | variables, capture_output=True, text=True
-    )
-    if done.returncode:
-        said = (done.stderr or done.stdout).strip().splitlines()[:1]
-        setup_log.info("that failed: %s", "".join(said))
 
 
 def playwright_config(browser: Path) -> str:

@@ -5,8 +5,8 @@ import pwd
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -28,6 +28,18 @@ Confine = Literal["require", "auto", "off"]
 
 
 @dataclass(frozen=True)
+class Supplies:
+    """What a target adds to an arm: folders for PATH, programs and files that those need,
+    variables, and the versions to record."""
+
+    folders: Sequence[Path] = ()
+    programs: Sequence[str] = ()
+    files: Sequence[Path] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Kit:
     """`hidden` is what the agent must not read: home, the project, task files, stored runs."""
 
@@ -37,6 +49,17 @@ class Kit:
     hidden: frozenset[Path]
     browser: Path | None
     single_cli_command: bool = False
+    tier: int | None = None
+    supplies: Supplies = field(default_factory=Supplies)
+
+    @property
+    def label(self) -> str:
+        by_tier = isinstance(self.arm.config, dict)
+        return f"{self.arm.name} (tier {self.tier})" if by_tier else self.arm.name
+
+    @property
+    def config(self) -> str | None:
+        return self.arm.config_for(self.tier, self.experiment.file)
 
     def check(self) -> None:
         """Raise `SetupError` for anything that the arm names and this machine lacks."""
@@ -50,6 +73,10 @@ class Kit:
                 f"{name} is the model's credential, which no tool may see: "
                 "give the tool its own under another name"
             )
+        if self.experiment.github:
+            variables = {*self.arm.secrets, *named} - {*self.supplies.env}
+            for name in sorted(name for name in variables if name.startswith(("GH_", "GITHUB_"))):
+                raise self._problem(f"{name} may not reach an agent: github_repo sets GH_TOKEN")
         for name in self.arm.secrets:
             if not os.environ.get(name):
                 raise self._problem(f"the secret {name} is not set: set it in the shell or .env")
@@ -70,10 +97,10 @@ class Kit:
 
     @cached_property
     def servers(self) -> dict[str, Server]:
-        if self.arm.config is None:
+        if self.config is None:
             return {}
-        if not (file := self.experiment.resolve(self.arm.config)).is_file():
-            raise self._problem(f"`config` names {self.arm.config}, but {file} is not a file")
+        if not (file := self.experiment.resolve(self.config)).is_file():
+            raise self._problem(f"`config` names {self.config}, but {file} is not a file")
         return load_servers(file)
 
     @cached_property
@@ -110,7 +137,8 @@ class Kit:
 
     @cached_property
     def _tool_folders(self) -> list[Path]:
-        return [*map(self.experiment.resolve, self.arm.path), *tool_folders(self.experiment.npm)]
+        own = map(self.experiment.resolve, self.arm.path)
+        return [*self.supplies.folders, *own, *tool_folders(self.experiment.npm)]
 
     @cached_property
     def search_path(self) -> str:
@@ -133,7 +161,11 @@ class Kit:
 
     def _own_variables(self, trial_env: Mapping[str, str]) -> dict[str, str]:
         secrets = {name: os.environ[name] for name in self.arm.secrets}
-        return self.arm.env | secrets | {name: str(value) for name, value in trial_env.items()}
+        return (
+            {**self.supplies.env, **self.arm.env}
+            | secrets
+            | {name: str(value) for name, value in trial_env.items()}
+        )
 
     def environment(self, folder: TrialFolder, trial_env: Mapping[str, str]) -> dict[str, str]:
         variables = inherited_variables() | {
@@ -156,7 +188,7 @@ class Kit:
             for name in sorted(server.variables(required=True)):
                 if not variables.get(name):
                     raise self._problem(
-                        f"{self.arm.config} uses ${{{name}}}, which is not set: set it in the "
+                        f"{self.config} uses ${{{name}}}, which is not set: set it in the "
                         "shell or .env, or set it in trial.env and give `probe_env` a stand-in"
                     )
         folder = self.experiment.folder
@@ -173,7 +205,7 @@ class Kit:
     @cached_property
     def _shown_always(self) -> frozenset[Path]:
         needs = Needs(self.search_path, private=self.hidden)
-        programs = [*self.arm.commands, *self.arm.helpers, "bash"]
+        programs = [*self.arm.commands, *self.arm.helpers, *self.supplies.programs, "bash"]
         if self.browser:
             programs.append(str(self.browser))
         for folder in self._tool_folders:
@@ -183,7 +215,7 @@ class Kit:
         for name in CERTIFICATES:
             needs.add_argument(os.environ.get(name, ""))
         exposed = map(self.experiment.resolve, self.arm.expose)
-        return frozenset({*needs.paths, *self._tool_folders, *exposed})
+        return frozenset({*needs.paths, *self._tool_folders, *self.supplies.files, *exposed})
 
     def shown(self, program: str, servers: Iterable[Server]) -> set[Path]:
         """What a confined trial may read, beyond the system's folders."""

@@ -1,5 +1,6 @@
 """Hashes of what an arm is made of, by which a resumed run notices a change."""
 
+import dataclasses
 import hashlib
 import json
 import shutil
@@ -23,7 +24,9 @@ def arm_digests(kit: Kit) -> dict[str, str]:
     """Configs are taken before `${VAR}` is expanded, so a new token or port is no change."""
     digests = {"env": digest(kit.arm.env), "hosts": digest(kit.arm.hosts)}
     if kit.servers:
-        digests["MCP config"] = digest({n: s.model_dump() for n, s in kit.servers.items()})
+        # Every tier's, so that running one tier and then another is no change.
+        configs = [dataclasses.replace(kit, tier=tier).servers for tier in kit.arm.config_tiers]
+        digests["MCP config"] = digest([{n: s.model_dump() for n, s in c.items()} for c in configs])
     if folder := kit.skill_folder:
         files = (f for f in folder.rglob("*") if f.is_file())
         names = (file.relative_to(folder) for file in files)

@@ -92,7 +92,7 @@ class Redactor:
             for name, tokens in result.parts.tools.items():
                 tools[clean(name)] += tokens
             data["parts"]["tools"] = tools
-        free_text = ("error", "detail", "tool_calls", "checks", "files_left_out")
+        free_text = ("error", "detail", "tool_calls", "checks", "files_left_out", "gaps")
         return Result.model_validate(
             data | {key: map_strings(data[key], clean) for key in free_text}
         )

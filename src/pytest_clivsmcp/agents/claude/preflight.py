@@ -33,7 +33,7 @@ def prepare(preparation: Preparation) -> Readiness:
         raise SetupError(f"{program} is not a program: check --clivsmcp-claude")
     with ThreadPoolExecutor(max_workers=4) as pool:
         probed = pool.map(lambda kit: _redacted(_probe(preparation, kit), kit), kits)
-        found = dict(zip((kit.arm.name for kit in kits), probed, strict=True))
+        found = dict(zip((kit.label for kit in kits), probed, strict=True))
     offers = {arm: finding.offer for arm, finding in found.items() if finding.offer}
     return Readiness(
         name="claude",

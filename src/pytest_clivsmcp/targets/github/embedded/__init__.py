@@ -1,0 +1,1 @@
+"""An embedded GitHub: enough of the REST and GraphQL APIs for gh and github-mcp-server."""
