@@ -11,7 +11,7 @@ def test_a_pair_is_finished_and_no_new_one_starts(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, cost=0.1)")
     done = stubbed.run("--arm", "skill,mcp", "--trials", "5", "--budget", "0.25")
     assert (done.returncode, pairs(stubbed)) == (0, {1: 2, 2: 2})
-    assert "6 skipped: the budget of $0.25 is reached" in done.out
+    assert "6 skipped: the budget is reached ($0.40 counted, of $0.25)" in done.out
     # The budget is the run's, so neither resuming nor another arm spends more.
     stubbed.run("--trials", "5", "--budget", "0.25")
     assert len(stubbed.starts()) == 4

@@ -27,7 +27,8 @@ def compare(tmp_path, capsys):
         ({"ratio": 1.6}, [], 1, "REGRESSION: skill uses 1."),
         ({"ratio": 1.6}, ["--max-increase", "80%"], 0, "with a rise of 80% allowed"),
         ({"unclean": 0.6}, ["--format", "md"], 1, "**REGRESSION: skill was clean in"),
-        ({"ratio": 3, "trials": 1}, [], 0, "Tokens are not tested for skill"),
+        ({"ratio": 3, "trials": 1}, [], 1, "REGRESSION: skill uses"),
+        ({"tasks": 5}, [], 0, "only one run has scored trials: t5 in mcp, t5 in skill."),
     ],
 )
 def test_compare(compare, worse, flags, code, text):
@@ -39,11 +40,22 @@ def test_compare(compare, worse, flags, code, text):
 def test_compare_says_what_changed(compare):
     agent = AGENT.model_copy(update={"model": "other"})
     _, out = compare([result("mcp")], [result("mcp")], agent=agent, npm={"tool": "2.0.0"})
-    assert "Tool: tool none -> 2.0.0. Agent: unchanged. Model: m -> other." in out
+    assert "Tool: tool none -> 2.0.0. Agent: no change seen. Model: m -> other." in out
 
 
 def test_compare_never_passes_what_it_cannot_compare(compare):
     assert compare([result("mcp")], [result("mcp", "error")])[0] == 2
+
+
+def test_compare_fails_when_one_arm_has_broken(compare):
+    code, out = compare([result("skill"), result("mcp")], [result("skill"), result("mcp", "error")])
+    assert (code, "CANNOT COMPARE: there are now only errors for a in mcp" in out) == (2, True)
+
+
+def test_compare_sees_through_a_models_alias(compare):
+    _, out = compare(*([result("mcp", models={name: {}})] for name in ("m-1", "m-2")))
+    assert "Model: m-1 -> m-2." in out
+    assert "Tokens are not tested for mcp" in out
 
 
 def test_compare_refuses_a_rehearsal_against_a_live_run(compare):
@@ -57,7 +69,7 @@ def test_compare_names_a_changed_tool(stubbed):
     stubbed.write("skill/SKILL.md", "---\nname: notes\n---\nlonger")
     stubbed.run("--arm", "skill", run="new")
     done = stubbed.cli("compare", stubbed.folder("old"), stubbed.folder("new"))
-    assert "Tool: skill (skill text).\nAgent: unchanged." in done.out
+    assert "Tool: skill (skill text).\nAgent: no change seen." in done.out
 
 
 MOSTLY_CLEAN = """
@@ -87,6 +99,20 @@ def test_min_clean_follows_the_rate(stubbed, rate, workers, code):
 def test_min_clean_hides_no_other_failure(stubbed, source):
     stubbed.tasks(source)
     assert stubbed.run("--arm", "skill", "--clivsmcp-min-clean", "0").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("more", "flags", "said"),
+    [
+        ("", "--arm skill --trials 9 --budget 0.02", "the budget cut the run short"),
+        ("def test_b(trial): ask(trial); 1 / 0", "--arm skill", "b has only errors"),
+        ("", "--arm skill,baseline", "solvable without tools"),
+    ],
+)
+def test_min_clean_does_not_pass_a_run_that_proves_little(stubbed, more, flags, said):
+    stubbed.tasks(f"def test_a(trial): ask(trial)\n{more}")
+    done = stubbed.run(*flags.split(), "--clivsmcp-min-clean", "50%")
+    assert (done.returncode, said in done.out) == (1, True)
 
 
 NOISY = """

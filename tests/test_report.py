@@ -69,7 +69,7 @@ def escape(quote, **fields):
 
 def test_each_distinct_escape_is_quoted_once():
     lines = shown(escape("curl a"), escape("curl a", trial=2), escape("curl b", trial=3))
-    assert (lines.count("curl a"), lines.count("curl b")) == (1, 1)
+    assert (lines.count("| curl a"), lines.count("| curl b")) == (1, 1)
     assert "Bash starts <b>|x, in a[skill-1], a[skill-2]:" in lines
 
 

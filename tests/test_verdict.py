@@ -9,7 +9,7 @@ from made_up import result, simulated, store, summary
 from pytest_clivsmcp.analysis.forecast import to_decide
 from pytest_clivsmcp.analysis.pairs import Matching
 from pytest_clivsmcp.analysis.regression import regressions
-from pytest_clivsmcp.analysis.statistics import Rate, chance_of_so_few, stratified
+from pytest_clivsmcp.analysis.statistics import Rate, chance_of_so_few, difference, stratified
 from pytest_clivsmcp.analysis.verdict import alpha_for, is_decided, is_decisive, judge, matchings
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.report.sentences import grounds, verdict_sentence
@@ -43,7 +43,7 @@ def test_the_methods_agree_with_scipy():
         stats.ttest_1samp(first, 0).confidence_interval()
     )
     welch = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
-    assert stratified([first]).minus(stratified([second])).interval(0.05) == pytest.approx(welch)
+    assert difference([first], [second]).interval(0.05) == pytest.approx(welch)
     fisher = stats.fisher_exact([[3, 7], [9, 1]], alternative="less").pvalue
     assert chance_of_so_few([(Rate.of(9, 10), Rate.of(3, 10))]) == pytest.approx(fisher)
 
@@ -60,7 +60,9 @@ def test_a_clear_difference_with_tasks_weighted_equally():
 
 
 def test_no_difference():
-    assert said(pairs((101, 100), (99, 100), (100, 100))).startswith("no difference beyond 10%: ")
+    assert said(pairs((101, 100), (99, 100), (100, 100))).startswith(
+        "no difference beyond 10% in tokens: "
+    )
 
 
 def test_cannot_tell_yet():
@@ -69,7 +71,7 @@ def test_cannot_tell_yet():
     assert text.startswith(
         "cannot tell yet: about 18 more trials (--trials 12), about $0.22; so far"
     )
-    assert "2 more trials (--trials 2)" in said(pairs((200, 100)))
+    assert "too few pairs to say how many more" in said(pairs((200, 100)))
 
 
 def test_no_arm_is_named_when_over_a_fifth_of_pairs_drop_out():
@@ -100,6 +102,24 @@ def test_what_has_no_partner_is_reported_and_not_compared():
     assert "skill used 2.00x" in text
     assert "Without a partner: 1 trial. Not run by both arms: own." in text
     assert "have no pair" in said([result("skill"), result("mcp", task="b")])
+
+
+def test_a_far_smaller_ratio_keeps_its_digits():
+    text = said(pairs((100, 3200), (101, 3200)) + pairs((100, 3000), (99, 3000), task="b"))
+    assert text.startswith("skill used 0.0323x")
+    assert "range from 0.031 to 0.033" in text
+
+
+def test_the_verdict_tells_when_the_means_point_the_other_way():
+    small = [pair for task in "bcd" for pair in pairs((50, 100), (51, 100), task=task)]
+    assert "1.96x, the other way" in said(pairs((20_000, 10_000), (20_100, 10_000)) + small)
+
+
+def test_a_few_early_dropouts_do_not_stop_a_run():
+    clean, order = pairs(*[(200, 100)] * 4), ["skill", "mcp"]
+    assert is_decided(clean, order, 9)
+    assert not is_decided(clean + pairs(*[(200, 100)] * 2, first=5, outcome="failed"), order, 9)
+    assert is_decided(clean + pairs(*[(200, 100)] * 6, first=5, outcome="failed"), order, 9)
 
 
 def test_unknown_cost_makes_no_ratio():

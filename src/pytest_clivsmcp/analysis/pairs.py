@@ -106,6 +106,8 @@ class Matching:
         strata = log_ratios([(pairs or self.clean)[each] for each in tasks], metric)
         estimate = stratified(strata) if strata else None
         bounds = estimate and estimate.interval(alpha)
+        if metric == "turns" and bounds and bounds[0] == bounds[1]:
+            bounds = None  # whole numbers tie by chance, which proves no certainty
         # With two pairs and a widened level, a bound can be beyond any float.
         low, high = (math.exp(min(bound, 700)) for bound in bounds) if bounds else (None, None)
         return Ratio(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..records.result import Result
 from ..records.run import RunSettings, differences
 from .pairs import clean_values, grouped
-from .statistics import ALPHA, Rate, chance_of_so_few, stratified
+from .statistics import ALPHA, Rate, chance_of_so_few, difference
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ def _change(
     ]
     ratio = low = high = None
     if shared := [task for task in logs if all(task)]:
-        old, new = (stratified([task[side] for task in shared]) for side in (0, 1))
-        ratio = math.exp((difference := new.minus(old)).mean)
-        if bounds := difference.interval(2 * alpha):
+        estimate = difference([new for _, new in shared], [old for old, _ in shared])
+        ratio = math.exp(estimate.mean)
+        if bounds := estimate.interval(2 * alpha):
             low, high = (math.exp(min(bound, 700)) for bound in bounds)
     chance = chance_of_so_few((_clean(old), _clean(new)) for old, new in tasks)
     before, after = ([result for task in tasks for result in task[side]] for side in (0, 1))
@@ -75,7 +75,9 @@ def _clean(results: Sequence[Result]) -> Rate:
     return Rate.of(sum(result.outcome == "clean" for result in results), len(results))
 
 
-def what_changed(old: RunSettings, new: RunSettings) -> dict[str, list[str] | None]:
+def what_changed(
+    old: RunSettings, new: RunSettings, results: tuple[Sequence[Result], Sequence[Result]]
+) -> dict[str, list[str] | None]:
     """The differences in each thing that shapes the numbers, or None where it is not recorded."""
 
     def moved(name: str, before: object, after: object) -> Iterator[str]:
@@ -84,28 +86,32 @@ def what_changed(old: RunSettings, new: RunSettings) -> dict[str, list[str] | No
 
     def altered(kind: str) -> Iterator[str]:
         before, after = getattr(old, kind), getattr(new, kind)
-        for name in (name for name in after if name in before):
-            if parts := differences(before[name], after[name]):
+        for name in before | after:
+            if name not in before or name not in after:
+                yield f"{name} ({'added' if name in after else 'removed'})"
+            elif parts := differences(before[name], after[name]):
                 yield f"{name} ({', '.join(parts)})"
 
-    tool = [
-        *altered("arms"),
-        *moved("browser ", old.versions.get("browser"), new.versions.get("browser")),
-    ]
-    for package in old.npm | new.npm:
-        tool += moved(f"{package} ", old.npm.get(package), new.npm.get(package))
+    tool = list(altered("arms"))
+    pins, new_pins = (run.npm | run.tool_versions for run in (old, new))
+    for name in pins | new_pins:
+        tool += moved(f"{name} ", pins.get(name), new_pins.get(name))
     recorded = not (old.imported or new.imported)
     agents = [f"{run.agent.name} {run.agent.version or ''}".strip() for run in (old, new)]
+    model = list(moved("", old.agent.model, new.agent.model))
+    # An alias such as "sonnet" can come to mean another model.
+    answered = [
+        ", ".join(sorted({name for result in run for name in result.models})) for run in results
+    ]
+    tasks = [
+        *altered("tasks"),
+        *moved("one command a call: ", old.single_cli_command, new.single_cli_command),
+    ]
     return {
         "tool": tool if recorded else None,
         "agent": list(moved("", *agents))
         if recorded or (old.agent.version and new.agent.version)
         else None,
-        "model": list(moved("", old.agent.model, new.agent.model)),
-        "tasks": [
-            *altered("tasks"),
-            *moved("one command a call: ", old.single_cli_command, new.single_cli_command),
-        ]
-        if recorded
-        else None,
+        "model": model or (list(moved("", *answered)) if all(answered) else []),
+        "tasks": tasks if recorded else None,
     }

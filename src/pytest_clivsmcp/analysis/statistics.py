@@ -49,10 +49,6 @@ class Estimate:
     mean: float
     terms: Sequence[tuple[float, int]] | None
 
-    def minus(self, other: "Estimate") -> "Estimate":
-        terms = [*self.terms, *other.terms] if self.terms and other.terms else None
-        return Estimate(self.mean - other.mean, terms)
-
     def interval(self, alpha: float) -> tuple[float, float] | None:
         """A two-sided t interval, with Satterthwaite's degrees of freedom."""
         if not self.terms:
@@ -63,6 +59,15 @@ class Estimate:
         freedom = total**2 / sum(term**2 / degrees for term, degrees in self.terms)
         half = t_quantile(1 - alpha / 2, freedom) * math.sqrt(total)
         return self.mean - half, self.mean + half
+
+
+def difference(new: Sequence[Sequence[float]], old: Sequence[Sequence[float]]) -> Estimate:
+    """Between two sets of the same strata. Single values in one borrow from the other too."""
+    signed = [
+        *([2 * v for v in values] for values in new),
+        *([-2 * v for v in values] for values in old),
+    ]
+    return stratified(signed)
 
 
 def stratified(strata: Sequence[Sequence[float]]) -> Estimate:

@@ -33,6 +33,7 @@ class Verdict:
     dropped: dict[str, int]
     unpartnered: int
     unshared_tasks: list[str]
+    never_clean_tasks: list[str]
     timeouts: int
     forecast: Forecast | None
 
@@ -96,7 +97,10 @@ def judge(matching: Matching, alpha: float) -> Verdict:
         dropped=dropped,
         unpartnered=matching.unpartnered(),
         unshared_tasks=matching.unshared,
-        timeouts=sum(result.outcome == "timeout" for result in (*first, *second)),
+        never_clean_tasks=[
+            t for t, pairs in matching.pairs.items() if pairs and not matching.clean[t]
+        ],
+        timeouts=sum(r.outcome == "timeout" and r.tokens is not None for r in (*first, *second)),
         forecast=_more_trials(matching, alpha) if kind == "undecided" else None,
     )
 
@@ -120,11 +124,11 @@ def _clean_rate(results: Sequence[Result]) -> Rate:
     return Rate.of(sum(result.outcome == "clean" for result in results), len(results))
 
 
-def _more_trials(matching: Matching, alpha: float) -> Forecast:
+def _more_trials(matching: Matching, alpha: float) -> Forecast | None:
     """At least one more round, since those so far did not decide."""
     done = max(map(len, matching.pairs.values()))
     forecast = to_decide(matching, alpha)
-    return forecast if forecast and forecast.per_task > done else forecast_for(matching, done + 1)
+    return forecast_for(matching, done + 1) if forecast and forecast.per_task <= done else forecast
 
 
 def compare_arms(matching: Matching, comparisons: int, looks: int) -> Comparison:
@@ -150,5 +154,13 @@ def compare_arms(matching: Matching, comparisons: int, looks: int) -> Comparison
 def is_decided(results: Sequence[Result], order: Sequence[str], looks: int) -> bool:
     """The stop rule: every overall interval, widened for the looks, gives an answer."""
     each = matchings(results, order)
-    ratios = (matching.ratio("tokens", alpha_for(len(each), looks)) for matching in each)
-    return bool(each) and all(map(is_decisive, ratios))
+    verdicts = (judge(matching, alpha_for(len(each), looks)) for matching in each)
+    return bool(each) and all(map(_is_final, verdicts))
+
+
+def _is_final(verdict: Verdict) -> bool:
+    """A few early dropouts would withhold a verdict that more trials give, so they stop nothing."""
+    if verdict.kind != "dropout":
+        return verdict.kind in ("cheaper", "same")
+    dropped = Rate.of(sum(verdict.dropped.values()), verdict.pairs)
+    return is_decisive(verdict.tokens) and (dropped.low or 0) > MOST_DROPPED

@@ -43,7 +43,21 @@ def compare(arguments: argparse.Namespace) -> int:
         raise SetupError("the two runs have no working arm with scored trials of the same task")
     blocks = _blocks(old, new, changes, arguments.max_increase)
     print(markdown(blocks) if arguments.format == "md" else "\n".join(terminal_lines(blocks)))
-    return int(any(change.tokens_rose or change.clean_fell for change in changes))
+    if any(change.tokens_rose or change.clean_fell for change in changes):
+        return 1
+    return 2 if _broken(old, new) else 0
+
+
+def _cells(run: LoadedRun, *, scored: bool) -> set[str]:
+    results = (
+        r for r in run.results if r.expect == "pass" and (r.outcome != "error" or not scored)
+    )
+    return {f"{result.task} in {result.arm}" for result in results}
+
+
+def _broken(old: LoadedRun, new: LoadedRun) -> list[str]:
+    """What used to be scored, and now has nothing but errors."""
+    return sorted(_cells(old, scored=True) & _cells(new, scored=False) - _cells(new, scored=True))
 
 
 def _blocks(
@@ -53,7 +67,11 @@ def _blocks(
     if new.settings.mode == "rehearsal":
         yield Paragraph(REHEARSAL_NOTICE)
     findings = [finding for change in changes for finding in _findings(change, allowed)]
+    if broken := _broken(old, new):
+        findings.append(f"CANNOT COMPARE: there are now only errors for {figures.some(broken, 4)}.")
     nothing = f"No regression that the data supports, with a rise of {100 * allowed:g}% allowed."
+    if untested := ", ".join(change.arm for change in changes if change.low is None):
+        nothing += f" Tokens are not tested for {untested}: that needs two clean trials of a task."
     yield from (Paragraph(finding, lead=True) for finding in findings or [nothing])
     level = figures.level(changes[0].level)
     yield Table(
@@ -61,23 +79,18 @@ def _blocks(
         [[c.arm, str(c.tasks), figures.ratio(c), *map(figures.rate, c.clean)] for c in changes],
         labels=1,
     )
-    for change in changes:
-        if change.low is None:
-            yield Paragraph(
-                f"Tokens are not tested for {change.arm}: that needs "
-                "two clean trials of a task in each run."
-            )
-    working = {r.arm for run in (old, new) for r in run.results if r.expect == "pass"}
-    if absent := sorted(working - {change.arm for change in changes}):
+    if absent := sorted(_cells(old, scored=True) ^ _cells(new, scored=True)):
         yield Paragraph(
-            f"Not compared, for want of scored trials in both runs: {', '.join(absent)}."
+            f"Not compared, as only one run has scored trials: {figures.some(absent, 8)}."
         )
     if errors := sum(result.outcome == "error" for run in (old, new) for result in run.results):
         yield Paragraph(f"Left out: {plural(errors, 'error')}.")
     yield from (Paragraph(f"Left out: {problem}.") for problem in (*old.problems, *new.problems))
     yield Heading("What changed in between")
-    for name, differences in what_changed(old.settings, new.settings).items():
-        said = "not recorded" if differences is None else "; ".join(differences) or "unchanged"
+    for name, differences in what_changed(
+        old.settings, new.settings, (old.results, new.results)
+    ).items():
+        said = "not recorded" if differences is None else "; ".join(differences) or "no change seen"
         yield Paragraph(f"{name.capitalize()}: {said}.")
 
 

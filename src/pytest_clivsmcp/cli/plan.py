@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..analysis.forecast import MOST_TRIALS, Forecast, to_decide, to_narrow
+from ..analysis.forecast import MOST_TRIALS, Forecast, to_narrow
 from ..analysis.pairs import Matching
-from ..analysis.verdict import alpha_for, is_decisive, matchings
+from ..analysis.verdict import alpha_for, judge, matchings
 from ..loading import load_run
 from ..records.base import SetupError
 from ..records.text import plural
@@ -53,18 +53,20 @@ def plan(arguments: argparse.Namespace) -> int:
 
 
 def _plan(matching: Matching, alpha: float, precision: float, workers: int) -> Iterator[Block]:
-    ratio = matching.ratio("tokens", alpha)
+    verdict = judge(matching, alpha)
     yield Heading(f"{matching.a} / {matching.b}")
-    goals = {
-        "a verdict": to_decide(matching, alpha),
-        f"the ratio within {100 * precision:g}%": to_narrow(matching, alpha, precision),
-    }
-    if not all(goals.values()):
+    if (narrow := to_narrow(matching, alpha, precision)) is None:
         yield Paragraph("The pilot needs at least two clean pairs: add trials to it.")
         return
-    enough = ", which is a verdict already" if is_decisive(ratio) else ""
+    goals = {"a verdict": verdict.forecast, f"the ratio within {100 * precision:g}%": narrow}
+    standing = {
+        "dropout": ", but too many pairs drop out for a verdict: mend that first",
+        "disagreement": ", but all pairs point the other way, so there is no verdict",
+        "undecided": "",
+    }.get(verdict.kind, ", which is a verdict already")
+    ratio = verdict.tokens
     yield Paragraph(
-        f"So far {figures.ratio(ratio)} in {plural(ratio.pairs, 'clean pair')}{enough}."
+        f"So far {figures.ratio(ratio)} in {plural(ratio.pairs, 'clean pair')}{standing}."
     )
     yield Table(
         ["for", "--trials", "more trials", "dollars", f"time at -n {workers}"],

@@ -44,8 +44,8 @@ def kind_of(record: Result | RunSettings) -> str:
 
 def _for_analysis(result: Result) -> Result:
     """Calls that were in surface are most of a large run's memory, and no figure needs them."""
-    calls = [call for call in result.tool_calls if call.verdict != "in"]
-    return result.model_copy(update={"tool_calls": calls, "checks": [], "models": {}})
+    calls = [call for call in result.tool_calls if call.verdict != "in" or not call.single]
+    return result.model_copy(update={"tool_calls": calls, "checks": []})
 
 
 def narrowed(run: LoadedRun, tiers: Collection[int], *, single_cli_command: bool) -> LoadedRun:
@@ -79,4 +79,6 @@ def _held_to_one_command(result: Result) -> Result:
     if result.single_command is not False:
         return result
     outcome = "escaped" if result.outcome == "clean" else result.outcome
-    return result.model_copy(update={"in_surface": False, "outcome": outcome})
+    chained = {"verdict": "out", "reason": "is more than one plain command"}
+    calls = [c.model_copy(update=chained) if c.verdict == "in" else c for c in result.tool_calls]
+    return result.model_copy(update={"in_surface": False, "outcome": outcome, "tool_calls": calls})

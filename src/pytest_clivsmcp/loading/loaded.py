@@ -9,8 +9,8 @@ from ..store.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class LoadedRun:
-    """The results keep only their calls that were not in surface. `problems` say what was left
-    out, and `notes` what a reader must know of the rest."""
+    """The results keep only their calls that were out of surface or chained. `problems` say
+    what was left out, and `notes` what a reader must know of the rest."""
 
     folder: RunFolder
     settings: RunSettings

@@ -8,6 +8,7 @@ from ..store.run_folder import RunFolder, read_if_whole
 from .shared import Shared
 
 ERRORS_IN_A_ROW = 5
+BUDGET_REACHED = "the budget is reached"
 
 
 class Gate:
@@ -27,7 +28,7 @@ class Gate:
                 spent = sum(self._spent(RunFolder(run.path)) for run in state.runs.values())
                 # Sums of cents are not exact in binary.
                 if round(spent, 9) >= self._budget:
-                    return f"the budget of ${self._budget:g} is reached (${spent:.2f} counted)"
+                    return f"{BUDGET_REACHED} (${spent:.2f} counted, of ${self._budget:g})"
                 state.pairs.add(pair)
         return None
 

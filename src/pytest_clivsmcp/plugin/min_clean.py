@@ -5,7 +5,9 @@ from collections import Counter
 import pytest
 
 from ..analysis.statistics import Rate
+from ..records.text import plural
 from ..report import figures
+from .gate import BUDGET_REACHED
 from .reports import carried_result
 
 
@@ -15,16 +17,37 @@ class MinClean:
     def __init__(self, least: float, arms: list[str]) -> None:
         self._least = least
         self._outcomes: dict[str, Counter[str]] = {arm: Counter() for arm in arms}
-        self._other_failures = False
+        self._scored_tasks: dict[tuple[str, str], bool] = {}
+        self._other_failures = self._out_of_budget = False
         self._lines: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if carried := carried_result(report):
-            result = carried[0]
-            if result.expect == "pass" and result.outcome != "error":
-                self._outcomes[f"{result.experiment} {result.arm}"][result.outcome] += 1
-        elif report.failed:
-            self._other_failures = True
+        carried = carried_result(report)
+        if carried and (result := carried[0]).expect == "pass":
+            arm = f"{result.experiment} {result.arm}"
+            self._outcomes[arm][result.outcome] += 1
+            scored = self._scored_tasks.get((arm, result.task), False)
+            self._scored_tasks[arm, result.task] = scored or result.outcome != "error"
+        elif report.failed:  # an ordinary test, or a baseline that solved its task
+            self._other_failures |= not carried or carried[0].outcome != "error"
+        elif report.skipped and BUDGET_REACHED in str(report.longrepr):
+            self._out_of_budget = True
+
+    def _verdict(self, arm: str) -> tuple[bool, str]:
+        """A rate says little of trials that did not happen, so those fail the floor too."""
+        outcomes = self._outcomes[arm]
+        rate = Rate.of(outcomes["clean"], outcomes.total() - outcomes["error"])
+        if rate.value is None:
+            return False, "has no scored trial"
+        doubts = [
+            f"{task} has only errors"
+            for (a, task), ok in self._scored_tasks.items()
+            if a == arm and not ok
+        ]
+        doubts += ["the budget cut the run short"] * self._out_of_budget
+        errors = [plural(outcomes["error"], "error")] * bool(outcomes["error"])
+        enough = round(rate.value, 9) >= round(self._least, 9) and not doubts
+        return enough, "; ".join([f"was clean in {figures.rate(rate)}", *errors, *doubts])
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._other_failures |= report.failed
@@ -33,16 +56,13 @@ class MinClean:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         met = True
-        for arm, outcomes in self._outcomes.items():
-            rate = Rate.of(outcomes["clean"], outcomes.total())
-            enough = rate.value is not None and round(rate.value, 9) >= round(self._least, 9)
+        for arm in self._outcomes:
+            enough, found = self._verdict(arm)
             met &= enough
-            found = f"was clean in {figures.rate(rate)}" if rate.total else "has no scored trial"
-            self._lines.append(
-                f"min-clean {100 * self._least:g}% {'met' if enough else 'NOT MET'}: {arm} {found}"
-            )
+            word = "met" if enough else "NOT MET"
+            self._lines.append(f"min-clean {100 * self._least:g}% {word}: {arm} {found}")
         ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        if ended and not (session.shouldfail or self._other_failures):
+        if ended and self._outcomes and not (session.shouldfail or self._other_failures):
             session.exitstatus = pytest.ExitCode.OK if met else pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(trylast=True)

@@ -34,8 +34,10 @@ def read_user_file(path: Path) -> str:
     try:
         if path.stat().st_size > FILE_LIMIT:
             raise SetupError(f"{path} is over the limit of {FILE_LIMIT:,} bytes")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
+        if "\0" in (text := path.read_text(encoding="utf-8-sig")):
+            raise UnicodeError
+        return text
+    except UnicodeError:
         raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None

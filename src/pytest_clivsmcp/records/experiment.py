@@ -223,6 +223,8 @@ def _explain(error: ValidationError) -> str:
         return f'{where} is missing: give "baseline", "cli" or "mcp"'
     if problem["type"] != "extra_forbidden":
         return f"{where}: {problem['msg'].removeprefix('Value error, ')}"
+    if table and isinstance(problem["input"], dict) and "kind" in problem["input"]:
+        return f'an arm\'s name with a dot needs quotes: write [arms."{table[-1]}.{key}"]'
     here, there = (_ArmKeys, _TopKeys) if table else (_TopKeys, _ArmKeys)
     if key in there.model_fields:
         place = "at the top, above every table" if table else "in an [arms.NAME] table"

@@ -7,11 +7,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import ConfigDict, ValidationError, model_validator
+from pydantic import ConfigDict, ValidationError, field_validator, model_validator
 
 from .base import Record, SetupError, read_user_file
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_UNSUPPORTED = {
+    "cwd": "a server starts in the trial's folder",
+    "disabled": "take the server out of the file",
+    "envFile": 'put the variables in .env, and name them in "env" as ${NAME}',
+}
 
 
 class Server(Record):
@@ -26,13 +31,22 @@ class Server(Record):
     url: str | None = None
     headers: dict[str, str] = {}
 
+    @field_validator("type", mode="before")
+    @classmethod
+    def _one_name_for_http(cls, name: object) -> object:
+        return "http" if name == "streamable-http" else name
+
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         for key in self.model_extra or {}:
-            if key == "cwd":
-                raise ValueError('a server starts in the trial\'s folder: remove "cwd"')
+            if key in _UNSUPPORTED and getattr(self, key):
+                raise ValueError(f"{key!r} is not supported: {_UNSUPPORTED[key]}")
+            if key.startswith("headers"):  # headersHelper is Claude Code's
+                continue
             if nearest := difflib.get_close_matches(key.lower(), type(self).model_fields, 1, 0.65):
                 raise ValueError(f"unknown key {key!r}: did you mean {nearest[0]!r}?")
+        if foreign := re.search(r"\$\{(?:env|input):[^}]*\}", self.model_dump_json()):
+            raise ValueError(f"{foreign[0]} is an editor's syntax: write ${{NAME}} for a variable")
         if bool(self.command) == bool(self.url):
             raise ValueError('give either "command" or "url"')
         if self.type and (self.type == "stdio") != bool(self.command):
@@ -80,7 +94,9 @@ def load_servers(file: Path) -> dict[str, Server]:
     try:
         document = json.loads(read_user_file(file))
     except json.JSONDecodeError as error:
-        raise SetupError(f"{file} is not valid JSON: {error}") from None
+        raise SetupError(
+            f"{file} is not valid JSON, which allows no comment or trailing comma: {error}"
+        ) from None
     tables = document.get("mcpServers") if isinstance(document, dict) else None
     if not tables or not isinstance(tables, dict):
         raise SetupError(f'{file} names no server: it needs {{"mcpServers": {{"NAME": ...}}}}')

@@ -96,7 +96,12 @@ def validity(summary: Summary) -> Iterator[Block]:
             f"In no tier or total, since not every working arm has a scored trial: {tasks}."
         )
     if summary.missing:
-        yield Paragraph(f"Asked for but without a result: {plural(summary.missing, 'trial')}.")
+        why = (
+            "Not run under the ceiling"
+            if summary.settings.looks > 1
+            else "Asked for but without a result"
+        )
+        yield Paragraph(f"{why}: {plural(summary.missing, 'trial')}.")
     for arm, count in summary.skill_unused.items():
         yield Paragraph(f"{arm} had its skill but did not load it in {plural(count, 'trial')}.")
     if keys := summary.solved_without_tools:
@@ -141,7 +146,10 @@ def ratio_rows(summary: Summary, comparison: Comparison) -> dict[str, dict[str, 
     rows: dict[str, dict[str, Ratio]] = {}
     for ratio in comparison.ratios:
         if ratio.task or (None, ratio.tier) in scopes:
-            rows.setdefault(figures.scope(ratio.task, ratio.tier), {})[ratio.metric] = ratio
+            name = figures.scope(ratio.task, ratio.tier)
+            if name == figures.ALL_TASKS and summary.settings.looks > 1:
+                name += f" (tokens at {figures.level(comparison.verdict.tokens.level)})"
+            rows.setdefault(name, {})[ratio.metric] = ratio
     return rows
 
 

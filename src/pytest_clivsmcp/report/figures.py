@@ -35,7 +35,7 @@ def out_of(figure: Rate) -> str:
 def times(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.2f}" if 0.01 <= value < 1000 else f"{value:.1g}"
+    return f"{value:.2f}" if 0.2 <= value < 1000 else f"{value:.3g}"
 
 
 def ratio(figure: Ratio | Change) -> str:

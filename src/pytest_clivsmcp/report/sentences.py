@@ -38,7 +38,7 @@ def _finding(comparison: Comparison) -> str:
         used += f" in the {plural(cost.pairs, 'pair')} of known cost" * (cost.pairs < tokens.pairs)
     match verdict.kind:
         case "same":
-            return f"no difference beyond 10%: {used}"
+            return f"no difference beyond 10% in tokens: {used}"
         case "undecided" if verdict.forecast:
             more = verdict.forecast
             cost_of_more = (
@@ -48,8 +48,12 @@ def _finding(comparison: Comparison) -> str:
             )
             return (
                 f"cannot tell yet: about {more.trials:,} more trials (--trials {more.per_task}), "
-                f"{cost_of_more}; " + (f"so far {used}" if tokens.ratio else "no tokens are known")
+                f"{cost_of_more}; so far {used}"
             )
+        case "undecided" if tokens.ratio:
+            return f"cannot tell yet, with too few pairs to say how many more: so far {used}"
+        case "undecided":
+            return f"cannot tell, as no tokens are recorded for {a} and {b}"
         case "dropout":
             dropped = sum(verdict.dropped.values())
             return (
@@ -69,7 +73,11 @@ def _certainty(comparison: Comparison) -> str:
     tasks = [r.ratio for r in comparison.ratios if r.task and r.metric == "tokens" and r.ratio]
     if len(tasks) == 1:
         return f"{_interval(tokens)} on this task"
-    spread = f"which range from {min(tasks, default=0):.1f} to {max(tasks, default=0):.1f}"
+    ends = (
+        f"{end:.1f}" if end >= 1 else f"{end:.2g}"
+        for end in (min(tasks, default=0), max(tasks, default=0))
+    )
+    spread = f"which range from {' to '.join(ends)}"
     return f"{_interval(tokens)} on these {len(tasks)} tasks, {spread}"
 
 
@@ -84,6 +92,8 @@ def _cleanliness(verdict: Verdict) -> str:
         zip(verdict.clean, (verdict.a, verdict.b), strict=True),
         key=lambda side: -(side[0].value or 0),
     )
+    if not first.total + second.total:
+        return "every trial was an error"
     if first == second:
         return f"both were clean in {figures.out_of(first)}"
     if first.value == second.value or not second.total:
@@ -98,9 +108,24 @@ def grounds(verdict: Verdict, looks: int) -> Iterator[str]:
         yield f"{dropped} of {plural(verdict.pairs, 'pair')} dropped: {reasons}."
     elif verdict.pairs:
         yield f"No pair of {verdict.pairs:,} was dropped."
-    if (everything := verdict.all_pairs).ratio:
+    if verdict.never_clean_tasks and verdict.tokens.ratio:
+        tasks = figures.some(verdict.never_clean_tasks, 5)
+        yield f"Not in the ratio, for want of a clean pair: {tasks}."
+    paired, plain = verdict.tokens.ratio or 1, verdict.tokens.ratio_of_means or 1
+    if verdict.cheaper and (paired - 1) * (plain - 1) < 0:
         yield (
-            f"Over all {plural(everything.pairs, 'pair')} without errors, the ratio of tokens is "
+            f"The plain ratio of means is {times(plain)}x, the other way: "
+            f"{verdict.cheaper} uses more on the costliest tasks or trials."
+        )
+    if (everything := verdict.all_pairs).ratio:
+        unknown = (
+            verdict.pairs
+            - everything.pairs
+            - sum(n for why, n in verdict.dropped.items() if why.startswith("error"))
+        )
+        yield (
+            f"Over all {plural(everything.pairs, 'pair')} without errors"
+            f"{' and with known tokens' * bool(unknown)}, the ratio of tokens is "
             f"{times(everything.ratio)}x ({_interval(everything)})"
             + (", with each timeout at its lower bound." if verdict.timeouts else ".")
         )
@@ -109,7 +134,7 @@ def grounds(verdict: Verdict, looks: int) -> Iterator[str]:
     if verdict.unshared_tasks:
         yield f"Not run by both arms: {figures.some(verdict.unshared_tasks, 5)}."
     if looks > 1:
-        yield f"The overall interval is widened for up to {looks} looks by the stop rule."
+        yield f"The overall interval for tokens is widened for the stop rule's {looks} looks."
 
 
 def tier_finding(verdict: Verdict) -> str:

@@ -29,14 +29,14 @@ def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
                 yield from _table(block)
             case Quote(caption, text):
                 yield from wrap(caption)
-                lines = [part for line in text.split("\n") for part in wrap(line, indent="    ")]
+                lines = [part for line in text.split("\n") for part in wrap(line, indent="  | ")]
                 yield from lines[:QUOTED_LINES]
-                yield from ["    ..."] if len(lines) > QUOTED_LINES else []
+                yield from ["  | ..."] if len(lines) > QUOTED_LINES else []
 
 
 def wrap(text: str, *, indent: str = "", width: int = WIDTH) -> list[str]:
     return textwrap.wrap(
-        printable(text),
+        printable(text).replace("##[", "# #["),  # a CI runner would take it for a command
         width,
         initial_indent=indent,
         subsequent_indent=indent,

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dotenv import load_dotenv
+from dotenv.parser import parse_stream
 
-from ..records.base import read_user_file
+from ..records.base import SetupError, read_user_file
 
 MODEL_CREDENTIALS = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
@@ -39,7 +40,13 @@ def load_env_files(folder: Path, root: Path) -> None:
     parents = [parent for parent in folder.parents if parent.is_relative_to(root)]
     for place in dict.fromkeys([folder, *parents, root]):
         if (file := place / ".env").is_file():
-            load_dotenv(stream=io.StringIO(read_user_file(file)))
+            text = read_user_file(file)
+            for bad in (line.original for line in parse_stream(io.StringIO(text)) if line.error):
+                number = bad.line + len(re.findall("\n", re.split(r"\S", bad.string)[0]))
+                raise SetupError(
+                    f"{file}, line {number}, is not NAME=VALUE: mend it, or put # first"
+                )
+            load_dotenv(stream=io.StringIO(text))
 
 
 def inherited_variables() -> dict[str, str]:

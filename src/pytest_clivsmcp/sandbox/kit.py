@@ -129,6 +129,10 @@ class Kit:
             return None
         text = read_user_file(self.skill_folder / "SKILL.md")
         front = re.match(r"\s*---[ \t]*\n(.*?\n)---", text, re.S)
+        if not text.strip() or (text.lstrip().startswith("---") and not front):
+            raise self._problem(
+                f"{self.skill_folder / 'SKILL.md'} is empty, or its front matter has no closing ---"
+            )
         if front and re.search(r"^disable-model-invocation: *[\"']?true", front[1], re.M | re.I):
             raise self._problem("its skill has disable-model-invocation, so no agent could load it")
         named = front and re.search(r"""^name:[ \t]*["']?([^"'#\n]+)""", front[1], re.M)
