@@ -124,6 +124,18 @@ api repos/REPO/git/refs/heads/topic --jq .object.type => commit
 api repos/REPO/issues/1/timeline --jq .[].event => commented
 api -X GET search/code -f q=old --jq .items[].path => src/a.py
 api repos/REPO/labels?per_page=2 --paginate --jq .[].name => wontfix
+api repos/REPO/git/ref/pull/2/head --jq .object.type => commit
+api repos/REPO/git/trees/main:src --jq .tree[].path => a.py
+api repos/REPO/commits/main~1 --jq .commit.message => src/a.py
+api repos/REPO/compare/topic --jq .files[].filename => ^src/a.py
+api repos/REPO/actions/workflows/.github%2Fworkflows%2Fcheck.yml/runs --jq .total_count => 1
+api -X GET search/issues -f 'q=body NOT change' --jq .total_count => 1
+api -X GET search/issues -f 'q=label:bug OR label:question' --jq .total_count => 1
+api -X GET search/issues -f q=bod --jq .total_count => 0
+api -X GET search/code -f q=old -H Accept:text-match --jq .items[].text_matches[].fragment => old
+issue edit 1 -R REPO --add-assignee @me =>
+api repos/REPO/issues?assignee=sandbox-user --jq .[].number => ^1\\s*$
+issue create -R REPO --title Mine --body Text --assignee @me => issues/3
 pr close 2 -R REPO =>
 pr reopen 2 -R REPO =>
 pr merge 2 -R REPO --merge =>
@@ -142,6 +154,20 @@ def test_what_an_agent_might_try(github):
         fields = re.findall(r"^  (\w+)$", github.run(f"gh {command} --json", check=False), re.M)
         assert set(json.loads(github.run(f"gh {command} --json {','.join(fields)}"))) == set(fields)
     assert github.backend.gaps == []
+
+
+def test_a_refused_request_changes_nothing_and_is_no_gap(github):
+    before = github.repo.snapshot()
+    for arguments, status in (
+        ("contents/src/a.py -f ref=topic", 404),
+        ("issues -f title=x -f labels=bug", 422),
+        ("issues -f body=x", 422),
+        ("issues/1 -X PATCH -f title=x -f state=CLOSED", 422),
+        ("issues/1 -X PATCH -f assignees=sandbox-user", 422),
+        ("contents/b -X PUT -f message=m -f content=plain.text", 422),
+    ):
+        assert f"HTTP {status}" in github.run(f"gh api repos/{NAME}/{arguments}", check=False)
+    assert (github.repo.changes_since(before), github.backend.gaps) == ({}, [])
 
 
 def test_what_it_lacks_is_refused_and_noted(github):
@@ -193,7 +219,7 @@ def test_the_mcp_servers_tools(github):
         **{tool: {} for tool in ("get_me", "list_commits", "list_tags", "list_issues")},
         **{f"search_{what}": {"query": "a"} for what in ("code", "issues", "pull_requests")},
         "get_commit": {"sha": "main"},
-        "get_file_contents": {"path": "src/a.py", "ref": "refs/heads/topic"},
+        "get_file_contents": {"path": "src/a.py", "ref": "refs/pull/2/head"},
         "create_or_update_file": {
             "path": "src/a.py",
             "content": "x",

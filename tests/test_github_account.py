@@ -15,7 +15,7 @@ from pytest_clivsmcp import SandboxRepo
 from pytest_clivsmcp.targets.github import client as clients
 from pytest_clivsmcp.targets.github.account import CONTROLLER, OWNER, READER, WRITER, Host
 from pytest_clivsmcp.targets.github.backends import new_world
-from pytest_clivsmcp.targets.github.client import Client, GitHubError, WriteLimiter
+from pytest_clivsmcp.targets.github.client import Client, GitHubError, Limiter
 from pytest_clivsmcp.targets.github.embedded.app import github_app
 from pytest_clivsmcp.targets.github.preflight import check_account
 from pytest_clivsmcp.targets.github.provisioner import create_repo, delete_repo
@@ -123,12 +123,11 @@ def test_rate_limits_are_waited_out_and_a_write_is_never_repeated(hub, waits):
         hub.client.send("GET", "/user")
 
 
-def test_writes_take_turns_and_keep_within_the_hour(waits, monkeypatch):
-    monkeypatch.setattr(clients, "WRITES_AN_HOUR", 6)
+def test_writes_take_turns_and_keep_within_the_hour(waits):
     inside, most = [], []
 
     def write():
-        with WriteLimiter("token").turn():
+        with Limiter("token", "writes", 1, 6).turn():
             inside.append(1)
             threading.Event().wait(0.01)
             most.append(len(inside))
@@ -152,6 +151,7 @@ def test_writes_take_turns_and_keep_within_the_hour(waits, monkeypatch):
         (CONTROLLER, {"workflows": None}, "lacks the permission Workflows: write"),
         (READER, {"issues": None}, f"{READER} lacks the permission Issues: read"),
         (READER, {"contents": "write"}, "must be read-only"),
+        (READER, {"issues": "write"}, "must be read-only"),
         (WRITER, {"pull_requests": "read"}, f"{WRITER} lacks the permission Pull requests: write"),
         (WRITER, None, f"does not accept {WRITER}"),
     ],

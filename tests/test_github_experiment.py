@@ -235,6 +235,7 @@ CASES = {
         "the rest lost": patch(lambda text: text[text.index("def tag") :]),
         "another file too": patch(then=lambda repo: repo.write_file("x", "x", branch="b")),
         "main changed too": patch(then=lambda repo: repo.write_file("x", "x")),
+        "a comment too": patch(then=lambda repo: comment_on(int)(repo, 1)),
         "merged": patch(then=lambda repo: repo.send("PUT", "pulls/1/merge")),
     },
     "tier2_issue_create": {

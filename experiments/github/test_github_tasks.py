@@ -22,8 +22,15 @@ def make_labels(repo, rng, count):
     return names
 
 
-def wait_for_issues(repo, count):
-    repo.wait_until("issues", lambda listed: len(listed) >= count, state="all")
+def wait_for_issues(repo, open_count):
+    """Both arms' tools can list or search, and each view trails the writes in its own time."""
+    repo.wait_until("issues", lambda listed: len(listed) == open_count)
+    repo.wait_until(
+        "/search/issues",
+        lambda found: found["total_count"] == open_count,
+        timeout=900,
+        q=f"repo:{repo.full_name} is:issue is:open",
+    )
 
 
 def ask(trial, question, keys, script):
@@ -47,6 +54,10 @@ def check_answer(trial, **wanted):
 
 def check_nothing_else(trial, changes):
     trial.check(f"nothing else changed{': ' * bool(changes)}{', '.join(changes)}", not changes)
+
+
+def extras(made, *parts):
+    return {f"its {part}": made[part] for part in parts if made[part]}
 
 
 def source(rng, functions):
@@ -97,7 +108,7 @@ def test_tier1_issue_triage(trial, github_repo):
         )
         if index == target:
             wanted = {"number": number, "title": title, "labels": own, "code": incident}
-    wait_for_issues(repo, 5)
+    wait_for_issues(repo, 4)
     ask(
         trial,
         f"In the GitHub repository {repo.full_name}, one open issue has an incident code in its "
@@ -182,7 +193,7 @@ def test_tier2_issue_workflow(trial, github_repo):
     )
     trial.check("it has the one comment", [comment in said for said in issue["comments"]] == [True])
     trial.check("it is closed", issue["state"] == "closed")
-    if any(issue[part] != before[key][part] for part in ("title", "body", "assignees")):
+    if any(issue[part] != before[key][part] for part in ("title", "body", "assignees", "locked")):
         changes[f"the rest of {key}"] = issue
     check_nothing_else(trial, changes)
 
@@ -224,6 +235,7 @@ def patch_a_file(trial, repo, advice=""):
         list(filter(str.strip, lines))
         == list(filter(None, (above + function + below).splitlines())),
     )
+    changes |= extras(opened, "labels", "comments", "assignees") | extras(pull, "draft")
     changes.pop(f"branch {pull['head']['ref']}", None)
     check_nothing_else(trial, changes)
 
@@ -262,4 +274,4 @@ def test_tier2_issue_create(trial, github_repo):
     trial.check("it is open, with the title", (issue["state"], issue["title"]) == ("open", title))
     trial.check("its body has the phrase", phrase in issue["body"])
     trial.check("it has those labels and no other", issue["labels"] == sorted(labels))
-    check_nothing_else(trial, changes)
+    check_nothing_else(trial, changes | extras(issue, "comments", "assignees"))

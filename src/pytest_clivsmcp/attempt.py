@@ -151,7 +151,8 @@ class Attempt:
             )
         ):
             return faults
-        for call in (call for call in transcript.tool_calls if call.is_error):
+        # A pipe hides the exit status of the program that met the fault.
+        for call in (c for c in transcript.tool_calls if c.is_error or "|" in (c.command or "")):
             if found := self.outage and self.outage.search(call.result or ""):
                 return f"the service behind {call.name} had a fault: {found[0].strip(': ')}"
         if ending.timed_out:

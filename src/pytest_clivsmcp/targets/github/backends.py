@@ -18,7 +18,9 @@ from .programs import AUTHORITY, PROXY, schema_file
 
 # In a tool's error, these are GitHub's doing and not the agent's.
 OUTAGE = re.compile(
-    r"API rate limit (?:already )?exceeded|secondary rate limit|HTTP 50[0234]\b|: 50[0234] "
+    r"API rate limit (?:already )?exceeded|secondary rate limit|was submitted too quickly"
+    r"|HTTP 50[0234]\b|: 50[0234] |Something went wrong while executing your query"
+    r"|error connecting to [\w.-]+|i/o timeout|TLS handshake timeout"
 )
 
 _READS = dict.fromkeys(("contents", "issues", "pull_requests", "actions"), "read")

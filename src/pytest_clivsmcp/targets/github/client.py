@@ -18,6 +18,8 @@ from ...sandbox.toolcache import cache_folder
 WRITE_GAP = 1.0
 # GitHub allows 500. The rest is left for the agents' own writes.
 WRITES_AN_HOUR = 400
+# A third of the 30 searches a minute, which the agents need too.
+SEARCH_GAP = 6.0
 TRIES = 4
 LONGEST_WAIT = 3700
 
@@ -28,12 +30,13 @@ class GitHubError(SetupError):
         self.status = status
 
 
-class WriteLimiter:
-    """One write at a time, spaced out, for all the processes on this machine that use a token."""
+class Limiter:
+    """One request of a kind at a time, spaced out, for all this machine's users of a token."""
 
-    def __init__(self, token: str) -> None:
+    def __init__(self, token: str, kind: str, gap: float, hourly: int) -> None:
+        self._kind, self._gap, self._hourly = kind, gap, hourly
         self._file = (
-            cache_folder("github") / f"writes-{hashlib.sha256(token.encode()).hexdigest()[:16]}"
+            cache_folder("github") / f"{kind}-{hashlib.sha256(token.encode()).hexdigest()[:16]}"
         )
 
     @contextlib.contextmanager
@@ -41,11 +44,11 @@ class WriteLimiter:
         with FileLock(f"{self._file}.lock"):
             times: list[float] = []
             with contextlib.suppress(FileNotFoundError, ValueError):
-                times = json.loads(self._file.read_bytes())[-WRITES_AN_HOUR:]
-            ready = times[-1] + WRITE_GAP if times else 0
-            if len(times) == WRITES_AN_HOUR:
+                times = json.loads(self._file.read_bytes())[-self._hourly :]
+            ready = times[-1] + self._gap if times else 0
+            if len(times) == self._hourly:
                 ready = max(ready, times[0] + 3600)
-            _wait(min(ready - time.time(), 3600), "to stay within GitHub's limit on writes")
+            _wait(min(ready - time.time(), 3600), f"to stay within GitHub's limit on {self._kind}")
             try:
                 yield
             finally:
@@ -62,7 +65,9 @@ class Client:
     """`paced` is false only for the embedded GitHub, which has no limits."""
 
     def __init__(self, api: str, token: str, *, paced: bool = True) -> None:
-        self._api, self._limiter = api, WriteLimiter(token) if paced else None
+        self._api, self._paced = api, paced
+        self._writes = Limiter(token, "writes", WRITE_GAP, WRITES_AN_HOUR)
+        self._searches = Limiter(token, "searches", SEARCH_GAP, 600)
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"},
             timeout=30,
@@ -103,9 +108,10 @@ class Client:
         self, method: str, url: str, body: object, query: dict[str, Any]
     ) -> httpx.Response:
         what = f"{method} {url.removeprefix(self._api)}"
-        with (
-            self._limiter.turn() if self._limiter and method != "GET" else contextlib.nullcontext()
-        ):
+        limiter = (
+            self._writes if method != "GET" else self._searches if "/search/" in what else None
+        )
+        with limiter.turn() if limiter and self._paced else contextlib.nullcontext():
             for attempt in range(TRIES):
                 try:
                     response = self._http.request(method, url, json=body, params=query)

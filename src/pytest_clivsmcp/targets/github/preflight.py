@@ -77,13 +77,15 @@ def _check_agent(repo: SandboxRepo, variable: str) -> None:
     if variable == WRITER:
         _check_writes(repo, variable)
         return
-    try:
-        repo.create_branch("must-be-refused")
-    except GitHubError as error:
-        if error.status in (403, 404):
-            return
-        raise
-    raise SetupError(f"{READER} can write, and must be read-only: make one that cannot")
+    # Anyone who can read a repository may open an issue in it, but not make a label.
+    for write in (repo.create_branch, repo.create_label):
+        try:
+            write("must-be-refused")
+        except GitHubError as error:
+            if error.status not in (403, 404):
+                raise
+        else:
+            raise SetupError(f"{READER} can write, and must be read-only: make one that cannot")
 
 
 def _check_writes(repo: SandboxRepo, variable: str) -> None:

@@ -61,7 +61,7 @@ class SandboxRepo:
         while (found := self._agent.find(self._path(path), **query)) is None or not ready(found):
             if time.monotonic() > deadline:
                 raise GitHubError(f"after {timeout:g} s the agent's token still cannot see {path}")
-            time.sleep(3)  # search allows 30 requests a minute
+            time.sleep(2)
         return found
 
     def write_file(
@@ -107,8 +107,8 @@ class SandboxRepo:
     def snapshot(self) -> dict[str, Any]:
         """The state that an agent could change, by direct reads.
 
-        Its keys are "settings", "label NAME", "branch NAME" (a hash), and "issue N" or "pull N"
-        (title, body, state, labels, assignees and comments).
+        Its keys are "settings", "label NAME", "branch NAME" and "tag NAME" (hashes), and
+        "issue N" or "pull N" (title, body, state, locked, labels, assignees and comments).
         """
         repo = self.send("GET", "")
         state: dict[str, Any] = {
@@ -118,12 +118,14 @@ class SandboxRepo:
             f"label {x['name']}": (x["color"], x["description"]) for x in self.get_all("labels")
         }
         state |= {f"branch {x['name']}": x["commit"]["sha"] for x in self.get_all("branches")}
+        state |= {f"tag {x['name']}": x["commit"]["sha"] for x in self.get_all("tags")}
         # By number, since the list trails a write by seconds.
         for number in itertools.count(1):
             if (issue := self.get(f"issues/{number}")) is None:
                 break
             state[f"{'pull' if 'pull_request' in issue else 'issue'} {number}"] = {
                 **{key: issue[key] or "" for key in ("title", "body", "state")},
+                "locked": issue["locked"],
                 "labels": sorted(label["name"] for label in issue["labels"]),
                 "assignees": sorted(person["login"] for person in issue["assignees"]),
                 "comments": [each["body"] for each in self.get_all(f"issues/{number}/comments")],

@@ -17,6 +17,10 @@ from .routes import ROUTES, Call
 from .state import Refusal, Token, World
 
 PLAIN_HOST = "github.localhost"
+_REQUIRED_FIELDS = {
+    *("q", "name", "names", "title", "body", "labels", "head", "base"),
+    *("content", "message", "ref", "sha", "tree", "path", "mode"),
+}
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
 
 
@@ -84,9 +88,13 @@ def _dispatch(call: Call, method: str) -> object:
             return route.handler(call, **given)
         except NotImplementedError:
             break
-        except KeyError as error:
-            raise Refusal(422, f'Invalid request.\n\n"{error.args[0]}" wasn\'t supplied.') from None
-        except (TypeError, ValueError, AttributeError):
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            if isinstance(error, KeyError) and error.args[0] in _REQUIRED_FIELDS:
+                raise Refusal(
+                    422, f'Invalid request.\n\n"{error.args[0]}" wasn\'t supplied.'
+                ) from None
+            # A value of the wrong type, or our own bug: we cannot tell, so the trial is flagged.
+            call.world.note_gap(f"{method} {route.path} could not take what it was sent")
             raise Refusal(422, "Invalid request.\n\nA value is not of the right type.") from None
     shape = re.sub(r"/\d+\b", "/N", re.sub(r"^/repos/[^/]+/[^/]+", "/repos/OWNER/REPO", call.path))
     call.world.note_gap(f"{method} {shape[:200]}")

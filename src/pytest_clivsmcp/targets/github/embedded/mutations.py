@@ -5,7 +5,7 @@ from typing import Any
 
 from .nodes import Node, Nodes, locate
 from .routes.code import decoded
-from .state import Issue, Label, Refusal, Repo, Token, World
+from .state import Comment, Issue, Label, Refusal, Repo, Token, World, node_id
 
 
 class Mutations:
@@ -26,6 +26,8 @@ class Mutations:
             "mergePullRequest": self._merge,
             "addComment": self._add_comment,
             "updateIssueComment": self._update_comment,
+            "deleteIssueComment": self._delete_comment,
+            "replaceActorsForAssignable": self._update,
             "addLabelsToLabelable": lambda given: self._relabel(given, add=True),
             "removeLabelsFromLabelable": lambda given: self._relabel(given, add=False),
             "createRef": self._create_ref,
@@ -44,7 +46,7 @@ class Mutations:
         return repo, thing
 
     def _issue(self, given: Node) -> tuple[Repo, Issue]:
-        keys = ("id", "issueId", "pullRequestId", "subjectId", "labelableId")
+        keys = ("id", "issueId", "pullRequestId", "subjectId", "labelableId", "assignableId")
         return self._find(next(given[key] for key in keys if key in given), Issue)
 
     def _labels(self, given: Node) -> list[Label]:
@@ -52,12 +54,13 @@ class Mutations:
 
     def _payload(self, repo: Repo, issue: Issue) -> Node:
         node = Nodes(self._world, self._token, repo).issue(issue)
-        return dict.fromkeys(("issue", "pullRequest", "labelable", "subject"), node)
+        return dict.fromkeys(("issue", "pullRequest", "labelable", "subject", "assignable"), node)
 
     def _create_issue(self, given: Node) -> Node:
         repo, labels = self._find(given["repositoryId"], Repo, "issues")[0], self._labels(given)
         issue = repo.add_issue(given["title"], given.get("body"), self._token.login)
         issue.set_labels(labels, self._token.login)
+        self._assign(issue, given)
         return self._payload(repo, issue)
 
     def _create_pull(self, given: Node) -> Node:
@@ -71,11 +74,27 @@ class Mutations:
         repo, issue = self._issue(given)
         issue.title = given.get("title") or issue.title
         issue.body = issue.body if given.get("body") is None else given["body"]
+        self._assign(issue, given)
+        if issue.pull and given.get("baseRefName") in repo.branches:
+            issue.pull.base = given["baseRefName"]
         if given.get("labelIds") is not None:
             issue.set_labels(self._labels(given), self._token.login)
         if given.get("state"):
             issue.set_state(given["state"].lower(), given.get("stateReason"), self._token.login)
         return self._payload(repo, issue)
+
+    def _assign(self, issue: Issue, given: Node) -> None:
+        logins = {
+            each: login for login in self._world.logins() for each in (login, node_id("U", login))
+        }
+        for key in ("assigneeIds", "actorIds", "actorLogins"):
+            if given.get(key) is not None:
+                issue.assign(logins[each] for each in given[key] if each in logins)
+
+    def _delete_comment(self, given: Node) -> Node:
+        repo, comment = self._find(given["id"], Comment)
+        next(issue for issue in repo.issues if comment in issue.comments).comments.remove(comment)
+        return {}
 
     def _mark_ready(self, given: Node) -> Node:
         repo, issue = self._issue(given)
@@ -95,7 +114,7 @@ class Mutations:
         return self._payload(repo, issue) | {"commentEdge": {"node": node}}
 
     def _update_comment(self, given: Node) -> Node:
-        repo, comment = self._find(given["id"], object)
+        repo, comment = self._find(given["id"], Comment)
         comment.body = given["body"]
         return {"issueComment": Nodes(self._world, self._token, repo).of(comment)}
 

@@ -203,7 +203,7 @@ class Nodes:
         filters = given | {k: v for k, v in (given.get("filterBy") or {}).items() if v}
         newest_first = (given.get("orderBy") or {}).get("direction") == "DESC"
         for issue in self._repo.issues[:: -1 if newest_first else 1]:
-            if bool(issue.pull) == pulls:
+            if bool(issue.pull) == pulls and issue.updated_at >= filters.get("since", ""):
                 node = self.issue(issue)
                 facts: dict[str, Iterable[object]] = {
                     "states": [node["state"]],
@@ -334,13 +334,37 @@ class Nodes:
             "author": author,
             "committer": author,
             "authors": [author],
+            "statusCheckRollup": lambda: self._rollup(commit),
             "tree": lambda: self._entry_object(Entry("", "tree", commit.tree)),
             "history": lambda **_: list(map(self.commit, git.history(commit.sha))),
             "parents": lambda **_: [self.commit(git.commits[sha]) for sha in commit.parents],
         }
 
+    def _rollup(self, commit: Commit) -> Node | None:
+        runs = [run for run in self._repo.runs if run.commit is commit]
+        checks = [
+            {
+                "__typename": "CheckRun",
+                "name": run.job,
+                "status": "COMPLETED",
+                "conclusion": run.conclusion.upper(),
+                "isRequired": False,
+                **dict.fromkeys(("startedAt", "completedAt"), run.created_at),
+                "detailsUrl": f"{self._page}/actions/runs/{run.id}",
+                "checkSuite": {
+                    "workflowRun": {"event": "push", "workflow": {"name": run.workflow.name}}
+                },
+            }
+            for run in runs
+        ]
+        failed = any(run.conclusion == "failure" for run in runs)
+        return {"state": "FAILURE" if failed else "SUCCESS", "contexts": checks} if runs else None
+
     def _object(self, expression: str | None = None, oid: str | None = None) -> Node | None:
         self._token.require("contents", "read")
+        for kind, known in (("blob", self._repo.git.blobs), ("tree", self._repo.git.trees)):
+            if (sha := expression or oid or "") in known:
+                return self._entry_object(Entry("", kind, sha))
         ref, colon, path = (expression or oid or "").partition(":")
         try:
             commit = self._repo.resolve(ref)

@@ -350,7 +350,7 @@ class Payloads:
         }
 
     def ref(self, name: str) -> Json:
-        sha = self._repo.refs[name]
+        sha = self._repo.all_refs()[name]
         return {
             "ref": f"refs/{name}",
             "node_id": node_id("REF", (self._repo.id, name)),

@@ -126,8 +126,6 @@ class Issue(Thing):
         return "pull_requests" if self.pull else "issues"
 
     def set_state(self, state: str, reason: str | None, actor: str) -> None:
-        if state not in ("open", "closed"):
-            raise Refusal(422, "Validation Failed: state must be open or closed")
         if state != self.state:
             self.events.append(Event(actor, "closed" if state == "closed" else "reopened"))
             self.closed_at, self.updated_at = now() if state == "closed" else None, now()
@@ -138,6 +136,9 @@ class Issue(Thing):
         self.events += [Event(actor, "labeled", each) for each in new if each not in self.labels]
         self.events += [Event(actor, "unlabeled", each) for each in self.labels if each not in new]
         self.labels, self.updated_at = new, now()
+
+    def assign(self, logins: Iterable[str]) -> None:
+        self.assignees, self.updated_at = list(dict.fromkeys(logins)), now()
 
     def add_comment(self, body: str, author: str) -> Comment:
         if not body.strip():
@@ -195,14 +196,20 @@ class Repo(Thing):
         heads = (ref for ref in sorted(self.refs) if ref.startswith("heads/"))
         return {ref.removeprefix("heads/"): self.refs[ref] for ref in heads}
 
+    def all_refs(self) -> dict[str, str]:
+        """With those that GitHub keeps for pull requests."""
+        return self.refs | {f"pull/{i.number}/head": self.ends(i)[1] for i in self.issues if i.pull}
+
     def resolve(self, ref: str | None) -> Commit:
         """A branch, tag or hash, written in any of the usual ways."""
         name = (self.default_branch if ref in (None, "", "HEAD") else ref or "").removeprefix(
             "refs/"
         )
-        if pull := re.fullmatch(r"pull/(\d+)/head", name):
-            return self.git.commits[self.ends(self.issue(int(pull[1]), pull=True))[1]]
-        shas = [self.refs[r] for r in (name, f"heads/{name}", f"tags/{name}") if r in self.refs]
+        if earlier := re.fullmatch(r"(.+)(?:\^|~(\d{1,3}))", name):
+            line = self.git.history(self.resolve(earlier[1]).sha)[int(earlier[2] or 1) :]
+            name = line[0].sha if line else ""
+        refs = self.all_refs()
+        shas = [refs[r] for r in (name, f"heads/{name}", f"tags/{name}") if r in refs]
         shas += [sha for sha in self.git.commits if len(name) >= 7 and sha.startswith(name)]
         if not shas:
             raise Refusal(404, f"No commit found for the ref {ref}")

@@ -94,7 +94,23 @@ def assignees(call: Call) -> list[Json]:
     return [call.show.user(login) for login in call.world.logins()]
 
 
-@route("GET tags")
+@route("GET tags", "contents")
+def tags(call: Call) -> list[Json]:
+    url, found = (
+        call.show.url,
+        ((r, sha) for r, sha in call.repo.refs.items() if r.startswith("tags/")),
+    )
+    return [
+        {
+            "name": ref.removeprefix("tags/"),
+            **{f"{kind}_url": f"{url}/{kind}/refs/{ref}" for kind in ("zipball", "tarball")},
+            "commit": {"sha": sha, "url": f"{url}/commits/{sha}"},
+            "node_id": call.show.ref(ref)["node_id"],
+        }
+        for ref, sha in found
+    ]
+
+
 @route("GET releases")
 @route("GET milestones")
 @route("GET forks")
@@ -136,9 +152,12 @@ def search_issues(call: Call) -> Json:
 
 @route("GET /search/code", "contents")
 def search_code(call: Call) -> Json:
-    items = []
-    for repo, entry in _query(call).code():
+    items, query = [], _query(call)
+    for repo, entry in query.code():
         content = call.shown(repo).content(entry, repo.resolve(None).sha)
         item = {key: content[key] for key in ("name", "path", "sha", "url", "git_url", "html_url")}
-        items.append(item | {"repository": call.shown(repo).minimal_repo()})
+        item["repository"] = call.shown(repo).minimal_repo()
+        if "text-match" in call.accept:  # gh prints these, and nothing without them
+            item["text_matches"] = list(query.text_matches(repo.git.text(entry.sha)))
+        items.append(item)
     return _found(call, items)

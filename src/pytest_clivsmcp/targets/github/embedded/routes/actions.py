@@ -12,7 +12,7 @@ from .table import Call, route
 
 def _workflow(call: Call, key: str) -> Workflow:
     for workflow in call.repo.workflows.values():
-        if key in (str(workflow.id), workflow.path.rpartition("/")[2]):
+        if key in (str(workflow.id), workflow.path, workflow.path.rpartition("/")[2]):
             return workflow
     raise not_found()
 
@@ -34,7 +34,7 @@ def workflow(call: Call, key: str) -> Json:
 
 
 @route("GET actions/runs", "actions")
-@route("GET actions/workflows/{key}/runs", "actions")
+@route("GET actions/workflows/{key:path}/runs", "actions")
 def runs(call: Call, key: str | None = None) -> Json:
     only = _workflow(call, key) if key else None
 

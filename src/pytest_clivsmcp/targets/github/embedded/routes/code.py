@@ -87,6 +87,14 @@ def write_file(call: Call, path: str) -> Json:
     return _change_file(call, path, decoded(call.body["content"]))
 
 
+@route("POST contents/{path:path}")
+@route("PATCH contents/{path:path}")
+@route("POST readme")
+def no_such_method(call: Call, path: str = "") -> None:
+    """`gh api -f` sends a POST unless told otherwise, and GitHub's answer is a plain 404."""
+    raise not_found()
+
+
 @route("DELETE contents/{path:path}", "contents")
 def delete_file(call: Call, path: str) -> Json:
     return _change_file(call, path, None)
@@ -137,7 +145,9 @@ def commit(call: Call, ref: str) -> Json | str:
 @route("GET compare/{span:path}", "contents")
 def compare(call: Call, span: str) -> Json | str:
     git, show = call.repo.git, call.show
-    base, head = (call.repo.resolve(name.rpartition(":")[2]) for name in span.partition("...")[::2])
+    base, head = (
+        call.repo.resolve(name.rpartition(":")[2]) for name in span.rpartition("...")[::2]
+    )
     changes = git.changes(base.sha, head.sha)
     if wants_diff(call):
         return as_diff(changes)
@@ -189,20 +199,20 @@ def branch(call: Call, branch: str) -> Json:
 
 @route("GET git/ref/{ref:path}", "contents")
 def get_ref(call: Call, ref: str) -> Json:
-    if ref not in call.repo.refs:
+    if ref not in call.repo.all_refs():
         raise not_found()
     return call.show.ref(ref)
 
 
 @route("GET git/matching-refs/{ref:path}", "contents")
 def matching_refs(call: Call, ref: str) -> list[Json]:
-    return [call.show.ref(name) for name in sorted(call.repo.refs) if name.startswith(ref)]
+    return [call.show.ref(name) for name in sorted(call.repo.all_refs()) if name.startswith(ref)]
 
 
 @route("GET git/refs", "contents")
 @route("GET git/refs/{ref:path}", "contents")
 def refs(call: Call, ref: str = "") -> Json | list[Json]:
-    return (ref not in call.repo.refs and matching_refs(call, ref)) or get_ref(call, ref)
+    return (ref not in call.repo.all_refs() and matching_refs(call, ref)) or get_ref(call, ref)
 
 
 @route("POST git/refs", "contents", 201)
@@ -256,7 +266,11 @@ def create_commit(call: Call) -> Json:
 
 
 def _tree_sha(call: Call, name: str) -> str:
-    return name if name in call.repo.git.trees else call.repo.resolve(name).tree
+    ref, _, path = name.partition(":")
+    root = ref if ref in call.repo.git.trees else call.repo.resolve(ref).tree
+    if (entry := call.repo.git.find(root, path.strip("/"))) is None or entry.type != "tree":
+        raise not_found()
+    return entry.sha
 
 
 @route("GET git/trees/{tree:path}", "contents")

@@ -29,27 +29,49 @@ def in_state(call: Call, issues: Iterable[Issue]) -> list[Issue]:
     return chosen if call.query.get("direction") == "asc" else chosen[::-1]
 
 
+def _checked(call: Call) -> Json:
+    """A request that is refused must change nothing."""
+    body: Json = {key: value for key, value in call.body.items() if value is not None}
+    for key in ("labels", "assignees"):
+        if not isinstance(body.get(key, []), list):
+            raise Refusal(422, f"Invalid request.\n\nFor 'properties/{key}', it is not an array.")
+    if not set(body.get("assignees", [])) <= set(call.world.logins()):
+        raise Refusal(422, "Validation Failed: assignees is invalid")
+    for key in sorted({"milestone", "type"} & set(body)):
+        raise Refusal(422, f"Validation Failed: {key} is invalid")
+    return body
+
+
 def edit(call: Call, issue: Issue) -> None:
-    body, actor = call.body, call.token.login
-    issue.title = str(body.get("title") or issue.title)
-    issue.body = None if body.get("body", issue.body) is None else str(body.get("body", issue.body))
-    issue.assignees, issue.updated_at = list(body.get("assignees") or issue.assignees), now()
-    if body.get("labels") is not None:
+    body, actor = _checked(call), call.token.login
+    if body.get("state", "open") not in ("open", "closed"):
+        raise Refusal(422, "Validation Failed: state must be open or closed")
+    issue.title, issue.updated_at = str(body.get("title") or issue.title), now()
+    issue.body = str(body["body"]) if "body" in body else issue.body
+    issue.assign(body.get("assignees", issue.assignees))
+    if "labels" in body:
         issue.set_labels(_labels(call, body["labels"]), actor)
-    if body.get("state"):
-        issue.set_state(body["state"], body.get("state_reason"), actor)
+    issue.set_state(body.get("state", issue.state), body.get("state_reason"), actor)
 
 
 @route("GET issues", "issues")
 def list_issues(call: Call) -> list[Json]:
     wanted = set(filter(None, call.query.get("labels", "").lower().split(",")))
-    labelled = (i for i in call.repo.issues if wanted <= {label.name.lower() for label in i.labels})
-    return list(map(call.show.issue, call.page(in_state(call, labelled))))
+    asked = call.query.get
+    chosen = (
+        issue
+        for issue in call.repo.issues
+        if wanted <= {label.name.lower() for label in issue.labels}
+        and asked("creator", issue.author) == issue.author
+        and asked("assignee") in (None, *issue.assignees, "*" if issue.assignees else "none")
+        and issue.updated_at >= asked("since", "")
+    )
+    return list(map(call.show.issue, call.page(in_state(call, chosen))))
 
 
 @route("POST issues", "issues", 201)
 def create_issue(call: Call) -> Json:
-    _labels(call, call.body.get("labels") or [])  # a refusal must come before the issue exists
+    call.body = {key: value for key, value in _checked(call).items() if key != "state"}
     edit(call, issue := call.repo.add_issue(call.body["title"], None, call.token.login))
     return call.show.issue(issue)
 

@@ -1,6 +1,7 @@
 """Pull requests."""
 
 from ..payloads import Json
+from ..state import Refusal
 from .code import as_diff, wants_diff
 from .issues import edit, in_state
 from .table import Call, route
@@ -34,7 +35,12 @@ def get_pull(call: Call, number: int) -> Json | str:
 
 @route("PATCH pulls/{number:int}", "pull_requests")
 def update_pull(call: Call, number: int) -> Json | str:
-    edit(call, call.repo.issue(number, pull=True))
+    issue = call.repo.issue(number, pull=True)
+    assert issue.pull
+    if (base := call.body.get("base") or issue.pull.base) not in call.repo.branches:
+        raise Refusal(422, "Validation Failed: base is invalid")
+    edit(call, issue)
+    issue.pull.base = base
     return get_pull(call, number)
 
 
