@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -74,6 +75,14 @@ class Project:
             self.write("../pytest.ini", "[pytest]\n")
             self.configure()
             self.server(command=sys.executable, args=["server.py"])
+
+    @classmethod
+    def copy_of(cls, experiment, root):
+        """One of our own experiments, away from the checkout's .env and stored runs."""
+        for part in (experiment, "skills", "mcp_configs"):
+            shutil.copytree(ROOT / part, root / part, ignore=shutil.ignore_patterns("runs"))
+        (root / "pytest.ini").touch()
+        return cls(root, experiment)
 
     def write(self, name, text):
         path = self.experiment / name

@@ -25,10 +25,7 @@ from pytest_clivsmcp.targets.github.provisioner import create_repo
 @pytest.fixture
 def checkout(tmp_path):
     require(shutil.which("gh") and programs.find_server(), "no gh or server: run `make setup`")
-    for part in ("experiments/github", "skills", "mcp_configs"):
-        shutil.copytree(ROOT / part, tmp_path / part, ignore=shutil.ignore_patterns("runs"))
-    (tmp_path / "pytest.ini").touch()
-    project = Project(tmp_path, "experiments/github")
+    project = Project.copy_of("experiments/github", tmp_path)
     yield project
     project.stop()
 

@@ -3,7 +3,6 @@
 import importlib
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -17,10 +16,7 @@ from pytest_clivsmcp.rehearsal.player import Player
 
 @pytest.fixture
 def checkout(tmp_path, browser):
-    for part in ("experiments/playwright", "skills", "mcp_configs"):
-        shutil.copytree(ROOT / part, tmp_path / part, ignore=shutil.ignore_patterns("runs"))
-    (tmp_path / "pytest.ini").touch()
-    project = Project(tmp_path, "experiments/playwright")
+    project = Project.copy_of("experiments/playwright", tmp_path)
     yield project
     project.stop()
 
