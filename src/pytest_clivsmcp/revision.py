@@ -30,32 +30,28 @@ def stored_hooks(run: RunFolder, settings: RunSettings) -> Hooks:
     return Hooks(import_plugins(settings.plugins, run.path / (settings.source or ".")))
 
 
-def close_pending(slot: Slot, surface: Surface, hooks: Hooks, why: str) -> Result | None:
+def close_pending(slot: Slot, surface: Surface, hooks: Hooks, why: str) -> None:
     """Store an attempt that never ended as an error, with what it spent. Hold the slot's lock."""
     blank = read_if_whole(slot.pending)
     if blank is None or slot.result.exists():
         slot.pending.unlink(missing_ok=True)
-        return None
+        return
     fields: dict[str, object] = {"error": why, "agent_started": slot.transcript.exists()}
     if slot.transcript.exists():
         fields |= measure(hooks.parse(Lines(slot.transcript)), surface, hooks, blank.mode)
-    result = Redactor({}).result(blank.model_copy(update=fields))
-    slot.write(result)
-    return result
+    slot.write(Redactor({}).result(blank.model_copy(update=fields)))
 
 
-def close_abandoned(run: RunFolder, why: str = NEVER_ENDED) -> list[Result]:
+def close_abandoned(run: RunFolder, why: str = NEVER_ENDED) -> None:
     """Close each attempt whose process is gone."""
-    closed = []
     for slot in run.pending():
         try:
             with slot.lock().acquire(timeout=0):
                 settings = run.settings()
                 surface = settings.arms[slot.key.arm].surface
-                closed.append(close_pending(slot, surface, stored_hooks(run, settings), why))
+                close_pending(slot, surface, stored_hooks(run, settings), why)
         except Timeout:
             continue
-    return [result for result in closed if result]
 
 
 def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Result | None]]:

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from ..records.result import Result
-from .statistics import stratified
+from .statistics import Rate, stratified
 
 Key = TypeVar("Key", bound=Hashable)
 Pair = tuple[Result, Result]
@@ -105,11 +105,10 @@ class Matching:
         )
         strata = log_ratios([(pairs or self.clean)[each] for each in tasks], metric)
         estimate = stratified(strata) if strata else None
-        bounds = estimate and estimate.interval(alpha)
+        bounds = estimate.interval(alpha) if estimate else None
         if metric == "turns" and bounds and bounds[0] == bounds[1]:
             bounds = None  # whole numbers tie by chance, which proves no certainty
-        # With two pairs and a widened level, a bound can be beyond any float.
-        low, high = (math.exp(min(bound, 700)) for bound in bounds) if bounds else (None, None)
+        low, high = ratio_bounds(bounds)
         return Ratio(
             task=task,
             tier=tier,
@@ -131,6 +130,18 @@ class Matching:
             if first and second:
                 over, under = over + fmean(first), under + fmean(second)
         return over / under if under else None
+
+
+def clean_rate(results: Sequence[Result]) -> Rate:
+    return Rate.of(sum(result.outcome == "clean" for result in results), len(results))
+
+
+def ratio_bounds(log_bounds: tuple[float, float] | None) -> tuple[float | None, float | None]:
+    if log_bounds is None:
+        return None, None
+    # With two pairs and a widened level, a bound can be beyond any float.
+    low, high = (math.exp(min(bound, 700)) for bound in log_bounds)
+    return low, high
 
 
 def clean_values(results: Iterable[Result], metric: str) -> list[float]:

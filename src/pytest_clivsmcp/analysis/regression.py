@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..records.result import Result
 from ..records.run import RunSettings, differences
-from .pairs import clean_values, grouped
+from .pairs import clean_rate, clean_values, grouped, ratio_bounds
 from .statistics import ALPHA, Rate, chance_of_so_few, difference
 
 
@@ -53,9 +53,8 @@ def _change(
     if shared := [task for task in logs if all(task)]:
         estimate = difference([new for _, new in shared], [old for old, _ in shared])
         ratio = math.exp(estimate.mean)
-        if bounds := estimate.interval(2 * alpha):
-            low, high = (math.exp(min(bound, 700)) for bound in bounds)
-    chance = chance_of_so_few((_clean(old), _clean(new)) for old, new in tasks)
+        low, high = ratio_bounds(estimate.interval(2 * alpha))
+    chance = chance_of_so_few((clean_rate(old), clean_rate(new)) for old, new in tasks)
     before, after = ([result for task in tasks for result in task[side]] for side in (0, 1))
     return Change(
         arm=arm,
@@ -64,15 +63,11 @@ def _change(
         low=low,
         high=high,
         level=1 - 2 * alpha,
-        clean=(_clean(before), _clean(after)),
+        clean=(clean_rate(before), clean_rate(after)),
         chance=chance,
         tokens_rose=low is not None and round(low, 9) > 1 + allowed,
         clean_fell=chance < alpha,
     )
-
-
-def _clean(results: Sequence[Result]) -> Rate:
-    return Rate.of(sum(result.outcome == "clean" for result in results), len(results))
 
 
 def what_changed(

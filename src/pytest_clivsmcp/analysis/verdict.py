@@ -8,7 +8,7 @@ from typing import Literal
 from ..records.result import Result
 from .breakdown import Breakdown, breakdown
 from .forecast import MARGIN, Forecast, forecast_for, to_decide
-from .pairs import METRICS, Matching, Ratio
+from .pairs import METRICS, Matching, Ratio, clean_rate
 from .statistics import ALPHA, Rate
 
 MOST_DROPPED = 0.2
@@ -92,7 +92,7 @@ def judge(matching: Matching, alpha: float) -> Verdict:
         cheaper=cheaper if kind == "cheaper" else None,
         tokens=tokens,
         all_pairs=all_pairs,
-        clean=(_clean_rate(first), _clean_rate(second)),
+        clean=(clean_rate(first), clean_rate(second)),
         pairs=matching.count(),
         dropped=dropped,
         unpartnered=matching.unpartnered(),
@@ -118,10 +118,6 @@ def _kind(tokens: Ratio, all_pairs: Ratio, dropped: int, pairs: int) -> Kind:
     if opposed and (is_decisive(tokens) or not alike):
         return "disagreement"
     return "cheaper" if _excludes_one(tokens) else "undecided"
-
-
-def _clean_rate(results: Sequence[Result]) -> Rate:
-    return Rate.of(sum(result.outcome == "clean" for result in results), len(results))
 
 
 def _more_trials(matching: Matching, alpha: float) -> Forecast | None:

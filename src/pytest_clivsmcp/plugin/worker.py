@@ -52,10 +52,9 @@ class Worker:
     ) -> None:
         self._assignments = assignments
         self._shared = Shared(config)
-        self._gate = Gate(self._shared, self._shared.read().budget)
-        self._stopping = {
-            run.path for run in self._shared.read().runs.values() if run.until_decided
-        }
+        state = self._shared.read()
+        self._gate = Gate(self._shared, state.budget)
+        self._stopping = {run.path for run in state.runs.values() if run.until_decided}
         self._stop_rule = StopRule(self._shared, assignments.values())
         self._decided_after: int | None = None
         self._in_body = False
@@ -85,7 +84,7 @@ class Worker:
     # After the skip marks are read, and before any fixture.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         job = self._assignments.get(item)
-        if job is None or item.config.getoption("setupplan"):
+        if job is None:
             return
         self._claim.close()  # a rerun plugin comes here again within one protocol
         self._claim.enter_context(job.slot.lock())
