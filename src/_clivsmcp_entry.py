@@ -166,7 +166,9 @@ def _experiment_of(folder: Path) -> Path | None:
 def _meet(config: pytest.Config, path: Path) -> None:
     folder = _experiment_of(path)
     # Other projects have files of this name too.
-    if folder and b"arms" in (folder / "experiment.toml").read_bytes():
+    if folder and (
+        b"arms" in (folder / "experiment.toml").read_bytes() or any(folder.glob("tools/*.md"))
+    ):
         from pytest_clivsmcp.plugin import meet_experiment
 
         meet_experiment(config, folder)

@@ -16,7 +16,7 @@ import pytest
 from helpers import ROOT, require
 from pytest_clivsmcp import SandboxRepo, Surface
 from pytest_clivsmcp.sandbox.toolcache import npm_package
-from pytest_clivsmcp.surface.examples import skill_examples
+from pytest_clivsmcp.surface.examples import examples as examples_in
 from pytest_clivsmcp.targets.github import programs
 from pytest_clivsmcp.targets.github.account import READER, WRITER
 from pytest_clivsmcp.targets.github.backends import embedded_github
@@ -69,7 +69,8 @@ def github(request, tmp_path):
 
 def test_every_example_in_our_skill_is_in_surface_and_works(github, tmp_path):
     surface = Surface(kind="cli", tools=["Bash"], commands=["gh"], single_cli_command=True)
-    examples = [e for e in skill_examples(ROOT / "skills/github-cli", surface) if "/" in e.command]
+    skill = (ROOT / "skills/github-cli/SKILL.md").read_text()
+    examples = [e for e in examples_in(skill, surface) if "/" in e.command]
     assert len(examples) > 25
     values = {"OWNER/REPO": NAME, "RUN_ID": github.run_id}
 

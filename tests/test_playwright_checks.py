@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT
 from pytest_clivsmcp.records.experiment import load_experiment
 from pytest_clivsmcp.sandbox.kit import Kit
-from pytest_clivsmcp.surface.examples import skill_examples
+from pytest_clivsmcp.surface.examples import examples as examples_in
 from pytest_clivsmcp.trial import Trial
 
 EXPERIMENT = ROOT / "experiments" / "playwright"
@@ -201,7 +201,7 @@ def test_every_example_in_our_skill_is_one_command_in_surface():
     kit = Kit(
         experiment, experiment.arms["skill"], "off", frozenset(), None, single_cli_command=True
     )
-    examples = list(skill_examples(kit.skill_folder, kit.surface))
+    examples = list(examples_in((kit.skill_folder / "SKILL.md").read_text(), kit.surface))
     text = (kit.skill_folder / "SKILL.md").read_text()
     assert len(examples) == len(re.findall(r"^playwright-cli ", text, re.M)) > 40
     assert [example for example in examples if example.judgement.verdict != "in"] == []

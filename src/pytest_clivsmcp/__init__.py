@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .agents.launch import Launch, Preparation, Readiness
     from .records.base import SetupError
+    from .records.claim import CLAIM_RULE
     from .records.result import Result
     from .records.surface import Judgement, Surface
     from .records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from .trial import Trial
 
 __all__ = [
+    "CLAIM_RULE",
     "AgentExit",
     "Call",
     "Judgement",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "agents.launch": ("Launch", "Preparation", "Readiness"),
     "records.base": ("SetupError",),
+    "records.claim": ("CLAIM_RULE",),
     "records.result": ("Result",),
     "records.surface": ("Judgement", "Surface"),
     "records.transcript": ("Offer", "Tokens", "ToolCall", "Transcript", "Turn"),

@@ -32,6 +32,7 @@ from .surface.delivery import delivery_faults
 SINGLE_COMMAND_RULE = (
     "Give each shell call exactly one command: no chains, pipes, redirects or background jobs."
 )
+SHEET_HEADING = "# Your tool: {}\n\nUse this tool for the task."
 STALL_SECONDS = 60
 # A timeout is not the agent's if it spent this share of its time waiting on the API.
 BACKOFF_SHARE = 0.25
@@ -92,6 +93,8 @@ class Attempt:
 
     def run_agent(self, prompt: str, script: Script | None) -> None:
         job, redactor = self.assignment, self.redactor()
+        if sheet := job.kit.arm.sheet:
+            prompt = f"{prompt}\n\n{SHEET_HEADING.format(job.kit.arm.name)}\n\n{sheet}"
         if job.kit.surface.single_cli_command:
             prompt = f"{prompt}\n\n{SINGLE_COMMAND_RULE}"
         job.slot.prompt.parent.mkdir(parents=True, exist_ok=True)

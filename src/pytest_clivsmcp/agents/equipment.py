@@ -9,6 +9,7 @@ from ..records.base import SetupError
 from ..records.experiment import Experiment
 from ..sandbox.browser import require_browser
 from ..sandbox.kit import Confine, Kit, Supplies
+from ..sandbox.system_packages import require_programs
 
 Kits = dict[tuple[str, int | None], Kit]
 
@@ -22,12 +23,13 @@ def equip(
     single_cli_command: bool = False,
 ) -> Kits:
     """A kit for each arm and each of its tiers. Tiers share one unless they differ in config."""
+    require_programs(experiment.system)
     browser, version = require_browser() if experiment.browser else (None, "")
     kits: Kits = {}
     for name, arm in experiment.arms.items():
         by_config: dict[str | None, Kit] = {}
         for tier in tiers.get(name, ()):
-            if (config := arm.config_for(tier, experiment.file)) not in by_config:
+            if (config := arm.config_for(tier)) not in by_config:
                 kit = Kit(experiment, arm, confine, hidden, browser, single_cli_command, tier)
                 supplies = _github_supplies(kit) if experiment.github else Supplies()
                 versions = {**supplies.versions, **({"browser": version} if browser else {})}

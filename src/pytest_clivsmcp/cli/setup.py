@@ -1,6 +1,7 @@
 """clivsmcp setup"""
 
 import argparse
+import shutil
 from pathlib import Path
 
 from ..agents.claude.install import pinned_claude
@@ -8,6 +9,7 @@ from ..agents.equipment import require_github_extra
 from ..records.experiment import FILE_NAME
 from ..sandbox import bubblewrap
 from ..sandbox.browser import get_browser
+from ..sandbox.system_packages import get_programs
 from ..sandbox.toolcache import tool_folders
 from .arguments import AddCommand, open_experiment
 
@@ -32,11 +34,14 @@ def setup(arguments: argparse.Namespace) -> int:
     ):
         print(f"Claude Code: {program}")
     for experiment in experiments:
+        get_programs(experiment.system)
+        for name in experiment.system:
+            print(f"{experiment.name}: {name} at {shutil.which(name)}")
         folders = tool_folders(experiment.npm)
         for name, version in experiment.npm.items():
             print(f"{experiment.name}: {name} {version}")
         if experiment.browser:
-            playwrights = (folder / "playwright" for folder in folders)
+            playwrights = (folder.with_name(".bin") / "playwright" for folder in folders)
             browser, version = get_browser(next(filter(Path.exists, playwrights), None))
             print(f"{experiment.name}: {version} at {browser}")
         if experiment.github:

@@ -7,11 +7,12 @@ from pathlib import Path
 from ..agents.equipment import distinct, equip
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation
+from ..records.base import read_user_file
 from ..records.text import one_line
 from ..report.terminal import wrap
 from ..sandbox.kit import Kit, private_paths
 from ..sandbox.signals import interrupt_on_termination
-from ..surface.examples import skill_examples
+from ..surface.examples import examples
 from .arguments import AddCommand, add_names, chosen_arms, open_experiment
 
 
@@ -28,7 +29,7 @@ def register(add_command: AddCommand) -> None:
 def verify_arms(arguments: argparse.Namespace) -> int:
     experiment = open_experiment(arguments.experiment)
     arms = chosen_arms(arguments.arm, list(experiment.arms))
-    hidden = private_paths(Path.cwd(), experiment, experiment.folder.glob("test_*.py"))
+    hidden = private_paths(Path.cwd(), experiment)
     tiers = {arm: experiment.arms[arm].config_tiers for arm in arms}
     kits = distinct(equip(experiment, tiers, arguments.confine, hidden))
     for kit in kits:
@@ -48,7 +49,7 @@ def verify_arms(arguments: argparse.Namespace) -> int:
     print(f"{readiness.name} {readiness.version or ''} with {preparation.model}")
     sound = True
     for kit in kits:
-        faults = [*filter(None, [readiness.faults.get(kit.label)]), *_skill_faults(kit)]
+        faults = [*filter(None, [readiness.faults.get(kit.label)]), *_example_faults(kit)]
         sound = sound and not faults
         print(f"\n{kit.label}: {'FAULTY' if faults else 'ok'} (confinement: {kit.confinement})")
         facts = [f"fault: {fault}" for fault in faults]
@@ -63,12 +64,15 @@ def verify_arms(arguments: argparse.Namespace) -> int:
     return 0 if sound else 1
 
 
-def _skill_faults(kit: Kit) -> list[str]:
-    if kit.skill_folder is None:
-        return []
+def _example_faults(kit: Kit) -> list[str]:
+    folder = kit.skill_folder
+    files = sorted(folder.rglob("*.md")) if folder else []
+    texts = {str(f.relative_to(folder)): read_user_file(f) for f in files if folder}
+    if kit.arm.commands:
+        texts[kit.arm.file.name] = kit.arm.sheet
     return [
-        f"an example in {example.file.relative_to(kit.skill_folder)} {example.judgement.reason}: "
-        f"{one_line(example.command, 120)}"
-        for example in skill_examples(kit.skill_folder, kit.surface)
+        f"an example in {name} {example.judgement.reason}: {one_line(example.command, 120)}"
+        for name, text in texts.items()
+        for example in examples(text, kit.surface)
         if example.judgement.escapes
     ]

@@ -97,7 +97,7 @@ class _Part:
     @cached_property
     def _kits(self) -> Kits:
         options, experiment = self.options, self.experiment
-        tasks = {item.path for item, _ in self.trials} | set(experiment.folder.glob("test_*.py"))
+        tasks = {item.path for item, _ in self.trials}
         runs = options.folder or options.runs_of(experiment)
         hidden = private_paths(self._config.rootpath, experiment, tasks) | {runs.resolve()}
         tiers: dict[str, dict[int | None, None]] = defaultdict(dict)
@@ -175,7 +175,13 @@ class _Part:
         )
         readiness = self._hooks(self.trials[0][0]).prepare(preparation)
         for arm, fault in readiness.faults.items():
-            raise SetupError(f"{self.experiment.file}: arm {arm} cannot start: {fault}")
+            file = next(kit.arm.file for kit in preparation.kits if kit.label == arm)
+            raise SetupError(f"{file}: arm {arm} cannot start: {fault}")
+        notices += [
+            f"arm {kit.arm.name}: its `cleanup` is skipped, since it runs only under bubblewrap"
+            for kit in preparation.kits
+            if kit.arm.cleanup and kit.confinement != "bubblewrap"
+        ]
         notices += readiness.notices
         if self._backend:
             self._check_github()
@@ -280,7 +286,7 @@ def _arm_settings(kits: Kits) -> dict[str, ArmSettings]:
         earlier = settings.get(kit.arm.name)
         if earlier and earlier.surface != kit.surface:
             raise SetupError(
-                f"{kit.experiment.file}: the configs of {kit.arm.name} must name the same servers"
+                f"{kit.arm.file}: the configs of {kit.arm.name} must name the same servers"
             )
         settings[kit.arm.name] = ArmSettings(
             surface=kit.surface,

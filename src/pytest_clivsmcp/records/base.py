@@ -1,10 +1,11 @@
 """What all records and all readers of a user's file have in common."""
 
+import json
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 FORMAT = 1
 FILE_LIMIT = 1_000_000
@@ -12,6 +13,8 @@ FILE_LIMIT = 1_000_000
 Mode = Literal["live", "rehearsal"]
 Kind = Literal["baseline", "cli", "mcp"]
 Expectation = Literal["pass", "fail"]
+# Text that people write without quotes, as in PORT: 8080.
+Text = Annotated[str, BeforeValidator(lambda v: json.dumps(v) if isinstance(v, int | float) else v)]
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 PLAIN_NAME_RULE = "up to 100 letters, digits, '_', '.' and '-', with no '.' or '-' in front"

@@ -1,9 +1,9 @@
-"""An experiment and its arms, as read from experiment.toml."""
+"""An experiment and its arms, as read from experiment.toml and tools/NAME.md."""
 
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -13,9 +13,11 @@ from .base import (
     Kind,
     Record,
     SetupError,
+    Text,
     is_plain_name,
     read_user_file,
 )
+from .front_matter import markdown_files, read_document
 from .text import suggest
 
 FILE_NAME = "experiment.toml"
@@ -50,7 +52,7 @@ class _SharedKeys(Record):
     tool_search: bool = True
     helpers: list[str] = []
     forbid: list[str] = []
-    env: dict[str, str] = {}
+    env: dict[str, Text] = {}
     secrets: list[str] = []
     path: list[str] = []
     expose: list[str] = []
@@ -58,7 +60,7 @@ class _SharedKeys(Record):
     max_turns: Positive | None = None
     max_trials: Positive | None = None
     expect: Expectation = "pass"
-    probe_env: dict[str, str] = {}
+    probe_env: dict[str, Text] = {}
 
     @field_validator("tools")
     @classmethod
@@ -76,7 +78,7 @@ class _SharedKeys(Record):
                 raise ValueError(f"{entry!r} is neither an MCP tool nor a subcommand")
         return entries
 
-    @field_validator("helpers", "commands", check_fields=False)
+    @field_validator("helpers", "commands", "system", check_fields=False)
     @classmethod
     def _bare_programs(cls, programs: list[str]) -> list[str]:
         for program in programs:
@@ -92,6 +94,7 @@ class _ArmKeys(_SharedKeys):
     kind: Kind
     commands: list[str] = []
     skill: str | None = None
+    cleanup: str | None = None
     config: str | dict[Annotated[str, Field(pattern=r"^\d+$")], str] | None = None
 
     @model_validator(mode="after")
@@ -105,10 +108,18 @@ class _ArmKeys(_SharedKeys):
         return self
 
 
+class _ToolKeys(_ArmKeys):
+    """A tool file's front matter. Its servers are read with the arm's config."""
+
+    type: Literal["cli", "mcp", "baseline"] | None = None
+    mcpServers: dict[str, Any] = {}
+
+
 class _TopKeys(_SharedKeys):
     model: Annotated[str, Field(min_length=1)] = DEFAULT_MODEL
     timeout: Seconds = DEFAULT_TIMEOUT
     npm: list[str] = []
+    system: list[str] = []
     plugins: list[str] = []
     browser: bool = False
     github: bool = False
@@ -124,21 +135,24 @@ class _TopKeys(_SharedKeys):
 
 
 class Arm(_ArmKeys):
-    """One tool surface: its table in experiment.toml, with the top's keys and the defaults."""
+    """One tool surface: its keys in `file`, with the top's keys and the defaults. `sheet` is the
+    cheat sheet that joins each prompt."""
 
     name: str
+    file: Path
+    sheet: str = ""
 
     @property
     def config_tiers(self) -> list[int | None]:
         """One tier for each of its configs."""
         return [int(tier) for tier in self.config] if isinstance(self.config, dict) else [None]
 
-    def config_for(self, tier: int | None, file: Path) -> str | None:
+    def config_for(self, tier: int | None) -> str | None:
         if not isinstance(self.config, dict):
             return self.config
         if str(tier) not in self.config:
             task = "a task with no tier" if tier is None else f"tier {tier}"
-            raise SetupError(f"{file}: arms.{self.name}.config has no file for {task}")
+            raise SetupError(f"{self.file}: arms.{self.name}.config has no file for {task}")
         return self.config[str(tier)]
 
 
@@ -148,6 +162,7 @@ class Experiment(Record):
     model: str
     timeout: float
     npm: dict[str, str]
+    system: list[str]
     plugins: list[str]
     browser: bool
     github: bool
@@ -159,6 +174,10 @@ class Experiment(Record):
     @property
     def file(self) -> Path:
         return self.folder / FILE_NAME
+
+    @property
+    def task_files(self) -> list[Path]:
+        return [*self.folder.glob("test_*.py"), *markdown_files(self.folder / "tasks")]
 
     def resolve(self, path: str) -> Path:
         return (self.folder / Path(path).expanduser()).resolve()
@@ -178,28 +197,75 @@ def load_experiment(folder: Path) -> Experiment:
         raise SetupError(f"{file} is not valid TOML: {error}") from None
     except ValidationError as error:
         raise SetupError(f"{file}: {_explain(error)}") from None
-    if not top.arms:
-        raise SetupError(f'{file} has no arms: add a table such as [arms.mcp] with kind = "mcp"')
-    if len({name.lower() for name in top.arms}) < len(top.arms):
-        raise SetupError(f"{file}: two arms' names differ only in case: rename one")
+    arms = [_complete(name, keys, top, file) for name, keys in top.arms.items()]
+    arms += [_read_tool(tool, top) for tool in markdown_files(folder / "tools")]
+    if not arms:
+        raise SetupError(
+            f'{file} has no arms: add a table such as [arms.mcp] with kind = "mcp", '
+            "or a file tools/NAME.md"
+        )
+    named: dict[str, Arm] = {}
+    for arm in arms:
+        if (other := named.setdefault(arm.name.lower(), arm)) is not arm:
+            raise SetupError(
+                f"the arms {other.name} in {other.file} and {arm.name} in {arm.file} have one "
+                "name, or differ only in case: rename one"
+            )
     return Experiment(
         folder=folder.resolve(),
-        arms={name: _complete(name, keys, top, file) for name, keys in top.arms.items()},
+        arms={arm.name: arm for arm in arms},
         model=top.model,
         timeout=top.timeout,
         npm={name: version for name, _, version in (pin.rpartition("@") for pin in top.npm)},
+        system=top.system,
         plugins=top.plugins,
         browser=top.browser,
         github=top.github,
     )
 
 
-def _complete(name: str, keys: _ArmKeys, top: _TopKeys, file: Path) -> Arm:
+def _read_tool(file: Path, top: _TopKeys) -> Arm:
+    document = read_document(file)
+    keys = {key: value for key, value in document.keys.items() if value is not None}
+    if keys.get("mcpServers"):
+        if "config" in keys:
+            raise SetupError(f"{document.place(['config'])}: give `mcpServers` or `config`")
+        keys["config"] = f"tools/{file.name}"
+    kind = keys.setdefault("kind", keys.get("type", "mcp" if "config" in keys else "cli"))
+    if kind == "mcp" and "config" not in keys:
+        raise SetupError(f"{document.place(['type'])}: an mcp tool needs `mcpServers`")
+    if kind == "cli" and is_plain_name(file.stem):
+        keys.setdefault("commands", [file.stem])
+    for key, field in _ToolKeys.model_fields.items():
+        if field.annotation == list[str] and isinstance(keys.get(key), str):
+            keys[key] = [keys[key]]
+    _check_name(file.stem, file)
+    try:
+        tool = _ToolKeys.model_validate(keys)
+    except ValidationError as error:
+        # `kind` repeats `type`, so the last of two like errors is about what was written.
+        problem = min(reversed(error.errors()), key=lambda e: e["type"] != "extra_forbidden")
+        where, key = document.place(problem["loc"]), ".".join(map(str, problem["loc"]))
+        if problem["type"] != "extra_forbidden":
+            why = problem["msg"].removeprefix("Value error, ")
+            raise SetupError(": ".join(filter(None, [where, key, why]))) from None
+        if key in _TopKeys.model_fields:
+            raise SetupError(f"{where}: {key} belongs at the top of {FILE_NAME}") from None
+        advice = suggest(key, _ToolKeys.model_fields)
+        raise SetupError(f"{where}: unknown key {key}: {advice}") from None
+    return _complete(file.stem, tool, top, file).model_copy(update={"sheet": document.body})
+
+
+def _check_name(name: str, file: Path) -> None:
     if not is_plain_name(name):
         raise SetupError(f"{file}: the arm name {name!r} must be {PLAIN_NAME_RULE}")
+
+
+def _complete(name: str, keys: _ArmKeys, top: _TopKeys, file: Path) -> Arm:
+    _check_name(name, file)
     shared = top.model_dump(exclude_unset=True, include=set(_SharedKeys.model_fields))
     merged = _DEFAULTS[keys.kind] | shared
-    for key, value in keys.model_dump(exclude_unset=True).items():
+    for key, value in keys.model_dump(exclude_unset=True, include={*_ArmKeys.model_fields}).items():
         if isinstance(value, dict):
             value = shared.get(key, {}) | value
         elif isinstance(value, list) and key != "tools":
@@ -207,7 +273,7 @@ def _complete(name: str, keys: _ArmKeys, top: _TopKeys, file: Path) -> Arm:
         merged[key] = value
     if "ToolSearch" not in merged["tools"]:  # without it, schemas cannot load on demand
         merged["tool_search"] = False
-    arm = Arm(name=name, **merged)
+    arm = Arm(name=name, file=file, **merged)
     for key, tool in (("commands", "Bash"), ("skill", "Skill")):
         if getattr(arm, key) and tool not in arm.tools:
             raise SetupError(f"{file}: arms.{name} has `{key}`, so its `tools` need {tool}")

@@ -9,7 +9,8 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict, ValidationError, field_validator, model_validator
 
-from .base import Record, SetupError, read_user_file
+from .base import Record, SetupError, Text, read_user_file
+from .front_matter import read_document
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _UNSUPPORTED = {
@@ -26,8 +27,8 @@ class Server(Record):
 
     type: Literal["stdio", "http", "sse"] | None = None
     command: str | None = None
-    args: list[str] = []
-    env: dict[str, str] = {}
+    args: list[Text] = []
+    env: dict[str, Text] = {}
     url: str | None = None
     headers: dict[str, str] = {}
 
@@ -91,8 +92,9 @@ def _anchor(argument: str, folder: Path) -> str:
 
 
 def load_servers(file: Path) -> dict[str, Server]:
+    tool = read_document(file) if file.suffix.lower() == ".md" else None
     try:
-        document = json.loads(read_user_file(file))
+        document = tool.keys if tool else json.loads(read_user_file(file))
     except json.JSONDecodeError as error:
         raise SetupError(
             f"{file} is not valid JSON, which allows no comment or trailing comma: {error}"
@@ -106,10 +108,9 @@ def load_servers(file: Path) -> dict[str, Server]:
             servers[name] = Server.model_validate(table)
         except ValidationError as error:
             problem = error.errors()[0]
-            where = ".".join(map(str, ("mcpServers", name, *problem["loc"])))
-            raise SetupError(
-                f"{file}: {where}: {problem['msg'].removeprefix('Value error, ')}"
-            ) from None
+            location = ("mcpServers", name, *problem["loc"])
+            where = f"{tool.place(location) if tool else file}: {'.'.join(map(str, location))}"
+            raise SetupError(f"{where}: {problem['msg'].removeprefix('Value error, ')}") from None
     return servers
 
 

@@ -28,6 +28,7 @@ def plural(count: int, noun: str) -> str:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a name that does not exist."""
-    names = list(known)
-    nearest = difflib.get_close_matches(word.lower(), names, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    names = {name.lower(): name for name in known}
+    if nearest := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"did you mean {names[nearest[0]]!r}?"
+    return f"choose from {', '.join(names.values())}"

@@ -59,7 +59,7 @@ class Kit:
 
     @property
     def config(self) -> str | None:
-        return self.arm.config_for(self.tier, self.experiment.file)
+        return self.arm.config_for(self.tier)
 
     def check(self) -> None:
         """Raise `SetupError` for anything that the arm names and this machine lacks."""
@@ -84,7 +84,7 @@ class Kit:
         self.surface, self.search_path, self.confinement  # noqa: B018 - each can raise
 
     def _problem(self, what: str) -> SetupError:
-        return SetupError(f"{self.experiment.file}: arm {self.arm.name}: {what}")
+        return SetupError(f"{self.arm.file}: arm {self.arm.name}: {what}")
 
     @cached_property
     def surface(self) -> Surface:
@@ -177,6 +177,9 @@ class Kit:
             "HOME": str(folder.home),
             # Trials that share a TMPDIR silently share one playwright-cli browser.
             "TMPDIR": str(folder.tmp),
+            # Or `tmux kill-server` in a trial would end the user's own terminals.
+            "TMUX_TMPDIR": str(folder.tmp),
+            "SCREENDIR": str(folder.tmp / "screen"),
             # The shell rule is bash's.
             "SHELL": shutil.which("bash", path="/bin:/usr/bin") or shutil.which("bash") or "",
         }
@@ -210,6 +213,7 @@ class Kit:
     def _shown_always(self) -> frozenset[Path]:
         needs = Needs(self.search_path, private=self.hidden)
         programs = [*self.arm.commands, *self.arm.helpers, *self.supplies.programs, "bash"]
+        programs += self.experiment.system
         if self.browser:
             programs.append(str(self.browser))
         for folder in self._tool_folders:
@@ -246,11 +250,14 @@ class Kit:
         ]
 
 
-def private_paths(root: Path, experiment: Experiment, others: Iterable[Path]) -> frozenset[Path]:
-    """What no agent may read. `others` are the task files and the folder of runs."""
+def private_paths(
+    root: Path, experiment: Experiment, others: Iterable[Path] = ()
+) -> frozenset[Path]:
+    """What no agent may read. `others` are further task files."""
     places = [experiment.folder, *experiment.folder.parents]
     checkouts = [place for place in places if (place / ".git").exists()]
     paths = [Path.home(), root, experiment.folder, experiment.folder / "runs", *checkouts, *others]
+    paths += experiment.task_files
     paths += [Path(user.pw_dir) for user in pwd.getpwall() if user.pw_uid == os.getuid()]
     paths += [place / name for place in (*places, root) for name in (".env", ".git")]
     real = {path.resolve() for path in paths if path.exists()}

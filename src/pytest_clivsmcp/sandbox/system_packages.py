@@ -3,9 +3,10 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ..logs import setup_log
+from ..records.base import SetupError
 from .environment import installer_environment
 
 _INSTALL = {
@@ -16,6 +17,22 @@ _INSTALL = {
     "apk": ["add"],
     "brew": ["install"],
 }
+
+
+def get_programs(names: Iterable[str]) -> None:
+    """Install each that is missing, from the package of the same name."""
+    for name in names:
+        if not shutil.which(name):
+            install_system_package(dict.fromkeys(_INSTALL, name))
+        if not shutil.which(name):
+            raise SetupError(f"could not install {name}: install it with your package manager")
+
+
+def require_programs(names: Iterable[str]) -> None:
+    if missing := [name for name in names if not shutil.which(name)]:
+        raise SetupError(
+            f"`system` names {', '.join(missing)}, not found on PATH: run `clivsmcp setup`"
+        )
 
 
 def install_system_package(names: Mapping[str, str]) -> None:

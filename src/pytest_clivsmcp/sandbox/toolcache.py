@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,11 +60,28 @@ def tool_folders(pins: Mapping[str, str]) -> list[Path]:
     tools = {name: version for name, version in pins.items() if name != CLAUDE_PACKAGE}
     for name in tools:
         _require_program("node", f"{name} runs on it")
-    return [npm_package(name, version) / ".bin" for name, version in tools.items()]
+    return [_own_programs(name, version) for name, version in tools.items()]
+
+
+def _own_programs(name: str, version: str) -> Path:
+    """npm's .bin has the dependencies' programs too, and one of those can be an agent."""
+    modules = npm_package(name, version)
+    folder = modules / ".programs"
+    if not folder.exists():
+        with installing(modules.parent):
+            draft = Path(tempfile.mkdtemp(dir=modules))
+            draft.chmod(0o755)
+            for link in (modules / ".bin").glob("*"):
+                if link.readlink().is_relative_to(f"../{name}"):
+                    (draft / link.name).symlink_to(link.readlink())
+            shutil.rmtree(draft) if folder.exists() else draft.rename(folder)
+    return folder
 
 
 def _install(pin: str, folder: Path) -> None:
-    _require_program("node", f"installing {pin} needs it")
+    prefix = Path(_require_program("node", f"installing {pin} needs it")).resolve().parent.parent
+    # A native module is then built with no download of Node's headers.
+    headers = {"npm_config_nodedir": str(prefix)} if (prefix / "include/node").is_dir() else {}
     npm = _require_program("npm", f"installing {pin} needs it")
     setup_log.info("installing %s into %s", pin, folder)
     shutil.rmtree(folder, ignore_errors=True)  # what an interrupted install left
@@ -72,7 +90,7 @@ def _install(pin: str, folder: Path) -> None:
     done = subprocess.run(
         [npm, "install", "--no-audit", "--no-fund", "--loglevel=error", "--save-exact", pin],
         cwd=folder,
-        env=installer_environment(),
+        env=headers | installer_environment(),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

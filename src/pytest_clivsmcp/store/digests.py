@@ -23,6 +23,8 @@ def _file_digest(file: Path) -> str:
 def arm_digests(kit: Kit) -> dict[str, str]:
     """Configs are taken before `${VAR}` is expanded, so a new token or port is no change."""
     digests = {"env": digest(kit.arm.env), "hosts": digest(kit.arm.hosts)}
+    if kit.arm.sheet:
+        digests["cheat sheet"] = digest(kit.arm.sheet)
     if kit.servers:
         # Every tier's, so that running one tier and then another is no change.
         configs = [dataclasses.replace(kit, tier=tier).servers for tier in kit.arm.config_tiers]

@@ -1,12 +1,10 @@
-"""The shell examples in a skill, judged as if an agent had copied them."""
+"""The shell examples in a skill or a cheat sheet, judged as if an agent had copied them."""
 
 import re
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-from ..records.base import read_user_file
 from ..records.surface import Judgement, Surface
 from .shell import judge_shell
 
@@ -17,23 +15,19 @@ _PLACEHOLDER = re.compile(r"(?<!<)<([A-Za-z][\w.|-]*)>")
 
 
 class Example(NamedTuple):
-    file: Path
     command: str
     judgement: Judgement
 
 
-def skill_examples(folder: Path, surface: Surface) -> Iterator[Example]:
-    for file in sorted(folder.rglob("*.md")):
-        text = read_user_file(file)
-        commands: list[str] = []
-        for _, language, block in _FENCE.findall(text):
-            block = textwrap.dedent(block)
-            if language.lower() in _SHELLS or (not language and _starts_cli(block, surface)):
-                commands += _PROMPT.findall(block) or _statements(block, surface)
-        spans = re.findall(r"`([^`\n]+)`", _FENCE.sub("", text))
-        commands += [span for span in spans if _starts_cli(span, surface) and " " in span]
-        for command in commands:
-            yield Example(file, command, _judge(command, surface))
+def examples(text: str, surface: Surface) -> Iterator[Example]:
+    commands: list[str] = []
+    for _, language, block in _FENCE.findall(text):
+        block = textwrap.dedent(block)
+        if language.lower() in _SHELLS or (not language and _starts_cli(block, surface)):
+            commands += _PROMPT.findall(block) or _statements(block, surface)
+    spans = re.findall(r"`([^`\n]+)`", _FENCE.sub("", text))
+    commands += [span for span in spans if _starts_cli(span, surface) and " " in span]
+    return (Example(command, _judge(command, surface)) for command in commands)
 
 
 def _starts_cli(text: str, surface: Surface) -> bool:
