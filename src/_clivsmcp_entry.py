@@ -163,12 +163,14 @@ def _experiment_of(folder: Path) -> Path | None:
     return None if folder.parent == folder else _experiment_of(folder.parent)
 
 
+def _is_ours(folder: Path) -> bool:
+    """Other projects have files of this name too."""
+    text = (folder / "experiment.toml").read_bytes()
+    return b"arms" in text or any(folder.glob("tools/*.md" if text.strip() else "tasks/*.md"))
+
+
 def _meet(config: pytest.Config, path: Path) -> None:
-    folder = _experiment_of(path)
-    # Other projects have files of this name too.
-    if folder and (
-        b"arms" in (folder / "experiment.toml").read_bytes() or any(folder.glob("tools/*.md"))
-    ):
+    if (folder := _experiment_of(path)) and _is_ours(folder):
         from pytest_clivsmcp.plugin import meet_experiment
 
         meet_experiment(config, folder)
@@ -177,6 +179,16 @@ def _meet(config: pytest.Config, path: Path) -> None:
 def pytest_collect_directory(path: Path, parent: pytest.Collector) -> None:
     if _experiment_of(path) == path:
         _meet(parent.config, path)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix.lower() == ".md" and file_path.parent.name == "tasks":
+        folder = file_path.parent.parent
+        if _experiment_of(folder) == folder and _is_ours(folder):
+            from pytest_clivsmcp.plugin.markdown import collect_task
+
+            return collect_task(file_path, parent)
+    return None
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:

@@ -29,7 +29,7 @@ class ModelApi:
     KEY = "dummy-key-0123456789"
 
     def __init__(self):
-        self.steps = []
+        self.steps, self.answer = [], "Done."
         self.fault = lambda turn, request: None
         self.requests, self.headers = [], []
         self.output_sent = 0
@@ -66,7 +66,7 @@ class ModelApi:
         if fault:
             error = dict(zip(("type", "message"), ERRORS[fault], strict=True))
             return JSONResponse({"type": "error", "error": error}, fault)
-        block = {"type": "text", "text": "Done."}
+        block = {"type": "text", "text": self.answer}
         if turn < len(self.steps):
             name, arguments = self.steps[turn]
             block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": arguments}

@@ -78,6 +78,8 @@ def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
         assert (result["outcome"], properties["outcome"]) == (outcome, outcome), name
         assert verdict == JUNIT.get(outcome, "failure"), name
     assert junit["test_clean[skill-1]"][1] == {
+        "claim": "unknown",
+        "self_reported": "false",
         "arm": "skill",
         "task": "clean",
         "trial": "1",

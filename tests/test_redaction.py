@@ -176,14 +176,14 @@ def test_a_transcript_has_a_limit_and_flat_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(transcripts, "TRANSCRIPT_LIMIT", 2**20)
     monkeypatch.setattr(transcripts, "STRING_LIMIT", 2**16)
     line = json.dumps({"type": "user", "text": "x" * 10_000})
-    with (tmp_path / "raw").open("w+") as raw:
-        writer = transcripts.TranscriptWriter(tmp_path / "t", raw, lambda e: e, Redactor({}))
+    with transcripts.TranscriptWriter.open(
+        tmp_path / "t", tmp_path, lambda e: e, Redactor({})
+    ) as writer:
         tracemalloc.start()
         for _ in range(300):
-            writer.write(line)
+            writer.record(line)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        writer.close()
     assert "passed its limit" in writer.fault
     assert (tmp_path / "t").stat().st_size <= 2**20 + 2**16
     assert peak < 2**18

@@ -7,6 +7,7 @@ import pytest
 
 from made_up import result, store, summary
 from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.records.result import Parts
 from pytest_clivsmcp.report import document
 from pytest_clivsmcp.report.exports import to_csv
 from pytest_clivsmcp.report.markdown import markdown
@@ -29,13 +30,13 @@ def test_errors_are_counted_but_in_no_rate_or_mean():
         result("skill", "error", 9999, trial=4, error="rate limit"),
     )
     assert "a skill 4 2/3 (21-94%) 2/3 (21-94%) 1/3 (6-79%) 0 1" in lines
-    assert "a skill 300 $0.5000 2.0 3.0 s unknown unknown $1.500" in lines
+    assert "a skill 300 unknown $0.5000 2.0 3.0 s unknown unknown $1.500" in lines
     assert "Spent: $2.00 in 4 attempts." in lines
 
 
 def test_a_timeout_is_a_lower_bound_and_unknown_cost_is_not_zero():
     lines = shown(result("skill"), result("skill", "timeout", 300, trial=2, cost_usd=None))
-    assert any(line.startswith("a skill >=200 >=$0.5000* >=2.0") for line in lines)
+    assert any(line.startswith("a skill >=200 unknown >=$0.5000* >=2.0") for line in lines)
     assert "Spent: $0.50 in 2 attempts, of which 1 cost an unknown sum more." in lines
 
 
@@ -167,3 +168,14 @@ def test_filters_and_the_original_flags(report, tmp_path):
 def test_the_output_file_chooses_the_format(report, tmp_path, name, start):
     assert report("--output", tmp_path / "new" / name) == ""
     assert (tmp_path / "new" / name).read_text().startswith(start)
+
+
+def test_totals_are_sums_and_side_models_have_their_own_column():
+    parts = Parts(start=70, side=30)
+    results = [result("skill", trial=n, parts=parts, seconds=90.0) for n in (1, 2)]
+    results += [result("skill", "failed", trial=3, parts=Parts(start=100), seconds=60.0)]
+    results += [result("skill", "error", trial=4), result("skill", task="skill only")]
+    lines = shown(*results, result("mcp", cost_usd=None))
+    assert "skill 3 67% 300 60 $1.50 4.0 min" in lines
+    assert "mcp 1 100% 100 unknown unknown 0.1 min" in lines
+    assert any(line.startswith("a skill 100 20 $0.5000") for line in lines)

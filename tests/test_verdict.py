@@ -28,8 +28,8 @@ def pairs(*tokens, task="a", first=1, outcome="clean"):
 
 
 def said(results):
-    (comparison,) = summary(*results).comparisons
-    return " ".join([verdict_sentence(comparison, "live"), *grounds(comparison.verdict, 1)])
+    (comparison,) = (whole := summary(*results)).comparisons
+    return " ".join([verdict_sentence(comparison, whole), *grounds(comparison.verdict, 1)])
 
 
 def test_the_methods_agree_with_scipy():

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .agents.commands import ShellExit, run_shell
 from .agents.hooks import Hooks
 from .agents.launch import Launch
 from .logs import trial_log
@@ -34,6 +34,7 @@ SINGLE_COMMAND_RULE = (
 )
 SHEET_HEADING = "# Your tool: {}\n\nUse this tool for the task."
 STALL_SECONDS = 60
+CLEANUP_TIMEOUT = 30
 # A timeout is not the agent's if it spent this share of its time waiting on the API.
 BACKOFF_SHARE = 0.25
 
@@ -82,8 +83,29 @@ class Attempt:
         return TrialFolder(self.assignment.owner, avoid=self.assignment.kit.hidden)
 
     def close(self) -> None:
-        if folder := self.__dict__.pop("folder", None):
-            folder.close()
+        kit = self.assignment.kit
+        try:
+            # Outside confinement, a command such as `tmux kill-server` could reach the user's own.
+            if kit.arm.cleanup and kit.confinement == "bubblewrap" and self.transcript is not None:
+                self._clean_up(kit.arm.cleanup)
+        finally:
+            if folder := self.__dict__.pop("folder", None):
+                folder.close()
+
+    def _clean_up(self, command: str) -> None:
+        """It fails whenever there was nothing to clean, so that spoils nothing."""
+        done = run_shell(self._launch("", None, timeout=CLEANUP_TIMEOUT), command)
+        trial_log.info("the cleanup of %s exited with %s", self.assignment.slot.key, done.code)
+
+    def shell(self, command: str, *flags: str) -> ShellExit:
+        """Run a task's own command as the agent would, with the experiment's folder in sight."""
+        folder = self.assignment.kit.experiment.folder
+        done = run_shell(self._launch("", None), command, flags, expose=[folder])
+        if done.missing_program:
+            raise SetupError(
+                f"the task's own command needs {done.missing_program}, which is not on PATH"
+            )
+        return done
 
     def redactor(self) -> Redactor:
         kit = self.assignment.kit
@@ -99,45 +121,43 @@ class Attempt:
             prompt = f"{prompt}\n\n{SINGLE_COMMAND_RULE}"
         job.slot.prompt.parent.mkdir(parents=True, exist_ok=True)
         job.slot.prompt.write_text(redactor.text(prompt), "utf-8", "replace")
-        with tempfile.TemporaryFile(
-            "w+", encoding="utf-8", errors="replace", newline="\n", dir=self.folder.root
-        ) as raw:
-            scrub = job.hooks.scrubber(job.kit.surface)
-            writer = TranscriptWriter(job.slot.transcript, raw, scrub, redactor)
+        scrub = job.hooks.scrubber(job.kit.surface)
+        with TranscriptWriter.open(
+            job.slot.transcript, self.folder.root, scrub, redactor
+        ) as writer:
             trial_log.info("started %s", job.slot.key, extra=self._log_fields())
             try:
-                self.ending = self._launch(prompt, script, writer)
+                self.ending = self._run(prompt, script, writer)
             except BaseException as error:
                 self.error = describe(error)
                 raise
             finally:
-                writer.close()
                 self.transcript = job.hooks.parse(writer)
         self.fatal = self.transcript.fatal or writer.disk_failed
         self.error = writer.fault or self._fault(self.transcript)
         if self.ending.stderr and not writer.disk_failed:
             job.slot.stderr.write_text(redactor.text(self.ending.stderr), "utf-8", "replace")
 
-    def _launch(self, prompt: str, script: Script | None, writer: TranscriptWriter) -> AgentExit:
-        def record(line: str) -> bool:
-            writer.write(line)
-            return writer.fault is None
-
-        job, started = self.assignment, time.monotonic()
-        ending = job.hooks.run_agent(
-            Launch(
-                prompt=prompt,
-                model=self._blank.agent.model,
-                mode=self._blank.mode,
-                timeout=job.timeout,
-                script=script if self._blank.mode == "rehearsal" else None,
-                executable=job.executable,
-                record=record,
-                kit=job.kit,
-                folder=self.folder,
-                trial_env=dict(self.env),
-            )
+    def _launch(self, prompt: str, script: Script | None, timeout: float | None = None) -> Launch:
+        job = self.assignment
+        return Launch(
+            prompt=prompt,
+            model=self._blank.agent.model,
+            mode=self._blank.mode,
+            timeout=timeout or job.timeout,
+            script=script,
+            executable=job.executable,
+            record=lambda line: True,
+            kit=job.kit,
+            folder=self.folder,
+            trial_env=dict(self.env),
         )
+
+    def _run(self, prompt: str, script: Script | None, writer: TranscriptWriter) -> AgentExit:
+        job, started = self.assignment, time.monotonic()
+        plays = self._blank.mode == "rehearsal" and job.kit.arm.kind != "baseline"
+        launch = self._launch(prompt, script if plays else None)
+        ending = job.hooks.run_agent(dataclasses.replace(launch, record=writer.record))
         if ending.seconds is None:
             return dataclasses.replace(ending, seconds=time.monotonic() - started)
         return ending

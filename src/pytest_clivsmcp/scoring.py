@@ -1,11 +1,11 @@
 """From a transcript to a result's measures and verdicts."""
 
-import json
 from typing import Any
 
 from .agents.hooks import Hooks
 from .attribution import attribute
 from .records.base import Mode
+from .records.claim import claim_in
 from .records.result import JudgedCall
 from .records.surface import Surface
 from .records.transcript import ToolCall, Transcript
@@ -25,6 +25,7 @@ def usage(transcript: Transcript, mode: Mode) -> dict[str, Any]:
         tokens = tokens and tokens.inexact()
         models = {model: usage.inexact() for model, usage in models.items()}
     return {
+        "claim": claim_in(transcript.answer) if transcript.ending == "completed" else None,
         "turns": len(transcript.turns),
         "tokens": tokens,
         "models": models,
@@ -51,7 +52,7 @@ def verdicts(transcript: Transcript, surface: Surface, hooks: Hooks) -> dict[str
 
 def _judge(number: int, call: ToolCall, surface: Surface, hooks: Hooks) -> JudgedCall:
     judgement = hooks.classify(call, surface)
-    quote = json.dumps(call.input, ensure_ascii=False) if call.command is None else call.command
+    quote = call.request
     if len(quote) > QUOTE_LIMIT:
         # Cut at a blank: half a secret would get past redaction.
         quote = quote[:QUOTE_LIMIT].rpartition(" ")[0] + " ..."

@@ -1,12 +1,56 @@
-"""Checking that a CLI arm's programs are there, and work inside its confinement."""
+"""Commands that are run as the agent would run them: an arm's programs, to see that they work
+inside its confinement, and a task's own."""
 
 import dataclasses
+import re
 import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from ..records.text import one_line
+from ..sandbox.needs import Needs
 from .launch import Launch
 
 _HELP_TIMEOUT = 10
+_OUTPUT_LIMIT = 10 * 2**20
+_SHELL_NAME = "clivsmcp"
+
+
+class ShellExit(NamedTuple):
+    code: int | None
+    stdout: str
+    stderr: str
+    timed_out: bool
+
+    @property
+    def missing_program(self) -> str | None:
+        """One that the command itself names, and not a script that it ran."""
+        found = re.search(
+            rf"^{_SHELL_NAME}: (?:line \d+: )?(.+): command not found", self.stderr, re.M
+        )
+        return found[1] if found else None
+
+
+def run_shell(
+    launch: Launch, command: str, flags: Sequence[str] = (), expose: Iterable[Path] = ()
+) -> ShellExit:
+    lines: list[str] = []
+    size = 0
+
+    def record(line: str) -> bool:
+        nonlocal size
+        lines.append(line)
+        size += len(line) + 1
+        return size < _OUTPUT_LIMIT
+
+    needs = Needs(launch.env["PATH"], private=launch.kit.hidden)
+    for word in set(re.findall(r"(?<![\w./-])[\w.+-]+", command)):
+        needs.add_program(word)
+    ending = dataclasses.replace(launch, record=record).execute(
+        [launch.env["SHELL"], *flags, "-c", command, _SHELL_NAME], expose=[*expose, *needs.paths]
+    )
+    return ShellExit(ending.code, "\n".join(lines), ending.stderr, ending.timed_out)
 
 
 def command_fault(launch: Launch) -> str | None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from ..records.opinion import Opinion
 from ..records.result import Result
 
 # What an attempt of unknown cost is charged while no other's cost is known.
 FALLBACK_USD = 1.0
 
 
-def charged(attempts: Sequence[Result | None]) -> float:
+def charged(attempts: Sequence[Result | Opinion | None]) -> float:
     """The known costs, and for each unknown one the highest known, scaled up if it used more
     tokens. None stands for an attempt whose result is damaged."""
     paid = [attempt for attempt in attempts if attempt is None or attempt.agent_started]
@@ -21,5 +22,5 @@ def charged(attempts: Sequence[Result | None]) -> float:
     return total
 
 
-def _tokens(attempt: Result | None) -> int:
+def _tokens(attempt: Result | Opinion | None) -> int:
     return attempt.tokens.total if attempt and attempt.tokens else 0

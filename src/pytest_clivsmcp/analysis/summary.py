@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from ..records.opinion import Opinion
 from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
 from .breakdown import Breakdown, breakdown
+from .opinions import Standing, standing
 from .pairs import METRICS, grouped
 from .statistics import Rate
 from .verdict import Comparison, compare_arms, matchings
@@ -36,12 +38,28 @@ class Cell:
     in_surface: Rate
     clean: Rate
     tokens: Mean
+    side_tokens: Mean
     dollars: Mean
     turns: Mean
     time: Mean
     start_context: Mean
     peak_context: Mean
     dollars_per_clean: Mean
+    self_reported: bool
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over one arm's scored trials of the pooled tasks. `false_claims` is out of all its
+    claims of success that a check tested."""
+
+    arm: str
+    passed: Rate
+    dollars: Mean
+    time: Mean
+    tokens: Mean
+    side_tokens: Mean
+    false_claims: Rate
 
 
 @dataclass(frozen=True)
@@ -75,6 +93,14 @@ class Summary:
     attempts_of_unknown_cost: int
     problems: list[str]
     notes: list[str]
+    totals: list[Totals]
+    self_reported: list[str]
+    false_claims: list[TrialKey]
+    opinions: list[Standing]
+    judge_costs: list[float | None]
+
+    def label(self, task: str) -> str:
+        return f"{task} (self-reported)" if task in self.self_reported else task
 
 
 def summarise(
@@ -83,6 +109,7 @@ def summarise(
     earlier: Sequence[Result | None] = (),
     problems: Sequence[str] = (),
     notes: Sequence[str] = (),
+    opinions: Sequence[Opinion | None] = (),
 ) -> Summary:
     """`earlier` are the attempts that were replaced, which count only as money spent."""
     arms = _ranks(settings.arm_order, (result.arm for result in results))
@@ -97,6 +124,7 @@ def summarise(
         r for r in results if r.expect == "pass" and r.outcome != "error" and r.arm not in explained
     )
     errors = grouped((r for r in results if r.outcome == "error"), lambda r: r.error or "unknown")
+    by_arm = grouped((r for r in results if r.outcome != "error"), lambda r: r.arm)
     paid = [a for a in (*results, *earlier) if a is None or a.agent_started]
     costs = [a.cost_usd for a in paid if a and a.cost_usd is not None]
     return Summary(
@@ -129,6 +157,11 @@ def summarise(
         attempts_of_unknown_cost=len(paid) - len(costs),
         problems=list(problems),
         notes=list(notes),
+        totals=[_totals(by_arm[arm], unpooled) for arm in arms if arm in by_arm],
+        self_reported=list({r.task: None for r in results if r.self_reported}),
+        false_claims=[r.key for r in results if _claim_was_tested(r) and not r.passed],
+        opinions=standing(opinions, results),
+        judge_costs=[o.cost_usd if o else None for o in opinions if o is None or o.mode == "live"],
     )
 
 
@@ -155,9 +188,7 @@ def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -
     scored = [result for result in results if result.outcome != "error"]
     tasks = grouped(scored, lambda result: result.task)
     timeouts = sum(result.outcome == "timeout" for result in scored)
-    short = timeouts > 0 or any(
-        r.mode == "live" and r.tokens and not r.tokens.exact for r in scored
-    )
+    short = any(map(_was_cut_short, scored))
 
     def mean(figure: Callable[[Result], float | None], at_least: bool = False) -> Mean:
         """Tasks weigh the same, so that errors in a costly one do not make an arm look cheap."""
@@ -182,6 +213,7 @@ def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -
         in_surface=rate(lambda r: r.in_surface),
         clean=clean,
         tokens=mean(METRICS["tokens"], short),
+        side_tokens=mean(side_tokens, short),
         dollars=dollars,
         turns=mean(METRICS["turns"], timeouts > 0),
         time=mean(METRICS["time"], timeouts > 0),
@@ -190,6 +222,40 @@ def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -
         dollars_per_clean=Mean(
             per_clean, dollars.unknown if clean.count else 0, short or dollars.unknown > 0
         ),
+        self_reported=any(result.self_reported for result in results),
+    )
+
+
+def _was_cut_short(result: Result) -> bool:
+    inexact = result.mode == "live" and result.tokens is not None and not result.tokens.exact
+    return result.outcome == "timeout" or inexact
+
+
+def side_tokens(result: Result) -> int | None:
+    return result.parts.side if result.parts else None
+
+
+def _claim_was_tested(result: Result) -> bool:
+    return result.claim == "success" and not result.self_reported and result.outcome != "error"
+
+
+def _totals(scored: list[Result], unpooled: list[str]) -> Totals:
+    pooled = [result for result in scored if result.task not in unpooled]
+    short = any(map(_was_cut_short, pooled))
+
+    def total(figure: Callable[[Result], float | None], at_least: bool = short) -> Mean:
+        known = [value for value in map(figure, pooled) if value is not None]
+        return Mean(sum(known) if known else None, len(pooled) - len(known), at_least)
+
+    claims = [result for result in scored if _claim_was_tested(result)]
+    return Totals(
+        arm=scored[0].arm,
+        passed=Rate.of(sum(bool(result.passed) for result in pooled), len(pooled)),
+        dollars=total(METRICS["dollars"]),
+        time=total(METRICS["time"], any(result.outcome == "timeout" for result in pooled)),
+        tokens=total(METRICS["tokens"]),
+        side_tokens=total(side_tokens),
+        false_claims=Rate.of(sum(not result.passed for result in claims), len(claims)),
     )
 
 

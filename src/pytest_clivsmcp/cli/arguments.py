@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -40,6 +41,23 @@ def percentage(text: str) -> float:
     if re.fullmatch(r"0|0?\.\d+", text):
         return float(text)
     raise argparse.ArgumentTypeError(f"give a percentage such as 10%, or 0.1, not {text!r}")
+
+
+def dollars(text: str) -> float:
+    if not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", text):
+        raise argparse.ArgumentTypeError(f"give a sum of 0 or more, such as 2.50, not {text!r}")
+    return float(text.removeprefix("$"))
+
+
+def add_agent_options(
+    parser: argparse.ArgumentParser, whose_model: str = "the experiment's"
+) -> None:
+    def program(text: str) -> Path:
+        return Path(shutil.which(text) or text).expanduser().absolute()
+
+    parser.add_argument("--model", help=f"default: {whose_model}")
+    parser.add_argument("--claude", type=program, metavar="PATH", help="default: the pinned one")
+    parser.add_argument("--confine", choices=["require", "auto", "off"], default="auto")
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

@@ -18,6 +18,7 @@ from ..scoring import measure
 from ..store.run_folder import RunFolder
 from ..store.transcripts import Lines
 from .arguments import AddCommand, add_names
+from .follow import follow, next_transcript, wait_for
 
 
 def register(add_command: AddCommand) -> None:
@@ -33,17 +34,30 @@ def register(add_command: AddCommand) -> None:
     add_names(parser, "--helpers", "further programs that are in surface")
     add_names(parser, "--forbid", "MCP tools or subcommands that are not")
     parser.add_argument("--single-cli-command", action="store_true", help="one command a call")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print one JSON object")
+    form.add_argument(
+        "--follow",
+        action="store_true",
+        help="show calls and results as they arrive; for a run's folder, its newest trial's",
+    )
     parser.set_defaults(handler=audit)
 
 
 def audit(arguments: argparse.Namespace) -> int:
-    file: Path = arguments.transcript
+    file: Path = arguments.transcript.resolve()
+    if arguments.follow and (file / "run.json").is_file():
+        print(file := next_transcript(RunFolder(file)), flush=True)
+    if arguments.follow:
+        wait_for(file)
     if not file.is_file():
         raise SetupError(
-            f"{file} is not a file: name a transcript, such as RUN/transcripts/ARM/TASK/1.jsonl"
+            f"{arguments.transcript} is not a file: name a transcript, "
+            "such as RUN/transcripts/ARM/TASK/1.jsonl"
         )
-    surface, hooks, mode = _context(arguments)
+    surface, hooks, mode = _context(arguments, file)
+    if arguments.follow:
+        follow(file, surface, hooks)
     transcript = hooks.parse(Lines(file))
     error = transcript.error
     if not (transcript.offer or transcript.turns or transcript.ending):
@@ -52,12 +66,14 @@ def audit(arguments: argparse.Namespace) -> int:
     found |= {"error": error, "ending": transcript.ending, "judged_as": surface.kind}
     if arguments.json:
         print(json.dumps(found, indent=1))
-    else:
-        _print(found, mode)
+        return 0
+    if not arguments.follow:
+        _print_calls(found)
+    _print_facts(found, mode)
     return 0
 
 
-def _context(arguments: argparse.Namespace) -> tuple[Surface, Hooks, Mode]:
+def _context(arguments: argparse.Namespace, file: Path) -> tuple[Surface, Hooks, Mode]:
     kind: Kind = "cli" if arguments.commands else "mcp" if arguments.server else "baseline"
     surface = Surface(
         kind=kind,
@@ -68,7 +84,6 @@ def _context(arguments: argparse.Namespace) -> tuple[Surface, Hooks, Mode]:
     )
     hooks = Hooks()
     mode: Mode = "live"
-    file = arguments.transcript.resolve()
     if folder := next((p for p in file.parents[3:6] if (p / "run.json").is_file()), None):
         run = RunFolder(folder)
         settings = run.settings()
@@ -83,12 +98,15 @@ def _context(arguments: argparse.Namespace) -> tuple[Surface, Hooks, Mode]:
     return surface.model_copy(update=stricter), hooks, mode
 
 
-def _print(found: dict[str, Any], mode: Mode) -> None:
+def _print_calls(found: dict[str, Any]) -> None:
     for number, call in enumerate(found["tool_calls"], 1):
         print(
             one_line(f"{number:>3}  {call['verdict']:<8}  {call['name']}  {call['quote']}", WIDTH)
         )
         print(*wrap(call["reason"], indent=" " * 15), sep="\n")
+
+
+def _print_facts(found: dict[str, Any], mode: Mode) -> None:
     facts = {
         "judged as": found["judged_as"],
         "in surface": "yes" if found["in_surface"] else "no",
@@ -99,6 +117,7 @@ def _print(found: dict[str, Any], mode: Mode) -> None:
         and f"{found['start_context']:,} at the start, {found['peak_context']:,} at its peak",
         "cost": None if found["cost_usd"] is None else f"${found['cost_usd']:.4f}",
         "ending": found["ending"] or "cut short",
+        "claim": found["claim"] or "none",
         "error": found["error"] or "none",
     }
     print()

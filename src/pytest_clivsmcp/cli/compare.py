@@ -10,7 +10,7 @@ from ..records.base import SetupError
 from ..records.text import plural
 from ..report import figures
 from ..report.blocks import Block, Heading, Paragraph, Table
-from ..report.document import REHEARSAL_NOTICE
+from ..report.document import REHEARSAL_NOTICE, self_reported
 from ..report.markdown import markdown
 from ..report.terminal import terminal_lines
 from .arguments import AddCommand, percentage
@@ -66,6 +66,7 @@ def _blocks(
     yield Heading(f"{new.settings.experiment}: {new.settings.run} against {old.settings.run}", 1)
     if new.settings.mode == "rehearsal":
         yield Paragraph(REHEARSAL_NOTICE)
+    yield from self_reported([*old.results, *new.results])
     findings = [finding for change in changes for finding in _findings(change, allowed)]
     if broken := _broken(old, new):
         findings.append(f"CANNOT COMPARE: there are now only errors for {figures.some(broken, 4)}.")

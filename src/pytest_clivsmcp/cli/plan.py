@@ -12,7 +12,7 @@ from ..records.base import SetupError
 from ..records.text import plural
 from ..report import figures
 from ..report.blocks import Block, Heading, Paragraph, Table
-from ..report.document import REHEARSAL_NOTICE
+from ..report.document import REHEARSAL_NOTICE, self_reported
 from ..report.terminal import terminal_lines
 from .arguments import AddCommand, percentage
 
@@ -45,6 +45,7 @@ def plan(arguments: argparse.Namespace) -> int:
         blocks.append(
             Paragraph(f"{REHEARSAL_NOTICE} A script hardly varies, so a model needs more.")
         )
+    blocks += self_reported(run.results)
     for matching in each:
         alpha = alpha_for(len(each), run.settings.looks)
         blocks += _plan(matching, alpha, arguments.precision, arguments.workers)

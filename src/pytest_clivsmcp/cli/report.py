@@ -55,7 +55,9 @@ def _report(arguments: argparse.Namespace) -> int:
     print(made.render(arguments.format or "terminal"), end="")
     if run is whole and not (arguments.format or run.settings.imported):
         try:
-            print(*(f"\nreport: {file}" for file in made.write_in_folder(["md"])))
+            files = made.write_in_folder(["md"])
         except OSError as error:
             trial_log.warning("report.md is not rebuilt in %s: %s", arguments.run, error.strerror)
+        else:
+            print(*(f"\nreport: {file}" for file in files))
     return 0

@@ -13,16 +13,14 @@ from ..report.terminal import wrap
 from ..sandbox.kit import Kit, private_paths
 from ..sandbox.signals import interrupt_on_termination
 from ..surface.examples import examples
-from .arguments import AddCommand, add_names, chosen_arms, open_experiment
+from .arguments import AddCommand, add_agent_options, add_names, chosen_arms, open_experiment
 
 
 def register(add_command: AddCommand) -> None:
     parser = add_command("verify-arms", help="start each arm as a trial does, free of charge")
     parser.add_argument("experiment", type=Path, metavar="EXPERIMENT")
     add_names(parser, "--arm", "only these arms")
-    parser.add_argument("--model", help="default: the experiment's")
-    parser.add_argument("--claude", type=Path, metavar="PATH", help="default: the pinned one")
-    parser.add_argument("--confine", choices=["require", "auto", "off"], default="auto")
+    add_agent_options(parser)
     parser.set_defaults(handler=verify_arms)
 
 
@@ -39,7 +37,7 @@ def verify_arms(arguments: argparse.Namespace) -> int:
         kits=kits,
         model=arguments.model or experiment.model,
         pays=False,
-        executable=arguments.claude and arguments.claude.absolute(),
+        executable=arguments.claude,
         owner=secrets.token_hex(8),
     )
     with interrupt_on_termination():

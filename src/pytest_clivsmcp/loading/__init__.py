@@ -34,7 +34,9 @@ def load_run(path: Path) -> LoadedRun:
         if kind_of(result) != kind_of(settings)
     ]
     results = [result for result in results if kind_of(result) == kind_of(settings)]
-    return LoadedRun(folder, settings, results, folder.earlier_attempts(), problems)
+    return LoadedRun(
+        folder, settings, results, folder.earlier_attempts(), problems, opinions=folder.opinions()
+    )
 
 
 def kind_of(record: Result | RunSettings) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ..records.opinion import Opinion
 from ..records.result import Result
 from ..records.run import RunSettings
 from ..store.run_folder import RunFolder
@@ -18,3 +19,4 @@ class LoadedRun:
     earlier: list[Result | None] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    opinions: list[Opinion | None] = field(default_factory=list)

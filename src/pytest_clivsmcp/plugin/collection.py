@@ -43,7 +43,7 @@ class Collector:
 
     def parametrize(self, metafunc: pytest.Metafunc, folder: Path) -> None:
         try:
-            plans = self._plans(metafunc, self._experiment(folder))
+            plans = self._plans(metafunc, self.experiment(folder))
         except SetupError as error:
             self.problems.append(str(error))
             return
@@ -55,7 +55,7 @@ class Collector:
         ]
         metafunc.parametrize("trial", marked, indirect=True)
 
-    def _experiment(self, folder: Path) -> Experiment:
+    def experiment(self, folder: Path) -> Experiment:
         if folder not in self._experiments:
             self._options.check(self._config)
             load_env_files(folder, self._config.rootpath)

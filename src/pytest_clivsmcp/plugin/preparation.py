@@ -21,11 +21,12 @@ from ..records.text import plural
 from ..revision import close_abandoned
 from ..sandbox import bubblewrap
 from ..sandbox.kit import private_paths
-from ..store.digests import arm_digests
+from ..store.digests import arm_digests, task_file_digest
 from ..store.run_folder import RunFolder, read_if_whole
 from ..store.task_digest import task_digest
 from ..targets.github.account import choose, token_variable
 from .collection import Chosen
+from .markdown import task_file_of
 from .options import Options
 from .plans import key_of
 from .rounds import FIRST_LOOK
@@ -244,14 +245,18 @@ class _Part:
             *(each.func for definitions in fixtures for each in definitions),
         ]
         parameters = {k: v for k, v in item.callspec.params.items() if k != "trial"}
+        rehearsed = self.options.mode == "rehearsal"
+        if task := task_file_of(item):
+            parameters["tasks/"] = task_file_digest(task, rehearsed=rehearsed)
         root = self._config.rootpath
         root = root if self.experiment.folder.is_relative_to(root) else self.experiment.folder
-        return task_digest(functions, parameters, root, rehearsed=self.options.mode == "rehearsal")
+        return task_digest(functions, parameters, root, rehearsed=rehearsed)
 
     def assignments(self, agent: Agent) -> dict[pytest.Item, Assignment]:
         assignments: dict[pytest.Item, Assignment] = {}
         for item, plan in self.trials:
             key, kit = key_of(item, plan), self._kits[plan.arm.name, plan.tier]
+            task = task_file_of(item)
             blank = Result(
                 experiment=self.experiment.name,
                 run=self.run.path.name,
@@ -265,6 +270,7 @@ class _Part:
                 outcome="error",
                 agent=agent,
                 expect=plan.arm.expect,
+                self_reported=task is not None and not task.checks,
                 tool_search=plan.arm.tool_search,
                 confinement=kit.confinement,
             )

@@ -51,6 +51,8 @@ class Progress:
             letter = "" if self._own_lines else letter
             if self._verbosity > 0 and isinstance(word, str) and outcome != word.lower():
                 word = f"{word} ({outcome})"
+            if self._verbosity > 0 and ("self_reported", "true") in report.user_properties:
+                word = f"{word} (self-reported)" if isinstance(word, str) else word
         return category, letter, word
 
     @pytest.hookimpl(trylast=True)
@@ -80,6 +82,8 @@ def _facts(result: Result, stored: bool) -> str:
         "cost unknown" if result.cost_usd is None else f"{about}${result.cost_usd:.3f}",
         *([] if result.seconds is None else [f"{result.seconds:.1f} s"]),
         *(["expected"] if result.expect == "fail" and not result.passed else []),
+        *(["self-reported"] if result.self_reported else []),
+        *(["claimed success"] if result.claim == "success" and not result.passed else []),
         *(["met a gap"] if result.gaps else []),
         *(["stored"] if stored else []),
     ]

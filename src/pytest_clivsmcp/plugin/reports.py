@@ -43,13 +43,16 @@ def explain(result: Result) -> str:
         return "\n".join([verdict, *lines])
     if result.detail:
         lines = [result.detail, *(f"and left the surface: {line}" for line in lines)]
-    return f"{result.outcome}: " + "\n".join(lines)
+    label = " (self-reported)" * result.self_reported
+    return f"{result.outcome}{label}: " + "\n".join(lines)
 
 
 def properties(result: Result) -> list[tuple[str, Any]]:
     values = {name: getattr(result, name) for name in _PROPERTIES}
     values["tokens"] = result.tokens and result.tokens.total
     values["tokens_exact"] = result.tokens and str(result.tokens.exact).lower()
+    values["claim"] = result.claim
+    values["self_reported"] = str(result.self_reported).lower()
     return [(name, "unknown" if value is None else value) for name, value in values.items()]
 
 

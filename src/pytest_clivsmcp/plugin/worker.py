@@ -21,7 +21,9 @@ from .rounds import StopRule, note_progress
 from .shared import Shared
 
 DETAIL_LIMIT = 2000
-NO_SCRIPT = "the task has no rehearsal script: give one to trial.run as rehearsal="
+NO_SCRIPT = (
+    "the task has no rehearsal script: give one as `rehearsal`, to trial.run or in its front matter"
+)
 
 _ATTEMPT = pytest.StashKey[Attempt]()
 _STORED = pytest.StashKey[Result]()

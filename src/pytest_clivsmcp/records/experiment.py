@@ -159,13 +159,13 @@ class Arm(_ArmKeys):
 class Experiment(Record):
     folder: Path
     arms: dict[str, Arm]
-    model: str
-    timeout: float
-    npm: dict[str, str]
-    system: list[str]
-    plugins: list[str]
-    browser: bool
-    github: bool
+    model: str = DEFAULT_MODEL
+    timeout: float = DEFAULT_TIMEOUT
+    npm: dict[str, str] = {}
+    system: list[str] = []
+    plugins: list[str] = []
+    browser: bool = False
+    github: bool = False
 
     @property
     def name(self) -> str:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import AwareDatetime
 
 from .base import FORMAT, Expectation, Mode, Record
+from .claim import Claim
 from .surface import Judgement
 from .transcript import Tokens
 
@@ -85,6 +86,8 @@ class Result(Record):
     gaps: list[str] = []
     detail: str | None = None
     checks: list[Check] = []
+    claim: Claim | None = None
+    self_reported: bool = False
     agent_started: bool = True
     stalled: bool = False
     models: dict[str, Tokens] = {}

@@ -1,5 +1,6 @@
 """What an agent did, in terms that belong to no one agent."""
 
+import json
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
@@ -68,6 +69,10 @@ class ToolCall(Record):
     result_size: int = 0
     is_error: bool = False
     refused: bool = False
+
+    @property
+    def request(self) -> str:
+        return json.dumps(self.input, ensure_ascii=False) if self.command is None else self.command
 
 
 class Offer(Record):

@@ -7,6 +7,7 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
+from ..records.base import SetupError
 from ..records.servers import tool_prefix
 from ..records.surface import Surface
 from .actions import ArmName, Call, Reply, Script, Shell, Write
@@ -44,6 +45,9 @@ class Player:
             arguments = json.loads(json.dumps(arguments))
         except StopIteration as stop:
             return {"type": "text", "text": str(stop.value)}
+        except SetupError as error:
+            self.fault = f"the rehearsal broke: {error}"
+            return {"type": "text", "text": "The rehearsal script broke."}
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             self.fault = (
@@ -56,7 +60,7 @@ class Player:
         return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
 
     def _play(self, script: Script | None, prompt: str, arm: ArmName) -> _Moves:
-        if script is None or arm.kind == "baseline":
+        if script is None:
             return "I have no tool that can do this."
         prefixes = [tool_prefix(server) for server in self._surface.servers]
         arm.tools = frozenset(

@@ -18,7 +18,7 @@ class Report:
     def __init__(self, run: LoadedRun) -> None:
         self.run = run
         self.summary: Summary = summarise(
-            run.settings, run.results, run.earlier, run.problems, run.notes
+            run.settings, run.results, run.earlier, run.problems, run.notes, run.opinions
         )
 
     def render(self, form: str) -> str:

@@ -1,14 +1,16 @@
 """What a report says, and in what order. Each section is a run of blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..analysis.breakdown import PARTS, Breakdown
 from ..analysis.pairs import Ratio
 from ..analysis.summary import Cell, Summary
 from ..analysis.verdict import Comparison
+from ..records.result import Result
 from ..records.text import plural
 from . import figures, sentences
 from .blocks import Block, Heading, Paragraph, Quote, Table
+from .opinions import opinions
 
 REHEARSAL_NOTICE = (
     "REHEARSAL: the agent and its tools were real, but the model was a script. Tokens and dollars "
@@ -17,7 +19,18 @@ REHEARSAL_NOTICE = (
 
 
 def blocks(summary: Summary) -> Iterator[Block]:
-    for section in (opening, verdicts, validity, usage, ratios, causes, incidents):
+    for section in (
+        opening,
+        verdicts,
+        validity,
+        claims,
+        usage,
+        totals,
+        ratios,
+        causes,
+        incidents,
+        opinions,
+    ):
         if summary.results or section is opening:
             yield from section(summary)
 
@@ -43,17 +56,25 @@ def opening(summary: Summary) -> Iterator[Block]:
             f"{plural(len(flagged), 'trial')} asked the back end for something that it lacks, "
             "so the figures may differ from the real service's: see Gaps."
         )
+    yield from self_reported(summary.results)
     yield from map(Paragraph, summary.notes)
     yield from (Paragraph(f"Left out: {problem}.") for problem in summary.problems)
     if not summary.results:
         yield Paragraph("No trial has a result yet.")
 
 
+def self_reported(results: Iterable[Result]) -> Iterator[Block]:
+    if tasks := list({result.task: None for result in results if result.self_reported}):
+        yield Paragraph(
+            f"Self-reported, since no check tests the agent's word: {figures.some(tasks, 8)}."
+        )
+
+
 def verdicts(summary: Summary) -> Iterator[Block]:
     if summary.comparisons:
         yield Heading("Verdict")
     for comparison in summary.comparisons:
-        yield Paragraph(sentences.verdict_sentence(comparison, summary.settings.mode), lead=True)
+        yield Paragraph(sentences.verdict_sentence(comparison, summary), lead=True)
         yield Paragraph(" ".join(sentences.grounds(comparison.verdict, summary.settings.looks)))
     if (count := len(summary.comparisons)) > 1:
         yield Paragraph(
@@ -81,7 +102,7 @@ def validity(summary: Summary) -> Iterator[Block]:
         ["task", "arm", "trials", "passed", "in surface", "clean", "timeouts", "errors"],
         [
             [
-                *(figures.scope(cell.task, cell.tier), cell.arm, str(cell.trials)),
+                *(figures.scope(summary, cell.task, cell.tier), cell.arm, str(cell.trials)),
                 *map(figures.rate, (cell.passed, cell.in_surface, cell.clean)),
                 *(str(cell.timeouts), str(cell.errors)),
             ]
@@ -110,12 +131,26 @@ def validity(summary: Summary) -> Iterator[Block]:
         )
 
 
+def claims(summary: Summary) -> Iterator[Block]:
+    if not any(arm.false_claims.total for arm in summary.totals):
+        return
+    yield Heading("Claims of success, against the checks")
+    yield Table(
+        ["arm", "claimed success", "but failed"],
+        [[a.arm, str(a.false_claims.total), figures.rate(a.false_claims)] for a in summary.totals],
+        labels=1,
+    )
+    if summary.false_claims:
+        yield Paragraph(f"Claimed, but failed: {figures.some(summary.false_claims, 5)}.")
+
+
 def usage(summary: Summary) -> Iterator[Block]:
     yield Heading("Tokens, cost and time: mean per trial" + estimated(summary))
     rows = [
         [
-            *(figures.scope(cell.task, cell.tier), cell.arm),
+            *(figures.scope(summary, cell.task, cell.tier), cell.arm),
             figures.mean(cell.tokens, "{:,.0f}"),
+            figures.mean(cell.side_tokens, "{:,.0f}"),
             figures.mean(cell.dollars, "${:.4f}"),
             figures.mean(cell.turns, "{:.1f}"),
             figures.mean(cell.time, "{:.1f} s"),
@@ -125,10 +160,11 @@ def usage(summary: Summary) -> Iterator[Block]:
         ]
         for cell in _cells(summary)
     ]
-    header = ["tokens", "dollars", "turns", "time", "start ctx", "peak ctx", "per clean"]
+    header = ["tokens", "side", "dollars", "turns", "time", "start ctx", "peak ctx", "per clean"]
     yield Table(["task", "arm", *header], rows)
     shown = "".join(figure for row in rows for figure in row[2:])
-    legend = ['"per clean" is all the spend, failures included, for each clean pass.']
+    legend = ['"side" is the part of the tokens that side models used.']
+    legend += ['"per clean" is all the spend, failures included, for each clean pass.']
     legend += [">= marks a lower bound: a trial was cut short."] * (">=" in shown)
     legend += ["* marks a figure that leaves out trials for which it is unknown."] * ("*" in shown)
     yield Paragraph(" ".join(legend))
@@ -140,13 +176,32 @@ def usage(summary: Summary) -> Iterator[Block]:
         )
 
 
+def totals(summary: Summary) -> Iterator[Block]:
+    if not (arms := [arm for arm in summary.totals if arm.passed.total]):
+        return
+    yield Heading("Totals of scored trials" + estimated(summary))
+    yield Table(
+        ["arm", "trials", "passed", "tokens", "side", "dollars", "time"],
+        [
+            [
+                *(arm.arm, str(arm.passed.total), f"{arm.passed.value:.0%}"),
+                *(figures.mean(tokens, "{:,.0f}") for tokens in (arm.tokens, arm.side_tokens)),
+                figures.mean(arm.dollars, "${:,.2f}"),
+                figures.mean(arm.time, "{:,.1f} min", unit=60),
+            ]
+            for arm in arms
+        ],
+        labels=1,
+    )
+
+
 def ratio_rows(summary: Summary, comparison: Comparison) -> dict[str, dict[str, Ratio]]:
     """Each scope's ratios, by metric."""
     scopes = shown_scopes(summary) | ({(None, None)} if summary.settings.looks > 1 else set())
     rows: dict[str, dict[str, Ratio]] = {}
     for ratio in comparison.ratios:
         if ratio.task or (None, ratio.tier) in scopes:
-            name = figures.scope(ratio.task, ratio.tier)
+            name = figures.scope(summary, ratio.task, ratio.tier)
             if name == figures.ALL_TASKS and summary.settings.looks > 1:
                 name += f" (tokens at {figures.level(comparison.verdict.tokens.level)})"
             rows.setdefault(name, {})[ratio.metric] = ratio

@@ -7,25 +7,14 @@ from dataclasses import asdict
 
 from pydantic_core import to_jsonable_python
 
-from ..analysis.summary import Summary
+from ..analysis.summary import Summary, side_tokens
 from ..records.result import Result
 from ..records.text import printable
 from .sentences import verdict_sentence
 
 _COLUMNS = (
-    *(
-        "experiment",
-        "run",
-        "mode",
-        "backend",
-        "arm",
-        "task",
-        "tier",
-        "trial",
-        "outcome",
-        "passed",
-        "score",
-    ),
+    *("experiment", "run", "mode", "backend", "arm", "task", "tier", "trial"),
+    *("outcome", "passed", "score", "claim", "self_reported"),
     *("in_surface", "single_command", "turns", "seconds", "cost_usd"),
     *("start_context", "peak_context"),
 )
@@ -41,7 +30,7 @@ def to_json(summary: Summary) -> str:
         ),
         "verdicts": [
             {
-                "sentence": verdict_sentence(comparison, settings.mode),
+                "sentence": verdict_sentence(comparison, summary),
                 **asdict(comparison.verdict),
                 "breakdowns": comparison.breakdowns,
             }
@@ -50,6 +39,14 @@ def to_json(summary: Summary) -> str:
         "comparisons": [ratio for ratio in ratios if ratio.tier is None],
         "tier_comparisons": [ratio for ratio in ratios if ratio.tier is not None],
         "cells": summary.cells,
+        "totals": summary.totals,
+        "self_reported": summary.self_reported,
+        "false_claims": list(map(str, summary.false_claims)),
+        "opinions": [
+            each.opinion.model_dump(include={"task", "arm", "mode", "agent", "notes", "ranking"})
+            | {"outdated": each.outdated}
+            for each in summary.opinions
+        ],
         "breakdowns": summary.breakdowns,
         "escapes": [{**vars(e), "trials": list(map(str, e.trials))} for e in summary.escapes],
         "errors": [
@@ -71,7 +68,7 @@ def to_csv(summary: Summary) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     tokens = ["tokens", *(f"tokens_{kind}" for kind in _TOKEN_COLUMNS[1:])]
-    writer.writerow([*_COLUMNS, *tokens, "error", "detail", "escapes"])
+    writer.writerow([*_COLUMNS, *tokens, "tokens_side", "error", "detail", "escapes"])
     writer.writerows(map(_cell, _row(result)) for result in summary.results)
     return text.getvalue()
 
@@ -80,6 +77,7 @@ def _row(result: Result) -> list[object]:
     return [
         *(getattr(result, column) for column in _COLUMNS),
         *(result.tokens and getattr(result.tokens, kind) for kind in _TOKEN_COLUMNS),
+        side_tokens(result),
         *(result.error, result.detail, "\n".join(call.quote for call in result.escapes)),
     ]
 

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from ..analysis.pairs import Ratio
 from ..analysis.regression import Change
 from ..analysis.statistics import Rate
-from ..analysis.summary import Mean
+from ..analysis.summary import Mean, Summary
 from ..records.result import TrialKey
 
 ALL_TASKS = "all tasks"
 
 
-def scope(task: str | None, tier: int | None) -> str:
-    return task or (ALL_TASKS if tier is None else f"tier {tier}")
+def scope(summary: Summary, task: str | None, tier: int | None) -> str:
+    return summary.label(task) if task else ALL_TASKS if tier is None else f"tier {tier}"
 
 
-def mean(figure: Mean, style: str) -> str:
+def mean(figure: Mean, style: str, unit: float = 1) -> str:
     if figure.value is None:
         return "unknown" if figure.unknown else "-"
     bound, gap = ">=" if figure.at_least else "", "*" if figure.unknown else ""
-    return f"{bound}{style.format(figure.value)}{gap}"
+    return f"{bound}{style.format(figure.value / unit)}{gap}"
 
 
 def rate(figure: Rate) -> str:

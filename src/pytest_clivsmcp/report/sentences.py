@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from ..analysis.breakdown import Breakdown
 from ..analysis.pairs import Ratio
+from ..analysis.summary import Summary
 from ..analysis.verdict import Comparison, Verdict
-from ..records.base import Mode
 from ..records.text import plural
 from . import figures
 from .figures import times
@@ -21,12 +21,14 @@ PART_NAMES = {
 }
 
 
-def verdict_sentence(comparison: Comparison, mode: Mode) -> str:
-    label = "Rehearsal estimate: " if mode == "rehearsal" else ""
+def verdict_sentence(comparison: Comparison, summary: Summary) -> str:
+    label = "Rehearsal estimate: " if summary.settings.mode == "rehearsal" else ""
     verdict = comparison.verdict
     if verdict.kind == "unpaired":
         return f"{label}{verdict.a} and {verdict.b} have no pair of trials to compare."
-    return f"{label}{_finding(comparison)}; {_cleanliness(verdict)}."
+    unchecked = {ratio.task for ratio in comparison.ratios} & set(summary.self_reported)
+    caveat = f" (self-reported in {plural(len(unchecked), 'task')})" * bool(unchecked)
+    return f"{label}{_finding(comparison)}; {_cleanliness(verdict)}{caveat}."
 
 
 def _finding(comparison: Comparison) -> str:

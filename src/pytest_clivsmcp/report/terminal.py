@@ -9,13 +9,13 @@ from .blocks import Block, Heading, Paragraph, Quote, Table
 
 WIDTH = 100
 QUOTED_LINES = 8
-_GAP = "  "
 
 
 def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
     previous = None
     for block in blocks:
-        if isinstance(block, Table) and not isinstance(previous, Heading):
+        set_off = isinstance(block, Table) or (isinstance(block, Paragraph) and block.lead)
+        if set_off and not isinstance(previous, Heading):
             yield ""
         previous = block
         match block:
@@ -48,13 +48,17 @@ def _table(table: Table) -> Iterator[str]:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
-    def too_wide() -> bool:
-        return sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH
+    gap = "  "
 
-    # First the names of groups move to lines of their own; then names wrap. Figures never do.
+    def too_wide() -> bool:
+        return sum(widths) + len(gap) * (len(widths) - 1) > WIDTH
+
+    # First the names of groups move to lines of their own; then the gaps narrow; then names wrap.
     own_lines = too_wide()
     if own_lines:
         widths[0], rows[0][0] = 0, ""
+    if too_wide():
+        gap = " "
     while too_wide() and max(widths[: table.labels]) > 4:
         widths[widths.index(max(widths[: table.labels]))] -= 1
     for above, (name, *rest) in zip([[""], *rows], rows, strict=False):
@@ -64,7 +68,7 @@ def _table(table: Table) -> Iterator[str]:
         cells = [[""] if own_lines else [name]]
         cells += [wrap(cell, width=width) for cell, width in zip(rest, widths[1:], strict=True)]
         for parts in itertools.zip_longest(*cells, fillvalue=""):
-            yield _GAP.join(
+            yield gap.join(
                 part.ljust(width) if index < table.labels else part.rjust(width)
                 for index, (part, width) in enumerate(zip(parts, widths, strict=True))
             ).rstrip()

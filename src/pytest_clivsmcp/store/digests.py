@@ -6,6 +6,7 @@ import json
 import shutil
 from pathlib import Path
 
+from ..records.task_file import TaskFile
 from ..sandbox.kit import Kit
 from ..sandbox.needs import SCRIPT_SUFFIXES
 
@@ -18,6 +19,14 @@ def digest(value: object) -> str:
 def _file_digest(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
+
+
+def task_file_digest(task: TaskFile, *, rehearsed: bool) -> str:
+    parts = {"prompt", "setup", "values", "checks", *["rehearsal"] * rehearsed}
+    copies = {name: _file_digest(source) for name, source in task.copies.items()}
+    return digest(
+        [task.model_dump(include=parts, exclude_defaults=True), list(task.values), copies]
+    )
 
 
 def arm_digests(kit: Kit) -> dict[str, str]:

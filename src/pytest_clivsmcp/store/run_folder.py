@@ -13,6 +13,7 @@ from filelock import FileLock
 from pydantic import ValidationError
 
 from ..records.base import FORMAT, Record, SetupError
+from ..records.opinion import Opinion
 from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
 
@@ -197,10 +198,25 @@ class RunFolder:
         """None stands for an attempt whose result is damaged."""
         return [read_if_whole(file) for file in self.attempt_files()]
 
+    def opinion_file(self, opinion: Opinion) -> Path:
+        return self.path / "judge" / f"{opinion.id}.json"
+
+    def write_opinion(self, opinion: Opinion) -> None:
+        write_record(self.opinion_file(opinion), opinion)
+
+    def opinions(self) -> list[Opinion | None]:
+        """Every call to the judge, oldest first. None stands for one whose record is damaged."""
+        found = (_if_whole(file, Opinion) for file in self.path.glob("judge/*.json"))
+        return sorted(found, key=lambda opinion: opinion.asked_at.timestamp() if opinion else 0)
+
 
 def read_if_whole(file: Path) -> Result | None:
+    return _if_whole(file, Result)
+
+
+def _if_whole(file: Path, kind: type[Stored]) -> Stored | None:
     try:
-        return read_record(file, Result)
+        return read_record(file, kind)
     except (Damaged, FileNotFoundError):
         return None
 

@@ -1,9 +1,11 @@
 """Writing an agent's stream to the store as it arrives, and reading one back."""
 
 import json
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from .redaction import Redactor, map_strings
 
@@ -58,14 +60,32 @@ class TranscriptWriter:
     """Keeps two copies: the redacted one in the store, and the agent's own words in `raw`,
     which has no name on disk. Checks and verdicts go by the second."""
 
-    def __init__(self, path: Path, raw: TextIO, scrub: Scrubber, redactor: Redactor) -> None:
+    def __init__(self, file: BinaryIO, raw: TextIO, scrub: Scrubber, redactor: Redactor) -> None:
         self.fault: str | None = None
         self.disk_failed = False
-        self._file = path.open("wb", buffering=0)
+        self._file = file
         self._raw, self._scrub, self._redactor = raw, scrub, redactor
         self._size = 0
 
-    def write(self, line: str) -> None:
+    @classmethod
+    @contextmanager
+    def open(
+        cls, path: Path, scratch: Path, scrub: Scrubber, redactor: Redactor
+    ) -> Iterator["TranscriptWriter"]:
+        with (
+            path.open("wb", buffering=0) as file,
+            tempfile.TemporaryFile(
+                "w+", encoding="utf-8", errors="replace", newline="\n", dir=scratch
+            ) as raw,
+        ):
+            yield cls(file, raw, scrub, redactor)
+
+    def record(self, line: str) -> bool:
+        """Whether the agent may go on."""
+        self._write(line)
+        return self.fault is None
+
+    def _write(self, line: str) -> None:
         stored = storable(line, self._scrub, self._redactor)
         if stored is None:
             return
@@ -82,9 +102,6 @@ class TranscriptWriter:
         except OSError as error:
             self.disk_failed = True
             self.fault = f"cannot write {self._file.name}: {error.strerror}"
-
-    def close(self) -> None:
-        self._file.close()
 
     def __iter__(self) -> Iterator[str]:
         self._raw.seek(0)

@@ -2,7 +2,6 @@
 
 import base64
 import itertools
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -114,9 +113,8 @@ def _side(result: Result, slot: Slot, hooks: Hooks) -> Side:
 
 
 def _step(call: ToolCall, judged: JudgedCall | None) -> Step:
-    request = json.dumps(call.input, ensure_ascii=False) if call.command is None else call.command
     reply = None if call.result is None else shorten(call.result, TEXT_LIMIT)
-    return Step(call.name, shorten(request, TEXT_LIMIT), reply, judged)
+    return Step(call.name, shorten(call.request, TEXT_LIMIT), reply, judged)
 
 
 def _files(folder: Path) -> Iterator[KeptFile]:

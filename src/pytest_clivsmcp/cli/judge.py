@@ -1,0 +1,101 @@
+"""clivsmcp judge"""
+
+import argparse
+import secrets
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..agents.launch import Preparation
+from ..judge.bench import Bench, BudgetReached
+from ..judge.passes import judge_run
+from ..loading import load_run
+from ..records.base import SetupError
+from ..records.experiment import Arm, Experiment
+from ..records.opinion import Opinion, is_judged
+from ..records.run import RunSettings
+from ..records.text import one_line
+from ..report import Report
+from ..report.opinions import opinions
+from ..report.terminal import terminal_lines
+from ..revision import stored_hooks
+from ..sandbox.environment import load_env_files
+from ..sandbox.kit import Kit, private_paths
+from ..sandbox.signals import interrupt_on_termination
+from ..sandbox.toolcache import CLAUDE_PACKAGE
+from ..store.run_folder import RunFolder
+from .arguments import AddCommand, add_agent_options, add_run, dollars, open_run
+
+
+def register(add_command: AddCommand) -> None:
+    parser = add_command(
+        "judge",
+        help="ask a model what worked and what failed, and to rank the arms",
+        description="This calls a model with your credentials. Its opinion changes no outcome.",
+    )
+    add_run(parser)
+    parser.add_argument(
+        "--budget",
+        type=dollars,
+        metavar="USD",
+        help="stop once the judge has spent this on the run",
+    )
+    parser.add_argument("--rehearse", action="store_true", help="a scripted judge, for a rehearsal")
+    add_agent_options(parser, "the run's")
+    parser.set_defaults(handler=judge)
+
+
+def judge(arguments: argparse.Namespace) -> int:
+    run = open_run(arguments.run)
+    settings = run.settings()
+    if arguments.rehearse and settings.mode == "live":
+        raise SetupError(
+            "--rehearse would put a script's words in a live run's report: leave it out"
+        )
+    if not any(map(is_judged, run.results()[0])):
+        raise SetupError(f"{arguments.run} has no scored trial of a working arm to judge")
+    load_env_files((run.path / (settings.source or ".")).resolve(), Path.cwd())
+    hooks, preparation = stored_hooks(run, settings), _preparation(run, settings, arguments)
+    stop = None
+    # A second judge waits, and then finds the first one's answers.
+    with interrupt_on_termination(), FileLock(run.path / ".work" / "judge.lock"):
+        try:
+            whole = judge_run(
+                run, hooks, Bench(run, hooks, preparation, arguments.budget, _tell).ask
+            )
+        except BudgetReached as reached:
+            whole, stop = False, f"the budget is reached ({reached}): raise it to judge the rest"
+        finally:
+            report = Report(load_run(run.path))
+            files = report.write_in_folder([])
+    print(*terminal_lines(opinions(report.summary)), *(f"report: {f}" for f in files), sep="\n")
+    if not whole:
+        print(stop or "some answers were not valid: the same command asks for those again")
+    return 0 if whole else 1
+
+
+def _tell(opinion: Opinion, cached: bool) -> None:
+    about = "~" * (opinion.mode == "rehearsal")
+    cost = "cost unknown" if opinion.cost_usd is None else f"{about}${opinion.cost_usd:.3f}"
+    facts = ", ".join(filter(None, ["cached" if cached else cost, opinion.problem]))
+    print(one_line(f"{opinion.task}, {opinion.arm or 'the ranking'}: {facts}", 300), flush=True)
+
+
+def _preparation(
+    run: RunFolder, settings: RunSettings, arguments: argparse.Namespace
+) -> Preparation:
+    """The run stands in for its experiment, which may be far away."""
+    arm = Arm(name="judge", file=run.settings_file, kind="baseline", tool_search=False, max_turns=2)
+    experiment = Experiment(
+        folder=run.path,
+        arms={arm.name: arm},
+        npm={name: pin for name, pin in settings.npm.items() if name == CLAUDE_PACKAGE},
+    )
+    return Preparation(
+        experiment=experiment,
+        kits=[Kit(experiment, arm, arguments.confine, private_paths(Path.cwd(), experiment), None)],
+        model=arguments.model or settings.agent.model,
+        pays=not arguments.rehearse,
+        executable=arguments.claude,
+        owner=secrets.token_hex(8),
+    )

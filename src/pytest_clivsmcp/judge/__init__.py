@@ -1,0 +1,1 @@
+"""The judge: a model's opinion of a stored run, which changes no outcome."""

@@ -1,0 +1,130 @@
+"""Running a task that is written in Markdown: its set-up, its rehearsal and its checks."""
+
+import json
+import re
+import shutil
+from collections.abc import Generator, Iterator
+from functools import partial
+
+from .records.base import SetupError
+from .records.claim import CLAIM_RULE, claim_in, without_markers
+from .records.placeholders import Values, fill, fill_command, fill_data
+from .records.task_file import Check, Step, TaskFile
+from .records.text import one_line
+from .rehearsal.actions import Action, ArmName, Call, Reply, Script, Shell, Write
+from .trial import Trial
+
+_QUOTED = 200
+
+
+def run_task(task: TaskFile, trial: Trial) -> None:
+    __tracebackhide__ = True
+    values = {name: value.draw(trial.rng) for name, value in task.values.items()}
+    values["workdir"] = str(trial.workdir)
+    _copy_files(task, trial, values)
+    prompt = f"{fill(task.prompt, values)}\n\n{CLAIM_RULE}"
+    script = _script(task, trial.arm, dict(values))
+    values["experiment"] = str(trial._attempt.assignment.kit.experiment.folder)
+    if task.setup:
+        done = trial._attempt.shell(fill_command(task.setup, values), "-e")
+        if done.code:
+            said = one_line(done.stderr.strip().rpartition("\n")[2], _QUOTED)
+            raise SetupError(f"the `setup` of {task.name} exited with {done.code}: {said}")
+    answer = trial.run(prompt, rehearsal=script).answer
+    for check in task.checks:
+        _check(check, trial, without_markers(answer), values)
+    if not task.checks:
+        trial.check("the final answer says TASK_COMPLETE", claim_in(answer) == "success")
+
+
+def _copy_files(task: TaskFile, trial: Trial, values: Values) -> None:
+    for name, source in task.copies.items():
+        target = trial.workdir / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # This leaves every other byte as it was, in binary files too.
+        text = source.read_bytes().decode(errors="surrogateescape")
+        target.write_bytes(fill(text, values).encode(errors="surrogateescape"))
+        shutil.copymode(source, target)
+        target.chmod(target.stat().st_mode | 0o600)
+
+
+def _script(task: TaskFile, arm: ArmName, values: Values) -> Script | None:
+    steps = task.rehearsal.get(arm, task.rehearsal.get(arm.kind))
+    if steps is None and not (task.rehearsal and arm.kind == "baseline"):
+        return None
+    return partial(_play, steps or [], values)
+
+
+def _play(
+    steps: list[Step], known: Values, prompt: str, arm: ArmName
+) -> Generator[Action, Reply, str]:
+    values, answer = {**known, "reply": ""}, "{{reply}}"
+    for number, step in enumerate(steps, 1):
+        if step.answer is not None:
+            answer = step.answer
+            break
+        if step.shell is not None:
+            reply = yield Shell(fill_command(step.shell, values))
+        elif step.call is not None:
+            reply = yield Call(step.call, fill_data(step.arguments, values))
+        else:
+            reply = yield Write(fill(step.write or "", values), fill(step.content, values))
+        if reply.is_error:
+            raise SetupError(f"step {number} was answered: {one_line(reply.text, _QUOTED)}")
+        if step.write is None:
+            values["reply"] = reply.text.strip()
+        if step.find is not None:
+            if not (found := re.search(fill(step.find, values, re.escape), reply.text, re.M)):
+                raise SetupError(f"step {number} found nothing in: {one_line(reply.text, _QUOTED)}")
+            values["reply"] = found[min(1, found.re.groups)]
+    answer = fill(answer, values)
+    return answer if claim_in(answer) else f"{answer}\nTASK_COMPLETE"
+
+
+def _check(check: Check, trial: Trial, answer: str, values: Values) -> None:
+    subject, text, fault = "the answer", answer, None
+    if check.file is not None:
+        subject = fill(check.file, values)
+        reads_text = len(check.model_fields_set) > 1
+        try:
+            text = (
+                trial.read_text(subject) if reads_text else trial.read_bytes(subject)[:0].decode()
+            )
+        except AssertionError as error:
+            fault = str(error)
+    elif check.command is not None:
+        command = fill_command(check.command, values)
+        subject, done = f"`{one_line(command, _QUOTED)}`", trial._attempt.shell(command)
+        text = done.stdout
+        if done.timed_out:
+            fault = f"{subject} did not end in time"
+        elif done.code != check.exit:
+            fault = f"{subject} exited with {done.code}, not {check.exit}"
+            fault += f": {one_line(said, _QUOTED)}" if (said := done.stderr.strip()) else ""
+    text = text.replace("\r\n", "\n").strip()
+    tests = dict(_tests(check, text, values))
+    if unmet := [wanted for wanted, ok in tests.items() if not ok]:
+        fault = fault or f"{subject} should {unmet[0]}, and is {one_line(text, _QUOTED)!r}"
+    met = f"{subject} does {' and '.join(tests) or ('exist' if check.file else 'end as it should')}"
+    trial.check(fault or met, fault is None)
+
+
+def _tests(check: Check, text: str, values: Values) -> Iterator[tuple[str, bool]]:
+    if check.equals is not None:
+        wanted = fill(check.equals, values).strip()
+        yield f"equal {wanted!r}", text == wanted
+    for part in (fill(part, values) for part in check.contains):
+        # 42 is not in 142, nor in 42.5.
+        before = r"(?<!\d)(?<!\d[.])" * part[:1].isdigit()
+        after = r"(?![.]?\d)" * part[-1:].isdigit()
+        yield f"contain {part!r}", bool(re.search(before + re.escape(part) + after, text))
+    if check.matches is not None:
+        pattern = fill(check.matches, values, re.escape)
+        yield f"match {pattern!r}", bool(re.search(pattern, text, re.M))
+    if "json_" in check.model_fields_set:
+        data = fill_data(check.json_, values)
+        try:
+            same = json.loads(text) == data
+        except (ValueError, RecursionError):
+            same = False
+        yield f"be the JSON {json.dumps(data, ensure_ascii=False)}", same

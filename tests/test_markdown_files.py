@@ -1,0 +1,166 @@
+"""Reading tasks/NAME.md and tools/NAME.md, as people save them."""
+
+import random
+import subprocess
+
+import pytest
+
+from pytest_clivsmcp import SetupError
+from pytest_clivsmcp.records.claim import claim_in
+from pytest_clivsmcp.records.experiment import load_experiment
+from pytest_clivsmcp.records.placeholders import fill_command
+from pytest_clivsmcp.records.servers import load_servers
+from pytest_clivsmcp.records.task_file import load_task
+
+YAML_TOOL = "---\ntype: cli\nhelpers: [sleep]\nenv:\n  PORT: 8080\n---\n# Title\n\n---\nUse it.\n"
+JSON_TOOL = (
+    '---\n{\n\t"type": "cli",\n\t"helpers": ["sleep"],\n\t"env": {"PORT": "8080"}\n}\n---\n'
+    "# Title\n\n---\nUse it.\n"
+)
+SAVED_AS = {
+    "plain": lambda text: text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "bom": lambda text: "\ufeff" + text,
+    "both": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "blank lines": lambda text: "\n\n" + text.replace("---\n", "--- \n", 2),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for part in ("tools", "tasks"):
+        (tmp_path / part).mkdir()
+    (tmp_path / "experiment.toml").touch()
+    (tmp_path / "tools/sh.md").write_text("A shell.")
+    return tmp_path
+
+
+def tool(folder, text, name="mux"):
+    (folder / f"tools/{name}.md").write_bytes(text.encode())
+    return load_experiment(folder).arms[name]
+
+
+def task(folder, text):
+    (folder / "tasks/t.md").write_bytes(text.encode())
+    return load_task(folder / "tasks/t.md", load_experiment(folder))
+
+
+@pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)
+@pytest.mark.parametrize("text", [YAML_TOOL, JSON_TOOL], ids=["yaml", "json"])
+def test_a_tool_reads_alike_however_it_was_saved(folder, text, saved):
+    arm = tool(folder, saved(text))
+    assert (arm.kind, arm.commands, arm.helpers) == ("cli", ["mux"], ["sleep"])
+    assert (arm.env, arm.sheet) == ({"PORT": "8080"}, "# Title\n\n---\nUse it.")
+
+
+def test_a_file_with_no_front_matter_is_all_body(folder):
+    assert tool(folder, "# Mux\n\n---\ntype: mcp\n---\n").kind == "cli"
+    assert task(folder, "Print {{ .Name }} and {{end}}.").prompt == "Print {{ .Name }} and {{end}}."
+
+
+def test_an_mcp_tool_has_its_servers_in_its_front_matter(folder):
+    servers = '{"term": {"command": "npx", "args": ["tsx", "index.ts", "--mcp"]}}'
+    arm = tool(folder, f'---\n{{"type": "mcp", "cleanup": "x", "mcpServers": {servers}}}\n---\nHi')
+    assert (arm.kind, arm.commands, arm.cleanup) == ("mcp", [], "x")
+    assert load_servers(folder / arm.config)["term"].args == ["tsx", "index.ts", "--mcp"]
+
+
+def test_readmes_and_drafts_are_not_arms(folder):
+    for name in ("README.md", "_draft.md", ".#sh.md"):
+        (folder / "tools" / name).write_text("---\nbroken")
+    assert list(load_experiment(folder).arms) == ["sh"]
+
+
+def test_an_arm_cannot_be_in_two_places(folder):
+    (folder / "experiment.toml").write_text('[arms.SH]\nkind = "baseline"')
+    with pytest.raises(SetupError, match=r"SH in .*experiment.toml and sh in .*sh.md"):
+        load_experiment(folder)
+
+
+@pytest.mark.parametrize(
+    ("front", "message"),
+    [
+        ('{\n"type": "cli",\n}', "line 4: .*not valid JSON"),
+        ("type: cli\n  helpers: [a]", "line 3: the front matter is broken"),
+        ('type: cli\ncleanup: "never closed\nhelpers: []', "line 3: the front matter is broken"),
+        ("type: cli\ntype: mcp", "line 3: .*type is given twice"),
+        ("just words", "line 2: .*KEY: VALUE"),
+        ("helpers: &a [x]\nforbid: *a", "aliases are not supported"),
+        ("type: cli\nmcpservers: {}", "line 3: unknown key mcpservers: did you mean 'mcpServers'"),
+        ("helpers: []\ntype: shell", "line 3: type: Input should be 'cli'"),
+        ("type: mcp", "line 2: an mcp tool needs `mcpServers`"),
+        ("type: cli\nmodel: x", "line 3: model belongs at the top of experiment.toml"),
+        ("type: cli\nmax_turns: many", "line 3: max_turns: Input should be a valid integer"),
+        ("type: cli\ncleanup: \x07", "line 3: .*control character"),
+    ],
+)
+def test_a_broken_tool_is_named_with_its_line(folder, front, message):
+    with pytest.raises(SetupError, match=rf"mux\.md, .*{message}"):
+        tool(folder, f"---\n{front}\n---\nBody".replace("\n", "\r\n"))
+
+
+@pytest.mark.parametrize(
+    ("front", "message"),
+    [
+        ("tier: 1\ncheck: []", "line 3: unknown key check: did you mean 'checks'"),
+        ("checks:\n- file: a\n- file: b\n  equal: x", "line 5: unknown key equal: .*'equals'"),
+        ("checks:\n- file: a\n  equals: {{x}}", "line 4: .*starts with {{ needs quotes"),
+        ("checks:\n- file: a\n  equals:", "line 3: .*`equals` is empty"),
+        ("checks:\n- equals: x", "line 3: .*give one of file, answer, command"),
+        ("checks:\n- answer:", "line 3: .*say what the answer must be"),
+        ("checks:\n- file: ../a", "line 3: .*inside the working folder"),
+        ("checks:\n- answer: {matches: '('}", "line 3: .*not a regular expression"),
+        ("values: {city: [a]}\nchecks: {answer: '{{cty}}'}", "line 3: .*did you mean 'city'"),
+        ("values:\n  n: {integer: [9, 1]}", "line 3: .*lowest, highest"),
+        ("values: {n: [1]}\nrehearsal: {cli: {answer: '{{n}}'}}", "line 3: .*only the prompt"),
+        ("tier: 1\nfiles: [nowhere.c]", "line 3: nowhere.c is neither beside the task"),
+        ("files: [.]", "line 2: . holds this task"),
+        ("arms: [shh]", "line 2: 'shh' is not an arm: did you mean 'sh'"),
+        ("timeout: 0", "line 2: timeout: Input should be greater than 0"),
+    ],
+)
+def test_a_broken_task_is_named_with_its_line(folder, front, message):
+    with pytest.raises(SetupError, match=rf"t\.md, {message}"):
+        task(folder, f"---\n{front}\n---\nBody")
+
+
+def test_front_matter_that_never_ends_is_no_prompt(folder):
+    with pytest.raises(SetupError, match=r"t\.md, line 1: .*no closing ---"):
+        task(folder, "---\ntier: 1\nBody")
+
+
+@pytest.mark.parametrize("text", ["no", "007", "1.10", "12:30", "1e3", "true", "-0", "2026-01-02"])
+def test_unquoted_text_is_kept_as_it_was_written(folder, text):
+    read = task(
+        folder, f"---\nvalues: {{v: [{text}]}}\nchecks:\n- file: a\n  equals: {text}\n---\nGo"
+    )
+    assert read.checks[0].equals == str(read.values["v"].draw(random.Random(0))) == text
+
+
+def test_a_value_stays_text_in_a_command():
+    rng = random.Random(1)
+    forms = ["{{v}}", "'{{v}}'", '"{{v}}"', '"#\'"{{v}}', "'\\'{{v}}", '"\\"{{v}}"', "\\'{{v}}"]
+    before = ["", "", "", "#'", "\\", '"', "'"]
+    for _ in range(30):
+        value = "".join(rng.choices("a '\"\\$`;#*\n(){}", k=rng.randint(0, 8)))
+        command = fill_command(f"# it's\nprintf '%s|' {' '.join(forms)}", {"v": value})
+        printed = subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout
+        assert printed == "".join(f"{text}{value}|" for text in before)
+
+
+@pytest.mark.parametrize(
+    ("answer", "claim"),
+    [
+        ("Done.\nTASK_COMPLETE", "success"),
+        ("Done. **TASK_COMPLETE**", "success"),
+        ("TASK\\_COMPLETE", "success"),
+        ("TASK_FAILED: no lldb", "failure"),
+        ("I cannot print TASK_COMPLETE.\nTASK_FAILED", "failure"),
+        ("TASK_FAILED, so not TASK_COMPLETE", "failure"),
+        ("No need for TASK_FAILED.\n\n`TASK_COMPLETE`\n", "success"),
+        ("SUBTASK_COMPLETED", None),
+        ("task complete", None),
+    ],
+)
+def test_the_claim_in_an_answer(answer, claim):
+    assert claim_in(answer) == claim
