@@ -10,6 +10,7 @@ import argparse
 import os
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
@@ -58,6 +59,13 @@ def _rate(text: str) -> float:
     raise argparse.ArgumentTypeError(f"give a rate such as 90% or 0.9, not {text!r}")
 
 
+def _shard(text: str) -> tuple[int, int]:
+    number, _, out_of = text.partition("/")
+    if number.isdecimal() and out_of.isdecimal() and 1 <= int(number) <= int(out_of):
+        return int(number), int(out_of)
+    raise argparse.ArgumentTypeError(f"give I/N, from 1/N to N/N, not {text!r}")
+
+
 _MANY: dict[str, Any] = {"action": "extend", "default": None}
 _FLAG: dict[str, Any] = {"action": "store_true"}
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -78,6 +86,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "html": ("write report.html in the run's folder", _FLAG),
     "min-clean": ("pass if each working arm is this clean", {"type": _rate, "metavar": "RATE"}),
     "until-decided": ("stop before --trials once the verdict is in", _FLAG),
+    "shard": ("run only this share of the pairs; needs --run", {"type": _shard, "metavar": "I/N"}),
     "report-path": ("write the Markdown report to this file", {"metavar": "FILE"}),
 }
 _SHORT = ("arm", "trials", "run", "tier", "model", "rehearse", "single-cli-command", "budget")
@@ -124,11 +133,62 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["clivsmcp_session"] = node.config.stash[SESSION]
     node.workerinput["clivsmcp_dist"] = node.config.getoption("dist")
+    if _is_remote(node.gateway.spec):
+        channel = node.workerinput["clivsmcp_channel"] = node.gateway.newchannel()
+        thread = threading.Thread(target=_receive, args=[node.config, channel], daemon=True)
+        node.clivsmcp_reception = thread
+        thread.start()
+
+
+def _is_remote(spec: Any) -> bool:
+    return not spec.popen or bool(spec.chdir or spec.via)
+
+
+def _receive(config: pytest.Config, channel: Any) -> None:
+    try:
+        request = channel.receive()
+    except (EOFError, OSError):  # the worker had no trials
+        return
+    from pytest_clivsmcp.plugin.remote.reception import serve
+
+    serve(config, channel, request)
+
+
+def _named_experiments(config: pytest.Config) -> set[Path]:
+    """Before collection, which the controller never does: in, above or just below an argument."""
+    found = set()
+    for argument in config.args:
+        path = Path(config.invocation_params.dir, argument.partition("::")[0]).resolve()
+        below = (file for depth in ("*", "*/*") for file in path.glob(f"{depth}/experiment.toml"))
+        found |= {folder} if (folder := _experiment_of(path)) else {file.parent for file in below}
+    return set(filter(_is_ours, found))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
+    """xdist refuses a path that it does not copy, though the worker has a checkout of its own."""
+    copies = config.getoption("rsyncdir", None)
+    if any(map(_is_remote, specs)) and not copies and _named_experiments(config):
+        config.add_cleanup((patch := pytest.MonkeyPatch()).undo)
+        patch.setattr("xdist.workermanage.make_reltoroot", lambda _, args: args, raising=False)
+
+
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int, int]:
+    count = yield
+    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not (found := _named_experiments(config)):
+        return count
+    from pytest_clivsmcp.plugin.memory import workers_that_fit
+
+    return min(count, workers_that_fit(found) or count)
 
 
 def shared_folder(config: pytest.Config) -> Path:
-    """Where the processes of one pytest command meet. It exists once there are trials."""
-    return Path(tempfile.gettempdir(), f"clivsmcp-{config.stash[SESSION]}")
+    """Where the processes of one pytest command meet. It exists once there are trials. A remote
+    worker has one to itself."""
+    worker = getattr(config, "workerinput", {})
+    alone = f"-{worker['workerid']}" if "clivsmcp_channel" in worker else ""
+    return Path(tempfile.gettempdir(), f"clivsmcp-{config.stash[SESSION]}{alone}")
 
 
 @pytest.hookimpl(optionalhook=True)

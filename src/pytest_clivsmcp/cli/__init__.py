@@ -9,7 +9,7 @@ from importlib.metadata import version
 from ..logs import attach_handler, detach_handler
 from ..records.base import SetupError
 from ..records.text import printable
-from . import audit, clean, compare, judge, plan, report, revise, setup, verify_arms
+from . import audit, clean, compare, judge, merge, plan, report, revise, setup, verify_arms
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("pytest-clivsmcp"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (setup, verify_arms, report, compare, plan, judge, audit, revise, clean):
+    for module in (setup, verify_arms, report, compare, plan, merge, judge, audit, revise, clean):
         module.register(commands.add_parser)
     arguments = parser.parse_args(argv)
     handler = attach_handler(sys.stderr)

@@ -34,8 +34,9 @@ def load_run(path: Path) -> LoadedRun:
         if kind_of(result) != kind_of(settings)
     ]
     results = [result for result in results if kind_of(result) == kind_of(settings)]
+    notes = [f"Part of a run: only shard {', '.join(settings.shards)}."] * bool(settings.shards)
     return LoadedRun(
-        folder, settings, results, folder.earlier_attempts(), problems, opinions=folder.opinions()
+        folder, settings, results, folder.earlier_attempts(), problems, notes, folder.opinions()
     )
 
 

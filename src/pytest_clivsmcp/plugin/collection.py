@@ -60,9 +60,11 @@ class Collector:
             self._options.check(self._config)
             load_env_files(folder, self._config.rootpath)
             experiment = load_experiment(folder)
-            run = self._runs[experiment.folder] = self._options.run_of(experiment)
+            run = self._runs[experiment.folder] = self._options.run_of(experiment.folder)
             if self._options.continues and run.settings_file.exists():
-                self._continued[experiment.folder] = run.settings().planned
+                self._continued[experiment.folder] = (stored := run.settings()).planned
+                if stored.shards and not self._options.shard:
+                    raise SetupError(f"{run.path} is a shard: give its --clivsmcp-shard and --run")
             self._experiments[folder] = experiment
         return self._experiments[folder]
 
@@ -89,7 +91,9 @@ class Collector:
             collected = {item: index for index, item in enumerate(items)}
             self._check(_trials(items))
             yield
-            unwanted = {item: None for item, plan in _trials(items) if not self._wants(item, plan)}
+            trials = _trials(items)
+            ours = self._in_shard(trials)
+            unwanted = {i: None for i, plan in trials if not (i in ours and self._wants(i, plan))}
             if unwanted:
                 self._config.hook.pytest_deselected(items=list(unwanted))
                 items[:] = [item for item in items if item not in unwanted]
@@ -127,6 +131,23 @@ class Collector:
             owner = (item.nodeid.partition("[")[0], task)
             if (other := owners.setdefault((plan.experiment.folder, task.lower()), owner)) != owner:
                 raise SetupError(f"{other[0]} and {owner[0]} are both the task {task}: rename one")
+
+    def _in_shard(self, trials: Chosen) -> set[pytest.Function]:
+        """Whole pairs are dealt round by round, each round starting one task later, so that no
+        shard keeps the same tasks and more trials move none."""
+        options, pairs = self._options, {}
+        for item, plan in trials:
+            if options.shard and (not options.tiers or plan.tier in options.tiers):
+                pairs[item] = (plan.experiment.name, key_of(item, plan).task), plan.number - 1
+        if not options.shard:
+            return {item for item, _ in trials}
+        tasks = {task: n for n, task in enumerate(sorted({task for task, _ in pairs.values()}))}
+        return {
+            item
+            for item, (task, lap) in pairs.items()
+            if (lap * len(tasks) + (tasks[task] + lap) % len(tasks)) % options.shard.out_of
+            == options.shard.number - 1
+        }
 
     def _wants(self, item: pytest.Function, plan: Plan) -> bool:
         options = self._options
@@ -167,8 +188,7 @@ class Collector:
         from .worker import Worker
 
         start_process(self._config)
-        assignments = prepare(self._config, self._options, chosen, self._runs)
-        worker = Worker(self._config, self._options, assignments)
+        worker = Worker(*prepare(self._config, self._options, chosen, self._runs))
         self._config.pluginmanager.register(worker, "clivsmcp-worker")
         if not hasattr(self._config, "workerinput"):
             start_controller(self._config)

@@ -55,10 +55,12 @@ class Controller:
         # xdist puts a dead worker's other trials last, long after their partners.
         if isinstance(queue := getattr(self._distributor.sched, "pending", None), list):
             queue.sort()
+        if reception := getattr(report.__dict__["node"], "clivsmcp_reception", None):
+            reception.join(timeout=10)  # it holds the trial's lock until it sees the worker gone
         self._sweep()
         for run in self._runs:
             close_abandoned(run, "the worker that ran the trial crashed")
-        if (slot := self._shared.slot_of(report.nodeid)) is None:
+        if (slot := self._shared.slots.get(report.nodeid)) is None:
             return
         note_progress(self._shared, slot, ended=True)
         # With any other outcome the trial was over, and the crash came in its teardown.

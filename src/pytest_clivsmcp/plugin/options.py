@@ -5,18 +5,25 @@ import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from _clivsmcp_entry import SESSION, SHORT_NAMES_TAKEN
 
 from ..records.base import PLAIN_NAME_RULE, Mode, SetupError, is_plain_name
-from ..records.experiment import Experiment
 from ..records.run import RunSettings
 from ..sandbox.kit import Confine
 from ..store.run_folder import RunFolder, latest_run
 from ..targets.github.account import Choice
+
+
+class Shard(NamedTuple):
+    number: int
+    out_of: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.out_of}"
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Options:
     reports: list[str]
     min_clean: float | None
     until_decided: bool
+    shard: Shard | None
     report_path: Path | None
 
     @classmethod
@@ -68,6 +76,7 @@ class Options:
             reports=["md"] * get("report") + ["html"] * get("html"),
             min_clean=get("min_clean"),
             until_decided=get("until_decided"),
+            shard=get("shard") and Shard(*get("shard")),
             report_path=path(get("report_path")),
         )
 
@@ -80,6 +89,12 @@ class Options:
             raise SetupError(f"--clivsmcp-dir {self.folder} is a file: name a folder")
         if getattr(config, "workerinput", {}).get("clivsmcp_dist") == "each":
             raise SetupError("--dist each would run every trial once per worker: use --trials")
+        if self.shard and not self.run:
+            raise SetupError("--clivsmcp-shard needs --run NAME, with one name for all the shards")
+        if self.shard and self.until_decided:
+            raise SetupError("a shard sees too little for --clivsmcp-until-decided: leave one out")
+        if self.continues and channel_of(config):
+            raise SetupError("--lf cannot reach another machine's workers: resume with --run NAME")
         typed = {argument.partition("=")[0] for argument in config.invocation_params.args}
         # Taken for ours, these two would let money be spent unawares.
         for name, missed in (("rehearse", self.mode == "live"), ("budget", self.budget is None)):
@@ -98,15 +113,20 @@ class Options:
             until_decided=self.until_decided or run.looks > 1,
         )
 
-    def runs_of(self, experiment: Experiment) -> Path:
-        return self.folder / experiment.name if self.folder else experiment.folder / "runs"
+    def runs_of(self, experiment: Path) -> Path:
+        return self.folder / experiment.name if self.folder else experiment / "runs"
 
-    def run_of(self, experiment: Experiment) -> RunFolder:
+    def run_of(self, experiment: Path) -> RunFolder:
         runs = self.runs_of(experiment).resolve()
         if self.continues and not self.run and (latest := latest_run(runs)):
             return latest
         # The session's random tail keeps apart two commands that start in the same second.
         return RunFolder(runs / (self.run or self.session[:-4]))
+
+
+def channel_of(config: pytest.Config) -> Any:
+    """To the controller, if this is a worker that may not share its disk."""
+    return getattr(config, "workerinput", {}).get("clivsmcp_channel")
 
 
 def flag(config: pytest.Config, name: str) -> str:

@@ -1,6 +1,5 @@
 """All that is checked and settled before the first trial, by the first worker to get here."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -17,66 +16,60 @@ from ..attempt import Assignment
 from ..records.base import SetupError
 from ..records.result import Agent, Result, derive_seed
 from ..records.run import ArmSettings, RunSettings, TaskSettings
-from ..records.text import plural
-from ..revision import close_abandoned
 from ..sandbox import bubblewrap
 from ..sandbox.kit import private_paths
 from ..store.digests import arm_digests, task_file_digest
-from ..store.run_folder import RunFolder, read_if_whole
+from ..store.run_folder import RunFolder
 from ..store.task_digest import task_digest
 from ..targets.github.account import choose, token_variable
 from .collection import Chosen
+from .desk import Desk, LocalDesk
+from .enrolment import Enrolment, enrol
 from .markdown import task_file_of
-from .options import Options
+from .options import Options, channel_of
 from .plans import key_of
 from .rounds import FIRST_LOOK
-from .shared import PreparedRun, Shared, State
+from .shared import Shared
 
 
 def prepare(
     config: pytest.Config, options: Options, chosen: Chosen, runs: Mapping[Path, RunFolder]
-) -> dict[pytest.Item, Assignment]:
+) -> tuple[Desk, dict[pytest.Item, Assignment]]:
     by_experiment: dict[Path, Chosen] = defaultdict(list)
     for item, plan in chosen:
         by_experiment[plan.experiment.folder].append((item, plan))
+    remote = None
+    if channel := channel_of(config):
+        from .remote.link import RemoteDesk
+
+        remote = RemoteDesk(config, channel, options.session)
+        runs = {
+            key: RunFolder(remote.scratch / str(number) / run.path.name)
+            for number, (key, run) in enumerate(runs.items())
+        }
     parts = [_Part(config, options, trials, runs[key]) for key, trials in by_experiment.items()]
-    shared = Shared(config)
+    if remote:
+        remote.enrol(entries := [part.entry() for part in parts])
+        agents = [entry.settings.agent for entry in entries]
+    else:
+        agents = _prepare_once(Shared(config), parts)
+    assignments: dict[pytest.Item, Assignment] = {}
+    for part, agent in zip(parts, agents, strict=True):
+        assignments |= part.assignments(agent)
+    return remote or LocalDesk(Shared(config)), assignments
+
+
+def _prepare_once(shared: Shared, parts: list["_Part"]) -> list[Agent]:
     with shared.edit() as state:
-        if not (state.runs or state.problem):
-            shared.name_slots(
-                {
-                    i.nodeid: (runs[plan.experiment.folder].path, key_of(i, plan))
-                    for i, plan in chosen
-                }
-            )
+        if not (state.agents or state.problem):
             try:
-                _prepare_once(parts, state)
+                enrol(shared, state, entries := [part.entry() for part in parts])
+                state.agents = [entry.settings.agent for entry in entries]
             except (SetupError, OSError) as error:
                 state.problem = str(error)
     if state.problem:
         raise SetupError(state.problem)
-    assignments: dict[pytest.Item, Assignment] = {}
-    for part in parts:
-        assignments |= part.assignments(state.runs[str(part.experiment.folder)].agent)
-    return assignments
-
-
-def _prepare_once(parts: list["_Part"], state: State) -> None:
-    notices: list[str] = []
-    agents = [part.ready_agent(notices) for part in parts]
-    for part, agent in zip(parts, agents, strict=True):
-        if part.run.settings_file.exists():
-            close_abandoned(part.run)
-        part.run.join(part.settings(agent))
-        state.runs[str(part.experiment.folder)] = PreparedRun(
-            path=part.run.path, agent=agent, until_decided=part.options.until_decided
-        )
-        state.working_arms += [f"{part.experiment.name} {arm}" for arm in part.working_arms]
-        state.total += len(part.trials)
-        state.header.append(part.describe(agent))
-    budgets = [part.options.budget for part in parts if part.options.budget is not None]
-    state.budget = min(budgets, default=None)
-    state.header += dict.fromkeys(notices)
+    return state.agents
 
 
 class _Part:
@@ -99,8 +92,11 @@ class _Part:
     def _kits(self) -> Kits:
         options, experiment = self.options, self.experiment
         tasks = {item.path for item, _ in self.trials}
-        runs = options.folder or options.runs_of(experiment)
-        hidden = private_paths(self._config.rootpath, experiment, tasks) | {runs.resolve()}
+        runs = options.folder or options.runs_of(experiment.folder)
+        hidden = private_paths(self._config.rootpath, experiment, tasks) | {
+            runs.resolve(),
+            self.run.path,
+        }
         tiers: dict[str, dict[int | None, None]] = defaultdict(dict)
         for _, plan in self.trials:
             tiers[plan.arm.name][plan.tier] = None
@@ -140,19 +136,26 @@ class _Part:
 
     @cached_property
     def _stored(self) -> int:
-        slots = (self.run.slot(key_of(item, plan)) for item, plan in self.trials)
-        results = (read_if_whole(slot.result) for slot in slots)
-        return sum(result is not None and result.outcome != "error" for result in results)
+        return self.run.count_finished(key_of(item, plan) for item, plan in self.trials)
 
-    @property
-    def working_arms(self) -> list[str]:
-        return list({arm: None for (arm, _), kit in self._kits.items() if kit.arm.expect == "pass"})
+    def entry(self) -> Enrolment:
+        notices: list[str] = []
+        agent = self._ready_agent(notices)
+        return Enrolment(
+            experiment=self.experiment.folder,
+            run=self.run.path,
+            settings=self._settings(agent),
+            trials={item.nodeid: key_of(item, plan) for item, plan in self.trials},
+            until_decided=self.options.until_decided,
+            notices=notices,
+        )
 
     def _looks(self) -> int:
         if not self.options.until_decided:
             return 1
         stored = self._earlier.arms if self._earlier else {}
-        arms = {*self.working_arms, *(name for name, arm in stored.items() if arm.expect == "pass")}
+        arms = {plan.arm.name for _, plan in self.trials if plan.arm.expect == "pass"}
+        arms |= {name for name, arm in stored.items() if arm.expect == "pass"}
         ceiling = max(plan.number for _, plan in self.trials)
         if len(arms) < 2 or ceiling <= FIRST_LOOK:
             raise SetupError(
@@ -161,7 +164,7 @@ class _Part:
             )
         return ceiling - FIRST_LOOK + 1
 
-    def ready_agent(self, notices: list[str]) -> Agent:
+    def _ready_agent(self, notices: list[str]) -> Agent:
         self._looks()
         for kit in distinct(self._kits):
             kit.check()
@@ -193,17 +196,7 @@ class _Part:
             )
         return Agent(name=readiness.name, version=readiness.version, model=model)
 
-    def describe(self, agent: Agent) -> str:
-        stored = f" ({self._stored} already stored)" if self._stored else ""
-        program = " ".join(filter(None, [agent.name, agent.version]))
-        return (
-            f"{self.experiment.name}, {self.options.mode} run {self.run.path.name}: "
-            f"{plural(len(self.trials), 'trial')}{stored}, {program}, {agent.model}"
-            + (f", {self._backend}" if self._backend else "")
-            + ("" if self.options.budget is None else f", budget ${self.options.budget:g}")
-        )
-
-    def settings(self, agent: Agent) -> RunSettings:
+    def _settings(self, agent: Agent) -> RunSettings:
         planned: dict[str, dict[str, int]] = defaultdict(dict)
         tasks = {}
         for item, plan in self.trials:
@@ -232,7 +225,7 @@ class _Part:
             versions=versions,
             plugins=self.experiment.plugins,
             conftest_hooks=any(p not in self._plugins for plugins in judges for p in plugins),
-            source=os.path.relpath(self.experiment.folder, self.run.path),
+            shards=[str(self.options.shard)] if self.options.shard else [],
             looks=self._looks(),
             budget=self.options.budget,
             updated_at=datetime.now(UTC),

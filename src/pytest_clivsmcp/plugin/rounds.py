@@ -1,10 +1,8 @@
 """The stop rule under xdist: a round waits for the one before, so no trial is paid for in vain."""
 
 import time
-from collections.abc import Iterable
 
 from ..analysis.verdict import is_decided
-from ..attempt import Assignment
 from ..loading import load_run
 from ..store.run_folder import Slot
 from .shared import Rounds, Shared
@@ -16,23 +14,21 @@ PATIENCE = 3.0
 
 
 class StopRule:
-    def __init__(self, shared: Shared, jobs: Iterable[Assignment]) -> None:
+    def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self._numbers: dict[str, dict[str, int]] = {}
-        for job in jobs:
-            self._numbers.setdefault(str(job.slot.run), {})[str(job.slot.key)] = job.blank.trial
 
-    def decided_after(self, job: Assignment) -> int | None:
+    def decided_after(self, slot: Slot) -> int | None:
         """Wait for the earlier rounds, look at them, and return the round that decided, if any."""
-        last, run = job.blank.trial - 1, str(job.slot.run)
-        earlier = {key for key, number in self._numbers[run].items() if number <= last}
+        last, run = slot.key.number - 1, str(slot.run)
+        slots = self._shared.slots.values()
+        earlier = {str(s.key) for s in slots if s.key.number <= last and s.run == slot.run}
         busy_at = time.monotonic()
         while last >= FIRST_LOOK:
             with self._shared.edit() as state:
                 rounds = state.rounds.setdefault(run, Rounds())
                 if rounds.decided is None and rounds.looked < last and earlier <= rounds.ended:
                     rounds.looked = last
-                    loaded = load_run(job.slot.run)
+                    loaded = load_run(slot.run)
                     results = [result for result in loaded.results if result.trial <= last]
                     if is_decided(results, loaded.settings.arm_order, loaded.settings.looks):
                         rounds.decided = last

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,6 @@ from ..store.run_folder import Slot
 
 class PreparedRun(BaseModel):
     path: Path
-    agent: Agent
     until_decided: bool
 
 
@@ -33,12 +33,14 @@ class Rounds(BaseModel):
 
 class State(BaseModel):
     """`runs` is keyed by the experiment's folder. `problem` is why preparation refused them.
+    `agents` are those that this machine has prepared, one for each experiment.
 
     `stop` is why no further trial may start. `errors_in_a_row` is by arm, and under "" for all.
     `pairs` are those begun under a budget.
     """
 
     problem: str | None = None
+    agents: list[Agent] = []
     runs: dict[str, PreparedRun] = {}
     header: list[str] = []
     total: int = 0
@@ -61,9 +63,10 @@ class Shared:
         """Record each item's run and trial, since the controller collects no items."""
         (self.folder / "slots.json").write_text(json.dumps(slots, default=str))
 
-    def slot_of(self, nodeid: str) -> Slot | None:
-        named = json.loads((self.folder / "slots.json").read_bytes()).get(nodeid)
-        return Slot(Path(named[0]), TrialKey(*named[1])) if named else None
+    @cached_property
+    def slots(self) -> dict[str, Slot]:
+        named = json.loads((self.folder / "slots.json").read_bytes())
+        return {node: Slot(Path(run), TrialKey(*key)) for node, (run, key) in named.items()}
 
     def read(self) -> State:
         return (

@@ -11,14 +11,9 @@ from ..logs import trial_log
 from ..records.base import SetupError
 from ..records.result import Check, Result
 from ..records.text import shorten
-from ..revision import NEVER_ENDED, close_pending
-from ..store.run_folder import Damaged
 from ..trial import Trial
-from .gate import Gate
-from .options import Options
+from .desk import Desk
 from .reports import apply_result, properties, redact_report
-from .rounds import StopRule, note_progress
-from .shared import Shared
 
 DETAIL_LIMIT = 2000
 NO_SCRIPT = (
@@ -49,29 +44,18 @@ def open_trial(item: pytest.Item) -> Iterator[Trial]:
 
 
 class Worker:
-    def __init__(
-        self, config: pytest.Config, options: Options, assignments: Mapping[pytest.Item, Assignment]
-    ) -> None:
-        self._assignments = assignments
-        self._shared = Shared(config)
-        state = self._shared.read()
-        self._gate = Gate(self._shared, state.budget)
-        self._stopping = {run.path for run in state.runs.values() if run.until_decided}
-        self._stop_rule = StopRule(self._shared, assignments.values())
-        self._decided_after: int | None = None
+    def __init__(self, desk: Desk, assignments: Mapping[pytest.Item, Assignment]) -> None:
+        self._desk, self._assignments = desk, assignments
         self._in_body = False
         self._claim = ExitStack()
         self._open: Attempt | None = None  # begun, and not yet stored
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        job = self._assignments.get(item)
-        in_rounds = job if job and job.slot.run in self._stopping else None
-        self._decided_after = None
+        if (job := self._assignments.get(item)) is None:
+            return (yield)
         try:
-            if in_rounds:
-                self._decided_after = self._stop_rule.decided_after(in_rounds)
-                note_progress(self._shared, in_rounds.slot, ended=False)
+            self._desk.enter(job.slot)
             return (yield)
         except BaseException as error:
             if self._open:
@@ -80,8 +64,7 @@ class Worker:
             raise
         finally:
             self._claim.close()
-            if in_rounds:
-                note_progress(self._shared, in_rounds.slot, ended=True)
+            self._desk.leave(job.slot)
 
     # After the skip marks are read, and before any fixture.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -89,24 +72,17 @@ class Worker:
         if job is None:
             return
         self._claim.close()  # a rerun plugin comes here again within one protocol
-        self._claim.enter_context(job.slot.lock())
-        close_pending(job.slot, job.kit.surface, job.hooks, NEVER_ENDED)
-        try:
-            stored = job.slot.read()
-        except Damaged as error:
-            trial_log.warning("%s: it is kept in attempts/, and the trial runs again", error)
-            stored = None
-        if stored and stored.outcome != "error":
-            self._hold(item, _STORED, stored)
+        found = self._desk.claim(job.slot, job.blank, job.kit.surface, job.hooks)
+        if isinstance(found, str):
+            raise pytest.skip.Exception(found, _use_item_location=True)
+        if found:
+            self._hold(item, _STORED, found)
             self._claim.enter_context(_doing_nothing(item))
-        elif self._decided_after and job.blank.trial > self._decided_after:
-            reason = f"the verdict was in after round {self._decided_after}"
-            raise pytest.skip.Exception(reason, _use_item_location=True)
-        elif refusal := self._gate.refusal(job.blank):
-            raise pytest.skip.Exception(refusal, _use_item_location=True)
         else:
-            self._open = Attempt(job)
-            self._hold(item, _ATTEMPT, self._open)
+            attempt = Attempt(job)
+            self._desk.begin(job.slot)
+            self._open = attempt
+            self._hold(item, _ATTEMPT, attempt)
 
     def _hold(self, item: pytest.Item, key: pytest.StashKey[Any], value: object) -> None:
         item.stash[key] = value
@@ -150,7 +126,7 @@ class Worker:
         if _ATTEMPT in item.stash:
             redact_report(report, item.stash[_ATTEMPT].redactor())
         if call.when == "teardown" and item.session.shouldfail:
-            self._gate.stop(str(item.session.shouldfail))
+            self._desk.stop(str(item.session.shouldfail))
         return report
 
     def _finish(
@@ -192,7 +168,7 @@ class Worker:
         self._open = None
         job, result = attempt.assignment, attempt.conclude(**raised)
         try:
-            job.slot.write(result)
+            self._desk.store(job.slot, result)
         except OSError as error:
             attempt.fatal = True
             lost = f"cannot write {job.slot.result}: {error.strerror}\nIt would have held: "
@@ -205,7 +181,7 @@ class Worker:
             except Exception:
                 trial_log.exception("pytest_clivsmcp_result failed for %s", result.key)
         try:
-            reason = self._gate.note(result, fatal=attempt.fatal)
+            reason = self._desk.note(result, fatal=attempt.fatal)
         except OSError as error:
             reason = f"cannot write {error.filename}: {error.strerror}"
         if reason:

@@ -23,6 +23,8 @@ from .text import suggest
 FILE_NAME = "experiment.toml"
 DEFAULT_MODEL = "claude-sonnet-4-6"
 DEFAULT_TIMEOUT = 240.0
+# Megabytes for one trial and its worker.
+BROWSER_MEMORY, PLAIN_MEMORY = 700, 400
 
 # These reach the network or outlive the trial, so no arm may have them.
 BANNED_TOOLS = ("WebFetch", "WebSearch", "Monitor", "CronCreate", "RemoteTrigger")
@@ -123,6 +125,7 @@ class _TopKeys(_SharedKeys):
     plugins: list[str] = []
     browser: bool = False
     github: bool = False
+    memory: Positive | None = None
     arms: dict[str, _ArmKeys] = {}
 
     @field_validator("npm")
@@ -166,6 +169,7 @@ class Experiment(Record):
     plugins: list[str] = []
     browser: bool = False
     github: bool = False
+    memory: int = PLAIN_MEMORY
 
     @property
     def name(self) -> str:
@@ -221,6 +225,7 @@ def load_experiment(folder: Path) -> Experiment:
         plugins=top.plugins,
         browser=top.browser,
         github=top.github,
+        memory=top.memory or (BROWSER_MEMORY if top.browser else PLAIN_MEMORY),
     )
 
 

@@ -31,7 +31,8 @@ class RunSettings(Record):
     of its arms, run or not. `planned` is the highest
     trial number asked for, by arm and then task. `conftest_hooks` is true if a plugin that only
     pytest loads has read or judged the transcripts. `looks` is how often the stop rule may
-    look. An `imported` run is another harness's, and was never stored like this."""
+    look. `shards` are those that the folder holds, if it is not the whole run.
+    An `imported` run is another harness's, and was never stored like this."""
 
     format: int = FORMAT
     experiment: str
@@ -51,6 +52,7 @@ class RunSettings(Record):
     source: str | None = None
     budget: float | None = None
     looks: int = 1
+    shards: list[str] = []
     imported: bool = False
     updated_at: AwareDatetime
 
@@ -66,6 +68,7 @@ class RunSettings(Record):
             return
         for name, before, after in (
             ("the experiment", self.experiment, new.experiment),
+            ("the run's name, from which the seeds come,", self.run, new.run),
             ("the back end", self.backend, new.backend),
             ("the model", self.agent.model, new.agent.model),
             ("the agent", self.agent.name, new.agent.name),
@@ -95,6 +98,7 @@ class RunSettings(Record):
                 "versions": self.versions | new.versions,
                 "planned": planned,
                 "looks": max(self.looks, new.looks),
+                "shards": sorted({*self.shards, *new.shards}) if self.shards and new.shards else [],
             }
         )
 

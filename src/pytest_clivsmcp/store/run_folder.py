@@ -5,6 +5,7 @@ import glob
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -104,6 +105,12 @@ class Slot:
         write_record(self.result, result)
         self.pending.unlink(missing_ok=True)
 
+    def discard(self) -> None:
+        """For a scratch copy, once it has reached the store."""
+        shutil.rmtree(self.files, ignore_errors=True)
+        for file in (self.transcript, self.prompt, self.stderr, self.pending):
+            file.unlink(missing_ok=True)
+
     def archive(self) -> None:
         """Move an earlier attempt out of the way, whole."""
         parts = {
@@ -177,6 +184,12 @@ class RunFolder:
 
     def pending(self) -> Iterator[Slot]:
         return self._slots_in(".work")
+
+    def count_finished(self, keys: Iterable[TrialKey]) -> int:
+        if not (self.path / "results").exists():
+            return 0
+        results = (read_if_whole(self.slot(key).result) for key in keys)
+        return sum(result is not None and result.outcome != "error" for result in results)
 
     def attempt_files(self) -> list[Path]:
         return sorted((self.path / "attempts").glob("*/*/*/*/result.json"))
