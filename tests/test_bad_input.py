@@ -8,7 +8,7 @@ import pytest
 from helpers import ARMS
 from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.records.experiment import load_experiment
-from pytest_clivsmcp.records.servers import load_servers
+from pytest_clivsmcp.records.server_files import load_servers
 
 TASK = "def test_a(trial): ask(trial)"
 
@@ -51,14 +51,18 @@ def test_bad_flag(stubbed, arguments, phrases):
         ("experiment.toml", 'path = ["absent"]' + ARMS, "`path` names absent"),
         ("experiment.toml", ARMS, "its command notes is not an executable on PATH"),
         ("experiment.toml", ARMS.replace('= "skill"', '= "absent"'), "a folder with a SKILL.md"),
-        ("servers.json", '{"mcpServers": {,}}', "servers.json is not valid JSON"),
+        ("servers.json", '{"mcpServers": {a}}', "servers.json is not valid JSON"),
         ("servers.json", '{"mcpServers": {"a": {"url": "${WHERE}"}}}', "uses ${WHERE}, which is"),
         ("servers.json", '{"mcpServers": {"a": {"command": "absent"}}}', "a did not connect"),
         ("skill/SKILL.md", "---\ndisable-model-invocation: true\n---\n", "no agent could load it"),
         ("servers.json", '{"mcpServers": {"a": {"url": "x", "evn": {}}}}', "did you mean 'env'"),
         ("skill/SKILL.md", "---\nname: notes\n", "no closing ---"),
-        ("servers.json", '{"mcpServers": {"a": {"url": "${env:U}"}}}', "an editor's syntax"),
-        ("servers.json", '{"mcpServers": {"a": {"url": "x", "disabled": true}}}', "not supported"),
+        ("servers.json", '{"mcpServers": {"a": {"url": "${command:U}"}}}', "only an editor"),
+        (
+            "servers.json",
+            '{"mcpServers": {"a": {"url": "x", "disabled": true}}}',
+            "names no server",
+        ),
         (".env", "A=1\n\nmy key is 2\n", ".env, line 3, is not NAME=VALUE"),
         ("test_more.py", TASK, "are both the task a"),
         (
@@ -157,7 +161,7 @@ def test_server_paths_are_relative_to_the_experiment(tmp_path):
     (config := tmp_path / "servers.json").write_text("""{"mcpServers": {"a": {
         "command": "bin/run",
         "args": ["main.py", "--root=./new", "-m", "server", "@scope/name", "${A}", "${B:-b}"]}}}""")
-    server = load_servers(config)["a"].expand({"A": "a"}, tmp_path)
+    server = load_servers(config, tmp_path)["a"].expand({"A": "a"}, tmp_path)
     assert server.command == f"{tmp_path}/bin/run"
     expected = f"{tmp_path}/main.py --root={tmp_path}/new -m server @scope/name a b"
     assert server.args == expected.split()

@@ -9,7 +9,7 @@ from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.records.claim import claim_in
 from pytest_clivsmcp.records.experiment import load_experiment
 from pytest_clivsmcp.records.placeholders import fill_command
-from pytest_clivsmcp.records.servers import load_servers
+from pytest_clivsmcp.records.server_files import load_servers
 from pytest_clivsmcp.records.task_file import load_task
 
 YAML_TOOL = "---\ntype: cli\nhelpers: [sleep]\nenv:\n  PORT: 8080\n---\n# Title\n\n---\nUse it.\n"
@@ -62,7 +62,7 @@ def test_an_mcp_tool_has_its_servers_in_its_front_matter(folder):
     servers = '{"term": {"command": "npx", "args": ["tsx", "index.ts", "--mcp"]}}'
     arm = tool(folder, f'---\n{{"type": "mcp", "cleanup": "x", "mcpServers": {servers}}}\n---\nHi')
     assert (arm.kind, arm.commands, arm.cleanup) == ("mcp", [], "x")
-    assert load_servers(folder / arm.config)["term"].args == ["tsx", "index.ts", "--mcp"]
+    assert load_servers(folder / arm.config, folder)["term"].args == ["tsx", "index.ts", "--mcp"]
 
 
 def test_readmes_and_drafts_are_not_arms(folder):

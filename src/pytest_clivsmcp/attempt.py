@@ -15,6 +15,7 @@ from .agents.hooks import Hooks
 from .agents.launch import Launch
 from .logs import trial_log
 from .records.base import SetupError
+from .records.experiment import Arm
 from .records.result import Check, Result
 from .records.text import one_line
 from .records.transcript import Transcript
@@ -32,7 +33,6 @@ from .surface.delivery import delivery_faults
 SINGLE_COMMAND_RULE = (
     "Give each shell call exactly one command: no chains, pipes, redirects or background jobs."
 )
-SHEET_HEADING = "# Your tool: {}\n\nUse this tool for the task."
 STALL_SECONDS = 60
 CLEANUP_TIMEOUT = 30
 # A timeout is not the agent's if it spent this share of its time waiting on the API.
@@ -115,8 +115,7 @@ class Attempt:
 
     def run_agent(self, prompt: str, script: Script | None) -> None:
         job, redactor = self.assignment, self.redactor()
-        if sheet := job.kit.arm.sheet:
-            prompt = f"{prompt}\n\n{SHEET_HEADING.format(job.kit.arm.name)}\n\n{sheet}"
+        prompt = with_sheet(prompt, job.kit.arm)
         if job.kit.surface.single_cli_command:
             prompt = f"{prompt}\n\n{SINGLE_COMMAND_RULE}"
         job.slot.prompt.parent.mkdir(parents=True, exist_ok=True)
@@ -266,6 +265,11 @@ class Attempt:
         names = {"experiment", "run", "arm", "task", "trial"}
         names |= {"outcome", "cost_usd", "seconds", "error"} if result else set()
         return {"fields": (result or self._blank).model_dump(include=names)}
+
+
+def with_sheet(prompt: str, arm: Arm) -> str:
+    order = f"# Your tool: {arm.name}\n\nUse this tool for the task."
+    return f"{prompt}\n\n{order}\n\n{arm.sheet}" if arm.sheet else prompt
 
 
 def describe(error: BaseException) -> str:

@@ -12,6 +12,7 @@ from ..records.servers import Server
 from ..records.surface import Surface
 from ..records.transcript import Offer
 from ..rehearsal.actions import Script
+from ..rehearsal.usage import RequestSize
 from ..sandbox import bubblewrap
 from ..sandbox.folders import TrialFolder
 from ..sandbox.kit import Kit
@@ -24,7 +25,8 @@ class Launch:
 
     `record` takes each line of the agent's stream, and returns false once the agent should be
     stopped. In a rehearsal, `script` is what the model plays; with none it gives up at once.
-    `executable` is the agent's program, if the user named one.
+    `executable` is the agent's program, if the user named one. `overhear`, if set, is told of
+    each request in a rehearsal.
     """
 
     prompt: str
@@ -37,6 +39,7 @@ class Launch:
     kit: Kit
     folder: TrialFolder
     trial_env: Mapping[str, str]
+    overhear: Callable[[RequestSize], None] | None = None
 
     @property
     def arm(self) -> Arm:

@@ -9,7 +9,21 @@ from importlib.metadata import version
 from ..logs import attach_handler, detach_handler
 from ..records.base import SetupError
 from ..records.text import printable
-from . import audit, clean, compare, judge, merge, plan, report, revise, setup, verify_arms
+from . import (
+    audit,
+    clean,
+    compare,
+    doctor,
+    footprint,
+    init,
+    judge,
+    merge,
+    plan,
+    report,
+    revise,
+    setup,
+    verify_arms,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("pytest-clivsmcp"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (setup, verify_arms, report, compare, plan, merge, judge, audit, revise, clean):
+    before_a_run = (init, setup, doctor, verify_arms, footprint)
+    for module in (*before_a_run, report, compare, plan, merge, judge, audit, revise, clean):
         module.register(commands.add_parser)
     arguments = parser.parse_args(argv)
     handler = attach_handler(sys.stderr)

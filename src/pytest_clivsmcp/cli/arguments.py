@@ -70,6 +70,16 @@ def open_run(path: Path) -> RunFolder:
     return run
 
 
+def add_experiments(parser: argparse.ArgumentParser) -> None:
+    description = "default: this folder, or those in experiments/"
+    parser.add_argument("experiments", nargs="*", type=Path, metavar="EXPERIMENT", help=description)
+
+
+def found_experiments(arguments: argparse.Namespace) -> list[Path]:
+    found = [*Path().glob(FILE_NAME), *sorted(Path().glob(f"experiments/*/{FILE_NAME}"))]
+    return arguments.experiments or found
+
+
 def open_experiment(path: Path) -> Experiment:
     experiment = load_experiment(path.parent if path.name == FILE_NAME else path)
     load_env_files(experiment.folder, Path.cwd())

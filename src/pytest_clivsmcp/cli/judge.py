@@ -1,7 +1,6 @@
 """clivsmcp judge"""
 
 import argparse
-import secrets
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,7 +10,6 @@ from ..judge.bench import Bench, BudgetReached
 from ..judge.passes import judge_run
 from ..loading import load_run
 from ..records.base import SetupError
-from ..records.experiment import Arm, Experiment
 from ..records.opinion import Opinion, is_judged
 from ..records.run import RunSettings
 from ..records.text import one_line
@@ -20,11 +18,11 @@ from ..report.opinions import opinions
 from ..report.terminal import terminal_lines
 from ..revision import stored_hooks
 from ..sandbox.environment import load_env_files
-from ..sandbox.kit import Kit, private_paths
 from ..sandbox.signals import interrupt_on_termination
 from ..sandbox.toolcache import CLAUDE_PACKAGE
 from ..store.run_folder import RunFolder
 from .arguments import AddCommand, add_agent_options, add_run, dollars, open_run
+from .arms import preparation_of, toolless
 
 
 def register(add_command: AddCommand) -> None:
@@ -85,17 +83,6 @@ def _preparation(
     run: RunFolder, settings: RunSettings, arguments: argparse.Namespace
 ) -> Preparation:
     """The run stands in for its experiment, which may be far away."""
-    arm = Arm(name="judge", file=run.settings_file, kind="baseline", tool_search=False, max_turns=2)
-    experiment = Experiment(
-        folder=run.path,
-        arms={arm.name: arm},
-        npm={name: pin for name, pin in settings.npm.items() if name == CLAUDE_PACKAGE},
-    )
-    return Preparation(
-        experiment=experiment,
-        kits=[Kit(experiment, arm, arguments.confine, private_paths(Path.cwd(), experiment), None)],
-        model=arguments.model or settings.agent.model,
-        pays=not arguments.rehearse,
-        executable=arguments.claude,
-        owner=secrets.token_hex(8),
-    )
+    pins = {name: pin for name, pin in settings.npm.items() if name == CLAUDE_PACKAGE}
+    experiment = toolless(run.path, pins).model_copy(update={"model": settings.agent.model})
+    return preparation_of(experiment, list(experiment.arms), arguments, pays=not arguments.rehearse)

@@ -6,29 +6,21 @@ from pathlib import Path
 
 from ..agents.claude.install import pinned_claude
 from ..agents.equipment import require_github_extra
-from ..records.experiment import FILE_NAME
 from ..sandbox import bubblewrap
 from ..sandbox.browser import get_browser
 from ..sandbox.system_packages import get_programs
 from ..sandbox.toolcache import tool_folders
-from .arguments import AddCommand, open_experiment
+from .arguments import AddCommand, add_experiments, found_experiments, open_experiment
 
 
 def register(add_command: AddCommand) -> None:
     parser = add_command("setup", help="install the pinned agent, and what experiments need")
-    parser.add_argument(
-        "experiments",
-        nargs="*",
-        type=Path,
-        metavar="EXPERIMENT",
-        help="default: this folder, or those in experiments/",
-    )
+    add_experiments(parser)
     parser.set_defaults(handler=setup)
 
 
 def setup(arguments: argparse.Namespace) -> int:
-    found = [*Path().glob(FILE_NAME), *sorted(Path().glob(f"experiments/*/{FILE_NAME}"))]
-    experiments = [open_experiment(path) for path in arguments.experiments or found]
+    experiments = list(map(open_experiment, found_experiments(arguments)))
     for program in dict.fromkeys(
         pinned_claude(pins) for pins in [e.npm for e in experiments] or [{}]
     ):

@@ -1,19 +1,12 @@
 """clivsmcp verify-arms"""
 
 import argparse
-import secrets
 from pathlib import Path
 
-from ..agents.equipment import distinct, equip
-from ..agents.hooks import Hooks, import_plugins
-from ..agents.launch import Preparation
-from ..records.base import read_user_file
-from ..records.text import one_line
 from ..report.terminal import wrap
-from ..sandbox.kit import Kit, private_paths
 from ..sandbox.signals import interrupt_on_termination
-from ..surface.examples import examples
 from .arguments import AddCommand, add_agent_options, add_names, chosen_arms, open_experiment
+from .arms import faults_of, hooks_of, preparation_of
 
 
 def register(add_command: AddCommand) -> None:
@@ -27,27 +20,13 @@ def register(add_command: AddCommand) -> None:
 def verify_arms(arguments: argparse.Namespace) -> int:
     experiment = open_experiment(arguments.experiment)
     arms = chosen_arms(arguments.arm, list(experiment.arms))
-    hidden = private_paths(Path.cwd(), experiment)
-    tiers = {arm: experiment.arms[arm].config_tiers for arm in arms}
-    kits = distinct(equip(experiment, tiers, arguments.confine, hidden))
-    for kit in kits:
-        kit.check()
-    preparation = Preparation(
-        experiment=experiment,
-        kits=kits,
-        model=arguments.model or experiment.model,
-        pays=False,
-        executable=arguments.claude,
-        owner=secrets.token_hex(8),
-    )
+    preparation = preparation_of(experiment, arms, arguments)
     with interrupt_on_termination():
-        readiness = Hooks(import_plugins(experiment.plugins, experiment.folder)).prepare(
-            preparation
-        )
+        readiness = hooks_of(experiment).prepare(preparation)
     print(f"{readiness.name} {readiness.version or ''} with {preparation.model}")
     sound = True
-    for kit in kits:
-        faults = [*filter(None, [readiness.faults.get(kit.label)]), *_example_faults(kit)]
+    for kit in preparation.kits:
+        faults = faults_of(kit, readiness)
         sound = sound and not faults
         print(f"\n{kit.label}: {'FAULTY' if faults else 'ok'} (confinement: {kit.confinement})")
         facts = [f"fault: {fault}" for fault in faults]
@@ -57,20 +36,6 @@ def verify_arms(arguments: argparse.Namespace) -> int:
             facts += [f"tools: {', '.join(offer.tools)}"]
         for fact in facts:
             print(*wrap(fact, indent="  "), sep="\n")
-    for notice in readiness.notices:
+    for notice in (*readiness.notices, *(n for kit in preparation.kits for n in kit.notices())):
         print(f"\n{notice}")
     return 0 if sound else 1
-
-
-def _example_faults(kit: Kit) -> list[str]:
-    folder = kit.skill_folder
-    files = sorted(folder.rglob("*.md")) if folder else []
-    texts = {str(f.relative_to(folder)): read_user_file(f) for f in files if folder}
-    if kit.arm.commands:
-        texts[kit.arm.file.name] = kit.arm.sheet
-    return [
-        f"an example in {name} {example.judgement.reason}: {one_line(example.command, 120)}"
-        for name, text in texts.items()
-        for example in examples(text, kit.surface)
-        if example.judgement.escapes
-    ]

@@ -181,11 +181,7 @@ class _Part:
         for arm, fault in readiness.faults.items():
             file = next(kit.arm.file for kit in preparation.kits if kit.label == arm)
             raise SetupError(f"{file}: arm {arm} cannot start: {fault}")
-        notices += [
-            f"arm {kit.arm.name}: its `cleanup` is skipped, since it runs only under bubblewrap"
-            for kit in preparation.kits
-            if kit.arm.cleanup and kit.confinement != "bubblewrap"
-        ]
+        notices += (notice for kit in preparation.kits for notice in kit.notices())
         notices += readiness.notices
         if self._backend:
             self._check_github()

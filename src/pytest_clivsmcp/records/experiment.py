@@ -97,6 +97,7 @@ class _ArmKeys(_SharedKeys):
     commands: list[str] = []
     skill: str | None = None
     cleanup: str | None = None
+    servers: list[str] = []
     config: str | dict[Annotated[str, Field(pattern=r"^\d+$")], str] | None = None
 
     @model_validator(mode="after")

@@ -6,7 +6,7 @@ import json
 import math
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 # From the first requests of two live trials with claude-sonnet-4-6, whose bytes are known.
 BYTES_PER_TOKEN = 3.87
@@ -16,9 +16,35 @@ _LARGEST_IMAGE = 1600
 Json = dict[str, Any]
 
 
+class RequestSize(NamedTuple):
+    """Estimated tokens. `tools` are its schemas, with MCP tools as mcp__SERVER__TOOL."""
+
+    total: int
+    system: int
+    tools: dict[str, int]
+
+
 def estimate(value: object) -> int:
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
+
+
+def estimate_text(text: str) -> int:
+    """As a part of a longer string, so with no quotes of its own."""
+    return round((len(json.dumps(text, ensure_ascii=False).encode()) - 2) / BYTES_PER_TOKEN)
+
+
+def request_size(request: Json) -> RequestSize:
+    schemas = {tool["name"]: tool for tool in request.get("tools", [])}
+
+    def size(block: Json) -> int:
+        return _size({key: v for key, v in block.items() if key != "cache_control"}, schemas)
+
+    return RequestSize(
+        total=sum(map(size, _in_cache_order(request))),
+        system=sum(map(size, blocks(request.get("system")))),
+        tools={name: size(tool) for name, tool in schemas.items() if not tool.get("defer_loading")},
+    )
 
 
 def blocks(content: str | list[Json] | None) -> list[Json]:

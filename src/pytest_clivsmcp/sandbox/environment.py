@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from dotenv import load_dotenv
+from dotenv import dotenv_values, load_dotenv
 from dotenv.parser import parse_stream
 
 from ..records.base import SetupError, read_user_file
@@ -40,13 +40,20 @@ def load_env_files(folder: Path, root: Path) -> None:
     parents = [parent for parent in folder.parents if parent.is_relative_to(root)]
     for place in dict.fromkeys([folder, *parents, root]):
         if (file := place / ".env").is_file():
-            text = read_user_file(file)
-            for bad in (line.original for line in parse_stream(io.StringIO(text)) if line.error):
-                number = bad.line + len(re.findall("\n", re.split(r"\S", bad.string)[0]))
-                raise SetupError(
-                    f"{file}, line {number}, is not NAME=VALUE: mend it, or put # first"
-                )
-            load_dotenv(stream=io.StringIO(text))
+            load_dotenv(stream=io.StringIO(_checked_text(file)))
+
+
+def read_env_file(file: Path) -> dict[str, str]:
+    values = dotenv_values(stream=io.StringIO(_checked_text(file)))
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _checked_text(file: Path) -> str:
+    text = read_user_file(file)
+    for bad in (line.original for line in parse_stream(io.StringIO(text)) if line.error):
+        number = bad.line + len(re.findall("\n", re.split(r"\S", bad.string)[0]))
+        raise SetupError(f"{file}, line {number}, is not NAME=VALUE: mend it, or put # first")
+    return text
 
 
 def inherited_variables() -> dict[str, str]:

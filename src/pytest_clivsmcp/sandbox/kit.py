@@ -14,14 +14,22 @@ from typing import Literal
 from ..records.base import SetupError, is_plain_name, read_user_file
 from ..records.experiment import Arm, Experiment
 from ..records.result import Confinement
-from ..records.servers import Server, load_servers
+from ..records.server_files import load_servers
+from ..records.servers import Server
 from ..records.surface import Surface
 from . import bubblewrap
 from .browser import playwright_config
-from .environment import CERTIFICATES, MODEL_CREDENTIALS, inherited_variables, secret_values
+from .environment import (
+    CERTIFICATES,
+    MODEL_CREDENTIALS,
+    inherited_variables,
+    read_env_file,
+    secret_values,
+)
 from .folders import TrialFolder
 from .ledger import MARKER
 from .needs import Needs
+from .runners import download_notice, from_the_cache
 from .toolcache import npm_package, tool_folders
 
 Confine = Literal["require", "auto", "off"]
@@ -83,6 +91,12 @@ class Kit:
         self.expand_servers(self.arm.probe_env)
         self.surface, self.search_path, self.confinement  # noqa: B018 - each can raise
 
+    def notices(self) -> list[str]:
+        found = [download_notice(name, server) for name, server in self.servers.items()]
+        if self.arm.cleanup and self.confinement != "bubblewrap":
+            found.append("its `cleanup` is skipped, since it runs only under bubblewrap")
+        return [f"arm {self.arm.name}: {notice}" for notice in found if notice]
+
     def _problem(self, what: str) -> SetupError:
         return SetupError(f"{self.arm.file}: arm {self.arm.name}: {what}")
 
@@ -101,7 +115,8 @@ class Kit:
             return {}
         if not (file := self.experiment.resolve(self.config)).is_file():
             raise self._problem(f"`config` names {self.config}, but {file} is not a file")
-        return load_servers(file)
+        servers = load_servers(file, self.experiment.folder, self.arm.servers)
+        return {name: from_the_cache(s, self.experiment.npm) for name, s in servers.items()}
 
     @cached_property
     def skill_folder(self) -> Path | None:
@@ -198,15 +213,25 @@ class Kit:
                         f"{self.config} uses ${{{name}}}, which is not set: set it in the "
                         "shell or .env, or set it in trial.env and give `probe_env` a stand-in"
                     )
-        folder = self.experiment.folder
-        return {name: server.expand(variables, folder) for name, server in self.servers.items()}
+        return {name: self._expand(server, variables) for name, server in self.servers.items()}
+
+    def _expand(self, server: Server, variables: Mapping[str, str]) -> Server:
+        server = server.expand(variables, self.experiment.folder)
+        if server.envFile is None:
+            return server
+        listed = read_env_file(Path(server.envFile))
+        env = {name: value for name, value in listed.items() if name not in MODEL_CREDENTIALS}
+        return server.model_copy(update={"env": env | server.env, "envFile": None})
 
     def secrets(self, trial_env: Mapping[str, str]) -> dict[str, str]:
         """Each credential that a trial of this arm could meet, with its variable's name."""
         found = secret_values(os.environ) | secret_values(self._own_variables(trial_env))
         for server in self.servers.values():
-            server = server.expand({**os.environ, **self._own_variables(trial_env)}, Path("/"))
+            server = self._expand(
+                server, variables := {**os.environ, **self._own_variables(trial_env)}
+            )
             found |= secret_values(server.env) | secret_values(server.headers)
+            found |= {variables[name].strip(): name for name in server.secrets if name in variables}
         return found | {os.environ[name].strip(): name for name in self.arm.secrets}
 
     @cached_property
@@ -231,7 +256,7 @@ class Kit:
         needs.add_program(program)
         for server in servers:
             needs.add_program(server.command or "")
-            for argument in (*server.args, *server.env.values()):
+            for argument in (*server.args, *server.env.values(), server.cwd or ""):
                 needs.add_argument(argument)
         return needs.paths | self._shown_always
 

@@ -1,7 +1,9 @@
 """Working out which files a program needs in order to run, wherever it is installed."""
 
+import contextlib
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -47,7 +49,7 @@ class Needs:
             self._add_code(Path(os.path.normpath(file.parent.resolve() / file.readlink())))
         elif os.access(file, os.R_OK):
             with file.open("rb") as opened:
-                self._add_interpreter(opened.read(512).decode(errors="replace"))
+                self._add_interpreter(opened.read(2048).decode(errors="replace"))
 
     def _add_interpreter(self, head: str) -> None:
         # pip starts scripts in a long or spaced path with a shell line that names the Python.
@@ -55,6 +57,13 @@ class Needs:
             self.add_program(long_form[1])
         elif shebang := re.match(r"#! *(?:\S*/env +(?:-\S+ +)*)?(\S+)", head):
             self.add_program(shebang[1])
+        # A launcher of one line, such as `clivsmcp init` writes.
+        if launcher := re.fullmatch(r'#!/bin/sh\nexec (.+) "\$@"\n', head):
+            with contextlib.suppress(ValueError):
+                program, *arguments = shlex.split(launcher[1])
+                self.add_program(program)
+                for argument in arguments:
+                    self.add_argument(argument)
 
     def _installation(self, file: Path) -> Iterator[Path]:
         folder, prefix = file.parent, file.parent.parent

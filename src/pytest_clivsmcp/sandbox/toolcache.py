@@ -1,6 +1,7 @@
 """The tool cache: pinned npm packages, each installed once in a folder of its own."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -60,10 +61,10 @@ def tool_folders(pins: Mapping[str, str]) -> list[Path]:
     tools = {name: version for name, version in pins.items() if name != CLAUDE_PACKAGE}
     for name in tools:
         _require_program("node", f"{name} runs on it")
-    return [_own_programs(name, version) for name, version in tools.items()]
+    return [own_programs(name, version) for name, version in tools.items()]
 
 
-def _own_programs(name: str, version: str) -> Path:
+def own_programs(name: str, version: str) -> Path:
     """npm's .bin has the dependencies' programs too, and one of those can be an agent."""
     modules = npm_package(name, version)
     folder = modules / ".programs"
@@ -76,6 +77,17 @@ def _own_programs(name: str, version: str) -> Path:
                     (draft / link.name).symlink_to(link.readlink())
             shutil.rmtree(draft) if folder.exists() else draft.rename(folder)
     return folder
+
+
+def published_version(name: str, wanted: str | None) -> str:
+    """The newest that fits `wanted`, which is a version, a range or a tag."""
+    npm = _require_program("npm", f"{name} comes from it")
+    command = [npm, "view", f"{name}@{wanted or 'latest'}", "version", "--json"]
+    done = subprocess.run(command, env=installer_environment(), capture_output=True, text=True)
+    versions = re.findall(r'"(\d+\.\d+\.\d+[\w.+-]*)"', done.stdout)
+    if done.returncode or not versions:
+        raise SetupError(f"npm knows no {command[2]}: check the name, and the network")
+    return str(max(versions, key=lambda v: [int(n) for n in re.findall(r"\d+", v)[:3]]))
 
 
 def _install(pin: str, folder: Path) -> None:

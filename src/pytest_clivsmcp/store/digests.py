@@ -37,7 +37,9 @@ def arm_digests(kit: Kit) -> dict[str, str]:
     if kit.servers:
         # Every tier's, so that running one tier and then another is no change.
         configs = [dataclasses.replace(kit, tier=tier).servers for tier in kit.arm.config_tiers]
-        digests["MCP config"] = digest([{n: s.model_dump() for n, s in c.items()} for c in configs])
+        digests["MCP config"] = digest(
+            [{n: s.model_dump(exclude_defaults=True) for n, s in c.items()} for c in configs]
+        )
     if folder := kit.skill_folder:
         files = (f for f in folder.rglob("*") if f.is_file())
         names = (file.relative_to(folder) for file in files)

@@ -102,7 +102,7 @@ def _without_login(launch: Launch, login: Login) -> dict[str, str]:
 def _servers(launch: Launch, login: Login) -> dict[str, Any]:
     tables = {}
     for name, server in launch.servers.items():
-        tables[name] = server.model_dump(exclude_defaults=True)
+        tables[name] = server.without_cwd().model_dump(exclude_defaults=True)
         if server.command:
             tables[name]["env"] = _without_login(launch, login) | server.env
     return tables

@@ -8,6 +8,7 @@ from ...records.text import one_line
 from ...rehearsal.actions import ArmName
 from ...rehearsal.messages_api import messages_api
 from ...rehearsal.player import Player
+from ...rehearsal.usage import Json, request_size
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import Lines, decode_event
 from ...surface.delivery import delivery_faults
@@ -23,7 +24,13 @@ def run_claude(launch: Launch) -> AgentExit:
         return _run(launch, users_login(confined=launch.kit.confinement == "bubblewrap"))
     arm = ArmName.of(launch.arm.name, launch.arm.kind)
     player = Player(launch.script, launch.prompt, arm, launch.surface, launch.workdir)
-    with serving(messages_api(player.answer)) as url:
+
+    def answer(request: Json) -> Json:
+        if launch.overhear:
+            launch.overhear(request_size(request))
+        return player.answer(request)
+
+    with serving(messages_api(answer)) as url:
         ending = _run(launch, rehearsal_login(url))
     return dataclasses.replace(ending, error=ending.error or player.fault)
 
