@@ -73,6 +73,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "trials": ("trials per arm and task (default 1)", {"type": _at_least(1, int), "metavar": "N"}),
     "run": ("the run to start or resume (default: a timestamp)", {"metavar": "NAME"}),
     "tier": ("only tasks of these tiers", _MANY | {"type": _tiers, "metavar": "N"}),
+    "agent": ("claude (the default), codex, opencode or a plugin's", {"metavar": "NAME"}),
     "model": ("the model (default: the experiment's)", {"metavar": "MODEL"}),
     "rehearse": ("use a scripted model: no key, no cost", _FLAG),
     "single-cli-command": ("ask CLI arms for one command a call, and hold them to it", _FLAG),
@@ -89,7 +90,17 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "shard": ("run only this share of the pairs; needs --run", {"type": _shard, "metavar": "I/N"}),
     "report-path": ("write the Markdown report to this file", {"metavar": "FILE"}),
 }
-_SHORT = ("arm", "trials", "run", "tier", "model", "rehearse", "single-cli-command", "budget")
+_SHORT = (
+    "arm",
+    "trials",
+    "run",
+    "tier",
+    "agent",
+    "model",
+    "rehearse",
+    "single-cli-command",
+    "budget",
+)
 
 
 def _add_option(parser: pytest.Parser, flag: str, name: str, description: str) -> None:

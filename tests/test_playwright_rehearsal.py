@@ -9,6 +9,7 @@ import pytest
 
 from helpers import ROOT, Project, leftovers
 from pytest_clivsmcp import Surface
+from pytest_clivsmcp.agents.claude.voice import ClaudeVoice
 from pytest_clivsmcp.rehearsal.actions import ArmName
 from pytest_clivsmcp.rehearsal.messages_api import messages_api
 from pytest_clivsmcp.rehearsal.player import Player
@@ -74,7 +75,9 @@ def test_the_live_path_drives_the_browser(checkout, serve, monkeypatch):
         opening = request["messages"][0]["content"]
         workdir = Path(re.search(r"working directory: (/[\w/-]+)", json.dumps(opening))[1])
         surface = Surface(kind="mcp", tools=[], servers=["playwright"])
-        player = Player(script, opening[-1]["text"], ArmName.of("mcp", "mcp"), surface, workdir)
+        player = Player(
+            script, opening[-1]["text"], ArmName.of("mcp", "mcp"), ClaudeVoice(surface, workdir)
+        )
         return players.setdefault(workdir, player).answer(request)
 
     monkeypatch.setenv("ANTHROPIC_BASE_URL", serve(messages_api(answer)))

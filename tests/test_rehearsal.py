@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pytest_clivsmcp import Shell, Surface
+from pytest_clivsmcp.agents.claude.voice import ClaudeVoice
 from pytest_clivsmcp.rehearsal.actions import ArmName
 from pytest_clivsmcp.rehearsal.player import Player
 from pytest_clivsmcp.rehearsal.usage import PromptCache
@@ -60,7 +61,9 @@ def test_a_repeated_request_does_not_advance_the_script():
     def script(prompt, arm):
         return (yield Shell("one")).text
 
-    player = Player(script, "", ArmName.of("a", "cli"), Surface(kind="cli", tools=[]), Path())
+    player = Player(
+        script, "", ArmName.of("a", "cli"), ClaudeVoice(Surface(kind="cli", tools=[]), Path())
+    )
     call = player.answer(request())
     assert player.answer(request()) == call
     reply = "hi\n\n<system-reminder>\nnoise\n</system-reminder>"

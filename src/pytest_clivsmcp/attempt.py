@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .agents.commands import ShellExit, run_shell
+from .agents.commands import run_shell
 from .agents.hooks import Hooks
 from .agents.launch import Launch
 from .logs import trial_log
@@ -46,6 +46,7 @@ class Assignment:
     """What a trial needs. `blank` is its result with only the names filled in."""
 
     blank: Result
+    agent: str
     kit: Kit
     hooks: Hooks
     slot: Slot
@@ -94,18 +95,8 @@ class Attempt:
 
     def _clean_up(self, command: str) -> None:
         """It fails whenever there was nothing to clean, so that spoils nothing."""
-        done = run_shell(self._launch("", None, timeout=CLEANUP_TIMEOUT), command)
+        done = run_shell(dataclasses.replace(self.launch(), timeout=CLEANUP_TIMEOUT), command)
         trial_log.info("the cleanup of %s exited with %s", self.assignment.slot.key, done.code)
-
-    def shell(self, command: str, *flags: str) -> ShellExit:
-        """Run a task's own command as the agent would, with the experiment's folder in sight."""
-        folder = self.assignment.kit.experiment.folder
-        done = run_shell(self._launch("", None), command, flags, expose=[folder])
-        if done.missing_program:
-            raise SetupError(
-                f"the task's own command needs {done.missing_program}, which is not on PATH"
-            )
-        return done
 
     def redactor(self) -> Redactor:
         kit = self.assignment.kit
@@ -137,13 +128,15 @@ class Attempt:
         if self.ending.stderr and not writer.disk_failed:
             job.slot.stderr.write_text(redactor.text(self.ending.stderr), "utf-8", "replace")
 
-    def _launch(self, prompt: str, script: Script | None, timeout: float | None = None) -> Launch:
+    def launch(self, prompt: str = "", script: Script | None = None) -> Launch:
+        """With no prompt, it serves to run a command as the agent would."""
         job = self.assignment
         return Launch(
+            agent=job.agent,
             prompt=prompt,
             model=self._blank.agent.model,
             mode=self._blank.mode,
-            timeout=timeout or job.timeout,
+            timeout=job.timeout,
             script=script,
             executable=job.executable,
             record=lambda line: True,
@@ -155,7 +148,7 @@ class Attempt:
     def _run(self, prompt: str, script: Script | None, writer: TranscriptWriter) -> AgentExit:
         job, started = self.assignment, time.monotonic()
         plays = self._blank.mode == "rehearsal" and job.kit.arm.kind != "baseline"
-        launch = self._launch(prompt, script if plays else None)
+        launch = self.launch(prompt, script if plays else None)
         ending = job.hooks.run_agent(dataclasses.replace(launch, record=writer.record))
         if ending.seconds is None:
             return dataclasses.replace(ending, seconds=time.monotonic() - started)
@@ -199,7 +192,7 @@ class Attempt:
             return redactor.result(self._blank.model_copy(update=fields | {"error": error}))
         if "folder" in self.__dict__:
             fields["files_left_out"] = keep_files(self.folder.work, job.slot.files, redactor)
-        fields |= usage(transcript, self._blank.mode)
+        fields |= usage(transcript, self._blank.mode, self._blank.agent.prices)
         try:
             fields |= verdicts(transcript, job.kit.surface, job.hooks)
         except Exception as error:  # a user's classifier must not lose a paid trial
@@ -224,9 +217,8 @@ class Attempt:
         if self.ending.timed_out:
             return lost | {"outcome": "timeout"} | self._timeout()
         if transcript.ending == "limit":
-            detail = (
-                f"the agent reached its limit of turns or context after {measures['turns']} turns"
-            )
+            after = f" after {measures['turns']} turns" * bool(measures["turns"])
+            detail = f"the agent reached its limit of turns or context{after}"
             return lost | {"outcome": "failed", "detail": detail}
         unmet = [f"check not met: {check.name}" for check in self.checks if not check.ok]
         # After an unmet check the agent has failed, whatever the next line then trips over.

@@ -95,7 +95,7 @@ def _shrink(context: dict[_Part, float], size: int) -> None:
 def _part_of(call: ToolCall, surface: Surface) -> _Part:
     if call.skill is not None:
         return "skill"
-    if call.name == "ToolSearch":
+    if call.name == "ToolSearch" or call.loads_schemas:
         return "schemas"
     if call.command is None:
         prefix = tool_prefix(surface.servers[0]) if len(surface.servers) == 1 else ""

@@ -11,6 +11,7 @@ from functools import cache
 
 from .agents.hooks import Hooks
 from .agents.launch import Preparation
+from .agents.probing import probe
 from .attempt import with_sheet
 from .records.base import SetupError
 from .rehearsal.actions import Action, Reply
@@ -36,7 +37,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Footprint:
-    """`tool_search_on` is None if the agent cannot load schemas on demand. `own_loaded` is all
+    """An arm with no servers has only the one start, as it is configured. `own_loaded` is all
     that the tool can bring: every schema, and the skill's body."""
 
     arm: str
@@ -65,9 +66,9 @@ def footprint(preparation: Preparation, hooks: Hooks, kit: Kit) -> Footprint:
             requests(search, has_servers, has_skill)[0],
             requests(False, True, False)[0] if has_servers else bare,
         )
-        # A schema that is held back stands in the request as its name.
+        # A schema that is held back may stand in the request as its name.
         tools = {
-            n: served.tools.get(n, estimate_text(f"{n}\n"))
+            n: served.tools.get(n, estimate_text(f"{n}\n") * (n in served.named))
             for n in eager.tools
             if n.startswith("mcp__")
         }
@@ -96,7 +97,7 @@ def footprint(preparation: Preparation, hooks: Hooks, kit: Kit) -> Footprint:
 def _overhear(preparation: Preparation, hooks: Hooks, kit: Kit) -> list[RequestSize]:
     heard: list[RequestSize] = []
     lines: list[str] = []
-    with preparation.probe(kit, lines) as launch:
+    with probe(preparation, kit, lines) as launch:
         launch = dataclasses.replace(launch, script=_only_the_skill, overhear=heard.append)
         ending = hooks.run_agent(launch)
     if fault := ending.error or hooks.parse(lines).error:

@@ -1,4 +1,4 @@
-"""Our hooks. The built-in adapter and classifier are attached by these and nothing else."""
+"""Our hooks. The built-in adapters and classifier are attached by these and nothing else."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .records.surface import Judgement, Surface
     from .records.transcript import ToolCall, Transcript
     from .sandbox.process import AgentExit
+    from .store.transcripts import Scrubber
 
 # Under pytest's project name, so that one implementation serves pytest and `clivsmcp` alike.
 hookspec = pluggy.HookspecMarker("pytest")
@@ -24,14 +25,17 @@ hookimpl = pluggy.HookimplMarker("pytest")
 def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness | None:
     """Get the agent ready for an experiment, free of charge, before any trial starts.
 
-    Raise `SetupError` to refuse the run. Optional for a replacement agent, which is otherwise
-    recorded as "custom".
+    Return None if `preparation.agent` is another, and raise `SetupError` to refuse the run.
+    An agent that only replaces all the others needs none, and is recorded as "custom".
     """
 
 
 @hookspec(firstresult=True)
 def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit | None:
-    """Run the agent on one prompt, and give each line of its stream to `launch.record`."""
+    """Run the agent on one prompt, and give each line of its stream to `launch.record`.
+
+    Return None if `launch.agent` is another.
+    """
 
 
 @hookspec(firstresult=True)
@@ -40,6 +44,12 @@ def pytest_clivsmcp_parse(lines: Iterable[str]) -> Transcript | None:
 
     `lines` starts from the top each time that it is iterated.
     """
+
+
+@hookspec
+def pytest_clivsmcp_scrubber(surface: Surface) -> Scrubber | None:
+    """Give a function that sees each JSON event of one stream before it is stored, and returns
+    the event as it may be kept, or None. It should pass other agents' events as they are."""
 
 
 @hookspec(firstresult=True)

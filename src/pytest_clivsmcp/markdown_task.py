@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Generator, Iterator
 from functools import partial
 
+from .agents.commands import run_own_command, set_up
 from .records.base import SetupError
 from .records.claim import CLAIM_RULE, claim_in, without_markers
 from .records.placeholders import Values, fill, fill_command, fill_data
@@ -26,10 +27,7 @@ def run_task(task: TaskFile, trial: Trial) -> None:
     script = _script(task, trial.arm, dict(values))
     values["experiment"] = str(trial._attempt.assignment.kit.experiment.folder)
     if task.setup:
-        done = trial._attempt.shell(fill_command(task.setup, values), "-e")
-        if done.code:
-            said = one_line(done.stderr.strip().rpartition("\n")[2], _QUOTED)
-            raise SetupError(f"the `setup` of {task.name} exited with {done.code}: {said}")
+        set_up(trial._attempt.launch(), fill_command(task.setup, values), task.name)
     answer = trial.run(prompt, rehearsal=script).answer
     for check in task.checks:
         _check(check, trial, without_markers(answer), values)
@@ -94,7 +92,10 @@ def _check(check: Check, trial: Trial, answer: str, values: Values) -> None:
             fault = str(error)
     elif check.command is not None:
         command = fill_command(check.command, values)
-        subject, done = f"`{one_line(command, _QUOTED)}`", trial._attempt.shell(command)
+        subject, done = (
+            f"`{one_line(command, _QUOTED)}`",
+            run_own_command(trial._attempt.launch(), command),
+        )
         text = done.stdout
         if done.timed_out:
             fault = f"{subject} did not end in time"

@@ -7,6 +7,7 @@ from filelock import Timeout
 
 from .agents.hooks import Hooks, import_plugins
 from .records.base import SetupError
+from .records.experiment import FILE_NAME, load_experiment
 from .records.result import Result
 from .records.run import RunSettings
 from .records.surface import Surface
@@ -38,7 +39,9 @@ def close_pending(slot: Slot, surface: Surface, hooks: Hooks, why: str) -> None:
         return
     fields: dict[str, object] = {"error": why, "agent_started": slot.transcript.exists()}
     if slot.transcript.exists():
-        fields |= measure(hooks.parse(Lines(slot.transcript)), surface, hooks, blank.mode)
+        fields |= measure(
+            hooks.parse(Lines(slot.transcript)), surface, hooks, blank.mode, blank.agent.prices
+        )
     slot.write(Redactor({}).result(blank.model_copy(update=fields)))
 
 
@@ -54,6 +57,18 @@ def close_abandoned(run: RunFolder, why: str = NEVER_ENDED) -> None:
             continue
 
 
+def take_prices(run: RunFolder) -> bool:
+    """Put the experiment's prices in the run, if it has others now."""
+    settings = run.settings()
+    folder = run.path / (settings.source or ".")
+    prices = load_experiment(folder).prices if (folder / FILE_NAME).is_file() else {}
+    if not prices or prices == settings.agent.prices:
+        return False
+    agent = settings.agent.model_copy(update={"prices": prices})
+    write_record(run.settings_file, settings.model_copy(update={"agent": agent}))
+    return True
+
+
 def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Result | None]]:
     """Derive measures and verdicts again. Yields each result before and after, or with None
     if its transcript is not whole. Checks cannot run again, so `passed` stands."""
@@ -63,7 +78,7 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
             f"{run.path} was judged by hooks that only pytest loads: move them to a module, name "
             f"it in `plugins` in run.json, and set `conftest_hooks` there to false"
         )
-    hooks = stored_hooks(run, settings)
+    hooks, prices = stored_hooks(run, settings), settings.agent.prices
     for slot in (run.slot(result.key) for result in chosen if result.agent_started):
         with slot.lock():
             if (old := slot.read()) is None:
@@ -72,7 +87,8 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
             if transcript is None or not _is_whole(transcript, old):
                 yield old, None
                 continue
-            fields = measure(transcript, settings.arms[old.arm].surface, hooks, old.mode)
+            fields = measure(transcript, settings.arms[old.arm].surface, hooks, old.mode, prices)
+            fields["agent"] = old.agent.model_copy(update={"prices": prices})
             if transcript.error and old.outcome != "error":
                 fields |= {
                     "outcome": "error",
@@ -89,7 +105,11 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
 
 
 def _is_whole(transcript: Transcript, result: Result) -> bool:
-    lost_its_end = result.cost_usd is not None and not transcript.ending
+    had_an_end = result.passed is not None and result.outcome != "timeout"
+    lost_cost = (
+        result.cost_usd is not None and not result.agent.prices and transcript.cost_usd is None
+    )
+    lost_its_end = (had_an_end or lost_cost) and not transcript.ending
     return not lost_its_end and len(transcript.tool_calls) >= len(result.tool_calls)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..records.base import SetupError
 from ..records.text import one_line
-from ..sandbox.needs import Needs
 from .launch import Launch
 
 _HELP_TIMEOUT = 10
@@ -44,13 +44,33 @@ def run_shell(
         size += len(line) + 1
         return size < _OUTPUT_LIMIT
 
-    needs = Needs(launch.env["PATH"], private=launch.kit.hidden)
-    for word in set(re.findall(r"(?<![\w./-])[\w.+-]+", command)):
-        needs.add_program(word)
     ending = dataclasses.replace(launch, record=record).execute(
-        [launch.env["SHELL"], *flags, "-c", command, _SHELL_NAME], expose=[*expose, *needs.paths]
+        [launch.env["SHELL"], *flags, "-c", command, _SHELL_NAME],
+        expose=expose,
+        programs=set(re.findall(r"(?<![\w./-])[\w.+-]+", command)),
     )
     return ShellExit(ending.code, "\n".join(lines), ending.stderr, ending.timed_out)
+
+
+def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
+    """One that the experiment's author wrote, which may read the experiment's folder."""
+    done = run_shell(launch, command, flags, expose=[launch.kit.experiment.folder])
+    if done.missing_program:
+        raise SetupError(
+            f"the task's own command needs {done.missing_program}, which is not on PATH"
+        )
+    return done
+
+
+def set_up(launch: Launch, command: str | None = None, whose: str = "") -> None:
+    """By default, run the arm's `setup`."""
+    if (command := command or launch.arm.setup) and (
+        done := run_own_command(launch, command, "-e")
+    ).code:
+        said = one_line(done.stderr.strip().rpartition("\n")[2], 200)
+        raise SetupError(
+            f"the `setup` of {whose or launch.arm.name} exited with {done.code}: {said}"
+        )
 
 
 def command_fault(launch: Launch) -> str | None:

@@ -10,6 +10,7 @@ from ..records.experiment import Experiment
 from ..sandbox.browser import require_browser
 from ..sandbox.kit import Confine, Kit, Supplies
 from ..sandbox.system_packages import require_programs
+from . import claude, codex
 
 Kits = dict[tuple[str, int | None], Kit]
 
@@ -30,7 +31,16 @@ def equip(
         by_config: dict[str | None, Kit] = {}
         for tier in tiers.get(name, ()):
             if (config := arm.config_for(tier)) not in by_config:
-                kit = Kit(experiment, arm, confine, hidden, browser, single_cli_command, tier)
+                kit = Kit(
+                    experiment,
+                    arm,
+                    confine,
+                    hidden,
+                    browser,
+                    single_cli_command,
+                    tier,
+                    tool_pins(experiment) if arm.tools or config else {},
+                )
                 supplies = _github_supplies(kit) if experiment.github else Supplies()
                 versions = {**supplies.versions, **({"browser": version} if browser else {})}
                 by_config[config] = dataclasses.replace(
@@ -38,6 +48,11 @@ def equip(
                 )
             kits[name, tier] = by_config[config]
     return kits
+
+
+def tool_pins(experiment: Experiment) -> dict[str, str]:
+    """An agent's package is installed only when it is chosen. OpenCode's can be a tool's too."""
+    return {k: v for k, v in experiment.npm.items() if k not in (claude.PACKAGE, codex.PACKAGE)}
 
 
 def distinct(kits: Kits) -> list[Kit]:

@@ -1,5 +1,6 @@
 """Calling our hooks: the built-in implementations, with the user's in front of them."""
 
+import dataclasses
 import importlib
 import importlib.util
 import inspect
@@ -15,16 +16,17 @@ from .. import hookspecs
 from ..records.base import SetupError
 from ..records.result import Result
 from ..records.surface import Judgement, Surface
+from ..records.text import suggest
 from ..records.transcript import ToolCall, Transcript
 from ..sandbox.process import AgentExit
-from ..store.transcripts import Scrubber
+from ..store.transcripts import Event, Scrubber
 from ..surface import classifier
-from . import claude
-from .claude.scrubber import StreamScrubber
+from . import claude, codex, opencode
 from .launch import Launch, Preparation, Readiness
 
 PREFIX = "pytest_clivsmcp_"
-_BUILT_IN = (claude, classifier)
+_ADAPTERS = (claude, codex, opencode)
+_BUILT_IN = (*_ADAPTERS, classifier)
 
 
 class _Manager(pluggy.PluginManager):
@@ -59,11 +61,19 @@ class Hooks:
 
     def prepare(self, preparation: Preparation) -> Readiness:
         if self.plugins_of("run_agent", wrappers=False) and not self.plugins_of("prepare"):
-            return Readiness(name="custom")
-        return cast(Readiness, self._hook.pytest_clivsmcp_prepare(preparation=preparation))
+            return Readiness(name="custom", model=preparation.model)
+        readiness: Readiness | None = self._hook.pytest_clivsmcp_prepare(preparation=preparation)
+        if readiness is None:
+            advice = suggest(preparation.agent, (adapter.NAME for adapter in _ADAPTERS))
+            raise SetupError(
+                f"no adapter or plugin knows the agent {preparation.agent!r}: {advice}"
+            )
+        return dataclasses.replace(readiness, model=readiness.model or preparation.model)
 
     def run_agent(self, launch: Launch) -> AgentExit:
-        return cast(AgentExit, self._hook.pytest_clivsmcp_run_agent(launch=launch))
+        if (ending := self._hook.pytest_clivsmcp_run_agent(launch=launch)) is None:
+            raise SetupError(f"no adapter or plugin ran the agent {launch.agent!r}")
+        return cast(AgentExit, ending)
 
     def parse(self, lines: Iterable[str]) -> Transcript:
         return self._hook.pytest_clivsmcp_parse(lines=lines) or Transcript()
@@ -75,7 +85,16 @@ class Hooks:
         self._hook.pytest_clivsmcp_result(result=result)
 
     def scrubber(self, surface: Surface) -> Scrubber:
-        return StreamScrubber(surface)
+        each: list[Scrubber] = self._hook.pytest_clivsmcp_scrubber(surface=surface)
+
+        def scrub(event: Event) -> Event | None:
+            for one in each:
+                if (kept := one(event)) is None:
+                    return None
+                event = kept
+            return event
+
+        return scrub
 
 
 def import_plugins(names: Iterable[str], folder: Path) -> list[ModuleType]:

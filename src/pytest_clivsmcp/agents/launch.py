@@ -1,7 +1,6 @@
 """What an adapter is given: a `Preparation` once a run, and a `Launch` for each trial."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +28,7 @@ class Launch:
     each request in a rehearsal.
     """
 
+    agent: str
     prompt: str
     model: str
     mode: Mode
@@ -72,12 +72,14 @@ class Launch:
         cue: Callable[[str], Cue | None] = lambda line: None,
         pass_fds: Sequence[int] = (),
         expose: Iterable[Path] = (),
+        programs: Iterable[str] = (),
     ) -> AgentExit:
         """Run a program, named by its full path, as the trial's agent: confined, recorded,
-        limited in time, and leaving no process behind. `env` adds to the trial's variables."""
+        limited in time, and leaving no process behind. `env` adds to the trial's variables.
+        `expose` are further paths that it may read, and `programs` further ones that it runs."""
         depth = 1
         if self.kit.confinement == "bubblewrap":
-            shown = self.kit.shown(command[0], self.servers.values()) | set(expose)
+            shown = self.kit.shown([command[0], *programs], self.servers.values()) | set(expose)
             wrapper = bubblewrap.wrapper(
                 shown=shown, hidden=self.kit.hidden, own=self.folder.root, cwd=self.workdir
             )
@@ -97,47 +99,60 @@ class Launch:
 
 @dataclass(frozen=True)
 class Preparation:
-    """An experiment's chosen arms, before any trial. `pays` is true if a model will be called."""
+    """An experiment's chosen arms, before any trial.
 
+    `pays` is true if a model will be called. `model_is_chosen` is false if `model` is only the
+    experiment's, and was not named for this agent. `sets_up` is true in `clivsmcp setup`, which
+    may install system packages.
+    """
+
+    agent: str
     experiment: Experiment
     kits: Sequence[Kit]
     model: str
+    model_is_chosen: bool
     pays: bool
     executable: Path | None
     owner: str
+    sets_up: bool = False
 
-    @contextmanager
-    def probe(self, kit: Kit, lines: list[str]) -> Iterator[Launch]:
-        """A free start of an arm, with `probe_env` in place of fixtures. It records to `lines`."""
-
-        def record(line: str) -> bool:
-            lines.append(line)
-            return len(lines) < 10_000
-
-        folder = TrialFolder(self.owner, avoid=kit.hidden)
-        try:
-            yield Launch(
-                prompt="Reply with one word.",
-                model=self.model,
-                mode="rehearsal",
-                timeout=90,
-                script=None,
-                executable=self.executable,
-                record=record,
-                kit=kit,
-                folder=folder,
-                trial_env=kit.arm.probe_env,
-            )
-        finally:
-            folder.close()
+    @classmethod
+    def of(
+        cls,
+        agent: str,
+        experiment: Experiment,
+        kits: Sequence[Kit],
+        *,
+        model: str | None,
+        pays: bool,
+        executable: Path | None,
+        owner: str,
+    ) -> "Preparation":
+        chosen = model or experiment.models.get(agent)
+        return cls(
+            agent,
+            experiment,
+            kits,
+            chosen or experiment.model,
+            bool(chosen),
+            pays,
+            executable,
+            owner,
+        )
 
 
 @dataclass(frozen=True)
 class Readiness:
-    """What a prepared agent says of itself, and of each kit by label. A fault refuses the run."""
+    """What a prepared agent says of itself, and of each kit by label. A fault refuses the run.
+
+    `model` is the one that it will use, if not the preparation's. `deny_rules` is true if it keeps
+    out of the user's files by itself where there is no bubblewrap.
+    """
 
     name: str
     version: str | None = None
+    model: str = ""
+    deny_rules: bool = False
     offers: Mapping[str, Offer] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()

@@ -55,6 +55,7 @@ def add_agent_options(
     def program(text: str) -> Path:
         return Path(shutil.which(text) or text).expanduser().absolute()
 
+    parser.add_argument("--agent", metavar="NAME", help="claude, codex, opencode or a plugin's")
     parser.add_argument("--model", help=f"default: {whose_model}")
     parser.add_argument("--claude", type=program, metavar="PATH", help="default: the pinned one")
     parser.add_argument("--confine", choices=["require", "auto", "off"], default="auto")

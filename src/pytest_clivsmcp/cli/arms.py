@@ -8,7 +8,7 @@ from ..agents.equipment import distinct, equip
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation, Readiness
 from ..records.base import read_user_file
-from ..records.experiment import Arm, Experiment
+from ..records.experiment import DEFAULT_AGENT, Arm, Experiment
 from ..records.text import one_line
 from ..sandbox.kit import Kit, private_paths
 from ..surface.examples import examples
@@ -27,10 +27,11 @@ def preparation_of(
     )
     for kit in kits:
         kit.check()
-    return Preparation(
-        experiment=experiment,
-        kits=kits,
-        model=arguments.model or experiment.model,
+    return Preparation.of(
+        arguments.agent or DEFAULT_AGENT,
+        experiment,
+        kits,
+        model=arguments.model,
         pays=pays,
         executable=arguments.claude,
         owner=secrets.token_hex(8),

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from ..agents.hooks import Hooks
 from ..records.base import Kind, Mode, SetupError
 from ..records.experiment import default_tools
+from ..records.prices import Price
 from ..records.surface import ANY_SKILL, Surface
 from ..records.text import one_line
 from ..report.terminal import WIDTH, wrap
@@ -28,7 +29,7 @@ def register(add_command: AddCommand) -> None:
         description="With neither --commands nor --server, a transcript in a run's folder is "
         "judged as its own arm, and any other as a baseline.",
     )
-    parser.add_argument("transcript", type=Path, metavar="TRANSCRIPT", help="a stream-json file")
+    parser.add_argument("transcript", type=Path, metavar="TRANSCRIPT", help="an agent's stream")
     add_names(parser, "--commands", "judge it as a cli arm of these programs")
     add_names(parser, "--server", "judge it as an mcp arm of these servers")
     add_names(parser, "--helpers", "further programs that are in surface")
@@ -55,14 +56,14 @@ def audit(arguments: argparse.Namespace) -> int:
             f"{arguments.transcript} is not a file: name a transcript, "
             "such as RUN/transcripts/ARM/TASK/1.jsonl"
         )
-    surface, hooks, mode = _context(arguments, file)
+    surface, hooks, mode, prices = _context(arguments, file)
     if arguments.follow:
         follow(file, surface, hooks)
     transcript = hooks.parse(Lines(file))
     error = transcript.error
-    if not (transcript.offer or transcript.turns or transcript.ending):
-        error = error or "the file holds no agent's events: it should be stream-json, in UTF-8"
-    found = to_jsonable_python(measure(transcript, surface, hooks, mode))
+    if not (transcript.offer or transcript.turns or transcript.tool_calls or transcript.ending):
+        error = error or "the file holds no agent's events: it should be JSON lines, in UTF-8"
+    found = to_jsonable_python(measure(transcript, surface, hooks, mode, prices))
     found |= {"error": error, "ending": transcript.ending, "judged_as": surface.kind}
     if arguments.json:
         print(json.dumps(found, indent=1))
@@ -73,7 +74,9 @@ def audit(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _context(arguments: argparse.Namespace, file: Path) -> tuple[Surface, Hooks, Mode]:
+def _context(
+    arguments: argparse.Namespace, file: Path
+) -> tuple[Surface, Hooks, Mode, dict[str, Price]]:
     kind: Kind = "cli" if arguments.commands else "mcp" if arguments.server else "baseline"
     surface = Surface(
         kind=kind,
@@ -84,10 +87,11 @@ def _context(arguments: argparse.Namespace, file: Path) -> tuple[Surface, Hooks,
     )
     hooks = Hooks()
     mode: Mode = "live"
+    prices: dict[str, Price] = {}
     if folder := next((p for p in file.parents[3:6] if (p / "run.json").is_file()), None):
         run = RunFolder(folder)
         settings = run.settings()
-        hooks, mode = stored_hooks(run, settings), settings.mode
+        hooks, mode, prices = stored_hooks(run, settings), settings.mode, settings.agent.prices
         if kind == "baseline" and (arm := settings.arms.get(file.relative_to(folder).parts[1])):
             surface = arm.surface
     stricter = {
@@ -95,7 +99,7 @@ def _context(arguments: argparse.Namespace, file: Path) -> tuple[Surface, Hooks,
         "forbid": surface.forbid + arguments.forbid,
         "single_cli_command": surface.single_cli_command or arguments.single_cli_command,
     }
-    return surface.model_copy(update=stricter), hooks, mode
+    return surface.model_copy(update=stricter), hooks, mode, prices
 
 
 def _print_calls(found: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """clivsmcp footprint"""
 
 import argparse
+import dataclasses
 import json
 import re
 from collections.abc import Iterator
@@ -51,6 +52,7 @@ def _footprint(arguments: argparse.Namespace) -> int:
         readiness = hooks.prepare(preparation)
         for arm, fault in readiness.faults.items():
             raise SetupError(f"arm {arm} cannot start: {fault}")
+        preparation = dataclasses.replace(preparation, model=readiness.model)
         found = list(pool.map(lambda kit: footprint(preparation, hooks, kit), preparation.kits))
     limit = arguments.max_tokens
     over = [each for each in found if limit is not None and each.own_loaded > limit]

@@ -19,7 +19,6 @@ from ..report.terminal import terminal_lines
 from ..revision import stored_hooks
 from ..sandbox.environment import load_env_files
 from ..sandbox.signals import interrupt_on_termination
-from ..sandbox.toolcache import CLAUDE_PACKAGE
 from ..store.run_folder import RunFolder
 from .arguments import AddCommand, add_agent_options, add_run, dollars, open_run
 from .arms import preparation_of, toolless
@@ -83,6 +82,11 @@ def _preparation(
     run: RunFolder, settings: RunSettings, arguments: argparse.Namespace
 ) -> Preparation:
     """The run stands in for its experiment, which may be far away."""
-    pins = {name: pin for name, pin in settings.npm.items() if name == CLAUDE_PACKAGE}
-    experiment = toolless(run.path, pins).model_copy(update={"model": settings.agent.model})
+    arguments.agent = arguments.agent or settings.agent.name
+    experiment = toolless(run.path, settings.npm).model_copy(
+        update={
+            "models": {settings.agent.name: settings.agent.model},
+            "prices": settings.agent.prices,
+        }
+    )
     return preparation_of(experiment, list(experiment.arms), arguments, pays=not arguments.rehearse)

@@ -1,36 +1,42 @@
 """clivsmcp setup"""
 
 import argparse
+import dataclasses
 import shutil
 from pathlib import Path
 
-from ..agents.claude.install import pinned_claude
-from ..agents.equipment import require_github_extra
+from ..agents.equipment import require_github_extra, tool_pins
+from ..agents.launch import Preparation
+from ..records.experiment import DEFAULT_AGENT, Experiment
 from ..sandbox import bubblewrap
 from ..sandbox.browser import get_browser
 from ..sandbox.system_packages import get_programs
 from ..sandbox.toolcache import tool_folders
-from .arguments import AddCommand, add_experiments, found_experiments, open_experiment
+from .arguments import AddCommand, add_experiments, add_names, found_experiments, open_experiment
+from .arms import hooks_of, toolless
 
 
 def register(add_command: AddCommand) -> None:
     parser = add_command("setup", help="install the pinned agent, and what experiments need")
     add_experiments(parser)
+    add_names(parser, "--agent", "the agents to install; default: claude")
     parser.set_defaults(handler=setup)
 
 
 def setup(arguments: argparse.Namespace) -> int:
     experiments = list(map(open_experiment, found_experiments(arguments)))
-    for program in dict.fromkeys(
-        pinned_claude(pins) for pins in [e.npm for e in experiments] or [{}]
+    for line in dict.fromkeys(
+        _install_agent(agent, experiment)
+        for agent in arguments.agent or [DEFAULT_AGENT]
+        for experiment in experiments or [toolless(Path.cwd(), {})]
     ):
-        print(f"Claude Code: {program}")
+        print(line)
     for experiment in experiments:
         get_programs(experiment.system)
         for name in experiment.system:
             print(f"{experiment.name}: {name} at {shutil.which(name)}")
-        folders = tool_folders(experiment.npm)
-        for name, version in experiment.npm.items():
+        folders = tool_folders(pins := tool_pins(experiment))
+        for name, version in pins.items():
             print(f"{experiment.name}: {name} {version}")
         if experiment.browser:
             playwrights = (folder.with_name(".bin") / "playwright" for folder in folders)
@@ -39,8 +45,17 @@ def setup(arguments: argparse.Namespace) -> int:
         if experiment.github:
             _set_up_github(experiment.name)
     reason = bubblewrap.why_unavailable()
-    print(f"confinement: {f'deny rules only, as {reason}' if reason else 'bubblewrap'}")
+    print(f"confinement: {f'no bubblewrap, as {reason}' if reason else 'bubblewrap'}")
     return 0
+
+
+def _install_agent(agent: str, experiment: Experiment) -> str:
+    """An agent that is prepared for no arm is only installed."""
+    preparation = Preparation.of(
+        agent, experiment, [], model=None, pays=False, executable=None, owner=""
+    )
+    readiness = hooks_of(experiment).prepare(dataclasses.replace(preparation, sets_up=True))
+    return f"agent: {readiness.name} {readiness.version or ''}".strip()
 
 
 def _set_up_github(experiment: str) -> None:

@@ -23,7 +23,7 @@ def verify_arms(arguments: argparse.Namespace) -> int:
     preparation = preparation_of(experiment, arms, arguments)
     with interrupt_on_termination():
         readiness = hooks_of(experiment).prepare(preparation)
-    print(f"{readiness.name} {readiness.version or ''} with {preparation.model}")
+    print(f"{readiness.name} {readiness.version or ''} with {readiness.model}")
     sound = True
     for kit in preparation.kits:
         faults = faults_of(kit, readiness)
@@ -34,6 +34,7 @@ def verify_arms(arguments: argparse.Namespace) -> int:
             facts += [f"server {name}: {status}" for name, status in offer.servers.items()]
             facts += [f"skill: {skill}" for skill in offer.skills]
             facts += [f"tools: {', '.join(offer.tools)}"]
+            facts += [f"cannot be removed: {', '.join(offer.fixed)}"] * bool(offer.fixed)
         for fact in facts:
             print(*wrap(fact, indent="  "), sep="\n")
     for notice in (*readiness.notices, *(n for kit in preparation.kits for n in kit.notices())):

@@ -15,6 +15,7 @@ from ..records.transcript import Transcript
 from ..rehearsal.actions import Action, Reply, Script
 from ..sandbox.folders import TrialFolder
 from ..sandbox.kit import Kit
+from ..scoring import usage
 from ..store.digests import digest
 from ..store.redaction import Redactor, map_strings
 from ..store.run_folder import RunFolder
@@ -56,11 +57,24 @@ class Bench:
         readiness = self._hooks.prepare(self._preparation)
         for fault in readiness.faults.values():
             raise SetupError(f"the judge cannot start: {fault}")
-        return Agent(name=readiness.name, version=readiness.version, model=self._preparation.model)
+        return Agent(
+            name=readiness.name,
+            version=readiness.version,
+            model=readiness.model,
+            prices=self._preparation.experiment.prices,
+        )
 
     def ask(self, question: Question) -> Opinion:
         prompt = question.prompt()
-        asked = digest([prompt, question.outcomes, self._preparation.model, self._mode])
+        asked = digest(
+            [
+                prompt,
+                question.outcomes,
+                self._preparation.agent,
+                self._preparation.model,
+                self._mode,
+            ]
+        )
         same = [o for o in self._stored if o and (o.task, o.arm) == (question.task, question.arm)]
         valid = [opinion for opinion in same if not opinion.problem]
         if cached := next((opinion for opinion in valid if opinion.question == asked), None):
@@ -94,7 +108,8 @@ class Bench:
         self._run.write_opinion(opinion)  # so that a killed call still counts as spent
         redactor = Redactor(self._kit.secrets({}))
         transcript, fault = self._start(opinion, prompt, _saying(question), redactor)
-        fields = {"cost_usd": transcript.cost_usd, "tokens": transcript.tokens, "problem": fault}
+        used = usage(transcript, self._mode, opinion.agent.prices)
+        fields = {"cost_usd": used["cost_usd"], "tokens": used["tokens"], "problem": fault}
         try:
             fields |= {} if fault else question.read(redactor.text(transcript.answer))
         except ValueError as error:
@@ -121,8 +136,9 @@ class Bench:
             ) as writer:
                 ending = self._hooks.run_agent(
                     Launch(
+                        agent=preparation.agent,
                         prompt=prompt,
-                        model=preparation.model,
+                        model=opinion.agent.model,
                         mode=self._mode,
                         timeout=TIMEOUT,
                         script=None if preparation.pays else script,

@@ -11,7 +11,7 @@ from ..records.run import RunSettings
 from ..records.text import plural
 from ..revision import close_abandoned
 from ..store.run_folder import RunFolder
-from .shared import PreparedRun, Shared, State
+from .shared import PreparedAgent, PreparedRun, Shared, State
 
 
 class Enrolment(BaseModel):
@@ -23,6 +23,11 @@ class Enrolment(BaseModel):
     trials: dict[str, TrialKey]
     until_decided: bool
     notices: list[str]
+    deny_rules: bool
+
+    @property
+    def prepared_agent(self) -> PreparedAgent:
+        return PreparedAgent(agent=self.settings.agent, deny_rules=self.deny_rules)
 
 
 def enrol(shared: Shared, state: State, entries: list[Enrolment]) -> None:

@@ -34,6 +34,7 @@ class Options:
     trials: int | None
     run: str | None
     continues: bool
+    agent: str | None
     model: str | None
     mode: Mode
     single_cli_command: bool
@@ -64,6 +65,7 @@ class Options:
             trials=get("trials"),
             run=get("run"),
             continues=bool(config.getoption("lf", False)),
+            agent=get("agent"),
             model=get("model"),
             mode="rehearsal" if get("rehearse") else "live",
             single_cli_command=get("single_cli_command"),
@@ -96,8 +98,13 @@ class Options:
         if self.continues and channel_of(config):
             raise SetupError("--lf cannot reach another machine's workers: resume with --run NAME")
         typed = {argument.partition("=")[0] for argument in config.invocation_params.args}
-        # Taken for ours, these two would let money be spent unawares.
-        for name, missed in (("rehearse", self.mode == "live"), ("budget", self.budget is None)):
+        # Taken for ours, these would let money be spent unawares.
+        missed_by_name = {
+            "rehearse": self.mode == "live",
+            "budget": self.budget is None,
+            "agent": self.agent is None,
+        }
+        for name, missed in missed_by_name.items():
             if missed and f"--{name}" in typed and flag(config, name) != f"--{name}":
                 raise SetupError(f"--{name} belongs to another plugin here: use --clivsmcp-{name}")
 
@@ -107,6 +114,7 @@ class Options:
             return self
         return dataclasses.replace(
             self,
+            agent=self.agent or run.agent.name,
             model=self.model or run.agent.model,
             budget=run.budget if self.budget is None else self.budget,
             single_cli_command=self.single_cli_command or run.single_cli_command,

@@ -1,7 +1,7 @@
 """All that is checked and settled before the first trial, by the first worker to get here."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
@@ -11,9 +11,10 @@ import pytest
 
 from ..agents.equipment import Kits, distinct, equip
 from ..agents.hooks import PREFIX, Hooks, import_plugins
-from ..agents.launch import Preparation
+from ..agents.launch import Preparation, Readiness
 from ..attempt import Assignment
 from ..records.base import SetupError
+from ..records.experiment import DEFAULT_AGENT
 from ..records.result import Agent, Result, derive_seed
 from ..records.run import ArmSettings, RunSettings, TaskSettings
 from ..sandbox import bubblewrap
@@ -29,7 +30,7 @@ from .markdown import task_file_of
 from .options import Options, channel_of
 from .plans import key_of
 from .rounds import FIRST_LOOK
-from .shared import Shared
+from .shared import PreparedAgent, Shared
 
 
 def prepare(
@@ -50,7 +51,7 @@ def prepare(
     parts = [_Part(config, options, trials, runs[key]) for key, trials in by_experiment.items()]
     if remote:
         remote.enrol(entries := [part.entry() for part in parts])
-        agents = [entry.settings.agent for entry in entries]
+        agents = [entry.prepared_agent for entry in entries]
     else:
         agents = _prepare_once(Shared(config), parts)
     assignments: dict[pytest.Item, Assignment] = {}
@@ -59,12 +60,12 @@ def prepare(
     return remote or LocalDesk(Shared(config)), assignments
 
 
-def _prepare_once(shared: Shared, parts: list["_Part"]) -> list[Agent]:
+def _prepare_once(shared: Shared, parts: list["_Part"]) -> list[PreparedAgent]:
     with shared.edit() as state:
         if not (state.agents or state.problem):
             try:
                 enrol(shared, state, entries := [part.entry() for part in parts])
-                state.agents = [entry.settings.agent for entry in entries]
+                state.agents = [entry.prepared_agent for entry in entries]
             except (SetupError, OSError) as error:
                 state.problem = str(error)
     if state.problem:
@@ -139,15 +140,15 @@ class _Part:
         return self.run.count_finished(key_of(item, plan) for item, plan in self.trials)
 
     def entry(self) -> Enrolment:
-        notices: list[str] = []
-        agent = self._ready_agent(notices)
+        readiness = self._ready_agent()
         return Enrolment(
             experiment=self.experiment.folder,
             run=self.run.path,
-            settings=self._settings(agent),
+            settings=self._settings(readiness),
             trials={item.nodeid: key_of(item, plan) for item, plan in self.trials},
             until_decided=self.options.until_decided,
-            notices=notices,
+            notices=list(self._notices(readiness)),
+            deny_rules=readiness.deny_rules,
         )
 
     def _looks(self) -> int:
@@ -164,35 +165,40 @@ class _Part:
             )
         return ceiling - FIRST_LOOK + 1
 
-    def _ready_agent(self, notices: list[str]) -> Agent:
+    def _ready_agent(self) -> Readiness:
         self._looks()
-        for kit in distinct(self._kits):
+        options, kits = self.options, distinct(self._kits)
+        for kit in kits:
             kit.check()
-        options, model = self.options, self.options.model or self.experiment.model
-        preparation = Preparation(
-            experiment=self.experiment,
-            kits=distinct(self._kits),
-            model=model,
+        preparation = Preparation.of(
+            options.agent or DEFAULT_AGENT,
+            self.experiment,
+            kits,
+            model=options.model,
             pays=options.mode == "live" and self._stored < len(self.trials),
             executable=options.claude,
             owner=options.session,
         )
         readiness = self._hooks(self.trials[0][0]).prepare(preparation)
         for arm, fault in readiness.faults.items():
-            file = next(kit.arm.file for kit in preparation.kits if kit.label == arm)
+            file = next((kit.arm.file for kit in kits if kit.label == arm), self.experiment.file)
             raise SetupError(f"{file}: arm {arm} cannot start: {fault}")
-        notices += (notice for kit in preparation.kits for notice in kit.notices())
-        notices += readiness.notices
         if self._backend:
             self._check_github()
-        if options.confine == "auto" and (reason := bubblewrap.why_unavailable()):
-            notices.append(
-                f"{reason}, so only Claude Code's deny rules keep the agent from your files, "
-                "and a program that it starts can get past them"
-            )
-        return Agent(name=readiness.name, version=readiness.version, model=model)
+        return readiness
 
-    def _settings(self, agent: Agent) -> RunSettings:
+    def _notices(self, readiness: Readiness) -> Iterator[str]:
+        yield from (notice for kit in distinct(self._kits) for notice in kit.notices())
+        yield from readiness.notices
+        if self.options.confine == "auto" and (reason := bubblewrap.why_unavailable()):
+            yield (
+                f"{reason}, so only the agent's deny rules keep it from your files, "
+                "and a program that it starts can get past them"
+                if readiness.deny_rules
+                else f"{reason}, so nothing keeps the agent from your files"
+            )
+
+    def _settings(self, readiness: Readiness) -> RunSettings:
         planned: dict[str, dict[str, int]] = defaultdict(dict)
         tasks = {}
         for item, plan in self.trials:
@@ -210,11 +216,16 @@ class _Part:
             experiment=self.experiment.name,
             run=self.run.path.name,
             mode=self.options.mode,
-            agent=agent,
+            agent=Agent(
+                name=readiness.name,
+                version=readiness.version,
+                model=readiness.model,
+                prices=self.experiment.prices,
+            ),
             single_cli_command=self.options.single_cli_command,
             npm=self.experiment.npm,
             backend=self._backend,
-            arms=_arm_settings(self._kits),
+            arms=_arm_settings(self._kits, readiness),
             arm_order=list(self.experiment.arms),
             tasks=tasks,
             planned=planned,
@@ -241,7 +252,7 @@ class _Part:
         root = root if self.experiment.folder.is_relative_to(root) else self.experiment.folder
         return task_digest(functions, parameters, root, rehearsed=rehearsed)
 
-    def assignments(self, agent: Agent) -> dict[pytest.Item, Assignment]:
+    def assignments(self, prepared: PreparedAgent) -> dict[pytest.Item, Assignment]:
         assignments: dict[pytest.Item, Assignment] = {}
         for item, plan in self.trials:
             key, kit = key_of(item, plan), self._kits[plan.arm.name, plan.tier]
@@ -257,14 +268,17 @@ class _Part:
                 mode=self.options.mode,
                 backend=self._backend,
                 outcome="error",
-                agent=agent,
+                agent=prepared.agent,
                 expect=plan.arm.expect,
                 self_reported=task is not None and not task.checks,
                 tool_search=plan.arm.tool_search,
-                confinement=kit.confinement,
+                confinement=kit.confinement
+                if prepared.deny_rules or kit.confinement == "bubblewrap"
+                else "none",
             )
             assignments[item] = Assignment(
                 blank=blank,
+                agent=self.options.agent or DEFAULT_AGENT,
                 kit=kit,
                 hooks=self._hooks(item),
                 slot=self.run.slot(key),
@@ -275,7 +289,7 @@ class _Part:
         return assignments
 
 
-def _arm_settings(kits: Kits) -> dict[str, ArmSettings]:
+def _arm_settings(kits: Kits, readiness: Readiness) -> dict[str, ArmSettings]:
     settings: dict[str, ArmSettings] = {}
     for kit in distinct(kits):
         earlier = settings.get(kit.arm.name)
@@ -289,6 +303,7 @@ def _arm_settings(kits: Kits) -> dict[str, ArmSettings]:
             max_turns=kit.arm.max_turns,
             expect=kit.arm.expect,
             secrets=kit.arm.secrets,
+            fixed_tools=offer.fixed if (offer := readiness.offers.get(kit.label)) else [],
             digests=arm_digests(kit),
         )
     return settings

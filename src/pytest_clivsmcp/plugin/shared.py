@@ -21,6 +21,11 @@ class PreparedRun(BaseModel):
     until_decided: bool
 
 
+class PreparedAgent(BaseModel):
+    agent: Agent
+    deny_rules: bool
+
+
 class Rounds(BaseModel):
     """One run under the stop rule: its trials by name, the last round looked at, and the one
     that decided."""
@@ -40,7 +45,7 @@ class State(BaseModel):
     """
 
     problem: str | None = None
-    agents: list[Agent] = []
+    agents: list[PreparedAgent] = []
     runs: dict[str, PreparedRun] = {}
     header: list[str] = []
     total: int = 0

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from ..agents.commands import set_up
 from ..attempt import Assignment, Attempt, describe
 from ..logs import trial_log
 from ..records.base import SetupError
@@ -35,6 +36,8 @@ def open_trial(item: pytest.Item) -> Iterator[Trial]:
     attempt = item.stash[_ATTEMPT]
     try:
         trial = Trial(attempt)
+        if attempt.assignment.kit.arm.setup:
+            set_up(attempt.launch())
         try:
             yield trial
         finally:

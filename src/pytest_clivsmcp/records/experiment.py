@@ -18,10 +18,11 @@ from .base import (
     read_user_file,
 )
 from .front_matter import markdown_files, read_document
+from .prices import Price
 from .text import suggest
 
 FILE_NAME = "experiment.toml"
-DEFAULT_MODEL = "claude-sonnet-4-6"
+DEFAULT_AGENT, DEFAULT_MODEL = "claude", "claude-sonnet-4-6"
 DEFAULT_TIMEOUT = 240.0
 # Megabytes for one trial and its worker.
 BROWSER_MEMORY, PLAIN_MEMORY = 700, 400
@@ -63,6 +64,7 @@ class _SharedKeys(Record):
     max_trials: Positive | None = None
     expect: Expectation = "pass"
     probe_env: dict[str, Text] = {}
+    setup: str | None = None
 
     @field_validator("tools")
     @classmethod
@@ -120,6 +122,8 @@ class _ToolKeys(_ArmKeys):
 
 class _TopKeys(_SharedKeys):
     model: Annotated[str, Field(min_length=1)] = DEFAULT_MODEL
+    models: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    prices: dict[str, Price] = {}
     timeout: Seconds = DEFAULT_TIMEOUT
     npm: list[str] = []
     system: list[str] = []
@@ -164,6 +168,8 @@ class Experiment(Record):
     folder: Path
     arms: dict[str, Arm]
     model: str = DEFAULT_MODEL
+    models: dict[str, str] = {}
+    prices: dict[str, Price] = {}
     timeout: float = DEFAULT_TIMEOUT
     npm: dict[str, str] = {}
     system: list[str] = []
@@ -220,6 +226,8 @@ def load_experiment(folder: Path) -> Experiment:
         folder=folder.resolve(),
         arms={arm.name: arm for arm in arms},
         model=top.model,
+        models=top.models,
+        prices=top.prices,
         timeout=top.timeout,
         npm={name: version for name, _, version in (pin.rpartition("@") for pin in top.npm)},
         system=top.system,
@@ -291,6 +299,11 @@ def _explain(error: ValidationError) -> str:
     problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     *table, key = (str(part) for part in problem["loc"])
     where = ".".join([*table, key])
+    if table[:1] == ["prices"]:
+        return (
+            f"{where}: a model's prices are dollars for a million tokens, as in "
+            '[prices."gpt-5.5"] with input, output, cache_read and perhaps cache_write'
+        )
     if problem["type"] == "missing":
         return f'{where} is missing: give "baseline", "cli" or "mcp"'
     if problem["type"] != "extra_forbidden":

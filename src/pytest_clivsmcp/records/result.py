@@ -7,6 +7,7 @@ from pydantic import AwareDatetime
 
 from .base import FORMAT, Expectation, Mode, Record
 from .claim import Claim
+from .prices import Price
 from .surface import Judgement
 from .transcript import Tokens
 
@@ -29,6 +30,7 @@ class Agent(Record):
     name: str
     version: str | None = None
     model: str
+    prices: dict[str, Price] = {}
 
 
 class JudgedCall(Judgement):

@@ -17,6 +17,7 @@ class ArmSettings(Record):
     max_turns: int | None
     expect: Expectation
     secrets: list[str] = []
+    fixed_tools: list[str] = []
     digests: dict[str, str] = {}
 
 
@@ -78,6 +79,8 @@ class RunSettings(Record):
         ):
             if before != after:
                 yield f"{name} was {before} and is now {after}"
+        if self.agent.prices != new.agent.prices:
+            yield "`prices` have changed (`clivsmcp recompute` applies them to the run)"
         for arm in sorted({key.arm for key in finished} & set(self.arms) & set(new.arms)):
             if parts := differences(self.arms[arm], new.arms[arm]):
                 yield f"arm {arm} has changed ({', '.join(parts)})"

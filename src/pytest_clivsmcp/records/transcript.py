@@ -54,6 +54,7 @@ class Turn(Record):
 class ToolCall(Record):
     """One use of a tool. `turn` indexes the transcript's turns.
 
+    `name` is the one that arms use, and `own_name` the agent's, if it has another.
     `command` is set for a shell call and `skill` for the loading of a skill. `result` is None
     if the call never returned, and is only the start of a long result. `result_size` is about how
     many characters the call put in the context, with any skill text, schema or picture.
@@ -61,10 +62,12 @@ class ToolCall(Record):
     """
 
     name: str
+    own_name: str | None = None
     input: dict[str, Any] = {}
     turn: int = 0
     command: str | None = None
     skill: str | None = None
+    loads_schemas: bool = False
     result: str | None = None
     result_size: int = 0
     is_error: bool = False
@@ -76,12 +79,16 @@ class ToolCall(Record):
 
 
 class Offer(Record):
-    """What the agent said that it had when it started. `servers` maps names to statuses."""
+    """What the agent said that it had when it started. `servers` maps names to statuses.
+    `fixed` are further tools that cannot be taken from it, by its own names. `lacking` are tools
+    that an arm may name, and that it has nothing like."""
 
     tools: list[str]
     servers: dict[str, str]
     skills: list[str]
     version: str | None = None
+    fixed: list[str] = []
+    lacking: list[str] = []
 
 
 class Transcript(Record):
@@ -90,10 +97,12 @@ class Transcript(Record):
     `ending` is None if the stream stops short, and "limit" if the agent ran out of turns or
     context. `error` is a fault that was not the agent's doing, and `fatal` says that the next
     trial would meet it too. `backing_off` means that it ends while waiting to retry the API.
+    `counts_turns` is false for a stream that does not tell its requests apart.
     """
 
     answer: str = ""
     turns: list[Turn] = []
+    counts_turns: bool = True
     tool_calls: list[ToolCall] = []
     tokens: Tokens | None = None
     models: dict[str, Tokens] = {}

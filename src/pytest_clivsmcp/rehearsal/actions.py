@@ -29,6 +29,11 @@ class Write:
     path: str
     content: str
 
+    def as_patch(self) -> str:
+        """For agents that write by OpenAI's patches, which end a file with a newline."""
+        lines = "".join(f"+{line}\n" for line in self.content.removesuffix("\n").split("\n"))
+        return f"*** Begin Patch\n*** Add File: {self.path}\n{lines}*** End Patch"
+
 
 @dataclass(frozen=True)
 class Reply:

@@ -9,16 +9,19 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from .player import Move, Use
 from .usage import Json, PromptCache, estimate
 
 
-def messages_api(answer: Callable[[Json], Json]) -> Starlette:
-    """An API whose model replies to each request with the one block that `answer` gives."""
+def messages_api(answer: Callable[[Json], Move]) -> Starlette:
+    """An API whose model replies to each request with the one move that `answer` gives."""
     cache = PromptCache()
 
     async def messages(request: Request) -> Response:
         body = await request.json()
-        block = answer(body)
+        block: Json = {"type": "text", "text": (move := answer(body))}
+        if isinstance(move, Use):
+            block = {"type": "tool_use", "id": move.id, "name": move.name, "input": move.input}
         events = message_events(body["model"], block, cache.bill(body))
         return Response("".join(events), media_type="text/event-stream")
 

@@ -1,117 +1,94 @@
-"""Playing a script as Claude Code's model: from neutral actions to its tool calls."""
+"""Playing a script as an agent's model."""
 
 import json
-import re
 import traceback
 from collections.abc import Generator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from ..records.base import SetupError
-from ..records.servers import tool_prefix
-from ..records.surface import Surface
-from .actions import ArmName, Call, Reply, Script, Shell, Write
-from .usage import Json, blocks
+from .actions import Action, ArmName, Call, Reply, Script, Shell, Write
+from .usage import Json
 
-_REMINDER = re.compile(r"\s*<system-reminder>.*?</system-reminder>\n?", re.S)
 
-_Moves = Generator[tuple[str, dict[str, Any]], Reply, str]
+@dataclass(frozen=True)
+class Use:
+    """A tool call in the agent's own terms. Some tools take text, and some lie in a namespace."""
+
+    name: str
+    input: dict[str, Any] | str
+    namespace: str | None = None
+    id: str = ""
+
+
+# What the model does in one turn: use a tool, or give its final answer.
+Move = Use | str
+Returned = TypeVar("Returned")
+Moves = Generator[Use, Reply, Returned]
+
+
+class Voice(Protocol):
+    """How a model gets things done in one agent. `request` is the latest that the agent sent."""
+
+    request: Json
+
+    def opening(self) -> Moves[frozenset[str]]:
+        """Load the arm's skill, and return the names of its MCP tools."""
+
+    def act(self, action: Action) -> Moves[Reply]: ...
+
+    def reply_to(self, use: Use) -> Reply | None: ...
 
 
 class Player:
     """`fault` says how the script broke, if it did."""
 
-    def __init__(
-        self, script: Script | None, prompt: str, arm: ArmName, surface: Surface, workdir: Path
-    ) -> None:
+    def __init__(self, script: Script | None, prompt: str, arm: ArmName, voice: Voice) -> None:
         self.fault: str | None = None
-        self._surface, self._workdir = surface, workdir
+        self._voice = voice
         self._moves = self._play(script, prompt, arm)
-        self._request: Json = {}
-        self._last: Json | None = None
+        self._last: Move | None = None
         self._count = 0
 
-    def answer(self, request: Json) -> Json:
-        """The model's next content block. A repeated request gets the same one again."""
-        self._request = request
-        reply = self._last and _reply_to(self._last.get("id"), request)
+    def answer(self, request: Json) -> Move:
+        """A repeated request gets the same move again."""
+        self._voice.request = request
+        reply = self._voice.reply_to(self._last) if isinstance(self._last, Use) else None
         if self._last is None or reply:
-            self._last = self._advance(reply or None)
+            self._last = self._advance(reply)
         return self._last
 
-    def _advance(self, reply: Reply | None) -> Json:
+    def _advance(self, reply: Reply | None) -> Move:
         try:
-            name, arguments = self._moves.send(reply) if reply else next(self._moves)
-            arguments = json.loads(json.dumps(arguments))
+            use = self._moves.send(reply) if reply else next(self._moves)
+            self._count += 1
+            return replace(
+                use, id=f"toolu_{self._count:024}", input=json.loads(json.dumps(use.input))
+            )
         except StopIteration as stop:
-            return {"type": "text", "text": str(stop.value)}
+            return str(stop.value)
         except SetupError as error:
             self.fault = f"the rehearsal broke: {error}"
-            return {"type": "text", "text": "The rehearsal script broke."}
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             self.fault = (
                 f"the rehearsal script broke at {Path(frame.filename).name}:{frame.lineno}: "
                 f"{type(error).__name__}: {error}"
             )
-            return {"type": "text", "text": "The rehearsal script broke."}
-        self._count += 1
-        call_id = f"toolu_{self._count:024}"
-        return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+        return "The rehearsal script broke."
 
-    def _play(self, script: Script | None, prompt: str, arm: ArmName) -> _Moves:
+    def _play(self, script: Script | None, prompt: str, arm: ArmName) -> Moves[str]:
         if script is None:
             return "I have no tool that can do this."
-        prefixes = [tool_prefix(server) for server in self._surface.servers]
-        arm.tools = frozenset(
-            name.removeprefix(prefix)
-            for name in self._listed()
-            for prefix in prefixes
-            if name.startswith(prefix)
-        )
-        if self._surface.skill:
-            yield "Skill", {"skill": self._surface.skill}
+        arm.tools = yield from self._voice.opening()
         actions = script(prompt, arm)
         if not isinstance(actions, Generator):
             raise TypeError("a script must be a generator, which yields Shell, Call and Write")
         try:
             action = next(actions)
-            while True:
-                action = actions.send((yield from self._act(action)))
+            while isinstance(action, Shell | Call | Write):
+                action = actions.send((yield from self._voice.act(action)))
         except StopIteration as stop:
             return str(stop.value or "Done.")
-
-    def _act(self, action: object) -> Generator[tuple[str, dict[str, Any]], Reply, Reply]:
-        match action:
-            case Shell(command):
-                return (yield "Bash", {"command": command})
-            case Write(path, content):
-                return (yield "Write", {"file_path": str(self._workdir / path), "content": content})
-            case Call(tool, arguments):
-                name = self._full_name(tool)
-                loaded = {schema["name"] for schema in self._request.get("tools", [])}
-                if name not in loaded and "ToolSearch" in loaded:
-                    yield "ToolSearch", {"query": f"select:{name}"}
-                return (yield name, dict(arguments))
         raise TypeError(f"a script yields Shell, Call or Write, not {action!r}")
-
-    def _listed(self) -> set[str]:
-        """Deferred tools are named only in the text of a reminder."""
-        return set(re.findall(r"mcp__[\w-]+", json.dumps(self._request)))
-
-    def _full_name(self, tool: str) -> str:
-        if tool.startswith("mcp__"):
-            return tool
-        plain = re.sub(r"[^A-Za-z0-9_-]", "_", tool)
-        names = [tool_prefix(server) + plain for server in self._surface.servers]
-        listed = self._listed()
-        return next((name for name in names if name in listed), names[0] if names else tool)
-
-
-def _reply_to(call_id: str | None, request: Json) -> Reply | None:
-    for message in reversed(request["messages"]):
-        for block in blocks(message["content"]):
-            if call_id and block.get("tool_use_id") == call_id:
-                texts = (_REMINDER.sub("", p.get("text", "")) for p in blocks(block.get("content")))
-                return Reply("\n".join(filter(None, texts)), bool(block.get("is_error")))
-    return None

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import math
+import re
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,20 +14,33 @@ BYTES_PER_TOKEN = 3.87
 _PIXELS_PER_TOKEN = 750
 _LARGEST_IMAGE = 1600
 
+_DATA_URL = re.compile(r"data:image/\w+;base64,([\w+/=]{32,})")
+
 Json = dict[str, Any]
 
 
 class RequestSize(NamedTuple):
-    """Estimated tokens. `tools` are its schemas, with MCP tools as mcp__SERVER__TOOL."""
+    """Estimated tokens. `tools` are its schemas, with MCP tools as mcp__SERVER__TOOL.
+    `named` are those that it lists by name alone."""
 
     total: int
     system: int
     tools: dict[str, int]
+    named: frozenset[str] = frozenset()
 
 
 def estimate(value: object) -> int:
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
+
+
+def estimate_with_pictures(value: object) -> int:
+    """For an API that takes pictures as data URLs."""
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    pictures = sum(map(_image_size, _DATA_URL.findall(text)))
+    return pictures + math.ceil(
+        len(_DATA_URL.sub("", text).encode(errors="replace")) / BYTES_PER_TOKEN
+    )
 
 
 def estimate_text(text: str) -> int:

@@ -40,6 +40,9 @@ def opening(summary: Summary) -> Iterator[Block]:
     yield Heading(f"{settings.experiment}, run {settings.run} ({settings.mode})", level=1)
     facts = [" ".join(filter(None, [agent.name, agent.version, "with", agent.model]))]
     if settings.arms:
+        fixed = dict.fromkeys(tool for arm in settings.arms.values() for tool in arm.fixed_tools)
+        facts += [f"tools that cannot be removed: {', '.join(fixed)}"] * bool(fixed)
+        facts += ["dollars at the experiment's own prices"] * (agent.model in agent.prices)
         eager = [name for name, arm in settings.arms.items() if not arm.tool_search]
         facts += [f"tool search off in {', '.join(eager)}" if eager else "tool search on"]
     facts += [

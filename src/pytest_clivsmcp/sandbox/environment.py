@@ -68,7 +68,7 @@ def inherited_variables() -> dict[str, str]:
 
 def installer_environment() -> dict[str, str]:
     """Installers need the user's registry and proxy settings, but run others' scripts."""
-    model = ("ANTHROPIC_", "CLAUDE", *MODEL_CREDENTIALS)
+    model = ("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_", *MODEL_CREDENTIALS)
     return {k: v for k, v in os.environ.items() if not k.startswith(model)} | _QUIET
 
 

@@ -58,6 +58,7 @@ class Kit:
     browser: Path | None
     single_cli_command: bool = False
     tier: int | None = None
+    tool_pins: Mapping[str, str] = field(default_factory=dict)
     supplies: Supplies = field(default_factory=Supplies)
 
     @property
@@ -75,14 +76,9 @@ class Kit:
             for entry in getattr(self.arm, key):
                 if not (path := self.experiment.resolve(entry)).exists():
                     raise self._problem(f"`{key}` names {entry}, but {path} does not exist")
-        named = {name for server in self.servers.values() for name in server.variables()}
-        for name in sorted(set(MODEL_CREDENTIALS) & {*self.arm.secrets, *named}):
-            raise self._problem(
-                f"{name} is the model's credential, which no tool may see: "
-                "give the tool its own under another name"
-            )
+        self.refuse_credentials(MODEL_CREDENTIALS)
         if self.experiment.github:
-            variables = {*self.arm.secrets, *named} - {*self.supplies.env}
+            variables = self._variables_taken() - {*self.supplies.env}
             for name in sorted(name for name in variables if name.startswith(("GH_", "GITHUB_"))):
                 raise self._problem(f"{name} may not reach an agent: github_repo sets GH_TOKEN")
         for name in self.arm.secrets:
@@ -90,6 +86,17 @@ class Kit:
                 raise self._problem(f"the secret {name} is not set: set it in the shell or .env")
         self.expand_servers(self.arm.probe_env)
         self.surface, self.search_path, self.confinement  # noqa: B018 - each can raise
+
+    def _variables_taken(self) -> set[str]:
+        named = (name for server in self.servers.values() for name in server.variables())
+        return {*self.arm.secrets, *named}
+
+    def refuse_credentials(self, names: Iterable[str]) -> None:
+        for name in sorted(self._variables_taken().intersection(names)):
+            raise self._problem(
+                f"{name} is the model's credential, which no tool may see: "
+                "give the tool its own under another name"
+            )
 
     def notices(self) -> list[str]:
         found = [download_notice(name, server) for name, server in self.servers.items()]
@@ -157,7 +164,7 @@ class Kit:
     @cached_property
     def _tool_folders(self) -> list[Path]:
         own = map(self.experiment.resolve, self.arm.path)
-        return [*self.supplies.folders, *own, *tool_folders(self.experiment.npm)]
+        return [*self.supplies.folders, *own, *tool_folders(self.tool_pins)]
 
     @cached_property
     def search_path(self) -> str:
@@ -174,7 +181,7 @@ class Kit:
         if self.confine == "require":
             raise SetupError(
                 f"--clivsmcp-confine=require, but {reason}: install it, or use "
-                "--clivsmcp-confine=auto for Claude Code's deny rules"
+                "--clivsmcp-confine=auto to do without"
             )
         return "deny-rules+sandbox" if sys.platform == "darwin" and self.arm.hosts else "deny-rules"
 
@@ -250,10 +257,11 @@ class Kit:
         exposed = map(self.experiment.resolve, self.arm.expose)
         return frozenset({*needs.paths, *self._tool_folders, *self.supplies.files, *exposed})
 
-    def shown(self, program: str, servers: Iterable[Server]) -> set[Path]:
+    def shown(self, programs: Iterable[str], servers: Iterable[Server]) -> set[Path]:
         """What a confined trial may read, beyond the system's folders."""
         needs = Needs(self.search_path, private=self.hidden)
-        needs.add_program(program)
+        for program in programs:
+            needs.add_program(program)
         for server in servers:
             needs.add_program(server.command or "")
             for argument in (*server.args, *server.env.values(), server.cwd or ""):
@@ -264,7 +272,7 @@ class Kit:
         """Those of a trial's variables that name a file which bubblewrap hides."""
         shown = {
             folder.root,
-            *self.shown("", self.expand_servers({**self.arm.probe_env, **trial_env}).values()),
+            *self.shown([], self.expand_servers({**self.arm.probe_env, **trial_env}).values()),
         }
         return [
             name

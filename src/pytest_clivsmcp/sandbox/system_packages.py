@@ -23,7 +23,7 @@ def get_programs(names: Iterable[str]) -> None:
     """Install each that is missing, from the package of the same name."""
     for name in names:
         if not shutil.which(name):
-            install_system_package(dict.fromkeys(_INSTALL, name))
+            install_system_package(name)
         if not shutil.which(name):
             raise SetupError(f"could not install {name}: install it with your package manager")
 
@@ -35,12 +35,12 @@ def require_programs(names: Iterable[str]) -> None:
         )
 
 
-def install_system_package(names: Mapping[str, str]) -> None:
-    """`names` maps each package manager to its name for the package."""
+def install_system_package(names: Mapping[str, str] | str) -> None:
+    """`names` is the package's name, or maps each package manager to its own."""
     if manager := next((name for name in _INSTALL if shutil.which(name)), None):
         sudo = ["sudo"] if os.geteuid() and manager != "brew" and shutil.which("sudo") else []
         for arguments in [["update", "-q"]] * (manager == "apt-get") + [
-            [*_INSTALL[manager], names[manager]]
+            [*_INSTALL[manager], names if isinstance(names, str) else names[manager]]
         ]:
             command = [*sudo, manager, *arguments]
             setup_log.info("running %s", " ".join(command))

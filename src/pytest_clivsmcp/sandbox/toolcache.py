@@ -16,8 +16,6 @@ from ..logs import setup_log
 from ..records.base import SetupError
 from .environment import installer_environment
 
-CLAUDE_PACKAGE = "@anthropic-ai/claude-code"
-
 
 def cache_folder(part: str) -> Path:
     root = os.environ.get("CLIVSMCP_CACHE_DIR") or platformdirs.user_cache_path("clivsmcp")
@@ -57,11 +55,10 @@ def npm_package(name: str, version: str) -> Path:
 
 
 def tool_folders(pins: Mapping[str, str]) -> list[Path]:
-    """The folders of an experiment's npm programs. The agent itself is not one of its tools."""
-    tools = {name: version for name, version in pins.items() if name != CLAUDE_PACKAGE}
-    for name in tools:
+    """The folders of an experiment's npm programs."""
+    for name in pins:
         _require_program("node", f"{name} runs on it")
-    return [own_programs(name, version) for name, version in tools.items()]
+    return [own_programs(name, version) for name, version in pins.items()]
 
 
 def own_programs(name: str, version: str) -> Path:

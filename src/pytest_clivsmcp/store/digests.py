@@ -32,6 +32,8 @@ def task_file_digest(task: TaskFile, *, rehearsed: bool) -> str:
 def arm_digests(kit: Kit) -> dict[str, str]:
     """Configs are taken before `${VAR}` is expanded, so a new token or port is no change."""
     digests = {"env": digest(kit.arm.env), "hosts": digest(kit.arm.hosts)}
+    if kit.arm.setup:
+        digests["setup"] = digest(kit.arm.setup)
     if kit.arm.sheet:
         digests["cheat sheet"] = digest(kit.arm.sheet)
     if kit.servers:

@@ -11,6 +11,8 @@ PLANNING_TOOLS = {
     *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet"),
     *("EnterPlanMode", "ExitPlanMode", "AskUserQuestion"),
 }
+# It runs code that can reach nothing but the agent's other tools.
+SCRIPT_TOOL = "Script"
 RESOURCE_TOOLS = {"ListMcpResourcesTool", "ReadMcpResourceTool", "ReadMcpResourceDirTool"}
 
 
@@ -27,6 +29,8 @@ def _as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
         return _out(f"uses {call.name}, which is outside every surface")
     if call.name in PLANNING_TOOLS:
         return _in("only plans")
+    if call.name == SCRIPT_TOOL:
+        return _in("only calls other tools, which are judged by themselves")
     if call.name.startswith("mcp__"):
         return _judge_mcp(call.name, surface)
     if call.name in RESOURCE_TOOLS and surface.servers:
@@ -34,7 +38,9 @@ def _as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
     if call.name not in surface.tools:
         return _out(f"uses {call.name}, which is not one of the arm's tools")
     if call.command is not None:
-        return judge_shell(call.command, surface)
+        return judge_shell(
+            call.command, surface, call.skill if surface.skill in (call.skill, ANY_SKILL) else None
+        )
     if call.skill is not None and surface.skill not in (call.skill, ANY_SKILL):
         return _out(f"loads the skill {call.skill!r}, which is not the arm's")
     return _in("is one of the arm's tools")

@@ -23,7 +23,7 @@ def delivery_faults(offer: Offer, surface: Surface, *, tool_search: bool) -> Ite
     prefixes = tuple(tool_prefix(server) for server in surface.servers)
     if extra := [t for t in offer.tools if t not in allowed and not t.startswith(prefixes)]:
         yield f"the agent has tools that are not the arm's: {', '.join(extra)}"
-    if missing := [tool for tool in wanted if tool not in offer.tools]:
+    if missing := [tool for tool in wanted if tool not in (*offer.tools, *offer.lacking)]:
         yield f"the agent lacks {', '.join(missing)} (check `tools` for a misspelling)"
     if surface.skill and surface.skill not in offer.skills:
         yield f"the agent does not list the skill {surface.skill} (check its front matter)"

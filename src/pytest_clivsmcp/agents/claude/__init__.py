@@ -3,23 +3,31 @@
 from collections.abc import Iterable
 
 from ...hookspecs import hookimpl
+from ...records.surface import Surface
 from ...records.transcript import Transcript
 from ...sandbox.process import AgentExit
+from ...store.transcripts import Scrubber
 from ..launch import Launch, Preparation, Readiness
+from .scrubber import StreamScrubber
 from .stream import read_stream
 
-# Reading a transcript needs no web server, so the rest is imported when an agent is started.
+NAME = "claude"
+PACKAGE = "@anthropic-ai/claude-code"
 
 
 @hookimpl(trylast=True)
-def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness:
-    from .preflight import prepare
+def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness | None:
+    if preparation.agent != NAME:
+        return None
+    from .runner import prepare
 
     return prepare(preparation)
 
 
 @hookimpl(trylast=True)
-def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit:
+def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit | None:
+    if launch.agent != NAME:
+        return None
     from .runner import run_claude
 
     return run_claude(launch)
@@ -28,3 +36,8 @@ def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit:
 @hookimpl(trylast=True)
 def pytest_clivsmcp_parse(lines: Iterable[str]) -> Transcript | None:
     return read_stream(lines)
+
+
+@hookimpl(trylast=True)
+def pytest_clivsmcp_scrubber(surface: Surface) -> Scrubber:
+    return StreamScrubber(surface)

@@ -1,15 +1,11 @@
 """Claude Code's command line, and the files and variables that make it one arm."""
 
 import json
-import re
-import shlex
-import shutil
-from pathlib import Path
 from typing import Any
 
-from ...records.base import read_user_file
 from ...records.experiment import BANNED_TOOLS
 from ...records.servers import tool_prefix
+from ..configs import install_skill, shell_setup, undoing
 from ..launch import Launch
 from .install import pinned_claude
 from .login import Login
@@ -30,7 +26,7 @@ _FILE_TOOLS = {"Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit"}
 
 def command_line(launch: Launch, login: Login) -> list[str]:
     setup, arm = launch.folder.setup, launch.arm
-    _install_skill(launch)
+    install_skill(launch, launch.workdir / ".claude" / "skills")
     (setup / "mcp.json").write_text(json.dumps({"mcpServers": _servers(launch, login)}))
     (setup / "settings.json").write_text(json.dumps(settings(launch)))
     allowed = [tool for tool in arm.tools if tool not in _FILE_TOOLS]
@@ -51,19 +47,12 @@ def command_line(launch: Launch, login: Login) -> list[str]:
 
 def variables(launch: Launch, login: Login) -> dict[str, str]:
     """What Claude Code gets on top of the trial's environment."""
-    shell_setup = launch.folder.setup / "shell.sh"
-    shell_setup.write_text(
-        "".join(
-            f"export {name}={shlex.quote(value)}\n" if value else f"unset {name}\n"
-            for name, value in _without_login(launch, login).items()
-        )
-    )
     return {
         **dict.fromkeys(_SWITCHED_ON, "1"),
         # Left unsaid, this would follow ANTHROPIC_BASE_URL.
         "ENABLE_TOOL_SEARCH": "true" if launch.arm.tool_search else "false",
         "CLAUDE_CODE_MAX_RETRIES": _RETRIES,
-        "CLAUDE_ENV_FILE": str(shell_setup),
+        "CLAUDE_ENV_FILE": str(shell_setup(launch, _without_login(launch, login))),
         **login.variables,
     }
 
@@ -87,7 +76,7 @@ def settings(launch: Launch) -> dict[str, Any]:
             "enableWeakerNetworkIsolation": True,
             "network": {"allowedDomains": launch.arm.hosts},
             "filesystem": {
-                "allowRead": sorted(map(str, kit.shown("", launch.servers.values()))),
+                "allowRead": sorted(map(str, kit.shown([], launch.servers.values()))),
                 "allowWrite": [str(launch.folder.home), str(launch.folder.tmp)],
             },
         }
@@ -95,8 +84,7 @@ def settings(launch: Launch) -> dict[str, Any]:
 
 
 def _without_login(launch: Launch, login: Login) -> dict[str, str]:
-    """The values that undo the login's variables for a child of Claude Code."""
-    return {name: launch.env.get(name, "") for name in [*login.variables, *login.piped]}
+    return undoing(launch, [*login.variables, *login.piped])
 
 
 def _servers(launch: Launch, login: Login) -> dict[str, Any]:
@@ -106,16 +94,3 @@ def _servers(launch: Launch, login: Login) -> dict[str, Any]:
         if server.command:
             tables[name]["env"] = _without_login(launch, login) | server.env
     return tables
-
-
-def _install_skill(launch: Launch) -> None:
-    source, name = launch.kit.skill_folder, launch.surface.skill
-    if source and name:
-        target: Path = launch.workdir / ".claude" / "skills" / name
-        shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git", ".env", "SKILL.md"))
-        target.chmod(0o700)
-        # Front matter is not recognised after a byte-order mark or a blank line.
-        text = read_user_file(source / "SKILL.md").lstrip()
-        # This key is nothing to the model, but keeps the skill out of the list that we check.
-        text = re.sub(r"(?m)^user-invocable:.*\n", "", text, count=1)
-        (target / "SKILL.md").write_text(text, "utf-8")

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...sandbox.toolcache import CLAUDE_PACKAGE, npm_package
+from ...sandbox.toolcache import npm_package
+from . import PACKAGE
 
 PINNED_VERSION = "2.1.288"
 
 
 def pinned_claude(pins: Mapping[str, str]) -> Path:
-    modules = npm_package(CLAUDE_PACKAGE, pins.get(CLAUDE_PACKAGE, PINNED_VERSION))
+    modules = npm_package(PACKAGE, pins.get(PACKAGE, PINNED_VERSION))
     # Where npm runs no install scripts, .bin/claude is a stub that only prints an error.
-    native = list(modules.glob(f"{CLAUDE_PACKAGE}-*/claude"))
+    native = list(modules.glob(f"{PACKAGE}-*/claude"))
     return native[0] if len(native) == 1 else modules / ".bin" / "claude"

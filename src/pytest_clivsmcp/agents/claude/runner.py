@@ -1,38 +1,43 @@
-"""Running Claude Code for one trial, and stopping it when going on would waste money."""
+"""Preparing Claude Code, running it for a trial, and stopping it when going on would be a waste."""
 
 import dataclasses
 import os
 from contextlib import ExitStack
 
+from ...records.base import SetupError
 from ...records.text import one_line
-from ...rehearsal.actions import ArmName
 from ...rehearsal.messages_api import messages_api
-from ...rehearsal.player import Player
-from ...rehearsal.usage import Json, request_size
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import Lines, decode_event
 from ...surface.delivery import delivery_faults
-from ...targets.web import serving
-from ..launch import Launch
+from ..launch import Launch, Preparation, Readiness
+from ..probing import probe_arms
+from ..rehearsing import rehearse
+from . import PACKAGE
 from .command import command_line, variables
+from .install import PINNED_VERSION, pinned_claude
 from .login import Login, rehearsal_login, users_login
-from .stream import is_refused_login, read_offer
+from .stream import is_refused_login, read_offer, read_stream
+from .voice import ClaudeVoice
+
+
+def prepare(preparation: Preparation) -> Readiness:
+    if preparation.pays:
+        users_login(confined=any(kit.confinement == "bubblewrap" for kit in preparation.kits))
+    program = preparation.executable or pinned_claude(preparation.experiment.npm)
+    if not (program.is_file() and os.access(program, os.X_OK)):
+        raise SetupError(f"{program} is not a program: check --clivsmcp-claude")
+    pin = (
+        None if preparation.executable else preparation.experiment.npm.get(PACKAGE, PINNED_VERSION)
+    )
+    return probe_arms(preparation, run_claude, read_stream, version=pin, deny_rules=True)
 
 
 def run_claude(launch: Launch) -> AgentExit:
     if launch.mode == "live":
         return _run(launch, users_login(confined=launch.kit.confinement == "bubblewrap"))
-    arm = ArmName.of(launch.arm.name, launch.arm.kind)
-    player = Player(launch.script, launch.prompt, arm, launch.surface, launch.workdir)
-
-    def answer(request: Json) -> Json:
-        if launch.overhear:
-            launch.overhear(request_size(request))
-        return player.answer(request)
-
-    with serving(messages_api(answer)) as url:
-        ending = _run(launch, rehearsal_login(url))
-    return dataclasses.replace(ending, error=ending.error or player.fault)
+    voice = ClaudeVoice(launch.surface, launch.workdir)
+    return rehearse(launch, voice, messages_api, lambda url: _run(launch, rehearsal_login(url)))
 
 
 def _run(launch: Launch, login: Login) -> AgentExit:

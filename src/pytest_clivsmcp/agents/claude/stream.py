@@ -1,28 +1,22 @@
 """Claude Code's stream-json, read into a neutral transcript."""
 
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...records.text import one_line
 from ...records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, decode_event
+from ..streams import PICTURE_SIZE, RESULT_KEPT, api_failure, tool_fault
 from .totals import larger, read_model_usage, read_usage, reported_total, streamed_totals, without
 
-RESULT_KEPT = 20_000
 # About how many characters of context stand behind a block that has no text.
-_UNSEEN_SIZES = {"tool_reference": 600, "image": 5000}
+_UNSEEN_SIZES = {"tool_reference": 600, "image": PICTURE_SIZE}
 
 REFUSAL = re.compile(
     r"<tool_use_error>(?:Error: No such tool|InputValidationError|Unknown skill|Blocked:"
     r"|[^<]*denied by your permission settings)|Permission to use \w+ .*?has been denied",
     re.S,
-)
-_NO_BROWSER = re.compile(r"distribution '[\w-]+' is not found|[Ee]xecutable doesn't exist at")
-_SERVER_GONE = re.compile(
-    r"(?:MCP error -32000: )?Connection closed|MCP server .* is not connected"
 )
 _FATAL_ERRORS = {"authentication_failed", "billing_error", "model_not_found"}
 _LIMITS = {"max_turns", "budget_exhausted", "prompt_too_long", "blocking_limit"}
@@ -77,6 +71,18 @@ def tool_input(block: Event) -> dict[str, Any]:
     return given if isinstance(given, dict) else {}
 
 
+def read_call(block: Event, turn: int = 0) -> ToolCall:
+    name, arguments = str(block.get("name")), tool_input(block)
+    skill = str(arguments.get("skill", "")).strip().removeprefix("/")
+    return ToolCall(
+        name=name,
+        input=arguments,
+        turn=turn,
+        command=str(arguments.get("command", "")) if name == "Bash" else None,
+        skill=skill if name == "Skill" else None,
+    )
+
+
 @dataclass
 class _Message:
     model: str
@@ -107,7 +113,6 @@ class _Reader:
         self._retry: Event | None = None
         self._backoff = 0.0
         self._aborted: list[Tokens] = []
-        self._tool_fault: str | None = None
 
     def take(self, event: Event) -> None:
         match event.get("type"), event.get("subtype"):
@@ -175,8 +180,6 @@ class _Reader:
             if block.get("type") == "text":
                 message.texts.append(str(block.get("text", "")))
             elif block.get("type") == "tool_use":
-                name, arguments = str(block.get("name")), tool_input(block)
-                skill = str(arguments.get("skill", "")).strip().removeprefix("/")
                 call_id = str(block.get("id"))
                 if (earlier := self._calls.get(call_id)) and earlier.turn != message.index:
                     # Some gateways reuse ids. The newest call gets the next result.
@@ -184,13 +187,7 @@ class _Reader:
                     self._calls = {
                         renamed if k == call_id else k: c for k, c in self._calls.items()
                     }
-                self._calls[call_id] = ToolCall(
-                    name=name,
-                    input=arguments,
-                    turn=message.index,
-                    command=str(arguments.get("command", "")) if name == "Bash" else None,
-                    skill=skill if name == "Skill" else None,
-                )
+                self._calls[call_id] = read_call(block, message.index)
         message.tokens = larger(message.tokens, read_usage(body.get("usage")))
 
     def _take_tool_result(self, block: Event) -> None:
@@ -202,20 +199,8 @@ class _Reader:
             + sum(_UNSEEN_SIZES.get(str(b.get("type")), 0) for b in content_blocks(block)),
             is_error=bool(failed),
         )
-        call = self._calls.get(str(call_id))
-        if not (call and failed):
-            return
-        if REFUSAL.match(text):
+        if failed and REFUSAL.match(text):
             self._update(call_id, refused=True)
-        elif call.name.startswith("mcp__") and _SERVER_GONE.fullmatch(text.strip()):
-            self._tool_fault = f"the MCP server died during {call.name}"
-        elif _NO_BROWSER.search(text) and not re.search(
-            "--(?:browser|config)", json.dumps(call.input)
-        ):
-            self._tool_fault = (
-                "the tool found no browser: set `browser = true` in experiment.toml "
-                "and run `clivsmcp setup`"
-            )
 
     def _take_skill_text(self, text: str) -> None:
         for call_id, call in reversed(self._calls.items()):
@@ -249,7 +234,8 @@ class _Reader:
             for name, status in servers.items()
             if status != "connected"
         ]
-        fields["error"] = fields.get("error") or "; ".join(down) or self._tool_fault
+        fault = next(filter(None, map(tool_fault, self._calls.values())), None)
+        fields["error"] = fields.get("error") or "; ".join(down) or fault
         return Transcript(
             turns=turns,
             tool_calls=list(self._calls.values()),
@@ -288,15 +274,9 @@ class _Reader:
         # An API error has the subtype "success".
         if not result.get("is_error") and result.get("subtype", "success") == "success":
             return {"ending": "completed"} | ({"answer": text} if text else {})
-        status = result.get("api_error_status")
-        said = one_line(text or str(result.get("errors") or reason), 300)
-        return {
-            "ending": "error",
-            "error": f"the API answered {status}: {said}" if status else f"Claude Code: {said}",
-            "fatal": status in (401, 402, 403, 404)
-            or self._api_error in _FATAL_ERRORS
-            or "API usage limits" in text,
-        }
+        said = text or str(result.get("errors") or reason)
+        failure = api_failure("Claude Code", result.get("api_error_status"), said)
+        return failure | {"fatal": failure["fatal"] or self._api_error in _FATAL_ERRORS}
 
 
 def _interrupted(result: Event) -> bool:

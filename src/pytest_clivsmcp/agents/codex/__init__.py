@@ -1,0 +1,42 @@
+"""The adapter for Codex."""
+
+from collections.abc import Iterable
+
+from ...hookspecs import hookimpl
+from ...records.surface import Surface
+from ...records.transcript import Transcript
+from ...sandbox.process import AgentExit
+from ...store.transcripts import Scrubber
+from ..launch import Launch, Preparation, Readiness
+from .stream import CodexReader, scrubber
+
+NAME = CodexReader.agent
+PACKAGE = "@openai/codex"
+
+
+@hookimpl(trylast=True)
+def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness | None:
+    if preparation.agent != NAME:
+        return None
+    from .runner import prepare
+
+    return prepare(preparation)
+
+
+@hookimpl(trylast=True)
+def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit | None:
+    if launch.agent != NAME:
+        return None
+    from .runner import run_codex
+
+    return run_codex(launch)
+
+
+@hookimpl(trylast=True)
+def pytest_clivsmcp_parse(lines: Iterable[str]) -> Transcript | None:
+    return CodexReader.read(lines)
+
+
+@hookimpl(trylast=True)
+def pytest_clivsmcp_scrubber(surface: Surface) -> Scrubber:
+    return scrubber(surface)

@@ -1,0 +1,110 @@
+"""Preparing Codex, and running it for one trial."""
+
+import dataclasses
+import os
+import re
+from pathlib import Path
+
+from ...records.text import one_line
+from ...records.transcript import Offer
+from ...rehearsal.openai_api import openai_api
+from ...sandbox.process import AgentExit, Cue
+from ...store.transcripts import decode_event
+from ..configs import KEY_VARIABLE, check_choices, missing_key, start_event
+from ..launch import Launch, Preparation, Readiness
+from ..probing import probe_arms
+from ..rehearsing import rehearse
+from ..streams import own_event
+from .config import DEFAULT_MODEL, PLAIN_MODEL, catalogue, pinned_codex, version_of, write_home
+from .session_log import SessionLog
+from .stream import CodexReader
+from .voice import CodexVoice
+
+_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_RETRIES = 5
+_DEAD_SERVER = re.compile(r"required MCP servers failed to initialize: ([\w-]+): (.*)")
+
+
+def _key_variable() -> str | None:
+    return next((name for name in _KEYS if os.environ.get(name, "").strip()), None)
+
+
+def prepare(preparation: Preparation) -> Readiness:
+    check_choices(preparation, _key_variable())
+    if preparation.pays and not _key_variable():
+        raise missing_key("OPENAI_API_KEY")
+    if not preparation.model_is_chosen:
+        preparation = dataclasses.replace(preparation, model=DEFAULT_MODEL)
+    pins = preparation.experiment.npm
+    is_known = preparation.model in catalogue(pinned_codex(pins))
+    readiness = probe_arms(
+        preparation,
+        _with_every_schema,
+        CodexReader.read,
+        version=version_of(pins),
+        deny_rules=False,
+    )
+    notice = f"Codex does not know {preparation.model}, so it gets {PLAIN_MODEL}'s prompt and tools"
+    return dataclasses.replace(readiness, notices=[*readiness.notices, *[notice] * (not is_known)])
+
+
+def _with_every_schema(launch: Launch) -> AgentExit:
+    """Only then does a request name the servers' tools."""
+    arm = launch.arm.model_copy(update={"tool_search": False})
+    return run_codex(dataclasses.replace(launch, kit=dataclasses.replace(launch.kit, arm=arm)))
+
+
+def run_codex(launch: Launch) -> AgentExit:
+    launch.record(start_event(launch))
+    if launch.mode == "live":
+        url = os.environ.get("OPENAI_BASE_URL", "").strip() or "https://api.openai.com/v1"
+        return _run(launch, url, os.environ.get(_key_variable() or "", "").strip(), _RETRIES)
+    voice = CodexVoice(launch)
+    ending = rehearse(
+        launch, voice, openai_api, lambda url: _run(launch, f"{url}/v1", "rehearsal", 1)
+    )
+    if voice.request:
+        launch.record(own_event("offer", **voice.offer().model_dump()))
+    return ending
+
+
+def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
+    program = pinned_codex(launch.kit.experiment.npm)
+    home = write_home(launch, program, url, retries)
+    watch = _Watch(launch, home)
+    ending = launch.execute(
+        [str(program), "exec", "--json", "--skip-git-repo-check", "-"],
+        env={"CODEX_HOME": str(home), KEY_VARIABLE: key},
+        stdin=launch.prompt,
+        cue=watch.cue,
+    )
+    watch.catch_up()
+    if dead := _DEAD_SERVER.search(ending.stderr):
+        states = dict.fromkeys(launch.servers, "connected") | {dead[1]: "failed"}
+        launch.record(own_event("offer", **Offer(tools=[], servers=states, skills=[]).model_dump()))
+        fault = f"the MCP server {dead[1]} did not connect: {one_line(dead[2], 200)}"
+        return dataclasses.replace(ending, error=fault)
+    return ending
+
+
+class _Watch:
+    """Codex has no limit on turns, and its stream tells of none, so we read its session's log."""
+
+    def __init__(self, launch: Launch, home: Path) -> None:
+        self._launch, self._log = launch, SessionLog(home)
+        self._over = False
+
+    def catch_up(self) -> None:
+        for line in self._log.news():
+            self._launch.record(line)
+        if self._log.turns > (self._launch.arm.max_turns or self._log.turns) and not self._over:
+            self._over = True
+            self._launch.record(own_event("limit"))
+
+    def cue(self, line: str) -> Cue | None:
+        self.catch_up()
+        event = decode_event(line) or {}
+        refused = event.get("type") == "error" and re.search("status 40[13]", str(event))
+        if self._over or refused:
+            return "stop"
+        return "finished" if event.get("type") == "turn.completed" else None

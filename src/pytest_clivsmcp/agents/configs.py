@@ -1,0 +1,64 @@
+"""What adapters do alike in setting an agent up for one arm."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..records.base import SetupError, read_user_file
+from .launch import Launch, Preparation
+from .streams import own_event
+
+# Holds the model's key for an agent that reads it from its environment.
+KEY_VARIABLE = "CLIVSMCP_MODEL_KEY"
+
+
+def install_skill(launch: Launch, skills: Path) -> Path | None:
+    """Copy the arm's skill into this folder of skills, and return its SKILL.md."""
+    source, name = launch.kit.skill_folder, launch.surface.skill
+    if not (source and name):
+        return None
+    target = skills / name
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git", ".env", "SKILL.md"))
+    target.chmod(0o700)
+    # Front matter is not recognised after a byte-order mark or a blank line.
+    text = read_user_file(source / "SKILL.md").lstrip()
+    # This key is nothing to the model, but keeps the skill out of the list that we check.
+    text = re.sub(r"(?m)^user-invocable:.*\n", "", text, count=1)
+    (target / "SKILL.md").write_text(text, "utf-8")
+    return target / "SKILL.md"
+
+
+def undoing(launch: Launch, names: Iterable[str]) -> dict[str, str]:
+    """The trial's own values for variables that only the agent itself is to have otherwise."""
+    return {name: launch.env.get(name, "") for name in names}
+
+
+def shell_setup(launch: Launch, values: Mapping[str, str]) -> Path:
+    """A script that gives a shell these values, and unsets the empty ones."""
+    lines = (f"export {n}={shlex.quote(v)}\n" if v else f"unset {n}\n" for n, v in values.items())
+    (script := launch.folder.setup / "shell.sh").write_text("".join(lines))
+    return script
+
+
+def start_event(launch: Launch) -> str:
+    facts = {"agent": launch.agent, "model": launch.model, "cwd": str(launch.workdir)}
+    return own_event("start", **facts, servers=list(launch.servers), skill=launch.surface.skill)
+
+
+def missing_key(variable: str) -> SetupError:
+    return SetupError(
+        f"a live run needs model credentials, and {variable} is not set. Set it in the shell or "
+        ".env, or add --rehearse to run with a scripted model, free of charge."
+    )
+
+
+def check_choices(preparation: Preparation, key_variable: str | None) -> None:
+    """For an agent other than Claude Code."""
+    if preparation.executable:
+        raise SetupError(
+            f"--clivsmcp-claude names a Claude Code, but the agent is {preparation.agent}"
+        )
+    for kit in preparation.kits:
+        kit.refuse_credentials([key_variable or ""])

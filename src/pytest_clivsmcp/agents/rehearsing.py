@@ -1,0 +1,57 @@
+"""A rehearsal's API, served for one start of an agent."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+from starlette.types import ASGIApp
+
+from ..records.servers import tool_prefix
+from ..rehearsal.actions import ArmName
+from ..rehearsal.player import Move, Player, Voice
+from ..rehearsal.usage import Json, RequestSize
+from ..sandbox.process import AgentExit
+from ..targets.web import serving
+from .launch import Launch
+
+
+class AgentVoice(Voice, Protocol):
+    def size(self) -> RequestSize:
+        """Of the latest request."""
+
+
+def rehearse(
+    launch: Launch,
+    voice: AgentVoice,
+    api: Callable[[Callable[[Json], Move]], ASGIApp],
+    run: Callable[[str], AgentExit],
+) -> AgentExit:
+    """`run` starts the agent against the API's URL."""
+    player = Player(
+        launch.script, launch.prompt, ArmName.of(launch.arm.name, launch.arm.kind), voice
+    )
+
+    def answer(request: Json) -> Move:
+        move = player.answer(request)
+        if launch.overhear:
+            launch.overhear(voice.size())
+        return move
+
+    with serving(api(answer)) as url:
+        ending = run(url)
+    return dataclasses.replace(ending, error=ending.error or player.fault)
+
+
+def short_names(listed: Collection[str], servers: Collection[str]) -> frozenset[str]:
+    """Of the MCP tools among these neutral names, as their servers give them."""
+    prefixes = list(map(tool_prefix, servers))
+    return frozenset(n.removeprefix(p) for n in listed for p in prefixes if n.startswith(p))
+
+
+def full_name(tool: str, listed: Collection[str], servers: Collection[str]) -> str:
+    """The neutral name of the MCP tool that a script calls."""
+    if tool.startswith("mcp__"):
+        return tool
+    names = [tool_prefix(server) + re.sub(r"[^A-Za-z0-9_-]", "_", tool) for server in servers]
+    return next((name for name in names if name in listed), names[0] if names else tool)
