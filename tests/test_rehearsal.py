@@ -67,8 +67,8 @@ def test_a_repeated_request_does_not_advance_the_script():
     call = player.answer(request())
     assert player.answer(request()) == call
     reply = "hi\n\n<system-reminder>\nnoise\n</system-reminder>"
-    answered = request({"type": "tool_result", "tool_use_id": call["id"], "content": reply})
-    assert player.answer(answered) == player.answer(answered) == {"type": "text", "text": "hi"}
+    answered = request({"type": "tool_result", "tool_use_id": call.id, "content": reply})
+    assert player.answer(answered) == player.answer(answered) == "hi"
 
 
 @pytest.mark.parametrize(

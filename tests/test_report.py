@@ -109,7 +109,7 @@ def test_the_report_is_rebuilt_from_the_folder(stubbed):
 
 @pytest.mark.parametrize("text", ["=1+1", "+x", "-x", "@x", " \t=x", "\r=x"])
 def test_no_csv_cell_is_a_formula(text):
-    (row,) = csv.DictReader(io.StringIO(to_csv(summary(escape(text, detail=text, cost_usd=None)))))
+    (row,) = csv.DictReader(io.StringIO(to_csv([escape(text, detail=text, cost_usd=None)])))
     assert row["escapes"][0] == row["detail"][0] in "'\\"
     assert (row["tokens"], row["cost_usd"], row["passed"]) == ("100", "", "true")
 

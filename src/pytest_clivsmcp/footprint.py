@@ -48,7 +48,7 @@ class Footprint:
     own_loaded: int
 
 
-def footprint(preparation: Preparation, hooks: Hooks, kit: Kit) -> Footprint:
+def footprint(preparation: Preparation, hooks: Hooks, kit: Kit, *, can_search: bool) -> Footprint:
     @cache
     def requests(search: bool, servers: bool, skill: bool) -> list[RequestSize]:
         changes = {"tool_search": search, "config": kit.arm.config if servers else None}
@@ -72,20 +72,26 @@ def footprint(preparation: Preparation, hooks: Hooks, kit: Kit) -> Footprint:
             for n in eager.tools
             if n.startswith("mcp__")
         }
+        built_in = {name: size for name, size in served.tools.items() if name not in tools}
+        brought = sum(tools.values()) + sum(built_in.values()) - sum(bare.tools.values())
         return Start(
             system_prompt=bare.system,
-            built_in_tools=bare.tools,
+            built_in_tools=built_in,
             other_context=bare.total - bare.system - sum(bare.tools.values()),
             mcp_tools=tools,
-            mcp_notes=served.total - bare.total - sum(tools.values()),
+            mcp_notes=served.total - bare.total - brought,
             skill_listing=whole.total - served.total,
             cheat_sheet=sheet,
             total=whole.total + sheet,
             own=whole.total - bare.total + sheet,
         )
 
-    search = kit.arm.tool_search
-    on = start(True) if search or (has_servers and "ToolSearch" in kit.arm.tools) else None
+    search = can_search and kit.arm.tool_search
+    on = (
+        start(True)
+        if search or (can_search and has_servers and "ToolSearch" in kit.arm.tools)
+        else None
+    )
     off = start(False) if has_servers or not search else None
     first, *later = requests(search, has_servers, has_skill)
     body = later[0].total - first.total if has_skill and later else 0

@@ -16,7 +16,7 @@ KEY_VARIABLE = "CLIVSMCP_MODEL_KEY"
 
 def install_skill(launch: Launch, skills: Path) -> Path | None:
     """Copy the arm's skill into this folder of skills, and return its SKILL.md."""
-    source, name = launch.kit.skill_folder, launch.surface.skill
+    source, name = launch.skill_folder, launch.surface.skill
     if not (source and name):
         return None
     target = skills / name

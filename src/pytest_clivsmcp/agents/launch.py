@@ -50,6 +50,10 @@ class Launch:
         return self.kit.surface
 
     @property
+    def skill_folder(self) -> Path | None:
+        return self.kit.skill_folder
+
+    @property
     def workdir(self) -> Path:
         return self.folder.work
 
@@ -146,13 +150,15 @@ class Readiness:
     """What a prepared agent says of itself, and of each kit by label. A fault refuses the run.
 
     `model` is the one that it will use, if not the preparation's. `deny_rules` is true if it keeps
-    out of the user's files by itself where there is no bubblewrap.
+    out of the user's files by itself where there is no bubblewrap. `tool_search` is false if it
+    always sends every schema.
     """
 
     name: str
     version: str | None = None
     model: str = ""
     deny_rules: bool = False
+    tool_search: bool = True
     offers: Mapping[str, Offer] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()

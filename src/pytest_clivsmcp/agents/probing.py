@@ -1,5 +1,6 @@
 """Starting each arm as a trial does, against a loopback API, to see what it is given."""
 
+import dataclasses
 import difflib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -56,10 +57,8 @@ def probe(preparation: Preparation, kit: Kit, lines: list[str]) -> Iterator[Laun
         folder.close()
 
 
-def probe_arms(
-    preparation: Preparation, run: Run, parse: Parse, *, version: str | None, deny_rules: bool
-) -> Readiness:
-    """`version` stands unless the agent says another."""
+def probe_arms(preparation: Preparation, run: Run, parse: Parse, readiness: Readiness) -> Readiness:
+    """Complete the agent's `readiness`, whose version stands unless it says another."""
 
     def examine(kit: Kit) -> _Finding:
         finding = _examine(preparation, kit, run, parse)
@@ -71,14 +70,18 @@ def probe_arms(
         labels = [kit.label for kit in preparation.kits]
         found = dict(zip(labels, pool.map(examine, preparation.kits), strict=True))
     offers = {arm: finding.offer for arm, finding in found.items() if finding.offer}
-    return Readiness(
-        name=preparation.agent,
-        version=next((offer.version for offer in offers.values() if offer.version), version),
+    return dataclasses.replace(
+        readiness,
+        version=next(
+            (offer.version for offer in offers.values() if offer.version), readiness.version
+        ),
         model=preparation.model,
-        deny_rules=deny_rules,
         offers=offers,
         faults={arm: finding.fault for arm, finding in found.items() if finding.fault},
-        notices=[f"arm {arm}: {each.notice}" for arm, each in found.items() if each.notice],
+        notices=[
+            *readiness.notices,
+            *(f"arm {arm}: {f.notice}" for arm, f in found.items() if f.notice),
+        ],
     )
 
 

@@ -14,7 +14,6 @@ from ..records.text import one_line
 from ..records.transcript import Offer, ToolCall, Transcript
 from ..store.transcripts import Event, decode_event
 
-RESULT_KEPT = 20_000
 # About how many characters of context a picture stands for.
 PICTURE_SIZE = 5000
 
@@ -57,9 +56,7 @@ def api_failure(agent: str, status: int | None, said: str) -> dict[str, Any]:
 
 def answered(call: ToolCall, text: str, *, failed: bool, pictures: int = 0) -> ToolCall:
     size = len(text) + pictures * PICTURE_SIZE
-    return call.model_copy(
-        update={"result": text[:RESULT_KEPT], "result_size": size, "is_error": failed}
-    )
+    return call.model_copy(update={"result": text, "result_size": size, "is_error": failed})
 
 
 class StreamReader(ABC):

@@ -79,12 +79,15 @@ def what_changed(
         if before != after:
             yield f"{name}{before or 'none'} -> {after or 'none'}"
 
+    # These follow the agent.
+    ignored = ("fixed_tools", "tool_search") if old.agent.name != new.agent.name else ()
+
     def altered(kind: str) -> Iterator[str]:
         before, after = getattr(old, kind), getattr(new, kind)
         for name in before | after:
             if name not in before or name not in after:
                 yield f"{name} ({'added' if name in after else 'removed'})"
-            elif parts := differences(before[name], after[name]):
+            elif parts := [p for p in differences(before[name], after[name]) if p not in ignored]:
                 yield f"{name} ({', '.join(parts)})"
 
     tool = list(altered("arms"))

@@ -4,26 +4,22 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 
 from ..logs import attach_handler, detach_handler
 from ..records.base import SetupError
 from ..records.text import printable
-from . import (
-    audit,
-    clean,
-    compare,
-    doctor,
-    footprint,
-    init,
-    judge,
-    merge,
-    plan,
-    report,
-    revise,
-    setup,
-    verify_arms,
-)
+
+# Each command's module, in the order of the help.
+_MODULES = {
+    name: {"recompute": "revise", "redact": "revise"}.get(name, name.replace("-", "_"))
+    for name in (
+        *("init", "setup", "doctor", "verify-arms", "footprint"),
+        *("report", "compare", "plan", "merge", "judge", "audit", "export"),
+        *("recompute", "redact", "clean"),
+    )
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,10 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=version("pytest-clivsmcp"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    before_a_run = (init, setup, doctor, verify_arms, footprint)
-    for module in (*before_a_run, report, compare, plan, merge, judge, audit, revise, clean):
-        module.register(commands.add_parser)
-    arguments = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    # Only the command that is asked for is imported.
+    asked = [_MODULES[word] for word in words[:1] if word in _MODULES]
+    for module in asked or dict.fromkeys(_MODULES.values()):
+        import_module(f".{module}", __name__).register(commands.add_parser)
+    arguments = parser.parse_args(words)
     handler = attach_handler(sys.stderr)
     try:
         return int(arguments.handler(arguments))

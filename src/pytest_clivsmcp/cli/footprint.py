@@ -53,7 +53,12 @@ def _footprint(arguments: argparse.Namespace) -> int:
         for arm, fault in readiness.faults.items():
             raise SetupError(f"arm {arm} cannot start: {fault}")
         preparation = dataclasses.replace(preparation, model=readiness.model)
-        found = list(pool.map(lambda kit: footprint(preparation, hooks, kit), preparation.kits))
+        found = list(
+            pool.map(
+                lambda kit: footprint(preparation, hooks, kit, can_search=readiness.tool_search),
+                preparation.kits,
+            )
+        )
     limit = arguments.max_tokens
     over = [each for each in found if limit is not None and each.own_loaded > limit]
     agent = {"name": readiness.name, "version": readiness.version, "model": preparation.model}
@@ -86,6 +91,7 @@ def _blocks(found: Footprint) -> Iterator[Block]:
     modes = {"tool search on": found.tool_search_on, "tool search off": found.tool_search_off}
     columns = {mode: _rows(start) for mode, start in modes.items() if start}
     names = dict.fromkeys(name for rows in columns.values() for name in rows)
+    names = {n: None for n in names if any(rows.get(n) for rows in columns.values())}
     table = [[name, *(f"{rows.get(name, 0):,}" for rows in columns.values())] for name in names]
     yield Heading(found.arm)
     yield Table(["estimated tokens", *columns], table, labels=1)
@@ -108,11 +114,8 @@ def _rows(start: Start) -> dict[str, int]:
         **{f"built-in tool {name}": size for name, size in start.built_in_tools.items()},
         "the agent's other context": start.other_context,
         **own,
-        **{
-            name: size
-            for name, size in (notes | {"cheat sheet": start.cheat_sheet}).items()
-            if size
-        },
+        **notes,
+        "cheat sheet": start.cheat_sheet,
         "the first request": start.total,
         "of which the tool's own": start.own,
     }

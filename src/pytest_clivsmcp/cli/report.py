@@ -5,19 +5,22 @@ import gc
 import sys
 from pathlib import Path
 
-from ..loading import load_run, narrowed
+from ..loading import LoadedRun, kind_of, load_run, narrowed
 from ..logs import trial_log
+from ..records.base import SetupError
 from ..report import FORMATS, Report, write_text
-from .arguments import AddCommand, add_run, add_tiers
+from ..report.side_by_side import SideBySide
+from .arguments import AddCommand, add_tiers
 
 
 def register(add_command: AddCommand) -> None:
     parser = add_command(
         "report",
         help="report on a stored run",
-        description="With no option, it prints the report and rebuilds the run's report.md.",
+        description="With no option, it prints the report and rebuilds the run's report.md. "
+        "Several runs are set side by side.",
     )
-    add_run(parser)
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder")
     add_tiers(parser)
     parser.add_argument(
         "--single-cli-command",
@@ -42,22 +45,34 @@ def report(arguments: argparse.Namespace) -> int:
         gc.enable()
 
 
+def _check_alike(runs: list[LoadedRun]) -> None:
+    kinds = {f"a {kind_of(run.settings)} run of {run.settings.experiment}" for run in runs}
+    if len(kinds) > 1:
+        raise SetupError(f"only like runs stand side by side, not {' and '.join(sorted(kinds))}")
+    if len({run.folder.path for run in runs}) < len(runs):
+        raise SetupError("one run is named twice")
+
+
 def _report(arguments: argparse.Namespace) -> int:
-    whole = load_run(arguments.run)
     tiers = [] if arguments.all_tiers else arguments.tier
-    run = narrowed(whole, tiers, single_cli_command=arguments.single_cli_command)
-    made, output = Report(run), arguments.output
+    wholes = list(map(load_run, arguments.runs))
+    runs = [narrowed(run, tiers, single_cli_command=arguments.single_cli_command) for run in wholes]
+    _check_alike(runs)
+    made, output = Report(runs[0]) if len(runs) == 1 else SideBySide(runs), arguments.output
     if output:
         suffix = output.suffix.lower().removeprefix(".")
         write_text(output, made.render(arguments.format or (suffix if suffix in FORMATS else "md")))
         print(f"report: {output}", file=sys.stderr)
         return 0
     print(made.render(arguments.format or "terminal"), end="")
-    if run is whole and not (arguments.format or run.settings.imported):
+    is_whole = runs[0] is wholes[0] and not runs[0].settings.imported
+    if isinstance(made, Report) and is_whole and not arguments.format:
         try:
             files = made.write_in_folder(["md"])
         except OSError as error:
-            trial_log.warning("report.md is not rebuilt in %s: %s", arguments.run, error.strerror)
+            trial_log.warning(
+                "report.md is not rebuilt in %s: %s", arguments.runs[0], error.strerror
+            )
         else:
             print(*(f"\nreport: {file}" for file in files))
     return 0

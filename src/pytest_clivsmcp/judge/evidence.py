@@ -37,10 +37,8 @@ def figures_of(result: Result) -> Data:
     }
 
 
-def prompt_of(slot: Slot) -> str | None:
-    if not slot.prompt.is_file():
-        return None
-    return _cut(slot.prompt.read_text("utf-8", "replace"), PROMPT_LIMIT)
+def prompt_of(slot: Slot) -> str:
+    return _cut(slot.read_prompt(), PROMPT_LIMIT)
 
 
 def evidence(result: Result, slot: Slot, hooks: Hooks) -> Data:

@@ -23,11 +23,7 @@ class Enrolment(BaseModel):
     trials: dict[str, TrialKey]
     until_decided: bool
     notices: list[str]
-    deny_rules: bool
-
-    @property
-    def prepared_agent(self) -> PreparedAgent:
-        return PreparedAgent(agent=self.settings.agent, deny_rules=self.deny_rules)
+    agent: PreparedAgent
 
 
 def enrol(shared: Shared, state: State, entries: list[Enrolment]) -> None:

@@ -51,7 +51,7 @@ def prepare(
     parts = [_Part(config, options, trials, runs[key]) for key, trials in by_experiment.items()]
     if remote:
         remote.enrol(entries := [part.entry() for part in parts])
-        agents = [entry.prepared_agent for entry in entries]
+        agents = [entry.agent for entry in entries]
     else:
         agents = _prepare_once(Shared(config), parts)
     assignments: dict[pytest.Item, Assignment] = {}
@@ -65,7 +65,7 @@ def _prepare_once(shared: Shared, parts: list["_Part"]) -> list[PreparedAgent]:
         if not (state.agents or state.problem):
             try:
                 enrol(shared, state, entries := [part.entry() for part in parts])
-                state.agents = [entry.prepared_agent for entry in entries]
+                state.agents = [entry.agent for entry in entries]
             except (SetupError, OSError) as error:
                 state.problem = str(error)
     if state.problem:
@@ -140,15 +140,19 @@ class _Part:
         return self.run.count_finished(key_of(item, plan) for item, plan in self.trials)
 
     def entry(self) -> Enrolment:
-        readiness = self._ready_agent()
+        settings = self._settings(readiness := self._ready_agent())
         return Enrolment(
             experiment=self.experiment.folder,
             run=self.run.path,
-            settings=self._settings(readiness),
+            settings=settings,
             trials={item.nodeid: key_of(item, plan) for item, plan in self.trials},
             until_decided=self.options.until_decided,
             notices=list(self._notices(readiness)),
-            deny_rules=readiness.deny_rules,
+            agent=PreparedAgent(
+                agent=settings.agent,
+                deny_rules=readiness.deny_rules,
+                tool_search=readiness.tool_search,
+            ),
         )
 
     def _looks(self) -> int:
@@ -271,7 +275,7 @@ class _Part:
                 agent=prepared.agent,
                 expect=plan.arm.expect,
                 self_reported=task is not None and not task.checks,
-                tool_search=plan.arm.tool_search,
+                tool_search=plan.arm.tool_search and prepared.tool_search,
                 confinement=kit.confinement
                 if prepared.deny_rules or kit.confinement == "bubblewrap"
                 else "none",
@@ -299,7 +303,7 @@ def _arm_settings(kits: Kits, readiness: Readiness) -> dict[str, ArmSettings]:
             )
         settings[kit.arm.name] = ArmSettings(
             surface=kit.surface,
-            tool_search=kit.arm.tool_search,
+            tool_search=kit.arm.tool_search and readiness.tool_search,
             max_turns=kit.arm.max_turns,
             expect=kit.arm.expect,
             secrets=kit.arm.secrets,

@@ -24,6 +24,7 @@ class PreparedRun(BaseModel):
 class PreparedAgent(BaseModel):
     agent: Agent
     deny_rules: bool
+    tool_search: bool
 
 
 class Rounds(BaseModel):

@@ -56,7 +56,7 @@ class ToolCall(Record):
 
     `name` is the one that arms use, and `own_name` the agent's, if it has another.
     `command` is set for a shell call and `skill` for the loading of a skill. `result` is None
-    if the call never returned, and is only the start of a long result. `result_size` is about how
+    if the call never returned. `result_size` is about how
     many characters the call put in the context, with any skill text, schema or picture.
     `refused` means that the agent's own program did not run the call.
     """

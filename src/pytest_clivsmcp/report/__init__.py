@@ -32,7 +32,7 @@ class Report:
             case "json":
                 return to_json(self.summary)
             case "csv":
-                return to_csv(self.summary)
+                return to_csv(self.summary.results)
         from .html import to_html
 
         return to_html(self.run, self.summary)

@@ -240,7 +240,7 @@ def ratios(summary: Summary) -> Iterator[Block]:
                 [
                     [
                         str(tier),
-                        sentences.tier_finding(each),
+                        sentences.short_finding(each),
                         *map(figures.rate, each.clean),
                         figures.ratio(each.tokens),
                     ]

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from pydantic_core import to_jsonable_python
@@ -22,6 +23,10 @@ _TOKEN_COLUMNS = ("total", "input", "output", "cache_read", "cache_write", "exac
 
 
 def to_json(summary: Summary) -> str:
+    return json.dumps(to_data(summary), indent=1) + "\n"
+
+
+def to_data(summary: Summary) -> object:
     settings = summary.settings
     ratios = [ratio for comparison in summary.comparisons for ratio in comparison.ratios]
     document = {
@@ -61,15 +66,17 @@ def to_json(summary: Summary) -> str:
         "notes": summary.notes,
         "problems": summary.problems,
     }
-    return json.dumps(to_jsonable_python(document), indent=1) + "\n"
+    return to_jsonable_python(document)
 
 
-def to_csv(summary: Summary) -> str:
+def to_csv(results: Iterable[Result]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     tokens = ["tokens", *(f"tokens_{kind}" for kind in _TOKEN_COLUMNS[1:])]
-    writer.writerow([*_COLUMNS, *tokens, "tokens_side", "error", "detail", "escapes"])
-    writer.writerows(map(_cell, _row(result)) for result in summary.results)
+    writer.writerow(
+        [*_COLUMNS, *tokens, "tokens_side", "agent", "model", "error", "detail", "escapes"]
+    )
+    writer.writerows(map(_cell, _row(result)) for result in results)
     return text.getvalue()
 
 
@@ -77,7 +84,7 @@ def _row(result: Result) -> list[object]:
     return [
         *(getattr(result, column) for column in _COLUMNS),
         *(result.tokens and getattr(result.tokens, kind) for kind in _TOKEN_COLUMNS),
-        side_tokens(result),
+        *(side_tokens(result), result.agent.name, result.agent.model),
         *(result.error, result.detail, "\n".join(call.quote for call in result.escapes)),
     ]
 

@@ -139,7 +139,7 @@ def grounds(verdict: Verdict, looks: int) -> Iterator[str]:
         yield f"The overall interval for tokens is widened for the stop rule's {looks} looks."
 
 
-def tier_finding(verdict: Verdict) -> str:
+def short_finding(verdict: Verdict) -> str:
     return {
         "cheaper": f"{verdict.cheaper} uses fewer",
         "same": "within 10%",

@@ -64,18 +64,18 @@ class Scaffold:
         return {self.folder / name: text.encode() for name, text in sorted(self._files.items())}
 
     def _cli(self, words: list[str]) -> dict[str, Any]:
+        typed = os.path.expanduser(words[0])  # noqa: PTH111 - ./tool must keep its dot
         if (call := npx_call(words)) and (pinned := self._pin(words)):
             folder = own_programs(call.package, self._pins[call.package])
-            words, found = [pinned, *call.arguments], str(folder / pinned)
-        elif not (
-            found := shutil.which(Path(words[0]).expanduser() if "/" in words[0] else words[0])
-            or ""
-        ):
+            words, typed = [pinned, *call.arguments], str(folder / pinned)
+        if not (found := shutil.which(typed)):
             raise SetupError(f"--cli: {words[0]} is not a program, here or on PATH")
         command, path = Path(words[0]).name, []
         if len(words) > 1:  # or `python` would be in surface, with all that it can do
             command, path = self.name, ["bin"]
-            program = found if "/" in words[0] or words[0] == command else words[0]
+            program = (
+                str(Path(found).absolute()) if "/" in words[0] or words[0] == command else words[0]
+            )
             self._files[f"bin/{command}"] = self._launcher([program, *words[1:]])
         elif "/" in words[0]:
             path = [self._from_experiment(Path(found).parent)]
@@ -113,9 +113,7 @@ class Scaffold:
                 self.advice.append(f"set {name} in the shell or in .env: it is not written down")
             env[name] = value
         command = Path(words[0]).expanduser()
-        if not shutil.which(command if "/" in words[0] else words[0]) and not os.access(
-            command, os.X_OK
-        ):
+        if not shutil.which(str(command.absolute()) if "/" in words[0] else words[0]):
             raise SetupError(f"--mcp: {words[0]} is not a program, a URL or a config file")
         self._pin(words)
         program = self._from_experiment(command) if "/" in words[0] else words[0]

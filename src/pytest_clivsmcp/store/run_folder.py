@@ -105,6 +105,9 @@ class Slot:
         write_record(self.result, result)
         self.pending.unlink(missing_ok=True)
 
+    def read_prompt(self) -> str:
+        return self.prompt.read_text("utf-8", "replace") if self.prompt.is_file() else ""
+
     def discard(self) -> None:
         """For a scratch copy, once it has reached the store."""
         shutil.rmtree(self.files, ignore_errors=True)

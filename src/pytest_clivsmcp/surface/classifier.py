@@ -33,7 +33,8 @@ def _as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
         return _in("only calls other tools, which are judged by themselves")
     if call.name.startswith("mcp__"):
         return _judge_mcp(call.name, surface)
-    if call.name in RESOURCE_TOOLS and surface.servers:
+    # Some agents cannot be rid of these, but with no server they find nothing.
+    if call.name in RESOURCE_TOOLS and (surface.servers or not call.refused):
         return _in("reads the resources of the arm's servers")
     if call.name not in surface.tools:
         return _out(f"uses {call.name}, which is not one of the arm's tools")

@@ -5,24 +5,18 @@ import re
 
 from .syntax import Command
 
-_READERS = {"cat", "head", "tail", "nl", "wc", "ls", "sed"}
+_READERS = {"cat", "head", "tail", "nl", "wc", "ls"}
+_OPTION = re.compile(r"-[a-zA-Z]{1,3}\d*|[-+]?\d+")
 # Of sed's scripts only a range of lines, since others can write files and start programs.
-_OPTION = re.compile(r"-[a-hj-zA-Z]{1,3}|[-+]?\d+|-n\d+|\d+(,(\d+|\$))?p")
+_SED = re.compile(r"sed -n \d+(,(\d+|\$))?p")
 
 
 def reads_only_the_skill(command: Command, skill: str) -> bool:
-    program, *arguments = command.words
-    files = [word for word in arguments if not _OPTION.fullmatch(word.text)]
-    if program.text == "sed" and [word.text for word in arguments[:1]] != ["-n"]:
-        return False
-    if program.text == "sed" and len(arguments) - len(files) != 2:
-        return False
-    return (
-        program.text in _READERS
-        and bool(files)
-        and command.plain
-        and all(
-            word.fixed and f"/skills/{skill}/" in f"{posixpath.normpath(word.text)}/"
-            for word in files
-        )
-    )
+    words = [word.text for word in command.words]
+    if _SED.fullmatch(" ".join(words[:3])):
+        files = words[3:]
+    else:
+        files = [word for word in words[1:] if words[0] in _READERS and not _OPTION.fullmatch(word)]
+    is_plain = command.plain and all(word.fixed for word in command.words)
+    inside = (f"/skills/{skill}/" in f"{posixpath.normpath(f)}/" and f[0] != "-" for f in files)
+    return is_plain and bool(files) and all(inside)

@@ -13,7 +13,7 @@ from ...surface.delivery import delivery_faults
 from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
 from ..rehearsing import rehearse
-from . import PACKAGE
+from . import NAME, PACKAGE
 from .command import command_line, variables
 from .install import PINNED_VERSION, pinned_claude
 from .login import Login, rehearsal_login, users_login
@@ -30,7 +30,7 @@ def prepare(preparation: Preparation) -> Readiness:
     pin = (
         None if preparation.executable else preparation.experiment.npm.get(PACKAGE, PINNED_VERSION)
     )
-    return probe_arms(preparation, run_claude, read_stream, version=pin, deny_rules=True)
+    return probe_arms(preparation, run_claude, read_stream, Readiness(NAME, pin, deny_rules=True))
 
 
 def run_claude(launch: Launch) -> AgentExit:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, decode_event
-from ..streams import PICTURE_SIZE, RESULT_KEPT, api_failure, tool_fault
+from ..streams import PICTURE_SIZE, api_failure, tool_fault
 from .totals import larger, read_model_usage, read_usage, reported_total, streamed_totals, without
 
 # About how many characters of context stand behind a block that has no text.
@@ -194,7 +194,7 @@ class _Reader:
         call_id, text, failed = block.get("tool_use_id"), result_text(block), block.get("is_error")
         self._update(
             call_id,
-            result=text[:RESULT_KEPT],
+            result=text,
             result_size=len(text)
             + sum(_UNSEEN_SIZES.get(str(b.get("type")), 0) for b in content_blocks(block)),
             is_error=bool(failed),

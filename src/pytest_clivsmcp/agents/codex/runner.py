@@ -15,6 +15,7 @@ from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
 from ..rehearsing import rehearse
 from ..streams import own_event
+from . import NAME
 from .config import DEFAULT_MODEL, PLAIN_MODEL, catalogue, pinned_codex, version_of, write_home
 from .session_log import SessionLog
 from .stream import CodexReader
@@ -37,15 +38,10 @@ def prepare(preparation: Preparation) -> Readiness:
         preparation = dataclasses.replace(preparation, model=DEFAULT_MODEL)
     pins = preparation.experiment.npm
     is_known = preparation.model in catalogue(pinned_codex(pins))
-    readiness = probe_arms(
-        preparation,
-        _with_every_schema,
-        CodexReader.read,
-        version=version_of(pins),
-        deny_rules=False,
-    )
     notice = f"Codex does not know {preparation.model}, so it gets {PLAIN_MODEL}'s prompt and tools"
-    return dataclasses.replace(readiness, notices=[*readiness.notices, *[notice] * (not is_known)])
+    notices = [] if is_known else [notice]
+    readiness = Readiness(NAME, version_of(pins), tool_search=is_known, notices=notices)
+    return probe_arms(preparation, _with_every_schema, CodexReader.read, readiness)
 
 
 def _with_every_schema(launch: Launch) -> AgentExit:

@@ -124,7 +124,7 @@ class CodexReader(StreamReader):
             case {"type": "clivsmcp", "subtype": "item"}:
                 self._item_turns.append(int(event["turn"]))
             case {"type": "clivsmcp", "subtype": "call"}:
-                call = _call(event["name"], event["input"], turn=event["turn"], result="")
+                call = _call(event["name"], event["input"], turn=event["turn"])
                 looks_up = call.name == "Script" and "ALL_TOOLS" in call.request
                 self._hidden_calls.append(call.model_copy(update={"loads_schemas": looks_up}))
 

@@ -15,6 +15,7 @@ from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
 from ..rehearsing import rehearse
 from ..streams import own_event
+from . import NAME
 from .config import Model, pinned_opencode, version_of, write_setup
 from .stream import OpenCodeReader
 from .voice import OpenCodeVoice
@@ -35,9 +36,8 @@ def prepare(preparation: Preparation) -> Readiness:
         install_system_package("ripgrep")
     if not shutil.which("rg"):
         raise SetupError("OpenCode needs ripgrep: run `clivsmcp setup --agent opencode`")
-    return probe_arms(
-        preparation, run_opencode, OpenCodeReader.read, version=version_of(pins), deny_rules=True
-    )
+    readiness = Readiness(NAME, version_of(pins), deny_rules=True, tool_search=False)
+    return probe_arms(preparation, run_opencode, OpenCodeReader.read, readiness)
 
 
 def run_opencode(launch: Launch) -> AgentExit:

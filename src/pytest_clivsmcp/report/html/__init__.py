@@ -1,16 +1,19 @@
 """The report as one HTML file, with no script and nothing fetched."""
 
+from collections.abc import Iterable
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...analysis.summary import Summary
 from ...loading import LoadedRun
 from ...records.text import printable
 from .. import document, figures, sentences
+from ..blocks import Block
 from . import charts
 from .pairs import embedded_pairs
 
 
-def to_html(run: LoadedRun, summary: Summary) -> str:
+def _render(template: str, **values: object) -> str:
     environment = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
@@ -19,8 +22,18 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    return printable(environment.get_template(template).render(values))
+
+
+def page_of(title: str, blocks: Iterable[Block]) -> str:
+    return _render("page.html", title=title, blocks=blocks)
+
+
+def to_html(run: LoadedRun, summary: Summary) -> str:
     pairs, left_out = embedded_pairs(run, summary)
-    page = environment.get_template("report.html").render(
+    return _render(
+        "report.html",
+        title=f"{summary.settings.experiment}, run {summary.settings.run}",
         summary=summary,
         document=document,
         figures=figures,
@@ -30,4 +43,3 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
         pairs_left_out=left_out,
         anchors={(pair.task, pair.number): pair.anchor for pair in pairs},
     )
-    return printable(page)

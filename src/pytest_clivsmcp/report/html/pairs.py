@@ -95,9 +95,7 @@ def _is_surprise(result: Result) -> bool:
 
 
 def _side(result: Result, slot: Slot, hooks: Hooks) -> Side:
-    side = Side(result, files=list(_files(slot.files)))
-    if slot.prompt.is_file():
-        side.prompt = shorten(slot.prompt.read_text("utf-8", "replace"), TEXT_LIMIT)
+    side = Side(result, shorten(slot.read_prompt(), TEXT_LIMIT), files=list(_files(slot.files)))
     if slot.transcript.is_file():
         transcript = hooks.parse(Lines(slot.transcript))
         judged = {call.number: call for call in result.tool_calls}
