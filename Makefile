@@ -6,10 +6,11 @@ BIN := .venv/bin
 setup: .venv/.installed
 	$(BIN)/clivsmcp setup
 
-.venv/.installed: pyproject.toml requirements-dev.txt requirements-test-server.txt
+.venv/.installed: pyproject.toml $(wildcard requirements-*.txt)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements-test-server.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --ignore-requires-python -r requirements-test-harbor.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
 	touch $@
 
@@ -18,6 +19,7 @@ demo: setup
 
 test: setup
 	scripts/install-bubblewrap
+	$(BIN)/clivsmcp setup --agent codex,opencode
 	$(BIN)/pytest -n 2
 
 lint: .venv/.installed

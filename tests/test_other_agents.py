@@ -177,7 +177,7 @@ def test_a_live_trial_is_counted_judged_and_kept_from_the_key(project, agent, op
     assert result["cost_usd"] == (pytest.approx(priced) if agent == "codex" else None)
     assert openai.keys == {f"Bearer {KEY}"}
     assert "note 7 is blue" in told and "CLIVSMCP_TRIAL=" in told and "root:" in told
-    assert not re.search(f"{KEY}|not for agents|OPENCODE_PURE|CODEX_HOME=", told)
+    assert not re.search(f"{KEY}|not for agents|OPENCODE_P[RU]|CODEX_HOME=", told)
     assert WITHHELD in project.stored_text() and "root:x" not in project.stored_text()
     assert leftovers() == []
 

@@ -76,6 +76,7 @@ class Attempt:
         self.outage: re.Pattern[str] | None = None
         self._blank = assignment.blank.model_copy(update={"started_at": datetime.now(UTC)})
         self._secrets: dict[str, str] = {}
+        self._redactor: Redactor | None = None
         assignment.slot.archive()
         write_record(assignment.slot.pending, self._blank, durable=False)
 
@@ -101,8 +102,13 @@ class Attempt:
     def redactor(self) -> Redactor:
         kit = self.assignment.kit
         # A fixture may take a secret out of `env` again before the result is written.
-        self._secrets |= kit.secrets(self.env)
-        return Redactor(self._secrets, public=[*kit.arm.commands, *kit.servers, kit.arm.name])
+        secrets = self._secrets | kit.secrets(self.env)
+        if self._redactor is None or secrets != self._secrets:
+            self._secrets = secrets
+            self._redactor = Redactor(
+                self._secrets, [*kit.arm.commands, *kit.servers, kit.arm.name]
+            )
+        return self._redactor
 
     def run_agent(self, prompt: str, script: Script | None) -> None:
         job, redactor = self.assignment, self.redactor()

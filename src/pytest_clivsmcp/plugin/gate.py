@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..analysis.spend import charged
+from ..analysis.spend import Spend
 from ..records.result import Result
 from ..store.run_folder import RunFolder, read_if_whole
 from .shared import Shared
@@ -11,41 +11,67 @@ ERRORS_IN_A_ROW = 5
 BUDGET_REACHED = "the budget is reached"
 
 
+class _Meter:
+    """What a run has spent, by this command and any other. After the first reading it looks only
+    at the trials that have been written since, so a long run does not slow down."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run, self._spend = run, Spend()
+        self._counted: set[object] = set()
+        self._position = run.written_since(0)[1]
+        self._count([*(slot.result for slot in run.slots()), *run.attempt_files()])
+
+    def read(self) -> float:
+        slots, self._position = self._run.written_since(self._position)
+        self._count([file for slot in slots for file in (slot.result, *slot.attempt_files())])
+        return self._spend.charged
+
+    def _count(self, files: list[Path]) -> None:
+        for file in files:
+            try:
+                status = file.stat()
+            except FileNotFoundError:  # another worker is archiving it
+                continue
+            # An attempt is the same one after it has been archived or recomputed.
+            attempt = read_if_whole(file)
+            identity = (
+                (attempt.key, attempt.started_at)
+                if attempt and attempt.started_at
+                else status.st_ino
+            )
+            if identity not in self._counted:
+                self._counted.add(identity)
+                self._spend.add(attempt)
+
+
 class Gate:
     """Workers decide this themselves: xdist has handed them trials in advance."""
 
     def __init__(self, shared: Shared, budget: float | None) -> None:
         self._shared, self._budget = shared, budget
-        self._read: dict[tuple[Path, int], Result | None] = {}
+        runs = () if budget is None else shared.read().runs.values()
+        self._meters = [_Meter(RunFolder(run.path)) for run in runs]
 
     def refusal(self, blank: Result) -> str | None:
         """Why this trial must be skipped. A pair that has begun is always finished."""
-        with self._shared.edit() as state:
-            if state.stop:
-                return f"the run was stopped: {state.stop}"
-            pair = f"{blank.experiment}/{blank.task}/{blank.trial}"
-            if self._budget is not None and pair not in state.pairs:
-                spent = sum(self._spent(RunFolder(run.path)) for run in state.runs.values())
+        if stop := self._shared.read().stop:
+            return f"the run was stopped: {stop}"
+        if self._budget is None:
+            return None
+        begun = self._shared.folder / f"pair-{blank.seed}"
+        with self._shared.lock:
+            if not begun.exists():
+                spent = sum(meter.read() for meter in self._meters)
                 # Sums of cents are not exact in binary.
                 if round(spent, 9) >= self._budget:
                     return f"{BUDGET_REACHED} (${spent:.2f} counted, of ${self._budget:g})"
-                state.pairs.add(pair)
+                begun.touch()
         return None
-
-    def _spent(self, run: RunFolder) -> float:
-        attempts = []
-        for file in [*(slot.result for slot in run.slots()), *run.attempt_files()]:
-            try:
-                version = (file, file.stat().st_mtime_ns)
-            except FileNotFoundError:  # another worker is archiving it
-                continue
-            if version not in self._read:
-                self._read[version] = read_if_whole(file)
-            attempts.append(self._read[version])
-        return charged(attempts)
 
     def note(self, result: Result, *, fatal: bool) -> str | None:
         """Count a new result, and return the reason if the run must stop now."""
+        if not (fatal or result.outcome == "error" or self._shared.read().errors_in_a_row):
+            return None
         with self._shared.edit() as state:
             streaks = state.errors_in_a_row
             for name in ("", f"{result.experiment}/{result.arm}"):

@@ -42,7 +42,6 @@ class State(BaseModel):
     `agents` are those that this machine has prepared, one for each experiment.
 
     `stop` is why no further trial may start. `errors_in_a_row` is by arm, and under "" for all.
-    `pairs` are those begun under a budget.
     """
 
     problem: str | None = None
@@ -54,7 +53,6 @@ class State(BaseModel):
     working_arms: list[str] = []
     stop: str | None = None
     errors_in_a_row: dict[str, int] = {}
-    pairs: set[str] = set()
     rounds: dict[str, Rounds] = {}
 
 
@@ -63,7 +61,7 @@ class Shared:
         self.folder = shared_folder(config)
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self._file = self.folder / "state.json"
-        self._lock = FileLock(self.folder / "lock")
+        self.lock = FileLock(self.folder / "lock")
 
     def name_slots(self, slots: Mapping[str, tuple[Path, TrialKey]]) -> None:
         """Record each item's run and trial, since the controller collects no items."""
@@ -81,7 +79,7 @@ class Shared:
 
     @contextmanager
     def edit(self) -> Iterator[State]:
-        with self._lock:
+        with self.lock:
             state = self.read()
             before = state.model_copy(deep=True)
             yield state

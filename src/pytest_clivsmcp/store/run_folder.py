@@ -1,7 +1,9 @@
 """One run on disk: its settings, and a slot for each trial."""
 
+import contextlib
 import filecmp
 import glob
+import json
 import os
 import re
 import secrets
@@ -17,6 +19,9 @@ from ..records.base import FORMAT, Record, SetupError
 from ..records.opinion import Opinion
 from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
+
+# Each trial's key, added when its result is written.
+_JOURNAL = ".work/written"
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -104,6 +109,12 @@ class Slot:
     def write(self, result: Result) -> None:
         write_record(self.result, result)
         self.pending.unlink(missing_ok=True)
+        # The result is safe, so a full disk must not make it look lost.
+        with contextlib.suppress(OSError), (self.run / _JOURNAL).open("ab") as journal:
+            journal.write(json.dumps(self.key).encode() + b"\n")
+
+    def attempt_files(self) -> list[Path]:
+        return list(self._attempts.glob("*/result.json"))
 
     def read_prompt(self) -> str:
         return self.prompt.read_text("utf-8", "replace") if self.prompt.is_file() else ""
@@ -187,6 +198,19 @@ class RunFolder:
 
     def pending(self) -> Iterator[Slot]:
         return self._slots_in(".work")
+
+    def written_since(self, position: int) -> tuple[list[Slot], int]:
+        """The trials that got a result after this position in the journal, and the new position."""
+        try:
+            with (self.path / _JOURNAL).open("rb") as journal:
+                journal.seek(position)
+                lines = [line for line in journal if line.endswith(b"\n")]
+        except FileNotFoundError:
+            lines = []
+        keys = re.findall(rb'\["[^"\n]*", "[^"\n]*", \d+\]$', b"".join(lines), re.M)
+        return [self.slot(TrialKey(*json.loads(key))) for key in keys], position + sum(
+            map(len, lines)
+        )
 
     def count_finished(self, keys: Iterable[TrialKey]) -> int:
         if not (self.path / "results").exists():

@@ -73,6 +73,8 @@ def write_setup(launch: Launch, rehearsal_url: str | None) -> dict[str, str]:
         **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF},
         **{f"XDG_{part}_HOME": str(root / part) for part in ("CONFIG", "DATA", "CACHE", "STATE")},
         "OPENCODE_PURE": "1",
+        "OPENCODE_PRINT_LOGS": "1",
+        "OPENCODE_LOG_LEVEL": "WARN",
         KEY_VARIABLE: "rehearsal" if rehearsal_url else model.setting("API_KEY"),
     }
     trials_own = undoing(launch, [*variables, "BASH_ENV"])

@@ -63,7 +63,7 @@ def _run(launch: Launch, rehearsal_url: str | None) -> AgentExit:
     ending = launch.execute(
         [
             str(pinned_opencode(launch.kit.experiment.npm)),
-            *("run", "--format", "json", "--print-logs", "--log-level", "WARN"),
+            *("run", "--format", "json"),
             *("--title", "trial"),  # or it asks the model for one, and does not count that
         ],
         env=variables,
