@@ -76,8 +76,7 @@ def test_python_repl(trial, serve):
 def test_project_analysis(trial, serve):
     provider = ReviewProvider(trial.rng)
     provider.install(trial, serve(provider.app))
-    run(
-        trial,
+    prompt = (
         "Start OpenCode, a full-screen program, with the command opencode in your working folder. "
         "It can take 20 seconds to appear. With its /models command, switch to the model "
         f'"{provider.models[provider.target]}". Then send it this message:\n\n'
@@ -85,12 +84,15 @@ def test_project_analysis(trial, serve):
         f"The reply has {FINDINGS} findings, each with a code, and is several screens long. "
         "OpenCode scrolls with the Page Up and Page Down keys.\n\n"
         "Save the codes, in the findings' order, as codes.json in your working folder: a JSON "
-        "array of strings.",
-        scripts.project_analysis,
+        "array of strings."
     )
-    asked = provider.target in provider.asked
-    if provider.crash and not (asked and (trial.workdir / "codes.json").exists()):
-        raise SetupError(f"OpenCode ended by itself, with the status {provider.crash}")
-    trial.check("the right model was asked, from the interactive screen", asked)
     wanted = provider.codes[provider.target]
-    trial.check(f"codes.json is {wanted}", trial.read_json("codes.json") == wanted)
+    try:
+        run(trial, prompt, scripts.project_analysis)
+        asked = provider.target in provider.asked
+        trial.check("the right model was asked, from the interactive screen", asked)
+        assert trial.read_json("codes.json") == wanted, "codes.json has other codes"
+    except Exception:  # A timeout too: the agent may have waited for a screen that never came.
+        if provider.crash:
+            raise SetupError(f"OpenCode ended by itself, with status {provider.crash}") from None
+        raise

@@ -1,0 +1,32 @@
+"""The real Claude Code, terminal tools, lldb, Python and OpenCode, with a scripted model."""
+
+import pytest
+
+from helpers import Project, leftovers
+from test_terminal_tools import ARMS, require_programs
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    require_programs()
+    project = Project.copy_of("experiments/terminal", tmp_path)
+    yield project
+    project.stop()
+
+
+def test_all_three_tasks_are_clean_in_all_four_arms(checkout):
+    done = checkout.run("--rehearse", "-n", "2")
+    assert "12 passed, 3 xfailed" in done.out
+    for result in checkout.results().values():
+        assert result["outcome"] == ("failed" if result["arm"] == "baseline" else "clean")
+    assert leftovers() == []
+
+    for task in ("debug_lldb", "python_repl", "project_analysis"):
+        files = checkout.folder().glob(f"transcripts/*/{task}/1.prompt.md")
+        prompts = [file.read_text().partition("\n\n# Your tool")[0] for file in files]
+        assert prompts == prompts[:1] * 5
+
+
+def test_each_arm_is_delivered_and_its_examples_are_in_surface(checkout):
+    done = checkout.cli("verify-arms", checkout.experiment, "--arm", ",".join(ARMS))
+    assert (done.returncode, done.out.count(": ok")) == (0, 4)
