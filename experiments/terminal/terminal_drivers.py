@@ -14,9 +14,9 @@ SEQUENCES = {"Enter": "\r", "PageUp": "\x1b[5~"}
 class Terminal:
     """A subclass gives one tool's calls: `start`, `type`, `press`, `enter`, `read`, `close`."""
 
-    def wait_for(self, pattern):
+    def wait_for(self, pattern, pause=0.3):
         """Look until the screen matches. The pause stands for a model's time to reply."""
-        deadline, pause = time.monotonic() + PATIENCE, 0.2
+        deadline = time.monotonic() + PATIENCE
         while True:
             time.sleep(pause)
             screen = yield from self.read()
@@ -24,7 +24,7 @@ class Terminal:
                 return found
             if time.monotonic() > deadline:
                 raise LookupError(f"no {pattern} in:\n{screen}")
-            pause = min(2 * pause, 2)
+            pause = min(3 * pause, 3)
 
     def _do(self, action):
         reply = yield action

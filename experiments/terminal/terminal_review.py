@@ -61,7 +61,13 @@ class ReviewProvider:
             "provider": {"local": provider},
             "model": f"local/{self.first}",
         }
-        trial.env.update(OPENCODE_CONFIG_CONTENT=json.dumps(config), REVIEW_PROVIDER=url)
+        # Its built-in list of public models doubles OpenCode's start, and stalls its screen.
+        (catalogue := trial.workdir / ".models.json").write_text("{}")
+        trial.env.update(
+            OPENCODE_CONFIG_CONTENT=json.dumps(config),
+            OPENCODE_MODELS_PATH=str(catalogue),
+            REVIEW_PROVIDER=url,
+        )
 
     async def _launcher(self, request):
         self._last_event = (await request.body()).decode()

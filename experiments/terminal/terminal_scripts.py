@@ -56,7 +56,7 @@ def project_analysis(prompt, arm):
     model = re.search(r'the model "(.+?)"', prompt)[1]
     message = re.search(r"^Review .+", prompt, re.M)[0]
     terminal = yield from open_terminal(arm, "opencode")
-    yield from terminal.wait_for(r"Build .* Local")
+    yield from terminal.wait_for(r"Build .* Local", pause=3)
     for text, typed, entered in [
         ("/models", r"Switch model", r"Select model"),
         (model, rf"(?s){model}.*{model}", rf"(?s)\A(?!.*Select model).*Build [^\n]*{model}"),
