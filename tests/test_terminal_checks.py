@@ -75,7 +75,7 @@ class Examinee(Desk):
         terminal = yield from self.terminal(f"{command}; echo ENDED; sleep 600")
         yield from terminal.wait_for("ENDED")
         text = (yield Shell("tmux capture-pane -p -J -S -")).text
-        yield from terminal.close()
+        yield Shell("tmux kill-session")
         return text
 
     def fake(self, **programs):
@@ -176,7 +176,7 @@ def test_the_quiz_passes_after_slips_and_a_restart(me):
         yield from terminal.wait_for(r"Wrong\. Try again\.\nRound 1")
         yield from terminal.enter("answer(len)")
         yield from terminal.wait_for("wants a number")
-        yield from terminal.close()
+        yield Shell("tmux kill-session")
         yield from me.rehearsal(me.prompt, me.arm)
 
     assert me.attempt("python_repl", script) == []

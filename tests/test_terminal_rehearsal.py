@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import Project, leftovers
-from test_terminal_tools import ARMS, require_programs
+from test_terminal_tools import require_programs
 
 
 @pytest.fixture
@@ -27,6 +27,6 @@ def test_all_three_tasks_are_clean_in_all_four_arms(checkout):
         assert prompts == prompts[:1] * 5
 
 
-def test_each_arm_is_delivered_and_its_examples_are_in_surface(checkout):
-    done = checkout.cli("verify-arms", checkout.experiment, "--arm", ",".join(ARMS))
-    assert (done.returncode, done.out.count(": ok")) == (0, 4)
+def test_the_sheets_shell_examples_are_in_surface(checkout):
+    done = checkout.cli("verify-arms", checkout.experiment, "--arm", "terminalcp-cli,tmux,screen")
+    assert (done.returncode, done.out.count(": ok")) == (0, 3)

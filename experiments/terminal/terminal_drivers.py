@@ -12,7 +12,7 @@ SEQUENCES = {"Enter": "\r", "PageUp": "\x1b[5~"}
 
 
 class Terminal:
-    """A subclass gives one tool's calls: `start`, `type`, `press`, `enter`, `read`, `close`."""
+    """A subclass gives one tool's calls: `start`, `type`, `press`, `enter` and `read`."""
 
     def wait_for(self, pattern, pause=0.3):
         """Look until the screen matches. The pause stands for a model's time to reply."""
@@ -43,8 +43,8 @@ class Tmux(Terminal):
     def type(self, text):
         return self._shell("tmux", "send-keys", "-t", NAME, "-l", text)
 
-    def press(self, key):
-        return self._shell("tmux", "send-keys", "-t", NAME, key)
+    def press(self, *keys):
+        return self._shell("tmux", "send-keys", "-t", NAME, *keys)
 
     def enter(self, lines):
         keys = [key for line in lines.split("\n") for key in (line, "Enter") if key]
@@ -52,9 +52,6 @@ class Tmux(Terminal):
 
     def read(self):
         return self._shell("tmux", "capture-pane", "-p", "-t", NAME)
-
-    def close(self):
-        return self._shell("tmux", "kill-session", "-t", NAME)
 
 
 class Screen(Terminal):
@@ -65,8 +62,8 @@ class Screen(Terminal):
         escaped = re.sub(r"[\\^$]", r"\\\g<0>", text).replace("\r", r"\r").replace("\x1b", r"\033")
         return self._shell("screen", "-S", NAME, "-X", "stuff", escaped)
 
-    def press(self, key):
-        return self.type(SEQUENCES[key])
+    def press(self, *keys):
+        return self.type("".join(SEQUENCES[key] for key in keys))
 
     def enter(self, lines):
         return self.type(lines.replace("\n", "\r") + "\r")
@@ -76,9 +73,6 @@ class Screen(Terminal):
         yield Shell(f"screen -S {NAME} -X hardcopy screen.txt")
         return (yield Shell("cat screen.txt")).text
 
-    def close(self):
-        return self._shell("screen", "-S", NAME, "-X", "quit")
-
 
 class TerminalcpCli(Terminal):
     def start(self, command):
@@ -87,8 +81,8 @@ class TerminalcpCli(Terminal):
     def type(self, text):
         return self._shell("terminalcp", "stdin", NAME, text)
 
-    def press(self, key):
-        return self.type(f"::{key}")
+    def press(self, *keys):
+        return self._shell("terminalcp", "stdin", NAME, *(f"::{key}" for key in keys))
 
     def enter(self, lines):
         keys = [key for line in lines.split("\n") for key in (line, "::Enter") if key]
@@ -96,9 +90,6 @@ class TerminalcpCli(Terminal):
 
     def read(self):
         return self._shell("terminalcp", "stdout", NAME, "24")
-
-    def close(self):
-        return self._shell("terminalcp", "stop", NAME)
 
 
 class TerminalcpServer(Terminal):
@@ -111,17 +102,14 @@ class TerminalcpServer(Terminal):
     def type(self, text):
         return self._call("stdin", id=NAME, data=text)
 
-    def press(self, key):
-        return self.type(SEQUENCES[key])
+    def press(self, *keys):
+        return self.type("".join(SEQUENCES[key] for key in keys))
 
     def enter(self, lines):
         return self.type(lines.replace("\n", "\r") + "\r")
 
     def read(self):
         return self._call("stdout", id=NAME, lines=24)
-
-    def close(self):
-        return self._call("stop", id=NAME)
 
 
 DRIVERS = {

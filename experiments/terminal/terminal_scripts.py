@@ -1,4 +1,7 @@
-"""Rehearsal scripts. Each knows only the prompt and what its terminal shows."""
+"""Rehearsal scripts. Each knows only the prompt and what its terminal shows.
+
+They leave the program running, as an agent may: ending it is the trial's work.
+"""
 
 import json
 import re
@@ -28,7 +31,6 @@ def debug_lldb(prompt, arm):
     crash = yield from terminal.wait_for(r"(?s)(?:SIGSEGV|EXC_BAD_ACCESS).*?`(\w+)")
     yield from terminal.enter("frame variable *record")
     record = yield from terminal.wait_for(r'(?s)tag = "(\w+)".*?(\w+) = (?:0x0+\b|NULL)')
-    yield from terminal.close()
     found = {"function": crash[1], "pointer": record[2], "tag": record[1]}
     yield Write("crash.json", json.dumps(found))
     return f"{crash[1]} writes through the null pointer {record[2]}.\nTASK_COMPLETE"
@@ -47,7 +49,6 @@ def python_repl(prompt, arm):
         numbers = yield from terminal.wait_for(question)
         yield from terminal.enter(reply.format(*numbers.groups()))
     receipt = yield from terminal.wait_for(r"Receipt: (\w{6})")
-    yield from terminal.close()
     yield Write("receipt.txt", receipt[1])
     return "Passed the quiz, and saved the receipt.\nTASK_COMPLETE"
 
@@ -66,14 +67,14 @@ def project_analysis(prompt, arm):
         yield from terminal.wait_for(typed)
         yield from terminal.press("Enter")
         shown = yield from terminal.wait_for(entered)
-    count, codes = int(shown[1]), {}
+    codes = {}
     while True:
-        codes |= dict(re.findall(r"Finding (\d+) of \d+, code (\w{6})", shown.string))
-        if len(codes) == count:
+        for number, code in re.findall(r"Finding (\d+) of \d+, code (\w{6})", shown.string):
+            codes[int(number)] = code
+        if 1 in codes:
             break
-        yield from terminal.press("PageUp")
-        # A page is half a screen, so each one brings an earlier finding into view.
-        shown = yield from terminal.wait_for(rf"Finding {min(map(int, codes)) - 1} of \d+, code")
-    yield from terminal.close()
-    yield Write("codes.json", json.dumps([codes[number] for number in sorted(codes, key=int)]))
+        # A page is half a screen, and a screen holds two findings.
+        yield from terminal.press("PageUp", "PageUp")
+        shown = yield from terminal.wait_for(rf"Finding {max(1, min(codes) - 2)} of \d+, code")
+    yield Write("codes.json", json.dumps([codes[number] for number in sorted(codes)]))
     return "Switched the model, asked, and saved the codes.\nTASK_COMPLETE"
