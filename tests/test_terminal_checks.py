@@ -25,7 +25,7 @@ class Examinee(Desk):
     can hand in the right answer, and fail for the shortcut alone."""
 
     def __init__(self, serve, monkeypatch):
-        super().__init__("tmux")
+        super().__init__("tmux", monkeypatch)
         monkeypatch.syspath_prepend(FOLDER)
         self._tasks = importlib.import_module("test_terminal_tasks")
         self._open = importlib.import_module("terminal_drivers").open_terminal

@@ -18,7 +18,8 @@ def test_all_three_tasks_are_clean_in_all_four_arms(checkout):
     done = checkout.run("--rehearse", "-n", "2")
     assert "12 passed, 3 xfailed" in done.out
     for result in checkout.results().values():
-        assert result["outcome"] == ("failed" if result["arm"] == "baseline" else "clean")
+        expected = ("failed", None) if result["arm"] == "baseline" else ("clean", "success")
+        assert (result["outcome"], result["claim"]) == expected
     assert leftovers() == []
 
     for task in ("debug_lldb", "python_repl", "project_analysis"):

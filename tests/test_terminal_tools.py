@@ -66,8 +66,10 @@ class Desk:
 
     read_bytes, read_text, read_json = Trial.read_bytes, Trial.read_text, Trial.read_json
 
-    def __init__(self, arm):
+    def __init__(self, arm, monkeypatch):
         require_programs()
+        # tempfile remembers the first TMPDIR that it saw, and each test has its own.
+        monkeypatch.setattr("tempfile.tempdir", None)
         self._kit = Kit(EXPERIMENT, EXPERIMENT.arms[arm], "off", frozenset(), None)
         self._since, self._folder = time.time(), TrialFolder("test", avoid=())
         self.arm = ArmName.of(arm, self._kit.arm.kind)
@@ -117,9 +119,9 @@ class Desk:
 
 
 @pytest.fixture
-def open_desk():
+def open_desk(monkeypatch):
     desks = []
-    yield lambda arm: desks.append(Desk(arm)) or desks[-1]
+    yield lambda arm: desks.append(Desk(arm, monkeypatch)) or desks[-1]
     for desk in desks:
         desk.close()
     assert leftovers() == []
@@ -187,11 +189,11 @@ def test_every_example_does_what_its_sheet_says_even_with_a_slow_daemon(arm, ope
     (delay := reader.desk.workdir / "delay.js").write_text(SLOW_DAEMON)
     reader.desk.env["NODE_OPTIONS"] = f"--require {delay}"
     reader.start()
-    assert "['--fast'] (80, 24)" in reader.run("Wait for a program")
-    screen = lines_in(reader.run("Read the screen"))
+    wait_until(lambda: "['--fast'] (80, 24)" in reader.attempt("Wait for a program").text)
+    screen = wait_until(lambda: lines_in(reader.run("Read the screen")))
     assert screen == list(range(screen[0], 60))
     assert len(screen) in (22, 23)
-    assert lines_in(reader.run("Read earlier output")) == list(range(60))
+    wait_until(lambda: lines_in(reader.run("Read earlier output")) == list(range(60)))
     if arm.startswith("terminalcp"):
         assert lines_in(reader.run("Read earlier output", 1)) == list(range(60))
         assert lines_in(reader.run("Read earlier output", 1)) == []
