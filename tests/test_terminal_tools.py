@@ -14,10 +14,10 @@ import pytest
 
 from helpers import ROOT, leftovers, require, wait_until
 from pytest_clivsmcp import Call, Reply, Shell, Trial, Write
+from pytest_clivsmcp.agents.equipment import equip
 from pytest_clivsmcp.records.experiment import load_experiment
 from pytest_clivsmcp.rehearsal.actions import ArmName
 from pytest_clivsmcp.sandbox.folders import TrialFolder
-from pytest_clivsmcp.sandbox.kit import Kit
 from pytest_clivsmcp.sandbox.ledger import kill_marked
 
 FOLDER = ROOT / "experiments" / "terminal"
@@ -70,7 +70,7 @@ class Desk:
         require_programs()
         # tempfile remembers the first TMPDIR that it saw, and each test has its own.
         monkeypatch.setattr("tempfile.tempdir", None)
-        self._kit = Kit(EXPERIMENT, EXPERIMENT.arms[arm], "off", frozenset(), None)
+        self._kit = equip(EXPERIMENT, {arm: [None]}, "off", frozenset())[arm, None]
         self._since, self._folder = time.time(), TrialFolder("test", avoid=())
         self.arm = ArmName.of(arm, self._kit.arm.kind)
         self.workdir, self.rng, self.env = self._folder.work, random.Random(7), {}
