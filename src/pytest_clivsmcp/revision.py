@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import Timeout
-
 from .agents.hooks import Hooks, import_plugins
 from .records.base import SetupError
 from .records.experiment import FILE_NAME, load_experiment
@@ -48,13 +46,11 @@ def close_pending(slot: Slot, surface: Surface, hooks: Hooks, why: str) -> None:
 def close_abandoned(run: RunFolder, why: str = NEVER_ENDED) -> None:
     """Close each attempt whose process is gone."""
     for slot in run.pending():
-        try:
-            with slot.lock().acquire(timeout=0):
+        with slot.lock(wait=False) as is_abandoned:
+            if is_abandoned:
                 settings = run.settings()
                 surface = settings.arms[slot.key.arm].surface
                 close_pending(slot, surface, stored_hooks(run, settings), why)
-        except Timeout:
-            continue
 
 
 def take_prices(run: RunFolder) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from filelock import Timeout
 
 from ..agents.hooks import Hooks
 from ..records.base import SetupError
@@ -81,11 +80,8 @@ def follow(file: Path, surface: Surface, hooks: Hooks) -> None:
 def _is_under_way(slot: Slot) -> bool:
     if not slot.pending.exists():
         return False
-    try:
-        with slot.lock().acquire(timeout=0):
-            return False  # its process is gone
-    except Timeout:
-        return True
+    with slot.lock(wait=False) as is_abandoned:
+        return not is_abandoned
 
 
 def _is_being_written(file: Path) -> bool:

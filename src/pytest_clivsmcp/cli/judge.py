@@ -3,8 +3,6 @@
 import argparse
 from pathlib import Path
 
-from filelock import FileLock
-
 from ..agents.launch import Preparation
 from ..judge.bench import Bench, BudgetReached
 from ..judge.passes import judge_run
@@ -18,6 +16,7 @@ from ..report.opinions import opinions
 from ..report.terminal import terminal_lines
 from ..revision import stored_hooks
 from ..sandbox.environment import load_env_files
+from ..sandbox.locks import locked
 from ..sandbox.signals import interrupt_on_termination
 from ..store.run_folder import RunFolder
 from .arguments import AddCommand, add_agent_options, add_run, dollars, open_run
@@ -55,7 +54,7 @@ def judge(arguments: argparse.Namespace) -> int:
     hooks, preparation = stored_hooks(run, settings), _preparation(run, settings, arguments)
     stop = None
     # A second judge waits, and then finds the first one's answers.
-    with interrupt_on_termination(), FileLock(run.path / ".work" / "judge.lock"):
+    with interrupt_on_termination(), locked(run.path / ".work" / "judge.lock"):
         try:
             whole = judge_run(
                 run, hooks, Bench(run, hooks, preparation, arguments.budget, _tell).ask

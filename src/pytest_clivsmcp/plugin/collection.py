@@ -99,13 +99,14 @@ class Collector:
                 items[:] = [item for item in items if item not in unwanted]
             chosen = _ordered(sorted(_trials(items), key=lambda pair: collected.get(pair[0], 0)))
             items[:] = [i for i in items if plan_of(i) is None] + [item for item, _ in chosen]
+            named = {e.folder for e in self._experiments.values() if self._is_asked_for(e)}
             for item, plan in chosen:
-                if not self._is_asked_for(plan.experiment):
+                if plan.experiment.folder not in named:
                     reason = (
                         f"trials cost money, so name {plan.experiment.name}'s folder to run them"
                     )
                     item.add_marker(pytest.mark.skip(reason=reason))
-            asked = [(item, plan) for item, plan in chosen if self._is_asked_for(plan.experiment)]
+            asked = [(item, plan) for item, plan in chosen if plan.experiment.folder in named]
             if asked and self._will_run(session):
                 self._start(asked)
         except (SetupError, OSError) as error:

@@ -49,6 +49,8 @@ class Gate:
 
     def __init__(self, shared: Shared, budget: float | None) -> None:
         self._shared, self._budget = shared, budget
+        self._begun: set[bytes] = set()  # the seeds of the pairs that this command has begun
+        self._begun_size = 0
         runs = () if budget is None else shared.read().runs.values()
         self._meters = [_Meter(RunFolder(run.path)) for run in runs]
 
@@ -58,14 +60,17 @@ class Gate:
             return f"the run was stopped: {stop}"
         if self._budget is None:
             return None
-        begun = self._shared.folder / f"pair-{blank.seed}"
-        with self._shared.lock:
-            if not begun.exists():
+        pair = f"{blank.seed}\n".encode()
+        with self._shared.lock(), (self._shared.folder / "begun").open("a+b") as begun:
+            begun.seek(self._begun_size)
+            self._begun.update(begun)
+            self._begun_size = begun.tell()
+            if pair not in self._begun:
                 spent = sum(meter.read() for meter in self._meters)
                 # Sums of cents are not exact in binary.
                 if round(spent, 9) >= self._budget:
                     return f"{BUDGET_REACHED} (${spent:.2f} counted, of ${self._budget:g})"
-                begun.touch()
+                begun.write(pair)
         return None
 
     def note(self, result: Result, *, fatal: bool) -> str | None:

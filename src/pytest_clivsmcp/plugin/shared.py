@@ -2,17 +2,17 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 from pydantic import BaseModel
 
 from _clivsmcp_entry import shared_folder
 
 from ..records.result import Agent, TrialKey
+from ..sandbox.locks import locked
 from ..store.run_folder import Slot
 
 
@@ -61,7 +61,11 @@ class Shared:
         self.folder = shared_folder(config)
         self.folder.mkdir(mode=0o700, exist_ok=True)
         self._file = self.folder / "state.json"
-        self.lock = FileLock(self.folder / "lock")
+        self._lock = self.folder / "lock"
+        self._latest = b"", State()
+
+    def lock(self) -> AbstractContextManager[bool]:
+        return locked(self._lock)
 
     def name_slots(self, slots: Mapping[str, tuple[Path, TrialKey]]) -> None:
         """Record each item's run and trial, since the controller collects no items."""
@@ -73,15 +77,17 @@ class Shared:
         return {node: Slot(Path(run), TrialKey(*key)) for node, (run, key) in named.items()}
 
     def read(self) -> State:
-        return (
-            State.model_validate_json(self._file.read_bytes()) if self._file.exists() else State()
-        )
+        """For looking at: it is asked for before each trial, so it is parsed only when changed."""
+        with suppress(FileNotFoundError):
+            if (content := self._file.read_bytes()) != self._latest[0]:
+                self._latest = content, State.model_validate_json(content)
+        return self._latest[1]
 
     @contextmanager
     def edit(self) -> Iterator[State]:
-        with self.lock:
-            state = self.read()
-            before = state.model_copy(deep=True)
+        with self.lock():
+            before = self.read()
+            state = before.model_copy(deep=True)
             yield state
             if state != before:
                 draft = self._file.with_suffix(".draft")

@@ -126,7 +126,7 @@ class Worker:
             item.session.shouldstop = error
         if report.skipped and not self._in_body:
             report.__dict__.setdefault("clivsmcp_outcome", "skipped")
-        if _ATTEMPT in item.stash:
+        if _ATTEMPT in item.stash and (report.sections or report.longrepr):
             redact_report(report, item.stash[_ATTEMPT].redactor())
         if call.when == "teardown" and item.session.shouldfail:
             self._desk.stop(str(item.session.shouldfail))

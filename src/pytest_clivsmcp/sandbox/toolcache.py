@@ -10,16 +10,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
 
 from ..logs import setup_log
 from ..records.base import SetupError
 from .environment import installer_environment
+from .locks import locked
 
 
 def cache_folder(part: str) -> Path:
     root = os.environ.get("CLIVSMCP_CACHE_DIR") or platformdirs.user_cache_path("clivsmcp")
-    return Path(root).expanduser().resolve() / part
+    return Path(os.path.realpath(os.path.expanduser(root)), part)  # noqa: PTH111 - much faster
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def installing(folder: Path) -> Iterator[None]:
     """Hold the lock on a folder of the cache."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
+        with locked(Path(f"{folder}.lock")):
             yield
     except OSError as error:
         raise SetupError(

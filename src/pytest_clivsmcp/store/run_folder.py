@@ -9,16 +9,17 @@ import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock
 from pydantic import ValidationError
 
 from ..records.base import FORMAT, Record, SetupError
 from ..records.opinion import Opinion
 from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
+from ..sandbox.locks import locked
 
 # Each trial's key, added when its result is written.
 _JOURNAL = ".work/written"
@@ -32,7 +33,8 @@ class Damaged(SetupError):
 
 def write_atomically(path: Path, content: Iterable[bytes], *, durable: bool = True) -> bool:
     """Replace a file whole or not at all, and say whether that changed it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(8)}.draft")
     try:
         with draft.open("wb") as file:
@@ -70,9 +72,15 @@ class _Place:
     def __init__(self, part: str, ending: str = "") -> None:
         self._part, self._ending = part, ending
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
     def __get__(self, slot: "Slot", owner: type) -> Path:
         arm, task, number = slot.key
-        return slot.run / f"{self._part}/{arm}/{task}/{number}{self._ending}"
+        path = vars(slot)[self._name] = (
+            slot.run / f"{self._part}/{arm}/{task}/{number}{self._ending}"
+        )
+        return path
 
 
 class Slot:
@@ -93,9 +101,9 @@ class Slot:
     def __init__(self, run: Path, key: TrialKey) -> None:
         self.run, self.key = run, key
 
-    def lock(self) -> FileLock:
+    def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
         """Whoever holds this owns the trial."""
-        return FileLock(self._lock)
+        return locked(self._lock, wait=wait)
 
     def read(self) -> Result | None:
         try:
@@ -164,7 +172,7 @@ class RunFolder:
     def join(self, settings: RunSettings) -> None:
         """Start the run, or add to it if that leaves its trials comparable."""
         try:
-            with FileLock(self.path / ".work" / "run.lock"):
+            with locked(self.path / ".work" / "run.lock"):
                 if self.settings_file.exists():
                     stored = self.settings()
                     finished = {r.key for r in self.results()[0] if r.outcome != "error"}

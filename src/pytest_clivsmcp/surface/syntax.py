@@ -6,9 +6,9 @@ must be accounted for.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 
 import tree_sitter_bash
@@ -73,7 +73,9 @@ def _unreadable(what: str) -> NotSimple:
     return NotSimple("unparsed", f"cannot be shown to be in surface: {what}")
 
 
-def simple_commands(text: str) -> list[Command]:
+# A call is read to store it, to judge it, and to name it.
+@lru_cache(maxsize=256)
+def simple_commands(text: str) -> Sequence[Command]:
     source = text.encode(errors="replace")
     if len(source) > SIZE_LIMIT or b"\0" in source:
         raise _unreadable(f"it is over {SIZE_LIMIT:,} bytes or holds a NUL")

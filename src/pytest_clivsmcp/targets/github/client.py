@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import httpx
-from filelock import FileLock
 
 from ...logs import trial_log
 from ...records.base import SetupError
 from ...records.text import one_line
+from ...sandbox.locks import locked
 from ...sandbox.toolcache import cache_folder
 
 WRITE_GAP = 1.0
@@ -41,7 +41,7 @@ class Limiter:
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        with FileLock(f"{self._file}.lock"):
+        with locked(self._file.with_name(f"{self._file.name}.lock")):
             times: list[float] = []
             with contextlib.suppress(FileNotFoundError, ValueError):
                 times = json.loads(self._file.read_bytes())[-self._hourly :]
