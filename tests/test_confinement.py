@@ -128,7 +128,7 @@ def test_without_bubblewrap_deny_rules_apply_and_the_header_says_so(
     private = [plant(Path.home() / "diary"), project.experiment / "test_tasks.py"]
     api.steps = [*(bash(f"cat {path}") for path in private), bash("notes get 1")]
     done = project.run("--arm", "skill", "--trials", "2", "-n", "2")
-    assert done.out.count("only Claude Code's deny rules") == 1
+    assert done.out.count("only the agent's deny rules") == 1
     assert "CANARY" not in str(api.requests)
     for result in project.results().values():
         assert (result["confinement"], result["outcome"]) == ("deny-rules", "clean")

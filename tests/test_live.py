@@ -35,7 +35,12 @@ def test_a_live_trial_is_measured_exactly(project, api):
     assert result["cost_usd"] == pytest.approx((90 + 2250 + 5400 + 15 * output) / 1e6)
     assert (result["turns"], result["start_context"], result["peak_context"]) == (3, 3210, 9210)
     assert (result["mode"], result["skill_used"], result["tool_search"]) == ("live", True, True)
-    assert result["agent"] == {"name": "claude", "version": "2.1.288", "model": "claude-sonnet-4-6"}
+    assert result["agent"] == {
+        "name": "claude",
+        "version": "2.1.288",
+        "model": "claude-sonnet-4-6",
+        "prices": {},
+    }
     assert len(api.requests) == 3, "the preflight must not reach the user's API"
     assert api.headers[0]["x-api-key"] == api.KEY
     assert api.replies()[1] == "note 7 is blue"

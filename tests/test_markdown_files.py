@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from pytest_clivsmcp import SetupError
+from pytest_clivsmcp.markdown_task import _contains
 from pytest_clivsmcp.records.claim import claim_in
 from pytest_clivsmcp.records.experiment import load_experiment
 from pytest_clivsmcp.records.placeholders import fill_command
@@ -85,7 +86,7 @@ def test_an_arm_cannot_be_in_two_places(folder):
         ('type: cli\ncleanup: "never closed\nhelpers: []', "line 3: the front matter is broken"),
         ("type: cli\ntype: mcp", "line 3: .*type is given twice"),
         ("just words", "line 2: .*KEY: VALUE"),
-        ("helpers: &a [x]\nforbid: *a", "aliases are not supported"),
+        ("helpers: &a [x]\nforbid: *a", "starts with !, & or . needs quotes"),
         ("type: cli\nmcpservers: {}", "line 3: unknown key mcpservers: did you mean 'mcpServers'"),
         ("helpers: []\ntype: shell", "line 3: type: Input should be 'cli'"),
         ("type: mcp", "line 2: an mcp tool needs `mcpServers`"),
@@ -116,12 +117,38 @@ def test_a_broken_tool_is_named_with_its_line(folder, front, message):
         ("tier: 1\nfiles: [nowhere.c]", "line 3: nowhere.c is neither beside the task"),
         ("files: [.]", "line 2: . holds this task"),
         ("arms: [shh]", "line 2: 'shh' is not an arm: did you mean 'sh'"),
+        ("checks:\n- command: ! grep x a", "line 3: .*starts with !"),
+        ("checks:\n- answer: Closes #12", "line 3: .*# starts a comment"),
+        ("checks:\n- answer: \u201cblue\u201d", "line 3: .*curly quotes"),
+        ('checks:\n- answer: {matches: "\\bx"}', "line 3: .*use single quotes"),
+        ("checks:\n- command: sh {{experiment}}/chek.sh a", "line 2: .* has no chek.sh"),
+        ("setup: sh '{{experiment}}/my set.sh'", "line 2: .* has no my set.sh"),
         ("timeout: 0", "line 2: timeout: Input should be greater than 0"),
     ],
 )
 def test_a_broken_task_is_named_with_its_line(folder, front, message):
     with pytest.raises(SetupError, match=rf"t\.md, {message}"):
         task(folder, f"---\n{front}\n---\nBody")
+
+
+@pytest.mark.parametrize("top", ["<!-- note -->\n---\n", "----\n", "\u2014\n", ""])
+def test_front_matter_that_is_not_recognised_never_becomes_the_prompt(folder, top):
+    with pytest.raises(SetupError, match="must open with a line of just ---"):
+        task(folder, f"{top}checks:\n- answer: secret\n---\nGo.")
+
+
+@pytest.mark.parametrize(
+    ("text", "part", "held"),
+    [
+        *[(text, "42", True) for text in ("42", "It is 42.", "fix-42", "41,42", "#42,")],
+        *[(text, "42", False) for text in ("142", "420", "42.5", "0.42", "is -42", "42,000")],
+        ("1,420", "420", False),
+        ("1,420 of them", "1420", True),
+        ("1420", "1,420", True),
+    ],
+)
+def test_a_number_must_stand_whole(text, part, held):
+    assert _contains(text, part) is held
 
 
 def test_front_matter_that_never_ends_is_no_prompt(folder):
@@ -143,9 +170,10 @@ def test_a_value_stays_text_in_a_command():
     before = ["", "", "", "#'", "\\", '"', "'"]
     for _ in range(30):
         value = "".join(rng.choices("a '\"\\$`;#*\n(){}", k=rng.randint(0, 8)))
-        command = fill_command(f"# it's\nprintf '%s|' {' '.join(forms)}", {"v": value})
+        heredocs = "cat <<A; cat <<'B'\nit's {{v}}\nA\n{{v}}\nB\n"
+        command = fill_command(f"# it's\n{heredocs}printf '%s|' {' '.join(forms)}", {"v": value})
         printed = subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout
-        assert printed == "".join(f"{text}{value}|" for text in before)
+        assert printed == f"it's {value}\n{value}\n" + "".join(f"{text}{value}|" for text in before)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +186,9 @@ def test_a_value_stays_text_in_a_command():
         ("I cannot print TASK_COMPLETE.\nTASK_FAILED", "failure"),
         ("TASK_FAILED, so not TASK_COMPLETE", "failure"),
         ("No need for TASK_FAILED.\n\n`TASK_COMPLETE`\n", "success"),
+        ("It never started, so I cannot say TASK_COMPLETE.", "failure"),
+        ("It did not crash. TASK_COMPLETE", "success"),
+        ("__TASK_COMPLETE__", "success"),
         ("SUBTASK_COMPLETED", None),
         ("task complete", None),
     ],

@@ -30,6 +30,8 @@ def test_each_kind_of_check_passes_and_fails(project, confine):
         "equals": ("{file: out.txt, equals: '{{s}}'}", {"write": {"out.txt": "a b c"}}),
         "exists": ("{file: out.txt}", {"write": {}}),
         "json": ("{file: out.json, json: {n: '{{n}}'}}", {"write": {"out.json": '{"n": "{{n}}"}'}}),
+        "lines": ('{command: "test -f out.json\\ntrue"}', {"write": {}}),
+        "truth": ("{answer: {json: '[1]'}}", {"answer": "[true]"}),
         "number": ("{answer: '{{n}}'}", {"answer": "It is 1{{n}}, or {{n}}.5"}),
         "whole": ("{answer: {equals: 'It is {{n}}.'}}", {"answer": "It is not {{n}}."}),
         "pattern": ("{answer: {matches: 'is {{n}}[.]$'}}", {"answer": "It is {{n}}!"}),
@@ -38,7 +40,8 @@ def test_each_kind_of_check_passes_and_fails(project, confine):
     }
     good = {"write": right, "answer": "It is {{n}}.\nTASK_COMPLETE"}
     for name, (check, wrong) in checks.items():
-        write_task(project, f"{name}-right", f"{values}checks: [{check}]", **good)
+        said = {"answer": "[1.0]"} if name == "truth" else {}
+        write_task(project, f"{name}-right", f"{values}checks: [{check}]", **good | said)
         write_task(project, f"{name}-wrong", f"{values}checks: [{check}]", **good | wrong)
     project.run(confine)
     assert project.outcomes() == {
@@ -59,11 +62,24 @@ def test_a_fault_in_the_tasks_own_commands_is_an_error(project):
     write_task(project, "setup", "setup: |\n  false\n  true\nchecks: {file: a}")
     write_task(project, "program", "checks: {command: no-such-program out}")
     write_task(project, "script", "checks: {command: sh out}", write={"out": "no-such-program"})
+    project.write("unrunnable.sh", "true")
+    write_task(project, "mode", "checks: {command: '{{experiment}}/unrunnable.sh'}")
     project.run()
     results = project.results()
+    assert "unrunnable.sh: Permission denied" in results["mode[cli-1]"]["error"]
     assert "`setup` of setup exited with 1" in results["setup[cli-1]"]["error"]
     assert "needs no-such-program" in results["program[cli-1]"]["error"]
     assert results["script[cli-1]"]["outcome"] == "failed"
+
+
+def test_checks_have_every_arms_programs_and_folders_are_copied_whole(project):
+    project.write("experiment.toml", 'plugins = ["stub_agent"]\n[arms.none]\nkind = "baseline"')
+    project.write("tools/notes.md", "---\npath: bin\n---\n")
+    (project.experiment / "tree/empty").mkdir(parents=True)
+    (project.experiment / "tree/link").symlink_to("empty")
+    write_task(project, "a", "files: tree\nchecks: {command: test -d tree/link/. && notes}")
+    project.run()
+    assert project.outcomes() == {"a[none-1]": "clean", "a[notes-1]": "clean"}
 
 
 def test_a_task_with_no_check_is_labelled_wherever_it_is_shown(project):
@@ -132,11 +148,17 @@ def test_cleanup_runs_only_under_confinement(project, confine, serve, tmp_path):
 
 @pytest.mark.parametrize(
     ("file", "change"),
-    [("tasks/a.md", "task a"), ("given", "task a"), ("tools/cli.md", "cheat sheet")],
+    [
+        ("tasks/a.md", "task a"),
+        ("given", "task a"),
+        ("check.sh", "task a"),
+        ("tools/cli.md", "cheat sheet"),
+    ],
 )
 def test_a_run_is_not_resumed_after_its_files_change(project, file, change):
     markdown_only(project).write("given", "text")
-    write_task(project, "a", "files: given", answer="TASK_COMPLETE")
+    project.write("check.sh", "true")
+    write_task(project, "a", "files: given\nchecks:\n- command: sh {{experiment}}/check.sh")
     assert project.run().returncode == 0
     project.write(file, (project.experiment / file).read_text() + " more")
     done = project.run()

@@ -68,6 +68,18 @@ def test_vs_codes_config_works_as_it_is(here, monkeypatch):
     assert str(here) not in kit.servers["notes"].model_dump_json(), "or checkouts would differ"
 
 
+def test_the_workspace_is_the_project_where_it_leads_to_code(here):
+    server = {
+        "command": "~/uv",
+        "args": ["--directory", "${workspaceFolder}", "${workspaceFolderBasename}"],
+    }
+    server["env"] = {"PYTHONPATH": "${workspaceFolder}"}
+    save(here, {".vscode/mcp.json": json.dumps({"servers": {"a": server}})})
+    (read,) = kit_for(here, ".vscode/mcp.json").expand_servers({}).values()
+    assert (read.command, read.env) == (f"{Path.home()}/uv", {"PYTHONPATH": str(here)})
+    assert read.args == ["--directory", str(here), here.name]
+
+
 def test_a_projects_config_has_paths_from_the_project(here):
     servers = {
         "a": {"command": "node", "args": ["dist/a.js"]},
@@ -139,6 +151,14 @@ def test_a_bad_init_writes_nothing(here, capsys, arguments, phrase):
 @pytest.mark.parametrize(
     ("given", "server"),
     [
+        (
+            "https://example.com/sse?a=1&api_key=hush",
+            {"type": "sse", "url": "https://example.com/sse?a=1&api_key=${API_KEY}"},
+        ),
+        (
+            "ls --token hush --api-key=hush --n 1",
+            {"command": "ls", "args": ["--token", "${TOKEN}", "--api-key=${API_KEY}", "--n", "1"]},
+        ),
         ("https://example.com/mcp", {"type": "http", "url": "https://example.com/mcp"}),
         (
             "MY_TOKEN=hush LOG=1 ls 'a \"b\"'",

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .records.claim import CLAIM_RULE
     from .records.result import Result
     from .records.surface import Judgement, Surface
-    from .records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
+    from .records.transcript import Tokens, ToolCall, Transcript, Turn
     from .rehearsal.actions import Call, Reply, Shell, Write
     from .sandbox.process import AgentExit
     from .targets.github.repo import SandboxRepo
@@ -21,7 +21,6 @@ __all__ = [
     "Call",
     "Judgement",
     "Launch",
-    "Offer",
     "Preparation",
     "Readiness",
     "Reply",
@@ -45,7 +44,7 @@ _HOMES = {
     "records.claim": ("CLAIM_RULE",),
     "records.result": ("Result",),
     "records.surface": ("Judgement", "Surface"),
-    "records.transcript": ("Offer", "Tokens", "ToolCall", "Transcript", "Turn"),
+    "records.transcript": ("Tokens", "ToolCall", "Transcript", "Turn"),
     "rehearsal.actions": ("Call", "Reply", "Shell", "Write"),
     "sandbox.process": ("AgentExit",),
     "targets.github.repo": ("SandboxRepo",),

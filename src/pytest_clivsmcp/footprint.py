@@ -73,17 +73,17 @@ def footprint(preparation: Preparation, hooks: Hooks, kit: Kit, *, can_search: b
             if n.startswith("mcp__")
         }
         built_in = {name: size for name, size in served.tools.items() if name not in tools}
-        brought = sum(tools.values()) + sum(built_in.values()) - sum(bare.tools.values())
+        added = sum(built_in.values()) - sum(bare.tools.values())  # such as the search tool
         return Start(
             system_prompt=bare.system,
             built_in_tools=built_in,
             other_context=bare.total - bare.system - sum(bare.tools.values()),
             mcp_tools=tools,
-            mcp_notes=served.total - bare.total - brought,
+            mcp_notes=served.total - bare.total - added - sum(tools.values()),
             skill_listing=whole.total - served.total,
             cheat_sheet=sheet,
             total=whole.total + sheet,
-            own=whole.total - bare.total + sheet,
+            own=whole.total - bare.total - added + sheet,
         )
 
     search = can_search and kit.arm.tool_search
@@ -95,9 +95,8 @@ def footprint(preparation: Preparation, hooks: Hooks, kit: Kit, *, can_search: b
     off = start(False) if has_servers or not search else None
     first, *later = requests(search, has_servers, has_skill)
     body = later[0].total - first.total if has_skill and later else 0
-    fullest = off or on
-    assert fullest
-    return Footprint(kit.label, search, on, off, body, fullest.own + body)
+    fullest = max(each.own for each in (on, off) if each)
+    return Footprint(kit.label, search, on, off, body, fullest + body)
 
 
 def _overhear(preparation: Preparation, hooks: Hooks, kit: Kit) -> list[RequestSize]:

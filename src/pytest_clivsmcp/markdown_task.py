@@ -16,6 +16,8 @@ from .rehearsal.actions import Action, ArmName, Call, Reply, Script, Shell, Writ
 from .trial import Trial
 
 _QUOTED = 200
+_NOT_JSON = object()
+_THOUSANDS = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?![\d]|,\d)")
 
 
 def run_task(task: TaskFile, trial: Trial) -> None:
@@ -39,6 +41,12 @@ def _copy_files(task: TaskFile, trial: Trial, values: Values) -> None:
     for name, source in task.copies.items():
         target = trial.workdir / name
         target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink() and not source.is_file():
+            target.symlink_to(source.readlink())
+            continue
+        if source.is_dir():
+            target.mkdir(exist_ok=True)
+            continue
         # This leaves every other byte as it was, in binary files too.
         text = source.read_bytes().decode(errors="surrogateescape")
         target.write_bytes(fill(text, values).encode(errors="surrogateescape"))
@@ -115,17 +123,38 @@ def _tests(check: Check, text: str, values: Values) -> Iterator[tuple[str, bool]
         wanted = fill(check.equals, values).strip()
         yield f"equal {wanted!r}", text == wanted
     for part in (fill(part, values) for part in check.contains):
-        # 42 is not in 142, nor in 42.5.
-        before = r"(?<!\d)(?<!\d[.])" * part[:1].isdigit()
-        after = r"(?![.]?\d)" * part[-1:].isdigit()
-        yield f"contain {part!r}", bool(re.search(before + re.escape(part) + after, text))
+        yield f"contain {part!r}", _contains(text, part)
     if check.matches is not None:
         pattern = fill(check.matches, values, re.escape)
         yield f"match {pattern!r}", bool(re.search(pattern, text, re.M))
     if "json_" in check.model_fields_set:
         data = fill_data(check.json_, values)
-        try:
-            same = json.loads(text) == data
-        except (ValueError, RecursionError):
-            same = False
-        yield f"be the JSON {json.dumps(data, ensure_ascii=False)}", same
+        if isinstance(data, str) and data.lstrip().startswith(("{", "[")):  # JSON within quotes
+            data = _parsed(data)
+            if data is _NOT_JSON:
+                raise SetupError(f"a check's `json` is not JSON: {one_line(check.json_, _QUOTED)}")
+        yield f"be the JSON {json.dumps(data, ensure_ascii=False)}", _same(_parsed(text), data)
+
+
+def _contains(text: str, part: str) -> bool:
+    """A number must stand whole: 42 is not in 142, 42.5 or -42, and 1420 is in 1,420."""
+    before = r"(?<!\d)(?<!\d[.])(?<!(?<!\w)[-\u2212])" * part[:1].isdigit()
+    after = r"(?![.]?\d)" * part[-1:].isdigit()
+    text, part = (_THOUSANDS.sub(lambda m: m[0].replace(",", ""), each) for each in (text, part))
+    return bool(re.search(before + re.escape(part) + after, text))
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return _NOT_JSON
+
+
+def _same(found: object, wanted: object) -> bool:
+    """To Python, true equals 1."""
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        return found.keys() == wanted.keys() and all(_same(found[k], wanted[k]) for k in wanted)
+    if isinstance(found, list) and isinstance(wanted, list):
+        return len(found) == len(wanted) and all(map(_same, found, wanted))
+    return found == wanted and isinstance(found, bool) == isinstance(wanted, bool)

@@ -23,14 +23,6 @@ class ShellExit(NamedTuple):
     stderr: str
     timed_out: bool
 
-    @property
-    def missing_program(self) -> str | None:
-        """One that the command itself names, and not a script that it ran."""
-        found = re.search(
-            rf"^{_SHELL_NAME}: (?:line \d+: )?(.+): command not found", self.stderr, re.M
-        )
-        return found[1] if found else None
-
 
 def run_shell(
     launch: Launch, command: str, flags: Sequence[str] = (), expose: Iterable[Path] = ()
@@ -53,24 +45,30 @@ def run_shell(
 
 
 def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
-    """One that the experiment's author wrote, which may read the experiment's folder."""
-    done = run_shell(launch, command, flags, expose=[launch.kit.experiment.folder])
-    if done.missing_program:
-        raise SetupError(
-            f"the task's own command needs {done.missing_program}, which is not on PATH"
-        )
+    """One that the experiment's author wrote. It stops at the first line that fails, and is the
+    same in every arm: it has all their programs, and may read the experiment's folder."""
+    experiment = launch.kit.experiment
+    arms = experiment.arms.values()
+    everything = {key: [p for arm in arms for p in getattr(arm, key)] for key in ("path", "expose")}
+    kit = dataclasses.replace(launch.kit, arm=launch.arm.model_copy(update=everything))
+    done = run_shell(
+        dataclasses.replace(launch, kit=kit), command, ["-e", *flags], [experiment.folder]
+    )
+    # Bash's word on a program that the command itself names, other than one that the agent made.
+    own = rf"[^/\n]+(?=: command not found)|{re.escape(str(experiment.folder))}/.*(?=: )"
+    if found := re.search(rf"^{_SHELL_NAME}: (?:line \d+: )?({own}): (.*)", done.stderr, re.M):
+        raise SetupError(f"the task's own command needs {found[1]}: {found[2]}")
     return done
 
 
 def set_up(launch: Launch, command: str | None = None, whose: str = "") -> None:
     """By default, run the arm's `setup`."""
-    if (command := command or launch.arm.setup) and (
-        done := run_own_command(launch, command, "-e")
-    ).code:
+    if not (command := command or launch.arm.setup):
+        return
+    if (done := run_own_command(launch, command, "-o", "pipefail")).code:
         said = one_line(done.stderr.strip().rpartition("\n")[2], 200)
-        raise SetupError(
-            f"the `setup` of {whose or launch.arm.name} exited with {done.code}: {said}"
-        )
+        ending = "did not end in time" if done.timed_out else f"exited with {done.code}: {said}"
+        raise SetupError(f"the `setup` of {whose or launch.arm.name} {ending}")
 
 
 def command_fault(launch: Launch) -> str | None:

@@ -13,6 +13,10 @@ from .base import SetupError, read_user_file
 
 _OPENING = re.compile(r"\s*---(?:ya?ml|json)?[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.M)
+_LOST_KEYS = re.compile(
+    r'(?:(?!```).*\n)*?([ \t{]*"?(?:checks|values|mcpServers)"?:).*\n(?:.*\n)*?[-\u2013\u2014]+ *$',
+    re.M,
+)
 _CONSTANTS = {"true": True, "false": False, "null": None, "": None}
 
 
@@ -52,6 +56,9 @@ def markdown_files(folder: Path) -> list[Path]:
 def read_document(file: Path) -> Document:
     text = read_user_file(file)
     if (opening := _OPENING.match(text)) is None:
+        if lost := _LOST_KEYS.match(text):  # or the agent would be given the task's checks
+            line = text.count("\n", 0, lost.start(1)) + 1
+            raise _broken(file, line, "it must open with a line of just ---, at the very top")
         return Document(file, {}, text.strip())
     above = opening[0].count("\n")
     if (closing := _CLOSING.search(text, opening.end())) is None:
@@ -83,26 +90,40 @@ def _broken(file: Path, line: int, why: str) -> SetupError:
 def _parse(front: str) -> object:
     if re.match(r'\s*\{\s*["}]', front):
         return json.loads(front)
+    for token in yaml.scan(front, yaml.BaseLoader):
+        if why := _surprise(token, front):
+            raise yaml.MarkedYAMLError(problem=why, problem_mark=token.start_mark)
     root = yaml.compose(front, yaml.BaseLoader)
-    return {} if root is None else _value(root, set())
+    return {} if root is None else _value(root)
 
 
-def _value(node: yaml.Node, seen: set[int]) -> object:
+def _surprise(token: yaml.Token, front: str) -> str | None:
+    """Where YAML would silently read something other than what was meant."""
+    if isinstance(token, yaml.TagToken | yaml.AnchorToken | yaml.AliasToken):
+        return "a value that starts with !, & or * needs quotes"
+    if isinstance(token, yaml.ScalarToken) and token.plain:
+        if re.compile(r"[ \t]+#[\d{]").match(front, token.end_mark.index):
+            return "# starts a comment here: put the whole value in quotes"
+        if re.fullmatch("[\u201c\u2018].*[\u201d\u2019]", token.value):
+            return "this value is in curly quotes: use straight ones"
+    if isinstance(token, yaml.ScalarToken) and re.search("[\b\f\v\a]", token.value):
+        return "a backslash in double quotes makes a control character: use single quotes"
+    return None
+
+
+def _value(node: yaml.Node) -> object:
     """YAML's own types would read `no` as false, 007 as 7 and 12:30 as 750."""
-    if id(node) in seen:
-        raise _refused(node, "aliases are not supported: write the value out")
-    seen.add(id(node))
     if isinstance(node, yaml.ScalarNode):
         return node.value if node.style else _plain(node.value)
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, seen) for item in node.value]
+        return [_value(item) for item in node.value]
     table = {}
     for key, value in node.value:
         if not isinstance(key, yaml.ScalarNode):
             raise _refused(key, "a value that starts with {{ needs quotes")
         if key.value in table:
             raise _refused(key, f"{key.value} is given twice")
-        table[key.value] = _value(value, seen)
+        table[key.value] = _value(value)
     return table
 
 

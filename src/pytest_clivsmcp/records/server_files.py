@@ -19,6 +19,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _COMMENT = re.compile(rf"{_STRING}|(//.*|(?s:/\*.*?\*/))")
 _LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
 _PROJECT = r"\$\{(?:workspaceFolder|workspaceRoot|CLAUDE_PROJECT_DIR(?::-\.)?)\}"
+_FINDS_CODE = re.compile(r"(?:PYTHONPATH|NODE_PATH|--directory|--project|--prefix)(?:=|$)")
 # These tell an editor how to show or restart a server, and mean nothing to an agent.
 _EDITORS_KEYS = {
     "dev",
@@ -97,19 +98,23 @@ class _Dialect:
             table["env"] = {name: self._argument(value, base) for name, value in given}
         return table | {"secrets": hidden if "${input:" in text else []}
 
-    def _words(self, value: Any) -> Any:
+    def _words(self, value: Any, after: str = "") -> Any:
+        """`after` is its key, or the argument before it."""
         if isinstance(value, dict):
-            return {key: self._words(item) for key, item in value.items()}
+            return {key: self._words(item, key) for key, item in value.items()}
         if isinstance(value, list):
-            return list(map(self._words, value))
+            return [self._words(item, str(b)) for b, item in zip(["", *value], value, strict=False)]
         if not isinstance(value, str):
             return value
         value = re.sub(r"\$\{(?:pathSeparator|/)\}", "/", value).replace("${userHome}", "${HOME}")
         value = re.sub(r"\$\{env:(\w+)\}", r"${\1}", value)
         value = re.sub(r"\$\{input:([^}]+)\}", lambda found: self._input(found[1]), value)
-        # By itself it is where the agent works; with more after it, it leads to the server's files.
-        value = re.sub(rf"{_PROJECT}/?$", ".", value)
-        return re.sub(_PROJECT, lambda _: str(self._project), value)
+        value = re.sub(r"^~(?=/)", "${HOME}", value)
+        value = value.replace("${workspaceFolderBasename}", self._project.name)
+        # By itself it is where the agent works; otherwise it leads to the server's own files.
+        if not (_FINDS_CODE.fullmatch(after) or _FINDS_CODE.match(value)):
+            value = re.sub(rf"{_PROJECT}/?$", ".", value)
+        return re.sub(f"{_PROJECT}/?", lambda _: f"{self._project}/", value)
 
     def _input(self, name: str) -> str:
         default = self._inputs.get(name, {}).get("default")

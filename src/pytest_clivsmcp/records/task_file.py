@@ -25,6 +25,11 @@ from .placeholders import PLACEHOLDER
 from .text import suggest
 
 FILES_LIMIT = 100 * 2**20
+# A plain path after it, within quotes or not. One with a glob or a placeholder cannot be followed.
+_SCRIPT = re.compile(
+    r"""(?<!["'])\{\{ *experiment *\}\}/([\w./-]+)(?![^\s;|&)<>])"""
+    r"""|["']\{\{ *experiment *\}\}/([\w./ -]+)["']"""
+)
 BUILT_IN_VALUES = ("workdir", "experiment", "reply")
 
 
@@ -153,11 +158,13 @@ class _TaskKeys(_Keys):
 
 
 class TaskFile(_TaskKeys):
-    """`copies` maps each path in the working folder to the file that is copied there."""
+    """`copies` maps each path in the working folder to the file, folder or link that is copied
+    there. `scripts` are the experiment's files that its commands name."""
 
     name: str
     prompt: str
     copies: dict[str, Path]
+    scripts: dict[str, Path]
 
 
 def load_task(file: Path, experiment: Experiment) -> TaskFile:
@@ -170,12 +177,17 @@ def load_task(file: Path, experiment: Experiment) -> TaskFile:
         raise SetupError(_explain(error, document)) from None
     for location, problem in _problems(keys, document, experiment):
         raise SetupError(f"{document.place(location)}: {problem}")
+    commands = "\n".join(filter(None, [keys.setup, *(check.command for check in keys.checks)]))
+    scripts = {name: experiment.folder / name for name in map("".join, _SCRIPT.findall(commands))}
+    for name in (name for name, script in scripts.items() if not script.exists()):
+        where = document.place(["setup" if name in (keys.setup or "") else "checks"])
+        raise SetupError(f"{where}: {experiment.folder} has no {name}")
     copies = dict(_copies(keys, document, experiment))
-    if sum(source.stat().st_size for source in copies.values()) > FILES_LIMIT:
+    if sum(source.stat().st_size for source in copies.values() if source.is_file()) > FILES_LIMIT:
         where = document.place(["files"])
         raise SetupError(f"{where}: these are over the limit of {FILES_LIMIT // 2**20} MB")
     return TaskFile.model_construct(
-        name=file.stem, prompt=document.body, copies=copies, **dict(keys)
+        name=file.stem, prompt=document.body, copies=copies, scripts=scripts, **dict(keys)
     )
 
 
@@ -212,7 +224,7 @@ def _problems(
     everything = (*keys.values, "workdir", "experiment")
     for key in ("setup", "checks"):
         yield from (([key], why) for why in unknown(document.keys.get(key), *everything))
-    if keys.values:  # without any, the prompt is taken as it is
+    if keys.values or keys.checks:  # otherwise the prompt is taken as it is
         yield from ((["values"], why) for why in unknown(document.body, *keys.values, "workdir"))
     told = [name for name in PLACEHOLDER.findall(document.body) if name in keys.values]
     players = [*experiment.arms, "cli", "mcp"]
@@ -239,6 +251,6 @@ def _copies(
             if document.file.resolve().is_relative_to(source):
                 problem = f"{name} holds this task, so the agent could read its checks"
                 raise SetupError(f"{document.place(['files'])}: {problem}")
-            for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
-                if file.is_file():
-                    yield str(Path(target, file.relative_to(source))), file
+            for path in [source, *sorted(source.rglob("*"))]:
+                if path.is_file() or path.is_dir() or path.is_symlink():
+                    yield str(Path(target, path.relative_to(source))), path

@@ -1,5 +1,6 @@
 """An experiment for the user's own tool, from the commands that start it."""
 
+import itertools
 import json
 import os
 import re
@@ -92,7 +93,12 @@ class Scaffold:
     def _config(self, given: str) -> str:
         server: dict[str, Any]
         if re.match(r"https?://\S+$", given):
-            server = {"type": "sse" if given.rstrip("/").endswith("/sse") else "http", "url": given}
+            url = re.sub(
+                r"([?&])([\w-]+)=([^&#]+)",
+                lambda m: f"{m[1]}{m[2]}={self._kept_out(m[2], m[3])}",
+                given,
+            )
+            server = {"type": "sse" if re.search(r"/sse/?(\?|$)", url) else "http", "url": url}
         elif given.endswith((".json", ".jsonc")) and (file := Path(given).expanduser()).is_file():
             for each in load_servers(file.resolve(), self.folder.resolve()).values():
                 self._pin([each.command or "", *each.args])
@@ -108,10 +114,12 @@ class Scaffold:
         env = {}
         while len(words) > 1 and (assignment := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", words[0])):
             name, value, words = assignment[1], assignment[2], words[1:]
-            if secret_values({name: value}):  # the config will be committed
-                value = f"${{{name}}}"
-                self.advice.append(f"set {name} in the shell or in .env: it is not written down")
-            env[name] = value
+            env[name] = self._kept_out(name, value)
+        for number, (before, word) in enumerate(itertools.pairwise(words), 1):
+            if flag := re.fullmatch(r"(--[\w-]+)=(.+)", word):
+                words[number] = f"{flag[1]}={self._kept_out(flag[1], flag[2])}"
+            elif re.fullmatch(r"--[\w-]+", before) and not word.startswith("-"):
+                words[number] = self._kept_out(before, word)
         command = Path(words[0]).expanduser()
         if not shutil.which(str(command.absolute()) if "/" in words[0] else words[0]):
             raise SetupError(f"--mcp: {words[0]} is not a program, a URL or a config file")
@@ -120,6 +128,14 @@ class Scaffold:
         return {"command": program, "args": list(self._anchored(words[1:]))} | (
             {"env": env} if env else {}
         )
+
+    def _kept_out(self, name: str, value: str) -> str:
+        """The config will be committed, so a credential in it becomes a variable."""
+        variable = name.lstrip("-").replace("-", "_").upper()
+        if not secret_values({variable: value}) or value.startswith("${"):
+            return value
+        self.advice.append(f"set {variable} in the shell or in .env: it is not written down")
+        return f"${{{variable}}}"
 
     def _pin(self, words: list[str]) -> str | None:
         """Put npx's package in the tool cache, and give the name of its program."""

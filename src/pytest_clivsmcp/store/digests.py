@@ -23,7 +23,8 @@ def _file_digest(file: Path) -> str:
 
 def task_file_digest(task: TaskFile, *, rehearsed: bool) -> str:
     parts = {"prompt", "setup", "values", "checks", *["rehearsal"] * rehearsed}
-    copies = {name: _file_digest(source) for name, source in task.copies.items()}
+    files = [*task.copies.items(), *task.scripts.items()]
+    copies = [(name, path.is_file() and _file_digest(path)) for name, path in files]
     return digest(
         [task.model_dump(include=parts, exclude_defaults=True), list(task.values), copies]
     )
