@@ -14,8 +14,8 @@ from .agents.commands import run_shell
 from .agents.hooks import Hooks
 from .agents.launch import Launch
 from .logs import trial_log
+from .records.arm import Arm
 from .records.base import SetupError
-from .records.experiment import Arm
 from .records.result import Check, Result
 from .records.text import one_line
 from .records.transcript import Transcript

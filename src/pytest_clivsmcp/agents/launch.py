@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from ..records.arm import Arm
 from ..records.base import Mode
-from ..records.experiment import Arm, Experiment
+from ..records.experiment import Experiment
 from ..records.servers import Server
 from ..records.surface import Surface
 from ..records.transcript import Offer

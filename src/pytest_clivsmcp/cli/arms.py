@@ -7,8 +7,9 @@ from pathlib import Path
 from ..agents.equipment import distinct, equip
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation, Readiness
+from ..records.arm import Arm
 from ..records.base import read_user_file
-from ..records.experiment import DEFAULT_AGENT, Arm, Experiment
+from ..records.experiment import DEFAULT_AGENT, Experiment
 from ..records.text import one_line
 from ..sandbox.kit import Kit, private_paths
 from ..surface.examples import examples

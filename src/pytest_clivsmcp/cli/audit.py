@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from ..agents.hooks import Hooks
+from ..records.arm import default_tools
 from ..records.base import Kind, Mode, SetupError
-from ..records.experiment import default_tools
 from ..records.prices import Price
 from ..records.surface import ANY_SKILL, Surface
 from ..records.text import one_line

@@ -1,11 +1,10 @@
 """A run of the TypeScript cli-vs-mcp harness, read as it is and never written to."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from pydantic import AwareDatetime, ConfigDict, ValidationError
+from pydantic import AwareDatetime, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from ..agents.hooks import Hooks
@@ -17,7 +16,7 @@ from ..records.surface import Surface
 from ..records.text import printable
 from ..records.transcript import Tokens, Transcript
 from ..scoring import usage
-from ..store.run_folder import RunFolder, Slot
+from ..store.run_folder import Damaged, RunFolder, Slot, read_record
 from ..store.transcripts import Lines
 from .loaded import LoadedRun
 
@@ -77,12 +76,9 @@ def load_typescript_run(folder: RunFolder, hooks: Hooks) -> LoadedRun:
     results, problems = [], []
     for slot in folder.slots():
         try:
-            trial = _Trial.model_validate(json.loads(slot.result.read_bytes()))
-        except ValidationError as error:
-            where = ".".join(map(str, error.errors()[0]["loc"]))
-            problems.append(f"{slot.result} is damaged ({where}: {error.errors()[0]['msg']})")
-        except ValueError:
-            problems.append(f"{slot.result} is damaged (it is not whole JSON)")
+            trial = read_record(slot.result, _Trial)
+        except Damaged as error:
+            problems.append(str(error))
         else:
             transcript = hooks.parse(Lines(slot.transcript)) if slot.transcript.is_file() else None
             results.append(_result(trial, slot, transcript))

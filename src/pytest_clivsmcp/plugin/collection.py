@@ -8,8 +8,9 @@ from typing import Any
 import pytest
 from pydantic import ConfigDict, ValidationError
 
+from ..records.arm import Seconds
 from ..records.base import Record, SetupError
-from ..records.experiment import Experiment, Seconds, load_experiment
+from ..records.experiment import Experiment, load_experiment
 from ..records.text import suggest
 from ..sandbox.environment import load_env_files
 from ..store.run_folder import RunFolder

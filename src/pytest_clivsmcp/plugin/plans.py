@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import pytest
 
-from ..records.experiment import Arm, Experiment
+from ..records.arm import Arm
+from ..records.experiment import Experiment
 from ..records.result import TrialKey
 
 Member = TypeVar("Member")

@@ -56,7 +56,9 @@ def markdown_files(folder: Path) -> list[Path]:
 def read_document(file: Path) -> Document:
     text = read_user_file(file)
     if (opening := _OPENING.match(text)) is None:
-        if lost := _LOST_KEYS.match(text):  # or the agent would be given the task's checks
+        if lost := _LOST_KEYS.match(
+            text, 0, 20_000
+        ):  # or the agent would be given the task's checks
             line = text.count("\n", 0, lost.start(1)) + 1
             raise _broken(file, line, "it must open with a line of just ---, at the very top")
         return Document(file, {}, text.strip())

@@ -18,8 +18,9 @@ from pydantic import (
     model_validator,
 )
 
+from .arm import Seconds
 from .base import Record, SetupError, Text
-from .experiment import Experiment, Seconds
+from .experiment import Experiment
 from .front_matter import Document, read_document
 from .placeholders import PLACEHOLDER
 from .text import suggest

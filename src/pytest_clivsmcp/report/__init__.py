@@ -1,6 +1,7 @@
 """Reports: layout only, all from one summary."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from ..analysis.summary import Summary, summarise
@@ -17,7 +18,11 @@ FORMATS = ("terminal", "md", "html", "json", "csv")
 class Report:
     def __init__(self, run: LoadedRun) -> None:
         self.run = run
-        self.summary: Summary = summarise(
+
+    @cached_property
+    def summary(self) -> Summary:
+        run = self.run
+        return summarise(
             run.settings, run.results, run.earlier, run.problems, run.notes, run.opinions
         )
 

@@ -11,8 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from ..records.arm import Arm
 from ..records.base import SetupError, is_plain_name, read_user_file
-from ..records.experiment import Arm, Experiment
+from ..records.experiment import Experiment
 from ..records.result import Confinement
 from ..records.server_files import load_servers
 from ..records.servers import Server

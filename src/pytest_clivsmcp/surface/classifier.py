@@ -1,7 +1,7 @@
 """The built-in classifier: a verdict and a reason for each tool call."""
 
 from ..hookspecs import hookimpl
-from ..records.experiment import BANNED_TOOLS
+from ..records.arm import BANNED_TOOLS
 from ..records.servers import tool_prefix
 from ..records.surface import ANY_SKILL, Judgement, Surface
 from ..records.transcript import ToolCall

@@ -1,6 +1,6 @@
 """Whether an agent started with its arm's surface, no more and no less."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ..records.servers import tool_prefix
 from ..records.surface import Surface
@@ -8,12 +8,16 @@ from ..records.transcript import Offer
 from .classifier import RESOURCE_TOOLS
 
 
+def down_servers(states: Mapping[str, str]) -> list[str]:
+    down = {name: state for name, state in states.items() if state != "connected"}
+    return [f"the MCP server {name} did not connect ({state})" for name, state in down.items()]
+
+
 def delivery_faults(offer: Offer, surface: Surface, *, tool_search: bool) -> Iterator[str]:
-    for server in surface.servers:
-        status = offer.servers.get(server, "absent")
-        if status != "connected":
-            yield f"the MCP server {server} did not connect ({status})"
-        elif not any(tool.startswith(tool_prefix(server)) for tool in offer.tools):
+    states = {server: offer.servers.get(server, "absent") for server in surface.servers}
+    yield from down_servers(states)
+    for server in (server for server, state in states.items() if state == "connected"):
+        if not any(tool.startswith(tool_prefix(server)) for tool in offer.tools):
             yield f"the MCP server {server} offers no tools"
     if strangers := [server for server in offer.servers if server not in surface.servers]:
         yield f"the agent has MCP servers that are not the arm's: {', '.join(strangers)}"

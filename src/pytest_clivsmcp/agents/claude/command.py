@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ...records.experiment import BANNED_TOOLS
+from ...records.arm import BANNED_TOOLS
 from ...records.servers import tool_prefix
 from ..configs import install_skill, shell_setup, undoing
 from ..launch import Launch

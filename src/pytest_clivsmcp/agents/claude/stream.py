@@ -7,6 +7,7 @@ from typing import Any
 
 from ...records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, decode_event
+from ...surface.delivery import down_servers
 from ..streams import PICTURE_SIZE, api_failure, tool_fault
 from .totals import larger, read_model_usage, read_usage, reported_total, streamed_totals, without
 
@@ -228,12 +229,7 @@ class _Reader:
             if is_refused_login(self._retry):
                 status = self._retry["error_status"]
                 fields |= {"error": f"the API refused the credentials ({status})", "fatal": True}
-        servers = self._offer.servers if self._offer else {}
-        down = [
-            f"the MCP server {name} did not connect ({status})"
-            for name, status in servers.items()
-            if status != "connected"
-        ]
+        down = down_servers(self._offer.servers if self._offer else {})
         fault = next(filter(None, map(tool_fault, self._calls.values())), None)
         fields["error"] = fields.get("error") or "; ".join(down) or fault
         return Transcript(
