@@ -55,8 +55,8 @@ class OpenAi:
         self.requests.append(request)
         if (turn := len(self.requests)) > len(self.commands):
             return "Done."
-        if isinstance(command := self.commands[turn - 1], Use):
-            return command
+        if not isinstance(command := self.commands[turn - 1], str):
+            return command(request) if callable(command) else command
         name, key = ("exec_command", "cmd") if "input" in request else ("bash", "command")
         return Use(name, {key: command}, id=f"call_{turn}")
 
@@ -83,6 +83,9 @@ def openai(serve, monkeypatch):
 
 
 def live(project, agent, *arguments, top="", arms=ARMS):
+    """With no preflight, which other tests cover and which would double the time."""
+    ready = "def pytest_clivsmcp_prepare(preparation): return Readiness(preparation.agent)"
+    project.write("conftest.py", f"from pytest_clivsmcp import Readiness\n{ready}")
     project.configure(f'models = {{codex = "gpt-5.5", opencode = "lab/alpha"}}\n{top}', arms)
     project.tasks("def test_a(trial): trial.run('Go.')")
     return project.run("--agent", agent, *arguments)
@@ -124,10 +127,17 @@ def test_a_call_to_a_removed_tool_is_blocked(capsys):
         ("cat /h/skills/notes/SKILL.md", "in"),
         ("sed -n '1,220p' /h/skills/notes/SKILL.md && notes get 1", "in"),
         ("head -n 50 /h/skills/notes/references/more.md", "in"),
+        ("ls /h/skills/notes", "in"),
+        ("cat -- r0/notes/SKILL.md 2>/dev/null | head -200", "in"),
+        ("rg -n get /h/skills/notes/*.md", "in"),
         ("cat /h/skills/notes/SKILL.md answer.txt", "out"),
         ("cat /h/skills/notes/../../answer.txt", "out"),
-        ("cat /h/skills/notes/SKILL.md > copy", "out"),
+        ("cat /h/skills/notes/$X", "out"),
+        ("cat /h/skills/notes/SKILL.md; cat > copy", "out"),
         ("cat /h/skills/notes/SKILL.md; ls", "out"),
+        ("cat /h/skills/notes/SKILL.md; grep -r answer", "out"),
+        ("cat /h/skills/notes/SKILL.md; notes get | head", "out"),
+        ("rg --pre=sh x /h/skills/notes", "out"),
         ("sed -n '1e id' /h/skills/notes/SKILL.md", "out"),
         ("sed -n -n 'w /h/skills/notes/x'", "out"),
         ("sh /h/skills/notes/run.sh", "out"),
@@ -137,6 +147,22 @@ def test_reading_the_skill_in_the_shell_is_no_escape(command, verdict):
     surface = Surface(kind="cli", tools=["Bash"], commands=["notes"], skill="notes")
     call = ToolCall(name="Bash", command=command, skill="notes")
     assert pytest_clivsmcp_classify(call, surface).verdict == verdict
+
+
+def test_codex_reads_its_skill_from_anywhere_and_a_refused_call_is_kept(project, openai):
+    def in_the_skills_folder(request):
+        root = re.search(r"`r0` = `(.*?)`", json.dumps(request))[1]
+        return Use("exec_command", {"cmd": "cat SKILL.md", "workdir": f"{root}/notes"}, id="a")
+
+    openai.commands = [in_the_skills_folder, Use("apply_patch", "no patch", id="b")]
+    live(project, "codex", "--arm", "skill")
+    result = project.result()
+    assert (result["outcome"], result["skill_used"]) == ("clean", True)
+    assert [call["name"] for call in result["tool_calls"]] == ["Bash", "Write"]
+    openai.commands, openai.requests = ["id"], []
+    live(project, "codex", "--arm", "mcp")
+    (call,) = project.results()["a[mcp-1]"]["tool_calls"]
+    assert (call["verdict"], call["quote"]) == ("blocked", "id")
 
 
 def test_the_playwright_experiment_needs_no_change(agent, browser, tmp_path):
@@ -199,8 +225,12 @@ def test_a_server_never_sees_the_key_and_its_death_is_an_error(project, agent, o
 
 
 def test_turns_are_limited(project, agent, openai):
-    openai.commands = ["notes get 1; sleep 0.5"] * 30
-    live(project, agent, "--arm", "skill", top="max_turns = 2")
+    silent = [
+        Use("exec", "await new Promise(r => setTimeout(r, 500))", id=f"c{n}") for n in range(30)
+    ]
+    openai.commands = silent if agent == "codex" else ["notes get 1; sleep 0.5"] * 30
+    model = ["--model", "gpt-6.2-sol"] if agent == "codex" else []
+    live(project, agent, "--arm", "skill", *model, top="max_turns = 2")
     result = project.result()
     assert (result["outcome"], "limit of turns" in result["detail"]) == ("failed", True)
     assert len(openai.requests) <= 4

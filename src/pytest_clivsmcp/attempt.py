@@ -177,7 +177,10 @@ class Attempt:
             if found := self.outage and self.outage.search(call.result or ""):
                 return f"the service behind {call.name} had a fault: {found[0].strip(': ')}"
         if ending.timed_out:
-            if transcript.backing_off or transcript.backoff_seconds > BACKOFF_SHARE * job.timeout:
+            if (
+                transcript.backing_off
+                or (transcript.backoff_seconds or 0) > BACKOFF_SHARE * job.timeout
+            ):
                 return "the time limit passed in waiting to retry the API (rate limit or overload)"
         elif transcript.ending in (None, "interrupted"):
             said = one_line("".join(ending.stderr.strip().splitlines()[-1:]), 300)
@@ -204,7 +207,9 @@ class Attempt:
         except Exception as error:  # a user's classifier must not lose a paid trial
             self.error = f"judging the calls failed: {describe(error)}"
         if self.ending.seconds is not None:
-            fields["seconds"] = round(max(0, self.ending.seconds - transcript.backoff_seconds), 3)
+            fields["seconds"] = round(
+                max(0, self.ending.seconds - (transcript.backoff_seconds or 0)), 3
+            )
         fields |= self._outcome(transcript, fields, failure, crash)
         result = redactor.result(self._blank.model_copy(update=fields))
         trial_log.info("%s: %s", job.slot.key, result.outcome, extra=self._log_fields(result))
@@ -221,7 +226,7 @@ class Attempt:
             return {"error": self.error}
         lost = {"passed": False, "score": 0.0}
         if self.ending.timed_out:
-            return lost | {"outcome": "timeout"} | self._timeout()
+            return lost | {"outcome": "timeout"} | self._timeout(transcript)
         if transcript.ending == "limit":
             after = f" after {measures['turns']} turns" * bool(measures["turns"])
             detail = f"the agent reached its limit of turns or context{after}"
@@ -252,9 +257,11 @@ class Attempt:
         if any(_READ_ONLY.search(call.result or "") for call in transcript.tool_calls):
             yield "note: a tool met a read-only file: under confinement, write in trial.workdir"
 
-    def _timeout(self) -> dict[str, Any]:
+    def _timeout(self, transcript: Transcript) -> dict[str, Any]:
         limit, silent = self.assignment.timeout, self.ending.silent_seconds
         detail = f"the agent was stopped at the limit of {limit:g} s"
+        if transcript.last_turn_unknown:
+            return {"detail": f"{detail}, in a turn whose calls and tokens are unknown"}
         if silent < min(STALL_SECONDS, limit / 2):
             return {"detail": detail}
         return {"detail": f"{detail}, in a stall: silent for {silent:.0f} s", "stalled": True}

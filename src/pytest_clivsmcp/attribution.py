@@ -93,7 +93,7 @@ def _shrink(context: dict[_Part, float], size: int) -> None:
 
 
 def _part_of(call: ToolCall, surface: Surface) -> _Part:
-    if call.skill is not None:
+    if call.skill is not None and call.command is None:
         return "skill"
     if call.name == "ToolSearch" or call.loads_schemas:
         return "schemas"
@@ -104,6 +104,9 @@ def _part_of(call: ToolCall, surface: Surface) -> _Part:
         names = dict.fromkeys(_name(c, surface) for c in simple_commands(call.command) if c.words)
     except NotSimple:
         names = {}
+    if call.skill is not None:
+        used = [name for name in names if name.partition(" ")[0] in surface.commands]
+        return ("tool", " + ".join(["the skill", *used[:2]])) if used else "skill"
     return "tool", " + ".join(list(names)[:3]) or f"{call.name} (a script)"
 
 

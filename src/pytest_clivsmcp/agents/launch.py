@@ -75,6 +75,7 @@ class Launch:
         env: Mapping[str, str] | None = None,
         stdin: str = "",
         cue: Callable[[str], Cue | None] = lambda line: None,
+        poll: Callable[[], Cue | None] = lambda: None,
         pass_fds: Sequence[int] = (),
         expose: Iterable[Path] = (),
         programs: Iterable[str] = (),
@@ -93,7 +94,7 @@ class Launch:
         def on_line(line: str) -> Cue | None:
             return cue(line) if self.record(line) else "stop"
 
-        return AgentProcess(self.folder, on_line, depth=depth).run(
+        return AgentProcess(self.folder, on_line, poll, depth=depth).run(
             command,
             {**self.env, **(env or {})},
             stdin=stdin,

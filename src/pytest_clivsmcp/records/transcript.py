@@ -66,6 +66,7 @@ class ToolCall(Record):
     input: dict[str, Any] = {}
     turn: int = 0
     command: str | None = None
+    cwd: str | None = None
     skill: str | None = None
     loads_schemas: bool = False
     result: str | None = None
@@ -98,6 +99,7 @@ class Transcript(Record):
     context. `error` is a fault that was not the agent's doing, and `fatal` says that the next
     trial would meet it too. `backing_off` means that it ends while waiting to retry the API.
     `counts_turns` is false for a stream that does not tell its requests apart.
+    `last_turn_unknown` means that it ends in a turn of which it tells nothing.
     """
 
     answer: str = ""
@@ -112,4 +114,5 @@ class Transcript(Record):
     error: str | None = None
     fatal: bool = False
     backing_off: bool = False
-    backoff_seconds: float = 0.0
+    backoff_seconds: float | None = 0.0
+    last_turn_unknown: bool = False

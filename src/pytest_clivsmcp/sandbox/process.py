@@ -25,8 +25,8 @@ GRACE = 3.0
 OVERLONG_LINE = '{"type": "clivsmcp", "subtype": "line_over_limit"}'
 
 # What a line of the stream says of the agent: it has given its result, it is at work (again),
-# or it should be stopped now.
-Cue = Literal["finished", "working", "stop"]
+# it has only shown a sign of life, or it should be stopped now.
+Cue = Literal["finished", "working", "active", "stop"]
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,19 @@ class AgentExit:
 
 
 class AgentProcess:
-    """`depth` is how many processes down from the keeper the agent itself is."""
+    """`depth` is how many processes down from the keeper the agent itself is. `poll` is
+    asked while the agent prints nothing."""
 
     def __init__(
-        self, folder: TrialFolder, on_line: Callable[[str], Cue | None], *, depth: int
+        self,
+        folder: TrialFolder,
+        on_line: Callable[[str], Cue | None],
+        poll: Callable[[], Cue | None],
+        *,
+        depth: int,
     ) -> None:
         self._folder, self._on_line, self._depth = folder, on_line, depth
+        self._poll = poll
         self._line: bytearray | None = bytearray()  # None while a line over the limit passes
         self._stderr = bytearray()
         self._started = self._heard = time.monotonic()
@@ -141,6 +148,8 @@ class AgentProcess:
             # Where there is no subreaper, a daemon can hold the pipes open.
             if not ready and keeper.poll() is not None:
                 break
+            if not ready:
+                self._take_cue(self._poll())
             for key, _ in ready:
                 if chunk := os.read(key.fd, 2**16):
                     key.data(chunk)
@@ -166,16 +175,18 @@ class AgentProcess:
         for index, piece in enumerate(chunk.split(b"\n")):
             if index:
                 line, self._line = self._line, bytearray()
-                self._take_line(OVERLONG_LINE if line is None else line.decode(errors="replace"))
+                text = OVERLONG_LINE if line is None else line.decode(errors="replace")
+                self._take_cue(self._on_line(text))
             if self._line is not None:
                 self._line += piece
                 if len(self._line) > LINE_LIMIT:
                     self._line = None
 
-    def _take_line(self, line: str) -> None:
-        cue = self._on_line(line)
+    def _take_cue(self, cue: Cue | None) -> None:
         if cue == "stop":
             self._stop = True
+        elif cue == "active":
+            self._heard = time.monotonic()
         elif cue:
             self._finished = time.monotonic() if cue == "finished" else None
 

@@ -39,9 +39,8 @@ def _as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
     if call.name not in surface.tools:
         return _out(f"uses {call.name}, which is not one of the arm's tools")
     if call.command is not None:
-        return judge_shell(
-            call.command, surface, call.skill if surface.skill in (call.skill, ANY_SKILL) else None
-        )
+        own_skill = call.skill if surface.skill in (call.skill, ANY_SKILL) else None
+        return judge_shell(call.command, surface, own_skill, call.cwd or "")
     if call.skill is not None and surface.skill not in (call.skill, ANY_SKILL):
         return _out(f"loads the skill {call.skill!r}, which is not the arm's")
     return _in("is one of the arm's tools")

@@ -2,18 +2,23 @@
 
 from ..records.surface import Judgement, Surface
 from ..records.text import one_line
-from .skill_reads import reads_only_the_skill
+from .skill_reads import skill_reads
 from .syntax import Command, NotSimple, simple_commands
 from .words import Word
 
 
-def judge_shell(text: str, surface: Surface, skill: str | None = None) -> Judgement:
-    """`skill` is the arm's, if the agent loads it through the shell."""
+def judge_shell(text: str, surface: Surface, skill: str | None = None, cwd: str = "") -> Judgement:
+    """`skill` is the arm's, if the agent loads it through the shell, and `cwd` is where the
+    command ran, if that is known."""
     try:
         commands = simple_commands(text)
         if not commands:
             raise NotSimple("out", "runs no command")
-        programs = [_program(command, surface, skill) for command in commands]
+        reads = skill_reads(commands, skill, cwd) if skill else [False] * len(commands)
+        programs = [
+            f"{command.words[0].text} on the arm's skill" if read else _program(command, surface)
+            for command, read in zip(commands, reads, strict=True)
+        ]
     except NotSimple as problem:
         return Judgement(verdict=problem.verdict, reason=problem.reason, single=False)
     single = len(commands) == 1 and commands[0].plain
@@ -24,15 +29,13 @@ def judge_shell(text: str, surface: Surface, skill: str | None = None) -> Judgem
     return Judgement(verdict="in", reason=reason, single=single)
 
 
-def _program(command: Command, surface: Surface, skill: str | None) -> str:
+def _program(command: Command, surface: Surface) -> str:
     if not command.words:
         raise NotSimple("out", "has a redirect with no command")
     program, *arguments = command.words
     allowed = [*surface.commands, *surface.helpers]
     if not program.fixed:
         raise NotSimple("out", f"takes its program from an expansion: {one_line(program.text, 60)}")
-    if skill and reads_only_the_skill(command, skill):
-        return f"{program.text} on the arm's skill"
     if program.text not in allowed:
         raise NotSimple("out", f"starts {one_line(program.text, 60)}")
     for entry in surface.forbid:

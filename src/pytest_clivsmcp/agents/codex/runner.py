@@ -73,6 +73,7 @@ def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
         env={"CODEX_HOME": str(home), KEY_VARIABLE: key},
         stdin=launch.prompt,
         cue=watch.cue,
+        poll=watch.catch_up,
     )
     watch.catch_up()
     if dead := _DEAD_SERVER.search(ending.stderr):
@@ -90,12 +91,13 @@ class _Watch:
         self._launch, self._log = launch, SessionLog(home)
         self._over = False
 
-    def catch_up(self) -> None:
-        for line in self._log.news():
-            self._launch.record(line)
+    def catch_up(self) -> Cue | None:
+        """A script that calls no tool makes a turn of which the stream says nothing."""
+        news = list(map(self._launch.record, self._log.news()))
         if self._log.turns > (self._launch.arm.max_turns or self._log.turns) and not self._over:
             self._over = True
             self._launch.record(own_event("limit"))
+        return "stop" if self._over else "active" if news else None
 
     def cue(self, line: str) -> Cue | None:
         self.catch_up()

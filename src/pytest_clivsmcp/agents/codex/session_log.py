@@ -2,9 +2,10 @@
 
 turn    one request's usage
 call    a call that the stream does not show
-item    which turn the stream's next finished item belongs to
+item    which turn the stream's next finished item belongs to, and where it ran
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,10 +19,16 @@ _SHOWN_CALLS = {
 }
 
 
+_NEVER_STARTED = re.compile(
+    "unsupported (custom tool )?call|apply_patch verification failed|failed to parse function arg"
+)
+
+
 class SessionLog:
     def __init__(self, home: Path) -> None:
         self.turns = 0
         self._home, self._position = home, 0
+        self._awaited: dict[str, Event] = {}
         self._speaking = 0  # the turn in which the model last said or called something
 
     def news(self) -> Iterator[str]:
@@ -39,15 +46,32 @@ class SessionLog:
             case {"type": "token_usage_record", "payload": {"usage": usage} as record}:
                 self.turns += 1
                 return own_event("turn", usage=usage, model=record.get("model"))
-            case {"payload": {"type": "item_completed", "item": {"type": str(kind)}}}:
+            case {"payload": {"type": "item_completed", "item": {"type": str(kind)} as item}}:
                 turn = self.turns if kind == "AgentMessage" else self._speaking
-                return own_event("item", turn=turn) if kind in _SHOWN_ITEMS else None
-            case {"type": "response_item", "payload": {"type": str(kind)} as call} if kind.endswith(
-                "_call"
-            ):
-                self._speaking = self.turns
-                name = call.get("name") or kind.removesuffix("_call")
-                if name not in _SHOWN_CALLS and not str(call.get("namespace")).startswith("mcp__"):
-                    given = call.get("input", call.get("arguments"))
-                    return own_event("call", name=name, input=given, turn=self.turns)
+                cwd = str(item.get("cwd") or "").removeprefix("file://")
+                return own_event("item", turn=turn, cwd=cwd) if kind in _SHOWN_ITEMS else None
+            case {"type": "response_item", "payload": {"type": str(kind)} as item}:
+                if kind.endswith("_call"):
+                    return self._take_call(item)
+                # A call that Codex would not start has no item in the stream.
+                call, said = (
+                    self._awaited.pop(str(item.get("call_id")), None),
+                    str(item.get("output")),
+                )
+                if call and _NEVER_STARTED.match(said):
+                    return own_event("call", **call, refusal=said)
         return None
+
+    def _take_call(self, item: Event) -> str | None:
+        self._speaking = self.turns
+        name, space = (
+            item.get("name") or item["type"].removesuffix("_call"),
+            str(item.get("namespace")),
+        )
+        is_mcp = space.startswith("mcp__")
+        given = item.get("input", item.get("arguments"))
+        call = {"name": f"{space}__{name}" if is_mcp else name, "input": given, "turn": self.turns}
+        if is_mcp or name in _SHOWN_CALLS:
+            self._awaited[str(item.get("call_id"))] = call
+            return None
+        return own_event("call", **call)

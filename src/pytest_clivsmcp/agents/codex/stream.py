@@ -9,6 +9,7 @@ from ...records.servers import tool_prefix
 from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, Scrubber, decode_event
+from ...surface.skill_reads import skill_in
 from ..outside import WITHHELD, Bounds
 from ..streams import StreamReader, answered, api_failure, tool_fault
 
@@ -28,7 +29,6 @@ NEUTRAL_NAMES = {
 }
 _PLACED = {"command_execution", "mcp_tool_call", "file_change", "agent_message"}
 _SHELLS = re.compile(r"(?:\S*/)?(?:ba|z)?sh -l?c .*", re.S)
-_SKILL_FILE = re.compile(r"/skills/([\w.-]+)/")
 
 
 def read_usage(usage: Event) -> Tokens:
@@ -51,10 +51,7 @@ def read_item(item: Event) -> ToolCall | None:
         case {"type": "command_execution", "command": str(line)}:
             words = shlex.split(line) if _SHELLS.fullmatch(line) else []
             command = words[2] if len(words) == 3 else line
-            skill = _SKILL_FILE.search(command)
-            call = _call(
-                "exec_command", {"cmd": command}, command=command, skill=skill and skill[1]
-            )
+            call = _call("exec_command", {"cmd": command}, command=command, skill=skill_in(command))
             text = str(item.get("aggregated_output") or "")
         case {"type": "mcp_tool_call", "server": str(server), "tool": str(tool)}:
             own = tool if "mcp_resource" in tool else tool_prefix(server) + tool
@@ -94,7 +91,7 @@ class CodexReader(StreamReader):
         super().__init__()
         self._items: dict[str, Event] = {}
         self._finished: list[str] = []
-        self._item_turns: list[int] = []
+        self._places: list[tuple[int, str]] = []
         self._hidden_calls: list[ToolCall] = []
         self._turns: list[Turn] = []
         self._total: Tokens | None = None
@@ -122,20 +119,36 @@ class CodexReader(StreamReader):
                 model = str(event.get("model") or self.start.get("model"))
                 self._turns.append(Turn(model=model, tokens=read_usage(event["usage"])))
             case {"type": "clivsmcp", "subtype": "item"}:
-                self._item_turns.append(int(event["turn"]))
+                self._places.append((int(event["turn"]), str(event.get("cwd") or "")))
             case {"type": "clivsmcp", "subtype": "call"}:
                 call = _call(event["name"], event["input"], turn=event["turn"])
+                if refusal := event.get("refusal"):
+                    command = (
+                        str(call.input.get("cmd")) if call.own_name == "exec_command" else None
+                    )
+                    call = answered(call, refusal, failed=True)
+                    call = call.model_copy(update={"refused": True, "command": command})
                 looks_up = call.name == "Script" and "ALL_TOOLS" in call.request
                 self._hidden_calls.append(call.model_copy(update={"loads_schemas": looks_up}))
 
     def transcript(self) -> Transcript:
         turns, calls, answer = list(self._turns), list(self._hidden_calls), ""
-        placed = dict(zip(self._finished, self._item_turns, strict=False))
-        last = max([0, len(turns) - 1, *placed.values(), *(call.turn for call in calls)])
+        placed = dict(zip(self._finished, self._places, strict=False))
+        last = max(
+            [
+                0,
+                len(turns) - 1,
+                *(turn for turn, _ in placed.values()),
+                *(call.turn for call in calls),
+            ]
+        )
         for key, item in self._items.items():
-            turn = placed.get(key, last)
+            turn, cwd = placed.get(key, (last, ""))
             if call := read_item(item):
-                calls.append(call.model_copy(update={"turn": turn}))
+                skill = call.skill or (skill_in(cwd) if call.command else None)
+                calls.append(
+                    call.model_copy(update={"turn": turn, "cwd": cwd or None, "skill": skill})
+                )
             elif item["type"] == "agent_message":
                 answer = str(item.get("text", ""))
                 if turn < len(turns):
@@ -156,6 +169,7 @@ class CodexReader(StreamReader):
                 "models": {str(self.start["model"]): total} if total and self.start else {},
                 "offer": self.offer,
                 "error": fault,
+                "backoff_seconds": None,
                 **fields,
             }
         )

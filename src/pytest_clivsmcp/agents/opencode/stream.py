@@ -127,6 +127,8 @@ class OpenCodeReader(StreamReader):
                 "cost_usd": round(self._cost, 9) or None,  # 0 is for a model with no price
                 "offer": self.offer,
                 "error": next(filter(None, map(tool_fault, self._calls)), None),
+                "last_turn_unknown": len(self._starts) > len(self._turns)
+                and not fields.get("ending"),
                 "backing_off": None in waits and fields.get("ending") in (None, "interrupted"),
                 "backoff_seconds": sum(end - time for end, time in waits.items() if end) / 1000,
                 **fields,
