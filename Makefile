@@ -20,7 +20,7 @@ demo: setup
 test: setup
 	scripts/install-bubblewrap
 	$(BIN)/clivsmcp setup --agent codex,opencode
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

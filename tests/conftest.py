@@ -36,6 +36,8 @@ def no_real_account(monkeypatch):
         (scratch / "cache" / "npm").symlink_to(TOOL_CACHE)
         monkeypatch.setenv("LANG", "C.UTF-8")
         monkeypatch.setenv("COLUMNS", "200")
+        # Its collections of garbage are a sixth of a short run.
+        monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:unraisableexception")
         monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
         yield
 

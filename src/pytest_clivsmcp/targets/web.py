@@ -27,6 +27,14 @@ class _Server(uvicorn.Server):
         self.ready.set_result(None)
         await asyncio.wrap_future(self.stop)
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn gives connections a tenth of a second, even when there is none."""
+        if self.server_state.connections or self.server_state.tasks:
+            return await super().shutdown(sockets)
+        for server in self.servers:
+            server.close()
+        return await self.lifespan.shutdown()
+
     def serve_on(self, listener: socket.socket) -> None:
         try:
             asyncio.run(self.serve([listener]))
