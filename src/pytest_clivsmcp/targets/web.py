@@ -30,10 +30,11 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """uvicorn gives connections a tenth of a second, even when there is none."""
         if self.server_state.connections or self.server_state.tasks:
-            return await super().shutdown(sockets)
+            await super().shutdown(sockets)
+            return
         for server in self.servers:
             server.close()
-        return await self.lifespan.shutdown()
+        await self.lifespan.shutdown()
 
     def serve_on(self, listener: socket.socket) -> None:
         try:
