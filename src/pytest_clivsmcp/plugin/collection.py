@@ -111,6 +111,7 @@ class Collector:
             if asked and self._will_run(session):
                 self._start(asked)
         except (SetupError, OSError) as error:
+            items.clear()  # or xdist may hand them to this worker as it ends, and crash
             raise pytest.UsageError(str(error)) from None
 
     def _check(self, trials: Chosen) -> None:
