@@ -4,7 +4,7 @@ Ours is all that pytest spends on the trial: fixtures, the scripted API, confine
 store. The bare side is only the command, from its start to its exit, with its site, API and files
 made beforehand. Both do the Playwright experiment's tier1_scrape in the mcp arm.
 
-    .venv/bin/python benchmarks/browser_overhead.py [--pairs 40]
+    .venv/bin/python benchmarks/browser_overhead.py [--pairs 30]
 """
 
 import argparse
@@ -79,7 +79,7 @@ class Timer:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=40)
+    parser.add_argument("--pairs", type=int, default=30)
     count = parser.parse_args().pairs
     with tempfile.TemporaryDirectory() as scratch:
         for part in ("experiments/playwright", "skills", "mcp_configs"):

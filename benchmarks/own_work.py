@@ -80,7 +80,7 @@ def timed(command: list[str], folder: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--inspect", required=True, help="Inspect AI's program")
-    parser.add_argument("--pairs", type=int, default=8)
+    parser.add_argument("--pairs", type=int, default=6)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name, text in FILES.items():

@@ -4,7 +4,7 @@ The real Claude Code runs on the live path, against a loopback API. A trial has 
 browser. Each side is a whole pytest command, start-up and report included, with the same number of
 trials for each worker.
 
-    .venv/bin/python benchmarks/throughput.py [--pairs 3] [--trials-each 6]
+    .venv/bin/python benchmarks/throughput.py [--pairs 3] [--trials-each 8]
 """
 
 import argparse
@@ -40,7 +40,7 @@ def slowed(app):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=3)
-    parser.add_argument("--trials-each", type=int, default=6)
+    parser.add_argument("--trials-each", type=int, default=8)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, serving(slowed(messages_api(answer))) as url:
         (folder := Path(scratch, "project")).mkdir()
