@@ -13,13 +13,15 @@ from typing import Any
 from .agents.commands import run_shell
 from .agents.hooks import Hooks
 from .agents.launch import Launch
+from .agents.ollama import cut_prompt_fault
 from .logs import trial_log
-from .records.arm import Arm
+from .records.arm import with_sheet
 from .records.base import SetupError
 from .records.result import Check, Result
 from .records.text import one_line
 from .records.transcript import Transcript
 from .rehearsal.actions import Script
+from .rehearsal.usage import estimate_text
 from .sandbox.folders import TrialFolder
 from .sandbox.kit import Kit
 from .sandbox.process import AgentExit
@@ -33,6 +35,7 @@ from .surface.delivery import delivery_faults
 SINGLE_COMMAND_RULE = (
     "Give each shell call exactly one command: no chains, pipes, redirects or background jobs."
 )
+RAISE_THE_LIMIT = "raise the limit with --clivsmcp-timeout or `timeout`"
 STALL_SECONDS = 60
 CLEANUP_TIMEOUT = 30
 # A timeout is not the agent's if it spent this share of its time waiting on the API.
@@ -112,6 +115,9 @@ class Attempt:
 
     def run_agent(self, prompt: str, script: Script | None) -> None:
         job, redactor = self.assignment, self.redactor()
+        if request := self._blank.first_request:
+            request = request.model_copy(update={"task": estimate_text(prompt)})
+            self._blank = self._blank.model_copy(update={"first_request": request})
         prompt = with_sheet(prompt, job.kit.arm)
         if job.kit.surface.single_cli_command:
             prompt = f"{prompt}\n\n{SINGLE_COMMAND_RULE}"
@@ -172,6 +178,8 @@ class Attempt:
             )
         ):
             return faults
+        if fault := cut_prompt_fault(transcript, self._blank):
+            return fault
         # A pipe hides the exit status of the program that met the fault.
         for call in (c for c in transcript.tool_calls if c.is_error or "|" in (c.command or "")):
             if found := self.outage and self.outage.search(call.result or ""):
@@ -201,7 +209,7 @@ class Attempt:
             return redactor.result(self._blank.model_copy(update=fields | {"error": error}))
         if "folder" in self.__dict__:
             fields["files_left_out"] = keep_files(self.folder.work, job.slot.files, redactor)
-        fields |= usage(transcript, self._blank.mode, self._blank.agent.prices)
+        fields |= usage(transcript, self._blank.mode, self._blank.agent)
         try:
             fields |= verdicts(transcript, job.kit.surface, job.hooks)
         except Exception as error:  # a user's classifier must not lose a paid trial
@@ -261,20 +269,21 @@ class Attempt:
         limit, silent = self.assignment.timeout, self.ending.silent_seconds
         detail = f"the agent was stopped at the limit of {limit:g} s"
         if transcript.last_turn_unknown:
-            return {"detail": f"{detail}, in a turn whose calls and tokens are unknown"}
-        if silent < min(STALL_SECONDS, limit / 2):
-            return {"detail": detail}
-        return {"detail": f"{detail}, in a stall: silent for {silent:.0f} s", "stalled": True}
+            detail += ", in a turn whose calls and tokens are unknown"
+            return {"detail": f"{detail}. If the model is only slow, {RAISE_THE_LIMIT}"}
+        if silent >= min(STALL_SECONDS, limit / 2):
+            detail += f", in a stall: silent for {silent:.0f} s"
+            if all(call.result is not None for call in transcript.tool_calls):
+                detail += f", waiting for the model. If it is only slow, {RAISE_THE_LIMIT}"
+            return {"detail": detail, "stalled": True}
+        if transcript.mid_reply:
+            detail += f", while the model was still streaming its reply: {RAISE_THE_LIMIT}"
+        return {"detail": detail}
 
     def _log_fields(self, result: Result | None = None) -> dict[str, object]:
         names = {"experiment", "run", "arm", "task", "trial"}
         names |= {"outcome", "cost_usd", "seconds", "error"} if result else set()
         return {"fields": (result or self._blank).model_dump(include=names)}
-
-
-def with_sheet(prompt: str, arm: Arm) -> str:
-    order = f"# Your tool: {arm.name}\n\nUse this tool for the task."
-    return f"{prompt}\n\n{order}\n\n{arm.sheet}" if arm.sheet else prompt
 
 
 def describe(error: BaseException) -> str:

@@ -7,12 +7,13 @@ added, times the turns that carried it.
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from .records.result import Parts
 from .records.servers import tool_prefix
 from .records.surface import Surface
-from .records.transcript import Tokens, ToolCall, Transcript, Turn
+from .records.transcript import Tokens, ToolCall, Transcript, Turn, saved_output_in
+from .surface.skill_files import skill_in
 from .surface.syntax import Command, NotSimple, simple_commands
 
 # A part is a field of Parts, or ("tool", its name).
@@ -25,9 +26,10 @@ def attribute(transcript: Transcript, surface: Surface) -> Parts | None:
     if transcript.tokens is None or not any(turn.tokens.context for turn in turns):
         return None
     by_turn = defaultdict(list)
-    for call in transcript.tool_calls:
-        by_turn[call.turn].append(call)
-    calls = [by_turn[number] for number, _ in numbered]
+    for call, part_of_call in _with_parts(transcript.tool_calls, surface):
+        by_turn[call.turn].append((call, part_of_call))
+    labelled = [by_turn[number] for number, _ in numbered]
+    calls = [[call for call, _ in made] for made in labelled]
     side = _side_tokens(transcript, turns)
     outputs = _outputs(turns, calls, transcript.tokens.output - side.output)
 
@@ -39,7 +41,7 @@ def attribute(transcript: Transcript, surface: Surface) -> Parts | None:
             if growth < 0:
                 _shrink(context, turn.tokens.context)
             else:
-                _grow(context, growth, outputs[index - 1], calls[index - 1], surface)
+                _grow(context, growth, outputs[index - 1], labelled[index - 1])
         for part, size in context.items():
             totals[part] += size
     totals["remainder"] += transcript.tokens.total - sum(totals.values())
@@ -72,13 +74,13 @@ def _outputs(turns: Sequence[Turn], calls: Sequence[list[ToolCall]], total: int)
 
 
 def _grow(
-    context: dict[_Part, float], growth: int, output: float, calls: list[ToolCall], surface: Surface
+    context: dict[_Part, float], growth: int, output: float, calls: list[tuple[ToolCall, _Part]]
 ) -> None:
     own = min(output, growth)
     context["output"] += own
     weights: Counter[_Part] = Counter()
-    for call in calls:
-        weights[_part_of(call, surface)] += call.result_size or 1
+    for call, part in calls:
+        weights[part] += call.result_size or 1
     for part, weight in (weights or Counter({"remainder": 1})).items():
         context[part] += (growth - own) * weight / (weights.total() or 1)
 
@@ -90,6 +92,20 @@ def _shrink(context: dict[_Part, float], size: int) -> None:
     for part in context:
         context[part] *= share
     context["start"] = start
+
+
+def _with_parts(calls: Sequence[ToolCall], surface: Surface) -> Iterator[tuple[ToolCall, _Part]]:
+    """Reading the skill's files counts as skill text, and a saved output as its own tool's."""
+    saved_outputs: dict[str, _Part] = {}
+    for call in calls:
+        part = _part_of(call, surface)
+        if call.name == "Read":
+            path = str(call.input.get("file_path") or call.input.get("filePath"))
+            is_the_skills = surface.skill is not None and skill_in(path) == surface.skill
+            part = "skill" if is_the_skills else saved_outputs.get(path, part)
+        elif saved := saved_output_in(call.result or ""):
+            saved_outputs[saved] = part
+        yield call, part
 
 
 def _part_of(call: ToolCall, surface: Surface) -> _Part:

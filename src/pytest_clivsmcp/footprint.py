@@ -12,7 +12,7 @@ from functools import cache
 from .agents.hooks import Hooks
 from .agents.launch import Preparation
 from .agents.probing import probe
-from .attempt import with_sheet
+from .records.arm import with_sheet
 from .records.base import SetupError
 from .rehearsal.actions import Action, Reply
 from .rehearsal.usage import RequestSize, estimate_text
@@ -53,9 +53,7 @@ def footprint(preparation: Preparation, hooks: Hooks, kit: Kit, *, can_search: b
     def requests(search: bool, servers: bool, skill: bool) -> list[RequestSize]:
         changes = {"tool_search": search, "config": kit.arm.config if servers else None}
         changes |= {"skill": kit.arm.skill if skill else None}
-        return _overhear(
-            preparation, hooks, dataclasses.replace(kit, arm=kit.arm.model_copy(update=changes))
-        )
+        return _overhear(preparation, hooks, kit.with_arm(**changes))
 
     has_servers, has_skill = bool(kit.servers), bool(kit.surface.skill)
     sheet = estimate_text(with_sheet("", kit.arm))

@@ -55,7 +55,10 @@ def _copy_files(task: TaskFile, trial: Trial, values: Values) -> None:
 
 
 def _script(task: TaskFile, arm: ArmName, values: Values) -> Script | None:
-    steps = task.rehearsal.get(arm, task.rehearsal.get(arm.kind))
+    players = [arm, arm.kind]
+    if arm.kind == "both":  # which can take either way
+        players += ["cli", "mcp"]
+    steps = next((task.rehearsal[name] for name in players if name in task.rehearsal), None)
     if steps is None and not (task.rehearsal and arm.kind == "baseline"):
         return None
     return partial(_play, steps or [], values)

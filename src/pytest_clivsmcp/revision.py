@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .agents.hooks import Hooks, import_plugins
-from .records.base import SetupError
+from .records.base import RULES_VERSION, SetupError
 from .records.experiment import FILE_NAME, load_experiment
 from .records.result import Result
 from .records.run import RunSettings
@@ -38,7 +38,7 @@ def close_pending(slot: Slot, surface: Surface, hooks: Hooks, why: str) -> None:
     fields: dict[str, object] = {"error": why, "agent_started": slot.transcript.exists()}
     if slot.transcript.exists():
         fields |= measure(
-            hooks.parse(Lines(slot.transcript)), surface, hooks, blank.mode, blank.agent.prices
+            hooks.parse(Lines(slot.transcript)), surface, hooks, blank.mode, blank.agent
         )
     slot.write(Redactor({}).result(blank.model_copy(update=fields)))
 
@@ -65,6 +65,19 @@ def take_prices(run: RunFolder) -> bool:
     return True
 
 
+def take_todays_rules(run: RunFolder) -> bool:
+    """Have the run judged by the current surface rules, if it began with earlier ones."""
+    settings = run.settings()
+    if settings.terms.rules_version == RULES_VERSION or settings.conftest_hooks:
+        return False
+    arms = {}
+    for name, arm in settings.arms.items():
+        surface = arm.surface.model_copy(update={"rules_version": RULES_VERSION})
+        arms[name] = arm.model_copy(update={"surface": surface})
+    write_record(run.settings_file, settings.model_copy(update={"arms": arms}))
+    return True
+
+
 def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Result | None]]:
     """Derive measures and verdicts again. Yields each result before and after, or with None
     if its transcript is not whole. Checks cannot run again, so `passed` stands."""
@@ -83,8 +96,11 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
             if transcript is None or not _is_whole(transcript, old):
                 yield old, None
                 continue
-            fields = measure(transcript, settings.arms[old.arm].surface, hooks, old.mode, prices)
-            fields["agent"] = old.agent.model_copy(update={"prices": prices})
+            agent = old.agent.model_copy(update={"prices": prices})
+            fields = measure(transcript, settings.arms[old.arm].surface, hooks, old.mode, agent)
+            fields["agent"] = agent
+            # A use can show only in output that was withheld from the stored transcript.
+            fields["used"] = sorted({*fields["used"], *(old.used or [])})
             if transcript.error and old.outcome != "error":
                 fields |= {
                     "outcome": "error",
@@ -102,9 +118,8 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
 
 def _is_whole(transcript: Transcript, result: Result) -> bool:
     had_an_end = result.passed is not None and result.outcome != "timeout"
-    lost_cost = (
-        result.cost_usd is not None and not result.agent.prices and transcript.cost_usd is None
-    )
+    agent_told_cost = result.cost_usd is not None and not (result.agent.prices or result.agent.free)
+    lost_cost = agent_told_cost and transcript.cost_usd is None
     lost_its_end = (had_an_end or lost_cost) and not transcript.ending
     return not lost_its_end and len(transcript.tool_calls) >= len(result.tool_calls)
 

@@ -50,7 +50,8 @@ def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
     experiment = launch.kit.experiment
     arms = experiment.arms.values()
     everything = {key: [p for arm in arms for p in getattr(arm, key)] for key in ("path", "expose")}
-    kit = dataclasses.replace(launch.kit, arm=launch.arm.model_copy(update=everything))
+    kit = launch.kit.with_arm(**everything)
+    kit = dataclasses.replace(kit, hidden_commands=(), hidden_servers=())
     done = run_shell(
         dataclasses.replace(launch, kit=kit), command, ["-e", *flags], [experiment.folder]
     )

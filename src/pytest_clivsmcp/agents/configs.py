@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..records.base import SetupError, read_user_file
+from ..sandbox.hiding import IN_SHELL
 from .launch import Launch, Preparation
 from .streams import own_event
 
@@ -27,6 +28,8 @@ def install_skill(launch: Launch, skills: Path) -> Path | None:
     # This key is nothing to the model, but keeps the skill out of the list that we check.
     text = re.sub(r"(?m)^user-invocable:.*\n", "", text, count=1)
     (target / "SKILL.md").write_text(text, "utf-8")
+    # In a working folder that is a repository, git would list the copy in this arm alone.
+    (skills / ".gitignore").write_text("*\n")
     return target / "SKILL.md"
 
 
@@ -36,9 +39,24 @@ def undoing(launch: Launch, names: Iterable[str]) -> dict[str, str]:
 
 
 def shell_setup(launch: Launch, values: Mapping[str, str]) -> Path:
-    """A script that gives a shell these values, and unsets the empty ones."""
-    lines = (f"export {n}={shlex.quote(v)}\n" if v else f"unset {n}\n" for n, v in values.items())
-    (script := launch.folder.setup / "shell.sh").write_text("".join(lines))
+    """Write a script that gives a shell these values, unsets the empty ones, and hides the
+    other arms' programs."""
+    lines = []
+    for name, value in values.items():
+        lines.append(f"export {name}={shlex.quote(value)}" if value else f"unset {name}")
+    if launch.kit.hidden_programs:
+        # Folders that the agent has put on PATH stay, as they do in an arm that hides nothing.
+        lines += [
+            f"whole_path={shlex.quote(launch.unhiding_env['PATH'])}",
+            f"shell_path={shlex.quote(launch.env['PATH'])}",
+            'case "$PATH" in *"$whole_path"*)',
+            '    export PATH="${PATH%%"$whole_path"*}$shell_path${PATH#*"$whole_path"}"',
+            "esac",
+            "unset whole_path shell_path",
+            f"export {IN_SHELL}=1",
+        ]
+    script = launch.folder.setup / "shell.sh"
+    script.write_text("\n".join(lines) + "\n")
     return script
 
 

@@ -1,18 +1,24 @@
 """Making an experiment's arms ready on this machine."""
 
+import contextlib
 import dataclasses
 import importlib.util
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from ..records.arm import Arm
 from ..records.base import SetupError
-from ..records.experiment import Experiment
+from ..records.experiment import DEFAULT_AGENT, Experiment
+from ..records.server_files import load_servers
 from ..sandbox.browser import require_browser
 from ..sandbox.kit import Confine, Kit, Supplies
+from ..sandbox.runners import from_the_cache
 from ..sandbox.system_packages import require_programs
 from . import claude, codex
 
 Kits = dict[tuple[str, int | None], Kit]
+
+_NEEDED_BY_EVERY_SHELL = {"bash", "sh", "env"}
 
 
 def equip(
@@ -24,7 +30,13 @@ def equip(
     single_cli_command: bool = False,
 ) -> Kits:
     """A kit for each arm and each of its tiers. Tiers share one unless they differ in config."""
+    if single_cli_command and experiment.terms.is_deployed:
+        raise SetupError(
+            "--single-cli-command is a rule of the isolated design: in the deployed one any shell "
+            "command is in surface. Leave it out, or add --design isolated"
+        )
     require_programs(experiment.system)
+    commands, servers = _programs_under_test(experiment)
     browser, version = require_browser() if experiment.browser else (None, "")
     kits: Kits = {}
     for name, arm in experiment.arms.items():
@@ -40,6 +52,8 @@ def equip(
                     single_cli_command,
                     tier,
                     tool_pins(experiment) if arm.tools or config else {},
+                    hidden_commands=_not_its_own(commands, arm),
+                    hidden_servers=_not_its_own(servers, arm),
                 )
                 supplies = _github_supplies(kit) if experiment.github else Supplies()
                 versions = {**supplies.versions, **({"browser": version} if browser else {})}
@@ -48,6 +62,50 @@ def equip(
                 )
             kits[name, tier] = by_config[config]
     return kits
+
+
+def _programs_under_test(experiment: Experiment) -> tuple[set[str], set[str]]:
+    """All the arms' CLIs, and their servers' programs, if the design keeps shells from them."""
+    commands: set[str] = set()
+    servers: set[str] = set()
+    if experiment.terms.is_deployed:
+        for arm in experiment.arms.values():
+            commands.update(arm.commands)
+            # A fault in the config is reported when its own arm is checked.
+            with contextlib.suppress(SetupError):
+                servers.update(_server_programs(experiment, arm))
+    return commands - _NEEDED_BY_EVERY_SHELL, servers
+
+
+def _server_programs(experiment: Experiment, arm: Arm) -> set[str]:
+    """Those that are named as MCP servers. Any other may be a runtime, such as python or docker."""
+    names = set()
+    for tier in arm.config_tiers:
+        if config := arm.config_for(tier):
+            servers = load_servers(experiment.resolve(config), experiment.folder, arm.servers)
+            for server in servers.values():
+                names.add(Path(from_the_cache(server, experiment.npm).command or "").name)
+    return {name for name in names if "mcp" in name.lower()}
+
+
+def _not_its_own(programs: set[str], arm: Arm) -> list[str]:
+    return sorted(programs - set(arm.commands))
+
+
+def suited_to_model(experiment: Experiment, agent: str | None, model: str | None) -> Experiment:
+    """The experiment, with tool search off by default where Claude Code's model is not Claude.
+
+    Only Anthropic's API shows the model a schema that a search has found.
+    """
+    agent = agent or DEFAULT_AGENT
+    model = model or experiment.models.get(agent) or experiment.model
+    if agent != claude.NAME or claude.is_claude(model) or experiment.terms.setup_version == 1:
+        return experiment
+    arms = dict(experiment.arms)
+    for name, arm in arms.items():
+        if not arm.chose_tool_search:
+            arms[name] = arm.model_copy(update={"tool_search": False})
+    return experiment.model_copy(update={"arms": arms})
 
 
 def tool_pins(experiment: Experiment) -> dict[str, str]:
@@ -60,7 +118,7 @@ def distinct(kits: Kits) -> list[Kit]:
 
 
 def require_github_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("graphql", "httpx", "trustme"))):
+    if not all(map(importlib.util.find_spec, ("graphql", "trustme"))):
         raise SetupError("`github = true` needs the extra: install pytest-clivsmcp[github]")
 
 

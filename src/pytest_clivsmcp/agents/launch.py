@@ -8,12 +8,14 @@ from pathlib import Path
 from ..records.arm import Arm
 from ..records.base import Mode
 from ..records.experiment import Experiment
+from ..records.prices import Price
+from ..records.result import Agent, FirstRequest
 from ..records.servers import Server
 from ..records.surface import Surface
 from ..records.transcript import Offer
 from ..rehearsal.actions import Script
 from ..rehearsal.usage import RequestSize
-from ..sandbox import bubblewrap
+from ..sandbox import bubblewrap, hiding
 from ..sandbox.folders import TrialFolder
 from ..sandbox.kit import Kit
 from ..sandbox.process import AgentExit, AgentProcess, Cue
@@ -60,13 +62,41 @@ class Launch:
 
     @cached_property
     def env(self) -> dict[str, str]:
-        """The whole environment of the agent's shell and servers."""
+        """The whole environment of the agent's shell, and of its servers but for their own."""
+        variables = dict(self._env_with_all_programs)
+        if names := self.kit.hidden_programs:
+            variables["PATH"] = hiding.shell_path(
+                variables["PATH"], names, self.arm.commands, self.folder.setup
+            )
+            variables[hiding.IN_SHELL] = "1"
+        return variables
+
+    @cached_property
+    def _env_with_all_programs(self) -> dict[str, str]:
         return self.kit.environment(self.folder, self.trial_env)
+
+    @property
+    def unhiding_env(self) -> dict[str, str]:
+        """The variables that bring the hidden programs back, for a server or the agent itself."""
+        if not self.kit.hidden_programs:
+            return {}
+        return {"PATH": self._env_with_all_programs["PATH"], hiding.IN_SHELL: ""}
 
     @cached_property
     def servers(self) -> dict[str, Server]:
         """The arm's MCP servers, with variables and paths filled in."""
-        return self.kit.expand_servers(self.trial_env)
+        servers = self.kit.expand_servers(self.trial_env)
+        for name, server in servers.items():
+            if server.command:
+                servers[name] = server.model_copy(update={"env": self.unhiding_env | server.env})
+        return servers
+
+    def _covering_mounts(self) -> dict[Path, Path]:
+        names = set(self.kit.hidden_programs)
+        for server in self.servers.values():
+            # An interpreter that is given the program as an argument cannot run our script.
+            names -= {Path(word).name for word in server.args if word.startswith("/")}
+        return hiding.covering_mounts(names, self.folder.setup)
 
     def execute(
         self,
@@ -87,7 +117,11 @@ class Launch:
         if self.kit.confinement == "bubblewrap":
             shown = self.kit.shown([command[0], *programs], self.servers.values()) | set(expose)
             wrapper = bubblewrap.wrapper(
-                shown=shown, hidden=self.kit.hidden, own=self.folder.root, cwd=self.workdir
+                shown=shown,
+                hidden=self.kit.hidden,
+                own=self.folder.root,
+                cwd=self.workdir,
+                replaced=self._covering_mounts(),
             )
             command, depth = [*wrapper, *command], bubblewrap.DEPTH
 
@@ -153,7 +187,7 @@ class Readiness:
 
     `model` is the one that it will use, if not the preparation's. `deny_rules` is true if it keeps
     out of the user's files by itself where there is no bubblewrap. `tool_search` is false if it
-    always sends every schema.
+    always sends every schema. `free` and `context_window` are stored with the agent.
     """
 
     name: str
@@ -164,3 +198,17 @@ class Readiness:
     offers: Mapping[str, Offer] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
+    first_requests: Mapping[str, FirstRequest] = field(default_factory=dict)
+    free: bool = False
+    context_window: int | None = None
+
+    def record(self, prices: Mapping[str, Price]) -> Agent:
+        """The agent as a run stores it."""
+        return Agent(
+            name=self.name,
+            version=self.version,
+            model=self.model,
+            prices=dict(prices),
+            free=self.free,
+            context_window=self.context_window,
+        )

@@ -2,30 +2,37 @@
 
 import dataclasses
 import difflib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from ..records.arm import with_sheet
 from ..records.base import SetupError
+from ..records.result import FirstRequest
 from ..records.text import one_line
 from ..records.transcript import Offer, Transcript
+from ..rehearsal.usage import RequestSize, estimate_text
 from ..sandbox.folders import TrialFolder
 from ..sandbox.kit import Kit
 from ..sandbox.process import AgentExit
 from ..store.redaction import Redactor
 from ..surface.delivery import delivery_faults
+from . import ollama
 from .commands import command_fault, set_up
 from .launch import Launch, Preparation, Readiness
 
 Run = Callable[[Launch], AgentExit]
 Parse = Callable[[Iterable[str]], Transcript | None]
 
+_PROMPT = "Reply with one word."
+
 
 class _Finding(NamedTuple):
     offer: Offer | None = None
     fault: str | None = None
     notice: str | None = None
+    request: RequestSize | None = None
 
 
 @contextmanager
@@ -40,7 +47,7 @@ def probe(preparation: Preparation, kit: Kit, lines: list[str]) -> Iterator[Laun
     try:
         launch = Launch(
             agent=preparation.agent,
-            prompt="Reply with one word.",
+            prompt=_PROMPT,
             model=preparation.model,
             mode="rehearsal",
             timeout=90,
@@ -57,20 +64,41 @@ def probe(preparation: Preparation, kit: Kit, lines: list[str]) -> Iterator[Laun
         folder.close()
 
 
-def probe_arms(preparation: Preparation, run: Run, parse: Parse, readiness: Readiness) -> Readiness:
-    """Complete the agent's `readiness`, whose version stands unless it says another."""
+def probe_arms(
+    preparation: Preparation,
+    run: Run,
+    parse: Parse,
+    readiness: Readiness,
+    *,
+    lists_held_back_tools: bool = True,
+) -> Readiness:
+    """Complete the agent's `readiness`, whose version stands unless it says another.
+
+    An agent that does not list the tools whose schemas it holds back is checked with tool search
+    off.
+    """
 
     def examine(kit: Kit) -> _Finding:
-        finding = _examine(preparation, kit, run, parse)
+        must_unfold = bool(kit.servers) and kit.arm.tool_search and not lists_held_back_tools
+        checked = kit.with_arm(tool_search=False) if must_unfold else kit
+        finding = _examine(preparation, checked, run, parse)
+        if must_unfold:
+            finding = finding._replace(request=_first_request(preparation, kit, run))
         # A fault quotes the tool, and is printed where CI keeps it.
         redactor = Redactor(kit.secrets(kit.arm.probe_env))
         return finding._replace(fault=finding.fault and redactor.credentials(finding.fault))
 
     with ThreadPoolExecutor(max_workers=4) as pool:
+        examined = pool.map(examine, preparation.kits)
+        bare = {
+            key: pool.submit(_first_request, preparation, kit, run)
+            for key, kit in _bare_kits_to_start(preparation.kits).items()
+        }
         labels = [kit.label for kit in preparation.kits]
-        found = dict(zip(labels, pool.map(examine, preparation.kits), strict=True))
+        found = dict(zip(labels, examined, strict=True))
+    bare_requests = {key: future.result() for key, future in bare.items()}
     offers = {arm: finding.offer for arm, finding in found.items() if finding.offer}
-    return dataclasses.replace(
+    readiness = dataclasses.replace(
         readiness,
         version=next(
             (offer.version for offer in offers.values() if offer.version), readiness.version
@@ -82,16 +110,65 @@ def probe_arms(preparation: Preparation, run: Run, parse: Parse, readiness: Read
             *readiness.notices,
             *(f"arm {arm}: {f.notice}" for arm, f in found.items() if f.notice),
         ],
+        first_requests=_split_requests(preparation.kits, found, bare_requests),
     )
+    return ollama.checked(preparation, readiness)
+
+
+def _has_a_tool(kit: Kit) -> bool:
+    return bool(kit.servers or kit.surface.skill)
+
+
+def _bare_key(kit: Kit) -> str:
+    """Arms with the same key make the same first request once their tools are taken away."""
+    return kit.arm.model_dump_json(include={"tools", "has_default_tools", "tool_search", "setup"})
+
+
+def _bare_kits_to_start(kits: Sequence[Kit]) -> dict[str, Kit]:
+    """Each arm without its servers and skill, unless another start shows the same."""
+    started_anyway = {_bare_key(kit) for kit in kits if not _has_a_tool(kit)}
+    bare = {}
+    for kit in kits:
+        if _bare_key(kit) not in started_anyway:
+            bare[_bare_key(kit)] = kit.with_arm(config=None, skill=None)
+    return bare
+
+
+def _first_request(preparation: Preparation, kit: Kit, run: Run) -> RequestSize | None:
+    """None if the arm does not start, which its examination reports."""
+    heard: list[RequestSize] = []
+    with suppress(SetupError), probe(preparation, kit, []) as launch:
+        run(dataclasses.replace(launch, overhear=heard.append))
+    return next(iter(heard), None)
+
+
+def _split_requests(
+    kits: Sequence[Kit], found: dict[str, _Finding], bare_requests: dict[str, RequestSize | None]
+) -> dict[str, FirstRequest]:
+    """Each arm's first request in parts. The tool's part is what it adds to the bare agent's."""
+    for kit in kits:
+        if not _has_a_tool(kit):
+            bare_requests[_bare_key(kit)] = found[kit.label].request
+    split = {}
+    for kit in kits:
+        whole, bare = found[kit.label].request, bare_requests[_bare_key(kit)]
+        if whole and bare:
+            split[kit.label] = FirstRequest(
+                agent=bare.total - sum(bare.tools.values()) - estimate_text(_PROMPT),
+                built_in_tools=bare.tools,
+                tool=whole.total - bare.total + estimate_text(with_sheet("", kit.arm)),
+            )
+    return split
 
 
 def _examine(preparation: Preparation, kit: Kit, run: Run, parse: Parse) -> _Finding:
     lines: list[str] = []
+    heard: list[RequestSize] = []
     try:
         with probe(preparation, kit, lines) as launch:
             if fault := command_fault(launch):
                 return _Finding(fault=fault)
-            ending = run(launch)
+            ending = run(dataclasses.replace(launch, overhear=heard.append))
     except SetupError as error:
         return _Finding(fault=str(error))
     transcript = parse(lines)
@@ -105,7 +182,7 @@ def _examine(preparation: Preparation, kit: Kit, run: Run, parse: Parse) -> _Fin
     fault = ending.error or "; ".join(faults) or None
     if any(kit.servers[name].command for name in down):
         fault = f"{fault}; if it needs something in its working folder, make that in `setup`"
-    return _Finding(offer, fault, next(_notices(kit, offer), None))
+    return _Finding(offer, fault, next(_notices(kit, offer), None), next(iter(heard), None))
 
 
 def _notices(kit: Kit, offer: Offer) -> Iterator[str]:
@@ -114,11 +191,13 @@ def _notices(kit: Kit, offer: Offer) -> Iterator[str]:
         if " " not in entry and (nearest := difflib.get_close_matches(entry, tools, n=1)):
             yield f"`forbid` has {entry}: is {nearest[0]} meant?"
     strangers = [skill for skill in offer.skills if skill != kit.surface.skill]
+    if kit.arm.has_default_tools:  # whatever the agent comes with is the same in every arm
+        return
     if strangers and "Skill" in offer.tools:
         yield f"other skills add to its tokens: {', '.join(strangers)}"
-    if lacking := [
-        tool for tool in offer.lacking if tool in kit.arm.tools and tool != "ToolSearch"
-    ]:
+    # These are among every arm's default tools, so the user did not ask for them.
+    asked_for = set(kit.arm.tools) - {"ToolSearch", "Read"}
+    if lacking := [tool for tool in offer.lacking if tool in asked_for]:
         yield f"this agent has nothing like {', '.join(lacking)}"
 
 

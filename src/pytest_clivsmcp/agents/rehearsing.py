@@ -9,6 +9,7 @@ from starlette.types import ASGIApp
 
 from ..records.servers import tool_prefix
 from ..rehearsal.actions import ArmName
+from ..rehearsal.foresight import foreseen_tools
 from ..rehearsal.player import Move, Player, Voice
 from ..rehearsal.usage import Json, RequestSize
 from ..sandbox.process import AgentExit
@@ -41,6 +42,15 @@ def rehearse(
     with serving(api(answer)) as url:
         ending = run(url)
     return dataclasses.replace(ending, error=ending.error or player.fault)
+
+
+def tools_to_load(launch: Launch, needed: str, listed: Collection[str]) -> list[str]:
+    """The MCP tool that the script calls now, and the others that it will, by neutral names."""
+    if launch.kit.experiment.terms.setup_version == 1:
+        return [needed]
+    servers = launch.surface.servers
+    foreseen = foreseen_tools(launch.script, short_names(listed, servers))
+    return list(dict.fromkeys([needed, *(full_name(tool, listed, servers) for tool in foreseen)]))
 
 
 def short_names(listed: Collection[str], servers: Collection[str]) -> frozenset[str]:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from ..records.base import SetupError
+from ..records.base import Design, SetupError
 from ..records.experiment import FILE_NAME, Experiment, load_experiment
 from ..records.text import suggest
 from ..revision import close_abandoned
@@ -61,6 +61,11 @@ def add_agent_options(
     parser.add_argument("--confine", choices=["require", "auto", "off"], default="auto")
 
 
+def add_design(parser: argparse.ArgumentParser) -> None:
+    choices = ["isolated", "deployed"]
+    parser.add_argument("--design", choices=choices, help="default: the experiment's")
+
+
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
 
@@ -81,8 +86,8 @@ def found_experiments(arguments: argparse.Namespace) -> list[Path]:
     return arguments.experiments or found
 
 
-def open_experiment(path: Path) -> Experiment:
-    experiment = load_experiment(path.parent if path.name == FILE_NAME else path)
+def open_experiment(path: Path, design: Design | None = None) -> Experiment:
+    experiment = load_experiment(path.parent if path.name == FILE_NAME else path, design)
     load_env_files(experiment.folder, Path.cwd())
     return experiment
 

@@ -4,7 +4,7 @@ import argparse
 import secrets
 from pathlib import Path
 
-from ..agents.equipment import distinct, equip
+from ..agents.equipment import distinct, equip, suited_to_model
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation, Readiness
 from ..records.arm import Arm
@@ -22,6 +22,7 @@ def hooks_of(experiment: Experiment) -> Hooks:
 def preparation_of(
     experiment: Experiment, arms: list[str], arguments: argparse.Namespace, *, pays: bool = False
 ) -> Preparation:
+    experiment = suited_to_model(experiment, arguments.agent, arguments.model)
     tiers = {arm: experiment.arms[arm].config_tiers for arm in arms}
     kits = distinct(
         equip(experiment, tiers, arguments.confine, private_paths(Path.cwd(), experiment))

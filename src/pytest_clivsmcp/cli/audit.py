@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from ..agents.hooks import Hooks
 from ..records.arm import default_tools
 from ..records.base import Kind, Mode, SetupError
-from ..records.prices import Price
+from ..records.result import Agent
 from ..records.surface import ANY_SKILL, Surface
 from ..records.text import one_line
 from ..report.terminal import WIDTH, wrap
@@ -56,14 +56,14 @@ def audit(arguments: argparse.Namespace) -> int:
             f"{arguments.transcript} is not a file: name a transcript, "
             "such as RUN/transcripts/ARM/TASK/1.jsonl"
         )
-    surface, hooks, mode, prices = _context(arguments, file)
+    surface, hooks, mode, agent = _context(arguments, file)
     if arguments.follow:
         follow(file, surface, hooks)
     transcript = hooks.parse(Lines(file))
     error = transcript.error
     if not (transcript.offer or transcript.turns or transcript.tool_calls or transcript.ending):
         error = error or "the file holds no agent's events: it should be JSON lines, in UTF-8"
-    found = to_jsonable_python(measure(transcript, surface, hooks, mode, prices))
+    found = to_jsonable_python(measure(transcript, surface, hooks, mode, agent))
     found |= {"error": error, "ending": transcript.ending, "judged_as": surface.kind}
     if arguments.json:
         print(json.dumps(found, indent=1))
@@ -76,7 +76,7 @@ def audit(arguments: argparse.Namespace) -> int:
 
 def _context(
     arguments: argparse.Namespace, file: Path
-) -> tuple[Surface, Hooks, Mode, dict[str, Price]]:
+) -> tuple[Surface, Hooks, Mode, Agent | None]:
     kind: Kind = "cli" if arguments.commands else "mcp" if arguments.server else "baseline"
     surface = Surface(
         kind=kind,
@@ -87,11 +87,11 @@ def _context(
     )
     hooks = Hooks()
     mode: Mode = "live"
-    prices: dict[str, Price] = {}
+    agent = None
     if folder := next((p for p in file.parents[3:6] if (p / "run.json").is_file()), None):
         run = RunFolder(folder)
         settings = run.settings()
-        hooks, mode, prices = stored_hooks(run, settings), settings.mode, settings.agent.prices
+        hooks, mode, agent = stored_hooks(run, settings), settings.mode, settings.agent
         if kind == "baseline" and (arm := settings.arms.get(file.relative_to(folder).parts[1])):
             surface = arm.surface
     stricter = {
@@ -99,7 +99,7 @@ def _context(
         "forbid": surface.forbid + arguments.forbid,
         "single_cli_command": surface.single_cli_command or arguments.single_cli_command,
     }
-    return surface.model_copy(update=stricter), hooks, mode, prices
+    return surface.model_copy(update=stricter), hooks, mode, agent
 
 
 def _print_calls(found: dict[str, Any]) -> None:
@@ -114,6 +114,7 @@ def _print_facts(found: dict[str, Any], mode: Mode) -> None:
     facts = {
         "judged as": found["judged_as"],
         "in surface": "yes" if found["in_surface"] else "no",
+        "used": " and ".join(found["used"]) or "neither a CLI nor a server",
         "single command": "yes" if found["single_command"] else "no",
         "turns": found["turns"],
         "tokens": found["tokens"] and _tokens(found["tokens"], mode),

@@ -36,7 +36,7 @@ def compare(arguments: argparse.Namespace) -> int:
     if (before := kind_of(old.settings)) != (after := kind_of(new.settings)):
         raise SetupError(
             f"{arguments.old} is a {before} run and {arguments.new} a {after} one: "
-            "only runs of one mode and back end can be compared"
+            "only runs of one mode, design and back end can be compared"
         )
     changes = regressions(old.results, new.results, arguments.max_increase)
     if not changes:

@@ -22,6 +22,7 @@ from ..sandbox.signals import interrupt_on_termination
 from .arguments import (
     AddCommand,
     add_agent_options,
+    add_design,
     add_experiments,
     found_experiments,
     open_experiment,
@@ -43,6 +44,7 @@ def register(add_command: AddCommand) -> None:
     parser = add_command("doctor", help="check this machine and each arm, and say how to mend them")
     add_experiments(parser)
     add_agent_options(parser)
+    add_design(parser)
     parser.set_defaults(handler=doctor)
 
 
@@ -60,7 +62,7 @@ def _findings(arguments: argparse.Namespace) -> Iterator[Finding]:
     experiments = []
     for path in found_experiments(arguments):
         try:
-            experiments.append(open_experiment(path))
+            experiments.append(open_experiment(path, arguments.design))
         except SetupError as error:
             yield Finding("FAULT", "experiment", str(error))
     if not experiments:
@@ -128,7 +130,8 @@ def _agent(like: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]
     yield Finding("ok", "agent", f"{readiness.name} {readiness.version or ''}".strip())
     try:
         hooks.prepare(dataclasses.replace(preparation, pays=True))
-        yield Finding("ok", "credentials", "found, but not tried against the API")
+        found = "none is needed" if readiness.free else "found, but not tried against the API"
+        yield Finding("ok", "credentials", found)
     except SetupError as error:
         yield Finding("warning", "credentials", str(error))
 

@@ -15,7 +15,14 @@ from ..rehearsal.usage import BYTES_PER_TOKEN
 from ..report.blocks import Block, Heading, Paragraph, Table
 from ..report.terminal import terminal_lines
 from ..sandbox.signals import interrupt_on_termination
-from .arguments import AddCommand, add_agent_options, add_names, chosen_arms, open_experiment
+from .arguments import (
+    AddCommand,
+    add_agent_options,
+    add_design,
+    add_names,
+    chosen_arms,
+    open_experiment,
+)
 from .arms import hooks_of, preparation_of
 
 METHOD = (
@@ -35,6 +42,7 @@ def register(add_command: AddCommand) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_agent_options(parser)
+    add_design(parser)
     parser.set_defaults(handler=_footprint)
 
 
@@ -45,7 +53,7 @@ def _count(text: str) -> int:
 
 
 def _footprint(arguments: argparse.Namespace) -> int:
-    experiment = open_experiment(arguments.experiment)
+    experiment = open_experiment(arguments.experiment, arguments.design)
     arms, hooks = chosen_arms(arguments.arm, list(experiment.arms)), hooks_of(experiment)
     preparation = preparation_of(experiment, arms, arguments)
     with interrupt_on_termination(), ThreadPoolExecutor(max_workers=4) as pool:

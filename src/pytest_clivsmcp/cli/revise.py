@@ -7,7 +7,7 @@ from pathlib import Path
 from ..loading import load_run
 from ..records.text import plural
 from ..report import Report
-from ..revision import recompute, redact_run, take_prices
+from ..revision import recompute, redact_run, take_prices, take_todays_rules
 from ..sandbox.environment import load_env_files, secret_values
 from ..store.redaction import Redactor
 from .arguments import AddCommand, add_names, add_run, add_tiers, chosen_arms, open_run
@@ -33,6 +33,8 @@ def _recompute(arguments: argparse.Namespace) -> int:
     chosen = [r for r in results if r.arm in arms and r.tier in (arguments.tier or [r.tier])]
     if len(chosen) == len(results) and take_prices(run):
         print("the run now has the experiment's `prices`")
+    if len(chosen) == len(results) and take_todays_rules(run):
+        print("the run now has today's surface rules")
     count = changed = 0
     for old, new in recompute(run, chosen):
         if new is None:

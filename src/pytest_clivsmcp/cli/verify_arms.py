@@ -5,7 +5,14 @@ from pathlib import Path
 
 from ..report.terminal import wrap
 from ..sandbox.signals import interrupt_on_termination
-from .arguments import AddCommand, add_agent_options, add_names, chosen_arms, open_experiment
+from .arguments import (
+    AddCommand,
+    add_agent_options,
+    add_design,
+    add_names,
+    chosen_arms,
+    open_experiment,
+)
 from .arms import faults_of, hooks_of, preparation_of
 
 
@@ -14,11 +21,12 @@ def register(add_command: AddCommand) -> None:
     parser.add_argument("experiment", type=Path, metavar="EXPERIMENT")
     add_names(parser, "--arm", "only these arms")
     add_agent_options(parser)
+    add_design(parser)
     parser.set_defaults(handler=verify_arms)
 
 
 def verify_arms(arguments: argparse.Namespace) -> int:
-    experiment = open_experiment(arguments.experiment)
+    experiment = open_experiment(arguments.experiment, arguments.design)
     arms = chosen_arms(arguments.arm, list(experiment.arms))
     preparation = preparation_of(experiment, arms, arguments)
     with interrupt_on_termination():
@@ -34,6 +42,8 @@ def verify_arms(arguments: argparse.Namespace) -> int:
             facts += [f"server {name}: {status}" for name, status in offer.servers.items()]
             facts += [f"skill: {skill}" for skill in offer.skills]
             facts += [f"tools: {', '.join(offer.tools)}"]
+            if kit.hidden_programs:
+                facts.append(f"hidden from its shell: {', '.join(kit.hidden_programs)}")
             facts += [f"cannot be removed: {', '.join(offer.fixed)}"] * bool(offer.fixed)
         for fact in facts:
             print(*wrap(fact, indent="  "), sep="\n")

@@ -57,12 +57,7 @@ class Bench:
         readiness = self._hooks.prepare(self._preparation)
         for fault in readiness.faults.values():
             raise SetupError(f"the judge cannot start: {fault}")
-        return Agent(
-            name=readiness.name,
-            version=readiness.version,
-            model=readiness.model,
-            prices=self._preparation.experiment.prices,
-        )
+        return readiness.record(self._preparation.experiment.prices)
 
     def ask(self, question: Question) -> Opinion:
         prompt = question.prompt()
@@ -108,7 +103,7 @@ class Bench:
         self._run.write_opinion(opinion)  # so that a killed call still counts as spent
         redactor = Redactor(self._kit.secrets({}))
         transcript, fault = self._start(opinion, prompt, _saying(question), redactor)
-        used = usage(transcript, self._mode, opinion.agent.prices)
+        used = usage(transcript, self._mode, opinion.agent)
         fields = {"cost_usd": used["cost_usd"], "tokens": used["tokens"], "problem": fault}
         try:
             fields |= {} if fault else question.read(redactor.text(transcript.answer))

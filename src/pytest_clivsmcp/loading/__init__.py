@@ -42,7 +42,8 @@ def load_run(path: Path) -> LoadedRun:
 
 def kind_of(record: Result | RunSettings) -> str:
     """Figures of different kinds are never pooled or compared."""
-    return " ".join(filter(None, [record.mode, record.backend]))
+    design = "deployed" if record.design == "deployed" else None
+    return " ".join(filter(None, [record.mode, design, record.backend]))
 
 
 def _for_analysis(result: Result) -> Result:

@@ -128,7 +128,7 @@ def _result(trial: _Trial, slot: Slot, transcript: Transcript | None) -> Result:
     )
     streamed: dict[str, Any] = {}
     if transcript and transcript.turns:
-        measured = usage(transcript, "live", {})
+        measured = usage(transcript, "live", None)
         streamed = {key: measured[key] for key in ("turns", "start_context")}
         whole = transcript.model_copy(update={"tokens": tokens})
         streamed["parts"] = attribute(whole, _surface(transcript))

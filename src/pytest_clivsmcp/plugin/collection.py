@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 from pydantic import ConfigDict, ValidationError
 
+from ..agents.equipment import suited_to_model
 from ..records.arm import Seconds
 from ..records.base import Record, SetupError
 from ..records.experiment import Experiment, load_experiment
@@ -60,13 +61,15 @@ class Collector:
         if folder not in self._experiments:
             self._options.check(self._config)
             load_env_files(folder, self._config.rootpath)
-            experiment = load_experiment(folder)
-            run = self._runs[experiment.folder] = self._options.run_of(experiment.folder)
-            if self._options.continues and run.settings_file.exists():
-                self._continued[experiment.folder] = (stored := run.settings()).planned
-                if stored.shards and not self._options.shard:
+            run = self._runs[folder.resolve()] = self._options.run_of(folder.resolve())
+            stored = run.settings() if run.settings_file.exists() else None
+            options = self._options.continuing(stored)
+            experiment = load_experiment(folder, options.design, stored.terms if stored else None)
+            if options.continues and stored:
+                self._continued[experiment.folder] = stored.planned
+                if stored.shards and not options.shard:
                     raise SetupError(f"{run.path} is a shard: give its --clivsmcp-shard and --run")
-            self._experiments[folder] = experiment
+            self._experiments[folder] = suited_to_model(experiment, options.agent, options.model)
         return self._experiments[folder]
 
     def _plans(self, metafunc: pytest.Metafunc, experiment: Experiment) -> list[Plan]:
@@ -232,6 +235,8 @@ def _ordered(trials: Chosen) -> Chosen:
         pairs[plan.number, index].append((item, plan))
     ordered: Chosen = []
     for (number, index), pair in sorted(pairs.items(), key=lambda entry: entry[0]):
-        for expect in ("pass", "fail"):
-            ordered += in_turn([t for t in pair if t[1].arm.expect == expect], number - 1 + index)
+        compared = [trial for trial in pair if trial[1].arm.expect != "fail"]
+        others = [trial for trial in pair if trial[1].arm.expect == "fail"]
+        ordered += in_turn(compared, number - 1 + index)
+        ordered += in_turn(others, number - 1 + index)
     return ordered

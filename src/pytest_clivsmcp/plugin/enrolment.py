@@ -56,6 +56,7 @@ def _join(state: State, entry: Enrolment) -> None:
     stored, agent = run.count_finished(entry.trials.values()), settings.agent
     facts = [
         plural(len(entry.trials), "trial") + f" ({stored} already stored)" * bool(stored),
+        f"{settings.design} design",
         *(f"shard {shard}" for shard in settings.shards),
         " ".join(filter(None, [agent.name, agent.version])),
         agent.model,

@@ -11,7 +11,7 @@ import pytest
 
 from _clivsmcp_entry import SESSION, SHORT_NAMES_TAKEN
 
-from ..records.base import PLAIN_NAME_RULE, Mode, SetupError, is_plain_name
+from ..records.base import PLAIN_NAME_RULE, Design, Mode, SetupError, is_plain_name
 from ..records.run import RunSettings
 from ..sandbox.kit import Confine
 from ..store.run_folder import RunFolder, latest_run
@@ -36,6 +36,7 @@ class Options:
     continues: bool
     agent: str | None
     model: str | None
+    design: Design | None
     mode: Mode
     single_cli_command: bool
     budget: float | None
@@ -67,6 +68,7 @@ class Options:
             continues=bool(config.getoption("lf", False)),
             agent=get("agent"),
             model=get("model"),
+            design=get("design"),
             mode="rehearsal" if get("rehearse") else "live",
             single_cli_command=get("single_cli_command"),
             budget=get("budget"),
@@ -116,6 +118,7 @@ class Options:
             self,
             agent=self.agent or run.agent.name,
             model=self.model or run.agent.model,
+            design=self.design or run.design,
             budget=run.budget if self.budget is None else self.budget,
             single_cli_command=self.single_cli_command or run.single_cli_command,
             until_decided=self.until_decided or run.looks > 1,

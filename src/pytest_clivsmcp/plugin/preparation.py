@@ -15,7 +15,7 @@ from ..agents.launch import Preparation, Readiness
 from ..attempt import Assignment
 from ..records.base import SetupError
 from ..records.experiment import DEFAULT_AGENT
-from ..records.result import Agent, Result, derive_seed
+from ..records.result import Result, derive_seed, is_compared
 from ..records.run import ArmSettings, RunSettings, TaskSettings
 from ..sandbox import bubblewrap
 from ..sandbox.kit import private_paths
@@ -152,6 +152,7 @@ class _Part:
                 agent=settings.agent,
                 deny_rules=readiness.deny_rules,
                 tool_search=readiness.tool_search,
+                first_requests=dict(readiness.first_requests),
             ),
         )
 
@@ -159,8 +160,11 @@ class _Part:
         if not self.options.until_decided:
             return 1
         stored = self._earlier.arms if self._earlier else {}
-        arms = {plan.arm.name for _, plan in self.trials if plan.arm.expect == "pass"}
-        arms |= {name for name, arm in stored.items() if arm.expect == "pass"}
+        expectations = {name: arm.expect for name, arm in stored.items()}
+        expectations |= {plan.arm.name: plan.arm.expect for _, plan in self.trials}
+        arms = [
+            expect for expect in expectations.values() if is_compared(expect, self.options.mode)
+        ]
         ceiling = max(plan.number for _, plan in self.trials)
         if len(arms) < 2 or ceiling <= FIRST_LOOK:
             raise SetupError(
@@ -194,6 +198,9 @@ class _Part:
     def _notices(self, readiness: Readiness) -> Iterator[str]:
         yield from (notice for kit in distinct(self._kits) for notice in kit.notices())
         yield from readiness.notices
+        limits = {kit.arm.max_turns for kit in self._kits.values()}
+        if self.experiment.terms.is_deployed and len(limits) > 1:
+            yield "the arms differ in `max_turns`, which can tilt the comparison"
         if self.options.confine == "auto" and (reason := bubblewrap.why_unavailable()):
             yield (
                 f"{reason}, so only the agent's deny rules keep it from your files, "
@@ -220,12 +227,9 @@ class _Part:
             experiment=self.experiment.name,
             run=self.run.path.name,
             mode=self.options.mode,
-            agent=Agent(
-                name=readiness.name,
-                version=readiness.version,
-                model=readiness.model,
-                prices=self.experiment.prices,
-            ),
+            design=self.experiment.terms.design,
+            setup_version=self.experiment.terms.setup_version,
+            agent=readiness.record(self.experiment.prices),
             single_cli_command=self.options.single_cli_command,
             npm=self.experiment.npm,
             backend=self._backend,
@@ -273,6 +277,9 @@ class _Part:
                 backend=self._backend,
                 outcome="error",
                 agent=prepared.agent,
+                design=self.experiment.terms.design,
+                used=[],
+                first_request=prepared.first_requests.get(kit.label),
                 expect=plan.arm.expect,
                 self_reported=task is not None and not task.checks,
                 tool_search=plan.arm.tool_search and prepared.tool_search,

@@ -27,6 +27,9 @@ def apply_result(
         pass
     elif result.outcome == "clean":
         report.outcome, report.longrepr = "passed", None
+    elif result.expect == "either":
+        report.outcome = "skipped"
+        report.wasxfail = f"{result.arm} may pass or fail"
     elif result.expect == "fail" or marked_xfail is not None:
         report.outcome = "skipped"
         report.wasxfail = marked_xfail or f"{result.arm} is expected to fail"
@@ -52,6 +55,8 @@ def properties(result: Result) -> list[tuple[str, Any]]:
     values["tokens"] = result.tokens and result.tokens.total
     values["tokens_exact"] = result.tokens and str(result.tokens.exact).lower()
     values["claim"] = result.claim
+    values["design"] = result.design
+    values["used"] = None if result.used is None else ",".join(result.used)
     values["self_reported"] = str(result.self_reported).lower()
     return [(name, "unknown" if value is None else value) for name, value in values.items()]
 

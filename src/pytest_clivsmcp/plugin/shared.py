@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from _clivsmcp_entry import shared_folder
 
-from ..records.result import Agent, TrialKey
+from ..records.result import Agent, FirstRequest, TrialKey
 from ..sandbox.locks import locked
 from ..store.run_folder import Slot
 
@@ -25,6 +25,7 @@ class PreparedAgent(BaseModel):
     agent: Agent
     deny_rules: bool
     tool_search: bool
+    first_requests: dict[str, FirstRequest]
 
 
 class Rounds(BaseModel):

@@ -15,20 +15,20 @@ from .base import (
     Text,
     is_plain_name,
 )
+from .terms import Terms
 
 # These reach the network or outlive the trial, so no arm may have them.
 BANNED_TOOLS = ("WebFetch", "WebSearch", "Monitor", "CronCreate", "RemoteTrigger")
 
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "baseline": {
-        "tools": ["Read", "Glob", "Grep", "Write", "ToolSearch"],
-        "max_turns": 8,
-        "max_trials": 2,
-        "expect": "fail",
-    },
-    "cli": {"tools": ["Skill", "Bash", "Write", "ToolSearch"]},
-    "mcp": {"tools": ["Write", "ToolSearch"]},
+_ISOLATED_TOOLS: dict[Kind, list[str]] = {
+    "baseline": ["Read", "Glob", "Grep", "Write", "ToolSearch"],
+    "cli": ["Skill", "Bash", "Read", "Write", "ToolSearch"],
+    "mcp": ["Read", "Write", "ToolSearch"],
+    "both": ["Skill", "Bash", "Read", "Write", "ToolSearch"],
 }
+_ISOLATED_BASELINE = {"max_turns": 8, "max_trials": 2, "expect": "fail"}
+# What most agents come with. An arm with `has_default_tools` gets the rest of its agent's too.
+_USUAL_TOOLS = ["Skill", "Bash", "Read", "Write", "Edit", "ToolSearch"]
 
 Positive = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -96,6 +96,8 @@ class ArmKeys(SharedKeys):
             raise ValueError('a cli arm needs its programs, as in commands = ["git"]')
         if self.kind == "mcp" and not self.config:
             raise ValueError('an mcp arm needs its servers, as in config = "servers.json"')
+        if self.kind == "both" and not (self.commands and self.config):
+            raise ValueError('an arm of the kind "both" needs `commands` and `config`')
         if self.kind == "baseline" and (self.commands or self.config):
             raise ValueError("a baseline has no `commands` or `config`: change its kind")
         return self
@@ -103,11 +105,19 @@ class ArmKeys(SharedKeys):
 
 class Arm(ArmKeys):
     """One tool surface: its keys in `file`, with the top's keys and the defaults. `sheet` is the
-    cheat sheet that joins each prompt."""
+    cheat sheet that joins each prompt.
+
+    `has_default_tools` means that it has the built-in tools that the agent comes with.
+    `ignored_keys` are those of its own that the design overrules. `chose_tool_search` is true if
+    the user set `tool_search`.
+    """
 
     name: str
     file: Path
     sheet: str = ""
+    has_default_tools: bool = False
+    ignored_keys: list[str] = []
+    chose_tool_search: bool = False
 
     @property
     def config_tiers(self) -> list[int | None]:
@@ -124,7 +134,8 @@ class Arm(ArmKeys):
 
 
 def default_tools(kind: Kind) -> list[str]:
-    return list(_DEFAULTS[kind]["tools"])
+    """The built-in tools of an isolated arm that names none."""
+    return list(_ISOLATED_TOOLS[kind])
 
 
 def check_name(name: str, file: Path) -> None:
@@ -132,20 +143,58 @@ def check_name(name: str, file: Path) -> None:
         raise SetupError(f"{file}: the arm name {name!r} must be {PLAIN_NAME_RULE}")
 
 
-def complete_arm(name: str, keys: ArmKeys, top: SharedKeys, file: Path) -> Arm:
+def _defaults(kind: Kind, terms: Terms) -> dict[str, Any]:
+    """The keys of an arm that sets none."""
+    if terms.is_deployed:
+        return {"tools": _USUAL_TOOLS}
+    tools = default_tools(kind)
+    if kind == "baseline":
+        return {"tools": tools, **_ISOLATED_BASELINE}
+    if terms.setup_version == 1:
+        tools.remove("Read")
+    return {"tools": tools}
+
+
+def _overruled_keys(kind: Kind, terms: Terms) -> list[str]:
+    """The keys that an arm cannot set for itself in this design."""
+    if not terms.is_deployed:
+        return []
+    if kind == "baseline":
+        return ["tools", "expect"]
+    return ["tools"]
+
+
+def complete_arm(name: str, keys: ArmKeys, top: SharedKeys, file: Path, terms: Terms) -> Arm:
+    """Lay the arm's own keys over the top's, and those over the design's defaults."""
     check_name(name, file)
     shared = top.model_dump(exclude_unset=True, include=set(SharedKeys.model_fields))
-    merged = _DEFAULTS[keys.kind] | shared
-    for key, value in keys.model_dump(exclude_unset=True, include={*ArmKeys.model_fields}).items():
+    own = keys.model_dump(exclude_unset=True, include={*ArmKeys.model_fields})
+    ignored = [key for key in _overruled_keys(keys.kind, terms) if key in own]
+    merged = _defaults(keys.kind, terms) | shared
+    for key, value in own.items():
+        if key in ignored:
+            continue
         if isinstance(value, dict):
             value = shared.get(key, {}) | value
         elif isinstance(value, list) and key != "tools":
             value = value + shared.get(key, [])
         merged[key] = value
+    merged["ignored_keys"] = ignored
+    merged["chose_tool_search"] = "tool_search" in merged
+    merged["has_default_tools"] = terms.is_deployed and "tools" not in shared
+    if terms.is_deployed and keys.kind == "baseline":
+        merged["expect"] = "either"
     if "ToolSearch" not in merged["tools"]:  # without it, schemas cannot load on demand
         merged["tool_search"] = False
     arm = Arm(name=name, file=file, **merged)
     for key, tool in (("commands", "Bash"), ("skill", "Skill")):
         if getattr(arm, key) and tool not in arm.tools:
-            raise SetupError(f"{file}: arms.{name} has `{key}`, so its `tools` need {tool}")
+            whose = "the top-level" if terms.is_deployed else "its"
+            raise SetupError(f"{file}: arms.{name} has `{key}`, so {whose} `tools` need {tool}")
     return arm
+
+
+def with_sheet(prompt: str, arm: Arm) -> str:
+    """The prompt, followed by the arm's cheat sheet if it has one."""
+    order = f"# Your tool: {arm.name}\n\nUse this tool for the task."
+    return f"{prompt}\n\n{order}\n\n{arm.sheet}" if arm.sheet else prompt

@@ -8,11 +8,18 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 FORMAT = 1
+# A stored run resumes with the versions that it started with, so that its trials stay comparable.
+# Set-up 2: CLI and MCP arms have Read, a model gets only the settings that suit it, and a
+# rehearsal loads MCP schemas together and reads saved outputs.
+SETUP_VERSION = 2
+# Rules 2: a skill's own files and scripts, and text passed by a quoted heredoc, are in surface.
+RULES_VERSION = 2
 FILE_LIMIT = 1_000_000
 
 Mode = Literal["live", "rehearsal"]
-Kind = Literal["baseline", "cli", "mcp"]
-Expectation = Literal["pass", "fail"]
+Design = Literal["isolated", "deployed"]
+Kind = Literal["baseline", "cli", "mcp", "both"]
+Expectation = Literal["pass", "fail", "either"]
 # Text that people write without quotes, as in PORT: 8080.
 Text = Annotated[str, BeforeValidator(lambda v: json.dumps(v) if isinstance(v, int | float) else v)]
 

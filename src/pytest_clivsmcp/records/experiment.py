@@ -9,12 +9,14 @@ from pydantic import Field, ValidationError, field_validator
 
 from .arm import Arm, ArmKeys, Positive, Seconds, SharedKeys, complete_arm
 from .base import (
+    Design,
     Record,
     SetupError,
     read_user_file,
 )
 from .front_matter import markdown_files
 from .prices import Price
+from .terms import Terms
 from .text import suggest
 from .tool_file import read_tool
 
@@ -28,6 +30,7 @@ _PINNED_PACKAGE = re.compile(r"((?:@\w[\w.-]*/)?\w[\w.-]*)@(\d+\.\d+\.\d+[\w.+-]
 
 
 class _TopKeys(SharedKeys):
+    design: Design | None = None
     model: Annotated[str, Field(min_length=1)] = DEFAULT_MODEL
     models: dict[str, Annotated[str, Field(min_length=1)]] = {}
     prices: dict[str, Price] = {}
@@ -52,6 +55,7 @@ class _TopKeys(SharedKeys):
 class Experiment(Record):
     folder: Path
     arms: dict[str, Arm]
+    terms: Terms = Terms()
     model: str = DEFAULT_MODEL
     models: dict[str, str] = {}
     prices: dict[str, Price] = {}
@@ -79,7 +83,10 @@ class Experiment(Record):
         return (self.folder / Path(path).expanduser()).resolve()
 
 
-def load_experiment(folder: Path) -> Experiment:
+def load_experiment(
+    folder: Path, design: Design | None = None, stored: Terms | None = None
+) -> Experiment:
+    """Read an experiment. `design` overrules its own, and `stored` is from a run that resumes."""
     file = folder / FILE_NAME
     if not file.is_file():
         raise SetupError(f"{folder} is not an experiment: it has no {FILE_NAME}")
@@ -89,8 +96,10 @@ def load_experiment(folder: Path) -> Experiment:
         raise SetupError(f"{file} is not valid TOML: {error}") from None
     except ValidationError as error:
         raise SetupError(f"{file}: {_explain(error)}") from None
-    arms = [complete_arm(name, keys, top, file) for name, keys in top.arms.items()]
-    arms += [read_tool(tool, top) for tool in markdown_files(folder / "tools")]
+    terms = stored or Terms()
+    terms = terms.model_copy(update={"design": design or top.design or terms.design})
+    arms = [complete_arm(name, keys, top, file, terms) for name, keys in top.arms.items()]
+    arms += [read_tool(tool, top, terms) for tool in markdown_files(folder / "tools")]
     if not arms:
         raise SetupError(
             f'{file} has no arms: add a table such as [arms.mcp] with kind = "mcp", '
@@ -106,6 +115,7 @@ def load_experiment(folder: Path) -> Experiment:
     return Experiment(
         folder=folder.resolve(),
         arms={arm.name: arm for arm in arms},
+        terms=terms,
         model=top.model,
         models=top.models,
         prices=top.prices,
@@ -130,7 +140,7 @@ def _explain(error: ValidationError) -> str:
             '[prices."gpt-5.5"] with input, output, cache_read and perhaps cache_write'
         )
     if problem["type"] == "missing":
-        return f'{where} is missing: give "baseline", "cli" or "mcp"'
+        return f'{where} is missing: give "baseline", "cli", "mcp" or "both"'
     if problem["type"] != "extra_forbidden":
         return f"{where}: {problem['msg'].removeprefix('Value error, ')}"
     if table and isinstance(problem["input"], dict) and "kind" in problem["input"]:

@@ -5,13 +5,14 @@ from typing import Literal, NamedTuple
 
 from pydantic import AwareDatetime
 
-from .base import FORMAT, Expectation, Mode, Record
+from .base import FORMAT, Design, Expectation, Mode, Record
 from .claim import Claim
 from .prices import Price
 from .surface import Judgement
 from .transcript import Tokens
 
 Outcome = Literal["clean", "escaped", "failed", "timeout", "error"]
+SurfaceName = Literal["cli", "mcp"]
 Confinement = Literal["bubblewrap", "deny-rules", "deny-rules+sandbox", "none"]
 
 
@@ -27,10 +28,15 @@ class TrialKey(NamedTuple):
 
 
 class Agent(Record):
+    """`free` marks a model that costs nothing. `context_window` is set if the model's server
+    silently cuts a prompt that is longer."""
+
     name: str
     version: str | None = None
     model: str
     prices: dict[str, Price] = {}
+    free: bool = False
+    context_window: int | None = None
 
 
 class JudgedCall(Judgement):
@@ -51,6 +57,22 @@ class Parts(Record):
     output: int = 0
     side: int = 0
     remainder: int = 0
+
+
+class FirstRequest(Record):
+    """What a trial's first request is made of, in estimated tokens.
+
+    `agent` is the agent's own prompt, and `tool` is all that the tool under test adds.
+    """
+
+    agent: int
+    built_in_tools: dict[str, int]
+    tool: int
+    task: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.agent + sum(self.built_in_tools.values()) + self.tool + self.task
 
 
 class Check(Record):
@@ -83,6 +105,8 @@ class Result(Record):
     tool_calls: list[JudgedCall] = []
     agent: Agent
 
+    design: Design = "isolated"
+    used: list[SurfaceName] | None = None
     expect: Expectation = "pass"
     backend: str | None = None
     gaps: list[str] = []
@@ -94,6 +118,7 @@ class Result(Record):
     stalled: bool = False
     models: dict[str, Tokens] = {}
     parts: Parts | None = None
+    first_request: FirstRequest | None = None
     start_context: int | None = None
     peak_context: int | None = None
     backoff_seconds: float | None = None
@@ -108,8 +133,19 @@ class Result(Record):
         return TrialKey(self.arm, self.task, self.trial)
 
     @property
+    def is_compared(self) -> bool:
+        return is_compared(self.expect, self.mode)
+
+    @property
     def escapes(self) -> list[JudgedCall]:
         return [call for call in self.tool_calls if call.escapes]
+
+
+def is_compared(expect: Expectation, mode: Mode) -> bool:
+    """Whether such an arm is in the verdicts. A rehearsed baseline only gives up, so it is not."""
+    if expect == "either":
+        return mode == "live"
+    return expect == "pass"
 
 
 def derive_seed(experiment: str, run: str, task: str, number: int) -> str:

@@ -1,12 +1,17 @@
 """run.json: the settings and versions that shape a run's numbers."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, field_validator
 
-from .base import FORMAT, Expectation, Mode, Record
+from .base import FORMAT, RULES_VERSION, Design, Expectation, Mode, Record
 from .result import Agent, TrialKey
 from .surface import Surface
+from .terms import Terms
+
+# These follow the run's options, or the experiment's other arms.
+_NOT_THE_ARMS_OWN = {"single_cli_command", "hidden_commands"}
 
 
 class ArmSettings(Record):
@@ -19,6 +24,13 @@ class ArmSettings(Record):
     secrets: list[str] = []
     fixed_tools: list[str] = []
     digests: dict[str, str] = {}
+
+    @field_validator("surface", mode="before")
+    @classmethod
+    def _first_rules_unless_stated(cls, surface: Any) -> Any:
+        if isinstance(surface, dict):
+            return {"rules_version": 1} | surface
+        return surface
 
 
 class TaskSettings(Record):
@@ -39,6 +51,8 @@ class RunSettings(Record):
     experiment: str
     run: str
     mode: Mode
+    design: Design = "isolated"
+    setup_version: int = 1
     agent: Agent
     backend: str | None = None
     single_cli_command: bool = False
@@ -58,6 +72,15 @@ class RunSettings(Record):
     updated_at: AwareDatetime
 
     @property
+    def terms(self) -> Terms:
+        versions = [arm.surface.rules_version for arm in self.arms.values()]
+        return Terms(
+            design=self.design,
+            setup_version=self.setup_version,
+            rules_version=min(versions, default=RULES_VERSION),
+        )
+
+    @property
     def tool_versions(self) -> dict[str, str]:
         return {name: v for name, v in self.versions.items() if not name.startswith("pytest")}
 
@@ -65,11 +88,15 @@ class RunSettings(Record):
         """What `new` would do differently from the finished trials."""
         if self.mode != new.mode:  # even with no finished trial: attempts count as money spent
             yield f"the mode was {self.mode} and is now {new.mode}"
+        if self.design != new.design:
+            yield f"the design was {self.design} and is now {new.design}"
+            return  # every arm differs, which says no more
         if not finished:
             return
         for name, before, after in (
             ("the experiment", self.experiment, new.experiment),
             ("the run's name, from which the seeds come,", self.run, new.run),
+            ("the version of our set-up", self.setup_version, new.setup_version),
             ("the back end", self.backend, new.backend),
             ("the model", self.agent.model, new.agent.model),
             ("the agent", self.agent.name, new.agent.name),
@@ -109,7 +136,7 @@ class RunSettings(Record):
 def differences(old: Record, new: Record) -> list[str]:
     def flatten(record: Record) -> dict[str, object]:
         flat: dict[str, object] = {}
-        for key, value in record.model_dump(exclude={"surface": {"single_cli_command"}}).items():
+        for key, value in record.model_dump(exclude={"surface": _NOT_THE_ARMS_OWN}).items():
             flat |= value if isinstance(value, dict) else {key: value}
         return flat
 

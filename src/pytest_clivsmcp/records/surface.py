@@ -2,13 +2,17 @@
 
 from typing import Literal
 
-from .base import Kind, Record
+from .base import RULES_VERSION, Design, Kind, Record
 
 ANY_SKILL = "*"
 
 
 class Surface(Record):
-    """All that is needed to judge an arm's calls, without the experiment's files."""
+    """All that is needed to judge an arm's calls, without the experiment's files.
+
+    `has_default_tools` means that the agent's other default tools come on top of `tools`.
+    `hidden_commands` are the other arms' CLIs, which a deployed arm's shell does not find.
+    """
 
     kind: Kind
     tools: list[str]
@@ -18,6 +22,10 @@ class Surface(Record):
     servers: list[str] = []
     skill: str | None = None
     single_cli_command: bool = False
+    design: Design = "isolated"
+    has_default_tools: bool = False
+    hidden_commands: list[str] = []
+    rules_version: int = RULES_VERSION
 
 
 class Judgement(Record):

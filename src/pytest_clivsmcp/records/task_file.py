@@ -228,7 +228,7 @@ def _problems(
     if keys.values or keys.checks:  # otherwise the prompt is taken as it is
         yield from ((["values"], why) for why in unknown(document.body, *keys.values, "workdir"))
     told = [name for name in PLACEHOLDER.findall(document.body) if name in keys.values]
-    players = [*experiment.arms, "cli", "mcp"]
+    players = [*experiment.arms, "cli", "mcp", "both"]
     for player in keys.rehearsal:
         where = ["rehearsal", player]
         if player not in players:

@@ -1,27 +1,29 @@
 """An arm as read from tools/NAME.md."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ValidationError
 
 from .arm import Arm, ArmKeys, SharedKeys, check_name, complete_arm
 from .base import (
+    Kind,
     SetupError,
     is_plain_name,
 )
 from .front_matter import read_document
+from .terms import Terms
 from .text import suggest
 
 
 class _ToolKeys(ArmKeys):
     """A tool file's front matter. Its servers are read with the arm's config."""
 
-    type: Literal["cli", "mcp", "baseline"] | None = None
+    type: Kind | None = None
     mcpServers: dict[str, Any] = {}
 
 
-def read_tool(file: Path, top: SharedKeys) -> Arm:
+def read_tool(file: Path, top: SharedKeys, terms: Terms) -> Arm:
     document = read_document(file)
     keys = {key: value for key, value in document.keys.items() if value is not None}
     if keys.get("mcpServers"):
@@ -31,7 +33,7 @@ def read_tool(file: Path, top: SharedKeys) -> Arm:
     kind = keys.setdefault("kind", keys.get("type", "mcp" if "config" in keys else "cli"))
     if kind == "mcp" and "config" not in keys:
         raise SetupError(f"{document.place(['type'])}: an mcp tool needs `mcpServers`")
-    if kind == "cli" and is_plain_name(file.stem):
+    if kind in ("cli", "both") and is_plain_name(file.stem):
         keys.setdefault("commands", [file.stem])
     for key, field in _ToolKeys.model_fields.items():
         if field.annotation == list[str] and isinstance(keys.get(key), str):
@@ -50,4 +52,5 @@ def read_tool(file: Path, top: SharedKeys) -> Arm:
             raise SetupError(f"{where}: {key} belongs at the top of experiment.toml") from None
         advice = suggest(key, _ToolKeys.model_fields)
         raise SetupError(f"{where}: unknown key {key}: {advice}") from None
-    return complete_arm(file.stem, tool, top, file).model_copy(update={"sheet": document.body})
+    arm = complete_arm(file.stem, tool, top, file, terms)
+    return arm.model_copy(update={"sheet": document.body})

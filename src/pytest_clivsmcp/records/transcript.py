@@ -1,12 +1,21 @@
 """What an agent did, in terms that belong to no one agent."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import computed_field
 
 from .base import Record
+
+_SAVED_OUTPUT = re.compile(r"saved to:? (/\S+/tool-(?:results|output)/[\w.-]*\w)")
+
+
+def saved_output_in(result: str) -> str | None:
+    """The file in which the agent put a tool's output that was too long to show the model."""
+    found = _SAVED_OUTPUT.search(result) if "saved to" in result else None
+    return found[1] if found else None
 
 
 class Tokens(Record):
@@ -58,7 +67,8 @@ class ToolCall(Record):
     `command` is set for a shell call and `skill` for the loading of a skill. `result` is None
     if the call never returned. `result_size` is about how
     many characters the call put in the context, with any skill text, schema or picture.
-    `refused` means that the agent's own program did not run the call.
+    `refused` means that the agent's own program did not run the call, and `denied` that this was
+    for want of permission.
     """
 
     name: str
@@ -73,6 +83,7 @@ class ToolCall(Record):
     result_size: int = 0
     is_error: bool = False
     refused: bool = False
+    denied: bool = False
 
     @property
     def request(self) -> str:
@@ -99,7 +110,8 @@ class Transcript(Record):
     context. `error` is a fault that was not the agent's doing, and `fatal` says that the next
     trial would meet it too. `backing_off` means that it ends while waiting to retry the API.
     `counts_turns` is false for a stream that does not tell its requests apart.
-    `last_turn_unknown` means that it ends in a turn of which it tells nothing.
+    `last_turn_unknown` means that it ends in a turn of which it tells nothing, and `mid_reply`
+    that it ends while the model is writing.
     """
 
     answer: str = ""
@@ -116,3 +128,4 @@ class Transcript(Record):
     backing_off: bool = False
     backoff_seconds: float | None = 0.0
     last_turn_unknown: bool = False
+    mid_reply: bool = False

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -31,11 +31,17 @@ def why_unavailable() -> str | None:
 
 
 def wrapper(
-    *, shown: Collection[Path], hidden: Collection[Path], own: Path | None, cwd: Path
+    *,
+    shown: Collection[Path],
+    hidden: Collection[Path],
+    own: Path | None,
+    cwd: Path,
+    replaced: Mapping[Path, Path] | None = None,
 ) -> list[str]:
     """The start of a command that can read `shown` and the system, and write only `own`.
 
-    A `hidden` path is blanked out wherever it lies inside something that is shown.
+    A `hidden` path is blanked out wherever it lies inside something that is shown. `replaced` gives
+    the file to show in the place of another.
     """
     mounts = _mounts({*SYSTEM, Path("/etc/resolv.conf").resolve(), *shown}, hidden)
     command = [shutil.which("bwrap") or "bwrap", *_ISOLATION]
@@ -43,6 +49,8 @@ def wrapper(
         command += arguments
     if own:
         command += ["--bind", str(own), str(own)]
+    for place, file in (replaced or {}).items():
+        command += ["--ro-bind", str(file), str(place)]
     for path in [*(path for path, how in mounts.items() if how[0] == "--tmpfs"), Path("/")]:
         command += ["--remount-ro", str(path)]
     return [*command, "--chdir", str(cwd), "--"]

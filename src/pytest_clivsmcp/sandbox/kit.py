@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -50,7 +50,8 @@ class Supplies:
 
 @dataclass(frozen=True)
 class Kit:
-    """`hidden` is what the agent must not read: home, the project, task files, stored runs."""
+    """`hidden` is what the agent must not read: home, the project, task files, stored runs.
+    `hidden_commands` and `hidden_servers` are programs that its shell must not find."""
 
     experiment: Experiment
     arm: Arm
@@ -61,6 +62,8 @@ class Kit:
     tier: int | None = None
     tool_pins: Mapping[str, str] = field(default_factory=dict)
     supplies: Supplies = field(default_factory=Supplies)
+    hidden_commands: Sequence[str] = ()
+    hidden_servers: Sequence[str] = ()
 
     @property
     def label(self) -> str:
@@ -70,6 +73,14 @@ class Kit:
     @property
     def config(self) -> str | None:
         return self.arm.config_for(self.tier)
+
+    @property
+    def hidden_programs(self) -> list[str]:
+        return [*self.hidden_commands, *self.hidden_servers]
+
+    def with_arm(self, **changes: object) -> "Kit":
+        """The same, with some of the arm's keys changed."""
+        return replace(self, arm=self.arm.model_copy(update=changes))
 
     def check(self) -> None:
         """Raise `SetupError` for anything that the arm names and this machine lacks."""
@@ -103,6 +114,8 @@ class Kit:
         found = [download_notice(name, server) for name, server in self.servers.items()]
         if self.arm.cleanup and self.confinement != "bubblewrap":
             found.append("its `cleanup` is skipped, since it runs only under bubblewrap")
+        for key in self.arm.ignored_keys:
+            found.append(f"its own `{key}` is ignored in the deployed design")
         return [f"arm {self.arm.name}: {notice}" for notice in found if notice]
 
     def _problem(self, what: str) -> SetupError:
@@ -110,11 +123,15 @@ class Kit:
 
     @cached_property
     def surface(self) -> Surface:
+        keys = {"kind", "tools", "has_default_tools", "commands", "helpers", "forbid"}
         return Surface(
-            **self.arm.model_dump(include={"kind", "tools", "commands", "helpers", "forbid"}),
+            **self.arm.model_dump(include=keys),
             servers=list(self.servers),
             skill=self._skill_name(),
-            single_cli_command=self.single_cli_command and self.arm.kind == "cli",
+            single_cli_command=self.single_cli_command and self.arm.kind in ("cli", "both"),
+            design=self.experiment.terms.design,
+            hidden_commands=list(self.hidden_commands),
+            rules_version=self.experiment.terms.rules_version,
         )
 
     @cached_property

@@ -5,7 +5,8 @@ from ..records.arm import BANNED_TOOLS
 from ..records.servers import tool_prefix
 from ..records.surface import ANY_SKILL, Judgement, Surface
 from ..records.transcript import ToolCall
-from .shell import judge_shell
+from .shell import judge_deployed_shell, judge_shell
+from .skill_files import skill_in
 
 PLANNING_TOOLS = {
     *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet"),
@@ -21,6 +22,8 @@ def pytest_clivsmcp_classify(call: ToolCall, surface: Surface) -> Judgement:
     judgement = _as_if_it_ran(call, surface)
     if judgement.escapes and call.refused:
         return Judgement(verdict="blocked", reason=f"{judgement.reason}, but was refused")
+    if call.denied:
+        return Judgement(verdict="blocked", reason="was refused permission")
     return judgement
 
 
@@ -36,14 +39,28 @@ def _as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
     # Some agents cannot be rid of these, but with no server they find nothing.
     if call.name in RESOURCE_TOOLS and (surface.servers or not call.refused):
         return _in("reads the resources of the arm's servers")
-    if call.name not in surface.tools:
+    is_deployed = surface.design == "deployed"
+    # A deployed agent has only what every arm has, so a built-in tool that ran is one of those.
+    if call.name not in surface.tools and (call.refused or not is_deployed):
         return _out(f"uses {call.name}, which is not one of the arm's tools")
+    if call.command is not None and is_deployed:
+        return judge_deployed_shell(call, surface)
     if call.command is not None:
-        own_skill = call.skill if surface.skill in (call.skill, ANY_SKILL) else None
-        return judge_shell(call.command, surface, own_skill, call.cwd or "")
-    if call.skill is not None and surface.skill not in (call.skill, ANY_SKILL):
+        return judge_shell(call.command, surface, _usable_skill(call, surface), call.cwd or "")
+    is_a_stranger = call.skill is not None and surface.skill not in (call.skill, ANY_SKILL)
+    if is_a_stranger and not is_deployed:
         return _out(f"loads the skill {call.skill!r}, which is not the arm's")
     return _in("is one of the arm's tools")
+
+
+def _usable_skill(call: ToolCall, surface: Surface) -> str | None:
+    """The skill whose files this shell call may use."""
+    if surface.skill == ANY_SKILL:
+        return skill_in(call.command or "") or skill_in(call.cwd or "")
+    # The first rules allow it only to an agent that loads skills through its shell.
+    if surface.rules_version == 1 and call.skill != surface.skill:
+        return None
+    return surface.skill
 
 
 def _judge_mcp(name: str, surface: Surface) -> Judgement:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from ..records.arm import BANNED_TOOLS
 from ..records.servers import tool_prefix
 from ..records.surface import Surface
 from ..records.transcript import Offer
@@ -24,6 +25,9 @@ def delivery_faults(offer: Offer, surface: Surface, *, tool_search: bool) -> Ite
 
     wanted = [tool for tool in surface.tools if tool_search or tool != "ToolSearch"]
     allowed = {*wanted, *(RESOURCE_TOOLS if surface.servers else ())}
+    if surface.has_default_tools:
+        built_in = {tool for tool in offer.tools if not tool.startswith("mcp__")}
+        allowed |= built_in - set(BANNED_TOOLS)
     prefixes = tuple(tool_prefix(server) for server in surface.servers)
     if extra := [t for t in offer.tools if t not in allowed and not t.startswith(prefixes)]:
         yield f"the agent has tools that are not the arm's: {', '.join(extra)}"

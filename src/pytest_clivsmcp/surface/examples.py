@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..records.surface import Judgement, Surface
-from .shell import judge_shell
+from ..records.transcript import ToolCall
+from .shell import judge_deployed_shell, judge_shell
 
 _FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})[ \t]*(\w*)[^\n]*\n(.*?)^[ \t]*\1", re.M | re.S)
 _SHELLS = {"bash", "sh", "shell", "zsh", "console"}
@@ -36,7 +37,12 @@ def _starts_cli(text: str, surface: Surface) -> bool:
 
 
 def _judge(command: str, surface: Surface) -> Judgement:
-    return judge_shell(_PLACEHOLDER.sub("VALUE", command), surface)
+    # A skill names its files from its own folder, or by a variable that Claude Code fills in.
+    folder = f"/skills/{surface.skill}"
+    command = _PLACEHOLDER.sub("VALUE", command).replace("${CLAUDE_SKILL_DIR}", folder)
+    if surface.design == "deployed":
+        return judge_deployed_shell(ToolCall(name="Bash", command=command), surface)
+    return judge_shell(command, surface, surface.skill, folder)
 
 
 def _statements(block: str, surface: Surface) -> Iterator[str]:

@@ -1,23 +1,30 @@
-"""The shell rule: a command is in surface if the shell starts only the arm's programs."""
+"""The shell rules.
+
+In an isolated arm, a command is in surface if the shell starts only the arm's programs. In a
+deployed arm any command is, unless it runs something that the arm forbids.
+"""
+
+import contextlib
 
 from ..records.surface import Judgement, Surface
 from ..records.text import one_line
-from .skill_reads import skill_reads
+from ..records.transcript import ToolCall
+from .programs import started_by
+from .skill_files import SkillUse, skill_uses
 from .syntax import Command, NotSimple, simple_commands
 from .words import Word
 
 
 def judge_shell(text: str, surface: Surface, skill: str | None = None, cwd: str = "") -> Judgement:
-    """`skill` is the arm's, if the agent loads it through the shell, and `cwd` is where the
-    command ran, if that is known."""
+    """Judge an isolated arm's command. It may use the files of `skill`. `cwd` is where it ran, if
+    that is known."""
     try:
-        commands = simple_commands(text)
+        commands = simple_commands(text, literal_heredocs=surface.rules_version > 1)
         if not commands:
             raise NotSimple("out", "runs no command")
-        reads = skill_reads(commands, skill, cwd) if skill else [False] * len(commands)
+        uses = skill_uses(commands, skill, cwd) if skill else [None] * len(commands)
         programs = [
-            f"{command.words[0].text} on the arm's skill" if read else _program(command, surface)
-            for command, read in zip(commands, reads, strict=True)
+            _program(command, use, surface) for command, use in zip(commands, uses, strict=True)
         ]
     except NotSimple as problem:
         return Judgement(verdict=problem.verdict, reason=problem.reason, single=False)
@@ -29,25 +36,52 @@ def judge_shell(text: str, surface: Surface, skill: str | None = None, cwd: str 
     return Judgement(verdict="in", reason=reason, single=single)
 
 
-def _program(command: Command, surface: Surface) -> str:
+def judge_deployed_shell(call: ToolCall, surface: Surface) -> Judgement:
+    """Judge a deployed arm's command. Only what can be seen to be forbidden is out."""
+    for start in started_by(call, surface):
+        with contextlib.suppress(NotSimple):  # its subcommand is an expansion
+            if name := _forbidden(start.name, start.arguments, surface):
+                reason = f"runs {name}, which the arm forbids"
+                return Judgement(verdict="out", reason=reason, single=False)
+    try:
+        commands = simple_commands(call.command or "")
+    except NotSimple:
+        commands = []
+    single = len(commands) == 1 and commands[0].plain
+    return Judgement(verdict="in", reason="runs nothing that the arm forbids", single=single)
+
+
+def _program(command: Command, use: SkillUse | None, surface: Surface) -> str:
+    """Name what the command starts, or raise if that is not in surface."""
+    if use == "read" or (use and surface.rules_version > 1):
+        return f"{one_line(command.words[0].text, 60)} on the arm's skill"
     if not command.words:
         raise NotSimple("out", "has a redirect with no command")
     program, *arguments = command.words
-    allowed = [*surface.commands, *surface.helpers]
     if not program.fixed:
         raise NotSimple("out", f"takes its program from an expansion: {one_line(program.text, 60)}")
-    if program.text not in allowed:
+    if program.text not in (*surface.commands, *surface.helpers):
         raise NotSimple("out", f"starts {one_line(program.text, 60)}")
+    if name := _forbidden(program.text, arguments, surface):
+        raise NotSimple("out", f"runs {name}, which the arm forbids")
+    return program.text
+
+
+def _forbidden(program: str, arguments: list[Word], surface: Surface) -> str | None:
+    """The forbidden subcommand that this runs, if any.
+
+    An entry that does not start with a program's name is a subcommand of the arm's CLIs.
+    """
+    programs = [*surface.commands, *surface.helpers]
     for entry in surface.forbid:
         subcommand = entry.split()
-        if subcommand[0] == program.text:
+        if subcommand[0] == program:
             del subcommand[0]
-        elif subcommand[0] in allowed or program.text not in surface.commands:
+        elif subcommand[0] in programs or program not in surface.commands:
             continue
         if _runs(subcommand, arguments):
-            name = " ".join([program.text, *subcommand])
-            raise NotSimple("out", f"runs {name}, which the arm forbids")
-    return program.text
+            return " ".join([program, *subcommand])
+    return None
 
 
 def _runs(subcommand: list[str], arguments: list[Word]) -> bool:

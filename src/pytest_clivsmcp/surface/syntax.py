@@ -6,6 +6,7 @@ must be accounted for.
 """
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -48,6 +49,12 @@ _SCRIPTING = {
 _HEREDOC_OPENER = re.compile(
     rb"""<<(-?)[ \t]*(?:'([^'\n]+)'|"([^"\n$`\\]+)"|\\(\w+)|(\w[\w.-]*))(?=[ \t\n|&;<>])"""
 )
+# "$(cat <<'EOF' ... EOF)" is the usual way to pass text of several lines as one argument.
+_TEXT_OPENER = re.compile(
+    r"""(?<![\\$])\$\([ \t]*cat[ \t]+<<(-?)[ \t]*(?:'([\w.-]+)'|"([\w.-]+)"|\\(\w+))[ \t]*\n"""
+)
+_TEXT_CLOSER = re.compile(r"\n\s*\)", re.ASCII)
+_MARK = "the-text-starts-here"
 
 
 class NotSimple(Exception):
@@ -75,15 +82,77 @@ def _unreadable(what: str) -> NotSimple:
 
 # A call is read to store it, to judge it, and to name it.
 @lru_cache(maxsize=256)
-def simple_commands(text: str) -> Sequence[Command]:
-    source = text.encode(errors="replace")
-    if len(source) > SIZE_LIMIT or b"\0" in source:
+def simple_commands(text: str, *, literal_heredocs: bool = True) -> Sequence[Command]:
+    """With `literal_heredocs`, a substitution that only prints a quoted heredoc is plain text."""
+    if len(text.encode(errors="replace")) > SIZE_LIMIT or "\0" in text:
         raise _unreadable(f"it is over {SIZE_LIMIT:,} bytes or holds a NUL")
-    source, openers = _without_heredocs(source + b"\n")
+    return _read(_with_literal_texts(text) if literal_heredocs else text)
+
+
+def _read(text: str) -> list[Command]:
+    source, openers = _without_heredocs(text.encode(errors="replace") + b"\n")
     tokens = _tokens(source)
     if not openers <= {token.start for token in tokens if token.kind == "<"}:
         raise _unreadable("a heredoc starts in an unclear place")
     return _commands(source, tokens)
+
+
+def _with_literal_texts(text: str) -> str:
+    """Put a quoted string in the place of each substitution that only prints a quoted heredoc."""
+    position = 0
+    for _ in range(HEREDOC_LIMIT):
+        if (opener := _TEXT_OPENER.search(text, position)) is None:
+            break
+        position = opener.end()
+        before = text[: opener.start()]
+        found = _printed_text(text, opener)
+        if found and _ends_within_double_quotes(before):
+            body, end = found
+            before += f'"{shlex.quote(body)}"'
+            text, position = before + text[end:], len(before)
+    return text
+
+
+def _printed_text(text: str, opener: re.Match[str]) -> tuple[str, int] | None:
+    """The heredoc's text, and where the substitution ends, if it holds nothing else."""
+    delimiter = re.escape(opener[opener.lastindex or 0])
+    indent = r"\t*" if opener[1] else ""
+    # Within a substitution, bash can end a heredoc at a line that only starts with the delimiter.
+    last_line = re.compile(rf"^{indent}{delimiter}", re.M).search(text, opener.end())
+    closer = last_line and _TEXT_CLOSER.match(text, last_line.end())
+    if not last_line or not closer:
+        return None
+    return text[opener.end() : last_line.start()].rstrip("\n"), closer.end()
+
+
+def _ends_within_double_quotes(text: str) -> bool:
+    """Elsewhere the same characters are other text, or are split into words."""
+    try:
+        commands = _read(f'{text}"{_MARK}')
+    except NotSimple:
+        return False
+    last_words = commands[-1].words[-1:] if commands else []
+    return _MARK not in text and any(word.text.endswith(_MARK) for word in last_words)
+
+
+def commands_anywhere(text: str) -> Iterator[list[Word]]:
+    """The words of each command in any shell text, in loops and substitutions too.
+
+    Unlike `simple_commands`, this proves nothing about what else the text may start.
+    """
+    try:
+        yield from (command.words for command in simple_commands(text))
+    except NotSimple:
+        for node in _walk(_parse(text.encode(errors="replace"))):
+            if node.type == "command":
+                parts = node.children_by_field_name("name")
+                parts += node.children_by_field_name("argument")
+                yield [_as_word(part) for part in parts]
+
+
+def _as_word(node: Node) -> Word:
+    raw = (node.text or b"").decode(errors="replace")
+    return read_word(raw) or Word(raw, fixed=False)
 
 
 @cache

@@ -1,5 +1,6 @@
 """The adapter for Claude Code."""
 
+import re
 from collections.abc import Iterable
 
 from ...hookspecs import hookimpl
@@ -13,6 +14,16 @@ from .stream import read_stream
 
 NAME = "claude"
 PACKAGE = "@anthropic-ai/claude-code"
+
+_ALIAS = re.compile(r"(?:default|best|sonnet|opus|opusplan|haiku|fable)(?:\[\w+\])?")
+
+
+def is_claude(model: str) -> bool:
+    """Whether this names a Claude model: in full, by an alias, or as a Bedrock profile."""
+    if model.startswith("ollama/"):
+        return False
+    name = model.lower()
+    return "claude" in name or name.startswith("arn:") or bool(_ALIAS.fullmatch(name))
 
 
 @hookimpl(trylast=True)

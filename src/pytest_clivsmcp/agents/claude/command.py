@@ -5,6 +5,7 @@ from typing import Any
 
 from ...records.arm import BANNED_TOOLS
 from ...records.servers import tool_prefix
+from .. import ollama
 from ..configs import install_skill, shell_setup, undoing
 from ..launch import Launch
 from .install import pinned_claude
@@ -31,11 +32,12 @@ def command_line(launch: Launch, login: Login) -> list[str]:
     (setup / "settings.json").write_text(json.dumps(settings(launch)))
     allowed = [tool for tool in arm.tools if tool not in _FILE_TOOLS]
     allowed += [tool_prefix(server).removesuffix("__") for server in launch.servers]
+    offered = "default" if arm.has_default_tools else ",".join(arm.tools)
     return [
         str(launch.executable or pinned_claude(launch.kit.experiment.npm)),
         *("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"),
-        *("--model", launch.model),
-        *("--tools", ",".join(arm.tools)),
+        *("--model", ollama.own_name(launch.model)),
+        *("--tools", offered),
         *("--disallowedTools", ",".join(BANNED_TOOLS)),
         *("--permission-mode", "dontAsk", "--allowedTools", ",".join([*allowed, "Edit(./**)"])),
         *("--strict-mcp-config", "--mcp-config", str(setup / "mcp.json")),
@@ -53,6 +55,8 @@ def variables(launch: Launch, login: Login) -> dict[str, str]:
         "ENABLE_TOOL_SEARCH": "true" if launch.arm.tool_search else "false",
         "CLAUDE_CODE_MAX_RETRIES": _RETRIES,
         "CLAUDE_ENV_FILE": str(shell_setup(launch, _without_login(launch, login))),
+        # It runs git for its own prompt, which must be the same in every arm.
+        **launch.unhiding_env,
         **login.variables,
     }
 

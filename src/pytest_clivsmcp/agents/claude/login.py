@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...records.base import SetupError
+from .. import ollama
 
 _TOKENS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 # These can go by pipe, which keeps them out of /proc/PID/environ as well.
@@ -57,6 +58,15 @@ def rehearsal_login(url: str) -> Login:
         {"ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_MAX_RETRIES": "1"},
         {_PIPES["ANTHROPIC_API_KEY"]: "rehearsal"},
     )
+
+
+def ollama_login(model: str) -> Login:
+    """None of the user's Anthropic settings or keys goes to Ollama."""
+    variables = {"ANTHROPIC_BASE_URL": ollama.address(), "ANTHROPIC_AUTH_TOKEN": ollama.key()}
+    # Subagents and side tasks would ask for a Claude model by its family.
+    for family in ("HAIKU", "SONNET", "OPUS"):
+        variables[f"ANTHROPIC_DEFAULT_{family}_MODEL"] = ollama.own_name(model)
+    return Login(variables)
 
 
 def users_login(*, confined: bool) -> Login:

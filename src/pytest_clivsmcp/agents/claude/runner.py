@@ -10,19 +10,20 @@ from ...rehearsal.messages_api import messages_api
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import Lines, decode_event
 from ...surface.delivery import delivery_faults
+from .. import ollama
 from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
 from ..rehearsing import rehearse
-from . import NAME, PACKAGE
+from . import NAME, PACKAGE, is_claude
 from .command import command_line, variables
 from .install import PINNED_VERSION, pinned_claude
-from .login import Login, rehearsal_login, users_login
+from .login import Login, ollama_login, rehearsal_login, users_login
 from .stream import is_refused_login, read_offer, read_stream
 from .voice import ClaudeVoice
 
 
 def prepare(preparation: Preparation) -> Readiness:
-    if preparation.pays:
+    if preparation.pays and not ollama.serves(preparation.model):
         users_login(confined=any(kit.confinement == "bubblewrap" for kit in preparation.kits))
     program = preparation.executable or pinned_claude(preparation.experiment.npm)
     if not (program.is_file() and os.access(program, os.X_OK)):
@@ -30,13 +31,28 @@ def prepare(preparation: Preparation) -> Readiness:
     pin = (
         None if preparation.executable else preparation.experiment.npm.get(PACKAGE, PINNED_VERSION)
     )
-    return probe_arms(preparation, run_claude, read_stream, Readiness(NAME, pin, deny_rules=True))
+    readiness = Readiness(NAME, pin, deny_rules=True, notices=_tool_search_notices(preparation))
+    return probe_arms(preparation, run_claude, read_stream, readiness)
+
+
+def _tool_search_notices(preparation: Preparation) -> list[str]:
+    model = preparation.model
+    arms = [kit.arm for kit in preparation.kits if kit.servers]
+    if is_claude(model) or not arms:
+        return []
+    if any(arm.tool_search for arm in arms):
+        return [f"tool search is on, but {model} is not Claude and may never see an MCP tool"]
+    if all(arm.chose_tool_search for arm in arms):
+        return []
+    return [f"tool search is off, since {model} is not Claude: `tool_search = true` turns it on"]
 
 
 def run_claude(launch: Launch) -> AgentExit:
+    if launch.mode == "live" and ollama.serves(launch.model):
+        return _run(launch, ollama_login(launch.model))
     if launch.mode == "live":
         return _run(launch, users_login(confined=launch.kit.confinement == "bubblewrap"))
-    voice = ClaudeVoice(launch.surface, launch.workdir)
+    voice = ClaudeVoice(launch)
     return rehearse(launch, voice, messages_api, lambda url: _run(launch, rehearsal_login(url)))
 
 

@@ -8,15 +8,29 @@ from typing import Any
 from ...records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, decode_event
 from ...surface.delivery import down_servers
+from ...surface.skill_files import with_folders
 from ..streams import PICTURE_SIZE, api_failure, tool_fault
-from .totals import larger, read_model_usage, read_usage, reported_total, streamed_totals, without
+from .totals import (
+    at_the_end,
+    larger,
+    read_model_usage,
+    read_usage,
+    reported_total,
+    streamed_totals,
+    without,
+)
 
 # About how many characters of context stand behind a block that has no text.
 _UNSEEN_SIZES = {"tool_reference": 600, "image": PICTURE_SIZE}
 
+_DENIAL = re.compile(
+    r"<tool_use_error>[^<]*denied by your permission settings"
+    r"|Permission to use \w+ .*?has been denied",
+    re.S,
+)
 REFUSAL = re.compile(
-    r"<tool_use_error>(?:Error: No such tool|InputValidationError|Unknown skill|Blocked:"
-    r"|[^<]*denied by your permission settings)|Permission to use \w+ .*?has been denied",
+    r"<tool_use_error>(?:Error: No such tool|InputValidationError|Unknown skill|Blocked:)"
+    rf"|{_DENIAL.pattern}",
     re.S,
 )
 _FATAL_ERRORS = {"authentication_failed", "billing_error", "model_not_found"}
@@ -123,7 +137,7 @@ class _Reader:
                 self._retry = event
                 self._backoff += (event.get("retry_delay_ms") or 0) / 1000
             case "system", "permission_denied":
-                self._update(event.get("tool_use_id"), refused=True)
+                self._update(event.get("tool_use_id"), refused=True, denied=True)
             case "stream_event", _:
                 self._take_partial(event["event"], event.get("parent_tool_use_id"))
             case "assistant", _:
@@ -140,7 +154,7 @@ class _Reader:
                 float(event.get("total_cost_usd") or 0)
                 self._result, self._went_on = event, False
                 for denial in event.get("permission_denials") or []:
-                    self._update(denial.get("tool_use_id"), refused=True)
+                    self._update(denial.get("tool_use_id"), refused=True, denied=True)
             case _:
                 return
         self.recognised = True
@@ -157,7 +171,7 @@ class _Reader:
         if partial["type"] == "message_start":
             self._streaming[parent] = self._begin(partial["message"], parent)
         elif partial["type"] == "message_delta" and (message := self._streaming.get(parent)):
-            message.tokens = larger(message.tokens, read_usage(partial.get("usage")))
+            message.tokens = at_the_end(message.tokens, partial.get("usage"))
             message.finished = True
         elif partial["type"] == "message_stop" and (message := self._streaming.pop(parent, None)):
             empty = not (message.finished or message.has_content)
@@ -189,7 +203,8 @@ class _Reader:
                         renamed if k == call_id else k: c for k, c in self._calls.items()
                     }
                 self._calls[call_id] = read_call(block, message.index)
-        message.tokens = larger(message.tokens, read_usage(body.get("usage")))
+        if not message.finished:
+            message.tokens = larger(message.tokens, read_usage(body.get("usage")))
 
     def _take_tool_result(self, block: Event) -> None:
         call_id, text, failed = block.get("tool_use_id"), result_text(block), block.get("is_error")
@@ -202,6 +217,8 @@ class _Reader:
         )
         if failed and REFUSAL.match(text):
             self._update(call_id, refused=True)
+        if failed and _DENIAL.match(text):
+            self._update(call_id, denied=True)
 
     def _take_skill_text(self, text: str) -> None:
         for call_id, call in reversed(self._calls.items()):
@@ -229,12 +246,14 @@ class _Reader:
             if is_refused_login(self._retry):
                 status = self._retry["error_status"]
                 fields |= {"error": f"the API refused the credentials ({status})", "fatal": True}
+        if self._messages and fields.get("ending") in (None, "interrupted"):
+            fields["mid_reply"] = not self._messages[-1].finished
         down = down_servers(self._offer.servers if self._offer else {})
         fault = next(filter(None, map(tool_fault, self._calls.values())), None)
         fields["error"] = fields.get("error") or "; ".join(down) or fault
         return Transcript(
             turns=turns,
-            tool_calls=list(self._calls.values()),
+            tool_calls=with_folders(self._calls.values()),
             offer=self._offer,
             backoff_seconds=self._backoff,
             **fields,
@@ -252,6 +271,9 @@ class _Reader:
             if self._aborted:
                 total = without(total, Tokens.sum(self._aborted), turns)
             totals["tokens"] = total.inexact() if self.misread or self._went_on else total
+        # It prices only the replies that ended, and one that was cut off was not free.
+        if _interrupted(result) and turns and not totals["cost_usd"]:
+            totals["cost_usd"] = None
         if models := read_model_usage(result):
             totals["models"] = models
         return totals

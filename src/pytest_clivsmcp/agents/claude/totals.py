@@ -34,6 +34,19 @@ def larger(first: Tokens, second: Tokens) -> Tokens:
     )
 
 
+def at_the_end(start: Tokens, usage: dict[str, Any] | None) -> Tokens:
+    """A reply's usage, from what the API said as it started and as it ended.
+
+    The later word stands, since some servers only estimate the input at the start. Some say
+    nothing of the input at the end, or say zero.
+    """
+    end = read_usage(usage)
+    if not end.context:
+        return larger(start, end)
+    said = [kind for kind, key in _USAGE_KEYS.items() if (usage or {}).get(key) is not None]
+    return start.model_copy(update=end.model_dump(include=set(said)))
+
+
 def streamed_totals(turns: Sequence[Turn]) -> dict[str, Tokens]:
     models = dict.fromkeys(turn.model for turn in turns)
     return {m: Tokens.sum(t.tokens for t in turns if t.model == m).inexact() for m in models}

@@ -1,6 +1,7 @@
 """The pinned Codex, and the files that make it one arm."""
 
 import json
+import re
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -13,7 +14,8 @@ import tomli_w
 from ...records.base import SetupError
 from ...records.servers import Server
 from ...sandbox.toolcache import npm_package
-from ..configs import KEY_VARIABLE, install_skill
+from .. import ollama
+from ..configs import KEY_VARIABLE, install_skill, shell_setup, undoing
 from ..launch import Launch
 from . import PACKAGE
 
@@ -22,13 +24,21 @@ DEFAULT_MODEL = "gpt-6.2-sol"
 # Codex gives a model that it does not know no tool to write a file with, which would leave an MCP
 # arm unable to do a task. Such a model gets this one's entry, with every schema sent up front.
 PLAIN_MODEL = "gpt-5.5"
+# Settings that only OpenAI's models are sure to take. Others refuse a request that has them.
+_NO_OPENAI_SETTINGS: dict[str, Any] = {
+    "default_reasoning_level": None,
+    "supported_reasoning_levels": [],
+    "support_verbosity": False,
+    "default_verbosity": None,
+}
+_OPENAI_MODEL = re.compile(r"(?:openai/)?(?:gpt-\d|o\d|codex-)")
 
 _SWITCHED_OFF = (
     *("apps", "plugins", "remote_plugin", "plugin_sharing", "tool_suggest", "hooks"),
     *("api_key_model_discovery", "api_key_cyber_access_programs", "model_catalog_lookup"),
     *("daemon_auto_start", "daemon_updates", "in_app_updates", "skill_mcp_dependency_install"),
     *("unbounded_connection_retries", "system_proxy_fallback", "shell_snapshot"),
-    *("goals", "view_image", "sleep_tool", "image_generation"),
+    *("goals", "sleep_tool", "image_generation"),
 )
 
 
@@ -54,11 +64,21 @@ def catalogue(program: Path) -> dict[str, dict[str, Any]]:
     return {model["slug"]: model for model in json.loads(done.stdout)["models"]}
 
 
+def is_foreign(launch: Launch, program: Path) -> bool:
+    """Whether the model is not OpenAI's, and so gets a plainer request."""
+    if launch.kit.experiment.terms.setup_version == 1:
+        return False
+    return launch.model not in catalogue(program) and not _OPENAI_MODEL.match(launch.model)
+
+
 def model_entry(launch: Launch, program: Path) -> dict[str, Any]:
     """The model's tools go by its entry, so an arm is limited there."""
     known, arm = catalogue(program), launch.arm
     entry = known.get(launch.model) or known[PLAIN_MODEL] | {"supports_search_tool": False}
-    changes: dict[str, Any] = {"slug": launch.model, "experimental_supported_tools": []}
+    changes: dict[str, Any] = {"slug": ollama.own_name(launch.model)}
+    changes["experimental_supported_tools"] = []
+    if is_foreign(launch, program):
+        changes |= _NO_OPENAI_SETTINGS
     changes |= {} if arm.tool_search else {"supports_search_tool": False}
     changes |= {} if {"Write", "Edit"} & {*arm.tools} else {"apply_patch_tool_type": None}
     changes |= {} if arm.tools or launch.servers else {"tool_mode": None}
@@ -75,8 +95,16 @@ def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
     )
     provider = {"name": "trial", "base_url": url, "env_key": KEY_VARIABLE, "wire_api": "responses"}
     provider_limits = {"request_max_retries": retries, "stream_max_retries": retries}
+    if ollama.serves(launch.model):  # it can be silent for long while it reads a prompt
+        provider_limits["stream_idle_timeout_ms"] = round(1000 * launch.timeout)
+    features = dict.fromkeys(_SWITCHED_OFF, False)
+    features["shell_tool"] = "Bash" in launch.arm.tools
+    features["view_image"] = launch.arm.has_default_tools
+    shell_variables = {}
+    if launch.kit.hidden_programs:
+        shell_variables["BASH_ENV"] = str(shell_setup(launch, undoing(launch, ["BASH_ENV"])))
     config = {
-        "model": launch.model,
+        "model": ollama.own_name(launch.model),
         "model_catalog_json": str(models),
         "model_provider": "trial",
         "model_providers": {"trial": provider | provider_limits},
@@ -88,10 +116,10 @@ def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
             "inherit": "all",
             "ignore_default_excludes": True,
             "exclude": [KEY_VARIABLE, "CODEX_HOME"],
+            "set": shell_variables,
         },
         "mcp_servers": {name: _server(name, s, launch) for name, s in launch.servers.items()},
-        "features": dict.fromkeys(_SWITCHED_OFF, False)
-        | {"shell_tool": "Bash" in launch.arm.tools},
+        "features": features,
         "web_search": "disabled",
         "agents": {"enabled": False},
         "skills": {"bundled": {"enabled": False}},

@@ -10,13 +10,24 @@ from ...records.transcript import Offer
 from ...rehearsal.openai_api import openai_api
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import decode_event
+from ...targets.web import serving
+from .. import ollama
 from ..configs import KEY_VARIABLE, check_choices, missing_key, start_event
 from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
 from ..rehearsing import rehearse
 from ..streams import own_event
 from . import NAME
-from .config import DEFAULT_MODEL, PLAIN_MODEL, catalogue, pinned_codex, version_of, write_home
+from .config import (
+    DEFAULT_MODEL,
+    PLAIN_MODEL,
+    catalogue,
+    is_foreign,
+    pinned_codex,
+    version_of,
+    write_home,
+)
+from .relay import relay
 from .session_log import SessionLog
 from .stream import CodexReader
 from .voice import CodexVoice
@@ -32,29 +43,36 @@ def _key_variable() -> str | None:
 
 def prepare(preparation: Preparation) -> Readiness:
     check_choices(preparation, _key_variable())
-    if preparation.pays and not _key_variable():
-        raise missing_key("OPENAI_API_KEY")
-    if not preparation.model_is_chosen:
+    if not preparation.model_is_chosen and not ollama.serves(preparation.model):
         preparation = dataclasses.replace(preparation, model=DEFAULT_MODEL)
+    if preparation.pays and not (_key_variable() or ollama.serves(preparation.model)):
+        raise missing_key("OPENAI_API_KEY")
     pins = preparation.experiment.npm
     is_known = preparation.model in catalogue(pinned_codex(pins))
     notice = f"Codex does not know {preparation.model}, so it gets {PLAIN_MODEL}'s prompt and tools"
     notices = [] if is_known else [notice]
     readiness = Readiness(NAME, version_of(pins), tool_search=is_known, notices=notices)
-    return probe_arms(preparation, _with_every_schema, CodexReader.read, readiness)
+    return probe_arms(
+        preparation, run_codex, CodexReader.read, readiness, lists_held_back_tools=False
+    )
 
 
-def _with_every_schema(launch: Launch) -> AgentExit:
-    """Only then does a request name the servers' tools."""
-    arm = launch.arm.model_copy(update={"tool_search": False})
-    return run_codex(dataclasses.replace(launch, kit=dataclasses.replace(launch.kit, arm=arm)))
+def _run_live(launch: Launch) -> AgentExit:
+    if ollama.serves(launch.model):
+        url, key = f"{ollama.address()}/v1", ollama.key()
+    else:
+        url = os.environ.get("OPENAI_BASE_URL", "").strip() or "https://api.openai.com/v1"
+        key = os.environ.get(_key_variable() or "", "").strip()
+    if not is_foreign(launch, pinned_codex(launch.kit.experiment.npm)):
+        return _run(launch, url, key, _RETRIES)
+    with serving(relay(url.rstrip("/"))) as relay_url:
+        return _run(launch, relay_url, key, _RETRIES)
 
 
 def run_codex(launch: Launch) -> AgentExit:
     launch.record(start_event(launch))
     if launch.mode == "live":
-        url = os.environ.get("OPENAI_BASE_URL", "").strip() or "https://api.openai.com/v1"
-        return _run(launch, url, os.environ.get(_key_variable() or "", "").strip(), _RETRIES)
+        return _run_live(launch)
     voice = CodexVoice(launch)
     ending = rehearse(
         launch, voice, openai_api, lambda url: _run(launch, f"{url}/v1", "rehearsal", 1)
@@ -70,7 +88,7 @@ def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
     watch = _Watch(launch, home)
     ending = launch.execute(
         [str(program), "exec", "--json", "--skip-git-repo-check", "-"],
-        env={"CODEX_HOME": str(home), KEY_VARIABLE: key},
+        env={"CODEX_HOME": str(home), KEY_VARIABLE: key, **launch.unhiding_env},
         stdin=launch.prompt,
         cue=watch.cue,
         poll=watch.catch_up,

@@ -9,7 +9,7 @@ from ...records.servers import tool_prefix
 from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, Scrubber, decode_event
-from ...surface.skill_reads import skill_in
+from ...surface.skill_files import skill_in
 from ..outside import WITHHELD, Bounds
 from ..streams import StreamReader, answered, api_failure, tool_fault
 

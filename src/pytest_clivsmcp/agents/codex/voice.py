@@ -12,7 +12,7 @@ from ...rehearsal.openai_api import TOOL_SEARCH, prompt_size
 from ...rehearsal.player import Moves, Use
 from ...rehearsal.usage import Json, RequestSize, estimate, estimate_text
 from ..launch import Launch
-from ..rehearsing import full_name, short_names
+from ..rehearsing import full_name, short_names, tools_to_load
 from .stream import NEUTRAL_NAMES
 
 # A script's tools are described one after another, within the description of `exec`.
@@ -24,6 +24,7 @@ if (r.exit_code) throw out; text(out)"""
 _CALL = """const r = await tools.%s(%s);
 for (const c of r.content) c.type == "image" ? image(c) : text(c.text);
 if (r.isError) throw ''"""
+_DESCRIBE = 'text(ALL_TOOLS.find(t => t.name == "%s")?.description)'
 _OF_ARMS = {"Bash", "Write"}
 
 
@@ -100,10 +101,16 @@ class CodexVoice:
                     )
                     namespace = _identifier(prefix).removesuffix("__") or None
                     return (yield Use(name[len(prefix) :], dict(arguments), namespace))
-                if self._neutral(name) not in self._loaded:
-                    self._loaded.add(self._neutral(name))
-                    yield Use("exec", f'text(ALL_TOOLS.find(t => t.name == "{name}")?.description)')
+                yield from self._load_schemas(self._neutral(name))
                 return (yield Use("exec", _PRAGMA + _CALL % (name, json.dumps(dict(arguments)))))
+
+    def _load_schemas(self, needed: str) -> Moves[None]:
+        if needed in self._loaded:
+            return
+        wanted = tools_to_load(self._launch, needed, self._listed)
+        names = [_identifier(name) for name in wanted if name not in self._loaded]
+        self._loaded.update(wanted)
+        yield Use("exec", "\n".join(_DESCRIBE % name for name in names))
 
     def _shell(self, arguments: Json) -> Moves[Reply]:
         if self._scripted:

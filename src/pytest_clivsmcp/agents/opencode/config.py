@@ -11,6 +11,7 @@ from typing import Any
 from ...records.base import SetupError
 from ...records.servers import Server
 from ...sandbox.toolcache import npm_package
+from .. import ollama
 from ..configs import KEY_VARIABLE, install_skill, shell_setup, undoing
 from ..launch import Launch
 from .stream import NEUTRAL_NAMES, own_prefix
@@ -23,6 +24,8 @@ _SWITCHED_OFF = (
     *("CLAUDE_CODE", "EXTERNAL_SKILLS", "PROJECT_CONFIG"),
 )
 _PROVIDERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
+# These reach the network or ask the user. Its stream does not count a subagent's tokens.
+_NEVER_ALLOWED = ("webfetch", "websearch", "codesearch", "question", "task")
 COMPATIBLE = "@ai-sdk/openai-compatible"
 
 
@@ -56,8 +59,17 @@ class Model:
     def setting(self, ending: str) -> str:
         return os.environ.get(self.variable(ending), "").strip()
 
+    def key(self) -> str:
+        return ollama.key() if self.provider == "ollama" else self.setting("API_KEY")
+
+    def url(self) -> str:
+        """Empty for the provider's usual address."""
+        if self.provider == "ollama":
+            return f"{ollama.address()}/v1"
+        return self.setting("BASE_URL").rstrip("/")
+
     def provider_table(self, rehearsal_url: str | None) -> dict[str, Any]:
-        url = rehearsal_url or self.setting("BASE_URL").rstrip("/")
+        url = rehearsal_url or self.url()
         if self.provider == "anthropic" and url and not url.endswith("/v1"):
             url += "/v1"  # Claude Code takes the same variable without it
         options = {"apiKey": f"{{env:{KEY_VARIABLE}}}"} | ({"baseURL": url} if url else {})
@@ -75,7 +87,7 @@ def write_setup(launch: Launch, rehearsal_url: str | None) -> dict[str, str]:
         "OPENCODE_PURE": "1",
         "OPENCODE_PRINT_LOGS": "1",
         "OPENCODE_LOG_LEVEL": "WARN",
-        KEY_VARIABLE: "rehearsal" if rehearsal_url else model.setting("API_KEY"),
+        KEY_VARIABLE: "rehearsal" if rehearsal_url else model.key(),
     }
     trials_own = undoing(launch, [*variables, "BASH_ENV"])
     folder = root / "CONFIG" / "opencode"
@@ -97,7 +109,8 @@ def write_setup(launch: Launch, rehearsal_url: str | None) -> dict[str, str]:
     # It would fill in {env:NAME} and {file:PATH} wherever they stand.
     text = re.sub(rf"\{{(?=file:|env:(?!{KEY_VARIABLE}))", r"\\u007b", json.dumps(config))
     (folder / "opencode.json").write_text(text)
-    return variables | {"BASH_ENV": str(shell_setup(launch, trials_own))}
+    variables["BASH_ENV"] = str(shell_setup(launch, trials_own))
+    return variables | launch.unhiding_env
 
 
 def _permissions(launch: Launch) -> dict[str, Any]:
@@ -110,9 +123,27 @@ def _permissions(launch: Launch) -> dict[str, Any]:
         hidden = (path for path in kit.hidden if not launch.workdir.is_relative_to(path))
         outside |= {f"{path}/*": "deny" for path in sorted(hidden) if path.is_dir()}
     rules: dict[str, Any] = {"*": "deny"} | dict.fromkeys(allowed, "allow")
-    # One of its own skills would add to the tokens of arms with this tool only.
-    skill = {"*": "deny", launch.surface.skill: "allow"} if launch.surface.skill else "deny"
-    return rules | {"skill": skill, "external_directory": outside, "doom_loop": "allow"}
+    if launch.arm.has_default_tools:
+        rules = {"*": "allow"} | dict.fromkeys(_NEVER_ALLOWED, "deny")
+    else:
+        rules["skill"] = _skill_permission(launch)
+    return rules | {"external_directory": outside, "doom_loop": "allow"}
+
+
+def _skill_permission(launch: Launch) -> dict[str, str] | str:
+    """One of its own skills would add to the tokens of arms with this tool only."""
+    if launch.surface.skill:
+        return {"*": "deny", launch.surface.skill: "allow"}
+    if has_skill_tool(launch):
+        # The tool is offered as long as some name is allowed.
+        return {"*": "deny", "no-such-skill": "allow"}
+    return "deny"
+
+
+def has_skill_tool(launch: Launch) -> bool:
+    if launch.kit.experiment.terms.setup_version == 1:
+        return bool(launch.surface.skill)
+    return "Skill" in launch.arm.tools
 
 
 def _server(server: Server, trials_own: dict[str, str], seconds: float) -> dict[str, Any]:

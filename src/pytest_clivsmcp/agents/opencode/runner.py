@@ -28,7 +28,7 @@ _RETRY = re.compile(r'^timestamp=(\S+) level=ERROR .*message="stream error"', re
 def prepare(preparation: Preparation) -> Readiness:
     model, pins = Model.of(preparation.model), preparation.experiment.npm
     check_choices(preparation, model.variable("API_KEY"))
-    if preparation.pays and not model.setting("API_KEY"):
+    if preparation.pays and not model.key():
         raise missing_key(model.variable("API_KEY"))
     pinned_opencode(pins)
     # Its skill and search tools run on it, and it would download one in each trial.

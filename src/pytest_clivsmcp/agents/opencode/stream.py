@@ -20,7 +20,8 @@ NEUTRAL_NAMES = {
     "read_mcp_resource": "ReadMcpResourceTool",
     "question": "AskUserQuestion",
 }
-_REFUSAL = re.compile(r"Model tried to call unavailable tool|The user has specified a rule which")
+_DENIAL = "The user has specified a rule which"
+_REFUSAL = re.compile(f"Model tried to call unavailable tool|{_DENIAL}")
 
 
 def own_prefix(server: str) -> str:
@@ -49,6 +50,7 @@ def read_call(part: Event, servers: Iterable[str] | None = None) -> ToolCall:
         skill=str(given.get("name", "")) if own == "skill" else None,
         # It hands a call that it cannot run to a tool of this name.
         refused=own == "invalid" or (failed and bool(_REFUSAL.match(text))),
+        denied=failed and text.startswith(_DENIAL),
     )
     failed = failed or (own == "bash" and (state.get("metadata") or {}).get("exit") != 0)
     return answered(call, text, failed=failed, pictures=len(state.get("attachments") or []))

@@ -13,6 +13,7 @@ from ...rehearsal.player import Moves, Use
 from ...rehearsal.usage import Json, RequestSize, blocks, estimate
 from ..launch import Launch
 from ..rehearsing import full_name, short_names
+from .config import has_skill_tool
 from .stream import neutral_name, own_prefix, read_call
 
 
@@ -77,7 +78,7 @@ class OpenCodeVoice:
     def offer(self, down: Collection[str]) -> Offer:
         system = json.dumps(self.request["messages"][0])
         skills = re.findall(r"<skill>\\n\s*<name>([^<]+)</name>", system)
-        unused = [] if self._launch.surface.skill else ["Skill"]
+        unused = [] if has_skill_tool(self._launch) else ["Skill"]
         return Offer(
             tools=sorted(set(self._listed())),
             servers={name: "failed" if name in down else "connected" for name in self._servers},
