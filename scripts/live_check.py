@@ -3,7 +3,7 @@
     python scripts/live_check.py FOLDER --model ollama/NAME --trials 5
     python scripts/live_check.py FOLDER --model ollama/NAME --agent codex --run codex --arm mcp
 
-In FOLDER it makes the tutorial's git experiment, with read-only tasks that a small model can
+In FOLDER it makes the tutorial's git experiment, with a read-only task that a small model can
 manage. mcp-server-git must be on PATH. Further arguments go to pytest. With --experiment it runs
 that one in FOLDER instead. It exits with 1 if an exact count of ours is not the server's.
 """
@@ -22,40 +22,32 @@ from urllib.parse import urlsplit
 
 from pytest_clivsmcp.agents import ollama
 
-# Claude Code puts the status and the last commits' subjects in its prompt, so no task asks those.
-TASKS = {
-    "author": """---
-values:
-  number: {integer: [1000, 9999]}
-setup: |
-  git init -q -b main
-  git config user.name Tutorial
-  git config user.email tutorial@example.com
-  git commit -q --allow-empty -m Start --author "builder{{number}} <builder@example.com>"
-checks:
-  - contains: "builder{{number}}"
----
-Look at the git log of the repository at {{workdir}} with a tool. Then tell me the name of the
-author of the latest commit.
-""",
-    "unstaged": """---
-values:
-  port: {integer: [1000, 9999]}
-setup: |
-  git init -q -b main
-  git config user.name Tutorial
-  git config user.email tutorial@example.com
-  echo "port = 80" > settings.ini
-  git add settings.ini
-  git commit -q -m Start
-  echo "port = {{port}}" > settings.ini
-checks:
-  - contains: "{{port}}"
----
-Look at the unstaged git diff of the repository at {{workdir}} with a tool. Then tell me the new
-port number.
-""",
-}
+# Claude Code puts the status and the last commits' subjects in its prompt, so the task asks neither.
+# It is in Python because a Markdown task also asks for TASK_COMPLETE, and a 3B model then
+# writes its tool call as plain text. The reminder of the tags is for the same reason.
+TASKS = """
+import subprocess
+
+REMINDER = " Use a function call in <tool_call> XML tags."
+
+
+def git(trial, *arguments):
+    subprocess.run(["git", *arguments], cwd=trial.workdir, check=True)
+
+
+def start_repository(trial, author):
+    git(trial, "init", "-q", "-b", "main")
+    git(trial, "config", "user.name", "Tutorial")
+    git(trial, "config", "user.email", "tutorial@example.com")
+    git(trial, "commit", "-q", "--allow-empty", "-m", "Start", f"--author={author} <a@example.com>")
+
+
+def test_author(trial):
+    author = f"builder{trial.rng.randint(1000, 9999)}"
+    start_repository(trial, author)
+    answer = trial.run(f"Who is the author in the git log of {trial.workdir}?{REMINDER}").answer
+    assert author in answer
+"""
 # The final usage of a reply, in each of the three APIs. It may hold further objects.
 USAGE = re.compile(rb'"usage":(\{(?:[^{}]|\{[^{}]*\})*\})')
 
@@ -67,8 +59,7 @@ def make_git_experiment(folder: Path) -> Path:
     init = ["clivsmcp", "init", "git", "--cli", "git", "--mcp", "mcp-server-git"]
     subprocess.run(init, cwd=folder, check=True)
     (experiment / "tasks" / "example.md").unlink()
-    for name, text in TASKS.items():
-        (experiment / "tasks" / f"{name}.md").write_text(text)
+    (experiment / "test_tasks.py").write_text(TASKS.lstrip())
     settings = experiment / "experiment.toml"
     # A small model reads slowly, and an agent's default tools are over 15,000 tokens.
     short = 'tools = ["Bash", "Skill"]\ntimeout = 900\nmax_turns = 6\n'

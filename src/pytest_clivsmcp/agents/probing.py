@@ -152,12 +152,16 @@ def _split_requests(
     split = {}
     for kit in kits:
         whole, bare = found[kit.label].request, bare_requests[_bare_key(kit)]
-        if whole and bare:
-            split[kit.label] = FirstRequest(
-                agent=bare.total - sum(bare.tools.values()) - estimate_text(_PROMPT),
-                built_in_tools=bare.tools,
-                tool=whole.total - bare.total + estimate_text(with_sheet("", kit.arm)),
-            )
+        if bare is None:
+            continue
+        tool = None
+        if whole:
+            tool = whole.total - bare.total + estimate_text(with_sheet("", kit.arm))
+        split[kit.label] = FirstRequest(
+            agent=bare.total - sum(bare.tools.values()) - estimate_text(_PROMPT),
+            built_in_tools=bare.tools,
+            tool=tool,
+        )
     return split
 
 

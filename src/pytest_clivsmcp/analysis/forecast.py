@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
 from .pairs import METRICS, Matching, log_ratios
-from .statistics import t_quantile, variance
+from .statistics import paired_difference, t_quantile, variance
+from .success import lone_passes
 
 MARGIN = 1.1
 POWER = 0.8
@@ -27,7 +28,7 @@ class Forecast:
 def to_decide(matching: Matching, alpha: float) -> Forecast | None:
     """For an interval that leaves out 1 or lies within the margin, four times in five, if the
     ratio and its spread are as seen so far."""
-    strata = log_ratios(matching.clean.values(), "tokens")
+    strata = _leading_log_ratios(matching)
     distance = abs(fmean(map(fmean, strata))) if strata else 0.0
     return _forecast(matching, alpha, max(distance, math.log(MARGIN) - distance), POWER)
 
@@ -37,8 +38,28 @@ def to_narrow(matching: Matching, alpha: float, precision: float) -> Forecast | 
     return _forecast(matching, alpha, math.log(1 + precision), power=0.5)
 
 
+def to_tell_success(matching: Matching, alpha: float) -> Forecast:
+    """For an interval that shows the gap in pass rates, four times in five, if it is as seen."""
+    pairs = len(matching.scored_pairs())
+    only_a, only_b = lone_passes(matching)
+    tasks = sum(bool(scored) for scored in matching.scored.values())
+
+    def suffices(per_task: int) -> bool:
+        growth = per_task * tasks / pairs
+        low, high = paired_difference(
+            only_a * growth, only_b * growth, per_task * tasks, alpha, POWER
+        )
+        return low > 0 or high < 0
+
+    return forecast_for(matching, 1 + bisect_left(range(1, MOST_TRIALS), True, key=suffices))
+
+
+def _leading_log_ratios(matching: Matching) -> list[list[float]]:
+    return log_ratios(matching.passed.values(), matching.figure(matching.leading_metric))
+
+
 def _forecast(matching: Matching, alpha: float, reach: float, power: float) -> Forecast | None:
-    strata = log_ratios(matching.clean.values(), "tokens")
+    strata = _leading_log_ratios(matching)
     kept = sum(map(len, strata))
     if kept < 2:
         return None
@@ -51,15 +72,15 @@ def _forecast(matching: Matching, alpha: float, reach: float, power: float) -> F
         factor = t_quantile(1 - alpha / 2, tasks * (pairs - 1)) + NormalDist().inv_cdf(power)
         return factor * math.sqrt(spread / (tasks * pairs)) <= reach
 
-    clean_pairs = 2 + bisect_left(range(2, MOST_TRIALS), True, key=suffices)
-    clean_share = kept / sum(map(len, matching.scored.values()))
-    return forecast_for(matching, min(MOST_TRIALS, math.ceil(clean_pairs / clean_share)))
+    passed_pairs = 2 + bisect_left(range(2, MOST_TRIALS), True, key=suffices)
+    passed_share = kept / len(matching.scored_pairs())
+    return forecast_for(matching, min(MOST_TRIALS, math.ceil(passed_pairs / passed_share)))
 
 
 def forecast_for(matching: Matching, per_task: int) -> Forecast:
     trials = 0
     totals: dict[str, float | None] = {"dollars": 0.0, "time": 0.0}
-    everything = [result for both in matching.trials.values() for arm in both for result in arm]
+    everything = matching.results()
     for results in (arm for both in matching.trials.values() for arm in both):
         scored = [result for result in results if result.outcome != "error"]
         trials += (more := max(0, per_task - len(scored)))

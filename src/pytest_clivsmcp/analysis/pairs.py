@@ -4,23 +4,28 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import TypeVar
 
 from ..records.result import Result
+from .starting_context import all_built_in_tools, tokens_with
 from .statistics import Rate, stratified
 
 Key = TypeVar("Key", bound=Hashable)
 Pair = tuple[Result, Result]
+Figure = Callable[[Result], float | None]
 
-METRICS: dict[str, Callable[[Result], float | None]] = {
+METRICS: dict[str, Figure] = {
     "tokens": lambda result: result.tokens.total if result.tokens else None,
     "dollars": lambda result: result.cost_usd,
     "turns": lambda result: result.turns,
     "time": lambda result: result.seconds,
 }
-# A pair that is not clean in both arms is dropped for the first of these that it has.
-_DROP_ORDER = ("error", "timeout", "failed", "escaped")
+# Tokens, if every arm had carried every arm's built-in tools.
+LIKE_FOR_LIKE = "tokens_like_for_like"
+# A pair that did not pass in both arms is dropped for the first of these that it has.
+_DROP_ORDER = ("error", "timeout", "failed")
 
 
 def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
@@ -33,7 +38,7 @@ def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key
 @dataclass(frozen=True)
 class Ratio:
     """Arm a over arm b. `ratio` is paired, with an interval at `level`; `ratio_of_means` is
-    over each arm's clean trials, paired or not."""
+    over each arm's passed trials, paired or not."""
 
     task: str | None
     a: str
@@ -49,16 +54,24 @@ class Ratio:
 
 
 class Matching:
-    """The tasks that both arms ran, and their pairs."""
+    """The tasks that both arms ran, and their pairs.
 
-    def __init__(self, a: str, b: str, results: Iterable[Result]) -> None:
+    `built_in_tools` has the sizes of every compared arm's; by default, of these results' arms.
+    """
+
+    def __init__(
+        self,
+        a: str,
+        b: str,
+        results: Iterable[Result],
+        built_in_tools: Mapping[str, int] | None = None,
+    ) -> None:
         self.a, self.b = a, b
         self.trials: dict[str, tuple[list[Result], list[Result]]] = {}
         self.pairs: dict[str, list[Pair]] = {}
         self.unshared: list[str] = []
-        for task, group in grouped(
-            (r for r in results if r.arm in (a, b)), lambda r: r.task
-        ).items():
+        own = [result for result in results if result.arm in (a, b)]
+        for task, group in grouped(own, lambda r: r.task).items():
             first, second = ([r for r in group if r.arm == arm] for arm in (a, b))
             if first and second:
                 partners = {result.trial: result for result in second}
@@ -66,8 +79,53 @@ class Matching:
                 self.pairs[task] = [(r, partners[r.trial]) for r in first if r.trial in partners]
             else:
                 self.unshared.append(task)
-        self.clean = self._pairs_where(lambda result: result.outcome == "clean")
+        self.passed = self._pairs_where(lambda result: result.got_it_right)
         self.scored = self._pairs_where(lambda result: result.outcome != "error")
+        self._built_in_tools = built_in_tools or all_built_in_tools(own)
+
+    def results(self) -> list[Result]:
+        """Both arms' trials of the tasks that they share."""
+        return [result for both in self.trials.values() for arm in both for result in arm]
+
+    def scored_pairs(self) -> list[Pair]:
+        return [pair for pairs in self.scored.values() for pair in pairs]
+
+    def in_tier(self, tier: int) -> "Matching":
+        results = [result for result in self.results() if result.tier == tier]
+        return Matching(self.a, self.b, results, self._built_in_tools)
+
+    def without_escapes(self) -> "Matching":
+        """The same, but a trial that left its surface does not count as passed."""
+        results = self.results()
+        if not any(result.outcome == "escaped" for result in results):
+            return self
+        for index, result in enumerate(results):
+            if result.outcome == "escaped":
+                results[index] = result.model_copy(update={"outcome": "failed"})
+        return Matching(self.a, self.b, results, self._built_in_tools)
+
+    @cached_property
+    def knows_built_in_tools(self) -> bool:
+        """Whether every trial recorded what its built-in tools weigh."""
+        scored = [result for result in self.results() if result.outcome != "error"]
+        return bool(scored) and all(result.first_request for result in scored)
+
+    @cached_property
+    def leading_metric(self) -> str:
+        """The count of tokens that the verdict goes by: like for like, if that is another."""
+        if self.knows_built_in_tools:
+            for result in self.results():
+                request = result.first_request
+                if request and request.built_in_tools.keys() != self._built_in_tools.keys():
+                    return LIKE_FOR_LIKE
+        return "tokens"
+
+    def figure(self, metric: str) -> Figure:
+        if metric != LIKE_FOR_LIKE:
+            return METRICS[metric]
+        if not self.knows_built_in_tools:
+            return lambda result: None
+        return lambda result: tokens_with(result, self._built_in_tools)
 
     def _pairs_where(self, holds: Callable[[Result], bool]) -> dict[str, list[Pair]]:
         return {t: [p for p in pairs if all(map(holds, p))] for t, pairs in self.pairs.items()}
@@ -79,7 +137,7 @@ class Matching:
         return sum(len(a) + len(b) for a, b in self.trials.values()) - 2 * self.count()
 
     def dropped(self) -> dict[str, int]:
-        """How many pairs are not clean in both arms, by the reason."""
+        """How many pairs did not pass in both arms, by the reason."""
         reasons: Counter[str] = Counter()
         for pair in (pair for pairs in self.pairs.values() for pair in pairs):
             outcomes = [result.outcome for result in pair]
@@ -97,13 +155,13 @@ class Matching:
         tier: int | None = None,
         pairs: Mapping[str, list[Pair]] | None = None,
     ) -> Ratio:
-        """Over one task, one tier or all, and by default over the clean pairs."""
+        """Over one task, one tier or all, and by default over the pairs that passed."""
         tasks = (
             [task]
             if task
             else [t for t, (a, _) in self.trials.items() if tier in (None, a[0].tier)]
         )
-        strata = log_ratios([(pairs or self.clean)[each] for each in tasks], metric)
+        strata = log_ratios([(pairs or self.passed)[each] for each in tasks], self.figure(metric))
         estimate = stratified(strata) if strata else None
         bounds = estimate.interval(alpha) if estimate else None
         if metric == "turns" and bounds and bounds[0] == bounds[1]:
@@ -126,10 +184,21 @@ class Matching:
     def _ratio_of_means(self, metric: str, tasks: Sequence[str]) -> float | None:
         over = under = 0.0
         for task in tasks:
-            first, second = (clean_values(trials, metric) for trials in self.trials[task])
+            first, second = (self._passed_values(trials, metric) for trials in self.trials[task])
             if first and second:
                 over, under = over + fmean(first), under + fmean(second)
         return over / under if under else None
+
+    def _passed_values(self, results: Iterable[Result], metric: str) -> list[float]:
+        figure = self.figure(metric)
+        values = (figure(result) for result in results if result.got_it_right)
+        return [value for value in values if value is not None]
+
+
+def was_cut_short(result: Result) -> bool:
+    """Whether its tokens and dollars are only lower bounds."""
+    inexact = result.mode == "live" and result.tokens is not None and not result.tokens.exact
+    return result.outcome == "timeout" or inexact
 
 
 def clean_rate(results: Sequence[Result]) -> Rate:
@@ -149,9 +218,8 @@ def clean_values(results: Iterable[Result], metric: str) -> list[float]:
     return [value for value in values if value is not None]
 
 
-def log_ratios(tasks: Iterable[list[Pair]], metric: str) -> list[list[float]]:
+def log_ratios(tasks: Iterable[list[Pair]], figure: Figure) -> list[list[float]]:
     """For each task that has any. A figure that is unknown or zero makes no ratio."""
-    figure = METRICS[metric]
     strata = (
         [math.log(a / b) for pair in pairs if (a := figure(pair[0])) and (b := figure(pair[1]))]
         for pairs in tasks

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..records.result import Result
 from ..records.run import RunSettings, differences
 from .pairs import clean_rate, clean_values, grouped, ratio_bounds
+from .starting_context import tokens_for
 from .statistics import ALPHA, Rate, chance_of_so_few, difference
 
 
@@ -25,6 +26,24 @@ class Change:
     chance: float
     tokens_rose: bool
     clean_fell: bool
+
+
+def as_first_set_up(result: Result, old: RunSettings, new: RunSettings) -> Result:
+    """A new result without the tokens of Read, where only our later set-up gave its arm that.
+
+    They would otherwise look like a regression in the user's tool.
+    """
+    if not (gained_read(result.arm, old, new) and result.tokens):
+        return result
+    carried = round(tokens_for(result, ["Read", "read"]))
+    tokens = result.tokens.model_copy(update={"input": result.tokens.input - carried})
+    return result.model_copy(update={"tokens": tokens})
+
+
+def gained_read(arm: str, old: RunSettings, new: RunSettings) -> bool:
+    if not (old.setup_version == 1 < new.setup_version and arm in old.arms and arm in new.arms):
+        return False
+    return "Read" in set(new.arms[arm].surface.tools) - set(old.arms[arm].surface.tools)
 
 
 def regressions(old: Sequence[Result], new: Sequence[Result], allowed: float) -> list[Change]:
@@ -80,7 +99,8 @@ def what_changed(
             yield f"{name}{before or 'none'} -> {after or 'none'}"
 
     # These follow the agent.
-    ignored = ("fixed_tools", "tool_search") if old.agent.name != new.agent.name else ()
+    ignored = ["fixed_tools", "tool_search"] if old.agent.name != new.agent.name else []
+    ignored.append("rules_version")  # which is ours, and not the tool's
 
     def altered(kind: str) -> Iterator[str]:
         before, after = getattr(old, kind), getattr(new, kind)

@@ -31,6 +31,21 @@ class Rate:
         return self.count / self.total if self.total else None
 
 
+def paired_difference(
+    only_first: float, only_second: float, pairs: int, alpha: float, power: float = 0.5
+) -> tuple[float, float]:
+    """Bonett and Price's interval for the difference between two rates in the same pairs.
+
+    It adds one pair won by each side, which keeps it honest when counts are small or zero. A
+    `power` over 0.5 widens it to what a new sample's interval would stay within that often.
+    """
+    first, second = (only_first + 1) / (pairs + 2), (only_second + 1) / (pairs + 2)
+    centre = first - second
+    error = math.sqrt((first + second - centre**2) / (pairs + 2))
+    half = error * (NormalDist().inv_cdf(1 - alpha / 2) + NormalDist().inv_cdf(power))
+    return max(-1.0, centre - half), min(1.0, centre + half)
+
+
 def t_quantile(probability: float, freedom: float) -> float:
     from scipy.special import stdtrit
 

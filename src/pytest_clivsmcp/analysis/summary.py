@@ -8,9 +8,10 @@ from statistics import fmean
 from ..records.opinion import Opinion
 from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
+from .adoption import Adoption, adoption
 from .breakdown import Breakdown, breakdown
 from .opinions import Standing, standing
-from .pairs import METRICS, grouped
+from .pairs import METRICS, grouped, was_cut_short
 from .statistics import Rate
 from .verdict import Comparison, compare_arms, matchings
 
@@ -86,6 +87,7 @@ class Summary:
     gaps: dict[str, list[TrialKey]]
     solved_without_tools: list[TrialKey]
     skill_unused: dict[str, int]
+    adoption: list[Adoption]
     confinements: list[str]
     missing: int
     spent: float
@@ -118,10 +120,13 @@ def summarise(
     by_cell = grouped(results, lambda r: (r.task, r.arm))
     unpooled = _unpooled(results)
     each = matchings(results, list(arms))
-    comparisons = [compare_arms(matching, len(each), settings.looks) for matching in each]
+    comparisons = []
+    for matching in each:
+        same_tools = _had_same_tools(settings, matching.a, matching.b)
+        comparisons.append(compare_arms(matching, len(each), settings.looks, same_tools=same_tools))
     explained = {side.arm for comparison in comparisons for side in comparison.breakdowns}
     alone = (
-        r for r in results if r.expect == "pass" and r.outcome != "error" and r.arm not in explained
+        r for r in results if r.is_compared and r.outcome != "error" and r.arm not in explained
     )
     errors = grouped((r for r in results if r.outcome == "error"), lambda r: r.error or "unknown")
     by_arm = grouped((r for r in results if r.outcome != "error"), lambda r: r.arm)
@@ -146,6 +151,7 @@ def summarise(
         skill_unused=Counter(
             r.arm for r in results if r.outcome != "error" and r.skill_used is False
         ),
+        adoption=sorted(adoption(settings, results), key=lambda each: arms[each.arm]),
         confinements=sorted({r.confinement for r in results if r.confinement}),
         missing=sum(
             count - sum(r.trial <= count for r in by_cell.get((task, arm), []))
@@ -165,12 +171,20 @@ def summarise(
     )
 
 
+def _had_same_tools(settings: RunSettings, a: str, b: str) -> bool:
+    """Whether two arms were given the same built-in tools. The TypeScript harness's never were."""
+    if settings.imported:
+        return False
+    tools = [set(settings.arms[arm].surface.tools) for arm in (a, b) if arm in settings.arms]
+    return all(each == tools[0] for each in tools)
+
+
 def _ranks(known: list[str], found: Iterator[str]) -> dict[str, int]:
     return {name: rank for rank, name in enumerate(dict.fromkeys([*known, *sorted(set(found))]))}
 
 
 def _unpooled(results: Sequence[Result]) -> list[str]:
-    scored = {(r.task, r.arm) for r in results if r.expect == "pass" and r.outcome != "error"}
+    scored = {(r.task, r.arm) for r in results if r.is_compared and r.outcome != "error"}
     arms, tasks = {arm for _, arm in scored}, dict.fromkeys(result.task for result in results)
     return [task for task in tasks if any((task, arm) not in scored for arm in arms)]
 
@@ -188,7 +202,7 @@ def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -
     scored = [result for result in results if result.outcome != "error"]
     tasks = grouped(scored, lambda result: result.task)
     timeouts = sum(result.outcome == "timeout" for result in scored)
-    short = any(map(_was_cut_short, scored))
+    short = any(map(was_cut_short, scored))
 
     def mean(figure: Callable[[Result], float | None], at_least: bool = False) -> Mean:
         """Tasks weigh the same, so that errors in a costly one do not make an arm look cheap."""
@@ -226,11 +240,6 @@ def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -
     )
 
 
-def _was_cut_short(result: Result) -> bool:
-    inexact = result.mode == "live" and result.tokens is not None and not result.tokens.exact
-    return result.outcome == "timeout" or inexact
-
-
 def side_tokens(result: Result) -> int | None:
     return result.parts.side if result.parts else None
 
@@ -241,7 +250,7 @@ def _claim_was_tested(result: Result) -> bool:
 
 def _totals(scored: list[Result], unpooled: list[str]) -> Totals:
     pooled = [result for result in scored if result.task not in unpooled]
-    short = any(map(_was_cut_short, pooled))
+    short = any(map(was_cut_short, pooled))
 
     def total(figure: Callable[[Result], float | None], at_least: bool = short) -> Mean:
         known = [value for value in map(figure, pooled) if value is not None]

@@ -1,34 +1,49 @@
-"""Which of two arms uses fewer tokens, and how sure that is."""
+"""The verdict on two arms: who is right more often, what a pass costs, who uses fewer tokens."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ..records.result import Result
-from .breakdown import Breakdown, breakdown
-from .forecast import MARGIN, Forecast, forecast_for, to_decide
-from .pairs import METRICS, Matching, Ratio, clean_rate
+from .breakdown import Breakdown, Gap, explain
+from .forecast import MARGIN, Forecast, forecast_for, to_decide, to_tell_success
+from .pairs import LIKE_FOR_LIKE, METRICS, Matching, Ratio, clean_rate
+from .starting_context import all_built_in_tools
 from .statistics import ALPHA, Rate
+from .success import CostPerPass, Success, costs_per_pass, success_of
 
-MOST_DROPPED = 0.2
+# A verdict can name an arm for success and for tokens. The two share its chance of a false alarm.
+FINDINGS = 2
 
-# The last three name no cheaper arm: too many pairs dropped out, the ratios over clean pairs
-# and over all pairs point in opposite directions, or there is no pair.
-Kind = Literal["cheaper", "same", "undecided", "dropout", "disagreement", "unpaired"]
+# What the tokens show. Only the first names an arm.
+#   set_up        the ratio like for like and the measured one point different ways
+#   disagreement  the ratios over passed pairs and over all pairs do
+#   dropout       no pair passed in both arms
+Kind = Literal["cheaper", "same", "undecided", "set_up", "disagreement", "dropout", "unpaired"]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`tokens` is the overall ratio over clean pairs, and `all_pairs` over those without errors."""
+    """`tokens` is the measured ratio over the pairs that passed, and `all_pairs` that over the
+    pairs without errors. `like_for_like` is set if the arms' built-in tools are known to differ.
+    `escaped` counts each arm's escapes in the pairs that passed. `forecast` is what it would take
+    to settle the verdict."""
 
     a: str
     b: str
+    success: Success
+    right_more_often: str | None
+    cost_per_pass: tuple[CostPerPass, CostPerPass]
     kind: Kind
     cheaper: str | None
     tokens: Ratio
+    like_for_like: Ratio | None
     all_pairs: Ratio
+    all_pairs_like_for_like: Ratio | None
     clean: tuple[Rate, Rate]
+    escaped: tuple[int, int]
     pairs: int
     dropped: dict[str, int]
     unpartnered: int
@@ -37,25 +52,51 @@ class Verdict:
     timeouts: int
     forecast: Forecast | None
 
+    @property
+    def leading(self) -> Ratio:
+        """The ratio of tokens that the verdict goes by."""
+        return self.like_for_like or self.tokens
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more trials are unlikely to change it. Success comes before tokens."""
+        if self.right_more_often:
+            return True
+        if self.success.is_open:
+            return False
+        if self.kind == "set_up":
+            return is_decisive(self.tokens)
+        return self.kind in ("cheaper", "same")
+
 
 @dataclass(frozen=True)
 class Comparison:
-    """`ratios` has each metric for each task, each tier and overall."""
+    """`ratios` has each metric for each task, each tier and overall, over the pairs that passed.
+    `clean_ratios` has the same without the pairs in which a trial escaped. `unmeasured_tools`
+    means that the arms' built-in tools differed, by an amount that the run did not record."""
 
     verdict: Verdict
     ratios: list[Ratio]
+    clean_ratios: list[Ratio]
     tier_verdicts: dict[int, Verdict]
     breakdowns: list[Breakdown]
+    gap: Gap | None
+    unmeasured_tools: bool
 
-    def overall(self, metric: str) -> Ratio:
-        return next(r for r in self.ratios if (r.task, r.tier, r.metric) == (None, None, metric))
+    def overall(self, metric: str, *, clean: bool = False) -> Ratio:
+        ratios = self.clean_ratios if clean else self.ratios
+        return next(r for r in ratios if (r.task, r.tier, r.metric) == (None, None, metric))
 
 
 def matchings(results: Sequence[Result], order: Sequence[str]) -> list[Matching]:
-    """One for each two working arms."""
-    found = dict.fromkeys(result.arm for result in results if result.expect == "pass")
-    arms = [arm for arm in dict.fromkeys([*order, *found]) if arm in found]
-    return [Matching(a, b, results) for a, b in itertools.combinations(arms, 2)]
+    """One for each two arms that are compared. A baseline comes last, as the yardstick."""
+    compared = [result for result in results if result.is_compared]
+    is_baseline = {result.arm: result.expect == "either" for result in compared}
+    arms = [arm for arm in dict.fromkeys([*order, *is_baseline]) if arm in is_baseline]
+    arms.sort(key=lambda arm: is_baseline[arm])
+    pairs = sorted(itertools.combinations(arms, 2), key=lambda pair: is_baseline[pair[1]])
+    tools = all_built_in_tools(compared)
+    return [Matching(a, b, results, tools) for a, b in pairs]
 
 
 def alpha_for(comparisons: int, looks: int = 1) -> float:
@@ -75,88 +116,133 @@ def _excludes_one(ratio: Ratio) -> bool:
     return ratio.low is not None and ratio.high is not None and not ratio.low <= 1 <= ratio.high
 
 
+def _are_opposed(first: Ratio, second: Ratio) -> bool:
+    return ((first.ratio or 1) - 1) * ((second.ratio or 1) - 1) < 0
+
+
 def judge(matching: Matching, alpha: float) -> Verdict:
-    tokens = matching.ratio("tokens", alpha)
-    all_pairs = matching.ratio("tokens", alpha, pairs=matching.scored)
-    dropped = matching.dropped()
-    kind = _kind(tokens, all_pairs, sum(dropped.values()), matching.count())
-    cheaper = matching.b if (tokens.ratio or 1) > 1 else matching.a
-    first, second = (
-        [r for both in matching.trials.values() for r in both[side] if r.outcome != "error"]
-        for side in (0, 1)
-    )
+    """`alpha` is the chance of a false alarm that the whole verdict may have."""
+    alpha /= FINDINGS
+    success = success_of(matching, alpha)
+    tokens = leading = matching.ratio("tokens", alpha)
+    all_pairs = all_leading = matching.ratio("tokens", alpha, pairs=matching.scored)
+    is_adjusted = matching.leading_metric == LIKE_FOR_LIKE
+    if is_adjusted:
+        leading = matching.ratio(LIKE_FOR_LIKE, alpha)
+        all_leading = matching.ratio(LIKE_FOR_LIKE, alpha, pairs=matching.scored)
+    kind = _kind(matching, tokens, leading, all_leading)
+    cheaper = matching.b if (leading.ratio or 1) > 1 else matching.a
+    scored = [result for result in matching.results() if result.outcome != "error"]
+    first = [result for result in scored if result.arm == matching.a]
+    second = [result for result in scored if result.arm == matching.b]
+    passed = [pair for pairs in matching.passed.values() for pair in pairs]
     return Verdict(
         a=matching.a,
         b=matching.b,
+        success=success,
+        right_more_often=success.leader,
+        cost_per_pass=costs_per_pass(matching),
         kind=kind,
         cheaper=cheaper if kind == "cheaper" else None,
         tokens=tokens,
+        like_for_like=leading if is_adjusted else None,
         all_pairs=all_pairs,
+        all_pairs_like_for_like=all_leading if is_adjusted else None,
         clean=(clean_rate(first), clean_rate(second)),
+        escaped=(
+            sum(a.outcome == "escaped" for a, _ in passed),
+            sum(b.outcome == "escaped" for _, b in passed),
+        ),
         pairs=matching.count(),
-        dropped=dropped,
+        dropped=matching.dropped(),
         unpartnered=matching.unpartnered(),
         unshared_tasks=matching.unshared,
         never_clean_tasks=[
-            t for t, pairs in matching.pairs.items() if pairs and not matching.clean[t]
+            task for task, pairs in matching.pairs.items() if pairs and not matching.passed[task]
         ],
-        timeouts=sum(r.outcome == "timeout" and r.tokens is not None for r in (*first, *second)),
-        forecast=_more_trials(matching, alpha) if kind == "undecided" else None,
+        timeouts=sum(r.outcome == "timeout" and r.tokens is not None for r in scored),
+        forecast=_more_trials(matching, success, kind, alpha),
     )
 
 
-def _kind(tokens: Ratio, all_pairs: Ratio, dropped: int, pairs: int) -> Kind:
-    if pairs == 0:
+def _kind(matching: Matching, measured: Ratio, leading: Ratio, all_pairs: Ratio) -> Kind:
+    if matching.count() == 0:
         return "unpaired"
-    if dropped > MOST_DROPPED * pairs:
+    if not any(matching.passed.values()):
         return "dropout"
-    opposed = ((tokens.ratio or 1) - 1) * ((all_pairs.ratio or 1) - 1) < 0
+    opposed = _are_opposed(leading, all_pairs)
     # Two ratios that are both about 1 do not disagree.
     alike = 1 / MARGIN <= (all_pairs.ratio or 1) <= MARGIN
-    if _within_margin(tokens) and (alike or not opposed):
+    if _within_margin(leading) and (alike or not opposed):
         return "same"
-    if opposed and (is_decisive(tokens) or not alike):
+    if opposed and (is_decisive(leading) or not alike):
         return "disagreement"
-    return "cheaper" if _excludes_one(tokens) else "undecided"
+    if not _excludes_one(leading):
+        return "undecided"
+    return "set_up" if _are_opposed(leading, measured) else "cheaper"
 
 
-def _more_trials(matching: Matching, alpha: float) -> Forecast | None:
-    """At least one more round, since those so far did not decide."""
+def _more_trials(matching: Matching, success: Success, kind: Kind, alpha: float) -> Forecast | None:
+    """At least one more round, if those so far left success or tokens open."""
+    forecast = None
+    if success.is_open:
+        forecast = to_tell_success(matching, alpha)
+    elif kind == "undecided" and success.leader is None:
+        forecast = to_decide(matching, alpha)
+    if forecast is None:
+        return None
     done = max(map(len, matching.pairs.values()))
-    forecast = to_decide(matching, alpha)
-    return forecast_for(matching, done + 1) if forecast and forecast.per_task <= done else forecast
+    return forecast if forecast.per_task > done else forecast_for(matching, done + 1)
 
 
-def compare_arms(matching: Matching, comparisons: int, looks: int) -> Comparison:
+def compare_arms(
+    matching: Matching, comparisons: int, looks: int, *, same_tools: bool
+) -> Comparison:
+    """`same_tools` says whether the arms were given the same built-in tools."""
     alpha = alpha_for(comparisons)
-    verdict = judge(matching, alpha_for(comparisons, looks))
-    results = [result for both in matching.trials.values() for arm in both for result in arm]
-    tiers = sorted({result.tier for result in results if result.tier is not None})
-    ratios = [matching.ratio(m, alpha, task=task) for task in matching.trials for m in METRICS]
-    ratios += [matching.ratio(m, alpha, tier=tier) for tier in tiers for m in METRICS]
-    ratios += [verdict.tokens, *(matching.ratio(m, alpha) for m in METRICS if m != "tokens")]
-    by_tier = (Matching(matching.a, matching.b, (r for r in results if r.tier == t)) for t in tiers)
-    pairs = [pair for task in matching.clean.values() for pair in task]
-    explained = [pair for pair in pairs if pair[0].parts and pair[1].parts]
-    sides = (breakdown(pair[side] for pair in explained) for side in (0, 1))
+    tiers = sorted({result.tier for result in matching.results() if result.tier is not None})
+    ratios = clean_ratios = _ratios(matching, tiers, alpha, looks, same_tools)
+    if (clean := matching.without_escapes()) is not matching:
+        clean_ratios = _ratios(clean, tiers, alpha, looks, same_tools)
+    breakdowns, gap = explain(matching)
     return Comparison(
-        verdict=verdict,
+        verdict=judge(matching, alpha_for(comparisons, looks)),
         ratios=ratios,
-        tier_verdicts={tier: judge(each, alpha) for tier, each in zip(tiers, by_tier, strict=True)},
-        breakdowns=[side for side in sides if side],
+        clean_ratios=clean_ratios,
+        tier_verdicts={tier: judge(matching.in_tier(tier), alpha) for tier in tiers},
+        breakdowns=breakdowns,
+        gap=gap,
+        unmeasured_tools=not (same_tools or matching.knows_built_in_tools),
     )
+
+
+def _ratios(
+    matching: Matching, tiers: Sequence[int], alpha: float, looks: int, same_tools: bool
+) -> list[Ratio]:
+    """Each metric for each task, for each tier, and overall."""
+    scopes: list[tuple[str | None, int | None]] = [(task, None) for task in matching.trials]
+    scopes += [(None, tier) for tier in tiers]
+    scopes.append((None, None))
+    is_known = same_tools or matching.knows_built_in_tools
+    needs_no_adjusting = is_known and matching.leading_metric == "tokens"
+    ratios = []
+    for task, tier in scopes:
+        # The stop rule has looked at the overall ratio of tokens, and at no other.
+        alpha_of_tokens = alpha / looks if (task, tier) == (None, None) else alpha
+        tokens = matching.ratio("tokens", alpha_of_tokens, task=task, tier=tier)
+        ratios.append(tokens)
+        for metric in METRICS:
+            if metric != "tokens":
+                ratios.append(matching.ratio(metric, alpha, task=task, tier=tier))
+        if needs_no_adjusting:
+            ratios.append(dataclasses.replace(tokens, metric=LIKE_FOR_LIKE))
+        else:
+            ratios.append(matching.ratio(LIKE_FOR_LIKE, alpha_of_tokens, task=task, tier=tier))
+    return ratios
 
 
 def is_decided(results: Sequence[Result], order: Sequence[str], looks: int) -> bool:
-    """The stop rule: every overall interval, widened for the looks, gives an answer."""
+    """The stop rule: every verdict is settled, with its intervals widened for the looks."""
     each = matchings(results, order)
     verdicts = (judge(matching, alpha_for(len(each), looks)) for matching in each)
-    return bool(each) and all(map(_is_final, verdicts))
-
-
-def _is_final(verdict: Verdict) -> bool:
-    """A few early dropouts would withhold a verdict that more trials give, so they stop nothing."""
-    if verdict.kind != "dropout":
-        return verdict.kind in ("cheaper", "same")
-    dropped = Rate.of(sum(verdict.dropped.values()), verdict.pairs)
-    return is_decisive(verdict.tokens) and (dropped.low or 0) > MOST_DROPPED
+    return bool(each) and all(verdict.is_settled for verdict in verdicts)

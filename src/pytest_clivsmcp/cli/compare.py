@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..analysis.regression import Change, regressions, what_changed
+from ..analysis.regression import Change, as_first_set_up, gained_read, regressions, what_changed
 from ..loading import LoadedRun, kind_of, load_run
 from ..records.base import SetupError
 from ..records.text import plural
@@ -38,7 +38,8 @@ def compare(arguments: argparse.Namespace) -> int:
             f"{arguments.old} is a {before} run and {arguments.new} a {after} one: "
             "only runs of one mode, design and back end can be compared"
         )
-    changes = regressions(old.results, new.results, arguments.max_increase)
+    now = [as_first_set_up(result, old.settings, new.settings) for result in new.results]
+    changes = regressions(old.results, now, arguments.max_increase)
     if not changes:
         raise SetupError("the two runs have no working arm with scored trials of the same task")
     blocks = _blocks(old, new, changes, arguments.max_increase)
@@ -88,6 +89,11 @@ def _blocks(
         yield Paragraph(f"Left out: {plural(errors, 'error')}.")
     yield from (Paragraph(f"Left out: {problem}.") for problem in (*old.problems, *new.problems))
     yield Heading("What changed in between")
+    if gained := [c.arm for c in changes if gained_read(c.arm, old.settings, new.settings)]:
+        yield Paragraph(
+            f"Only the new run gave Read to {', '.join(gained)}. Its definition is left out of "
+            "the ratio."
+        )
     for name, differences in what_changed(
         old.settings, new.settings, (old.results, new.results)
     ).items():

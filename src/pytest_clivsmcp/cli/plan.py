@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..analysis.forecast import MOST_TRIALS, Forecast, to_narrow
 from ..analysis.pairs import Matching
-from ..analysis.verdict import alpha_for, judge, matchings
+from ..analysis.verdict import Verdict, alpha_for, judge, matchings
 from ..loading import load_run
 from ..records.base import SetupError
 from ..records.text import plural
@@ -56,25 +56,40 @@ def plan(arguments: argparse.Namespace) -> int:
 def _plan(matching: Matching, alpha: float, precision: float, workers: int) -> Iterator[Block]:
     verdict = judge(matching, alpha)
     yield Heading(f"{matching.a} / {matching.b}")
-    if (narrow := to_narrow(matching, alpha, precision)) is None:
-        yield Paragraph("The pilot needs at least two clean pairs: add trials to it.")
+    narrow = to_narrow(matching, alpha, precision)
+    if not (narrow or verdict.forecast or verdict.right_more_often):
+        yield Paragraph("The pilot needs at least two pairs that both arms passed: add trials.")
         return
+    yield Paragraph(_standing(verdict))
     goals = {"a verdict": verdict.forecast, f"the ratio within {100 * precision:g}%": narrow}
-    standing = {
-        "dropout": ", but too many pairs drop out for a verdict: mend that first",
-        "disagreement": ", but all pairs point the other way, so there is no verdict",
-        "undecided": "",
-    }.get(verdict.kind, ", which is a verdict already")
-    ratio = verdict.tokens
-    yield Paragraph(
-        f"So far {figures.ratio(ratio)} in {plural(ratio.pairs, 'clean pair')}{standing}."
-    )
+    if not any(goals.values()):
+        return
     yield Table(
         ["for", "--trials", "more trials", "dollars", f"time at -n {workers}"],
         [[goal, *_row(forecast, workers)] for goal, forecast in goals.items() if forecast],
         labels=1,
     )
     yield Paragraph("The figures are for these two arms, added to the pilot with the same --run.")
+
+
+def _standing(verdict: Verdict) -> str:
+    """What the pilot shows, and what a verdict still waits for."""
+    of_a, of_b = map(figures.out_of, verdict.success.passed)
+    so_far = f"So far {verdict.a} was right in {of_a} and {verdict.b} in {of_b}"
+    if (ratio := verdict.leading).ratio:
+        tokens = "tokens, like for like," if verdict.like_for_like else "tokens"
+        so_far += (
+            f", and {tokens} are {figures.ratio(ratio)} in {plural(ratio.pairs, 'passed pair')}"
+        )
+    if verdict.success.is_open:
+        return f"{so_far}. The verdict waits to see whether one is right more often."
+    if verdict.kind == "set_up" and not verdict.right_more_often:
+        return f"{so_far}, but the other way as measured: run with --design deployed."
+    if verdict.is_settled:
+        return f"{so_far}, which is a verdict already."
+    if verdict.kind == "disagreement":
+        return f"{so_far}, but all pairs point the other way, so there is no verdict."
+    return f"{so_far}."
 
 
 def _row(forecast: Forecast, workers: int) -> list[str]:

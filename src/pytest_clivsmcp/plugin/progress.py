@@ -86,7 +86,7 @@ def _facts(result: Result, stored: bool) -> str:
         "cost unknown" if result.cost_usd is None else f"{about}${result.cost_usd:.3f}",
         *([] if result.seconds is None else [f"{result.seconds:.1f} s"]),
         *(["expected"] if result.expect == "fail" and not result.passed else []),
-        *(["did not use its tool"] if _ignored_its_tool(result) else []),
+        *(["tool unused"] if _ignored_its_tool(result) else []),
         *(["self-reported"] if result.self_reported else []),
         *(["claimed success"] if result.claim == "success" and not result.passed else []),
         *(["met a gap"] if result.gaps else []),

@@ -62,17 +62,18 @@ class Parts(Record):
 class FirstRequest(Record):
     """What a trial's first request is made of, in estimated tokens.
 
-    `agent` is the agent's own prompt, and `tool` is all that the tool under test adds.
+    `agent` is the agent's own prompt, and `tool` is all that the tool under test adds. That is None
+    for a server that is reached only in a trial.
     """
 
     agent: int
     built_in_tools: dict[str, int]
-    tool: int
+    tool: int | None
     task: int = 0
 
     @property
     def total(self) -> int:
-        return self.agent + sum(self.built_in_tools.values()) + self.tool + self.task
+        return self.agent + sum(self.built_in_tools.values()) + (self.tool or 0) + self.task
 
 
 class Check(Record):
@@ -131,6 +132,10 @@ class Result(Record):
     @property
     def key(self) -> TrialKey:
         return TrialKey(self.arm, self.task, self.trial)
+
+    @property
+    def got_it_right(self) -> bool:
+        return self.outcome in ("clean", "escaped")
 
     @property
     def is_compared(self) -> bool:

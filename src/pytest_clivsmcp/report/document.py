@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..analysis.breakdown import PARTS, Breakdown
-from ..analysis.pairs import Ratio
+from ..analysis.breakdown import PARTS, Breakdown, Gap
+from ..analysis.pairs import LIKE_FOR_LIKE, Ratio
 from ..analysis.summary import Cell, Summary
 from ..analysis.verdict import Comparison
 from ..records.result import Result
 from ..records.text import plural
-from . import figures, sentences
+from . import figures, sentences, verdict_text
+from .adoption import adoption
 from .blocks import Block, Heading, Paragraph, Quote, Table
 from .opinions import opinions
 
@@ -16,6 +17,10 @@ REHEARSAL_NOTICE = (
     "REHEARSAL: the agent and its tools were real, but the model was a script. Tokens and dollars "
     "are estimates from the size of the requests. Nothing here shows how a model behaves."
 )
+_DESIGNS = {
+    "isolated": "Isolated design: each arm has only its own surface, and the tools that it needs.",
+    "deployed": "Deployed design: every arm has the same built-in tools, plus the tool under test.",
+}
 
 
 def blocks(summary: Summary) -> Iterator[Block]:
@@ -23,6 +28,7 @@ def blocks(summary: Summary) -> Iterator[Block]:
         opening,
         verdicts,
         validity,
+        adoption,
         claims,
         usage,
         totals,
@@ -52,6 +58,7 @@ def opening(summary: Summary) -> Iterator[Block]:
     facts += ["one command a call"] * settings.single_cli_command
     facts += [f"confinement: {', '.join(summary.confinements)}"] * bool(summary.confinements)
     yield Paragraph("; ".join(facts) + ".")
+    yield Paragraph(_DESIGNS[settings.design])
     if settings.mode == "rehearsal":
         yield Paragraph(REHEARSAL_NOTICE)
     if flagged := {key for keys in summary.gaps.values() for key in keys}:
@@ -77,11 +84,12 @@ def verdicts(summary: Summary) -> Iterator[Block]:
     if summary.comparisons:
         yield Heading("Verdict")
     for comparison in summary.comparisons:
-        yield Paragraph(sentences.verdict_sentence(comparison, summary), lead=True)
-        yield Paragraph(" ".join(sentences.grounds(comparison.verdict, summary.settings.looks)))
-    if (count := len(summary.comparisons)) > 1:
+        yield Paragraph(verdict_text.verdict_sentence(comparison, summary), lead=True)
+        yield Paragraph(" ".join(verdict_text.grounds(comparison, summary.settings.looks)))
+    if count := len(summary.comparisons):
+        where = f" in all {count} comparisons" if count > 1 else ""
         yield Paragraph(
-            f"Intervals are widened so that all {count} comparisons hold together at 95%."
+            f"Intervals are widened so that success and tokens{where} hold together at 95%."
         )
 
 
@@ -126,8 +134,6 @@ def validity(summary: Summary) -> Iterator[Block]:
             else "Asked for but without a result"
         )
         yield Paragraph(f"{why}: {plural(summary.missing, 'trial')}.")
-    for arm, count in summary.skill_unused.items():
-        yield Paragraph(f"{arm} had its skill but did not load it in {plural(count, 'trial')}.")
     if keys := summary.solved_without_tools:
         yield Paragraph(
             f"Solvable without tools, as an arm expected to fail passed: {figures.some(keys)}."
@@ -206,7 +212,7 @@ def ratio_rows(summary: Summary, comparison: Comparison) -> dict[str, dict[str, 
         if ratio.task or (None, ratio.tier) in scopes:
             name = figures.scope(summary, ratio.task, ratio.tier)
             if name == figures.ALL_TASKS and summary.settings.looks > 1:
-                name += f" (tokens at {figures.level(comparison.verdict.tokens.level)})"
+                name += f" (tokens at {figures.level(comparison.overall('tokens').level)})"
             rows.setdefault(name, {})[ratio.metric] = ratio
     return rows
 
@@ -216,49 +222,54 @@ def ratios(summary: Summary) -> Iterator[Block]:
         verdict, rows = comparison.verdict, ratio_rows(summary, comparison)
         level = figures.level(comparison.overall("dollars").level)
         arms = f"{verdict.a} / {verdict.b}"
-        yield Heading(f"Ratios, {arms}: clean pairs, with {level} intervals{estimated(summary)}")
-        for first, second in (("tokens", "dollars"), ("turns", "time")):
-            yield Table(
-                ["task", "pairs", first, "of means", second, "of means"],
-                [
-                    [
-                        *(name, str(row["tokens"].pairs)),
-                        *(figures.ratio(row[first]), figures.times(row[first].ratio_of_means)),
-                        *(figures.ratio(row[second]), figures.times(row[second].ratio_of_means)),
-                    ]
-                    for name, row in rows.items()
-                ],
-                labels=1,
-            )
+        yield Heading(f"Ratios, {arms}: passed pairs, with {level} intervals{estimated(summary)}")
+        if verdict.like_for_like:
+            yield _ratio_table(rows, [LIKE_FOR_LIKE])
+        yield _ratio_table(rows, ["tokens", "dollars"])
+        yield _ratio_table(rows, ["turns", "time"])
         yield Paragraph(
-            '"of means" is the plain ratio of the means over clean trials, paired or not.'
+            '"of means" is the plain ratio of the means over passed trials, paired or not.'
         )
         if len(comparison.tier_verdicts) > 1:
+            tokens = "like for like" if verdict.like_for_like else "tokens"
             yield Heading(f"Crossover by tier, {arms}{estimated(summary)}")
             yield Table(
-                ["tier", "tokens", f"{verdict.a} clean", f"{verdict.b} clean", "ratio"],
+                ["tier", "verdict", f"{verdict.a} passed", f"{verdict.b} passed", tokens],
                 [
                     [
                         str(tier),
-                        sentences.short_finding(each),
-                        *map(figures.rate, each.clean),
-                        figures.ratio(each.tokens),
+                        verdict_text.short_finding(each),
+                        *map(figures.rate, each.success.passed),
+                        figures.ratio(each.leading),
                     ]
                     for tier, each in comparison.tier_verdicts.items()
                 ],
             )
 
 
-def explained(summary: Summary) -> list[Sequence[Breakdown]]:
-    """The breakdowns that are shown together: two for a comparison, or one arm's alone."""
-    together = [c.breakdowns for c in summary.comparisons if c.breakdowns]
-    return [*together, *([alone] for alone in summary.breakdowns)]
+def _ratio_table(rows: dict[str, dict[str, Ratio]], metrics: list[str]) -> Table:
+    header = ["task", "pairs"]
+    for metric in metrics:
+        header += [metric.replace("_", " "), "of means"]
+    lines = []
+    for name, row in rows.items():
+        line = [name, str(row["tokens"].pairs)]
+        for metric in metrics:
+            line += [figures.ratio(row[metric]), figures.times(row[metric].ratio_of_means)]
+        lines.append(line)
+    return Table(header, lines, labels=1)
+
+
+def explained(summary: Summary) -> list[tuple[Sequence[Breakdown], Gap | None]]:
+    """The breakdowns that are shown together: two with their gap, or one arm's alone."""
+    together = [(c.breakdowns, c.gap) for c in summary.comparisons if c.breakdowns]
+    return [*together, *(([alone], None) for alone in summary.breakdowns)]
 
 
 def causes(summary: Summary) -> Iterator[Block]:
-    for sides in explained(summary):
+    for sides, gap in explained(summary):
         yield causes_heading(summary, sides)
-        yield from cause_details(sides)
+        yield from cause_details(sides, gap)
 
 
 def causes_heading(summary: Summary, sides: Sequence[Breakdown]) -> Heading:
@@ -266,11 +277,19 @@ def causes_heading(summary: Summary, sides: Sequence[Breakdown]) -> Heading:
     return Heading(f"Where the tokens went, {arms}{estimated(summary)}")
 
 
-def cause_details(sides: Sequence[Breakdown]) -> Iterator[Block]:
+def cause_details(sides: Sequence[Breakdown], gap: Gap | None) -> Iterator[Block]:
     paired = len(sides) == 2
     if paired:
         yield Paragraph(sentences.gap_sentence(*sides))
-    sizes = {sentences.PART_NAMES[part]: [side.parts[part] for side in sides] for part in PARTS}
+    if gap:
+        yield Paragraph(sentences.causes_sentence(sides[0], sides[1], gap))
+    sizes = {}
+    starts = [side.start_parts for side in sides if side.start_parts]
+    for part in PARTS:
+        sizes[sentences.PART_NAMES[part]] = [side.parts[part] for side in sides]
+        if part == "start" and len(starts) == len(sides):
+            for piece, name in sentences.START_PART_NAMES.items():
+                sizes[f"of which {name}"] = [start[piece] for start in starts]
     sizes["total"] = [side.total for side in sides]
     yield Table(
         ["tokens a trial", *(side.arm for side in sides), *["difference"] * paired],

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from ..analysis.summary import Summary, side_tokens
 from ..records.result import Result
 from ..records.text import printable
-from .sentences import verdict_sentence
+from .verdict_text import verdict_sentence
 
 _COLUMNS = (
     *("experiment", "run", "mode", "backend", "arm", "task", "tier", "trial"),
@@ -28,19 +28,23 @@ def to_json(summary: Summary) -> str:
 
 def to_data(summary: Summary) -> object:
     settings = summary.settings
-    ratios = [ratio for comparison in summary.comparisons for ratio in comparison.ratios]
+    ratios = [ratio for comparison in summary.comparisons for ratio in comparison.clean_ratios]
     document = {
         **settings.model_dump(
-            include={"format", "experiment", "run", "mode", "backend", "agent", "looks"}
+            include={"format", "experiment", "run", "mode", "design", "backend", "agent", "looks"}
         ),
         "verdicts": [
             {
                 "sentence": verdict_sentence(comparison, summary),
                 **asdict(comparison.verdict),
+                "ratios": comparison.ratios,
                 "breakdowns": comparison.breakdowns,
+                "gap": comparison.gap,
             }
             for comparison in summary.comparisons
         ],
+        "success": [comparison.verdict.success for comparison in summary.comparisons],
+        "adoption": summary.adoption,
         "comparisons": [ratio for ratio in ratios if ratio.tier is None],
         "tier_comparisons": [ratio for ratio in ratios if ratio.tier is not None],
         "cells": summary.cells,
@@ -73,9 +77,8 @@ def to_csv(results: Iterable[Result]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     tokens = ["tokens", *(f"tokens_{kind}" for kind in _TOKEN_COLUMNS[1:])]
-    writer.writerow(
-        [*_COLUMNS, *tokens, "tokens_side", "agent", "model", "error", "detail", "escapes"]
-    )
+    others = ["tokens_side", "agent", "model", "error", "detail", "escapes", "design", "used"]
+    writer.writerow([*_COLUMNS, *tokens, *others])
     writer.writerows(map(_cell, _row(result)) for result in results)
     return text.getvalue()
 
@@ -86,6 +89,7 @@ def _row(result: Result) -> list[object]:
         *(result.tokens and getattr(result.tokens, kind) for kind in _TOKEN_COLUMNS),
         *(side_tokens(result), result.agent.name, result.agent.model),
         *(result.error, result.detail, "\n".join(call.quote for call in result.escapes)),
+        *(result.design, " ".join(result.used or [])),
     ]
 
 

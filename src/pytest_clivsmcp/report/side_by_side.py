@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 
-from ..analysis.agreement import Agreement, agreements
+from ..analysis.agreement import Agreement, agreements, finding_of
 from ..analysis.regression import what_changed
 from ..analysis.summary import Summary
 from ..loading import LoadedRun
@@ -13,8 +13,8 @@ from .blocks import Block, Heading, Paragraph, Table
 from .document import REHEARSAL_NOTICE, estimated, self_reported
 from .exports import to_csv, to_data
 from .markdown import markdown
-from .sentences import short_finding
 from .terminal import terminal_lines
+from .verdict_text import short_finding
 
 
 class SideBySide:
@@ -109,12 +109,13 @@ class SideBySide:
         yield Heading(f"Verdict, {a} / {b}{estimated(self._summaries[0])}")
         yield Paragraph(self._sentence(agreement), lead=True)
         yield Table(
-            ["run", "verdict", "pairs", "tokens", "dollars", f"{a} clean", f"{b} clean"],
+            ["run", "verdict", "pairs", "tokens", "dollars", f"{a} passed", f"{b} passed"],
             [
                 [
                     *(name, short_finding(each.verdict), str(each.verdict.tokens.pairs)),
-                    *(figures.ratio(each.overall(metric)) for metric in ("tokens", "dollars")),
-                    *map(figures.out_of, each.verdict.clean),
+                    figures.ratio(each.verdict.leading),
+                    figures.ratio(each.overall("dollars")),
+                    *map(figures.out_of, each.verdict.success.passed),
                 ]
                 if each
                 else [name, "not compared", *["-"] * 5]
@@ -122,15 +123,18 @@ class SideBySide:
             ],
         )
         yield Paragraph("Each interval and verdict is that of the run's own report.")
+        for name, each in zip(self._names, agreement.comparisons, strict=True):
+            if each and each.verdict.like_for_like:
+                measured = figures.times(each.verdict.tokens.ratio)
+                yield Paragraph(f"{name}: tokens are like for like, and {measured}x as measured.")
+            elif each and each.unmeasured_tools:
+                yield Paragraph(f"{name}: the arms' built-in tools differed.")
 
     def _sentence(self, agreement: Agreement) -> str:
         findings: dict[str, list[str]] = {}
         for name, each in zip(self._names, agreement.comparisons, strict=True):
-            finding = "there is no verdict"
-            if each and each.verdict.kind in ("cheaper", "same"):
-                cheaper = each.verdict.cheaper
-                finding = f"{cheaper} uses fewer tokens" if cheaper else "tokens are within 10%"
-            findings.setdefault(finding, []).append(name)
+            finding = finding_of(each.verdict) if each else None
+            findings.setdefault(finding or "there is no verdict", []).append(name)
         label = "Rehearsal estimate: " * (self._summaries[0].settings.mode == "rehearsal")
         if agreement.holds:
             return (

@@ -57,7 +57,10 @@ class IntervalPlot:
 
 
 def interval_plot(summary: Summary, comparison: Comparison) -> IntervalPlot:
-    rows = ratio_rows(summary, comparison)
+    rows = {}
+    for name, row in ratio_rows(summary, comparison).items():
+        # The tokens that are drawn are those that the verdict goes by.
+        rows[name] = {"tokens": row[comparison.verdict.leading.metric], "dollars": row["dollars"]}
     values = [1 / MARGIN**2, MARGIN**2]
     for ratio in (row[metric] for row in rows.values() for metric in ("tokens", "dollars")):
         if centre := ratio.ratio:

@@ -1,0 +1,65 @@
+"""What a trial's starting context was made of, and its tokens with other built-in tools.
+
+The sizes in a result's `first_request` are estimates from bytes. They are scaled here so that
+they add up to the count that the model's server gave for that request.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from ..records.result import Result
+
+START_PARTS = ("agent", "built_in_tools", "tool", "task")
+
+
+def turns_carried(result: Result) -> float | None:
+    """How many requests carried the starting context. A subagent's have their own."""
+    if result.parts is None or not result.start_context:
+        return None
+    return result.parts.start / result.start_context
+
+
+def _tokens_paid_per_estimated_token(result: Result) -> float | None:
+    request, turns = result.first_request, turns_carried(result)
+    if request is None or turns is None or not result.start_context:
+        return None
+    if request.tool is None:  # with a part unknown, there is nothing to scale by
+        return turns
+    return turns * result.start_context / request.total
+
+
+def start_parts(result: Result) -> dict[str, float] | None:
+    """Split what the trial paid for its starting context, over all its turns."""
+    request, rate = result.first_request, _tokens_paid_per_estimated_token(result)
+    if request is None or rate is None or result.parts is None:
+        return None
+    agent = rate * request.agent
+    built_in_tools = rate * sum(request.built_in_tools.values())
+    task = rate * request.task
+    tool = result.parts.start - agent - built_in_tools - task
+    return {"agent": agent, "built_in_tools": built_in_tools, "tool": tool, "task": task}
+
+
+def all_built_in_tools(results: Iterable[Result]) -> dict[str, int]:
+    """The estimated size of each built-in tool that any of these trials had."""
+    sizes: dict[str, int] = {}
+    for result in results:
+        if result.first_request:
+            sizes.update(result.first_request.built_in_tools)
+    return sizes
+
+
+def tokens_with(result: Result, tools: Mapping[str, int]) -> float | None:
+    """The trial's tokens if each request had also carried those of these tools that it lacked."""
+    if result.tokens is None or result.first_request is None:
+        return None
+    had = result.first_request.built_in_tools
+    lacked = sum(size for name, size in tools.items() if name not in had)
+    return result.tokens.total + lacked * (_tokens_paid_per_estimated_token(result) or 0)
+
+
+def tokens_for(result: Result, tools: Collection[str]) -> float:
+    """What the trial paid to carry these built-in tools, or 0 if that is not known."""
+    rate = _tokens_paid_per_estimated_token(result)
+    if result.first_request is None or rate is None:
+        return 0
+    return rate * sum(result.first_request.built_in_tools.get(name, 0) for name in tools)

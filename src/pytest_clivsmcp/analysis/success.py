@@ -1,0 +1,95 @@
+"""Which of two arms is right more often, and what a passed task costs in each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..records.result import Result
+from .pairs import Matching, was_cut_short
+from .statistics import Rate, paired_difference
+
+# A gap in pass rates over this is worth more trials, even if the tokens have given their answer.
+NOTABLE_GAP = 0.1
+
+
+@dataclass(frozen=True)
+class Success:
+    """The pass rate of arm a less that of arm b, over the pairs without an error."""
+
+    a: str
+    b: str
+    pairs: int
+    difference: float | None
+    low: float | None
+    high: float | None
+    level: float
+    passed: tuple[Rate, Rate]
+
+    @property
+    def leader(self) -> str | None:
+        """The arm that is shown to be right more often."""
+        if self.low is not None and self.low > 0:
+            return self.a
+        if self.high is not None and self.high < 0:
+            return self.b
+        return None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there is a notable gap that could still be chance."""
+        return self.leader is None and round(abs(self.difference or 0), 9) > NOTABLE_GAP
+
+
+@dataclass(frozen=True)
+class CostPerPass:
+    """All that an arm spent in the pairs without an error, over the number that it passed.
+
+    `at_least` makes the figures lower bounds. Each is None if nothing passed or none is known.
+    """
+
+    arm: str
+    dollars: float | None
+    tokens: float | None
+    at_least: bool
+
+
+def lone_passes(matching: Matching) -> tuple[int, int]:
+    """How many pairs only arm a passed, and how many only arm b."""
+    pairs = matching.scored_pairs()
+    only_a = sum(a.got_it_right and not b.got_it_right for a, b in pairs)
+    only_b = sum(b.got_it_right and not a.got_it_right for a, b in pairs)
+    return only_a, only_b
+
+
+def success_of(matching: Matching, alpha: float) -> Success:
+    pairs = matching.scored_pairs()
+    difference = low = high = None
+    if pairs:
+        only_a, only_b = lone_passes(matching)
+        difference = (only_a - only_b) / len(pairs)
+        low, high = paired_difference(only_a, only_b, len(pairs), alpha)
+    first = Rate.of(sum(a.got_it_right for a, _ in pairs), len(pairs))
+    second = Rate.of(sum(b.got_it_right for _, b in pairs), len(pairs))
+    return Success(
+        matching.a, matching.b, len(pairs), difference, low, high, 1 - alpha, (first, second)
+    )
+
+
+def costs_per_pass(matching: Matching) -> tuple[CostPerPass, CostPerPass]:
+    pairs = matching.scored_pairs()
+    return (
+        _cost_per_pass(matching.a, [a for a, _ in pairs]),
+        _cost_per_pass(matching.b, [b for _, b in pairs]),
+    )
+
+
+def _cost_per_pass(arm: str, results: Sequence[Result]) -> CostPerPass:
+    passes = sum(result.got_it_right for result in results)
+    dollars = [result.cost_usd for result in results if result.cost_usd is not None]
+    tokens = [result.tokens.total for result in results if result.tokens]
+    has_gaps = any(0 < len(known) < len(results) for known in (dollars, tokens))
+    return CostPerPass(
+        arm=arm,
+        dollars=sum(dollars) / passes if passes and dollars else None,
+        tokens=sum(tokens) / passes if passes and tokens else None,
+        at_least=has_gaps or any(map(was_cut_short, results)),
+    )

@@ -1,0 +1,29 @@
+"""The report's section on whether agents used the tools that they were given."""
+
+from collections.abc import Iterator
+
+from ..analysis.summary import Summary
+from ..records.text import plural
+from . import figures
+from .blocks import Block, Heading, Paragraph, Table
+
+
+def adoption(summary: Summary) -> Iterator[Block]:
+    uses = {each.arm: each.used for each in summary.adoption if each.used}
+    if uses:
+        yield Heading("Use of the tool, with 95% intervals")
+        rows = [[arm, figures.rate(used)] for arm, used in uses.items()]
+        yield Table(["arm", "used its tool"], rows, labels=1)
+    if any(used.count < used.total for used in uses.values()):
+        yield Paragraph("A trial that ignored its tool stays in the comparison.")
+    if choices := {each.arm: each.chose for each in summary.adoption if each.chose}:
+        rows = [[arm, *map(figures.rate, chose.values())] for arm, chose in choices.items()]
+        yield Table(["arm", "chose the CLI", "chose MCP", "both", "neither"], rows, labels=1)
+    for each in summary.adoption:
+        if each.reached_other:
+            yield Paragraph(
+                f"{each.arm} reached another arm's surface in "
+                f"{plural(each.reached_other, 'trial')}, which blurs the comparison."
+            )
+    for arm, count in summary.skill_unused.items():
+        yield Paragraph(f"{arm} had its skill but did not load it in {plural(count, 'trial')}.")
