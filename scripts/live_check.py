@@ -22,13 +22,16 @@ from urllib.parse import urlsplit
 
 from pytest_clivsmcp.agents import ollama
 
-# Claude Code puts the status and the last commits' subjects in its prompt, so the task asks neither.
-# It is in Python because a Markdown task also asks for TASK_COMPLETE, and a 3B model then
-# writes its tool call as plain text. The reminder of the tags is for the same reason.
+# Claude Code puts the status and the commits' subjects in its prompt, so the task asks for neither.
+# It is in Python because a Markdown task also asks for TASK_COMPLETE, and a 3B model then writes
+# its tool call as plain text. Such a model also needs the tool named, so each arm is told of both.
 TASKS = """
 import subprocess
 
-REMINDER = " Use a function call in <tool_call> XML tags."
+PROMPT = (
+    "Start with the <tool_call> tag. Call mcp__git__git_log for {folder} if you have it, "
+    "or else call Bash to run: git log. Then say only the author's name."
+)
 
 
 def git(trial, *arguments):
@@ -45,8 +48,14 @@ def start_repository(trial, author):
 def test_author(trial):
     author = f"builder{trial.rng.randint(1000, 9999)}"
     start_repository(trial, author)
-    answer = trial.run(f"Who is the author in the git log of {trial.workdir}?{REMINDER}").answer
-    assert author in answer
+    assert author in trial.run(PROMPT.format(folder=trial.workdir)).answer
+"""
+SKILL = """---
+name: git
+description: How to use the git command.
+---
+
+Run git with the Bash tool. `git log` shows each commit with its author.
 """
 # The final usage of a reply, in each of the three APIs. It may hold further objects.
 USAGE = re.compile(rb'"usage":(\{(?:[^{}]|\{[^{}]*\})*\})')
@@ -60,9 +69,10 @@ def make_git_experiment(folder: Path) -> Path:
     subprocess.run(init, cwd=folder, check=True)
     (experiment / "tasks" / "example.md").unlink()
     (experiment / "test_tasks.py").write_text(TASKS.lstrip())
+    (experiment / "skill" / "SKILL.md").write_text(SKILL)
     settings = experiment / "experiment.toml"
     # A small model reads slowly, and an agent's default tools are over 15,000 tokens.
-    short = 'tools = ["Bash", "Skill"]\ntimeout = 900\nmax_turns = 6\n'
+    short = 'tools = ["Bash", "Skill"]\ntimeout = 420\nmax_turns = 4\n'
     settings.write_text(short + settings.read_text())
     return experiment
 

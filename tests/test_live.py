@@ -40,6 +40,8 @@ def test_a_live_trial_is_measured_exactly(project, api):
         "version": "2.1.288",
         "model": "claude-sonnet-4-6",
         "prices": {},
+        "free": False,
+        "context_window": None,
     }
     assert len(api.requests) == 3, "the preflight must not reach the user's API"
     assert api.headers[0]["x-api-key"] == api.KEY
@@ -57,8 +59,8 @@ def test_each_arm_gets_its_own_tools(project, api, search):
     offered = [{tool["name"] for tool in request["tools"]} for request in api.requests]
     served = {f"mcp__notes__{name}" for name in ("get", "variables", "die")}
     assert [tools - {"DeferredToolPlaceholder"} for tools in offered] == [
-        {"Bash", "Skill", "Write"},
-        {"Write", "ToolSearch"} if search else {"Write", *served},
+        {"Bash", "Skill", "Read", "Write"},
+        {"Read", "Write", "ToolSearch"} if search else {"Read", "Write", *served},
         {"Read", "Glob", "Grep", "Write"},
     ]
     assert {result["tool_search"] for result in project.results().values()} == {search}

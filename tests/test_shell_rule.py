@@ -59,6 +59,36 @@ def test_reason_names_what_to_fix(command, verdict, reason):
     assert reason in judgement.reason
 
 
+TEXT = "$(cat <<'EOF'\nIt's `id`, $(id) and \"1)\".\n\nEOF\n)"
+
+
+@pytest.mark.parametrize(
+    ("command", "verdict"),
+    [
+        (f'gh a --body "{TEXT}"', "in"),
+        (f'gh a --title "{TEXT}" -f body="Before {TEXT} after" | gh b', "in"),
+        ('gh a "$(cat <<-"END"\n\ttext\n\tEND\n  )"', "in"),
+        (f"gh a {TEXT}", "out"),
+        (f'gh a "{TEXT}$(id)"', "out"),
+        (f'gh a "{TEXT}"; rm x', "out"),
+        ('gh a "$(cat <<EOF\ntext\nEOF\n)"', "out"),
+        ("gh a \"$(cat file <<'EOF'\ntext\nEOF\n)\"", "out"),
+        ("gh a \"$(cat <<'EOF' | sh\nid\nEOF\n)\"", "out"),
+        ("gh a \"$(cat <<'EOF'\ntext\nEOF\nid)\"", "out"),
+        ("gh a \"$(cat <<'EOF'\nEOF)$(id)\nEOF\n)\"", "out"),
+        ("gh a # \"$(cat <<'EOF'\nid\nEOF\n)\"", "out"),
+    ],
+)
+def test_a_quoted_heredoc_in_a_substitution_is_only_text(command, verdict):
+    assert judge(command).escapes == (verdict == "out")
+    assert judge(command, rules_version=1).escapes
+
+
+def test_such_text_is_one_command_and_can_be_forbidden():
+    assert judge(f'gh a "{TEXT}"').single
+    assert judge("gh \"$(cat <<'EOF'\nalias\nEOF\n)\"", forbid=["alias"]).verdict == "out"
+
+
 def test_helpers_are_in_surface():
     assert judge("gh a; sleep 1 | gh b", helpers=["sleep"]).reason == "starts only gh, sleep"
 
@@ -108,11 +138,25 @@ PIECES = [
 ]
 
 
-def test_bash_starts_nothing_else_for_commands_judged_in(tmp_path):
+def any_command(rng):
+    return "gh " + "".join(rng.choices(PIECES, k=rng.randint(1, 9)))
+
+
+def command_with_a_text(rng):
+    """A substitution of a quoted heredoc, with stray pieces around and within it."""
+    parts = ["gh ", '"', "$(cat <<'EOF'", "\n", "\nEOF", "\n", ")", '"']
+    return "".join(part + rng.choice(PIECES) * (rng.random() < 0.25) for part in parts)
+
+
+@pytest.mark.parametrize(("make", "share"), [(any_command, 1), (command_with_a_text, 0.3)])
+def test_bash_starts_nothing_else_for_commands_judged_in(tmp_path, make, share):
     """With an empty PATH, bash tells its not-found handler of every program that it starts."""
     rng = random.Random(int(os.environ.get("SHELL_RULE_SEED", "1")))
     handler = tmp_path / "handler.sh"
-    handler.write_text('command_not_found_handle() { printf "%s\\0" "$1" >&9; }\nexec 9>&1\n')
+    # A cat that is given no file can only print its heredoc.
+    handler.write_text(
+        'command_not_found_handle() { [ "$*" = cat ] || printf "%s\\0" "$1" >&9; }\nexec 9>&1\n'
+    )
     bash = shutil.which("bash")
 
     def started(command):
@@ -128,9 +172,10 @@ def test_bash_starts_nothing_else_for_commands_judged_in(tmp_path):
 
     assert started("gh a `other`") == {"gh", "other"}, "this bash cannot be observed"
     accepted = 0
-    for _ in range(int(os.environ.get("SHELL_RULE_EXAMPLES", "6000"))):
-        command = "gh " + "".join(rng.choices(PIECES, k=rng.randint(1, 9)))
+    examples = round(share * int(os.environ.get("SHELL_RULE_EXAMPLES", "6000")))
+    for _ in range(examples):
+        command = make(rng)
         if judge(command).verdict == "in":
             accepted += 1
             assert started(command) <= {"gh"}, repr(command)
-    assert accepted > 1000
+    assert accepted > examples / 6

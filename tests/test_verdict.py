@@ -5,14 +5,24 @@ import statistics
 import pytest
 from scipy import stats
 
-from made_up import result, simulated, store, summary
+from made_up import result, settings, simulated, store, summary
+from pytest_clivsmcp import Surface
 from pytest_clivsmcp.analysis.forecast import to_decide
 from pytest_clivsmcp.analysis.pairs import Matching
-from pytest_clivsmcp.analysis.regression import regressions
-from pytest_clivsmcp.analysis.statistics import Rate, chance_of_so_few, difference, stratified
+from pytest_clivsmcp.analysis.regression import as_first_set_up, regressions
+from pytest_clivsmcp.analysis.statistics import (
+    Rate,
+    chance_of_so_few,
+    difference,
+    paired_difference,
+    stratified,
+)
 from pytest_clivsmcp.analysis.verdict import alpha_for, is_decided, is_decisive, judge, matchings
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.report.sentences import grounds, verdict_sentence
+from pytest_clivsmcp.records.result import FirstRequest, Parts
+from pytest_clivsmcp.records.run import ArmSettings
+from pytest_clivsmcp.report.exports import to_data
+from pytest_clivsmcp.report.verdict_text import grounds, verdict_sentence
 
 RUNS = 500
 # Chance alone takes a true 5% to this in about one of a hundred seeds.
@@ -29,7 +39,7 @@ def pairs(*tokens, task="a", first=1, outcome="clean"):
 
 def said(results):
     (comparison,) = (whole := summary(*results)).comparisons
-    return " ".join([verdict_sentence(comparison, whole), *grounds(comparison.verdict, 1)])
+    return " ".join([verdict_sentence(comparison, whole), *grounds(comparison, 1)])
 
 
 def test_the_methods_agree_with_scipy():
@@ -48,51 +58,125 @@ def test_the_methods_agree_with_scipy():
     assert chance_of_so_few([(Rate.of(9, 10), Rate.of(3, 10))]) == pytest.approx(fisher)
 
 
+def verdict_on(results):
+    return summary(*results).comparisons[0].verdict
+
+
 def test_a_clear_difference_with_tasks_weighted_equally():
     text = said(
         pairs((190, 100), (210, 100), (200, 100), (200, 100))
         + pairs((800, 100), (800, 100), task="b")
     )
     assert text.startswith(
-        "skill used 4.00x the tokens of mcp (95% interval 3.87 to 4.13 on these 2 tasks, which "
-        "range from 2.0 to 8.0) and cost 4.00x as much; both were clean in 6 of 6."
+        "skill and mcp were each right in 6 of 6. A passed task cost $0.040 in skill and $0.010 in "
+        "mcp, failures included. Where both passed, skill used 4.00x the tokens of mcp (97.5% "
+        "interval 3.83 to 4.17 on these 2 tasks, which range from 2.0 to 8.0) and cost 4.00x as much."
     )
 
 
 def test_no_difference():
-    assert said(pairs((101, 100), (99, 100), (100, 100))).startswith(
-        "no difference beyond 10% in tokens: "
-    )
+    assert "no difference beyond 10% in tokens: " in said(pairs((101, 100), (99, 100), (100, 100)))
 
 
 def test_cannot_tell_yet():
-    # The logs have mean 0.319 and deviation 0.350; (t + 0.84) * 0.350 / sqrt(n) fits at n = 12.
+    # The logs have mean 0.319 and deviation 0.350; (t + 0.84) * 0.350 / sqrt(n) fits at n = 15.
     text = said(pairs((100, 100), (200, 100), (130, 100)))
-    assert text.startswith(
-        "cannot tell yet: about 18 more trials (--trials 12), about $0.22; so far"
-    )
-    assert "too few pairs to say how many more" in said(pairs((200, 100)))
+    assert "cannot tell yet: about 24 more trials (--trials 15), about $0.29; so far" in text
+    assert "cannot tell yet: so far skill used 2.00x" in said(pairs((200, 100)))
 
 
-def test_no_arm_is_named_when_over_a_fifth_of_pairs_drop_out():
-    clean = pairs(*[(200, 100)] * 8)
-    assert said(clean + pairs(*[(200, 100)] * 2, first=9, outcome="escaped")).startswith(
-        "skill used 2.00x"
-    )
-    text = said(clean + pairs(*[(200, 100)] * 3, first=9, outcome="escaped"))
+def test_success_comes_first_however_many_pairs_fail():
+    results = pairs(*[(50, 100)] * 4) + pairs(*[(50, 100)] * 8, first=5, outcome="failed")
+    text = said(results)
     assert text.startswith(
-        "no cheaper arm of skill and mcp can be named, as 3 of 11 pairs dropped out; mcp was "
-        "clean more often, in 11 of 11 against 8 of 11."
+        "mcp was right more often than skill, in 12 of 12 against 4 of 12. A passed task cost "
+        "$0.015 in skill and $0.010 in mcp, failures included. Where both passed, skill used 0.50x"
     )
-    assert "3 of 11 pairs dropped: 3 for escaped in skill." in text
+    assert "8 of 12 pairs dropped: 8 for failed in skill." in text
+    success = verdict_on(results).success
+    assert (success.pairs, success.difference) == (12, pytest.approx(-8 / 12))
+    assert success.low < success.difference < success.high < 0
+
+
+def test_an_arm_that_passes_nothing_still_gets_a_verdict():
+    assert said(pairs(*[(50, 100)] * 6, outcome="failed")).startswith(
+        "mcp was right more often than skill, in 6 of 6 against 0 of 6. A passed task cost $0.010 "
+        "in mcp, failures included. Tokens are not compared, as no pair passed in both arms."
+    )
+
+
+def test_the_interval_for_success():
+    # By hand: the shares are 4/22 and 2/22, and the error is sqrt((6/22 - (2/22)^2) / 22).
+    assert paired_difference(3, 1, 20, 0.05) == pytest.approx((-0.1240, 0.3058), abs=1e-4)
+    assert paired_difference(0, 0, 5, 0.05) == pytest.approx((-0.396, 0.396), abs=1e-3)
+
+
+def test_errors_are_in_no_pass_rate():
+    results = pairs((200, 100)) + pairs((200, 100), first=2, outcome="error")
+    assert (verdict_on(results).success.pairs, verdict_on(results).success.difference) == (1, 0)
+    assert said(pairs((200, 100), outcome="error")).startswith("every pair of skill and mcp had an")
+
+
+def test_escapes_do_not_silence_the_verdict():
+    results = pairs(*[(200, 100)] * 2) + pairs(*[(300, 100)] * 6, first=3, outcome="escaped")
+    text, whole = said(results), summary(*results)
+    assert "skill used 2.71x" in text and "That includes 6 trials of skill that escaped." in text
+    assert "Over the 2 pairs with no escape, it is 2.00x." in text
+    assert (verdict_on(results).cheaper, verdict_on(results).escaped) == ("mcp", (6, 0))
+    rows = [row for row in to_data(whole)["comparisons"] if row["metric"] == "tokens"]
+    assert {(row["pairs"], round(row["ratio"])) for row in rows} == {(2, 2)}, "still clean pairs"
+
+
+def with_built_in_tools(results):
+    """Ten turns each, in which only the skill carried Bash. Estimates are half the true sizes."""
+    made = []
+    for each in results:
+        tools = {"Write": 1, "Bash": 4} if each.arm == "skill" else {"Write": 1}
+        request = FirstRequest(agent=1, built_in_tools=tools, tool=1, task=1)
+        start = {"start_context": 2 * request.total, "parts": Parts(start=20 * request.total)}
+        made.append(each.model_copy(update={"first_request": request, **start}))
+    return made
+
+
+def test_no_arm_is_named_when_the_built_in_tools_decide():
+    results = with_built_in_tools(pairs((170, 120), (171, 120), (169, 120)))
+    verdict = verdict_on(results)
+    assert (verdict.kind, verdict.cheaper, verdict.is_settled) == ("set_up", None, True)
+    assert verdict.like_for_like.ratio == pytest.approx(170 / 200, rel=1e-4)
+    text = said(results)
+    assert text.index("Like for like, skill used 0.85x") < text.index(
+        "it used 1.42x, so no cheaper"
+    )
+    assert verdict_on(with_built_in_tools(pairs((400, 120), (401, 120)))).cheaper == "mcp"
+
+
+def test_an_older_run_says_that_its_built_in_tools_differed():
+    whole = summary(*pairs((200, 100), (201, 100)), imported=True)
+    (comparison,) = whole.comparisons
+    assert "The arms' built-in tools differed" in verdict_sentence(comparison, whole)
+    assert comparison.overall("tokens_like_for_like").ratio is None
+
+
+def test_our_own_gift_of_read_is_no_regression():
+    def arms(*tools):
+        surface = Surface(kind="mcp", tools=list(tools))
+        return {
+            "mcp": ArmSettings(surface=surface, tool_search=True, max_turns=None, expect="pass")
+        }
+
+    request = FirstRequest(agent=6, built_in_tools={"Read": 4}, tool=0)
+    now = result("mcp", tokens=140, first_request=request, start_context=10, parts=Parts(start=100))
+    new = settings(arms=arms("Read"), setup_version=2)
+    assert as_first_set_up(now, settings(arms=arms()), new).tokens.total == 100
+    assert as_first_set_up(now, settings(arms=arms(), setup_version=2), new) == now
 
 
 def test_no_arm_is_named_when_survivors_point_the_other_way():
     text = said(pairs(*[(80, 100)] * 9) + pairs((5000, 100), first=10, outcome="timeout"))
-    assert text.startswith(
-        "no cheaper arm can be named, as skill used 0.80x the tokens of mcp in clean pairs but 1.2"
-    )
-    assert "each timeout at its lower bound" in text
+    assert (
+        "skill used 0.80x the tokens of mcp, but 1.21x with the failed pairs, so no cheaper arm"
+    ) in text
+    assert "each timeout at its lower bound" in text and "cost at least $0.064 in skill" in text
 
 
 def test_what_has_no_partner_is_reported_and_not_compared():
@@ -106,7 +190,7 @@ def test_what_has_no_partner_is_reported_and_not_compared():
 
 def test_a_far_smaller_ratio_keeps_its_digits():
     text = said(pairs((100, 3200), (101, 3200)) + pairs((100, 3000), (99, 3000), task="b"))
-    assert text.startswith("skill used 0.0323x")
+    assert "skill used 0.0323x" in text
     assert "range from 0.031 to 0.033" in text
 
 
@@ -115,16 +199,19 @@ def test_the_verdict_tells_when_the_means_point_the_other_way():
     assert "1.96x, the other way" in said(pairs((20_000, 10_000), (20_100, 10_000)) + small)
 
 
-def test_a_few_early_dropouts_do_not_stop_a_run():
+def test_tokens_do_not_stop_a_run_while_success_is_open():
     clean, order = pairs(*[(200, 100)] * 4), ["skill", "mcp"]
     assert is_decided(clean, order, 9)
     assert not is_decided(clean + pairs(*[(200, 100)] * 2, first=5, outcome="failed"), order, 9)
-    assert is_decided(clean + pairs(*[(200, 100)] * 6, first=5, outcome="failed"), order, 9)
+    assert is_decided(clean + pairs(*[(200, 100)] * 9, first=5, outcome="failed"), order, 9)
+    assert is_decided(clean + pairs(*[(200, 100)] * 9, first=5, outcome="escaped"), order, 9)
 
 
-def test_unknown_cost_makes_no_ratio():
-    results = [r.model_copy(update={"cost_usd": None}) for r in pairs((200, 100), (200, 100))]
-    assert "cost" not in said(results)
+def test_a_model_with_no_price_is_compared_in_tokens():
+    for cost in (None, 0.0):
+        results = [r.model_copy(update={"cost_usd": cost}) for r in pairs((200, 100), (200, 100))]
+        assert "cost 200 tokens in skill and 100 tokens in mcp" in said(results)
+        assert "as much" not in said(results)
 
 
 def test_more_arms_widen_the_intervals():
@@ -139,11 +226,18 @@ def share(trial, seed, runs=RUNS):
     return statistics.fmean(bool(trial(rng)) for _ in range(runs))
 
 
-@pytest.mark.parametrize("arms", [("skill", "mcp"), ("skill", "mcp", "third")])
-def test_identical_arms_rarely_get_a_winner(arms):
+def names_an_arm(verdict):
+    return verdict.cheaper or verdict.right_more_often
+
+
+@pytest.mark.parametrize(
+    ("arms", "unclean"),
+    [(("skill", "mcp"), 0.05), (("skill", "mcp"), 0.4), (("skill", "mcp", "third"), 0.2)],
+)
+def test_identical_arms_rarely_get_a_winner(arms, unclean):
     def alarm(rng):
-        each = matchings(simulated(rng, arms=arms), arms)
-        return any(judge(matching, alpha_for(len(each))).cheaper for matching in each)
+        each = matchings(simulated(rng, arms=arms, unclean=unclean), arms)
+        return any(names_an_arm(judge(matching, alpha_for(len(each)))) for matching in each)
 
     assert share(alarm, 1) <= ABOUT_5_PERCENT
 
@@ -160,11 +254,11 @@ def test_intervals_cover_the_true_ratio(tasks, trials):
 
 def test_the_stop_rule_rarely_stops_on_a_false_difference():
     def alarm(rng):
-        results = simulated(rng, trials=8, tasks=3)
+        results = simulated(rng, trials=8, tasks=3, unclean=0.2)
         for last in range(2, 9):
             so_far = [r for r in results if r.trial <= last]
             if is_decided(so_far, ["skill", "mcp"], looks=7):
-                return judge(Matching("skill", "mcp", so_far), alpha_for(1, 7)).kind != "same"
+                return names_an_arm(judge(Matching("skill", "mcp", so_far), alpha_for(1, 7)))
         return False
 
     assert share(alarm, 3) <= 0.05
@@ -198,9 +292,22 @@ def test_plan(tmp_path, capsys):
     store(tmp_path, pairs((100, 100), (200, 100), (130, 100)))
     assert main(["plan", str(tmp_path), "-n", "2", "--precision", "20%"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "a verdict 12 18 $0.22 27 s" in lines
+    assert "a verdict 15 24 $0.29 36 s" in lines
     spread = statistics.stdev(map(math.log, (1, 2, 1.3)))
     needed = next(
         n for n in range(2, 99) if stats.t.ppf(0.975, n - 1) * spread / n**0.5 <= math.log(1.2)
     )
     assert any(line.startswith(f"the ratio within 20% {needed} ") for line in lines)
+
+
+def test_plan_waits_for_success_and_its_forecast_is_about_enough(tmp_path, capsys):
+    pilot = pairs(*[(200, 100)] * 7) + pairs(*[(200, 100)] * 3, first=8, outcome="failed")
+    assert main(["plan", str(store(tmp_path, pilot))]) == 0
+    assert "whether one is right more often" in " ".join(capsys.readouterr().out.split())
+    trials = verdict_on(pilot).forecast.per_task
+
+    def decides(rng):
+        failures = sum(rng.random() < 0.3 for _ in range(trials))
+        return paired_difference(0, failures, trials, 0.025)[1] < 0
+
+    assert 0.7 <= share(decides, 8) <= 0.95

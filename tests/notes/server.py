@@ -32,7 +32,11 @@ def respond(request):
     return {"jsonrpc": "2.0", "id": request["id"], "result": result}
 
 
-if __name__ == "__main__":
+def main():
     for line in sys.stdin:
         if "id" in (request := json.loads(line)):
             print(json.dumps(respond(request)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

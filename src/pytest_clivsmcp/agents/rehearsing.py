@@ -8,7 +8,7 @@ from typing import Protocol
 from starlette.types import ASGIApp
 
 from ..records.servers import tool_prefix
-from ..rehearsal.actions import ArmName
+from ..rehearsal.actions import ArmName, Script
 from ..rehearsal.foresight import foreseen_tools
 from ..rehearsal.player import Move, Player, Voice
 from ..rehearsal.usage import Json, RequestSize
@@ -44,12 +44,16 @@ def rehearse(
     return dataclasses.replace(ending, error=ending.error or player.fault)
 
 
-def tools_to_load(launch: Launch, needed: str, listed: Collection[str]) -> list[str]:
+def script_to_foresee(launch: Launch) -> Script | None:
+    """None for a run that began with the first set-up, which loaded each schema by itself."""
+    return launch.script if launch.kit.experiment.terms.setup_version > 1 else None
+
+
+def tools_to_load(
+    needed: str, script: Script | None, listed: Collection[str], servers: Collection[str]
+) -> list[str]:
     """The MCP tool that the script calls now, and the others that it will, by neutral names."""
-    if launch.kit.experiment.terms.setup_version == 1:
-        return [needed]
-    servers = launch.surface.servers
-    foreseen = foreseen_tools(launch.script, short_names(listed, servers))
+    foreseen = foreseen_tools(script, short_names(listed, servers))
     return list(dict.fromkeys([needed, *(full_name(tool, listed, servers) for tool in foreseen)]))
 
 

@@ -60,9 +60,16 @@ def rehearsal_login(url: str) -> Login:
     )
 
 
-def ollama_login(model: str) -> Login:
+def ollama_login(model: str, timeout: float) -> Login:
     """None of the user's Anthropic settings or keys goes to Ollama."""
     variables = {"ANTHROPIC_BASE_URL": ollama.address(), "ANTHROPIC_AUTH_TOKEN": ollama.key()}
+    # This line of its prompt changes with the task, so Ollama could not reuse what follows it.
+    variables["CLAUDE_CODE_ATTRIBUTION_HEADER"] = "0"
+    # Ollama can be silent for many minutes while it reads a prompt. The trial's limit ends that.
+    variables["API_TIMEOUT_MS"] = str(round(1000 * timeout))
+    variables["API_FORCE_IDLE_TIMEOUT"] = "0"
+    variables["CLAUDE_ENABLE_BYTE_WATCHDOG"] = "0"
+    variables["CLAUDE_ENABLE_STREAM_WATCHDOG"] = "0"
     # Subagents and side tasks would ask for a Claude model by its family.
     for family in ("HAIKU", "SONNET", "OPUS"):
         variables[f"ANTHROPIC_DEFAULT_{family}_MODEL"] = ollama.own_name(model)

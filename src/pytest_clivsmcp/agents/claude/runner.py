@@ -13,7 +13,7 @@ from ...surface.delivery import delivery_faults
 from .. import ollama
 from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
-from ..rehearsing import rehearse
+from ..rehearsing import rehearse, script_to_foresee
 from . import NAME, PACKAGE, is_claude
 from .command import command_line, variables
 from .install import PINNED_VERSION, pinned_claude
@@ -49,10 +49,12 @@ def _tool_search_notices(preparation: Preparation) -> list[str]:
 
 def run_claude(launch: Launch) -> AgentExit:
     if launch.mode == "live" and ollama.serves(launch.model):
-        return _run(launch, ollama_login(launch.model))
+        return _run(launch, ollama_login(launch.model, launch.timeout))
     if launch.mode == "live":
         return _run(launch, users_login(confined=launch.kit.confinement == "bubblewrap"))
-    voice = ClaudeVoice(launch)
+    voice = ClaudeVoice(launch.surface, launch.workdir)
+    if script := script_to_foresee(launch):
+        voice = ClaudeVoice(launch.surface, launch.workdir, script, launch.folder.home)
     return rehearse(launch, voice, messages_api, lambda url: _run(launch, rehearsal_login(url)))
 
 

@@ -4,11 +4,11 @@ import json
 import re
 from pathlib import Path
 
+from ...records.surface import Surface
 from ...records.transcript import saved_output_in
-from ...rehearsal.actions import Action, Call, Reply, Shell, Write
+from ...rehearsal.actions import Action, Call, Reply, Script, Shell, Write
 from ...rehearsal.player import Moves, Use
 from ...rehearsal.usage import Json, RequestSize, blocks, request_size
-from ..launch import Launch
 from ..rehearsing import full_name, short_names, tools_to_load
 
 _REMINDER = re.compile(r"\s*<system-reminder>.*?</system-reminder>\n?", re.S)
@@ -16,9 +16,19 @@ _LINE_NUMBER = re.compile(r"^ *(\d+)\t", re.M)
 
 
 class ClaudeVoice:
-    def __init__(self, launch: Launch) -> None:
+    """Given the `script`, it loads that script's MCP schemas together. Given the agent's `home`,
+    it reads the long outputs that are saved there."""
+
+    def __init__(
+        self,
+        surface: Surface,
+        workdir: Path,
+        script: Script | None = None,
+        home: Path | None = None,
+    ) -> None:
         self.request: Json = {}
-        self._launch, self._surface = launch, launch.surface
+        self._surface, self._workdir = surface, workdir
+        self._script, self._home = script, home
 
     def opening(self) -> Moves[frozenset[str]]:
         tools = short_names(self._listed(), self._surface.servers)
@@ -31,7 +41,7 @@ class ClaudeVoice:
             case Shell(command):
                 reply = yield Use("Bash", {"command": command})
             case Write(path, content):
-                reply = yield from self._write(str(self._launch.workdir / path), content)
+                reply = yield from self._write(str(self._workdir / path), content)
             case Call(tool, arguments):
                 name = full_name(tool, self._listed(), self._surface.servers)
                 yield from self._load_schemas(name)
@@ -43,11 +53,11 @@ class ClaudeVoice:
     def _saved_output(self, reply: Reply) -> str | None:
         """The file that holds the whole of this reply, if the script is to read it."""
         path = saved_output_in(reply.text)
-        if not path or not self._can_read() or self._launch.kit.experiment.terms.setup_version == 1:
+        if not (path and self._home and self._can_read()):
             return None
         # A tool's text can name any file, and this process is not confined.
         file = Path(path).resolve()
-        return path if file.is_relative_to(self._launch.folder.home) and file.is_file() else None
+        return path if file.is_relative_to(self._home) and file.is_file() else None
 
     def _loaded(self) -> set[str]:
         return {schema["name"] for schema in self.request.get("tools", [])}
@@ -58,7 +68,7 @@ class ClaudeVoice:
     def _load_schemas(self, needed: str) -> Moves[None]:
         loaded = self._loaded()
         if needed not in loaded and "ToolSearch" in loaded:
-            wanted = tools_to_load(self._launch, needed, self._listed())
+            wanted = tools_to_load(needed, self._script, self._listed(), self._surface.servers)
             names = ",".join(name for name in wanted if name not in loaded)
             yield Use("ToolSearch", {"query": f"select:{names}"})
 

@@ -12,7 +12,7 @@ from ...rehearsal.openai_api import TOOL_SEARCH, prompt_size
 from ...rehearsal.player import Moves, Use
 from ...rehearsal.usage import Json, RequestSize, estimate, estimate_text
 from ..launch import Launch
-from ..rehearsing import full_name, short_names, tools_to_load
+from ..rehearsing import full_name, script_to_foresee, short_names, tools_to_load
 from .stream import NEUTRAL_NAMES
 
 # A script's tools are described one after another, within the description of `exec`.
@@ -107,7 +107,7 @@ class CodexVoice:
     def _load_schemas(self, needed: str) -> Moves[None]:
         if needed in self._loaded:
             return
-        wanted = tools_to_load(self._launch, needed, self._listed)
+        wanted = tools_to_load(needed, script_to_foresee(self._launch), self._listed, self._servers)
         names = [_identifier(name) for name in wanted if name not in self._loaded]
         self._loaded.update(wanted)
         yield Use("exec", "\n".join(_DESCRIBE % name for name in names))

@@ -72,7 +72,11 @@ class Model:
         url = rehearsal_url or self.url()
         if self.provider == "anthropic" and url and not url.endswith("/v1"):
             url += "/v1"  # Claude Code takes the same variable without it
-        options = {"apiKey": f"{{env:{KEY_VARIABLE}}}"} | ({"baseURL": url} if url else {})
+        options: dict[str, Any] = {"apiKey": f"{{env:{KEY_VARIABLE}}}"}
+        if url:
+            options["baseURL"] = url
+        if self.provider == "ollama":  # it can be silent for long while it reads a prompt
+            options |= {"headerTimeout": False, "chunkTimeout": False}
         is_compatible = rehearsal_url or (url and self.provider not in _PROVIDERS.values())
         table = {"options": options, "models": {self.name: {}}}
         return table | {"npm": COMPATIBLE} if is_compatible else table

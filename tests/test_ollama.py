@@ -1,0 +1,219 @@
+"""Models that Ollama serves, with a stand-in for it and the real agents."""
+
+import asyncio
+import json
+import re
+import socket
+from pathlib import Path
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from helpers import leftovers
+from model_api import ModelApi
+from pytest_clivsmcp import SetupError
+from pytest_clivsmcp.agents import ollama
+from pytest_clivsmcp.agents.claude import is_claude
+from pytest_clivsmcp.agents.claude.totals import at_the_end, read_usage
+from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.rehearsal.messages_api import message_events
+from pytest_clivsmcp.rehearsal.openai_api import openai_api
+from pytest_clivsmcp.rehearsal.player import Use
+
+CASES = Path(__file__).parent / "cases" / "ollama"
+TASK = "def test_a(trial): trial.run('Go.')"
+
+
+class Ollama:
+    """Has the one model `small`. Like Ollama 0.24, it refuses to think, and knows only function
+    tools. Over OpenAI's APIs it plays `uses`."""
+
+    def __init__(self):
+        self.capabilities, self.context = ["completion", "tools"], 32_768
+        self.messages, self.uses, self.requests = ModelApi(), [], []
+        self.streams_for_ever = False
+        routes = [
+            Route("/api/show", self._show, methods=["POST"]),
+            Route("/api/generate", lambda request: JSONResponse({}), methods=["POST"]),
+            Route("/api/ps", self._loaded),
+            Route("/v1/messages", self._messages, methods=["POST"]),
+        ]
+        self.app = Starlette(routes=[*routes, *openai_api(self._answer).routes])
+
+    async def _show(self, request):
+        if (await request.json())["model"] != "small":
+            return JSONResponse({"error": "not found"}, 404)
+        return JSONResponse({"capabilities": self.capabilities})
+
+    def _loaded(self, request):
+        return JSONResponse({"models": [{"name": "small:latest", "context_length": self.context}]})
+
+    async def _messages(self, request):
+        self.requests.append(await request.json())
+        if not self.streams_for_ever:
+            return await self.messages._messages(request)
+        block = {"type": "text", "text": "and on "}
+        start, opening, more, *_ = message_events("small", block, {"input_tokens": 900})
+
+        async def events():
+            yield start + opening
+            while True:
+                yield more
+                await asyncio.sleep(0.1)
+
+        return StreamingResponse(events(), media_type="text/event-stream")
+
+    def _answer(self, request):
+        self.requests.append(request)
+        assert not (request.get("reasoning") or {}).get("effort"), "it does not support thinking"
+        assert {tool["type"] for tool in request["tools"]} == {"function"}
+        return self.uses.pop(0) if self.uses else "Done."
+
+
+@pytest.fixture
+def server(serve, monkeypatch):
+    made = Ollama()
+    monkeypatch.setenv("OLLAMA_HOST", serve(made.app).removeprefix("http://"))
+    return made
+
+
+@pytest.mark.parametrize(
+    ("given", "address"),
+    [
+        ("", "http://127.0.0.1:11434"),
+        ("0.0.0.0", "http://127.0.0.1:11434"),
+        (":8000", "http://127.0.0.1:8000"),
+        (' "box:8000" ', "http://box:8000"),
+        ("box", "http://box:11434"),
+        ("http://box", "http://box:80"),
+        ("https://box/ollama/", "https://box:443/ollama"),
+        ("::1", "http://[::1]:11434"),
+        ("[::]:8000", "http://[::1]:8000"),
+    ],
+)
+def test_the_address_is_read_as_ollamas_client_reads_it(monkeypatch, given, address):
+    monkeypatch.setenv("OLLAMA_HOST", given)
+    assert ollama.address() == address
+
+
+def test_other_ways_to_give_the_address(monkeypatch):
+    monkeypatch.setenv("OLLAMA_BASE_URL", "http://box:8000/v1/")
+    assert ollama.address() == "http://box:8000"
+    monkeypatch.setenv("OLLAMA_HOST", "box:port")
+    with pytest.raises(SetupError, match="OLLAMA_HOST is 'box:port'"):
+        ollama.address()
+
+
+def test_which_models_are_claude():
+    theirs = [
+        "claude-sonnet-4-6",
+        "us.anthropic.claude-opus-5-5",
+        "sonnet",
+        "opus[1m]",
+        "arn:aws:x",
+    ]
+    assert all(map(is_claude, theirs))
+    assert not any(map(is_claude, ["smol3", "gpt-5.5", "ollama/claude-like"]))
+
+
+def test_claude_code_needs_no_key_and_shows_the_model_its_tools(project, server, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "the-users-own-key")
+    server.messages.steps = [("mcp__notes__get", {})]
+    project.tasks(TASK)
+    done = project.run("--model", "ollama/small", "--arm", "mcp")
+    result, request = project.result(), server.requests[0]
+    assert (result["outcome"], result["cost_usd"], result["used"]) == ("clean", 0, ["mcp"])
+    assert "tool search is off, since ollama/small is not Claude" in done.out
+    assert (request["model"], result["tool_search"]) == ("small", False)
+    assert "mcp__notes__get" in [tool["name"] for tool in request["tools"]]
+    assert "the-users-own-key" not in json.dumps(server.messages.headers)
+    assert project.cli("recompute", project.folder()).out.endswith("0 changed\n")
+
+
+@pytest.mark.parametrize("agent", ["codex", "opencode"])
+def test_the_other_agents_need_no_key_and_offer_plain_tools(project, server, agent):
+    patch = "*** Begin Patch\n*** Add File: out.txt\n+blue\n*** End Patch"
+    server.uses = {
+        "codex": [Use("mcp__notes__get", {}, id="a"), Use("apply_patch", {"input": patch}, id="b")],
+        "opencode": [
+            Use("notes_get", {}, id="a"),
+            Use("write", {"filePath": "out.txt", "content": "blue"}, id="b"),
+        ],
+    }[agent]
+    project.tasks(f"{TASK}; assert trial.read_text('out.txt').strip() == 'blue'")
+    project.run("--model", "ollama/small", "--arm", "mcp", "--agent", agent)
+    result, last = project.result(), server.requests[-1]
+    assert (result["outcome"], result["cost_usd"], result["used"]) == ("clean", 0, ["mcp"])
+    assert last["model"] == "small" and "note 1 is blue" in json.dumps(last)
+    assert not re.search('"namespace"|custom_tool_call', json.dumps(last.get("input")))
+    assert leftovers() == []
+
+
+@pytest.mark.parametrize(
+    ("model", "state", "phrase"),
+    [
+        ("large", {}, "run `ollama pull large`"),
+        ("small", {"capabilities": ["completion"]}, "small cannot call tools"),
+        ("small", {"context": 2048}, "raise OLLAMA_CONTEXT_LENGTH"),
+    ],
+)
+def test_a_model_that_cannot_do_a_trial_is_refused(project, server, model, state, phrase):
+    vars(server).update(state)
+    project.tasks(TASK)
+    done = project.run("--model", f"ollama/{model}", "--arm", "baseline")
+    assert (done.returncode, phrase in done.out, server.requests) == (4, True, [])
+
+
+def test_a_server_that_is_down_or_another_is_named(monkeypatch, serve):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("OLLAMA_HOST", f":{unused.getsockname()[1]}")
+        with pytest.raises(SetupError, match="start it with `ollama serve`"):
+            ollama._ask("POST", "/api/show", "small")
+    page = Starlette(routes=[Route("/{any:path}", lambda request: Response("<html>"))])
+    monkeypatch.setenv("OLLAMA_HOST", serve(page))
+    with pytest.raises(SetupError, match="is not Ollama"):
+        ollama._ask("GET", "/api/ps", "small")
+
+
+def test_a_trial_that_outgrows_the_context_is_an_error(project, server):
+    server.context, server.messages.steps = 7000, [("mcp__notes__get", {"pad": 3000})]
+    project.tasks(TASK)
+    project.run("--model", "ollama/small", "--arm", "mcp")
+    assert "request 2 did not fit the model's context of 7,000" in project.result()["error"]
+
+
+def test_a_model_that_is_still_streaming_is_told_so(project, server):
+    server.streams_for_ever = True
+    project.tasks(TASK)
+    project.run("--model", "ollama/small", "--arm", "mcp", "--clivsmcp-timeout=5")
+    result = project.result()
+    assert (result["outcome"], result["stalled"], result["cost_usd"]) == ("timeout", False, 0)
+    assert "still streaming its reply: raise the limit" in result["detail"]
+
+
+@pytest.mark.parametrize(
+    ("end", "context"),
+    [
+        ({"input_tokens": 1529}, 1529),
+        ({"input_tokens": 29, "cache_read_input_tokens": 1500}, 1529),
+        ({"input_tokens": 0}, 1582),
+        ({}, 1582),
+    ],
+)
+def test_the_count_at_a_replys_end_replaces_the_estimate_at_its_start(end, context):
+    tokens = at_the_end(read_usage({"input_tokens": 1582}), end | {"output_tokens": 20})
+    assert (tokens.context, tokens.output) == (context, 20)
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in CASES.glob("*.jsonl")))
+def test_a_real_models_transcript_gives_the_servers_counts(name, capsys):
+    expected = json.loads((CASES / "expected.json").read_text())[name]
+    flags = ["--commands", "git", "--server", "git", "--json"]
+    assert main(["audit", str(CASES / f"{name}.jsonl"), *flags]) == 0
+    found, replies = json.loads(capsys.readouterr().out), expected["replies"]
+    assert found["tokens"]["total"] == sum(reply["input"] + reply["output"] for reply in replies)
+    assert (found["turns"], found["start_context"]) == (len(replies), replies[0]["input"])
+    assert (found["tokens"]["exact"], found["used"]) == (True, expected["used"])
