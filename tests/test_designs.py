@@ -75,6 +75,11 @@ def deployed(**keys):
         ("for n in 1 2; do gh issue view $n; done", "in", ["cli"]),
         ('gh "$SUBCOMMAND"', "in", ["cli"]),
         ("seq 3 | xargs -n 1 gh issue view", "in", ["cli"]),
+        ("seq 3 | xargs -0 grep gh", "in", []),
+        ("uv run --with x gh api y", "in", ["cli"]),
+        ("find . -exec gh api {} \\;", "in", ["cli"]),
+        ('for r in a b; do gh -R "$r" extension list; done', "out", ["cli"]),
+        ("env -u PAGER timeout -s KILL 5 xargs -I % gh extension %", "out", ["cli"]),
         ("x=$(gh extension list)", "out", ["cli"]),
         ("while true; do A=1 gh extension list; done", "out", ["cli"]),
         ("env A=1 timeout 5 /usr/bin/gh extension list", "out", ["cli"]),
@@ -92,6 +97,7 @@ def test_in_a_deployed_shell_only_forbid_makes_an_escape(command, verdict, used)
     [
         ("gh extension list | head", "gh: command not found", "in", []),
         ("/usr/bin/gh api x | head", "/usr/bin/gh: command not found", "in", []),
+        ("/usr/bin/gh api x 2>/dev/null | head", "", "in", []),
         ("/opt/gh/gh api x", "{}", "in", ["cli"]),
         ("/opt/gh/gh extension list", "none", "out", ["cli"]),
     ],
@@ -213,9 +219,9 @@ expose = ["server.py"]
 """
 GIT_TASK = """
     def script(prompt, arm):
-        said = [(yield Shell(line)).text for line in ("git --version", "/usr/bin/git --version")]
+        by_name, by_path = (yield Shell("git --version")), (yield Shell("/usr/bin/git --version"))
         own = yield Call("version") if arm == "mcp" else Shell("wrapper")
-        return json.dumps([reply.count("git version") for reply in [*said, own.text]])
+        return json.dumps([reply.text.count("git version") for reply in (by_name, by_path, own)])
 
     def test_a(trial):
         (trial.workdir / "found.json").write_text(trial.run("Go.", rehearsal=script).answer)

@@ -178,11 +178,12 @@ def test_a_server_that_is_down_or_another_is_named(monkeypatch, serve):
         ollama._ask("GET", "/api/ps", "small")
 
 
-def test_a_trial_that_outgrows_the_context_is_an_error(project, server):
+def test_a_trial_that_outgrows_the_context_fails(project, server):
     server.context, server.messages.steps = 7000, [("mcp__notes__get", {"pad": 3000})]
     project.tasks(TASK)
     project.run("--model", "ollama/small", "--arm", "mcp")
-    assert "request 2 did not fit the model's context of 7,000" in project.result()["error"]
+    assert project.result()["outcome"] == "failed"
+    assert "request 2 did not fit the model's context of 7,000" in project.result()["detail"]
 
 
 def test_a_model_that_is_still_streaming_is_told_so(project, server):

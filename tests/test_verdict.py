@@ -7,6 +7,7 @@ from scipy import stats
 
 from made_up import result, settings, simulated, store, summary
 from pytest_clivsmcp import Surface
+from pytest_clivsmcp.analysis.agreement import agreements
 from pytest_clivsmcp.analysis.forecast import to_decide
 from pytest_clivsmcp.analysis.pairs import Matching
 from pytest_clivsmcp.analysis.regression import as_first_set_up, regressions
@@ -70,7 +71,7 @@ def test_a_clear_difference_with_tasks_weighted_equally():
     assert text.startswith(
         "skill and mcp were each right in 6 of 6. A passed task cost $0.040 in skill and $0.010 in "
         "mcp, failures included. Where both passed, skill used 4.00x the tokens of mcp (97.5% "
-        "interval 3.83 to 4.17 on these 2 tasks, which range from 2.0 to 8.0) and cost 4.00x as much."
+        "interval 3.83 to 4.17 on these 2 tasks, which range from 2.0 to 8.0) and cost 4.00x"
     )
 
 
@@ -79,9 +80,9 @@ def test_no_difference():
 
 
 def test_cannot_tell_yet():
-    # The logs have mean 0.319 and deviation 0.350; (t + 0.84) * 0.350 / sqrt(n) fits at n = 15.
+    # The logs have mean 0.319 and deviation 0.350; (t + 0.84) * 0.350 / sqrt(n) fits at n = 14.
     text = said(pairs((100, 100), (200, 100), (130, 100)))
-    assert "cannot tell yet: about 24 more trials (--trials 15), about $0.29; so far" in text
+    assert "cannot tell yet: about 22 more trials (--trials 14), about $0.27; so far" in text
     assert "cannot tell yet: so far skill used 2.00x" in said(pairs((200, 100)))
 
 
@@ -101,7 +102,7 @@ def test_success_comes_first_however_many_pairs_fail():
 def test_an_arm_that_passes_nothing_still_gets_a_verdict():
     assert said(pairs(*[(50, 100)] * 6, outcome="failed")).startswith(
         "mcp was right more often than skill, in 6 of 6 against 0 of 6. A passed task cost $0.010 "
-        "in mcp, failures included. Tokens are not compared, as no pair passed in both arms."
+        "in mcp, failures included; skill passed nothing for what it spent. Tokens are not compared"
     )
 
 
@@ -120,11 +121,32 @@ def test_errors_are_in_no_pass_rate():
 def test_escapes_do_not_silence_the_verdict():
     results = pairs(*[(200, 100)] * 2) + pairs(*[(300, 100)] * 6, first=3, outcome="escaped")
     text, whole = said(results), summary(*results)
-    assert "skill used 2.71x" in text and "That includes 6 trials of skill that escaped." in text
+    assert (
+        "skill used 2.71x" in text and "Counted as passed: 6 trials of skill that escaped." in text
+    )
     assert "Over the 2 pairs with no escape, it is 2.00x." in text
     assert (verdict_on(results).cheaper, verdict_on(results).escaped) == ("mcp", (6, 0))
     rows = [row for row in to_data(whole)["comparisons"] if row["metric"] == "tokens"]
     assert {(row["pairs"], round(row["ratio"])) for row in rows} == {(2, 2)}, "still clean pairs"
+
+
+def test_an_arm_that_wins_by_escaping_is_said_to():
+    results = [result("skill", "escaped", trial=n) for n in range(1, 7)]
+    text = said(results + [result("mcp", "failed", trial=n) for n in range(1, 7)])
+    assert text.startswith("skill was right more often")
+    assert "Counted as passed: 6 trials of skill that escaped." in text
+
+
+def test_runs_conflict_only_on_the_same_question():
+    cheaper = pairs(*[(200, 100)] * 4)
+    also_right = cheaper + pairs(*[(200, 100)] * 8, first=5, outcome="failed")
+
+    def holds(*runs):
+        return agreements([summary(*run) for run in runs])[0].holds
+
+    assert holds(also_right, also_right) is True
+    assert holds(cheaper, also_right) is None
+    assert holds(pairs(*[(50, 100)] * 4), also_right) is False
 
 
 def with_built_in_tools(results):
@@ -292,7 +314,7 @@ def test_plan(tmp_path, capsys):
     store(tmp_path, pairs((100, 100), (200, 100), (130, 100)))
     assert main(["plan", str(tmp_path), "-n", "2", "--precision", "20%"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "a verdict 15 24 $0.29 36 s" in lines
+    assert "a verdict 14 22 $0.27 33 s" in lines
     spread = statistics.stdev(map(math.log, (1, 2, 1.3)))
     needed = next(
         n for n in range(2, 99) if stats.t.ppf(0.975, n - 1) * spread / n**0.5 <= math.log(1.2)

@@ -30,6 +30,8 @@ def verdict_on(call, surface=SURFACE):
         (f"uv run {SKILL}/scripts/sum.py | notes add", "in"),
         (f"cd {SKILL} && bash scripts/sum.sh && cat references/api.md", "in"),
         (f"cd {SKILL}/scripts && node sum.js", "in"),
+        (f"grep -A 2 404 {SKILL}/references/api.md", "in"),
+        (f"cd {SKILL} && cat ~/notes.txt", "out"),
         (f"cd {SKILL}/scripts && jq .", "out"),
         (f"cd {SKILL}/scripts && python3 -c 'print(1)'", "out"),
         (f"cd {SKILL} && cd ../.. && cat answer.txt", "out"),
@@ -50,7 +52,7 @@ def test_a_skills_own_files_and_scripts(command, verdict):
 def test_the_shell_stays_in_the_skills_folder_and_its_script_is_a_use():
     commands = [f"cd {SKILL}", "./scripts/sum.sh", "cd /w", "./scripts/sum.sh"]
     calls = with_folders(ToolCall(name="Bash", command=command) for command in commands)
-    assert list(map(verdict_on, calls)) == ["in", "in", "out", "out"]
+    assert list(map(verdict_on, calls)) == ["in", "in", "in", "out"]
     assert surfaces_used(calls[:1], SURFACE) == []
     assert surfaces_used(calls[:2], SURFACE) == ["cli"]
 

@@ -13,7 +13,7 @@ from typing import Any
 from .agents.commands import run_shell
 from .agents.hooks import Hooks
 from .agents.launch import Launch
-from .agents.ollama import cut_prompt_fault
+from .agents.ollama import describe_cut, first_cut_request
 from .logs import trial_log
 from .records.arm import with_sheet
 from .records.base import SetupError
@@ -178,8 +178,8 @@ class Attempt:
             )
         ):
             return faults
-        if fault := cut_prompt_fault(transcript, self._blank):
-            return fault
+        if first_cut_request(transcript, self._blank) == 1:  # before the agent could do anything
+            return describe_cut(1, self._blank)
         # A pipe hides the exit status of the program that met the fault.
         for call in (c for c in transcript.tool_calls if c.is_error or "|" in (c.command or "")):
             if found := self.outage and self.outage.search(call.result or ""):
@@ -239,6 +239,8 @@ class Attempt:
             after = f" after {measures['turns']} turns" * bool(measures["turns"])
             detail = f"the agent reached its limit of turns or context{after}"
             return lost | {"outcome": "failed", "detail": detail}
+        if request := first_cut_request(transcript, self._blank):
+            return lost | {"outcome": "failed", "detail": describe_cut(request, self._blank)}
         unmet = [f"check not met: {check.name}" for check in self.checks if not check.ok]
         # After an unmet check the agent has failed, whatever the next line then trips over.
         if crash and not unmet:

@@ -103,8 +103,8 @@ def checked(preparation: Preparation, readiness: Readiness) -> Readiness:
     return dataclasses.replace(readiness, free=True, context_window=window, notices=notices)
 
 
-def cut_prompt_fault(transcript: Transcript, result: Result) -> str | None:
-    """Say so if a trial outgrew its context. The model then saw, and we counted, only a part.
+def first_cut_request(transcript: Transcript, result: Result) -> int | None:
+    """The number of the first request that outgrew the model's context, if one did.
 
     The server does not tell, so each request's size is foreseen from the one before.
     """
@@ -112,17 +112,21 @@ def cut_prompt_fault(transcript: Transcript, result: Result) -> str | None:
     if window is None:
         return None
     foreseen = float(result.first_request.total if result.first_request else 0)
-    for number, turn in enumerate(transcript.turns):
+    for index, turn in enumerate(transcript.turns):
         if turn.aside:
             continue
         if max(foreseen, turn.tokens.context) >= window:
-            return (
-                f"request {number + 1} did not fit the model's context of {window:,} tokens, "
-                f"and Ollama cuts such a prompt silently: {_MAKE_ROOM}"
-            )
-        replies = sum(call.result_size for call in transcript.tool_calls if call.turn == number)
+            return index + 1
+        replies = sum(call.result_size for call in transcript.tool_calls if call.turn == index)
         foreseen = turn.tokens.context + turn.tokens.output + replies / BYTES_PER_TOKEN
     return None
+
+
+def describe_cut(request: int, result: Result) -> str:
+    return (
+        f"request {request} did not fit the model's context of {result.agent.context_window:,} "
+        f"tokens, and Ollama cuts such a prompt silently: {_MAKE_ROOM}"
+    )
 
 
 def _context_window(name: str) -> int | None:

@@ -28,7 +28,7 @@ Kind = Literal["cheaper", "same", "undecided", "set_up", "disagreement", "dropou
 class Verdict:
     """`tokens` is the measured ratio over the pairs that passed, and `all_pairs` that over the
     pairs without errors. `like_for_like` is set if the arms' built-in tools are known to differ.
-    `escaped` counts each arm's escapes in the pairs that passed. `forecast` is what it would take
+    `escaped` counts each arm's escapes in the pairs without errors. `forecast` is what it takes
     to settle the verdict."""
 
     a: str
@@ -135,7 +135,7 @@ def judge(matching: Matching, alpha: float) -> Verdict:
     scored = [result for result in matching.results() if result.outcome != "error"]
     first = [result for result in scored if result.arm == matching.a]
     second = [result for result in scored if result.arm == matching.b]
-    passed = [pair for pairs in matching.passed.values() for pair in pairs]
+    pairs = matching.scored_pairs()
     return Verdict(
         a=matching.a,
         b=matching.b,
@@ -150,8 +150,8 @@ def judge(matching: Matching, alpha: float) -> Verdict:
         all_pairs_like_for_like=all_leading if is_adjusted else None,
         clean=(clean_rate(first), clean_rate(second)),
         escaped=(
-            sum(a.outcome == "escaped" for a, _ in passed),
-            sum(b.outcome == "escaped" for _, b in passed),
+            sum(a.outcome == "escaped" for a, _ in pairs),
+            sum(b.outcome == "escaped" for _, b in pairs),
         ),
         pairs=matching.count(),
         dropped=matching.dropped(),

@@ -198,9 +198,10 @@ class _Part:
     def _notices(self, readiness: Readiness) -> Iterator[str]:
         yield from (notice for kit in distinct(self._kits) for notice in kit.notices())
         yield from readiness.notices
-        limits = {kit.arm.max_turns for kit in self._kits.values()}
-        if self.experiment.terms.is_deployed and len(limits) > 1:
-            yield "the arms differ in `max_turns`, which can tilt the comparison"
+        for key in ("max_turns", "tool_search"):
+            values = {getattr(arm, key) for arm in self.experiment.arms.values()}
+            if self.experiment.terms.is_deployed and len(values) > 1:
+                yield f"the arms differ in `{key}`, which can tilt the comparison"
         if self.options.confine == "auto" and (reason := bubblewrap.why_unavailable()):
             yield (
                 f"{reason}, so only the agent's deny rules keep it from your files, "

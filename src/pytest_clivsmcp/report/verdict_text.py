@@ -11,8 +11,6 @@ from ..records.text import plural
 from . import figures
 from .figures import times
 
-_TRY_DEPLOYED = "Run with --design deployed to give every arm the same"
-
 
 def verdict_sentence(comparison: Comparison, summary: Summary) -> str:
     """Success first, then the cost of a passed task, then tokens."""
@@ -26,6 +24,8 @@ def verdict_sentence(comparison: Comparison, summary: Summary) -> str:
     if unchecked := {ratio.task for ratio in comparison.ratios} & set(summary.self_reported):
         success += f" (self-reported in {plural(len(unchecked), 'task')})"
     sentences = [success, *_cost(verdict), *_tokens(comparison), *_escapes(verdict)]
+    if verdict.kind == "set_up" and summary.settings.design == "isolated":
+        sentences.append("Run with --design deployed to give every arm the same built-in tools")
     return label + " ".join(f"{sentence}." for sentence in sentences)
 
 
@@ -61,7 +61,11 @@ def _cost(verdict: Verdict) -> Iterator[str]:
     in_dollars = all(cost.dollars for cost in known)
     amounts = " and ".join(f"{_amount(cost, in_dollars)} in {cost.arm}" for cost in known)
     measured = " as measured" if verdict.like_for_like else ""
-    yield f"A passed task cost {amounts}{measured}, failures included"
+    sentence = f"A passed task cost {amounts}{measured}, failures included"
+    for arm, passed in zip((verdict.a, verdict.b), verdict.success.passed, strict=True):
+        if passed.count == 0:
+            sentence += f"; {arm} passed nothing for what it spent"
+    yield sentence
 
 
 def _amount(cost: CostPerPass, in_dollars: bool) -> str:
@@ -87,7 +91,6 @@ def _tokens(comparison: Comparison) -> Iterator[str]:
         )
         if verdict.kind == "set_up":
             yield f"{measured}, so no cheaper arm can be named"
-            yield _TRY_DEPLOYED
         else:
             yield measured
     elif comparison.unmeasured_tools:
@@ -125,7 +128,7 @@ def _escapes(verdict: Verdict) -> Iterator[str]:
     counts = zip(verdict.escaped, (verdict.a, verdict.b), strict=True)
     named = [f"{plural(count, 'trial')} of {arm}" for count, arm in counts if count]
     if named:
-        yield f"That includes {' and '.join(named)} that escaped"
+        yield f"Counted as passed: {' and '.join(named)} that escaped"
 
 
 def _certainty(comparison: Comparison) -> str:

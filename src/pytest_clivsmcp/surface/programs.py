@@ -11,12 +11,18 @@ from ..records.transcript import ToolCall
 from .syntax import commands_anywhere
 from .words import Word
 
-# These run the command that follows their own options.
+# These run the command that follows them. Each has those of its options that take a value.
 _WRAPPERS = {
-    *("env", "command", "exec", "time", "timeout", "nohup", "nice", "setsid", "stdbuf"),
-    *("sudo", "xargs", "watch", "npx", "bunx"),
+    **dict.fromkeys(("command", "exec", "time", "nohup", "nice", "setsid", "stdbuf"), ""),
+    **dict.fromkeys(("watch", "bunx", "poetry run", "pipx run", "pnpm exec", "npm exec"), ""),
+    **dict.fromkeys(("uv run", "uvx"), "--with --from --python --project --directory"),
+    "env": "-u -C",
+    "timeout": "-s -k --signal",
+    "sudo": "-u -g",
+    "xargs": "-I -d -a -E",
+    "npx": "-p --package",
 }
-_WRAPPERS_OWN_WORD = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?|\{\}", re.S)
+_WRAPPERS_OWN_WORD = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.S)
 _SHELLS = {"bash", "sh", "zsh", "dash"}
 _DEEPEST_SHELL = 3
 
@@ -51,6 +57,8 @@ def _was_reached(start: Start, call: ToolCall) -> bool:
     """PATH does not lead to a hidden program, but a path may."""
     if "/" not in start.path or call.is_error or call.result is None:
         return False
+    if re.search(r"[2&]>\s*[^&\s]", call.command or ""):  # which would hide "not found"
+        return False
     # The output of a call that names an outside path is not stored, so it shows nothing.
     return not re.search(r"not found|No such file|^\[withheld", call.result)
 
@@ -77,11 +85,16 @@ def _inline_script(start: Start) -> str | None:
 
 
 def _wrapped_command(start: Start) -> list[Word]:
-    if start.name not in _WRAPPERS:
+    texts = [word.text for word in start.arguments]
+    if start.name == "find" and "-exec" in texts:
+        return start.arguments[texts.index("-exec") + 1 :]
+    if start.name == "command" and {"-v", "-V"} & set(texts[:1]):  # which only looks a name up
         return []
-    for position, word in enumerate(start.arguments):
-        if start.name == "command" and word.text in ("-v", "-V"):  # which only looks a name up
-            return []
-        if not _WRAPPERS_OWN_WORD.fullmatch(word.text):
-            return start.arguments[position:]
-    return []
+    wrapper, position = start.name, 0
+    if texts and f"{wrapper} {texts[0]}" in _WRAPPERS:
+        wrapper, position = f"{wrapper} {texts[0]}", 1
+    if wrapper not in _WRAPPERS:
+        return []
+    while position < len(texts) and _WRAPPERS_OWN_WORD.fullmatch(texts[position]):
+        position += 2 if texts[position] in _WRAPPERS[wrapper].split() else 1
+    return start.arguments[position:]

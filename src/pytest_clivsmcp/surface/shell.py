@@ -4,8 +4,6 @@ In an isolated arm, a command is in surface if the shell starts only the arm's p
 deployed arm any command is, unless it runs something that the arm forbids.
 """
 
-import contextlib
-
 from ..records.surface import Judgement, Surface
 from ..records.text import one_line
 from ..records.transcript import ToolCall
@@ -39,10 +37,11 @@ def judge_shell(text: str, surface: Surface, skill: str | None = None, cwd: str 
 def judge_deployed_shell(call: ToolCall, surface: Surface) -> Judgement:
     """Judge a deployed arm's command. Only what can be seen to be forbidden is out."""
     for start in started_by(call, surface):
-        with contextlib.suppress(NotSimple):  # its subcommand is an expansion
-            if name := _forbidden(start.name, start.arguments, surface):
-                reason = f"runs {name}, which the arm forbids"
-                return Judgement(verdict="out", reason=reason, single=False)
+        # An expansion is taken as it is written, since it cannot be seen to be forbidden.
+        as_written = [Word(word.text, fixed=True) for word in start.arguments]
+        if name := _forbidden(start.name, as_written, surface):
+            reason = f"runs {name}, which the arm forbids"
+            return Judgement(verdict="out", reason=reason, single=False)
     try:
         commands = simple_commands(call.command or "")
     except NotSimple:

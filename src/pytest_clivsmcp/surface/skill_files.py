@@ -1,6 +1,7 @@
 """Shell commands that read a skill's files or run its scripts."""
 
 import contextlib
+import itertools
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from ..records.transcript import ToolCall
 from .syntax import Command, NotSimple, simple_commands
 from .words import Word
 
-SkillUse = Literal["read", "script", "enter"]
+SkillUse = Literal["read", "script", "move"]
 
 _READERS = {"cat", "head", "tail", "nl", "wc", "ls"}
 _SEARCHERS = {"grep", "rg"}
@@ -41,8 +42,9 @@ def skill_uses(commands: Sequence[Command], skill: str, cwd: str) -> Iterator[Sk
         if runs_skill_script(command.words, skill, cwd):
             use = "script"
         elif folder := folder_entered(command.words, cwd):
+            # A shell that has gone into the skill's folder must be able to come back.
+            use = "move" if skill in (skill_in(cwd), skill_in(folder)) else None
             cwd = folder
-            use = "enter" if skill_in(folder) == skill else None
         elif _reads(command, skill, cwd, follows_a_read=use == "read"):
             use = "read"
         else:
@@ -66,7 +68,8 @@ def with_folders(calls: Iterable[ToolCall]) -> list[ToolCall]:
 
 
 def _resolved(path: str, cwd: str) -> str:
-    return posixpath.normpath(path if skill_in(path) else posixpath.join(cwd, path))
+    is_whole = skill_in(path) or path.startswith("~")
+    return posixpath.normpath(path if is_whole else posixpath.join(cwd, path))
 
 
 def folder_entered(words: Sequence[Word], cwd: str) -> str | None:
@@ -109,8 +112,14 @@ def _reads(command: Command, skill: str, cwd: str, *, follows_a_read: bool) -> b
 def _files_read(words: list[str]) -> list[str] | None:
     if _SED.fullmatch(" ".join(words[:3])):
         rest = words[3:]
-    elif words[:1] and words[0] in _READERS | _SEARCHERS:
+    elif words[:1] and words[0] in _READERS:
         rest = [word for word in words[1:] if not _OPTION.fullmatch(word)]
+    elif words[:1] and words[0] in _SEARCHERS:
+        rest = []
+        for before, word in itertools.pairwise(words):
+            is_a_number_to_find = word.isdecimal() and not re.fullmatch(r"-\w*[ABCm]", before)
+            if is_a_number_to_find or not _OPTION.fullmatch(word):
+                rest.append(word)
     else:
         return None
     if any(word.startswith("-") for word in rest):

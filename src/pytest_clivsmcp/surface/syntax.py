@@ -53,7 +53,7 @@ _HEREDOC_OPENER = re.compile(
 _TEXT_OPENER = re.compile(
     r"""(?<![\\$])\$\([ \t]*cat[ \t]+<<(-?)[ \t]*(?:'([\w.-]+)'|"([\w.-]+)"|\\(\w+))[ \t]*\n"""
 )
-_TEXT_CLOSER = re.compile(r"\n\s*\)", re.ASCII)
+_TEXT_CLOSER = re.compile(r"\n[ \t\n]*\)")
 _MARK = "the-text-starts-here"
 
 
