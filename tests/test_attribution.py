@@ -110,8 +110,8 @@ def test_a_padded_reply_is_blamed_on_its_tool(project):
         "verdicts"
     ]
     skill, mcp = verdict["breakdowns"]
-    # 16,000 bytes, carried by four later turns: a search, a call, a write and the answer.
-    assert mcp["tools"]["get"] == pytest.approx(4 * 16_000 / 3.87, rel=0.03)
+    # 16,000 bytes, carried by three later turns: a call, a write and the answer.
+    assert mcp["tools"]["get"] == pytest.approx(3 * 16_000 / 3.87, rel=0.03)
     assert skill["parts"]["skill"] > 0 == mcp["parts"]["skill"]
     assert mcp["parts"]["schemas"] > 0 == skill["parts"]["schemas"]
     assert sum(mcp["parts"].values()) == project.results()["a[mcp-1]"]["tokens"]["total"]

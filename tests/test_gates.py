@@ -137,7 +137,7 @@ def test_until_decided(stubbed, skill, noise, workers, rounds, kind):
     stubbed.tasks(NOISY.format(skill=skill, noise=noise, crash=False))
     done = stubbed.run(*UNTIL_DECIDED, "-n", workers)
     assert (done.returncode, len(stubbed.starts())) == (0, 6 * rounds)
-    assert "(99% interval" in " ".join(done.out.split())
+    assert "(99.5% interval" in " ".join(done.out.split())
     (verdict,) = json.loads(stubbed.cli("report", stubbed.folder(), "--format", "json").out)[
         "verdicts"
     ]

@@ -215,7 +215,10 @@ def test_the_tier_picks_the_token_and_back_ends_never_mix(real, hub):
         in real.run("--clivsmcp-github=local").out
     )
     real.run("--clivsmcp-github=local", run="local")
-    assert "one mode and back end" in real.cli("compare", real.folder(), real.folder("local")).out
+    assert (
+        "one mode, design and back end"
+        in real.cli("compare", real.folder(), real.folder("local")).out
+    )
 
 
 def test_an_outage_that_the_agent_meets_is_an_error(real):

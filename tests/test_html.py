@@ -39,7 +39,8 @@ def test_the_page_works_offline_and_agent_text_stays_text(stubbed, page):
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(url := (stubbed.folder() / "report.html").as_uri())
 
-    assert page.inner_text(".verdict").startswith("skill used 1.93x the tokens of mcp")
+    assert page.inner_text(".verdict").startswith("skill and mcp were each right in 6 of 6.")
+    assert "the tokens of mcp" in page.inner_text(".verdict")
     assert page.locator("#dots .track b").count() == page.locator("#grid a").count() == 12
     assert page.locator("#causes .bar").count() == 2
     one, point = (

@@ -244,7 +244,7 @@ def test_verify_arms(project, monkeypatch):
     done = project.cli("verify-arms", "notes")
     assert done.returncode == 0
     for line in (
-        "tools: Bash, Skill, ToolSearch, Write",
+        "tools: Bash, Read, Skill, ToolSearch, Write",
         "server notes: connected",
         "skill: notes",
     ):

@@ -88,7 +88,7 @@ def test_an_arm_cannot_be_in_two_places(folder):
         ("just words", "line 2: .*KEY: VALUE"),
         ("helpers: &a [x]\nforbid: *a", "starts with !, & or . needs quotes"),
         ("type: cli\nmcpservers: {}", "line 3: unknown key mcpservers: did you mean 'mcpServers'"),
-        ("helpers: []\ntype: shell", "line 3: type: Input should be 'cli'"),
+        ("helpers: []\ntype: shell", "line 3: type: Input should be 'baseline', 'cli'"),
         ("type: mcp", "line 2: an mcp tool needs `mcpServers`"),
         ("type: cli\nmodel: x", "line 3: model belongs at the top of experiment.toml"),
         ("type: cli\nmax_turns: many", "line 3: max_turns: Input should be a valid integer"),

@@ -33,7 +33,7 @@ class Ollama:
     def __init__(self):
         self.capabilities, self.context = ["completion", "tools"], 32_768
         self.messages, self.uses, self.requests = ModelApi(), [], []
-        self.streams_for_ever = False
+        self.streams_for_ever, self.loaded_as = False, "small:latest"
         routes = [
             Route("/api/show", self._show, methods=["POST"]),
             Route("/api/generate", lambda request: JSONResponse({}), methods=["POST"]),
@@ -45,10 +45,11 @@ class Ollama:
     async def _show(self, request):
         if (await request.json())["model"] != "small":
             return JSONResponse({"error": "not found"}, 404)
-        return JSONResponse({"capabilities": self.capabilities})
+        return JSONResponse({"capabilities": self.capabilities, "details": {"family": "s"}})
 
     def _loaded(self, request):
-        return JSONResponse({"models": [{"name": "small:latest", "context_length": self.context}]})
+        own = {"name": self.loaded_as, "context_length": self.context, "details": {"family": "s"}}
+        return JSONResponse({"models": [{"name": "other", "context_length": 99_000}, own]})
 
     async def _messages(self, request):
         self.requests.append(await request.json())
@@ -156,7 +157,7 @@ def test_the_other_agents_need_no_key_and_offer_plain_tools(project, server, age
     [
         ("large", {}, "run `ollama pull large`"),
         ("small", {"capabilities": ["completion"]}, "small cannot call tools"),
-        ("small", {"context": 2048}, "raise OLLAMA_CONTEXT_LENGTH"),
+        ("small", {"context": 2048, "loaded_as": "its-parent"}, "raise OLLAMA_CONTEXT_LENGTH"),
     ],
 )
 def test_a_model_that_cannot_do_a_trial_is_refused(project, server, model, state, phrase):

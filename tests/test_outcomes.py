@@ -90,6 +90,8 @@ def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
         "cost_usd": "0.01",
         "turns": "1",
         "seconds": "1.0",
+        "design": "isolated",
+        "used": "cli",
     }
     assert results["failed_checks[skill-1]"]["score"] == 0.75
     assert results["failed_and_escaped[skill-1]"]["in_surface"] is False

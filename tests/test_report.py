@@ -135,7 +135,7 @@ def report(tmp_path, capsys):
 def test_json_comparisons(report):
     rows = json.loads(report("--format", "json"))["comparisons"]
     tokens = {row["task"]: row for row in rows if row["metric"] == "tokens"}
-    assert len(rows) == 3 * 4
+    assert len(rows) == 3 * 5
     assert {task: round(row["ratio"], 3) for task, row in tokens.items()} == {
         "t1": 2,
         "t2": 0.25,
@@ -154,7 +154,7 @@ def test_the_tier_table_shows_a_crossover(report):
 def test_filters_and_the_original_flags(report, tmp_path):
     assert "t2" not in report("--tier", "1")
     assert "has no tier 3: its tiers are 1, 2" in report("--tier", "3")
-    assert "4 of 6" in report("--single-cli-command").replace("\n", " ")
+    assert "Over the 4 pairs with no escape" in report("--single-cli-command").replace("\n", " ")
     assert not (tmp_path / "run/report.md").exists(), "a filtered report is not the run's"
     assert (
         report("--tier", "1", "--all-tiers", "--crossover-analysis", "--include-cost") == report()

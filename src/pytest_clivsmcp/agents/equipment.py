@@ -99,7 +99,9 @@ def suited_to_model(experiment: Experiment, agent: str | None, model: str | None
     """
     agent = agent or DEFAULT_AGENT
     model = model or experiment.models.get(agent) or experiment.model
-    if agent != claude.NAME or claude.is_claude(model) or experiment.terms.setup_version == 1:
+    # A plugin that stands in for Claude Code is stored, and so resumed by --lf, as "custom".
+    is_claude_code = agent in (claude.NAME, "custom")
+    if not is_claude_code or claude.is_claude(model) or experiment.terms.setup_version == 1:
         return experiment
     arms = dict(experiment.arms)
     for name, arm in arms.items():

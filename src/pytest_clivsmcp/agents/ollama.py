@@ -6,8 +6,6 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx
-
 from ..records.base import SetupError
 from ..records.result import Result
 from ..records.text import one_line
@@ -89,7 +87,7 @@ def checked(preparation: Preparation, readiness: Readiness) -> Readiness:
         raise SetupError(f"{name} cannot call tools: choose one for which `ollama show` lists them")
     if shown.get("remote_host"):  # a cloud model under a name of the user's own
         return readiness
-    window = _context_window(name)
+    window = _context_window(name, shown.get("details") or {})
     for arm, request in readiness.first_requests.items():
         if window and request.total + _LEAST_ROOM > window:
             raise SetupError(
@@ -129,20 +127,30 @@ def describe_cut(request: int, result: Result) -> str:
     )
 
 
-def _context_window(name: str) -> int | None:
+def _context_window(name: str, details: dict[str, Any]) -> int | None:
     """The length that the server really gives the model, which it tells only once it is loaded.
 
     Loading it now also keeps that wait out of the first trial's time.
     """
     _ask("POST", "/api/generate", name, seconds=_LOAD_SECONDS)
+    loaded = _ask("GET", "/api/ps", name).get("models") or []
     names = {name.lower(), f"{name.lower()}:latest"}
-    for loaded in _ask("GET", "/api/ps", name).get("models") or []:
-        if str(loaded.get("name")).lower() in names:
-            return int(loaded.get("context_length") or 0) or None
-    return None
+    found = [model for model in loaded if str(model.get("name")).lower() in names]
+    if not found:
+        # Models with the same weights and context are listed once, under the first to be loaded.
+        found = [model for model in loaded if _weights(model.get("details")) == _weights(details)]
+    if len(found) != 1:
+        return None
+    return int(found[0].get("context_length") or 0) or None
+
+
+def _weights(details: dict[str, Any] | None) -> list[object]:
+    return [(details or {}).get(key) for key in ("family", "parameter_size", "quantization_level")]
 
 
 def _ask(method: str, path: str, name: str, seconds: float = _ANSWER_SECONDS) -> dict[str, Any]:
+    import httpx  # which is slow to import, and most runs do without
+
     url = address()
     try:
         response = httpx.request(

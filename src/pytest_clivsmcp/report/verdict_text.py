@@ -184,7 +184,7 @@ def grounds(comparison: Comparison, looks: int) -> Iterator[str]:
 def _what_the_ratio_leaves_out(verdict: Verdict) -> Iterator[str]:
     if not verdict.dropped:
         if verdict.pairs:
-            yield f"No pair of {verdict.pairs:,} was dropped from the ratio of tokens."
+            yield f"No pair of {verdict.pairs:,} was dropped."
         return
     reasons = "; ".join(f"{count} for {reason}" for reason, count in verdict.dropped.items())
     dropped = sum(verdict.dropped.values())
