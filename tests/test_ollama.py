@@ -148,7 +148,7 @@ def test_the_other_agents_need_no_key_and_offer_plain_tools(project, server, age
     result, last = project.result(), server.requests[-1]
     assert (result["outcome"], result["cost_usd"], result["used"]) == ("clean", 0, ["mcp"])
     assert last["model"] == "small" and "note 1 is blue" in json.dumps(last)
-    assert not re.search('"namespace"|custom_tool_call', json.dumps(last.get("input")))
+    assert not re.search('"namespace"|"developer"|custom_tool_call', json.dumps(last.get("input")))
     assert leftovers() == []
 
 

@@ -35,7 +35,7 @@ class PlainTools:
         tools = []
         for tool in body.get("tools") or []:
             tools += self._functions(tool)
-        items = [_as_function_item(item) for item in body["input"]]
+        items = [_as_plain_item(item) for item in body["input"]]
         return body | {"tools": tools, "input": items}
 
     def _functions(self, tool: Json) -> list[Json]:
@@ -86,9 +86,12 @@ def _taking_text(tool: Json) -> Json:
     }
 
 
-def _as_function_item(item: Json) -> Json:
-    """An earlier call, or its output, as the model made or should see it."""
+def _as_plain_item(item: Json) -> Json:
+    """A message, an earlier call or its output, in the form that any server knows."""
     item = dict(item)
+    # Codex's own prompt and its list of skills have this role, which a chat template may skip.
+    if item.get("role") == "developer":
+        item["role"] = "system"
     if namespace := item.pop("namespace", None):
         item["name"] = _joined(namespace, item["name"])
     if item.get("type") == "custom_tool_call":
