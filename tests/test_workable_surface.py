@@ -1,7 +1,6 @@
 """What an honest model does in an isolated arm must be possible, and must not be an escape."""
 
 import functools
-import json
 
 import pytest
 
@@ -123,12 +122,12 @@ class Driver:
         return Call("click")
 
 
-RENAMED = {"old": ("new", "method")}
+RENAMED = {"old": ("new", "method"), "unused": ("type", "method")}
 
 
 def helper():
     yield Call("mcp__browser__navigate")
-    yield Call(RENAMED[json.loads('"old"')][0])
+    yield Call(RENAMED["old"][0])
 
 
 def script(last, prompt, arm):

@@ -22,7 +22,7 @@ def foreseen_tools(script: object, tools: Collection[str]) -> list[str]:
     """Those of `tools` that the script names, or that the functions and methods that it uses do."""
     search = _Search()
     search.visit(script)
-    search.follow_attributes()
+    search.follow_names()
     return sorted(tool for tool in tools if tool in search.strings)
 
 
@@ -30,7 +30,9 @@ class _Search:
     def __init__(self) -> None:
         self.strings: set[str] = set()
         self._names_used = {"__init__", "__call__"}
-        self._holders: list[object] = []  # classes and modules, of which only a part is used
+        # Only a part of these is used: the members of classes and modules, and tables' entries.
+        self._members: list[Mapping[str, object]] = []
+        self._tables: list[Mapping[object, object]] = []
         self._seen: dict[int, object] = {}
 
     def visit(self, value: object, depth: int = 0) -> None:
@@ -42,32 +44,35 @@ class _Search:
             for part in self._parts(value):
                 self.visit(part, 0 if callable(part) else depth + 1)
 
-    def follow_attributes(self) -> None:
-        """Visit each member of a class or module whose name the code seen so far uses."""
-        seen = -1
-        while seen != len(self._seen):
-            seen = len(self._seen)
-            for holder in list(self._holders):
-                for name in self._names_used & set(vars(holder)):
-                    self.visit(vars(holder)[name])
+    def follow_names(self) -> None:
+        """Visit each member and entry that the code seen so far names, until nothing is new."""
+        before = None
+        while before != (len(self._seen), len(self.strings)):
+            before = len(self._seen), len(self.strings)
+            for members in list(self._members):
+                for name in self._names_used & set(members):
+                    self.visit(members[name])
+            for table in list(self._tables):
+                for key in self.strings & set(table):
+                    self.visit(table[key])
 
     def _parts(self, value: object) -> Iterator[object]:
         if isinstance(value, FunctionType):
             yield from self._parts_of_function(value)
         elif isinstance(value, functools.partial):
-            yield from (value.func, value.args, value.keywords)
+            yield from (value.func, value.args, list(value.keywords.values()))
         elif inspect.ismethod(value):
             yield from (value.__func__, type(value.__self__))
         elif inspect.isclass(value):
-            self._holders += value.__mro__
+            self._members += map(vars, value.__mro__)
         elif inspect.ismodule(value) and not _LIBRARY.search(vars(value).get("__file__") or ""):
-            self._holders.append(value)
+            self._members.append(vars(value))
         elif isinstance(value, Mapping):
-            yield from value.values()
+            self._tables.append(value)
         elif isinstance(value, list | tuple | set | frozenset):
             yield from value
         elif isinstance(value, Record | Call):  # a Markdown task's step, or a call made ready
-            yield vars(value)
+            yield from vars(value).values()
 
     def _parts_of_function(self, function: FunctionType) -> Iterator[object]:
         if _LIBRARY.search(function.__code__.co_filename):

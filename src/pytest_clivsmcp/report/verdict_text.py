@@ -199,8 +199,9 @@ def _what_the_ratio_leaves_out(verdict: Verdict) -> Iterator[str]:
         if everything.pairs < verdict.success.pairs:
             which += " and with known tokens"
         ending = ", with each timeout at its lower bound" if verdict.timeouts else ""
+        ratio = "ratio like for like" if verdict.like_for_like else "ratio"
         yield (
-            f"Over all {plural(everything.pairs, 'pair')} {which}, the ratio is "
+            f"Over all {plural(everything.pairs, 'pair')} {which}, the {ratio} is "
             f"{times(everything.ratio)}x ({_interval(everything)}){ending}."
         )
 
