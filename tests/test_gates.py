@@ -141,7 +141,7 @@ def test_until_decided(stubbed, skill, noise, workers, rounds, kind):
     (verdict,) = json.loads(stubbed.cli("report", stubbed.folder(), "--format", "json").out)[
         "verdicts"
     ]
-    assert (verdict["kind"], verdict["tokens"]["level"]) == (kind, 0.99)
+    assert (verdict["kind"], verdict["tokens"]["level"]) == (kind, 0.995)
     assert stubbed.pytest("notes", "--lf").returncode == 0
     assert len(stubbed.starts()) == 6 * rounds
 
