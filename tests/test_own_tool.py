@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import released
 from helpers import ROOT, Project
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.experiment import load_experiment
@@ -235,6 +236,11 @@ def test_the_footprint_finds_each_part_and_guards_the_tools_own(project, capsys)
     found = json.loads(capsys.readouterr().out)
     skill, mcp, sheet = found["arms"]
     assert (found["estimated"], found["over"]) == (True, ["skill"])
+    keys = released.stored("footprint")
+    assert set(found) >= set(keys["top"])
+    assert set(found["agent"]) >= set(keys["agent"])
+    assert set(mcp) >= set(keys["arm"])
+    assert set(mcp["tool_search_on"]) >= set(keys["start"])
     assert skill["skill_body"] == pytest.approx(2000, abs=150)
     assert skill["tool_search_on"]["skill_listing"] == pytest.approx(
         260, abs=60
