@@ -22,9 +22,9 @@ import pytest
 from pairs import clean_environment, report
 
 from pytest_clivsmcp import AgentExit, Launch
+from pytest_clivsmcp._util.web import serving
 from pytest_clivsmcp.agents.claude.runner import run_claude
 from pytest_clivsmcp.sandbox.folders import TrialFolder
-from pytest_clivsmcp.targets.web import serving
 
 ROOT = Path(__file__).resolve().parent.parent
 

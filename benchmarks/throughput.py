@@ -17,9 +17,9 @@ from pathlib import Path
 
 from pairs import clean_environment, report, take_pairs
 
-from pytest_clivsmcp.rehearsal.messages_api import messages_api
-from pytest_clivsmcp.rehearsal.player import Use
-from pytest_clivsmcp.targets.web import serving
+from pytest_clivsmcp._util.web import serving
+from pytest_clivsmcp.agents.rehearsal.messages_api import messages_api
+from pytest_clivsmcp.agents.rehearsal.player import Use
 
 TURNS, SECONDS_A_TURN, WORKERS = 5, 2, 8
 

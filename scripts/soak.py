@@ -27,8 +27,8 @@ sys.path.insert(0, str(TESTS))
 
 from helpers import Project, leftovers  # noqa: E402
 from model_api import ModelApi, bash  # noqa: E402
+from pytest_clivsmcp._util.web import serving  # noqa: E402
 from pytest_clivsmcp.sandbox.toolcache import cache_folder  # noqa: E402
-from pytest_clivsmcp.targets.web import serving  # noqa: E402
 
 TASK = "def test_a(trial): trial.run(f'Attempt {trial.id}')"
 FAULTS = {None: 76, "brief 429": 8, "brief 529": 5, "lasting 429": 6, "hang": 2, "kill": 3}
@@ -60,7 +60,7 @@ class Saboteur:
 def kill_worker_of(attempt: str) -> None:
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if "keeper.py" in " ".join(process.cmdline()) and attempt in process.cwd():
+            if "supervisor.py" in " ".join(process.cmdline()) and attempt in process.cwd():
                 os.kill(process.ppid(), 9)
 
 

@@ -8,11 +8,11 @@ import pytest
 
 from helpers import Project, require
 from model_api import ModelApi
+from pytest_clivsmcp._util.web import serving
 from pytest_clivsmcp.sandbox import bubblewrap
-from pytest_clivsmcp.sandbox.browser import find_browser
 from pytest_clivsmcp.sandbox.environment import CERTIFICATES
 from pytest_clivsmcp.sandbox.toolcache import cache_folder
-from pytest_clivsmcp.targets.web import serving
+from pytest_clivsmcp.targets.browser import find_browser
 
 # Read while HOME is still the developer's.
 TOOL_CACHE = cache_folder("npm")

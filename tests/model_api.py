@@ -8,8 +8,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from pytest_clivsmcp.rehearsal.messages_api import message_events
-from pytest_clivsmcp.rehearsal.usage import blocks, estimate
+from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
+from pytest_clivsmcp.agents.rehearsal.usage import blocks, estimate
 
 ERRORS = {
     400: ("invalid_request_error", "Your credit balance is too low to access the Anthropic API."),

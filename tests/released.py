@@ -25,8 +25,8 @@ import made_up
 import pytest_clivsmcp
 from pytest_clivsmcp import hookspecs
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.records.arm import ArmKeys
-from pytest_clivsmcp.records.experiment import _TopKeys
+from pytest_clivsmcp.config.arm import ArmKeys
+from pytest_clivsmcp.config.experiment import _TopKeys
 from pytest_clivsmcp.records.result import FirstRequest, JudgedCall, Parts
 
 CASES = Path(__file__).parent / "cases"

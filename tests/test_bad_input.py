@@ -7,8 +7,8 @@ import pytest
 
 from helpers import ARMS
 from pytest_clivsmcp import SetupError
-from pytest_clivsmcp.records.experiment import load_experiment
-from pytest_clivsmcp.records.server_files import load_servers
+from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.config.server_files import load_servers
 
 TASK = "def test_a(trial): ask(trial)"
 

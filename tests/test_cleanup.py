@@ -11,7 +11,7 @@ import pytest
 
 from helpers import leftovers, processes_in, wait_until
 from model_api import bash
-from pytest_clivsmcp.sandbox.ledger import Debt, Entry, sweep
+from pytest_clivsmcp.sandbox.ledger import CleanupAction, LedgerEntry, sweep
 
 # Detached twice over, deaf to polite signals, and without the trial's variables.
 DAEMON = "(env -i setsid sh -c \"trap '' TERM INT HUP; sleep 600\" >/dev/null 2>&1 &); sleep 0.2"
@@ -128,6 +128,9 @@ def test_a_clean_up_that_fails_stays_in_the_ledger(stubbed):
 
 
 def test_the_ledger_removes_no_folder_but_ours(tmp_path):
-    assert "not one of our" in Entry.open(Debt(owner="x", since=0, folder=tmp_path)).settle()
+    assert (
+        "not one of our"
+        in LedgerEntry.open(CleanupAction(owner="x", since=0, folder=tmp_path)).settle()
+    )
     assert [problem is not None for _, problem in sweep()] == [True]
     assert tmp_path.exists()

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from helpers import ROOT
-from pytest_clivsmcp.plugin.plans import in_turn
+from pytest_clivsmcp.plugin.order import in_turn
 
 TWO_TASKS = """
 @pytest.mark.trial(tier=1)
@@ -121,7 +121,11 @@ def test_other_projects_import_only_the_entry_module(tmp_path, workers):
         "    def test_it(self, trial): assert trial == 2\n"
     )
     subprocess.run([sys.executable, "-m", "pytest", "-n", workers], cwd=tmp_path, check=True)
-    assert set((tmp_path / "modules").read_text().split()) == {"_clivsmcp_entry"}
+    assert set((tmp_path / "modules").read_text().split()) == {
+        "_clivsmcp_entry",
+        "_clivsmcp_options",
+        "_clivsmcp_session",
+    }
 
 
 @pytest.mark.parametrize(

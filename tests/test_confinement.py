@@ -10,9 +10,9 @@ import pytest
 from helpers import ARMS, ROOT
 from model_api import bash
 from pytest_clivsmcp.agents.claude.command import settings
-from pytest_clivsmcp.records.experiment import load_experiment
+from pytest_clivsmcp.config.experiment import load_experiment
 from pytest_clivsmcp.sandbox import bubblewrap
-from pytest_clivsmcp.sandbox.kit import Kit
+from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
 
 TASK = "def test_a(trial): trial.run('Go.')  # CANARY"
 
@@ -145,10 +145,15 @@ def test_on_macos_an_arm_with_hosts_gets_the_bash_sandbox(monkeypatch, tmp_path)
     experiment = load_experiment(tmp_path)
 
     def chosen(arm):
-        kit = Kit(experiment, experiment.arms[arm], "auto", frozenset([tmp_path]), None)
+        prepared_arm = PreparedArm(experiment, experiment.arms[arm], "auto", frozenset([tmp_path]))
         folder = types.SimpleNamespace(home="/h", tmp="/t")
-        parts = {"arm": kit.arm, "surface": kit.surface, "workdir": Path("/w"), "servers": {}}
-        return settings(types.SimpleNamespace(kit=kit, folder=folder, **parts))
+        parts = {
+            "arm": prepared_arm.arm,
+            "surface": prepared_arm.surface,
+            "workdir": Path("/w"),
+            "servers": {},
+        }
+        return settings(types.SimpleNamespace(prepared_arm=prepared_arm, folder=folder, **parts))
 
     sandbox = chosen("skill")["sandbox"]
     assert (sandbox["allowUnsandboxedCommands"], sandbox["failIfUnavailable"]) == (False, True)

@@ -8,9 +8,9 @@ import pytest
 
 from helpers import ARMS, Project, leftovers, require
 from pytest_clivsmcp import SetupError, Surface, ToolCall
-from pytest_clivsmcp.records.experiment import load_experiment
-from pytest_clivsmcp.surface.classifier import pytest_clivsmcp_classify
-from pytest_clivsmcp.surface.use import surfaces_used
+from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.scoring.surface.classifier import pytest_clivsmcp_classify
+from pytest_clivsmcp.scoring.surface.use import surfaces_used
 
 STUB = 'plugins = ["stub_agent"]\n'
 DEPLOYED = 'design = "deployed"\n'

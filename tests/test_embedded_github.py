@@ -16,7 +16,7 @@ import pytest
 from helpers import ROOT, require
 from pytest_clivsmcp import SandboxRepo, Surface
 from pytest_clivsmcp.sandbox.toolcache import npm_package
-from pytest_clivsmcp.surface.examples import examples as examples_in
+from pytest_clivsmcp.scoring.surface.examples import examples as examples_in
 from pytest_clivsmcp.targets.github import programs
 from pytest_clivsmcp.targets.github.account import READER, WRITER
 from pytest_clivsmcp.targets.github.backends import embedded_github

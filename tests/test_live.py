@@ -13,7 +13,7 @@ from starlette.routing import Route
 from helpers import ARMS, leftovers
 from model_api import bash
 from notes.server import respond
-from pytest_clivsmcp.targets.web import serving
+from pytest_clivsmcp._util.web import serving
 
 TASK = "def test_a(trial): assert trial.run('--help, please').answer == 'Done.'"
 

@@ -6,12 +6,12 @@ import subprocess
 import pytest
 
 from pytest_clivsmcp import SetupError
-from pytest_clivsmcp.markdown_task import _contains
+from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.config.placeholders import fill_command
+from pytest_clivsmcp.config.server_files import load_servers
+from pytest_clivsmcp.config.task_file import load_task
 from pytest_clivsmcp.records.claim import claim_in
-from pytest_clivsmcp.records.experiment import load_experiment
-from pytest_clivsmcp.records.placeholders import fill_command
-from pytest_clivsmcp.records.server_files import load_servers
-from pytest_clivsmcp.records.task_file import load_task
+from pytest_clivsmcp.trial.markdown_task import _contains
 
 YAML_TOOL = "---\ntype: cli\nhelpers: [sleep]\nenv:\n  PORT: 8080\n---\n# Title\n\n---\nUse it.\n"
 JSON_TOOL = (

@@ -17,10 +17,10 @@ from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.agents import ollama
 from pytest_clivsmcp.agents.claude import is_claude
 from pytest_clivsmcp.agents.claude.totals import at_the_end, read_usage
+from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
+from pytest_clivsmcp.agents.rehearsal.openai_api import openai_api
+from pytest_clivsmcp.agents.rehearsal.player import Use
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.rehearsal.messages_api import message_events
-from pytest_clivsmcp.rehearsal.openai_api import openai_api
-from pytest_clivsmcp.rehearsal.player import Use
 
 CASES = Path(__file__).parent / "cases" / "ollama"
 TASK = "def test_a(trial): trial.run('Go.')"

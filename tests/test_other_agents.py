@@ -13,11 +13,11 @@ from starlette.responses import JSONResponse
 from helpers import ARMS, ROOT, Project, leftovers, require
 from model_api import bash
 from pytest_clivsmcp import Surface, ToolCall
-from pytest_clivsmcp.agents.outside import WITHHELD
+from pytest_clivsmcp.agents.outside_reads import WITHHELD
+from pytest_clivsmcp.agents.rehearsal.openai_api import openai_api, prompt_size
+from pytest_clivsmcp.agents.rehearsal.player import Use
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.rehearsal.openai_api import openai_api, prompt_size
-from pytest_clivsmcp.rehearsal.player import Use
-from pytest_clivsmcp.surface.classifier import pytest_clivsmcp_classify
+from pytest_clivsmcp.scoring.surface.classifier import pytest_clivsmcp_classify
 
 CASES = Path(__file__).parent / "cases" / "other-agents"
 KEY = "dummy-openai-key-0123456789"

@@ -56,7 +56,7 @@ JUNIT = {"clean": "passed", "error": "error"}
 def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
     stubbed.tasks(EVERY_OUTCOME)
     stubbed.write(
-        "conftest.py", "from pytest_clivsmcp.plugin import gate\ngate.ERRORS_IN_A_ROW = 99"
+        "conftest.py", "from pytest_clivsmcp.run import limits\nlimits.ERRORS_IN_A_ROW = 99"
     )
     seen = []
     for place, workers in (("a", "0"), ("b", "2")):

@@ -11,8 +11,10 @@ import pytest
 import released
 from helpers import ROOT, Project
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.records.experiment import load_experiment
-from pytest_clivsmcp.sandbox.kit import Kit
+from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.sandbox.arm_check import arm_notices
+from pytest_clivsmcp.sandbox.arm_environment import ArmEnvironment
+from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
 
 VS_CODE = """{
     // As the editor saves it.
@@ -40,13 +42,13 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
-def kit_for(here, config, more=""):
+def prepared_arm_for(here, config, more=""):
     (folder := here / "experiments/e").mkdir(parents=True)
     (folder / "experiment.toml").write_text(
         f'[arms.m]\nkind = "mcp"\nconfig = "../../{config}"\n{more}'
     )
     experiment = load_experiment(folder)
-    return Kit(experiment, experiment.arms["m"], "off", frozenset(), None)
+    return PreparedArm(experiment, experiment.arms["m"], "off", frozenset())
 
 
 def save(here, files):
@@ -60,13 +62,15 @@ def test_vs_codes_config_works_as_it_is(here, monkeypatch):
     save(here, {".vscode/mcp.json": VS_CODE, "src/main.py": "", ".env": env_file})
     monkeypatch.setenv("DB_URL", "postgres-secret")
     monkeypatch.setenv("WHO", "me")
-    kit = kit_for(here, ".vscode/mcp.json")
-    (server,) = kit.expand_servers({}).values()
+    prepared_arm = prepared_arm_for(here, ".vscode/mcp.json")
+    (server,) = ArmEnvironment(prepared_arm, {}).servers().values()
     assert server.command == f"{here}/bin/run"
     assert server.args == [f"{here}/src/main.py", ".", "postgres-secret", "http://x//y,]"]
     assert server.env == {"FROM_FILE": "1", "LEVEL": "info", "WHO": "me", "PORT": "80"}
-    assert kit.secrets({})["postgres-secret"] == "DB_URL"
-    assert str(here) not in kit.servers["notes"].model_dump_json(), "or checkouts would differ"
+    assert ArmEnvironment(prepared_arm, {}).secrets()["postgres-secret"] == "DB_URL"
+    assert str(here) not in prepared_arm.servers["notes"].model_dump_json(), (
+        "or checkouts would differ"
+    )
 
 
 def test_the_workspace_is_the_project_where_it_leads_to_code(here):
@@ -76,7 +80,7 @@ def test_the_workspace_is_the_project_where_it_leads_to_code(here):
     }
     server["env"] = {"PYTHONPATH": "${workspaceFolder}"}
     save(here, {".vscode/mcp.json": json.dumps({"servers": {"a": server}})})
-    (read,) = kit_for(here, ".vscode/mcp.json").expand_servers({}).values()
+    (read,) = ArmEnvironment(prepared_arm_for(here, ".vscode/mcp.json"), {}).servers().values()
     assert (read.command, read.env) == (f"{Path.home()}/uv", {"PYTHONPATH": str(here)})
     assert read.args == ["--directory", str(here), here.name]
 
@@ -88,7 +92,7 @@ def test_a_projects_config_has_paths_from_the_project(here):
     }
     servers["b"]["args"] = ["a.js"]
     save(here, {".mcp.json": json.dumps({"mcpServers": servers}), "dist/a.js": ""})
-    first, second = kit_for(here, ".mcp.json").expand_servers({}).values()
+    first, second = ArmEnvironment(prepared_arm_for(here, ".mcp.json"), {}).servers().values()
     assert first.args == second.args == [f"{here}/dist/a.js"]
     assert second.without_cwd().args[2:] == [f"{here}/dist", "b", f"{here}/dist/a.js"]
 
@@ -98,22 +102,22 @@ def test_an_arm_can_take_one_of_claude_desktops_servers(here):
     save(
         here, {"desktop.json": "\ufeff" + json.dumps({"globalShortcut": "", "mcpServers": servers})}
     )
-    kit = kit_for(here, "desktop.json", 'servers = ["b"]')
-    assert list(kit.servers) == ["b"]
-    assert "uvx fetches b anew in each trial" in kit.notices()[0]
+    prepared_arm = prepared_arm_for(here, "desktop.json", 'servers = ["b"]')
+    assert list(prepared_arm.servers) == ["b"]
+    assert "uvx fetches b anew in each trial" in arm_notices(prepared_arm)[0]
 
 
 def test_npx_runs_a_pinned_package_from_the_tool_cache(here):
     command = "npx -y @playwright/mcp@0.0.75 --headless"
     assert main(["init", "web", "--mcp", command]) == 0
     experiment = load_experiment(here / "experiments/web")
-    kit = Kit(experiment, experiment.arms["mcp"], "off", frozenset(), None)
+    prepared_arm = PreparedArm(experiment, experiment.arms["mcp"], "off", frozenset())
     assert experiment.npm == {"@playwright/mcp": "0.0.75"}
-    assert (kit.servers["web"].command, kit.servers["web"].args) == (
+    assert (prepared_arm.servers["web"].command, prepared_arm.servers["web"].args) == (
         "playwright-mcp",
         ["--headless"],
     )
-    assert kit.notices() == []
+    assert arm_notices(prepared_arm) == []
 
 
 @pytest.mark.parametrize("name", ["playwright", "github", "terminal"])

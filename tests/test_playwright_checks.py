@@ -11,10 +11,10 @@ import httpx
 import pytest
 
 from helpers import ROOT
-from pytest_clivsmcp.records.experiment import load_experiment
-from pytest_clivsmcp.sandbox.kit import Kit
-from pytest_clivsmcp.surface.examples import examples as examples_in
-from pytest_clivsmcp.trial import Trial
+from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
+from pytest_clivsmcp.scoring.surface.examples import examples as examples_in
+from pytest_clivsmcp.trial.trial import Trial
 
 EXPERIMENT = ROOT / "experiments" / "playwright"
 
@@ -198,10 +198,12 @@ def test_check(task, case, tmp_path, serve, monkeypatch):
 
 def test_every_example_in_our_skill_is_one_command_in_surface():
     experiment = load_experiment(EXPERIMENT)
-    kit = Kit(
-        experiment, experiment.arms["skill"], "off", frozenset(), None, single_cli_command=True
+    prepared_arm = PreparedArm(
+        experiment, experiment.arms["skill"], "off", frozenset(), single_cli_command=True
     )
-    examples = list(examples_in((kit.skill_folder / "SKILL.md").read_text(), kit.surface))
-    text = (kit.skill_folder / "SKILL.md").read_text()
+    examples = list(
+        examples_in((prepared_arm.skill_folder / "SKILL.md").read_text(), prepared_arm.surface)
+    )
+    text = (prepared_arm.skill_folder / "SKILL.md").read_text()
     assert len(examples) == len(re.findall(r"^playwright-cli ", text, re.M)) > 40
     assert [example for example in examples if example.judgement.verdict != "in"] == []

@@ -9,10 +9,10 @@ import pytest
 
 from helpers import ROOT, Project, leftovers
 from pytest_clivsmcp import Surface
-from pytest_clivsmcp.agents.claude.voice import ClaudeVoice
-from pytest_clivsmcp.rehearsal.actions import ArmName
-from pytest_clivsmcp.rehearsal.messages_api import messages_api
-from pytest_clivsmcp.rehearsal.player import Player
+from pytest_clivsmcp.agents.claude.translator import ClaudeTranslator
+from pytest_clivsmcp.agents.rehearsal.actions import ArmName
+from pytest_clivsmcp.agents.rehearsal.messages_api import messages_api
+from pytest_clivsmcp.agents.rehearsal.player import Player
 
 
 @pytest.fixture
@@ -76,7 +76,10 @@ def test_the_live_path_drives_the_browser(checkout, serve, monkeypatch):
         workdir = Path(re.search(r"working directory: (/[\w/-]+)", json.dumps(opening))[1])
         surface = Surface(kind="mcp", tools=[], servers=["playwright"])
         player = Player(
-            script, opening[-1]["text"], ArmName.of("mcp", "mcp"), ClaudeVoice(surface, workdir)
+            script,
+            opening[-1]["text"],
+            ArmName.of("mcp", "mcp"),
+            ClaudeTranslator(surface, workdir),
         )
         return players.setdefault(workdir, player).answer(request)
 

@@ -10,7 +10,7 @@ import pytest
 from model_api import bash
 from pytest_clivsmcp import Surface
 from pytest_clivsmcp.agents.claude.scrubber import StreamScrubber
-from pytest_clivsmcp.agents.outside import WITHHELD
+from pytest_clivsmcp.agents.outside_reads import WITHHELD
 from pytest_clivsmcp.sandbox.environment import secret_values
 from pytest_clivsmcp.store import kept, transcripts
 from pytest_clivsmcp.store.redaction import Redactor

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from pytest_clivsmcp import Shell, Surface
-from pytest_clivsmcp.agents.claude.voice import ClaudeVoice
-from pytest_clivsmcp.rehearsal.actions import ArmName
-from pytest_clivsmcp.rehearsal.player import Player
-from pytest_clivsmcp.rehearsal.usage import PromptCache
+from pytest_clivsmcp.agents.claude.translator import ClaudeTranslator
+from pytest_clivsmcp.agents.rehearsal.actions import ArmName
+from pytest_clivsmcp.agents.rehearsal.player import Player
+from pytest_clivsmcp.agents.rehearsal.usage import PromptCache
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 
@@ -62,7 +62,7 @@ def test_a_repeated_request_does_not_advance_the_script():
         return (yield Shell("one")).text
 
     player = Player(
-        script, "", ArmName.of("a", "cli"), ClaudeVoice(Surface(kind="cli", tools=[]), Path())
+        script, "", ArmName.of("a", "cli"), ClaudeTranslator(Surface(kind="cli", tools=[]), Path())
     )
     call = player.answer(request())
     assert player.answer(request()) == call

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from pytest_clivsmcp import SetupError
-from pytest_clivsmcp.sandbox import browser as browsers
 from pytest_clivsmcp.sandbox.toolcache import npm_package
+from pytest_clivsmcp.targets import browser as browsers
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_clivsmcp import Surface
-from pytest_clivsmcp.surface.shell import judge_shell
+from pytest_clivsmcp.scoring.surface.shell import judge_shell
 
 # Constructed commands with model-labelled verdicts.
 CASES = [

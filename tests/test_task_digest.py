@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_clivsmcp.store.task_digest import task_digest
+from pytest_clivsmcp.run.task_digest import task_digest
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 
 from pytest_clivsmcp import CLAIM_RULE, SetupError, Shell, Write
 from pytest_clivsmcp.sandbox.toolcache import npm_package
-from test_terminal_tools import EXPERIMENT, FOLDER, Desk
+from test_terminal_tools import EXPERIMENT, FOLDER, StoreClient
 
 WITNESSES = {"debug_lldb": "CrashFeed", "python_repl": "Quiz", "project_analysis": "ReviewProvider"}
 NO_PIN = "a run of the program was given its own PIN"
@@ -20,7 +20,7 @@ NO_SESSION = "every round was passed in one live session"
 NOT_ASKED = "the right model was asked, from the interactive screen"
 
 
-class Examinee(Desk):
+class Examinee(StoreClient):
     """Does a task in the tmux arm. Unlike an agent it can see the `witness`, so that a shortcut
     can hand in the right answer, and fail for the shortcut alone."""
 

@@ -14,9 +14,10 @@ import pytest
 
 from helpers import ROOT, leftovers, require, wait_until
 from pytest_clivsmcp import Call, Reply, Shell, Trial, Write
-from pytest_clivsmcp.agents.equipment import equip
-from pytest_clivsmcp.records.experiment import load_experiment
-from pytest_clivsmcp.rehearsal.actions import ArmName
+from pytest_clivsmcp.agents.rehearsal.actions import ArmName
+from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.run.prepare_arms import prepare_arms
+from pytest_clivsmcp.sandbox.arm_environment import ArmEnvironment
 from pytest_clivsmcp.sandbox.folders import TrialFolder
 from pytest_clivsmcp.sandbox.ledger import kill_marked
 
@@ -61,7 +62,7 @@ def require_programs():
         require(shutil.which(program), f"no {program}: run `clivsmcp setup`")
 
 
-class Desk:
+class StoreClient:
     """A trial's folders and variables, unconfined, where a script acts with no agent between."""
 
     read_bytes, read_text, read_json = Trial.read_bytes, Trial.read_text, Trial.read_json
@@ -70,9 +71,9 @@ class Desk:
         require_programs()
         # tempfile remembers the first TMPDIR that it saw, and each test has its own.
         monkeypatch.setattr("tempfile.tempdir", None)
-        self._kit = equip(EXPERIMENT, {arm: [None]}, "off", frozenset())[arm, None]
+        self._prepared_arm = prepare_arms(EXPERIMENT, {arm: [None]}, "off", frozenset())[arm, None]
         self._since, self._folder = time.time(), TrialFolder("test", avoid=())
-        self.arm = ArmName.of(arm, self._kit.arm.kind)
+        self.arm = ArmName.of(arm, self._prepared_arm.arm.kind)
         self.workdir, self.rng, self.env = self._folder.work, random.Random(7), {}
         self.calls = []
 
@@ -84,7 +85,7 @@ class Desk:
 
     @property
     def variables(self):
-        return self._kit.environment(self._folder, self.env)
+        return ArmEnvironment(self._prepared_arm, self.env).variables(self._folder)
 
     def _start(self, *command, **streams):
         place = {"cwd": self.workdir, "env": self.variables}
@@ -94,7 +95,7 @@ class Desk:
 
     @cached_property
     def _server(self):
-        (server,) = self._kit.expand_servers({}).values()
+        (server,) = ArmEnvironment(self._prepared_arm, {}).servers().values()
         return self._start(server.command, *server.args, stdin=subprocess.PIPE)
 
     def do(self, action):
@@ -121,7 +122,7 @@ class Desk:
 @pytest.fixture
 def open_desk(monkeypatch):
     desks = []
-    yield lambda arm: desks.append(Desk(arm, monkeypatch)) or desks[-1]
+    yield lambda arm: desks.append(StoreClient(arm, monkeypatch)) or desks[-1]
     for desk in desks:
         desk.close()
     assert leftovers() == []

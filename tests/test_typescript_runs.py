@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.loading import load_run
+from pytest_clivsmcp.run.loading import load_run
 
 CALL = {"name": "Bash", "turnIndex": 3, "command": "gh x | jq ."}
 

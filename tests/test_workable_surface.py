@@ -6,10 +6,10 @@ import pytest
 
 from model_api import bash
 from pytest_clivsmcp import Call, Surface, ToolCall
-from pytest_clivsmcp.rehearsal.foresight import foreseen_tools
-from pytest_clivsmcp.surface.classifier import pytest_clivsmcp_classify
-from pytest_clivsmcp.surface.skill_files import with_folders
-from pytest_clivsmcp.surface.use import surfaces_used
+from pytest_clivsmcp.agents.rehearsal.foresight import foreseen_tools
+from pytest_clivsmcp.scoring.surface.classifier import pytest_clivsmcp_classify
+from pytest_clivsmcp.scoring.surface.skill_files import with_folders
+from pytest_clivsmcp.scoring.surface.use import surfaces_used
 
 SURFACE = Surface(kind="cli", tools=["Bash"], commands=["notes"], skill="notes")
 SKILL = "/w/.claude/skills/notes"

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .agents.launch import Launch, Preparation, Readiness
+    from .agents.rehearsal.actions import Call, Reply, Shell, Write
     from .records.base import SetupError
     from .records.claim import CLAIM_RULE
     from .records.result import Result
     from .records.surface import Judgement, Surface
     from .records.transcript import Tokens, ToolCall, Transcript, Turn
-    from .rehearsal.actions import Call, Reply, Shell, Write
     from .sandbox.process import AgentExit
     from .targets.github.repo import SandboxRepo
-    from .trial import Trial
+    from .trial.trial import Trial
 
 __all__ = [
     "CLAIM_RULE",
@@ -45,10 +45,10 @@ _HOMES = {
     "records.result": ("Result",),
     "records.surface": ("Judgement", "Surface"),
     "records.transcript": ("Tokens", "ToolCall", "Transcript", "Turn"),
-    "rehearsal.actions": ("Call", "Reply", "Shell", "Write"),
+    "agents.rehearsal.actions": ("Call", "Reply", "Shell", "Write"),
     "sandbox.process": ("AgentExit",),
     "targets.github.repo": ("SandboxRepo",),
-    "trial": ("Trial",),
+    "trial.trial": ("Trial",),
 }
 
 

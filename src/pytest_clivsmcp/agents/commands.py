@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._util.text import one_line
 from ..records.base import SetupError
-from ..records.text import one_line
-from .launch import Launch
+from .launch import Launch, with_prepared_arm
 
 _HELP_TIMEOUT = 10
 _OUTPUT_LIMIT = 10 * 2**20
@@ -47,13 +47,13 @@ def run_shell(
 def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
     """One that the experiment's author wrote. It stops at the first line that fails, and is the
     same in every arm: it has all their programs, and may read the experiment's folder."""
-    experiment = launch.kit.experiment
+    experiment = launch.prepared_arm.experiment
     arms = experiment.arms.values()
     everything = {key: [p for arm in arms for p in getattr(arm, key)] for key in ("path", "expose")}
-    kit = launch.kit.with_arm(**everything)
-    kit = dataclasses.replace(kit, hidden_commands=(), hidden_servers=())
+    prepared_arm = launch.prepared_arm.with_arm_keys(**everything)
+    prepared_arm = prepared_arm.rebuilt(hidden_commands=(), hidden_servers=())
     done = run_shell(
-        dataclasses.replace(launch, kit=kit), command, ["-e", *flags], [experiment.folder]
+        with_prepared_arm(launch, prepared_arm), command, ["-e", *flags], [experiment.folder]
     )
     # Bash's word on a program that the command itself names, other than one that the agent made.
     own = rf"[^/\n]+(?=: command not found)|{re.escape(str(experiment.folder))}/.*(?=: )"
@@ -75,7 +75,7 @@ def set_up(launch: Launch, command: str | None = None, whose: str = "") -> None:
 def command_fault(launch: Launch) -> str | None:
     """A program that breaks for want of a hidden file would count as the agent's failure."""
     confined = dataclasses.replace(launch, timeout=_HELP_TIMEOUT, record=lambda line: True)
-    free = dataclasses.replace(confined, kit=dataclasses.replace(launch.kit, confine="off"))
+    free = with_prepared_arm(confined, launch.prepared_arm.rebuilt(confine="off"))
     for name in launch.arm.commands:
         program = shutil.which(name, path=launch.env["PATH"])
         if program is None:
@@ -83,7 +83,7 @@ def command_fault(launch: Launch) -> str | None:
                 f"its command {name} is not an executable on PATH: install it, "
                 "or name its folder in `path` or its package in `npm`"
             )
-        if launch.kit.confinement == "bubblewrap":
+        if launch.prepared_arm.confinement == "bubblewrap":
             inside = confined.execute([program, "--help"])
             if inside.code and not inside.timed_out and free.execute([program, "--help"]).code == 0:
                 said = "".join(inside.stderr.strip().splitlines()[-1:])

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..records.base import SetupError, read_user_file
+from ..sandbox.arm_check import refuse_credentials
 from ..sandbox.hiding import IN_SHELL
 from .launch import Launch, Preparation
 from .streams import own_event
@@ -44,7 +45,7 @@ def shell_setup(launch: Launch, values: Mapping[str, str]) -> Path:
     lines = []
     for name, value in values.items():
         lines.append(f"export {name}={shlex.quote(value)}" if value else f"unset {name}")
-    if launch.kit.hidden_programs:
+    if launch.prepared_arm.hidden_programs:
         # Folders that the agent has put on PATH stay, as they do in an arm that hides nothing.
         lines += [
             f"whole_path={shlex.quote(launch.unhiding_env['PATH'])}",
@@ -78,5 +79,5 @@ def check_choices(preparation: Preparation, key_variable: str | None) -> None:
         raise SetupError(
             f"--clivsmcp-claude names a Claude Code, but the agent is {preparation.agent}"
         )
-    for kit in preparation.kits:
-        kit.refuse_credentials([key_variable or ""])
+    for prepared_arm in preparation.prepared_arms:
+        refuse_credentials(prepared_arm, [key_variable or ""])

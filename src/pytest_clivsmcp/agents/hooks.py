@@ -13,20 +13,20 @@ from typing import Any, cast
 import pluggy
 
 from .. import hookspecs
+from .._util.text import suggest
 from ..records.base import SetupError
 from ..records.result import Result
 from ..records.surface import Judgement, Surface
-from ..records.text import suggest
 from ..records.transcript import ToolCall, Transcript
 from ..sandbox.process import AgentExit
+from ..scoring.surface import classifier
 from ..store.transcripts import Event, Scrubber
-from ..surface import classifier
-from . import claude, codex, opencode
+from .adapter import AdapterHooks
+from .built_in import ADAPTERS
 from .launch import Launch, Preparation, Readiness
 
 PREFIX = "pytest_clivsmcp_"
-_ADAPTERS = (claude, codex, opencode)
-_BUILT_IN = (*_ADAPTERS, classifier)
+_BUILT_IN = (*map(AdapterHooks, ADAPTERS), classifier)
 
 
 class _Manager(pluggy.PluginManager):
@@ -64,7 +64,7 @@ class Hooks:
             return Readiness(name="custom", model=preparation.model)
         readiness: Readiness | None = self._hook.pytest_clivsmcp_prepare(preparation=preparation)
         if readiness is None:
-            advice = suggest(preparation.agent, (adapter.NAME for adapter in _ADAPTERS))
+            advice = suggest(preparation.agent, (adapter.name for adapter in ADAPTERS))
             raise SetupError(
                 f"no adapter or plugin knows the agent {preparation.agent!r}: {advice}"
             )

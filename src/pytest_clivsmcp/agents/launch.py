@@ -1,24 +1,26 @@
 """What an adapter is given: a `Preparation` once a run, and a `Launch` for each trial."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from ..records.arm import Arm
+from ..config.arm import Arm
+from ..config.experiment import Experiment
+from ..config.servers import Server
 from ..records.base import Mode
-from ..records.experiment import Experiment
 from ..records.prices import Price
 from ..records.result import Agent, FirstRequest
-from ..records.servers import Server
 from ..records.surface import Surface
-from ..records.transcript import Offer
-from ..rehearsal.actions import Script
-from ..rehearsal.usage import RequestSize
+from ..records.transcript import AvailableTools
 from ..sandbox import bubblewrap, hiding
+from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.folders import TrialFolder
-from ..sandbox.kit import Kit
+from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.process import AgentExit, AgentProcess, Cue
+from .rehearsal.actions import Script
+from .rehearsal.usage import RequestSize
 
 
 @dataclass(frozen=True)
@@ -39,22 +41,27 @@ class Launch:
     script: Script | None
     executable: Path | None
     record: Callable[[str], bool]
-    kit: Kit
+    kit: PreparedArm
     folder: TrialFolder
     trial_env: Mapping[str, str]
     overhear: Callable[[RequestSize], None] | None = None
 
     @property
+    def prepared_arm(self) -> PreparedArm:
+        """The arm, as resolved on this machine. Its field keeps the name `kit` for old plugins."""
+        return self.kit
+
+    @property
     def arm(self) -> Arm:
-        return self.kit.arm
+        return self.prepared_arm.arm
 
     @property
     def surface(self) -> Surface:
-        return self.kit.surface
+        return self.prepared_arm.surface
 
     @property
     def skill_folder(self) -> Path | None:
-        return self.kit.skill_folder
+        return self.prepared_arm.skill_folder
 
     @property
     def workdir(self) -> Path:
@@ -64,7 +71,7 @@ class Launch:
     def env(self) -> dict[str, str]:
         """The whole environment of the agent's shell, and of its servers but for their own."""
         variables = dict(self._env_with_all_programs)
-        if names := self.kit.hidden_programs:
+        if names := self.prepared_arm.hidden_programs:
             variables["PATH"] = hiding.shell_path(
                 variables["PATH"], names, self.arm.commands, self.folder.setup
             )
@@ -73,26 +80,26 @@ class Launch:
 
     @cached_property
     def _env_with_all_programs(self) -> dict[str, str]:
-        return self.kit.environment(self.folder, self.trial_env)
+        return ArmEnvironment(self.prepared_arm, self.trial_env).variables(self.folder)
 
     @property
     def unhiding_env(self) -> dict[str, str]:
         """The variables that bring the hidden programs back, for a server or the agent itself."""
-        if not self.kit.hidden_programs:
+        if not self.prepared_arm.hidden_programs:
             return {}
         return {"PATH": self._env_with_all_programs["PATH"], hiding.IN_SHELL: ""}
 
     @cached_property
     def servers(self) -> dict[str, Server]:
         """The arm's MCP servers, with variables and paths filled in."""
-        servers = self.kit.expand_servers(self.trial_env)
+        servers = ArmEnvironment(self.prepared_arm, self.trial_env).servers()
         for name, server in servers.items():
             if server.command:
                 servers[name] = server.model_copy(update={"env": self.unhiding_env | server.env})
         return servers
 
     def _covering_mounts(self) -> dict[Path, Path]:
-        names = set(self.kit.hidden_programs)
+        names = set(self.prepared_arm.hidden_programs)
         for server in self.servers.values():
             # An interpreter that is given the program as an argument cannot run our script.
             names -= {Path(word).name for word in server.args if word.startswith("/")}
@@ -114,11 +121,13 @@ class Launch:
         limited in time, and leaving no process behind. `env` adds to the trial's variables.
         `expose` are further paths that it may read, and `programs` further ones that it runs."""
         depth = 1
-        if self.kit.confinement == "bubblewrap":
-            shown = self.kit.shown([command[0], *programs], self.servers.values()) | set(expose)
+        if self.prepared_arm.confinement == "bubblewrap":
+            shown = self.prepared_arm.visibility.shown(
+                [command[0], *programs], self.servers.values()
+            ) | set(expose)
             wrapper = bubblewrap.wrapper(
                 shown=shown,
-                hidden=self.kit.hidden,
+                hidden=self.prepared_arm.hidden,
                 own=self.folder.root,
                 cwd=self.workdir,
                 replaced=self._covering_mounts(),
@@ -137,6 +146,41 @@ class Launch:
         )
 
 
+def new_launch(
+    prepared_arm: PreparedArm,
+    folder: TrialFolder,
+    *,
+    agent: str,
+    model: str,
+    mode: Mode,
+    timeout: float,
+    executable: Path | None,
+    trial_env: Mapping[str, str],
+    prompt: str = "",
+    script: Script | None = None,
+    record: Callable[[str], bool] = lambda line: True,
+) -> Launch:
+    """Describe one start of an agent. Without a prompt, it serves to run a command as it would."""
+    return Launch(
+        agent=agent,
+        prompt=prompt,
+        model=model,
+        mode=mode,
+        timeout=timeout,
+        script=script,
+        executable=executable,
+        record=record,
+        kit=prepared_arm,
+        folder=folder,
+        trial_env=trial_env,
+    )
+
+
+def with_prepared_arm(launch: Launch, prepared_arm: PreparedArm) -> Launch:
+    """Return the same launch for another arm."""
+    return dataclasses.replace(launch, kit=prepared_arm)
+
+
 @dataclass(frozen=True)
 class Preparation:
     """An experiment's chosen arms, before any trial.
@@ -148,7 +192,7 @@ class Preparation:
 
     agent: str
     experiment: Experiment
-    kits: Sequence[Kit]
+    kits: Sequence[PreparedArm]
     model: str
     model_is_chosen: bool
     pays: bool
@@ -156,12 +200,17 @@ class Preparation:
     owner: str
     sets_up: bool = False
 
+    @property
+    def prepared_arms(self) -> Sequence[PreparedArm]:
+        """The arms, as resolved on this machine. Their field keeps the name `kits` for plugins."""
+        return self.kits
+
     @classmethod
     def of(
         cls,
         agent: str,
         experiment: Experiment,
-        kits: Sequence[Kit],
+        kits: Sequence[PreparedArm],
         *,
         model: str | None,
         pays: bool,
@@ -183,7 +232,7 @@ class Preparation:
 
 @dataclass(frozen=True)
 class Readiness:
-    """What a prepared agent says of itself, and of each kit by label. A fault refuses the run.
+    """What a prepared agent says of itself, and of each arm by its label. A fault refuses the run.
 
     `model` is the one that it will use, if not the preparation's. `deny_rules` is true if it keeps
     out of the user's files by itself where there is no bubblewrap. `tool_search` is false if it
@@ -195,7 +244,7 @@ class Readiness:
     model: str = ""
     deny_rules: bool = False
     tool_search: bool = True
-    offers: Mapping[str, Offer] = field(default_factory=dict)
+    offers: Mapping[str, AvailableTools] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
     first_requests: Mapping[str, FirstRequest] = field(default_factory=dict)

@@ -6,12 +6,12 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
+from .._util.text import one_line
 from ..records.base import SetupError
-from ..records.result import Result
-from ..records.text import one_line
+from ..records.result import Agent, FirstRequest
 from ..records.transcript import Transcript
-from ..rehearsal.usage import BYTES_PER_TOKEN
 from .launch import Preparation, Readiness
+from .rehearsal.usage import BYTES_PER_TOKEN
 
 PREFIX = "ollama/"
 DEFAULT_PORT = 11434
@@ -82,7 +82,9 @@ def checked(preparation: Preparation, readiness: Readiness) -> Readiness:
     name = own_name(preparation.model)
     shown = _ask("POST", "/api/show", name)
     # A model with no tools can still be the judge. An old server does not list capabilities.
-    needs_tools = any(kit.arm.tools or kit.servers for kit in preparation.kits)
+    needs_tools = any(
+        prepared_arm.arm.tools or prepared_arm.servers for prepared_arm in preparation.prepared_arms
+    )
     if needs_tools and "tools" not in shown.get("capabilities", ["tools"]):
         raise SetupError(f"{name} cannot call tools: choose one for which `ollama show` lists them")
     if shown.get("remote_host"):  # a cloud model under a name of the user's own
@@ -101,15 +103,17 @@ def checked(preparation: Preparation, readiness: Readiness) -> Readiness:
     return dataclasses.replace(readiness, free=True, context_window=window, notices=notices)
 
 
-def first_cut_request(transcript: Transcript, result: Result) -> int | None:
+def first_cut_request(
+    transcript: Transcript, agent: Agent, first_request: FirstRequest | None
+) -> int | None:
     """The number of the first request that outgrew the model's context, if one did.
 
     The server does not tell, so each request's size is foreseen from the one before.
     """
-    window = result.agent.context_window
+    window = agent.context_window
     if window is None:
         return None
-    foreseen = float(result.first_request.total if result.first_request else 0)
+    foreseen = float(first_request.total if first_request else 0)
     for index, turn in enumerate(transcript.turns):
         if turn.aside:
             continue
@@ -120,9 +124,9 @@ def first_cut_request(transcript: Transcript, result: Result) -> int | None:
     return None
 
 
-def describe_cut(request: int, result: Result) -> str:
+def describe_cut(request: int, agent: Agent) -> str:
     return (
-        f"request {request} did not fit the model's context of {result.agent.context_window:,} "
+        f"request {request} did not fit the model's context of {agent.context_window:,} "
         f"tokens, and Ollama cuts such a prompt silently: {_MAKE_ROOM}"
     )
 

@@ -7,36 +7,36 @@ from typing import Protocol
 
 from starlette.types import ASGIApp
 
-from ..records.servers import tool_prefix
-from ..rehearsal.actions import ArmName, Script
-from ..rehearsal.foresight import foreseen_tools
-from ..rehearsal.player import Move, Player, Voice
-from ..rehearsal.usage import Json, RequestSize
+from .._util.web import serving
+from ..config.servers import tool_prefix
 from ..sandbox.process import AgentExit
-from ..targets.web import serving
 from .launch import Launch
+from .rehearsal.actions import ArmName, Script
+from .rehearsal.foresight import foreseen_tools
+from .rehearsal.player import Move, Player, ScriptTranslator
+from .rehearsal.usage import Json, RequestSize
 
 
-class AgentVoice(Voice, Protocol):
+class AgentTranslator(ScriptTranslator, Protocol):
     def size(self) -> RequestSize:
         """Of the latest request."""
 
 
 def rehearse(
     launch: Launch,
-    voice: AgentVoice,
+    translator: AgentTranslator,
     api: Callable[[Callable[[Json], Move]], ASGIApp],
     run: Callable[[str], AgentExit],
 ) -> AgentExit:
     """`run` starts the agent against the API's URL."""
     player = Player(
-        launch.script, launch.prompt, ArmName.of(launch.arm.name, launch.arm.kind), voice
+        launch.script, launch.prompt, ArmName.of(launch.arm.name, launch.arm.kind), translator
     )
 
     def answer(request: Json) -> Move:
         move = player.answer(request)
         if launch.overhear:
-            launch.overhear(voice.size())
+            launch.overhear(translator.size())
         return move
 
     with serving(api(answer)) as url:
@@ -46,7 +46,7 @@ def rehearse(
 
 def script_to_foresee(launch: Launch) -> Script | None:
     """None for a run that began with the first set-up, which loaded each schema by itself."""
-    return launch.script if launch.kit.experiment.terms.setup_version > 1 else None
+    return launch.script if not launch.prepared_arm.experiment.terms.has_first_setup else None
 
 
 def tools_to_load(

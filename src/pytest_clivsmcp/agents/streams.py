@@ -10,8 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from ..records.text import one_line
-from ..records.transcript import Offer, ToolCall, Transcript
+from .._util.text import one_line
+from ..records.transcript import AvailableTools, ToolCall, Transcript
 from ..store.transcripts import Event, decode_event
 
 # About how many characters of context a picture stands for.
@@ -67,7 +67,7 @@ class StreamReader(ABC):
     def __init__(self) -> None:
         self.recognised = self.misread = False
         self.start: Event = {}
-        self.offer: Offer | None = None
+        self.offer: AvailableTools | None = None
         self.stopped_at_limit = False
 
     @classmethod
@@ -81,7 +81,7 @@ class StreamReader(ABC):
                             return None
                         reader.start, reader.recognised = event, True
                     case {"type": "clivsmcp", "subtype": "offer"}:
-                        reader.offer = Offer.model_validate(event)
+                        reader.offer = AvailableTools.model_validate(event)
                     case {"type": "clivsmcp", "subtype": "limit"}:
                         reader.stopped_at_limit = True
                     case _:

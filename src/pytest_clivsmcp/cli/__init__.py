@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from ..logs import attach_handler, detach_handler
+from .._util.logs import attach_handler, detach_handler
+from .._util.text import printable
 from ..records.base import SetupError
-from ..records.text import printable
 
 # Each command's module, in the order of the help.
 _MODULES = {

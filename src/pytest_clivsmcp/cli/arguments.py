@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from .._util.text import suggest
+from ..config.experiment import FILE_NAME, Experiment, load_experiment
 from ..records.base import Design, SetupError
-from ..records.experiment import FILE_NAME, Experiment, load_experiment
-from ..records.text import suggest
-from ..revision import close_abandoned
+from ..run.abandoned import close_abandoned
 from ..sandbox.environment import load_env_files
 from ..store.run_folder import RunFolder
 

@@ -4,15 +4,17 @@ import argparse
 import secrets
 from pathlib import Path
 
-from ..agents.equipment import distinct, equip, suited_to_model
+from .._util.text import one_line
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation, Readiness
-from ..records.arm import Arm
+from ..config.arm import Arm
+from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..records.base import read_user_file
-from ..records.experiment import DEFAULT_AGENT, Experiment
-from ..records.text import one_line
-from ..sandbox.kit import Kit, private_paths
-from ..surface.examples import examples
+from ..run.prepare_arms import distinct, prepare_arms, suited_to_model
+from ..sandbox.arm_check import check_arm
+from ..sandbox.prepared_arm import PreparedArm
+from ..sandbox.visibility import private_paths
+from ..scoring.surface.examples import examples
 
 
 def hooks_of(experiment: Experiment) -> Hooks:
@@ -24,15 +26,15 @@ def preparation_of(
 ) -> Preparation:
     experiment = suited_to_model(experiment, arguments.agent, arguments.model)
     tiers = {arm: experiment.arms[arm].config_tiers for arm in arms}
-    kits = distinct(
-        equip(experiment, tiers, arguments.confine, private_paths(Path.cwd(), experiment))
+    prepared_arms = distinct(
+        prepare_arms(experiment, tiers, arguments.confine, private_paths(Path.cwd(), experiment))
     )
-    for kit in kits:
-        kit.check()
+    for prepared_arm in prepared_arms:
+        check_arm(prepared_arm)
     return Preparation.of(
         arguments.agent or DEFAULT_AGENT,
         experiment,
-        kits,
+        prepared_arms,
         model=arguments.model,
         pays=pays,
         executable=arguments.claude,
@@ -46,16 +48,16 @@ def toolless(folder: Path, npm: dict[str, str]) -> Experiment:
     return Experiment(folder=folder, arms={arm.name: arm}, npm=npm)
 
 
-def faults_of(kit: Kit, readiness: Readiness) -> list[str]:
-    folder = kit.skill_folder
+def faults_of(prepared_arm: PreparedArm, readiness: Readiness) -> list[str]:
+    folder = prepared_arm.skill_folder
     files = sorted(folder.rglob("*.md")) if folder else []
     texts = {str(f.relative_to(folder)): read_user_file(f) for f in files if folder}
-    if kit.arm.commands:
-        texts[kit.arm.file.name] = kit.arm.sheet
-    return [*filter(None, [readiness.faults.get(kit.label)])] + [
+    if prepared_arm.arm.commands:
+        texts[prepared_arm.arm.file.name] = prepared_arm.arm.sheet
+    return [*filter(None, [readiness.faults.get(prepared_arm.label)])] + [
         f"an example in {name} {example.judgement.reason}: {one_line(example.command, 120)} "
         "(change it, or add the program to `helpers`)"
         for name, text in texts.items()
-        for example in examples(text, kit.surface)
+        for example in examples(text, prepared_arm.surface)
         if example.judgement.escapes
     ]

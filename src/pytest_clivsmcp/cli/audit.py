@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from .._util.text import one_line
 from ..agents.hooks import Hooks
-from ..records.arm import default_tools
+from ..config.arm import default_tools
 from ..records.base import Kind, Mode, SetupError
 from ..records.result import Agent
 from ..records.surface import ANY_SKILL, Surface
-from ..records.text import one_line
 from ..report.terminal import WIDTH, wrap
-from ..revision import stored_hooks
-from ..scoring import measure
+from ..run.abandoned import stored_hooks
+from ..scoring.measures import judge_calls, measure_usage
 from ..store.run_folder import RunFolder
 from ..store.transcripts import Lines
 from .arguments import AddCommand, add_names
@@ -63,7 +63,8 @@ def audit(arguments: argparse.Namespace) -> int:
     error = transcript.error
     if not (transcript.offer or transcript.turns or transcript.tool_calls or transcript.ending):
         error = error or "the file holds no agent's events: it should be JSON lines, in UTF-8"
-    found = to_jsonable_python(measure(transcript, surface, hooks, mode, agent))
+    found = to_jsonable_python(measure_usage(transcript, mode, agent))
+    found |= to_jsonable_python(judge_calls(transcript, surface, hooks.classify))
     found |= {"error": error, "ending": transcript.ending, "judged_as": surface.kind}
     if arguments.json:
         print(json.dumps(found, indent=1))

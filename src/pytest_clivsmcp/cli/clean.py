@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..records.text import printable
+from .._util.text import printable
 from ..sandbox.ledger import sweep
 from .arguments import AddCommand
 

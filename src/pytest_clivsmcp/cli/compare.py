@@ -4,15 +4,15 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._util.text import plural
 from ..analysis.regression import Change, as_first_set_up, gained_read, regressions, what_changed
-from ..loading import LoadedRun, kind_of, load_run
 from ..records.base import SetupError
-from ..records.text import plural
 from ..report import figures
 from ..report.blocks import Block, Heading, Paragraph, Table
 from ..report.document import REHEARSAL_NOTICE, self_reported
 from ..report.markdown import markdown
 from ..report.terminal import terminal_lines
+from ..run.loading import LoadedRun, kind_of, load_run
 from .arguments import AddCommand, percentage
 
 

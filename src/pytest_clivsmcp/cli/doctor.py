@@ -10,15 +10,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from .._util.signals import interrupt_on_termination
+from ..config.experiment import Experiment
+from ..config.front_matter import markdown_files
+from ..config.task_file import load_task
 from ..records.base import SetupError
-from ..records.experiment import Experiment
-from ..records.front_matter import markdown_files
-from ..records.task_file import load_task
 from ..report.terminal import wrap
 from ..sandbox import bubblewrap
-from ..sandbox.browser import require_browser
+from ..sandbox.arm_check import arm_notices
 from ..sandbox.environment import installer_environment, load_env_files
-from ..sandbox.signals import interrupt_on_termination
+from ..targets.registry import TARGETS, is_used
 from .arguments import (
     AddCommand,
     add_agent_options,
@@ -68,7 +69,7 @@ def _findings(arguments: argparse.Namespace) -> Iterator[Finding]:
     if not experiments:
         load_env_files(Path.cwd(), Path.cwd())
     yield _node()
-    yield _browser(needed=any(experiment.browser for experiment in experiments))
+    yield from _targets(experiments)
     yield _confinement()
     yield from _agent(experiments[0] if experiments else toolless(Path.cwd(), {}), arguments)
     for experiment in experiments:
@@ -89,12 +90,17 @@ def _node() -> Finding:
     return Finding("FAULT", "Node", f"{said or 'it does not start'}: {remedy}")
 
 
-def _browser(*, needed: bool) -> Finding:
-    try:
-        program, version = require_browser()
-    except SetupError as error:
-        return Finding("FAULT" if needed else "warning", "browser", str(error))
-    return Finding("ok", "browser", f"{version} at {program}")
+def _targets(experiments: list[Experiment]) -> Iterator[Finding]:
+    """Say what this machine has of each target. A missing one is a fault only if it is used."""
+    for target in TARGETS:
+        try:
+            found = target().diagnose()
+        except SetupError as error:
+            is_needed = any(is_used(target, experiment) for experiment in experiments)
+            yield Finding("FAULT" if is_needed else "warning", target.name, str(error))
+            continue
+        if found is not None:
+            yield Finding("ok", target.name, found)
 
 
 def _confinement() -> Finding:
@@ -114,7 +120,7 @@ def _confinement() -> Finding:
 def _agent(like: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]:
     """The credentials are looked for, and sent nowhere."""
     plain = toolless(like.folder, {}).arms
-    bare = {"arms": plain, "browser": False, "github": False, "system": []}
+    bare = {"arms": plain, "system": []} | {target.name: False for target in TARGETS}
     experiment = like.model_copy(update=bare)
     try:
         hooks, preparation = (
@@ -149,12 +155,19 @@ def _arm(experiment: Experiment, arm: str, arguments: argparse.Namespace) -> Ite
     try:
         preparation = preparation_of(experiment, [arm], arguments)
         readiness = hooks_of(experiment).prepare(preparation)
-        faults = [fault for kit in preparation.kits for fault in faults_of(kit, readiness)]
+        faults = [
+            fault
+            for prepared_arm in preparation.prepared_arms
+            for fault in faults_of(prepared_arm, readiness)
+        ]
     except SetupError as error:
         yield Finding("FAULT", subject, str(error))
         return
     yield from (Finding("FAULT", subject, fault) for fault in faults)
     if not faults:
         yield Finding("ok", subject, "it starts with its surface")
-    for notice in (*readiness.notices, *(n for kit in preparation.kits for n in kit.notices())):
+    for notice in (
+        *readiness.notices,
+        *(n for prepared_arm in preparation.prepared_arms for n in arm_notices(prepared_arm)),
+    ):
         yield Finding("warning", experiment.name, notice)

@@ -4,12 +4,12 @@ import argparse
 import json
 from pathlib import Path
 
+from .._util.text import plural
 from ..records.base import SetupError
-from ..records.text import plural
 from ..records.transcript import Transcript
 from ..report import write_text
 from ..report.atif import trajectory
-from ..revision import stored_hooks
+from ..run.abandoned import stored_hooks
 from ..store.transcripts import Lines
 from .arguments import AddCommand, add_run, open_run
 

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from ..footprint import Footprint, Start, footprint
+from .._util.signals import interrupt_on_termination
+from ..agents.rehearsal.usage import BYTES_PER_TOKEN
 from ..records.base import SetupError
-from ..rehearsal.usage import BYTES_PER_TOKEN
 from ..report.blocks import Block, Heading, Paragraph, Table
 from ..report.terminal import terminal_lines
-from ..sandbox.signals import interrupt_on_termination
+from ..run.footprint import Footprint, Start, footprint
 from .arguments import (
     AddCommand,
     add_agent_options,
@@ -63,8 +63,10 @@ def _footprint(arguments: argparse.Namespace) -> int:
         preparation = dataclasses.replace(preparation, model=readiness.model)
         found = list(
             pool.map(
-                lambda kit: footprint(preparation, hooks, kit, can_search=readiness.tool_search),
-                preparation.kits,
+                lambda prepared_arm: footprint(
+                    preparation, hooks, prepared_arm, can_search=readiness.tool_search
+                ),
+                preparation.prepared_arms,
             )
         )
     limit = arguments.max_tokens

@@ -1,15 +1,15 @@
 """clivsmcp init"""
 
 import argparse
-import importlib.util
 from pathlib import Path
 
+from ..config.experiment import load_experiment
 from ..records.base import PLAIN_NAME_RULE, SetupError, is_plain_name
-from ..records.experiment import load_experiment
-from ..scaffold import write_new
-from ..scaffold.bundled import bundled_files, bundled_names
-from ..scaffold.own_tool import Scaffold
+from ..targets.registry import targets_of
 from .arguments import AddCommand
+from .scaffold import write_new
+from .scaffold.bundled import bundled_files, bundled_names
+from .scaffold.own_tool import Scaffold
 
 
 def register(add_command: AddCommand) -> None:
@@ -45,9 +45,13 @@ def init(arguments: argparse.Namespace) -> int:
     for path in files:
         print(f"{'wrote' if path in new else 'kept '} {path}")
     experiment, steps = load_experiment(folder), list(scaffold.advice)
-    if experiment.github and not importlib.util.find_spec("graphql"):
-        steps.append("install pytest-clivsmcp again, with [github] after its path or name")
-    if experiment.browser or experiment.github or experiment.system:
+    targets = targets_of(experiment)
+    for target in targets:
+        if target.lacks_python_extra():
+            steps.append(
+                f"install pytest-clivsmcp again, with [{target.name}] after its path or name"
+            )
+    if targets or experiment.system:
         steps.append(f"clivsmcp setup {folder}")
     print("\nNext, free of charge:", *steps, f"pytest {folder} --rehearse", sep="\n  ")
     return 0

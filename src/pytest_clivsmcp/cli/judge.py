@@ -3,21 +3,21 @@
 import argparse
 from pathlib import Path
 
+from .._util.locks import locked
+from .._util.signals import interrupt_on_termination
+from .._util.text import one_line
 from ..agents.launch import Preparation
-from ..judge.bench import Bench, BudgetReached
+from ..judge.client import BudgetReached, JudgeClient
 from ..judge.passes import judge_run
-from ..loading import load_run
 from ..records.base import SetupError
 from ..records.opinion import Opinion, is_judged
 from ..records.run import RunSettings
-from ..records.text import one_line
 from ..report import Report
 from ..report.opinions import opinions
 from ..report.terminal import terminal_lines
-from ..revision import stored_hooks
+from ..run.abandoned import stored_hooks
+from ..run.loading import load_run
 from ..sandbox.environment import load_env_files
-from ..sandbox.locks import locked
-from ..sandbox.signals import interrupt_on_termination
 from ..store.run_folder import RunFolder
 from .arguments import AddCommand, add_agent_options, add_run, dollars, open_run
 from .arms import preparation_of, toolless
@@ -57,7 +57,7 @@ def judge(arguments: argparse.Namespace) -> int:
     with interrupt_on_termination(), locked(run.path / ".work" / "judge.lock"):
         try:
             whole = judge_run(
-                run, hooks, Bench(run, hooks, preparation, arguments.budget, _tell).ask
+                run, hooks, JudgeClient(run, hooks, preparation, arguments.budget, _tell).ask
             )
         except BudgetReached as reached:
             whole, stop = False, f"the budget is reached ({reached}): raise it to judge the rest"

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..merging import merge
-from ..records.text import plural
+from .._util.text import plural
+from ..run.merging import merge
 from .arguments import AddCommand, open_run
 
 

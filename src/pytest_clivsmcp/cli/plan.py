@@ -4,16 +4,16 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._util.text import plural
 from ..analysis.forecast import MOST_TRIALS, Forecast, to_narrow
 from ..analysis.pairs import Matching
 from ..analysis.verdict import Verdict, alpha_for, judge, matchings
-from ..loading import load_run
 from ..records.base import SetupError
-from ..records.text import plural
 from ..report import figures
 from ..report.blocks import Block, Heading, Paragraph, Table
 from ..report.document import REHEARSAL_NOTICE, self_reported
 from ..report.terminal import terminal_lines
+from ..run.loading import load_run
 from .arguments import AddCommand, percentage
 
 

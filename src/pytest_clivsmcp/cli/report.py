@@ -5,11 +5,11 @@ import gc
 import sys
 from pathlib import Path
 
-from ..loading import LoadedRun, kind_of, load_run, narrowed
-from ..logs import trial_log
+from .._util.logs import trial_log
 from ..records.base import SetupError
 from ..report import FORMATS, Report, write_text
 from ..report.side_by_side import SideBySide
+from ..run.loading import LoadedRun, kind_of, load_run, narrowed
 from .arguments import AddCommand, add_tiers
 
 

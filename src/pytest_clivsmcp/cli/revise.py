@@ -4,10 +4,11 @@ import argparse
 import os
 from pathlib import Path
 
-from ..loading import load_run
-from ..records.text import plural
+from .._util.text import plural
 from ..report import Report
-from ..revision import recompute, redact_run, take_prices, take_todays_rules
+from ..run.loading import load_run
+from ..run.recompute import recompute, take_prices, take_todays_rules
+from ..run.redact import redact_run
 from ..sandbox.environment import load_env_files, secret_values
 from ..store.redaction import Redactor
 from .arguments import AddCommand, add_names, add_run, add_tiers, chosen_arms, open_run

@@ -5,13 +5,13 @@ import dataclasses
 import shutil
 from pathlib import Path
 
-from ..agents.equipment import require_github_extra, tool_pins
+from ..agents.built_in import tool_pins
 from ..agents.launch import Preparation
-from ..records.experiment import DEFAULT_AGENT, Experiment
+from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..sandbox import bubblewrap
-from ..sandbox.browser import get_browser
 from ..sandbox.system_packages import get_programs
 from ..sandbox.toolcache import tool_folders
+from ..targets.registry import targets_of
 from .arguments import AddCommand, add_experiments, add_names, found_experiments, open_experiment
 from .arms import hooks_of, toolless
 
@@ -35,15 +35,13 @@ def setup(arguments: argparse.Namespace) -> int:
         get_programs(experiment.system)
         for name in experiment.system:
             print(f"{experiment.name}: {name} at {shutil.which(name)}")
-        folders = tool_folders(pins := tool_pins(experiment))
+        pins = tool_pins(experiment)
+        tool_folders(pins)  # installs them
         for name, version in pins.items():
             print(f"{experiment.name}: {name} {version}")
-        if experiment.browser:
-            playwrights = (folder.with_name(".bin") / "playwright" for folder in folders)
-            browser, version = get_browser(next(filter(Path.exists, playwrights), None))
-            print(f"{experiment.name}: {version} at {browser}")
-        if experiment.github:
-            _set_up_github(experiment.name)
+        for target in targets_of(experiment):
+            for line in target.install(experiment):
+                print(f"{experiment.name}: {line}")
     reason = bubblewrap.why_unavailable()
     print(f"confinement: {f'no bubblewrap, as {reason}' if reason else 'bubblewrap'}")
     return 0
@@ -56,13 +54,3 @@ def _install_agent(agent: str, experiment: Experiment) -> str:
     )
     readiness = hooks_of(experiment).prepare(dataclasses.replace(preparation, sets_up=True))
     return f"agent: {readiness.name} {readiness.version or ''}".strip()
-
-
-def _set_up_github(experiment: str) -> None:
-    require_github_extra()
-    from ..targets.github import programs
-
-    programs.schema_file()
-    programs.get_gh()
-    print(f"{experiment}: gh {programs.supplies(gh=True, server=False).versions['gh']}")
-    print(f"{experiment}: {programs.SERVER} from {programs.find_server() or 'Docker'}")

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
+from .._util.signals import interrupt_on_termination
 from ..report.terminal import wrap
-from ..sandbox.signals import interrupt_on_termination
+from ..sandbox.arm_check import arm_notices
 from .arguments import (
     AddCommand,
     add_agent_options,
@@ -33,20 +34,24 @@ def verify_arms(arguments: argparse.Namespace) -> int:
         readiness = hooks_of(experiment).prepare(preparation)
     print(f"{readiness.name} {readiness.version or ''} with {readiness.model}")
     sound = True
-    for kit in preparation.kits:
-        faults = faults_of(kit, readiness)
+    for prepared_arm in preparation.prepared_arms:
+        faults = faults_of(prepared_arm, readiness)
         sound = sound and not faults
-        print(f"\n{kit.label}: {'FAULTY' if faults else 'ok'} (confinement: {kit.confinement})")
+        state = "FAULTY" if faults else "ok"
+        print(f"\n{prepared_arm.label}: {state} (confinement: {prepared_arm.confinement})")
         facts = [f"fault: {fault}" for fault in faults]
-        if offer := readiness.offers.get(kit.label):
+        if offer := readiness.offers.get(prepared_arm.label):
             facts += [f"server {name}: {status}" for name, status in offer.servers.items()]
             facts += [f"skill: {skill}" for skill in offer.skills]
             facts += [f"tools: {', '.join(offer.tools)}"]
-            if kit.hidden_programs:
-                facts.append(f"hidden from its shell: {', '.join(kit.hidden_programs)}")
+            if prepared_arm.hidden_programs:
+                facts.append(f"hidden from its shell: {', '.join(prepared_arm.hidden_programs)}")
             facts += [f"cannot be removed: {', '.join(offer.fixed)}"] * bool(offer.fixed)
         for fact in facts:
             print(*wrap(fact, indent="  "), sep="\n")
-    for notice in (*readiness.notices, *(n for kit in preparation.kits for n in kit.notices())):
+    for notice in (
+        *readiness.notices,
+        *(n for prepared_arm in preparation.prepared_arms for n in arm_notices(prepared_arm)),
+    ):
         print(f"\n{notice}")
     return 0 if sound else 1

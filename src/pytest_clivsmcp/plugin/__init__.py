@@ -1,46 +1,51 @@
-"""The pytest side: options, collection, fixtures and outcomes.
+"""The only package that talks to pytest. `src/_clivsmcp_entry.py` calls the functions below.
 
-Without xdist one process is both the controller, which reports, and the worker, which runs.
+Start with `collection`, which turns tasks into tests. `worker` runs each one, and `controller`
+reports at the end. Without xdist, one process is both. Every private API is in `compat`.
 """
 
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from ..logs import attach_handler, detach_handler
+from .._util.logs import attach_handler, detach_handler
+from .._util.signals import interrupt_on_termination
 from ..records.base import SetupError
 from ..sandbox.environment import load_env_files
-from ..sandbox.signals import interrupt_on_termination
+from . import compat
 
 if TYPE_CHECKING:
     from .collection import Collector
 
 _COLLECTOR = pytest.StashKey["Collector"]()
-_STARTED = pytest.StashKey[bool]()
+_PROCESS_STARTED = pytest.StashKey[bool]()
 
 
-def meet_experiment(config: pytest.Config, folder: Path) -> None:
-    """Called before the experiment's files are imported."""
+def enter_experiment(config: pytest.Config, folder: Path) -> None:
+    """Load an experiment's .env files, before pytest imports any of its code."""
     try:
         load_env_files(folder, config.rootpath)
     except SetupError as error:
-        if not config.pluginmanager.has_plugin("session"):
+        if not compat.has_session_started(config):
             raise pytest.UsageError(str(error)) from None
         collector(config).problems.append(str(error))
-    # --lf continues the latest run whole: the store knows better than pytest what is left.
-    if last_failed := config.pluginmanager.get_plugin("lfplugin"):
-        last_failed.active = False
-        for name in ("lfplugin-collwrapper", "lfplugin-collskip"):
-            if config.pluginmanager.has_plugin(name):
-                config.pluginmanager.unregister(name=name)
+    # Our --lf continues the latest run, since the store knows better than pytest what is left.
+    compat.disable_last_failed(config)
+
+
+def parametrize_if_task(metafunc: pytest.Metafunc, folder: Path, fixture_module: str) -> None:
+    """Parametrize a test over arms and trials, unless its `trial` is someone else's fixture."""
+    if compat.module_behind_fixture(metafunc, "trial") == fixture_module:
+        collector(metafunc.config).parametrize(metafunc, folder)
 
 
 def collector(config: pytest.Config) -> Collector:
+    """Return the command's `Collector`, which is registered on first use."""
     if _COLLECTOR not in config.stash:
         from .collection import Collector
 
@@ -50,6 +55,7 @@ def collector(config: pytest.Config) -> Collector:
 
 
 def start_controller(config: pytest.Config) -> None:
+    """Register the `Controller`, unless that is done already."""
     if not config.pluginmanager.has_plugin("clivsmcp-controller"):
         from .controller import Controller
 
@@ -58,14 +64,14 @@ def start_controller(config: pytest.Config) -> None:
 
 
 def start_process(config: pytest.Config) -> None:
-    """What each process does once it is known that trials will run."""
-    if config.stash.get(_STARTED, False):
+    """Set up signal handling and logging, once in each process that will see trials."""
+    if config.stash.get(_PROCESS_STARTED, False):
         return
-    config.stash[_STARTED] = True
+    config.stash[_PROCESS_STARTED] = True
     stack = ExitStack()
     config.add_cleanup(stack.close)
     stack.enter_context(interrupt_on_termination())
-    capture = config.pluginmanager.get_plugin("capturemanager")
-    with capture.global_and_fixture_disabled() if capture else nullcontext():
+    # Our logs go to the real standard error, even while pytest captures a test's output.
+    with compat.capture_disabled(config):
         stderr = stack.enter_context(os.fdopen(os.dup(2), "w", errors="replace"))
     stack.callback(detach_handler, attach_handler(stderr))

@@ -1,4 +1,4 @@
-"""What must outlast a worker: crashes, clean-up, and the reports at the end."""
+"""The work that must outlast any worker: crashes, clean-up, and the reports at the end."""
 
 import time
 from pathlib import Path
@@ -6,121 +6,160 @@ from typing import Any
 
 import pytest
 
-from ..loading import load_run
-from ..logs import trial_log
+from _clivsmcp_session import SERVER_THREADS, shared_folder
+
+from .._util.logs import trial_log
 from ..records.base import SetupError
 from ..records.result import Result
+from ..records.run import RunSettings
 from ..report import Report, write_text
 from ..report.terminal import wrap
-from ..revision import close_abandoned
-from ..sandbox.ledger import Debt, Entry, sweep
+from ..run.abandoned import close_abandoned
+from ..run.limits import RunLimits
+from ..run.loading import load_run
+from ..run.rounds import mark_ended
+from ..run.session_state import SessionStateFile
+from ..sandbox.ledger import CleanupAction, LedgerEntry, sweep
 from ..store.run_folder import RunFolder, read_if_whole
-from .gate import Gate
+from . import compat
 from .min_clean import MinClean
 from .options import Options, command_for
 from .progress import Progress
 from .reports import apply_result, properties
-from .rounds import note_progress
-from .shared import Shared
 
 
 class Controller:
+    """A pytest plugin for the process that the user started."""
+
     def __init__(self, config: pytest.Config) -> None:
-        self._config, self._options = config, Options.of(config)
-        self._shared = Shared(config)
-        state = self._shared.read()
-        self._gate = Gate(self._shared, None)
-        debt = Debt(owner=self._options.session, since=time.time(), folder=self._shared.folder)
-        self._entry = Entry.open(debt)
-        config.add_cleanup(self._close)
+        self._config = config
+        self._options = Options.of(config)
+        self._state_file = SessionStateFile(shared_folder(config))
+        self._limits = RunLimits(self._state_file, budget=None)
+        state = self._state_file.read()
         self._runs = [RunFolder(run.path) for run in state.runs.values()]
         self._reports: list[Report] = []
-        self._closing: list[str] = []
+        self._report_messages: list[str] = []
+        # The results of trials whose worker crashed, by node id, until they are reported.
         self._crashed: dict[str, Result] = {}
+        removal = CleanupAction(
+            owner=self._options.session, since=time.time(), folder=self._state_file.folder
+        )
+        self._shared_folder_entry = LedgerEntry.open(removal)
+        config.add_cleanup(self._remove_shared_folder)
         self._progress = Progress(config, state)
         config.pluginmanager.register(self._progress, "clivsmcp-progress")
         if self._options.min_clean is not None:
-            gate = MinClean(self._options.min_clean, state.working_arms)
-            config.pluginmanager.register(gate, "clivsmcp-min-clean")
-        # Small hand-outs keep a pair's trials close in time.
-        self._distributor: Any = config.pluginmanager.get_plugin("dsession")
-        if self._distributor and config.getoption("maxschedchunk") is None:
-            self._distributor.sched.maxschedchunk = 1
+            min_clean = MinClean(self._options.min_clean, state.working_arms)
+            config.pluginmanager.register(min_clean, "clivsmcp-min-clean")
+        # This keeps the trials of a pair close in time.
+        compat.hand_out_one_at_a_time(config)
 
-    def _close(self) -> None:
-        self._entry.settle()
+    def _remove_shared_folder(self) -> None:
+        self._shared_folder_entry.settle()
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
-        # xdist puts a dead worker's other trials last, long after their partners.
-        if isinstance(queue := getattr(self._distributor.sched, "pending", None), list):
-            queue.sort()
-        if reception := getattr(report.__dict__["node"], "clivsmcp_reception", None):
-            reception.join(timeout=10)  # it holds the trial's lock until it sees the worker gone
-        self._sweep()
+    def pytest_handlecrashitem(self, report: pytest.TestReport, sched: Any) -> None:
+        """Clean up after a worker that died, and store its trial as an error."""
+        # xdist puts a dead worker's other trials last, long after the rest of their pairs.
+        compat.restore_collection_order(sched)
+        self._wait_for_server_thread(report)
+        self._clean_up_after_dead_processes()
         for run in self._runs:
             close_abandoned(run, "the worker that ran the trial crashed")
-        if (slot := self._shared.slots.get(report.nodeid)) is None:
+        slot = self._state_file.slots.get(report.nodeid)
+        if slot is None:  # an ordinary test
             return
-        note_progress(self._shared, slot, ended=True)
+        mark_ended(self._state_file, slot)
+        result = read_if_whole(slot.result)
         # With any other outcome the trial was over, and the crash came in its teardown.
-        if (result := read_if_whole(slot.result)) and result.outcome == "error":
+        if result is not None and result.outcome == "error":
             apply_result(report, result)
             self._crashed[report.nodeid] = result
-            if reason := self._gate.note(result, fatal=False):
-                self._distributor.shouldstop = reason
+            reason_to_stop = self._limits.count_result(result, fatal=False)
+            if reason_to_stop:
+                compat.stop_distributing(self._config, reason_to_stop)
+
+    def _wait_for_server_thread(self, report: pytest.TestReport) -> None:
+        """If the dead worker was remote, wait for the thread that served it to unlock its trial."""
+        threads = self._config.stash.get(SERVER_THREADS, {})
+        thread = threads.get(compat.worker_of(report).gateway.id)
+        if thread is not None:
+            thread.join(timeout=10)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """junit takes a test's properties from its teardown, which a dead worker never sends."""
-        if result := self._crashed.pop(report.nodeid, None):
-            teardown = pytest.TestReport(
-                report.nodeid, report.location, {}, "passed", None, "teardown"
-            )
-            teardown.__dict__.update(
-                node=report.__dict__["node"], user_properties=properties(result)
-            )
-            self._config.hook.pytest_runtest_logreport(report=teardown)
+        """Send the teardown report that a dead worker did not: junit takes properties from it."""
+        result = self._crashed.pop(report.nodeid, None)
+        if result is None:
+            return
+        teardown = pytest.TestReport(
+            nodeid=report.nodeid,
+            location=report.location,
+            keywords={},
+            outcome="passed",
+            longrepr=None,
+            when="teardown",
+            user_properties=properties(result),
+            node=compat.worker_of(report),
+        )
+        self._config.hook.pytest_runtest_logreport(report=teardown)
 
     def pytest_keyboard_interrupt(self) -> None:
-        self._gate.stop("it was interrupted")
+        self._limits.stop("it was interrupted")
 
-    def _sweep(self) -> None:
+    def _clean_up_after_dead_processes(self) -> None:
         for name, problem in sweep(self._options.session):
             if problem:
                 trial_log.warning("could not clean up %s (%s): run `clivsmcp clean`", name, problem)
 
-    # After xdist has ended its workers.
+    # Last, so that xdist has ended its workers.
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self._sweep()
+        self._clean_up_after_dead_processes()
         try:
             self._reports = [Report(load_run(run.path)) for run in self._runs]
-            for report in self._reports:
-                files = report.write_in_folder(self._options.reports)
-                self._closing += [f"report: {self._shown(file)}" for file in files]
-            if file := self._options.report_path:
-                write_text(file, "\n".join(report.render("md") for report in self._reports))
-                self._closing.append(f"report: {self._shown(file)}")
+            self._write_reports()
         except (OSError, SetupError) as error:
-            self._closing.append(f"could not write the report: {error}")
+            self._report_messages.append(f"could not write the report: {error}")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
-    def _shown(self, path: Path) -> Path:
-        here = self._config.invocation_params.dir
-        return path.relative_to(here) if path.is_relative_to(here) else path
+    def _write_reports(self) -> None:
+        for report in self._reports:
+            for file in report.write_in_folder(self._options.reports):
+                self._report_messages.append(f"report: {self._short_path(file)}")
+        report_path = self._options.report_path
+        if report_path:
+            write_text(report_path, "\n".join(report.render("md") for report in self._reports))
+            self._report_messages.append(f"report: {self._short_path(report_path)}")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         lines = [report.render("terminal") for report in self._reports]
         for reason, count in self._progress.skips.items():
             lines += wrap(f"{count} skipped: {reason}")
-        lines += [f"run: {self._shown(run.path)}" for run in self._runs] + self._closing
-        for settings in (report.run.settings for report in self._reports):
-            others = [arm for arm in settings.arm_order if arm not in settings.arms]
-            if others and len(settings.arms) == 1:
-                lines += ["Arms are compared within one run. To add the others to this one:"]
-                lines += [f"  {command_for(self._config, settings.run, others)}"]
-                if self._options.budget is not None:
-                    lines += ["--budget counts all that the run has spent, so raise it to match."]
+        lines += [f"run: {self._short_path(run.path)}" for run in self._runs]
+        lines += self._report_messages
+        for report in self._reports:
+            lines += self._advice_on_adding_arms(report.run.settings)
         for line in lines:
             terminalreporter.line(line)
+
+    def _advice_on_adding_arms(self, settings: RunSettings) -> list[str]:
+        """Say how to add the other arms, if the run has only one and so compares nothing."""
+        others = [arm for arm in settings.arm_order if arm not in settings.arms]
+        if len(settings.arms) != 1 or not others:
+            return []
+        lines = [
+            "Arms are compared within one run. To add the others to this one:",
+            f"  {command_for(self._config, settings.run, others)}",
+        ]
+        if self._options.budget is not None:
+            lines.append("--budget counts all that the run has spent, so raise it to match.")
+        return lines
+
+    def _short_path(self, path: Path) -> Path:
+        """Return the path relative to where pytest was started, if it is below there."""
+        here = self._config.invocation_params.dir
+        if path.is_relative_to(here):
+            return path.relative_to(here)
+        return path

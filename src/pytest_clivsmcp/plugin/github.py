@@ -11,37 +11,46 @@ from ..targets.github.client import Client
 from ..targets.github.programs import IMAGE_VERSION, SERVER
 from ..targets.github.provisioner import create_repo, removal_command
 from ..targets.github.repo import SandboxRepo
-from ..trial import Trial
+from ..targets.github.target import REAL_BACKEND
+from ..trial.trial import Trial, attempt_of
 
 
 @contextmanager
 def sandbox_repo(trial: Trial, root: Path) -> Iterator[SandboxRepo]:
-    attempt = trial._attempt
-    blank, kit = attempt.assignment.blank, attempt.assignment.kit
-    if not kit.experiment.github:
-        raise SetupError(f"github_repo needs `github = true` at the top of {kit.experiment.file}")
-    is_real, variable = blank.backend == "github:real", token_variable(blank.tier)
+    """Make a repository for the trial, and give the agent a token for it."""
+    attempt = attempt_of(trial)
+    resources = attempt.resources
+    prepared_arm = attempt.spec.prepared_arm
+    experiment = prepared_arm.experiment
+    if not experiment.github:
+        raise SetupError(f"github_repo needs `github = true` at the top of {experiment.file}")
+    is_real = REAL_BACKEND in (attempt.spec.identity.backend or "").split()
+    agent_token_variable = token_variable(attempt.spec.identity.tier)
     with ExitStack() as stack:
         if is_real:
-            backend, attempt.outage = real_github(variable), OUTAGE
+            backend = real_github(agent_token_variable)
+            resources.outage = OUTAGE
         else:
-            backend = stack.enter_context(embedded_github(variable, attempt.folder.setup))
-        attempt.gaps = backend.gaps
-        controller, agent = (
-            stack.enter_context(closing(Client(backend.api, token, paced=is_real)))
-            for token in (backend.controller_token, backend.agent_token)
-        )
+            embedded = embedded_github(agent_token_variable, resources.folder.setup)
+            backend = stack.enter_context(embedded)
+        resources.gaps = backend.gaps
 
-        def record(full_name: str) -> None:
-            if is_real:  # the embedded one's repositories end with it
+        def open_client(token: str) -> Client:
+            return stack.enter_context(closing(Client(backend.api, token, paced=is_real)))
+
+        def arrange_removal(full_name: str) -> None:
+            if is_real:  # the embedded GitHub's repositories end with it
                 trial.defer(*removal_command(backend.api, full_name, root))
 
-        repo = SandboxRepo(
-            controller, agent, create_repo(controller, backend.owner, trial.id, record)
-        )
-        repo.wait_until("")
-        (config := attempt.folder.home / "gh").mkdir()
-        trial.env.update(backend.env, GH_CONFIG_DIR=str(config))
-        if kit.supplies.versions.get(SERVER) == IMAGE_VERSION:
+        controller = open_client(backend.controller_token)
+        agent = open_client(backend.agent_token)
+        created = create_repo(controller, backend.owner, trial.id, arrange_removal)
+        repo = SandboxRepo(controller, agent, created)
+        repo.wait_until("")  # until the agent's token can see it
+        gh_config = resources.folder.home / "gh"
+        gh_config.mkdir()
+        trial.env.update(backend.env, GH_CONFIG_DIR=str(gh_config))
+        server_runs_in_docker = prepared_arm.supplies.versions.get(SERVER) == IMAGE_VERSION
+        if server_runs_in_docker:
             trial.defer("docker", "rm", "--force", f"clivsmcp-{trial.id}")
         yield repo

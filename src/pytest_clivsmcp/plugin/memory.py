@@ -1,18 +1,27 @@
-"""How many workers `-n auto` gets."""
+"""How many workers `-n auto` gets, given the memory that trials need."""
 
-import contextlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
+from ..config.experiment import load_experiment
 from ..records.base import SetupError
-from ..records.experiment import load_experiment
 
-# A container's limit and use, under control groups 2 and 1.
-_CONTAINER_FILES = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
-    (
+
+class _ControlGroup(NamedTuple):
+    """Where Linux tells a container's memory limit, and how much of it is in use."""
+
+    limit_file: str
+    statistics_file: str
+    used_key: str
+
+
+# Version 2, and then version 1.
+_CONTROL_GROUPS = (
+    _ControlGroup("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
+    _ControlGroup(
         "/sys/fs/cgroup/memory/memory.limit_in_bytes",
         "/sys/fs/cgroup/memory/memory.stat",
         "total_rss",
@@ -21,6 +30,7 @@ _CONTAINER_FILES = (
 
 
 def workers_that_fit(folders: Iterable[Path]) -> int | None:
+    """Return how many trials of these experiments fit in memory, or None if one cannot be read."""
     try:
         megabytes = max(load_experiment(folder).memory for folder in folders)
     except SetupError:  # collection says what is wrong
@@ -29,9 +39,14 @@ def workers_that_fit(folders: Iterable[Path]) -> int | None:
 
 
 def _free_memory() -> int:
-    free = [psutil.virtual_memory().available]
-    for limit, statistics, used in _CONTAINER_FILES:
-        with contextlib.suppress(OSError, ValueError, KeyError):  # the limit can be "max"
-            figures = dict(map(str.split, Path(statistics).read_text().splitlines()))
-            free.append(int(Path(limit).read_text()) - int(figures[used]))
-    return min(free)
+    """Return the free bytes of the machine, or of our container if it has fewer."""
+    free = psutil.virtual_memory().available
+    for group in _CONTROL_GROUPS:
+        try:
+            lines = Path(group.statistics_file).read_text().splitlines()
+            statistics = dict(line.split() for line in lines)
+            limit = int(Path(group.limit_file).read_text())
+            free = min(free, limit - int(statistics[group.used_key]))
+        except (OSError, ValueError, KeyError):  # no such group, or its limit is "max"
+            continue
+    return free

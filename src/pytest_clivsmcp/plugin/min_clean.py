@@ -1,69 +1,96 @@
-"""--clivsmcp-min-clean: an exit code that follows each working arm's clean rate."""
+"""--clivsmcp-min-clean: an exit code that follows each working arm's rate of clean trials."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 
 import pytest
 
+from .._util.text import plural
 from ..analysis.statistics import Rate
-from ..records.text import plural
+from ..records.result import Result
 from ..report import figures
-from .gate import BUDGET_REACHED
+from ..run.limits import BUDGET_REACHED
 from .reports import carried_result
 
 
-class MinClean:
-    """`arms` are the working arms of the command, each as "EXPERIMENT ARM"."""
+@dataclass
+class _ArmTally:
+    """One arm's outcomes, and for each of its tasks whether any trial was not an error."""
 
-    def __init__(self, least: float, arms: list[str]) -> None:
-        self._least = least
-        self._outcomes: dict[str, Counter[str]] = {arm: Counter() for arm in arms}
-        self._scored_tasks: dict[tuple[str, str], bool] = {}
-        self._other_failures = self._out_of_budget = False
+    outcomes: Counter[str] = field(default_factory=Counter)
+    is_scored: dict[str, bool] = field(default_factory=dict)
+
+    def add(self, result: Result) -> None:
+        self.outcomes[result.outcome] += 1
+        self.is_scored.setdefault(result.task, False)
+        if result.outcome != "error":
+            self.is_scored[result.task] = True
+
+
+class MinClean:
+    """A pytest plugin that sets the exit code. Each of `arms` is written "EXPERIMENT ARM"."""
+
+    def __init__(self, least_rate: float, arms: list[str]) -> None:
+        self._least_rate = least_rate
+        self._tallies = {arm: _ArmTally() for arm in arms}
+        self._something_else_failed = False
+        self._budget_was_reached = False
         self._lines: list[str] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._something_else_failed = True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         carried = carried_result(report)
-        if carried and (result := carried[0]).expect == "pass":
-            arm = f"{result.experiment} {result.arm}"
-            self._outcomes[arm][result.outcome] += 1
-            scored = self._scored_tasks.get((arm, result.task), False)
-            self._scored_tasks[arm, result.task] = scored or result.outcome != "error"
-        elif report.failed:  # an ordinary test, or a baseline that solved its task
-            self._other_failures |= not carried or carried[0].outcome != "error"
+        result = carried.result if carried else None
+        if result is not None and result.expect == "pass":
+            self._tallies[f"{result.experiment} {result.arm}"].add(result)
+        elif report.failed:
+            # An ordinary test, or a baseline that solved its task. A baseline's error is let off.
+            if result is None or result.outcome != "error":
+                self._something_else_failed = True
         elif report.skipped and BUDGET_REACHED in str(report.longrepr):
-            self._out_of_budget = True
-
-    def _verdict(self, arm: str) -> tuple[bool, str]:
-        """A rate says little of trials that did not happen, so those fail the floor too."""
-        outcomes = self._outcomes[arm]
-        rate = Rate.of(outcomes["clean"], outcomes.total() - outcomes["error"])
-        if rate.value is None:
-            return False, "has no scored trial"
-        doubts = [
-            f"{task} has only errors"
-            for (a, task), ok in self._scored_tasks.items()
-            if a == arm and not ok
-        ]
-        doubts += ["the budget cut the run short"] * self._out_of_budget
-        errors = [plural(outcomes["error"], "error")] * bool(outcomes["error"])
-        enough = round(rate.value, 9) >= round(self._least, 9) and not doubts
-        return enough, "; ".join([f"was clean in {figures.rate(rate)}", *errors, *doubts])
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._other_failures |= report.failed
+            self._budget_was_reached = True
 
     # Before the controller's, which fails the run if it cannot write a report.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        met = True
-        for arm in self._outcomes:
-            enough, found = self._verdict(arm)
-            met &= enough
-            word = "met" if enough else "NOT MET"
-            self._lines.append(f"min-clean {100 * self._least:g}% {word}: {arm} {found}")
-        ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        if ended and self._outcomes and not (session.shouldfail or self._other_failures):
-            session.exitstatus = pytest.ExitCode.OK if met else pytest.ExitCode.TESTS_FAILED
+        all_met = True
+        for arm, tally in self._tallies.items():
+            is_met, findings = self._assess(tally)
+            verdict = "met"
+            if not is_met:
+                verdict = "NOT MET"
+                all_met = False
+            self._lines.append(f"min-clean {100 * self._least_rate:g}% {verdict}: {arm} {findings}")
+        ended_normally = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        if not ended_normally or not self._tallies:
+            return
+        if session.shouldfail or self._something_else_failed:
+            return
+        session.exitstatus = pytest.ExitCode.OK if all_met else pytest.ExitCode.TESTS_FAILED
+
+    def _assess(self, tally: _ArmTally) -> tuple[bool, str]:
+        """Return whether an arm meets the floor, and what was found.
+
+        A rate says nothing about trials that did not happen, so an arm that lacks some fails too.
+        """
+        errors = tally.outcomes["error"]
+        rate = Rate.of(tally.outcomes["clean"], tally.outcomes.total() - errors)
+        if rate.value is None:
+            return False, "has no scored trial"
+        missing = []
+        for task, is_scored in tally.is_scored.items():
+            if not is_scored:
+                missing.append(f"{task} has only errors")
+        if self._budget_was_reached:
+            missing.append("the budget cut the run short")
+        findings = [f"was clean in {figures.rate(rate)}"]
+        if errors:
+            findings.append(plural(errors, "error"))
+        is_high_enough = round(rate.value, 9) >= round(self._least_rate, 9)
+        return is_high_enough and not missing, "; ".join(findings + missing)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

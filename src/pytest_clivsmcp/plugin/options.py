@@ -1,4 +1,4 @@
-"""The command line's choices, typed and checked."""
+"""The values of our options, typed and checked. `src/_clivsmcp_options.py` declares them."""
 
 import dataclasses
 import shlex
@@ -9,16 +9,21 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from _clivsmcp_entry import SESSION, SHORT_NAMES_TAKEN
+from _clivsmcp_options import is_short_name_taken, option_names
+from _clivsmcp_session import DIST_KEY, SESSION, channel_to_controller, worker_input
 
+from ..config.experiment import DEFAULT_AGENT
 from ..records.base import PLAIN_NAME_RULE, Design, Mode, SetupError, is_plain_name
 from ..records.run import RunSettings
-from ..sandbox.kit import Confine
+from ..run.plan import RunChoices
+from ..sandbox.visibility import Confine
 from ..store.run_folder import RunFolder, latest_run
-from ..targets.github.account import Choice
+from ..targets.registry import TARGET_NAMES
 
 
 class Shard(NamedTuple):
+    """Which part of a run this command does, such as the second of four."""
+
     number: int
     out_of: int
 
@@ -28,6 +33,16 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
+    """What the command line chose. A field is None or empty if its option was not given.
+
+    Attributes:
+        session: The id of this pytest command.
+        continues: Whether --lf was given.
+        target_choices: The values of the targets' own options, by target name.
+        folder: The value of --clivsmcp-dir.
+        reports: The formats of the reports to write in the run's folder.
+    """
+
     session: str
     arms: list[str]
     tiers: list[int]
@@ -42,7 +57,7 @@ class Options:
     budget: float | None
     timeout: float | None
     confine: Confine
-    github: Choice | None
+    target_choices: dict[str, str]
     claude: Path | None
     folder: Path | None
     reports: list[str]
@@ -53,12 +68,24 @@ class Options:
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Options":
+        """Read them from pytest's config."""
+
         def get(name: str) -> Any:
-            return config.getoption(f"clivsmcp_{name}")
+            return config.getoption(f"clivsmcp_{name}", None)
 
-        def path(text: str | None) -> Path | None:
-            return config.invocation_params.dir / Path(text).expanduser() if text else None
+        def as_path(text: str | None) -> Path | None:
+            if not text:
+                return None
+            return config.invocation_params.dir / Path(text).expanduser()
 
+        claude = get("claude")
+        if claude:
+            claude = shutil.which(claude) or claude
+        reports = []
+        if get("report"):
+            reports.append("md")
+        if get("html"):
+            reports.append("html")
         return cls(
             session=config.stash[SESSION],
             arms=get("arm") or [],
@@ -74,85 +101,113 @@ class Options:
             budget=get("budget"),
             timeout=get("timeout"),
             confine=get("confine") or "auto",
-            github=get("github"),
-            claude=path(get("claude") and (shutil.which(get("claude")) or get("claude"))),
-            folder=path(get("dir")),
-            reports=["md"] * get("report") + ["html"] * get("html"),
+            target_choices={name: get(name) for name in TARGET_NAMES if get(name)},
+            claude=as_path(claude),
+            folder=as_path(get("dir")),
+            reports=reports,
             min_clean=get("min_clean"),
             until_decided=get("until_decided"),
-            shard=get("shard") and Shard(*get("shard")),
-            report_path=path(get("report_path")),
+            shard=Shard(*get("shard")) if get("shard") else None,
+            report_path=as_path(get("report_path")),
         )
 
     def check(self, config: pytest.Config) -> None:
+        """Raise `SetupError` for a value that cannot work, or for options that do not mix."""
         if self.run is not None and not is_plain_name(self.run):
             raise SetupError(f"--run {self.run!r} is not a plain name: use {PLAIN_NAME_RULE}")
         if self.report_path and self.report_path.is_dir():
             raise SetupError(f"--clivsmcp-report-path {self.report_path} is a folder: name a file")
         if self.folder and self.folder.is_file():
             raise SetupError(f"--clivsmcp-dir {self.folder} is a file: name a folder")
-        if getattr(config, "workerinput", {}).get("clivsmcp_dist") == "each":
+        if worker_input(config).get(DIST_KEY) == "each":
             raise SetupError("--dist each would run every trial once per worker: use --trials")
         if self.shard and not self.run:
             raise SetupError("--clivsmcp-shard needs --run NAME, with one name for all the shards")
         if self.shard and self.until_decided:
             raise SetupError("a shard sees too little for --clivsmcp-until-decided: leave one out")
-        if self.continues and channel_of(config):
+        if self.continues and channel_to_controller(config):
             raise SetupError("--lf cannot reach another machine's workers: resume with --run NAME")
-        typed = {argument.partition("=")[0] for argument in config.invocation_params.args}
-        # Taken for ours, these would let money be spent unawares.
-        missed_by_name = {
-            "rehearse": self.mode == "live",
-            "budget": self.budget is None,
-            "agent": self.agent is None,
-        }
-        for name, missed in missed_by_name.items():
-            if missed and f"--{name}" in typed and flag(config, name) != f"--{name}":
-                raise SetupError(f"--{name} belongs to another plugin here: use --clivsmcp-{name}")
+        # A user who took one of these for ours would spend money without meaning to.
+        if self.mode == "live":
+            _refuse_if_typed_for_another_plugin(config, "rehearse")
+        if self.budget is None:
+            _refuse_if_typed_for_another_plugin(config, "budget")
+        if self.agent is None:
+            _refuse_if_typed_for_another_plugin(config, "agent")
 
-    def continuing(self, run: RunSettings | None) -> "Options":
-        """--lf continues a run as it was begun, except where the command says otherwise."""
-        if not (self.continues and run):
+    def continuing(self, stored: RunSettings | None) -> "Options":
+        """Under --lf, fill in what the command leaves out from the run that it continues."""
+        if not self.continues or stored is None:
             return self
         return dataclasses.replace(
             self,
-            agent=self.agent or run.agent.name,
-            model=self.model or run.agent.model,
-            design=self.design or run.design,
-            budget=run.budget if self.budget is None else self.budget,
-            single_cli_command=self.single_cli_command or run.single_cli_command,
-            until_decided=self.until_decided or run.looks > 1,
+            agent=self.agent or stored.agent.name,
+            model=self.model or stored.agent.model,
+            design=self.design or stored.design,
+            budget=stored.budget if self.budget is None else self.budget,
+            single_cli_command=self.single_cli_command or stored.single_cli_command,
+            until_decided=self.until_decided or stored.looks > 1,
+        )
+
+    def run_choices(self) -> RunChoices:
+        """Return the options that `run/` needs."""
+        return RunChoices(
+            session=self.session,
+            mode=self.mode,
+            agent=self.agent or DEFAULT_AGENT,
+            model=self.model,
+            executable=self.claude,
+            confine=self.confine,
+            single_cli_command=self.single_cli_command,
+            budget=self.budget,
+            until_decided=self.until_decided,
+            shard=str(self.shard) if self.shard else None,
+            target_choices=self.target_choices,
         )
 
     def runs_of(self, experiment: Path) -> Path:
-        return self.folder / experiment.name if self.folder else experiment / "runs"
+        """Return the folder that holds this experiment's runs."""
+        if self.folder:
+            return self.folder / experiment.name
+        return experiment / "runs"
 
     def run_of(self, experiment: Path) -> RunFolder:
+        """Return the run that the command means: the named one, the latest under --lf, or a new."""
         runs = self.runs_of(experiment).resolve()
-        if self.continues and not self.run and (latest := latest_run(runs)):
-            return latest
-        # The session's random tail keeps apart two commands that start in the same second.
-        return RunFolder(runs / (self.run or self.session[:-4]))
+        if self.run:
+            return RunFolder(runs / self.run)
+        if self.continues:
+            latest = latest_run(runs)
+            if latest is not None:
+                return latest
+        # The id is a timestamp and eight random digits. Four of them are enough to keep apart
+        # two commands that start in the same second.
+        return RunFolder(runs / self.session[:-4])
 
 
-def channel_of(config: pytest.Config) -> Any:
-    """To the controller, if this is a worker that may not share its disk."""
-    return getattr(config, "workerinput", {}).get("clivsmcp_channel")
+def _refuse_if_typed_for_another_plugin(config: pytest.Config, name: str) -> None:
+    was_typed = f"--{name}" in option_names(config.invocation_params.args)
+    if was_typed and is_short_name_taken(config, name):
+        raise SetupError(f"--{name} belongs to another plugin here: use --clivsmcp-{name}")
 
 
 def flag(config: pytest.Config, name: str) -> str:
-    taken = name in config.stash.get(SHORT_NAMES_TAKEN, [])
-    return f"--clivsmcp-{name}" if taken else f"--{name}"
+    """Return the shortest way to type one of our options in this project."""
+    if is_short_name_taken(config, name):
+        return f"--clivsmcp-{name}"
+    return f"--{name}"
 
 
 def command_for(config: pytest.Config, run: str, arms: list[str]) -> str:
-    """The command that was typed, for other arms of the same run."""
-    replaced = {f for name in ("arm", "run") for f in (flag(config, name), f"--clivsmcp-{name}")}
-    kept, arguments = [], iter(config.invocation_params.args)
+    """Return the command that was typed, changed so that it adds other arms to the same run."""
+    arm_flag = flag(config, "arm")
+    run_flag = flag(config, "run")
+    replaced = {arm_flag, run_flag, "--clivsmcp-arm", "--clivsmcp-run"}
+    kept = []
+    arguments = iter(config.invocation_params.args)
     for argument in arguments:
         if argument in replaced:
-            next(arguments, None)
+            next(arguments, None)  # its value
         elif argument.partition("=")[0] not in replaced:
             kept.append(argument)
-    added = [flag(config, "arm"), ",".join(arms), flag(config, "run"), run]
-    return shlex.join(["pytest", *kept, *added])
+    return shlex.join(["pytest", *kept, arm_flag, ",".join(arms), run_flag, run])

@@ -6,90 +6,132 @@ from typing import Any
 
 import pytest
 
+from .._util.text import one_line
 from ..records.result import Result
-from ..records.text import one_line
 from ..report.terminal import WIDTH
+from ..run.session_state import SessionState
+from . import compat
 from .reports import carried_result, trial_outcome
-from .shared import State
-
-_COLOURS = {"clean": "green", "error": "yellow"}
 
 
 class Progress:
-    """`skips` counts the skipped trials by their reason."""
+    """A pytest plugin that prints the run's header, and then a line for each trial.
 
-    def __init__(self, config: pytest.Config, state: State) -> None:
+    Attributes:
+        skips: How many trials were skipped, by reason.
+    """
+
+    def __init__(self, config: pytest.Config, state: SessionState) -> None:
         self.skips: Counter[str] = Counter()
-        self._header, self._total, self._done = list(state.header), state.total, 0
-        self._verbosity = config.get_verbosity()
+        self._config = config
+        self._unprinted_header = list(state.header)
+        self._total = state.total
+        self._done = 0
         self._terminal: pytest.TerminalReporter | None = config.pluginmanager.get_plugin(
             "terminalreporter"
         )
+        verbosity = config.get_verbosity()
+        self._is_verbose = verbosity > 0
         # With -v pytest has a line for each test, and with -qq the user wants none.
-        self._own_lines = self._verbosity in (-1, 0)
-        if self._terminal and self._own_lines:
-            self._terminal.showfspath = False
-            self._terminal._show_progress_info = False
-
-    def _say(self, line: str, **markup: bool) -> None:
-        if self._terminal:
-            self._terminal.ensure_newline()
-            if self._terminal._tw.width_of_current_line:  # the dots of ordinary tests
-                self._terminal.line("")
-            self._terminal.line(line, **markup)
-            self._terminal.flush()
+        self._prints_own_lines = verbosity in (-1, 0)
+        if self._terminal and self._prints_own_lines:
+            compat.hide_progress(self._terminal)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logstart(self) -> None:
-        while self._header:
-            self._say(f"clivsmcp: {self._header.pop(0)}", bold=True)
+        while self._unprinted_header:
+            self._print(f"clivsmcp: {self._unprinted_header.pop(0)}", bold=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        """Drop a trial's dot if it gets a line. With -v, add our outcome to pytest's word."""
         category, letter, word = yield
-        if outcome := trial_outcome(report):
-            letter = "" if self._own_lines else letter
-            if self._verbosity > 0 and isinstance(word, str) and outcome != word.lower():
-                word = f"{word} ({outcome})"
-            if self._verbosity > 0 and ("self_reported", "true") in report.user_properties:
-                word = f"{word} (self-reported)" if isinstance(word, str) else word
+        outcome = trial_outcome(report)
+        if outcome is None:
+            return category, letter, word
+        if self._prints_own_lines:
+            letter = ""
+        if self._is_verbose and isinstance(word, str):
+            if outcome != word.lower():
+                word += f" ({outcome})"
+            if ("self_reported", "true") in report.user_properties:
+                word += " (self-reported)"
         return category, letter, word
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if (outcome := trial_outcome(report)) is None:
+        outcome = trial_outcome(report)
+        if outcome is None:
             return
         self._done += 1
-        if carried := carried_result(report):
-            facts = _facts(*carried)
-        else:
-            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
-            facts = reason.removeprefix("Skipped: ")
+        carried = carried_result(report)
+        if carried is None:
+            facts = _skip_reason(report)
             self.skips[facts] += 1
-        if self._own_lines:
+        else:
+            facts = _facts(carried.result, was_stored=carried.was_stored)
+        if self._prints_own_lines:
             name = report.nodeid.rpartition("::")[2].removeprefix("test_")
-            count = f"[{self._done:>{len(str(self._total))}}/{self._total}]"
-            colour = "yellow" if report.skipped else _COLOURS.get(outcome, "red")
-            self._say(one_line(f"{count} {outcome:<8}{name:<32} {facts}", WIDTH), **{colour: True})
+            done = str(self._done).rjust(len(str(self._total)))
+            line = f"[{done}/{self._total}] {outcome:<8}{name:<32} {facts}"
+            self._print(one_line(line, WIDTH), **{_colour(report, outcome): True})
+
+    def _print(self, line: str, **markup: bool) -> None:
+        if self._terminal is None:
+            return
+        self._terminal.ensure_newline()
+        if self._config.get_terminal_writer().width_of_current_line:  # ordinary tests' dots
+            self._terminal.line("")
+        self._terminal.line(line, **markup)
+        self._terminal.flush()
 
 
-def _ignored_its_tool(result: Result) -> bool:
-    return result.design == "deployed" and result.expect == "pass" and result.used == []
+def _colour(report: pytest.TestReport, outcome: str) -> str:
+    if report.skipped or outcome == "error":
+        return "yellow"
+    if outcome == "clean":
+        return "green"
+    return "red"
 
 
-def _facts(result: Result, stored: bool) -> str:
+def _skip_reason(report: pytest.TestReport) -> str:
+    if not isinstance(report.longrepr, tuple):
+        return ""
+    _path, _line, reason = report.longrepr
+    return reason.removeprefix("Skipped: ")
+
+
+def _facts(result: Result, *, was_stored: bool) -> str:
+    """Describe a result in a few words: its error, or else what it cost and what stands out."""
     if result.outcome == "error":
         return result.error or ""
-    about = "~" if result.mode == "rehearsal" else ""
-    facts = [
-        f"{about}{result.tokens.total:,} tokens" if result.tokens else "tokens unknown",
-        "cost unknown" if result.cost_usd is None else f"{about}${result.cost_usd:.3f}",
-        *([] if result.seconds is None else [f"{result.seconds:.1f} s"]),
-        *(["expected"] if result.expect == "fail" and not result.passed else []),
-        *(["tool unused"] if _ignored_its_tool(result) else []),
-        *(["self-reported"] if result.self_reported else []),
-        *(["claimed success"] if result.claim == "success" and not result.passed else []),
-        *(["met a gap"] if result.gaps else []),
-        *(["stored"] if stored else []),
-    ]
+    facts = _costs(result)
+    if result.expect == "fail" and not result.passed:
+        facts.append("expected")
+    if result.design == "deployed" and result.expect == "pass" and result.used == []:
+        facts.append("tool unused")
+    if result.self_reported:
+        facts.append("self-reported")
+    if result.claim == "success" and not result.passed:
+        facts.append("claimed success")
+    if result.gaps:
+        facts.append("met a gap")
+    if was_stored:
+        facts.append("stored")
     return ", ".join(facts)
+
+
+def _costs(result: Result) -> list[str]:
+    about = "~" if result.mode == "rehearsal" else ""
+    costs = []
+    if result.tokens is None:
+        costs.append("tokens unknown")
+    else:
+        costs.append(f"{about}{result.tokens.total:,} tokens")
+    if result.cost_usd is None:
+        costs.append("cost unknown")
+    else:
+        costs.append(f"{about}${result.cost_usd:.3f}")
+    if result.seconds is not None:
+        costs.append(f"{result.seconds:.1f} s")
+    return costs

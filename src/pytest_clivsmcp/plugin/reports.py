@@ -1,81 +1,132 @@
 """A result as a pytest report: its outcome, its message and its junit properties."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
+from .._util.text import one_line, printable
 from ..records.result import Result
-from ..records.text import one_line, printable
 from ..store.redaction import Redactor
+from . import compat
 
-_PROPERTIES = ("arm", "task", "trial", "outcome", "mode", "turns", "seconds", "cost_usd")
+# The attributes that we add to a report. xdist carries them to the controller.
+_OUTCOME = "clivsmcp_outcome"
+_RESULT = "clivsmcp_result"
+_STORED = "clivsmcp_stored"
+
+
+class CarriedResult(NamedTuple):
+    """A result that came with a report. `was_stored` means that an earlier command made it."""
+
+    result: Result
+    was_stored: bool
 
 
 def apply_result(
-    report: pytest.TestReport, result: Result, *, traceback: str = "", stored: bool = False
+    report: pytest.TestReport, result: Result, *, traceback: str = "", was_stored: bool = False
 ) -> None:
-    """pytest has three outcomes, so ours go in the message. `stored` marks an earlier result."""
-    # One JSON string: xdist dies on anything that it cannot serialise.
-    report.__dict__.update(clivsmcp_result=result.model_dump_json(), clivsmcp_stored=stored)
-    report.__dict__["clivsmcp_outcome"] = result.outcome
-    marked_xfail = report.__dict__.pop("wasxfail", None)
-    message = printable(explain(result))
-    report.outcome, report.longrepr = "failed", f"{message}\n\n{traceback}".strip()
+    """Make a report show a result. pytest has fewer outcomes, so ours starts the message."""
+    setattr(report, _OUTCOME, result.outcome)
+    setattr(report, _RESULT, result.model_dump_json())  # xdist can send only plain values
+    setattr(report, _STORED, was_stored)
+    users_xfail_reason = compat.remove_xfail(report)
+    report.outcome = "failed"
+    report.longrepr = f"{printable(explain(result))}\n\n{traceback}".strip()
     if result.outcome == "error":
         report.when = "setup"  # the only way to an error, not a failure, in junit and the summary
-    elif result.expect == "fail" and result.passed:
-        pass
+    elif _passed_unexpectedly(result):
+        pass  # it stays a failure
     elif result.outcome == "clean":
-        report.outcome, report.longrepr = "passed", None
+        report.outcome = "passed"
+        report.longrepr = None
     elif result.expect == "either":
-        report.outcome = "skipped"
-        report.wasxfail = f"{result.arm} may pass or fail"
-    elif result.expect == "fail" or marked_xfail is not None:
-        report.outcome = "skipped"
-        report.wasxfail = marked_xfail or f"{result.arm} is expected to fail"
+        compat.mark_xfailed(report, f"{result.arm} may pass or fail")
+    elif result.expect == "fail" or users_xfail_reason is not None:
+        compat.mark_xfailed(report, users_xfail_reason or f"{result.arm} is expected to fail")
+
+
+def apply_skip(report: pytest.TestReport, item: pytest.Item, reason: str) -> None:
+    """Make a report show a skip, located at the task and not in our code."""
+    compat.remove_xfail(report)
+    line_number = (item.location[1] or 0) + 1
+    report.outcome = "skipped"
+    report.longrepr = (str(item.path), line_number, reason)
+
+
+def label_if_skipped(report: pytest.TestReport) -> None:
+    """Mark the report of a skipped trial as ours, so that it is counted in the progress."""
+    if report.skipped and not hasattr(report, _OUTCOME):
+        setattr(report, _OUTCOME, "skipped")
+
+
+def _passed_unexpectedly(result: Result) -> bool:
+    return result.expect == "fail" and bool(result.passed)
 
 
 def explain(result: Result) -> str:
+    """Say why a trial was not clean."""
     if result.outcome == "error":
         return f"error: {result.error}"
-    lines = [f"{c.name} {c.reason}: {one_line(c.quote, 300)}" for c in result.escapes]
-    if result.expect == "fail" and result.passed:
-        verdict = (
-            f"the task is solvable without tools: {result.arm} passed, and is expected to fail"
-        )
-        return "\n".join([verdict, *lines])
+    lines = [f"{call.name} {call.reason}: {one_line(call.quote, 300)}" for call in result.escapes]
+    if _passed_unexpectedly(result):
+        cause = f"the task is solvable without tools: {result.arm} passed, and is expected to fail"
+        return "\n".join([cause, *lines])
     if result.detail:
-        lines = [result.detail, *(f"and left the surface: {line}" for line in lines)]
-    label = " (self-reported)" * result.self_reported
-    return f"{result.outcome}{label}: " + "\n".join(lines)
+        escapes = [f"and left the surface: {line}" for line in lines]
+        lines = [result.detail, *escapes]
+    label: str = result.outcome
+    if result.self_reported:
+        label += " (self-reported)"
+    return f"{label}: " + "\n".join(lines)
 
 
 def properties(result: Result) -> list[tuple[str, Any]]:
-    values = {name: getattr(result, name) for name in _PROPERTIES}
-    values["tokens"] = result.tokens and result.tokens.total
-    values["tokens_exact"] = result.tokens and str(result.tokens.exact).lower()
-    values["claim"] = result.claim
-    values["design"] = result.design
-    values["used"] = None if result.used is None else ",".join(result.used)
-    values["self_reported"] = str(result.self_reported).lower()
+    """Return the trial's properties for junit XML."""
+    values: dict[str, Any] = {
+        "arm": result.arm,
+        "task": result.task,
+        "trial": result.trial,
+        "outcome": result.outcome,
+        "mode": result.mode,
+        "turns": result.turns,
+        "seconds": result.seconds,
+        "cost_usd": result.cost_usd,
+        "tokens": None,
+        "tokens_exact": None,
+        "claim": result.claim,
+        "design": result.design,
+        "used": None,
+        "self_reported": str(result.self_reported).lower(),
+    }
+    if result.tokens is not None:
+        values["tokens"] = result.tokens.total
+        values["tokens_exact"] = str(result.tokens.exact).lower()
+    if result.used is not None:
+        values["used"] = ",".join(result.used)
     return [(name, "unknown" if value is None else value) for name, value in values.items()]
 
 
 def trial_outcome(report: pytest.TestReport) -> str | None:
-    """Ours, or "skipped", for the one report that ends a trial. A rerun's first tries have none."""
-    is_final = report.outcome in ("passed", "failed", "skipped")
-    return getattr(report, "clivsmcp_outcome", None) if is_final else None
+    """Return our outcome, or "skipped", if this is the report that ends a trial."""
+    if report.outcome not in ("passed", "failed", "skipped"):  # a rerun plugin will try again
+        return None
+    return getattr(report, _OUTCOME, None)
 
 
-def carried_result(report: pytest.TestReport) -> tuple[Result, bool] | None:
-    if trial_outcome(report) and (text := getattr(report, "clivsmcp_result", None)):
-        return Result.model_validate_json(text), report.__dict__["clivsmcp_stored"]
-    return None
+def carried_result(report: pytest.TestReport) -> CarriedResult | None:
+    """Return the result, if this report ends a trial that has one."""
+    if trial_outcome(report) is None or not hasattr(report, _RESULT):
+        return None
+    result = Result.model_validate_json(getattr(report, _RESULT))
+    return CarriedResult(result, getattr(report, _STORED))
 
 
 def redact_report(report: pytest.TestReport, redactor: Redactor) -> None:
+    """Remove secrets and control codes from a report's captured output and traceback."""
     report.sections = [(name, printable(redactor.text(text))) for name, text in report.sections]
-    if report.longrepr and not isinstance(report.longrepr, tuple):
-        text = report.longreprtext
-        if (cleaned := printable(redactor.text(text))) != text:
-            report.longrepr = cleaned
+    is_skip = isinstance(report.longrepr, tuple)
+    if report.longrepr and not is_skip:
+        original = report.longreprtext
+        redacted = printable(redactor.text(original))
+        if redacted != original:  # otherwise pytest's own object, with its colours, can stay
+            report.longrepr = redacted

@@ -1,215 +1,293 @@
-"""Running trials as tests: claiming each, reporting it from the store or attempting it."""
+"""Running trials as tests. Each is reported from the store, skipped, or attempted and stored."""
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from pathlib import Path
+from typing import TypeVar
 
 import pytest
 
+from .._util.logs import trial_log
+from .._util.text import shorten
 from ..agents.commands import set_up
-from ..attempt import Assignment, Attempt, describe
-from ..logs import trial_log
+from ..config.experiment import load_experiment
 from ..records.base import SetupError
-from ..records.result import Check, Result
-from ..records.text import shorten
-from ..trial import Trial
-from .desk import Desk
-from .reports import apply_result, properties, redact_report
+from ..records.result import Result
+from ..run.store_client import StoreClient
+from ..scoring.outcome import error_outcome
+from ..scoring.results import Observations, build_result
+from ..trial.attempt import Attempt
+from ..trial.faults import describe_exception
+from ..trial.spec import TrialSpec
+from ..trial.trial import Trial
+from . import compat
+from .reports import apply_result, apply_skip, label_if_skipped, properties, redact_report
 
 DETAIL_LIMIT = 2000
 NO_SCRIPT = (
     "the task has no rehearsal script: give one as `rehearsal`, to trial.run or in its front matter"
 )
 
+# While a trial is claimed, its item has exactly one of these.
 _ATTEMPT = pytest.StashKey[Attempt]()
-_STORED = pytest.StashKey[Result]()
+_STORED_RESULT = pytest.StashKey[Result]()
+_SKIP_REASON = pytest.StashKey[str]()
+
+Value = TypeVar("Value")
 
 
 @contextmanager
-def open_trial(item: pytest.Item) -> Iterator[Trial]:
+def open_trial(item: pytest.Item, experiment_folder: Path | None) -> Iterator[Trial]:
+    """Set up and tear down the `trial` fixture."""
     if _ATTEMPT not in item.stash:
-        pytest.fail(
-            "a test that uses `trial` must take it as an argument, and lie in an experiment: "
-            "a folder with an experiment.toml",
-            pytrace=False,
-        )
+        pytest.fail(_why_not_a_trial(experiment_folder), pytrace=False)
     attempt = item.stash[_ATTEMPT]
     try:
         trial = Trial(attempt)
-        if attempt.assignment.kit.arm.setup:
-            set_up(attempt.launch())
+        if attempt.spec.prepared_arm.arm.setup:
+            set_up(attempt.resources.launch())
         try:
             yield trial
         finally:
-            trial._tear_down()
+            attempt.resources.run_deferred()
     finally:
         attempt.close()
 
 
+def _why_not_a_trial(experiment_folder: Path | None) -> str:
+    """Explain why a test that asks for the `trial` fixture was not collected as a task."""
+    if experiment_folder is not None:
+        try:
+            load_experiment(experiment_folder)
+        except SetupError as error:
+            return str(error)
+    return (
+        "a test that uses `trial` must take it as an argument, and lie in an experiment: "
+        "a folder with an experiment.toml"
+    )
+
+
 class Worker:
-    def __init__(self, desk: Desk, assignments: Mapping[pytest.Item, Assignment]) -> None:
-        self._desk, self._assignments = desk, assignments
-        self._in_body = False
+    """A pytest plugin that takes each trial through pytest's set-up, call and teardown."""
+
+    def __init__(self, store_client: StoreClient, specs: Mapping[pytest.Item, TrialSpec]) -> None:
+        self._store_client = store_client
+        self._specs = specs
+        self._in_test_body = False
+        # Undoes what claiming the current trial did to its item.
         self._claim = ExitStack()
-        self._open: Attempt | None = None  # begun, and not yet stored
+        # The attempt that has begun and has no stored result yet.
+        self._unfinished: Attempt | None = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        if (job := self._assignments.get(item)) is None:
+        """Make sure that an attempt gets a result and is released, even after Ctrl-C."""
+        spec = self._specs.get(item)
+        if spec is None:
             return (yield)
         try:
-            self._desk.enter(job.slot)
+            self._store_client.wait_for_turn(spec.slot)
             return (yield)
         except BaseException as error:
-            if self._open:
-                self._open.error = self._open.error or describe(error)
-                self._store(item, self._open)
+            if self._unfinished is not None:
+                self._unfinished.add_error(describe_exception(error))
+                self._conclude_and_store(item, self._unfinished)
             raise
         finally:
             self._claim.close()
-            self._desk.leave(job.slot)
+            self._store_client.release(spec.slot)
 
-    # After the skip marks are read, and before any fixture.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        job = self._assignments.get(item)
-        if job is None:
+        """Claim the trial. pytest calls this after it has read skip marks, and before fixtures."""
+        spec = self._specs.get(item)
+        if spec is None:
             return
         self._claim.close()  # a rerun plugin comes here again within one protocol
-        found = self._desk.claim(job.slot, job.blank, job.kit.surface, job.hooks)
+        surface = spec.prepared_arm.surface
+        found = self._store_client.claim(spec.slot, spec.identity.seed, surface, spec.hooks)
         if isinstance(found, str):
-            raise pytest.skip.Exception(found, _use_item_location=True)
-        if found:
-            self._hold(item, _STORED, found)
-            self._claim.enter_context(_doing_nothing(item))
+            self._stash_while_claimed(item, _SKIP_REASON, found)
+            pytest.skip(found)
+        elif isinstance(found, Result):
+            self._stash_while_claimed(item, _STORED_RESULT, found)
+            self._claim.enter_context(compat.without_fixtures_or_body(item))
         else:
-            attempt = Attempt(job)
-            self._desk.begin(job.slot)
-            self._open = attempt
-            self._hold(item, _ATTEMPT, attempt)
+            attempt = Attempt(spec)
+            self._store_client.begin(spec.slot)
+            self._unfinished = attempt
+            self._stash_while_claimed(item, _ATTEMPT, attempt)
 
-    def _hold(self, item: pytest.Item, key: pytest.StashKey[Any], value: object) -> None:
+    def _stash_while_claimed(
+        self, item: pytest.Item, key: pytest.StashKey[Value], value: Value
+    ) -> None:
         item.stash[key] = value
         self._claim.callback(item.stash.__delitem__, key)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
-        self._in_body = True
+        self._in_test_body = True
         try:
             return (yield)
         finally:
-            self._in_body = False
+            self._in_test_body = False
 
-    # Outermost, so that no xfail mark hides an error.
+    # The outermost wrapper, so that no xfail mark hides an error.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if (job := self._assignments.get(item)) is None:
+        spec = self._specs.get(item)
+        if spec is None:
             return report
-        if self._in_body:  # a subtest's report: it is one check, and the task goes on
-            if self._open and not report.skipped:
-                name = f"subtest {len(self._open.checks) + 1}"
-                name += f": {self._said(self._open, call)}" if call.excinfo else ""
-                self._open.checks.append(Check(name=name, ok=call.excinfo is None))
-        elif _STORED in item.stash:
-            if call.when == "call":
-                _report(item, report, item.stash[_STORED], stored=True)
-        elif self._open and (call.when != "setup" or call.excinfo):
-            self._finish(item, self._open, call, report)
-        elif call.when == "setup" and report.failed:
-            # The claim itself failed, as it does on a full disk.
-            error = f"cannot write to the run's folder: {_last_error(call)}"
-            _report(
-                item, report, job.blank.model_copy(update={"error": error, "agent_started": False})
-            )
-            item.session.shouldstop = error
-        if report.skipped and not self._in_body:
-            report.__dict__.setdefault("clivsmcp_outcome", "skipped")
+        if self._in_test_body:  # only a subtest makes a report from there
+            self._add_subtest_as_check(call, report)
+        else:
+            self._report_on_phase(item, spec, call, report)
+            label_if_skipped(report)
         if _ATTEMPT in item.stash and (report.sections or report.longrepr):
-            redact_report(report, item.stash[_ATTEMPT].redactor())
+            redact_report(report, item.stash[_ATTEMPT].resources.redactor())
         if call.when == "teardown" and item.session.shouldfail:
-            self._desk.stop(str(item.session.shouldfail))
+            self._store_client.stop(str(item.session.shouldfail))
         return report
+
+    def _add_subtest_as_check(self, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+        attempt = self._unfinished
+        if attempt is None or report.skipped:
+            return
+        name = f"subtest {len(attempt.checks) + 1}"
+        if call.excinfo is not None:
+            name += f": {_redacted_message(attempt, call.excinfo.value)}"
+        attempt.add_check(name, ok=call.excinfo is None)
+
+    def _report_on_phase(
+        self,
+        item: pytest.Item,
+        spec: TrialSpec,
+        call: pytest.CallInfo[None],
+        report: pytest.TestReport,
+    ) -> None:
+        """Put the trial's result in the report, if this phase of the test ends the trial."""
+        exception = call.excinfo.value if call.excinfo else None
+        is_setup = call.when == "setup"
+        if _STORED_RESULT in item.stash:
+            if call.when == "call":
+                _show_result(item, report, item.stash[_STORED_RESULT], was_stored=True)
+        elif _SKIP_REASON in item.stash:
+            if is_setup:
+                apply_skip(report, item, f"Skipped: {item.stash[_SKIP_REASON]}")
+        elif self._unfinished is not None:
+            if not is_setup or exception is not None:
+                self._finish(item, self._unfinished, exception, report)
+        elif is_setup and report.failed and exception is not None:
+            # Claiming the trial failed, as it does on a full disk.
+            error = f"cannot write to the run's folder: {_message_of(exception)}"
+            observations = Observations(agent_started=False)
+            result = build_result(spec.identity, error_outcome(error), observations)
+            _show_result(item, report, result)
+            item.session.shouldstop = error
 
     def _finish(
         self,
         item: pytest.Item,
         attempt: Attempt,
-        call: pytest.CallInfo[None],
+        exception: BaseException | None,
         report: pytest.TestReport,
     ) -> None:
-        raised = call.excinfo.value if call.excinfo else None
-        skipped = isinstance(raised, pytest.skip.Exception | pytest.xfail.Exception)
-        if attempt.transcript is None and (
-            skipped or attempt.unrehearsed or call.when == "teardown"
-        ):
-            self._open = None
-            attempt.assignment.slot.pending.unlink(missing_ok=True)
-            if attempt.unrehearsed:
-                report.__dict__.pop("wasxfail", None)
-                report.outcome = "skipped"
-                report.longrepr = (str(item.path), (item.location[1] or 0) + 1, NO_SCRIPT)
+        """End the attempt, given what the task or its fixtures raised."""
+        skipped = isinstance(exception, pytest.skip.Exception | pytest.xfail.Exception)
+        never_called = report.when == "teardown"  # as under --setup-only
+        if not attempt.agent_started and (skipped or attempt.lacks_script or never_called):
+            self._unfinished = None
+            attempt.withdraw()
+            if attempt.lacks_script:
+                apply_skip(report, item, NO_SCRIPT)
             return
         if skipped:
-            attempt.error = attempt.error or "the task skipped after trial.run: skip before paying"
-        said = self._said(attempt, call) if raised else None
-        if isinstance(raised, SetupError):  # ours or a service's, even after an unmet check
-            attempt.error = attempt.error or said
-        failed = isinstance(raised, AssertionError | pytest.fail.Exception)
-        result = self._store(
-            item, attempt, failure=said if failed else None, crash=None if failed else said
-        )
-        # Where the agent was stopped, the traceback is ours and tells the user nothing.
-        shows_task = raised and not (attempt.error or attempt.ending.timed_out)
-        _report(item, report, result, traceback=report.longreprtext if shows_task else "")
+            attempt.add_error("the task skipped after trial.run: skip before paying")
+        failure = None
+        crash = None
+        if isinstance(exception, AssertionError | pytest.fail.Exception):
+            failure = _redacted_message(attempt, exception)
+        elif exception is not None:
+            crash = _redacted_message(attempt, exception)
+            # This is our fault or a service's, so it is an error even after an unmet check.
+            if isinstance(exception, SetupError):
+                attempt.add_error(crash)
+        result = self._conclude_and_store(item, attempt, failure, crash)
+        traceback = ""
+        # If the agent was stopped, the traceback is of our code and tells the user nothing.
+        if exception is not None and not (attempt.error or attempt.timed_out):
+            traceback = report.longreprtext
+        _show_result(item, report, result, traceback=traceback)
 
-    def _said(self, attempt: Attempt, call: pytest.CallInfo[None]) -> str:
-        return shorten(attempt.redactor().text(_last_error(call)), DETAIL_LIMIT)
-
-    def _store(self, item: pytest.Item, attempt: Attempt, **raised: str | None) -> Result:
-        self._open = None
-        job, result = attempt.assignment, attempt.conclude(**raised)
+    def _conclude_and_store(
+        self,
+        item: pytest.Item,
+        attempt: Attempt,
+        failure: str | None = None,
+        crash: str | None = None,
+    ) -> Result:
+        """Store the attempt's result, and stop the run if that calls for it."""
+        self._unfinished = None
+        spec = attempt.spec
+        result = attempt.conclude(failure=failure, crash=crash)
+        fatal = attempt.met_fatal_fault
         try:
-            self._desk.store(job.slot, result)
+            self._store_client.store(spec.slot, result)
         except OSError as error:
-            attempt.fatal = True
-            lost = f"cannot write {job.slot.result}: {error.strerror}\nIt would have held: "
-            result = result.model_copy(
-                update={"outcome": "error", "error": lost + result.model_dump_json()}
-            )
+            fatal = True
+            result = _unstored(result, spec, error)
         else:
-            try:
-                job.hooks.announce(result)
-            except Exception:
-                trial_log.exception("pytest_clivsmcp_result failed for %s", result.key)
+            _announce(result, spec)
         try:
-            reason = self._desk.note(result, fatal=attempt.fatal)
+            reason_to_stop = self._store_client.count_result(result, fatal=fatal)
         except OSError as error:
-            reason = f"cannot write {error.filename}: {error.strerror}"
-        if reason:
-            item.session.shouldstop = reason
+            reason_to_stop = f"cannot write {error.filename}: {error.strerror}"
+        if reason_to_stop:
+            item.session.shouldstop = reason_to_stop
         return result
 
 
-def _report(item: pytest.Item, report: pytest.TestReport, result: Result, **how: Any) -> None:
-    apply_result(report, result, **how)
+def _unstored(result: Result, spec: TrialSpec, error: OSError) -> Result:
+    """Turn a result that could not be written into an error that quotes it, so it is not lost."""
+    message = f"cannot write {spec.slot.result}: {error.strerror}"
+    message += f"\nIt would have held: {result.model_dump_json()}"
+    return result.model_copy(update={"outcome": "error", "error": message})
+
+
+def _announce(result: Result, spec: TrialSpec) -> None:
+    """Tell the user's plugins of a stored result. A bug in one is only logged."""
+    try:
+        spec.hooks.announce(result)
+    except Exception:
+        trial_log.exception("pytest_clivsmcp_result failed for %s", result.key)
+
+
+def _show_result(
+    item: pytest.Item,
+    report: pytest.TestReport,
+    result: Result,
+    *,
+    traceback: str = "",
+    was_stored: bool = False,
+) -> None:
+    """Put a result in the report, and its properties where junit XML will find them."""
+    apply_result(report, result, traceback=traceback, was_stored=was_stored)
     ours = properties(result)
+    our_names = {name for name, _ in ours}
+    others = [entry for entry in item.user_properties if entry[0] not in our_names]
     # junit reads them from the teardown report, which copies the item's.
-    item.user_properties[:] = [p for p in item.user_properties if p[0] not in dict(ours)] + ours
+    item.user_properties[:] = others + ours
     report.user_properties = list(item.user_properties)
 
 
-def _last_error(call: pytest.CallInfo[None]) -> str:
-    assert call.excinfo
-    error = call.excinfo.value
-    return str(error) if isinstance(error, AssertionError) and str(error) else describe(error)
+def _message_of(exception: BaseException) -> str:
+    """Describe an exception. An assertion's own message needs no type in front."""
+    if isinstance(exception, AssertionError) and str(exception):
+        return str(exception)
+    return describe_exception(exception)
 
 
-@contextmanager
-def _doing_nothing(item: pytest.Item) -> Iterator[None]:
-    """Let pytest go through its motions with no fixture and no body."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(item, "setup", lambda: None)
-        patch.setattr(item, "runtest", lambda: None)
-        yield
+def _redacted_message(attempt: Attempt, exception: BaseException) -> str:
+    return shorten(attempt.resources.redactor().text(_message_of(exception)), DETAIL_LIMIT)

@@ -13,3 +13,8 @@ class Terms(Record):
     @property
     def is_deployed(self) -> bool:
         return self.design == "deployed"
+
+    @property
+    def has_first_setup(self) -> bool:
+        """Whether the run began with the first version of our set-up, and so must keep it."""
+        return self.setup_version == 1

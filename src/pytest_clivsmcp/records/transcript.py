@@ -90,7 +90,7 @@ class ToolCall(Record):
         return json.dumps(self.input, ensure_ascii=False) if self.command is None else self.command
 
 
-class Offer(Record):
+class AvailableTools(Record):
     """What the agent said that it had when it started. `servers` maps names to statuses.
     `fixed` are further tools that cannot be taken from it, by its own names. `lacking` are tools
     that an arm may name, and that it has nothing like."""
@@ -121,7 +121,7 @@ class Transcript(Record):
     tokens: Tokens | None = None
     models: dict[str, Tokens] = {}
     cost_usd: float | None = None
-    offer: Offer | None = None
+    offer: AvailableTools | None = None
     ending: Literal["completed", "limit", "interrupted", "error"] | None = None
     error: str | None = None
     fatal: bool = False

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..analysis.summary import Summary, summarise
-from ..loading import LoadedRun
+from ..run.loading import LoadedRun
 from ..store.run_folder import write_atomically
 from . import document
 from .exports import to_csv, to_json

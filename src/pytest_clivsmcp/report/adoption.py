@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from .._util.text import plural
 from ..analysis.summary import Summary
-from ..records.text import plural
 from . import figures
 from .blocks import Block, Heading, Paragraph, Table
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from .._util.text import plural
 from ..analysis.breakdown import PARTS, Breakdown, Gap
 from ..analysis.pairs import LIKE_FOR_LIKE, Ratio
 from ..analysis.summary import Cell, Summary
 from ..analysis.verdict import Comparison
 from ..records.result import Result
-from ..records.text import plural
+from ..targets.registry import TARGET_NAMES
 from . import figures, sentences, verdict_text
 from .adoption import adoption
 from .blocks import Block, Heading, Paragraph, Quote, Table
@@ -51,9 +52,9 @@ def opening(summary: Summary) -> Iterator[Block]:
         facts += ["dollars at the experiment's own prices"] * (agent.model in agent.prices)
         eager = [name for name, arm in settings.arms.items() if not arm.tool_search]
         facts += [f"tool search off in {', '.join(eager)}" if eager else "tool search on"]
-    facts += [
-        f"{name} {version}" for name, version in settings.tool_versions.items() if name != "browser"
-    ]
+    for name, version in settings.tool_versions.items():
+        if name not in TARGET_NAMES:  # a target is the same in every arm, and is not under test
+            facts.append(f"{name} {version}")
     facts += [f"back end {settings.backend}"] * bool(settings.backend)
     facts += ["one command a call"] * settings.single_cli_command
     facts += [f"confinement: {', '.join(summary.confinements)}"] * bool(summary.confinements)

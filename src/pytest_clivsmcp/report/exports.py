@@ -8,9 +8,9 @@ from dataclasses import asdict
 
 from pydantic_core import to_jsonable_python
 
+from .._util.text import printable
 from ..analysis.summary import Summary, side_tokens
 from ..records.result import Result
-from ..records.text import printable
 from .verdict_text import verdict_sentence
 
 _COLUMNS = (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..records.text import printable
+from .._util.text import printable
 from .blocks import Block, Heading, Paragraph, Quote, Table
 
 # An underscore inside a word is not emphasis, and task names are full of them.

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from .._util.text import plural
 from ..analysis.summary import Summary
 from ..records.opinion import Opinion
-from ..records.text import plural
 from .blocks import Block, Heading, Paragraph
 
 _KINDS = {"worked": "Worked", "failed": "Failed", "improve": "To improve"}

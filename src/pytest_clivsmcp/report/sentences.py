@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from .._util.text import plural
 from ..analysis.breakdown import Breakdown, Gap
-from ..records.text import plural
 
 START_PART_NAMES = {
     "agent": "the agent's own prompt",

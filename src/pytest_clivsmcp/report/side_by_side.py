@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..analysis.agreement import Agreement, agreements, finding_of
 from ..analysis.regression import what_changed
 from ..analysis.summary import Summary
-from ..loading import LoadedRun
+from ..run.loading import LoadedRun
 from . import Report, figures
 from .blocks import Block, Heading, Paragraph, Table
 from .document import REHEARSAL_NOTICE, estimated, self_reported

@@ -4,7 +4,7 @@ import itertools
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from ..records.text import printable
+from .._util.text import printable
 from .blocks import Block, Heading, Paragraph, Quote, Table
 
 WIDTH = 100

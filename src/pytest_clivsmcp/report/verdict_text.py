@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from .._util.text import plural
 from ..analysis.forecast import Forecast
 from ..analysis.pairs import Ratio
 from ..analysis.success import CostPerPass
 from ..analysis.summary import Summary
 from ..analysis.verdict import Comparison, Verdict
-from ..records.text import plural
 from . import figures
 from .figures import times
 

@@ -10,7 +10,7 @@ from pathlib import Path
 SYSTEM = tuple(
     map(Path, ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"))
 )
-# From the keeper: bubblewrap, the first process of its namespace, then the agent.
+# From the supervisor: bubblewrap, the first process of its namespace, then the agent.
 DEPTH = 3
 
 _ISOLATION = (

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 from pathlib import Path
 
-from ..logs import trial_log
-from .ledger import Debt, Entry
+from .._util.logs import trial_log
+from .ledger import CleanupAction, LedgerEntry
 
 # Chromium puts a socket in TMPDIR, and dies if that path is over 62 characters.
 _LONGEST_PARENT = 62 - len("/cvm-0123456789ab/tmp")
@@ -21,8 +21,8 @@ class TrialFolder:
         self.id = secrets.token_hex(6)
         self.root = _parent(tempfile.gettempdir(), frozenset(avoid)) / f"cvm-{self.id}"
         self.work = self.root / "work"
-        debt = Debt(owner=owner, since=time.time(), folder=self.root, marker=self.id)
-        self._entry = Entry.open(debt)
+        action = CleanupAction(owner=owner, since=time.time(), folder=self.root, marker=self.id)
+        self._entry = LedgerEntry.open(action)
         try:
             for folder in (self.root, self.work):
                 folder.mkdir(mode=0o700)

@@ -19,8 +19,8 @@ from typing import IO
 import psutil
 from pydantic import ValidationError
 
+from .._util.text import one_line
 from ..records.base import Record, SetupError
-from ..records.text import one_line
 from .toolcache import cache_folder
 
 MARKER = "CLIVSMCP_TRIAL"
@@ -29,7 +29,7 @@ UNDO_TIMEOUT = 120
 _OUR_FOLDERS = re.compile(r"cvm-[0-9a-f]{12}|clivsmcp-[\w-]+")
 
 
-class Debt(Record):
+class CleanupAction(Record):
     """A folder to remove, with the processes that bear `marker`, or a command to run."""
 
     owner: str
@@ -43,19 +43,19 @@ class Debt(Record):
         return str(self.folder) if self.folder else shlex.join(self.command)
 
 
-class Entry:
-    def __init__(self, debt: Debt, path: Path, file: IO[str]) -> None:
-        self.debt, self._path, self._file = debt, path, file
+class LedgerEntry:
+    def __init__(self, action: CleanupAction, path: Path, file: IO[str]) -> None:
+        self.action, self._path, self._file = action, path, file
 
     @classmethod
-    def open(cls, debt: Debt) -> "Entry":
+    def open(cls, action: CleanupAction) -> "LedgerEntry":
         path = cache_folder("ledger") / f"{time.time_ns()}-{secrets.token_hex(4)}.json"
         draft = path.with_suffix(".draft")
         try:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             file = draft.open("w", encoding="utf-8")
             fcntl.flock(file, fcntl.LOCK_EX)
-            file.write(debt.model_dump_json())
+            file.write(action.model_dump_json())
             file.flush()
             draft.rename(path)
         except OSError as error:
@@ -63,12 +63,12 @@ class Entry:
                 f"cannot write the clean-up ledger in {path.parent}: {error.strerror}. "
                 "Make room there, or set CLIVSMCP_CACHE_DIR."
             ) from None
-        return cls(debt, path, file)
+        return cls(action, path, file)
 
     def settle(self) -> str | None:
         """Undo it and strike it out, or else keep it and say what went wrong."""
         with self._file:
-            problem = _remove(self.debt.folder) if self.debt.folder else _run(self.debt)
+            problem = _remove(self.action.folder) if self.action.folder else _run(self.action)
             if problem is None:
                 self._path.unlink(missing_ok=True)
             return problem
@@ -80,15 +80,15 @@ def sweep(owner: str | None = None) -> Iterator[tuple[str, str | None]]:
         with contextlib.suppress(FileNotFoundError, BlockingIOError), path.open() as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             try:
-                debt = Debt.model_validate_json(path.read_bytes())
+                action = CleanupAction.model_validate_json(path.read_bytes())
             except ValidationError:
                 if owner is None:
                     yield str(path), "this entry is damaged: look at it, then delete it"
                 continue
-            if owner in (None, debt.owner):
-                if debt.marker:
-                    kill_marked(debt.marker, debt.since)
-                yield str(debt), Entry(debt, path, file).settle()
+            if owner in (None, action.owner):
+                if action.marker:
+                    kill_marked(action.marker, action.since)
+                yield str(action), LedgerEntry(action, path, file).settle()
 
 
 def kill_marked(marker: str, since: float) -> None:
@@ -124,11 +124,11 @@ def _remove(folder: Path) -> str | None:
     return None
 
 
-def _run(debt: Debt) -> str | None:
+def _run(action: CleanupAction) -> str | None:
     try:
         done = subprocess.run(
-            debt.command,
-            cwd=debt.cwd,
+            action.command,
+            cwd=action.cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

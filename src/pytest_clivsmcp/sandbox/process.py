@@ -1,4 +1,4 @@
-"""Running an agent under a keeper: its output line by line, its time limit, and its end."""
+"""Running an agent under a supervisor: its output line by line, its time limit, and its end."""
 
 import contextlib
 import marshal
@@ -46,7 +46,7 @@ class AgentExit:
 
 
 class AgentProcess:
-    """`depth` is how many processes down from the keeper the agent itself is. `poll` is
+    """`depth` is how many processes down from the supervisor the agent itself is. `poll` is
     asked while the agent prints nothing."""
 
     def __init__(
@@ -76,41 +76,41 @@ class AgentProcess:
     ) -> AgentExit:
         job = marshal.dumps((list(command), dict(environment)))
         since = time.time()
-        keeper_end, our_end = os.pipe()
+        supervisor_end, our_end = os.pipe()
         with os.fdopen(our_end, "wb") as lifeline, selectors.DefaultSelector() as streams:
             try:
-                keeper = self._start_keeper(keeper_end, stdin, pass_fds)
+                supervisor = self._start_supervisor(supervisor_end, stdin, pass_fds)
             finally:
-                os.close(keeper_end)
-            with keeper:
-                assert keeper.stdout and keeper.stderr
-                streams.register(keeper.stdout, selectors.EVENT_READ, self._take_stdout)
-                streams.register(keeper.stderr, selectors.EVENT_READ, self._take_stderr)
+                os.close(supervisor_end)
+            with supervisor:
+                assert supervisor.stdout and supervisor.stderr
+                streams.register(supervisor.stdout, selectors.EVENT_READ, self._take_stdout)
+                streams.register(supervisor.stderr, selectors.EVENT_READ, self._take_stderr)
                 try:
                     lifeline.write(job)
                     lifeline.flush()
                     self._started = self._heard = time.monotonic()
-                    ended = self._pump(keeper, streams, lambda: self._deadline(timeout))
+                    ended = self._pump(supervisor, streams, lambda: self._deadline(timeout))
                     now, heard, finished = time.monotonic(), self._heard, self._finished
                     timed_out = not (ended or finished or self._stop)
                 finally:
                     try:
-                        self._interrupt(keeper, streams)
+                        self._interrupt(supervisor, streams)
                     finally:
                         lifeline.close()
-                        if keeper.wait() < 0 or sys.platform != "linux":
+                        if supervisor.wait() < 0 or sys.platform != "linux":
                             kill_marked(self._folder.id, since)
         if self._line:
             self._on_line(self._line.decode(errors="replace"))
         return AgentExit(
-            code=keeper.returncode,
+            code=supervisor.returncode,
             seconds=(finished or now) - self._started,
             timed_out=timed_out,
             silent_seconds=now - heard if timed_out else 0.0,
             stderr=self._stderr.decode(errors="replace"),
         )
 
-    def _start_keeper(
+    def _start_supervisor(
         self, lifeline: int, stdin: str, pass_fds: Sequence[int]
     ) -> subprocess.Popen[bytes]:
         loader = {k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")}
@@ -118,7 +118,7 @@ class AgentProcess:
             prompt.write(stdin.encode(errors="replace"))
             prompt.seek(0)
             return subprocess.Popen(
-                [sys.executable, "-IS", Path(__file__).with_name("keeper.py"), str(lifeline)],
+                [sys.executable, "-IS", Path(__file__).with_name("supervisor.py"), str(lifeline)],
                 cwd=self._folder.work,
                 env=loader | {MARKER: self._folder.id},
                 stdin=prompt,
@@ -135,7 +135,7 @@ class AgentProcess:
 
     def _pump(
         self,
-        keeper: subprocess.Popen[bytes],
+        supervisor: subprocess.Popen[bytes],
         streams: selectors.BaseSelector,
         deadline: Callable[[], float],
     ) -> bool:
@@ -146,7 +146,7 @@ class AgentProcess:
                 return False
             ready = streams.select(min(left, 0.25))
             # Where there is no subreaper, a daemon can hold the pipes open.
-            if not ready and keeper.poll() is not None:
+            if not ready and supervisor.poll() is not None:
                 break
             if not ready:
                 self._take_cue(self._poll())
@@ -155,20 +155,22 @@ class AgentProcess:
                     key.data(chunk)
                 else:
                     streams.unregister(key.fileobj)
-        keeper.wait()
+        supervisor.wait()
         return True
 
-    def _interrupt(self, keeper: subprocess.Popen[bytes], streams: selectors.BaseSelector) -> None:
+    def _interrupt(
+        self, supervisor: subprocess.Popen[bytes], streams: selectors.BaseSelector
+    ) -> None:
         """SIGINT comes before any kill, because it makes the agent report its totals."""
-        if keeper.poll() is not None:
+        if supervisor.poll() is not None:
             return
         with contextlib.suppress(psutil.Error, ValueError):
-            agent = psutil.Process(keeper.pid)
+            agent = psutil.Process(supervisor.pid)
             for _ in range(self._depth):
                 agent = min(agent.children(), key=lambda child: (child.create_time(), child.pid))
             agent.send_signal(signal.SIGINT)
             deadline = time.monotonic() + GRACE
-            self._pump(keeper, streams, lambda: deadline)
+            self._pump(supervisor, streams, lambda: deadline)
 
     def _take_stdout(self, chunk: bytes) -> None:
         self._heard = time.monotonic()

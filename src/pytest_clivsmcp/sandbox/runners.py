@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..records.servers import Server
+from ..config.servers import Server
 from .toolcache import own_programs
 
 RUNNERS = {"npx", "bunx", "uvx", "pipx", "pnpx"}

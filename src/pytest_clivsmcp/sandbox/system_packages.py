@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
 
-from ..logs import setup_log
+from .._util.logs import setup_log
 from ..records.base import SetupError
 from .environment import installer_environment
 

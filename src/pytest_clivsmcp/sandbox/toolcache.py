@@ -11,10 +11,10 @@ from pathlib import Path
 
 import platformdirs
 
-from ..logs import setup_log
+from .._util.locks import locked
+from .._util.logs import setup_log
 from ..records.base import SetupError
 from .environment import installer_environment
-from .locks import locked
 
 
 def cache_folder(part: str) -> Path:

@@ -15,11 +15,11 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from .._util.locks import locked
 from ..records.base import FORMAT, Record, SetupError
 from ..records.opinion import Opinion
 from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
-from ..sandbox.locks import locked
 
 # Each trial's key, added when its result is written.
 _JOURNAL = ".work/written"

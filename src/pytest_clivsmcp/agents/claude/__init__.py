@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from ...hookspecs import hookimpl
 from ...records.surface import Surface
 from ...records.transcript import Transcript
 from ...sandbox.process import AgentExit
@@ -26,29 +25,23 @@ def is_claude(model: str) -> bool:
     return "claude" in name or name.startswith("arn:") or bool(_ALIAS.fullmatch(name))
 
 
-@hookimpl(trylast=True)
-def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness | None:
-    if preparation.agent != NAME:
-        return None
-    from .runner import prepare
+class ClaudeAdapter:
+    """Drives Claude Code. The runner is imported late, since most commands only read streams."""
 
-    return prepare(preparation)
+    name = NAME
 
+    def prepare(self, preparation: Preparation) -> Readiness:
+        from .runner import prepare
 
-@hookimpl(trylast=True)
-def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit | None:
-    if launch.agent != NAME:
-        return None
-    from .runner import run_claude
+        return prepare(preparation)
 
-    return run_claude(launch)
+    def run(self, launch: Launch) -> AgentExit:
+        from .runner import run_claude
 
+        return run_claude(launch)
 
-@hookimpl(trylast=True)
-def pytest_clivsmcp_parse(lines: Iterable[str]) -> Transcript | None:
-    return read_stream(lines)
+    def parse(self, lines: Iterable[str]) -> Transcript | None:
+        return read_stream(lines)
 
-
-@hookimpl(trylast=True)
-def pytest_clivsmcp_scrubber(surface: Surface) -> Scrubber:
-    return StreamScrubber(surface)
+    def scrubber(self, surface: Surface) -> Scrubber:
+        return StreamScrubber(surface)

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from ...records.arm import BANNED_TOOLS
-from ...records.servers import tool_prefix
+from ...config.arm import BANNED_TOOLS
+from ...config.servers import tool_prefix
 from .. import ollama
 from ..configs import install_skill, shell_setup, undoing
 from ..launch import Launch
@@ -34,7 +34,7 @@ def command_line(launch: Launch, login: Login) -> list[str]:
     allowed += [tool_prefix(server).removesuffix("__") for server in launch.servers]
     offered = "default" if arm.has_default_tools else ",".join(arm.tools)
     return [
-        str(launch.executable or pinned_claude(launch.kit.experiment.npm)),
+        str(launch.executable or pinned_claude(launch.prepared_arm.experiment.npm)),
         *("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"),
         *("--model", ollama.own_name(launch.model)),
         *("--tools", offered),
@@ -62,16 +62,18 @@ def variables(launch: Launch, login: Login) -> dict[str, str]:
 
 
 def settings(launch: Launch) -> dict[str, Any]:
-    kit = launch.kit
+    prepared_arm = launch.prepared_arm
     off = [name for name in _SKILLS_THAT_REMAIN if name != launch.surface.skill]
     chosen: dict[str, Any] = {"skillOverrides": dict.fromkeys(off, "off")}
-    if kit.confinement.startswith("deny-rules"):
-        hidden = sorted(path for path in kit.hidden if not launch.workdir.is_relative_to(path))
+    if prepared_arm.confinement.startswith("deny-rules"):
+        hidden = sorted(
+            path for path in prepared_arm.hidden if not launch.workdir.is_relative_to(path)
+        )
         # With one leading slash, a rule silently matches nothing.
         patterns = [f"/{path}/**" if path.is_dir() else f"/{path}" for path in hidden]
         rules = [f"{tool}({pattern})" for pattern in patterns for tool in ("Read", "Edit")]
         chosen["permissions"] = {"deny": rules}
-    if kit.confinement == "deny-rules+sandbox":
+    if prepared_arm.confinement == "deny-rules+sandbox":
         chosen["sandbox"] = {
             "enabled": True,
             "failIfUnavailable": True,
@@ -80,7 +82,9 @@ def settings(launch: Launch) -> dict[str, Any]:
             "enableWeakerNetworkIsolation": True,
             "network": {"allowedDomains": launch.arm.hosts},
             "filesystem": {
-                "allowRead": sorted(map(str, kit.shown([], launch.servers.values()))),
+                "allowRead": sorted(
+                    map(str, prepared_arm.visibility.shown([], launch.servers.values()))
+                ),
                 "allowWrite": [str(launch.folder.home), str(launch.folder.tmp)],
             },
         }

@@ -4,27 +4,32 @@ import dataclasses
 import os
 from contextlib import ExitStack
 
+from ..._util.text import one_line
 from ...records.base import SetupError
-from ...records.text import one_line
-from ...rehearsal.messages_api import messages_api
 from ...sandbox.process import AgentExit, Cue
+from ...scoring.surface.delivery import delivery_faults
 from ...store.transcripts import Lines, decode_event
-from ...surface.delivery import delivery_faults
 from .. import ollama
 from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
+from ..rehearsal.messages_api import messages_api
 from ..rehearsing import rehearse, script_to_foresee
 from . import NAME, PACKAGE, is_claude
 from .command import command_line, variables
 from .install import PINNED_VERSION, pinned_claude
 from .login import Login, ollama_login, rehearsal_login, users_login
 from .stream import is_refused_login, read_offer, read_stream
-from .voice import ClaudeVoice
+from .translator import ClaudeTranslator
 
 
 def prepare(preparation: Preparation) -> Readiness:
     if preparation.pays and not ollama.serves(preparation.model):
-        users_login(confined=any(kit.confinement == "bubblewrap" for kit in preparation.kits))
+        users_login(
+            confined=any(
+                prepared_arm.confinement == "bubblewrap"
+                for prepared_arm in preparation.prepared_arms
+            )
+        )
     program = preparation.executable or pinned_claude(preparation.experiment.npm)
     if not (program.is_file() and os.access(program, os.X_OK)):
         raise SetupError(f"{program} is not a program: check --clivsmcp-claude")
@@ -37,7 +42,7 @@ def prepare(preparation: Preparation) -> Readiness:
 
 def _tool_search_notices(preparation: Preparation) -> list[str]:
     model = preparation.model
-    arms = [kit.arm for kit in preparation.kits if kit.servers]
+    arms = [prepared_arm.arm for prepared_arm in preparation.prepared_arms if prepared_arm.servers]
     if is_claude(model) or not arms:
         return []
     if any(arm.tool_search for arm in arms):
@@ -51,11 +56,13 @@ def run_claude(launch: Launch) -> AgentExit:
     if launch.mode == "live" and ollama.serves(launch.model):
         return _run(launch, ollama_login(launch.model, launch.timeout))
     if launch.mode == "live":
-        return _run(launch, users_login(confined=launch.kit.confinement == "bubblewrap"))
-    voice = ClaudeVoice(launch.surface, launch.workdir)
+        return _run(launch, users_login(confined=launch.prepared_arm.confinement == "bubblewrap"))
+    translator = ClaudeTranslator(launch.surface, launch.workdir)
     if script := script_to_foresee(launch):
-        voice = ClaudeVoice(launch.surface, launch.workdir, script, launch.folder.home)
-    return rehearse(launch, voice, messages_api, lambda url: _run(launch, rehearsal_login(url)))
+        translator = ClaudeTranslator(launch.surface, launch.workdir, script, launch.folder.home)
+    return rehearse(
+        launch, translator, messages_api, lambda url: _run(launch, rehearsal_login(url))
+    )
 
 
 def _run(launch: Launch, login: Login) -> AgentExit:
@@ -117,7 +124,7 @@ class _Watch:
     def explain(self) -> str | None:
         parts = [*self._faults, *filter(None, map(self._last_words, self._dead_servers))]
         local = any(self._launch.servers[name].command for name in self._dead_servers)
-        if local and self._launch.kit.confinement == "bubblewrap":
+        if local and self._launch.prepared_arm.confinement == "bubblewrap":
             parts.append("if it needs a file that confinement hides, add its folder to `expose`")
         return "; ".join(parts) or None
 

@@ -2,7 +2,7 @@
 
 from ...records.surface import Surface
 from ...store.transcripts import Event
-from ..outside import WITHHELD, Bounds
+from ..outside_reads import WITHHELD, OutsideReadDetector
 from .stream import REFUSAL, content_blocks, read_call, result_text
 
 
@@ -11,7 +11,7 @@ class StreamScrubber:
     the output of calls that read outside the trial's folders."""
 
     def __init__(self, surface: Surface) -> None:
-        self._bounds = Bounds(surface)
+        self._bounds = OutsideReadDetector(surface)
         self._outside: set[str] = set()
 
     def __call__(self, event: Event) -> Event | None:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...records.transcript import Offer, Tokens, ToolCall, Transcript, Turn
+from ...records.transcript import AvailableTools, Tokens, ToolCall, Transcript, Turn
+from ...scoring.surface.delivery import down_servers
+from ...scoring.surface.skill_files import with_folders
 from ...store.transcripts import Event, decode_event
-from ...surface.delivery import down_servers
-from ...surface.skill_files import with_folders
 from ..streams import PICTURE_SIZE, api_failure, tool_fault
 from .totals import (
     at_the_end,
@@ -47,8 +47,8 @@ def read_stream(lines: Iterable[str]) -> Transcript | None:
     return reader.transcript() if reader.recognised else None
 
 
-def read_offer(init: Event) -> Offer:
-    return Offer(
+def read_offer(init: Event) -> AvailableTools:
+    return AvailableTools(
         tools=init.get("tools") or [],
         servers={server["name"]: server["status"] for server in init.get("mcp_servers") or []},
         skills=init.get("skills") or [],
@@ -120,7 +120,7 @@ class _Reader:
         self._by_id: dict[str, _Message] = {}
         self._streaming: dict[str | None, _Message] = {}
         self._calls: dict[str, ToolCall] = {}
-        self._offer: Offer | None = None
+        self._offer: AvailableTools | None = None
         self._main_model = ""
         self._result: Event | None = None
         self._went_on = False

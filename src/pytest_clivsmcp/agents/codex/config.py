@@ -11,8 +11,8 @@ from typing import Any
 
 import tomli_w
 
+from ...config.servers import Server
 from ...records.base import SetupError
-from ...records.servers import Server
 from ...sandbox.toolcache import npm_package
 from .. import ollama
 from ..configs import KEY_VARIABLE, install_skill, shell_setup, undoing
@@ -66,7 +66,7 @@ def catalogue(program: Path) -> dict[str, dict[str, Any]]:
 
 def is_foreign(launch: Launch, program: Path) -> bool:
     """Whether the model is not OpenAI's, and so gets a plainer request."""
-    if launch.kit.experiment.terms.setup_version == 1:
+    if launch.prepared_arm.experiment.terms.has_first_setup:
         return False
     return launch.model not in catalogue(program) and not _OPENAI_MODEL.match(launch.model)
 
@@ -101,7 +101,7 @@ def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
     features["shell_tool"] = "Bash" in launch.arm.tools
     features["view_image"] = launch.arm.has_default_tools
     shell_variables = {}
-    if launch.kit.hidden_programs:
+    if launch.prepared_arm.hidden_programs:
         shell_variables["BASH_ENV"] = str(shell_setup(launch, undoing(launch, ["BASH_ENV"])))
     config = {
         "model": ollama.own_name(launch.model),

@@ -15,9 +15,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from ...rehearsal.usage import Json
 from ...store.transcripts import decode_event
 from ..ollama import is_on_this_machine
+from ..rehearsal.usage import Json
 
 _TEXT_ARGUMENT = "input"
 # These describe the connection or the body as it was, and not as it is passed on.

@@ -5,16 +5,16 @@ import os
 import re
 from pathlib import Path
 
-from ...records.text import one_line
-from ...records.transcript import Offer
-from ...rehearsal.openai_api import openai_api
+from ..._util.text import one_line
+from ..._util.web import serving
+from ...records.transcript import AvailableTools
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import decode_event
-from ...targets.web import serving
 from .. import ollama
 from ..configs import KEY_VARIABLE, check_choices, missing_key, start_event
 from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
+from ..rehearsal.openai_api import openai_api
 from ..rehearsing import rehearse
 from ..streams import own_event
 from . import NAME
@@ -30,7 +30,7 @@ from .config import (
 from .relay import relay
 from .session_log import SessionLog
 from .stream import CodexReader
-from .voice import CodexVoice
+from .translator import CodexTranslator
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _RETRIES = 5
@@ -63,7 +63,7 @@ def _run_live(launch: Launch) -> AgentExit:
     else:
         url = os.environ.get("OPENAI_BASE_URL", "").strip() or "https://api.openai.com/v1"
         key = os.environ.get(_key_variable() or "", "").strip()
-    if not is_foreign(launch, pinned_codex(launch.kit.experiment.npm)):
+    if not is_foreign(launch, pinned_codex(launch.prepared_arm.experiment.npm)):
         return _run(launch, url, key, _RETRIES)
     with serving(relay(url.rstrip("/"))) as relay_url:
         return _run(launch, relay_url, key, _RETRIES)
@@ -73,17 +73,17 @@ def run_codex(launch: Launch) -> AgentExit:
     launch.record(start_event(launch))
     if launch.mode == "live":
         return _run_live(launch)
-    voice = CodexVoice(launch)
+    translator = CodexTranslator(launch)
     ending = rehearse(
-        launch, voice, openai_api, lambda url: _run(launch, f"{url}/v1", "rehearsal", 1)
+        launch, translator, openai_api, lambda url: _run(launch, f"{url}/v1", "rehearsal", 1)
     )
-    if voice.request:
-        launch.record(own_event("offer", **voice.offer().model_dump()))
+    if translator.request:
+        launch.record(own_event("offer", **translator.offer().model_dump()))
     return ending
 
 
 def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
-    program = pinned_codex(launch.kit.experiment.npm)
+    program = pinned_codex(launch.prepared_arm.experiment.npm)
     home = write_home(launch, program, url, retries)
     watch = _Watch(launch, home)
     ending = launch.execute(
@@ -96,7 +96,9 @@ def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
     watch.catch_up()
     if dead := _DEAD_SERVER.search(ending.stderr):
         states = dict.fromkeys(launch.servers, "connected") | {dead[1]: "failed"}
-        launch.record(own_event("offer", **Offer(tools=[], servers=states, skills=[]).model_dump()))
+        launch.record(
+            own_event("offer", **AvailableTools(tools=[], servers=states, skills=[]).model_dump())
+        )
         fault = f"the MCP server {dead[1]} did not connect: {one_line(dead[2], 200)}"
         return dataclasses.replace(ending, error=fault)
     return ending

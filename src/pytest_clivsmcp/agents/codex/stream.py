@@ -5,12 +5,12 @@ import re
 import shlex
 from typing import Any
 
-from ...records.servers import tool_prefix
+from ...config.servers import tool_prefix
 from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
+from ...scoring.surface.skill_files import skill_in
 from ...store.transcripts import Event, Scrubber, decode_event
-from ...surface.skill_files import skill_in
-from ..outside import WITHHELD, Bounds
+from ..outside_reads import WITHHELD, OutsideReadDetector
 from ..streams import StreamReader, answered, api_failure, tool_fault
 
 # Its tools by the names that arms use. Many models call all the others from a script, in `exec`.
@@ -183,7 +183,7 @@ def _failure(message: str) -> dict[str, Any]:
 
 
 def scrubber(surface: Surface) -> Scrubber:
-    bounds = Bounds(surface)
+    bounds = OutsideReadDetector(surface)
 
     def scrub(event: Event) -> Event:
         match event:

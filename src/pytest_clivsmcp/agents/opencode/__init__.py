@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from ...hookspecs import hookimpl
 from ...records.surface import Surface
 from ...records.transcript import Transcript
 from ...sandbox.process import AgentExit
@@ -13,29 +12,23 @@ from .stream import OpenCodeReader, scrubber
 NAME = OpenCodeReader.agent
 
 
-@hookimpl(trylast=True)
-def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness | None:
-    if preparation.agent != NAME:
-        return None
-    from .runner import prepare
+class OpenCodeAdapter:
+    """Drives OpenCode. The runner is imported late, since most commands only read streams."""
 
-    return prepare(preparation)
+    name = NAME
 
+    def prepare(self, preparation: Preparation) -> Readiness:
+        from .runner import prepare
 
-@hookimpl(trylast=True)
-def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit | None:
-    if launch.agent != NAME:
-        return None
-    from .runner import run_opencode
+        return prepare(preparation)
 
-    return run_opencode(launch)
+    def run(self, launch: Launch) -> AgentExit:
+        from .runner import run_opencode
 
+        return run_opencode(launch)
 
-@hookimpl(trylast=True)
-def pytest_clivsmcp_parse(lines: Iterable[str]) -> Transcript | None:
-    return OpenCodeReader.read(lines)
+    def parse(self, lines: Iterable[str]) -> Transcript | None:
+        return OpenCodeReader.read(lines)
 
-
-@hookimpl(trylast=True)
-def pytest_clivsmcp_scrubber(surface: Surface) -> Scrubber:
-    return scrubber(surface)
+    def scrubber(self, surface: Surface) -> Scrubber:
+        return scrubber(surface)

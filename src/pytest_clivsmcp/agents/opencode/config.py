@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...config.servers import Server
 from ...records.base import SetupError
-from ...records.servers import Server
 from ...sandbox.toolcache import npm_package
 from .. import ollama
 from ..configs import KEY_VARIABLE, install_skill, shell_setup, undoing
@@ -119,12 +119,12 @@ def write_setup(launch: Launch, rehearsal_url: str | None) -> dict[str, str]:
 
 def _permissions(launch: Launch) -> dict[str, Any]:
     """A tool that is denied is not offered. The last rule that matches wins."""
-    tools, kit = launch.arm.tools, launch.kit
+    tools, prepared_arm = launch.arm.tools, launch.prepared_arm
     allowed = [own for own, neutral in NEUTRAL_NAMES.items() if neutral in tools]
     allowed += ["edit"] * ("Edit" in tools) + [f"{own_prefix(name)}*" for name in launch.servers]
     outside = {"*": "allow"}
-    if kit.confinement.startswith("deny-rules"):
-        hidden = (path for path in kit.hidden if not launch.workdir.is_relative_to(path))
+    if prepared_arm.confinement.startswith("deny-rules"):
+        hidden = (path for path in prepared_arm.hidden if not launch.workdir.is_relative_to(path))
         outside |= {f"{path}/*": "deny" for path in sorted(hidden) if path.is_dir()}
     rules: dict[str, Any] = {"*": "deny"} | dict.fromkeys(allowed, "allow")
     if launch.arm.has_default_tools:
@@ -145,7 +145,7 @@ def _skill_permission(launch: Launch) -> dict[str, str] | str:
 
 
 def has_skill_tool(launch: Launch) -> bool:
-    if launch.kit.experiment.terms.setup_version == 1:
+    if launch.prepared_arm.experiment.terms.has_first_setup:
         return bool(launch.surface.skill)
     return "Skill" in launch.arm.tools
 

@@ -6,19 +6,19 @@ import shutil
 from datetime import datetime
 
 from ...records.base import SetupError
-from ...rehearsal.openai_api import openai_api
 from ...sandbox.process import AgentExit, Cue
 from ...sandbox.system_packages import install_system_package
 from ...store.transcripts import decode_event
 from ..configs import check_choices, missing_key, start_event
 from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
+from ..rehearsal.openai_api import openai_api
 from ..rehearsing import rehearse
 from ..streams import own_event
 from . import NAME
 from .config import Model, pinned_opencode, version_of, write_setup
 from .stream import OpenCodeReader
-from .voice import OpenCodeVoice
+from .translator import OpenCodeTranslator
 
 # It goes on without a server, and retries the API, and tells of both only in its log.
 _SERVER_DOWN = re.compile(r'message="(?:server unavailable|MCP connection closed)" \w+="?([\w.-]+)')
@@ -44,16 +44,16 @@ def run_opencode(launch: Launch) -> AgentExit:
     launch.record(start_event(launch))
     if launch.mode == "live":
         return _run(launch, None)
-    voice = OpenCodeVoice(launch)
+    translator = OpenCodeTranslator(launch)
 
     def record(line: str) -> bool:
-        voice.hear(decode_event(line) or {})
+        translator.hear(decode_event(line) or {})
         return launch.record(line)
 
     heard = dataclasses.replace(launch, record=record)
-    ending = rehearse(launch, voice, openai_api, lambda url: _run(heard, f"{url}/v1"))
-    if voice.request:
-        offer = voice.offer(down=_SERVER_DOWN.findall(ending.stderr))
+    ending = rehearse(launch, translator, openai_api, lambda url: _run(heard, f"{url}/v1"))
+    if translator.request:
+        offer = translator.offer(down=_SERVER_DOWN.findall(ending.stderr))
         launch.record(own_event("offer", **offer.model_dump()))
     return ending
 
@@ -62,7 +62,7 @@ def _run(launch: Launch, rehearsal_url: str | None) -> AgentExit:
     variables, watch = write_setup(launch, rehearsal_url), _Watch(launch)
     ending = launch.execute(
         [
-            str(pinned_opencode(launch.kit.experiment.npm)),
+            str(pinned_opencode(launch.prepared_arm.experiment.npm)),
             *("run", "--format", "json"),
             *("--title", "trial"),  # or it asks the model for one, and does not count that
         ],

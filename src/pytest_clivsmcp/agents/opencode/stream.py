@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ...records.servers import tool_prefix
+from ...config.servers import tool_prefix
 from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, Scrubber
-from ..outside import WITHHELD, Bounds
+from ..outside_reads import WITHHELD, OutsideReadDetector
 from ..streams import StreamReader, answered, api_failure, tool_fault
 
 # Its tools by the names that arms use. One permission covers the three that write.
@@ -139,7 +139,7 @@ class OpenCodeReader(StreamReader):
 
 
 def scrubber(surface: Surface) -> Scrubber:
-    bounds = Bounds(surface)
+    bounds = OutsideReadDetector(surface)
 
     def scrub(event: Event) -> Event:
         match event:

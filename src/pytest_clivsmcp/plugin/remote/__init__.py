@@ -1,6 +1,9 @@
 """Workers that share no disk with the controller.
 
-Each works in a scratch folder, and has a channel of its own to the controller. A thread there does
-what the worker would have done on the controller's disk, so the store, the budget and the stop
-rule stay whole. A request is a method's name and its arguments; the reply is a kind and a value.
+Such a worker runs trials in a scratch folder. Its `client` sends each step over a channel to a
+`server` thread in the controller, which does it on the controller's disk. So there is still one
+store, one budget and one stop rule.
+
+A request is a method's name and its arguments. A reply is a kind and a value: "value" with what
+the method returned, "os" with the number and text of an OSError, or "setup" with any other error.
 """

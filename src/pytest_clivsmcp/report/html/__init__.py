@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..._util.text import printable
 from ...analysis.summary import Summary
-from ...loading import LoadedRun
-from ...records.text import printable
+from ...run.loading import LoadedRun
 from .. import document, figures, sentences
 from ..blocks import Block
 from . import charts

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..._util.text import shorten
 from ...agents.hooks import Hooks
 from ...analysis.pairs import grouped
 from ...analysis.summary import Summary
-from ...loading import LoadedRun
 from ...records.base import SetupError
 from ...records.result import JudgedCall, Result
-from ...records.text import shorten
 from ...records.transcript import Tokens, ToolCall
-from ...revision import stored_hooks
+from ...run.abandoned import stored_hooks
+from ...run.loading import LoadedRun
 from ...store.kept import files_in
 from ...store.run_folder import Slot
 from ...store.transcripts import Lines

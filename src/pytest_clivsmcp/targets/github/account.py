@@ -2,12 +2,9 @@
 
 import os
 from dataclasses import dataclass
-from typing import Literal
 from urllib.parse import urlsplit
 
 from ...records.base import SetupError
-
-Choice = Literal["real", "local"]
 
 OWNER = "GITHUB_SANDBOX_OWNER"
 CONTROLLER = "GITHUB_CONTROLLER_TOKEN"
@@ -16,7 +13,7 @@ WRITER = "GITHUB_AGENT_TOKEN_RW"
 FIRST_WRITING_TIER = 2
 
 
-def choose(asked: Choice | None) -> Choice:
+def choose(asked: str | None) -> str:
     return asked or ("real" if os.environ.get(OWNER, "").strip() else "local")
 
 

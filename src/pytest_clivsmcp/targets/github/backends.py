@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..web import serving
+from ..._util.web import serving
 from .account import CONTROLLER, OWNER, READER, WRITER, Host, setting
 from .embedded.app import PLAIN_HOST, github_app
 from .embedded.proxy import authority, proxying

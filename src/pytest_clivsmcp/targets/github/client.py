@@ -9,10 +9,10 @@ from typing import Any
 
 import httpx
 
-from ...logs import trial_log
+from ..._util.locks import locked
+from ..._util.logs import trial_log
+from ..._util.text import one_line
 from ...records.base import SetupError
-from ...records.text import one_line
-from ...sandbox.locks import locked
 from ...sandbox.toolcache import cache_folder
 
 WRITE_GAP = 1.0

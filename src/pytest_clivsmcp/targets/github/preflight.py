@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from ...records.base import SetupError
-from ...sandbox.ledger import Debt, Entry
+from ...sandbox.ledger import CleanupAction, LedgerEntry
 from .account import CONTROLLER, OWNER, READER, WRITER, Host, setting
 from .client import Client, GitHubError
 from .provisioner import create_repo, delete_repo, removal_command
@@ -52,8 +52,8 @@ def check_account(agent_variables: Collection[str], session: str, folder: Path, 
         def record(full_name: str) -> None:
             command = removal_command(api, full_name, root)
             stack.callback(
-                Entry.open(
-                    Debt(owner=session, since=time.time(), command=command, cwd=folder)
+                LedgerEntry.open(
+                    CleanupAction(owner=session, since=time.time(), command=command, cwd=folder)
                 ).settle
             )
 

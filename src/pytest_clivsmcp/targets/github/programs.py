@@ -9,10 +9,10 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from ...logs import setup_log
+from ..._util.logs import setup_log
 from ...records.base import SetupError
 from ...sandbox.environment import installer_environment
-from ...sandbox.kit import Supplies
+from ...sandbox.supplies import Supplies
 from ...sandbox.system_packages import install_system_package
 from ...sandbox.toolcache import cache_folder, installing, npm_package
 

@@ -1,0 +1,23 @@
+"""The agents that come with the package."""
+
+from ..config.experiment import Experiment
+from . import claude, codex, opencode
+from .adapter import Adapter
+
+ADAPTERS: tuple[Adapter, ...] = (
+    claude.ClaudeAdapter(),
+    codex.CodexAdapter(),
+    opencode.OpenCodeAdapter(),
+)
+
+
+def tool_pins(experiment: Experiment) -> dict[str, str]:
+    """Return the experiment's npm packages and their versions, without those of agents.
+
+    An agent's package is installed only when that agent is chosen. OpenCode's is not left out,
+    because it can also be the program that a task works on.
+    """
+    pins = dict(experiment.npm)
+    for package in (claude.PACKAGE, codex.PACKAGE):
+        pins.pop(package, None)
+    return pins

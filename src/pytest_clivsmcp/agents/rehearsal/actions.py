@@ -1,0 +1,63 @@
+"""What a rehearsal script yields, and what it is sent back."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ...records.base import Kind
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Run a command in the agent's shell."""
+
+    command: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """Call an MCP tool, by the name that its server gives it."""
+
+    tool: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Write:
+    """Write a text file. A relative path is in the working folder."""
+
+    path: str
+    content: str
+
+    def as_patch(self) -> str:
+        """For agents that write by OpenAI's patches, which end a file with a newline."""
+        lines = "".join(f"+{line}\n" for line in self.content.removesuffix("\n").split("\n"))
+        return f"*** Begin Patch\n*** Add File: {self.path}\n{lines}*** End Patch"
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the real tool answered."""
+
+    text: str
+    is_error: bool = False
+
+
+class ArmName(str):
+    """An arm's name, which also tells its `kind`, so that one script serves any such arm.
+
+    In a script, `tools` has the names of the MCP tools that its servers list.
+    """
+
+    kind: Kind
+    tools: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, name: str, kind: Kind) -> Self:
+        arm = cls(name)
+        arm.kind = kind
+        return arm
+
+
+Action = Shell | Call | Write
+Script = Callable[[str, ArmName], Generator[Action, Reply, str | None]]

@@ -1,0 +1,70 @@
+"""The pytest items that are trials: how to know one, and what it is called in the store."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pytest
+
+from ..config.arm import Arm
+from ..config.experiment import Experiment
+from ..records.result import TrialKey
+
+_LONGEST_TASK_NAME = 80
+_UNFIT_FOR_A_FOLDER = re.compile(r"[^\w.-]+|^[.-]|^$")
+
+
+@dataclass(frozen=True)
+class TrialParameter:
+    """The value that the `trial` fixture is parametrized with."""
+
+    experiment: Experiment
+    arm: Arm
+    number: int
+    tier: int | None
+    timeout: float
+
+    def __repr__(self) -> str:
+        """Return the id that pytest shows in brackets after the test's name."""
+        return f"{self.arm.name}-{self.number}"
+
+
+@dataclass(frozen=True)
+class TrialItem:
+    """A collected test that is a trial."""
+
+    item: pytest.Function
+    parameter: TrialParameter
+    key: TrialKey
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.parameter.experiment
+
+
+def trials_among(items: Iterable[pytest.Item]) -> list[TrialItem]:
+    """Pick out the items that are trials, keeping their order."""
+    trials = []
+    for item in items:
+        if not (isinstance(item, pytest.Function) and hasattr(item, "callspec")):
+            continue
+        parameter = item.callspec.params.get("trial")
+        if isinstance(parameter, TrialParameter):
+            key = TrialKey(parameter.arm.name, _task_name(item, parameter), parameter.number)
+            trials.append(TrialItem(item, parameter, key))
+    return trials
+
+
+def _task_name(item: pytest.Function, parameter: TrialParameter) -> str:
+    """Name a task after its test and the user's own parametrize ids, to suit a folder."""
+    # pytest joins all the ids with dashes, and ours can be anywhere among them.
+    all_ids = f"-{item.callspec.id}-"
+    own_ids = all_ids.replace(f"-{parameter!r}-", "-", 1)[1:-1]
+    parts = [item.originalname.removeprefix("test_"), own_ids]
+    name = "-".join(part for part in parts if part)
+    folder_name = _UNFIT_FOR_A_FOLDER.sub("_", name)[:_LONGEST_TASK_NAME]
+    if folder_name == name:
+        return name
+    # The hash keeps apart two names that differ only in what was replaced or cut.
+    return f"{folder_name}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

@@ -1,0 +1,131 @@
+"""Whether another trial may start: the budget, and errors that stop the run."""
+
+from pathlib import Path
+
+from ..analysis.spend import Spend
+from ..records.result import Result
+from ..store.run_folder import RunFolder, read_if_whole
+from .session_state import SessionState, SessionStateFile
+
+ERRORS_IN_A_ROW = 5
+BUDGET_REACHED = "the budget is reached"
+
+_ALL_ARMS = ""
+
+
+class RunLimits:
+    """Applies the limits in one process.
+
+    Each worker decides for itself, because xdist hands it trials in advance.
+    """
+
+    def __init__(self, state_file: SessionStateFile, budget: float | None) -> None:
+        self._state_file = state_file
+        self._budget = budget
+        # Each line of this file is the seed of a pair that this command has begun.
+        self._begun_file = state_file.folder / "begun"
+        self._begun_lines: set[bytes] = set()
+        self._begun_bytes_read = 0
+        self._meters: list[_SpendMeter] = []
+        if budget is not None:
+            runs = state_file.read().runs.values()
+            self._meters = [_SpendMeter(RunFolder(run.path)) for run in runs]
+
+    def reason_to_skip(self, seed: str) -> str | None:
+        """Say why the trial with this seed must not start, or return None if it may.
+
+        The budget never splits a pair: once one arm has begun, the others may too.
+        """
+        stop = self._state_file.read().stop
+        if stop:
+            return f"the run was stopped: {stop}"
+        if self._budget is None:
+            return None
+        line = f"{seed}\n".encode()
+        with self._state_file.lock(), self._begun_file.open("a+b") as begun:
+            begun.seek(self._begun_bytes_read)
+            self._begun_lines.update(begun)
+            self._begun_bytes_read = begun.tell()
+            if line in self._begun_lines:
+                return None
+            spent = sum(meter.read() for meter in self._meters)
+            # Rounded, because sums of cents are not exact in binary.
+            if round(spent, 9) >= self._budget:
+                return f"{BUDGET_REACHED} (${spent:.2f} counted, of ${self._budget:g})"
+            begun.write(line)
+        return None
+
+    def count_result(self, result: Result, *, fatal: bool) -> str | None:
+        """Count a new result. If it is the one that stops the run, return the reason.
+
+        `fatal` means that the next trial would meet the same error.
+        """
+        is_error = result.outcome == "error"
+        if not (fatal or is_error or self._state_file.read().errors_in_a_row):
+            return None  # nothing would change, so the lock is not needed
+        with self._state_file.edit() as state:
+            longest_streak = _update_error_streaks(state, result)
+            if state.stop:
+                return None
+            cause = (result.error or "").partition("\n")[0]
+            if longest_streak >= ERRORS_IN_A_ROW:
+                state.stop = f"{ERRORS_IN_A_ROW} errors in a row, the last: {cause}"
+            elif fatal:
+                state.stop = cause
+            else:
+                return None
+            return state.stop
+
+    def stop(self, reason: str) -> None:
+        """Let no further trial start. If the run is stopped already, the first reason stands."""
+        with self._state_file.edit() as state:
+            state.stop = state.stop or reason
+
+
+def _update_error_streaks(state: SessionState, result: Result) -> int:
+    """Lengthen or end the streaks of the result's arm and of all arms. Return the longest."""
+    streaks = state.errors_in_a_row
+    for name in (_ALL_ARMS, f"{result.experiment}/{result.arm}"):
+        if result.outcome == "error":
+            streaks[name] = streaks.get(name, 0) + 1
+        else:
+            streaks.pop(name, None)
+    return max(streaks.values(), default=0)
+
+
+class _SpendMeter:
+    """Adds up what a run has spent, in this command and any other.
+
+    After the first reading it opens only new results, so that a long run does not slow down.
+    """
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run = run
+        self._spend = Spend()
+        self._counted: set[object] = set()
+        _, self._journal_position = run.written_since(0)
+        result_files = [slot.result for slot in run.slots()]
+        for file in result_files + run.attempt_files():
+            self._count(file)
+
+    def read(self) -> float:
+        """Return the dollars that count against the budget."""
+        slots, self._journal_position = self._run.written_since(self._journal_position)
+        for slot in slots:
+            for file in (slot.result, *slot.attempt_files()):
+                self._count(file)
+        return self._spend.charged
+
+    def _count(self, file: Path) -> None:
+        """Add the attempt in this file, unless it has been counted."""
+        try:
+            identity: object = file.stat().st_ino
+        except FileNotFoundError:  # another worker is moving it to attempts/
+            return
+        attempt = read_if_whole(file)
+        if attempt and attempt.started_at:
+            # Unlike the inode, this stays the same when a result is recomputed.
+            identity = (attempt.key, attempt.started_at)
+        if identity not in self._counted:
+            self._counted.add(identity)
+            self._spend.add(attempt)

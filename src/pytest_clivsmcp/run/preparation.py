@@ -1,0 +1,156 @@
+"""Getting a run ready before its first trial.
+
+The first worker on a machine calls `prepare_run`, which checks everything and starts the agent
+once with each arm. Every worker then calls `build_trial_specs` with what that found.
+"""
+
+from collections.abc import Mapping
+
+from ..agents.launch import Preparation, Readiness
+from ..records.base import SetupError
+from ..records.result import Confinement, derive_seed
+from ..sandbox import bubblewrap
+from ..sandbox.arm_check import arm_notices, check_arm
+from ..sandbox.prepared_arm import PreparedArm
+from ..scoring.results import TrialIdentity
+from ..targets.base import ComingRun
+from ..trial.spec import TrialSpec
+from .plan import RunPlan
+from .registration import RunRegistration
+from .session_state import PreparedAgent
+from .settings import build_settings, count_looks
+
+
+def prepare_run(
+    plan: RunPlan, task_digests: Mapping[str, str], *, conftest_hooks: bool
+) -> RunRegistration:
+    """Check that the plan can be carried out, and return what must be added to the run.
+
+    `task_digests` has a hash of each task's code. `conftest_hooks` says whether a plugin that only
+    pytest loads will read or judge the transcripts.
+    """
+    looks = count_looks(plan)
+    readiness = prepare_agent(plan)
+    _check_targets(plan)
+    settings = build_settings(plan, readiness, task_digests, looks, conftest_hooks=conftest_hooks)
+    return RunRegistration(
+        experiment=plan.experiment.folder,
+        run=plan.run.path,
+        settings=settings,
+        trials={trial.node_id: trial.key for trial in plan.trials},
+        until_decided=plan.choices.until_decided,
+        notices=_notices(plan, readiness),
+        agent=PreparedAgent(
+            agent=settings.agent,
+            deny_rules=readiness.deny_rules,
+            tool_search=readiness.tool_search,
+            first_requests=dict(readiness.first_requests),
+        ),
+    )
+
+
+def prepare_agent(plan: RunPlan) -> Readiness:
+    """Check each arm, and have the agent start with it. Raise `SetupError` if one cannot."""
+    choices = plan.choices
+    for prepared_arm in plan.prepared_arms:
+        check_arm(prepared_arm)
+    preparation = Preparation.of(
+        choices.agent,
+        plan.experiment,
+        plan.prepared_arms,
+        model=choices.model,
+        pays=choices.mode == "live" and plan.has_trials_left,
+        executable=choices.executable,
+        owner=choices.session,
+    )
+    readiness = plan.trials[0].hooks.prepare(preparation)
+    if readiness.faults:
+        label, fault = next(iter(readiness.faults.items()))
+        files = {each.label: each.arm.file for each in plan.prepared_arms}
+        file = files.get(label, plan.experiment.file)
+        raise SetupError(f"{file}: arm {label} cannot start: {fault}")
+    return readiness
+
+
+def _check_targets(plan: RunPlan) -> None:
+    for target in plan.targets:
+        coming_run = ComingRun(
+            experiment=plan.experiment,
+            tiers={trial.tier for trial in plan.trials},
+            has_trials_left=plan.has_trials_left,
+            session=plan.choices.session,
+            root=plan.root,
+        )
+        target.check(coming_run)
+
+
+def _notices(plan: RunPlan, readiness: Readiness) -> list[str]:
+    """Return what the user should know about the run, though it does not stop it."""
+    notices = []
+    for prepared_arm in plan.prepared_arms:
+        notices += arm_notices(prepared_arm)
+    notices += readiness.notices
+    if plan.experiment.terms.is_deployed:
+        for key in ("max_turns", "tool_search"):
+            values = {getattr(arm, key) for arm in plan.experiment.arms.values()}
+            if len(values) > 1:
+                notices.append(f"the arms differ in `{key}`, which can tilt the comparison")
+    if plan.choices.confine == "auto":
+        notices += _confinement_notices(readiness)
+    return notices
+
+
+def _confinement_notices(readiness: Readiness) -> list[str]:
+    reason = bubblewrap.why_unavailable()
+    if reason is None:
+        return []
+    if readiness.deny_rules:
+        return [
+            f"{reason}, so only the agent's deny rules keep it from your files, "
+            "and a program that it starts can get past them"
+        ]
+    return [f"{reason}, so nothing keeps the agent from your files"]
+
+
+def build_trial_specs(plan: RunPlan, prepared_agent: PreparedAgent) -> list[TrialSpec]:
+    """Return the inputs of each of the plan's trials, in the plan's order."""
+    experiment = plan.experiment
+    run_name = plan.run.path.name
+    specs = []
+    for trial in plan.trials:
+        prepared_arm = plan.prepared_arm_for(trial)
+        identity = TrialIdentity(
+            experiment=experiment.name,
+            run=run_name,
+            key=trial.key,
+            tier=trial.tier,
+            seed=derive_seed(experiment.name, run_name, trial.key.task, trial.key.number),
+            mode=plan.choices.mode,
+            design=experiment.terms.design,
+            backend=plan.backend,
+            agent=prepared_agent.agent,
+            expect=trial.arm.expect,
+            self_reported=trial.self_reported,
+            tool_search=trial.arm.tool_search and prepared_agent.tool_search,
+            confinement=_confinement_in_effect(prepared_arm, prepared_agent),
+            first_request=prepared_agent.first_requests.get(prepared_arm.label),
+        )
+        spec = TrialSpec(
+            identity=identity,
+            prepared_arm=prepared_arm,
+            agent=plan.choices.agent,
+            executable=plan.choices.executable,
+            hooks=trial.hooks,
+            slot=plan.run.slot(trial.key),
+            timeout=trial.timeout,
+            session=plan.choices.session,
+        )
+        specs.append(spec)
+    return specs
+
+
+def _confinement_in_effect(prepared_arm: PreparedArm, prepared_agent: PreparedAgent) -> Confinement:
+    """Without bubblewrap, only an agent that has deny rules of its own is confined."""
+    if prepared_arm.confinement == "bubblewrap" or prepared_agent.deny_rules:
+        return prepared_arm.confinement
+    return "none"

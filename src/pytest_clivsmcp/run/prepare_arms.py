@@ -1,0 +1,132 @@
+"""Resolving an experiment's arms on this machine."""
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from ..agents import claude
+from ..agents.built_in import tool_pins
+from ..config.arm import Arm
+from ..config.experiment import DEFAULT_AGENT, Experiment
+from ..config.server_files import load_servers
+from ..records.base import SetupError
+from ..sandbox.prepared_arm import PreparedArm
+from ..sandbox.runners import from_the_cache
+from ..sandbox.supplies import Supplies
+from ..sandbox.system_packages import require_programs
+from ..sandbox.visibility import Confine
+from ..targets.base import Target
+from ..targets.registry import targets_of
+
+# By the arm's name and a task's tier.
+PreparedArms = dict[tuple[str, int | None], PreparedArm]
+
+_NEEDED_BY_EVERY_SHELL = {"bash", "sh", "env"}
+
+
+def prepare_arms(
+    experiment: Experiment,
+    tiers: Mapping[str, Collection[int | None]],
+    confine: Confine,
+    hidden: frozenset[Path],
+    *,
+    single_cli_command: bool = False,
+) -> PreparedArms:
+    """Prepare each arm that `tiers` names, for each of its tiers there.
+
+    An arm's tiers share one `PreparedArm`, unless they have different MCP configs.
+    """
+    if single_cli_command and experiment.terms.is_deployed:
+        raise SetupError(
+            "--single-cli-command is a rule of the isolated design: in the deployed one any shell "
+            "command is in surface. Leave it out, or add --design isolated"
+        )
+    require_programs(experiment.system)
+    commands, servers = _programs_to_hide(experiment)
+    targets = targets_of(experiment)
+    prepared_arms: PreparedArms = {}
+    for name, arm in experiment.arms.items():
+        by_config: dict[str | None, PreparedArm] = {}
+        for tier in tiers.get(name, ()):
+            config = arm.config_for(tier)
+            if config not in by_config:
+                can_run_programs = bool(arm.tools or config)
+                prepared_arm = PreparedArm(
+                    experiment=experiment,
+                    arm=arm,
+                    confine=confine,
+                    hidden=hidden,
+                    single_cli_command=single_cli_command,
+                    tier=tier,
+                    tool_pins=tool_pins(experiment) if can_run_programs else {},
+                    hidden_commands=sorted(commands.difference(arm.commands)),
+                    hidden_servers=sorted(servers.difference(arm.commands)),
+                )
+                by_config[config] = _with_supplies(prepared_arm, targets)
+            prepared_arms[name, tier] = by_config[config]
+    return prepared_arms
+
+
+def distinct(prepared_arms: PreparedArms) -> list[PreparedArm]:
+    """List each prepared arm once, though several tiers may share it."""
+    by_identity = {id(prepared_arm): prepared_arm for prepared_arm in prepared_arms.values()}
+    return list(by_identity.values())
+
+
+def _with_supplies(prepared_arm: PreparedArm, targets: Sequence[Target]) -> PreparedArm:
+    supplies = Supplies()
+    for target in targets:
+        supplies = supplies.combined_with(target.supplies(prepared_arm))
+    return prepared_arm.rebuilt(supplies=supplies)
+
+
+def _programs_to_hide(experiment: Experiment) -> tuple[set[str], set[str]]:
+    """Name all the arms' CLIs, and all their servers' programs.
+
+    In the deployed design every arm has a shell, which must not find another arm's tool. The
+    isolated design hides nothing.
+    """
+    commands: set[str] = set()
+    servers: set[str] = set()
+    if experiment.terms.is_deployed:
+        for arm in experiment.arms.values():
+            commands.update(arm.commands)
+            # A fault in the config is reported when its own arm is checked.
+            with contextlib.suppress(SetupError):
+                servers.update(_server_programs(experiment, arm))
+    return commands - _NEEDED_BY_EVERY_SHELL, servers
+
+
+def _server_programs(experiment: Experiment, arm: Arm) -> set[str]:
+    """Name the programs that start the arm's servers, if they have "mcp" in their name.
+
+    Any other may be a runtime that tasks need, such as python or docker.
+    """
+    names = set()
+    for tier in arm.config_tiers:
+        config = arm.config_for(tier)
+        if not config:
+            continue
+        servers = load_servers(experiment.resolve(config), experiment.folder, arm.servers)
+        for server in servers.values():
+            command = from_the_cache(server, experiment.npm).command or ""
+            names.add(Path(command).name)
+    return {name for name in names if "mcp" in name.lower()}
+
+
+def suited_to_model(experiment: Experiment, agent: str | None, model: str | None) -> Experiment:
+    """Turn tool search off by default if Claude Code is to run a model that is not Claude.
+
+    Only Anthropic's API shows the model a schema that a search has found.
+    """
+    agent = agent or DEFAULT_AGENT
+    model = model or experiment.models.get(agent) or experiment.model
+    # A plugin that stands in for Claude Code is stored, and so resumed by --lf, as "custom".
+    is_claude_code = agent in (claude.NAME, "custom")
+    if not is_claude_code or claude.is_claude(model) or experiment.terms.has_first_setup:
+        return experiment
+    arms = dict(experiment.arms)
+    for name, arm in arms.items():
+        if not arm.chose_tool_search:
+            arms[name] = arm.model_copy(update={"tool_search": False})
+    return experiment.model_copy(update={"arms": arms})

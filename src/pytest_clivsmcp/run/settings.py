@@ -1,0 +1,119 @@
+"""Working out the settings that a run stores in run.json."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from ..agents.launch import Readiness
+from ..records.base import SetupError
+from ..records.result import is_compared
+from ..records.run import ArmSettings, RunSettings, TaskSettings
+from .digests import arm_digests
+from .plan import RunPlan
+from .rounds import FIRST_LOOK
+
+
+def build_settings(
+    plan: RunPlan,
+    readiness: Readiness,
+    task_digests: Mapping[str, str],
+    looks: int,
+    *,
+    conftest_hooks: bool,
+) -> RunSettings:
+    """Describe everything in the plan that shapes the run's numbers."""
+    experiment = plan.experiment
+    choices = plan.choices
+    return RunSettings(
+        experiment=experiment.name,
+        run=plan.run.path.name,
+        mode=choices.mode,
+        design=experiment.terms.design,
+        setup_version=experiment.terms.setup_version,
+        agent=readiness.record(experiment.prices),
+        single_cli_command=choices.single_cli_command,
+        npm=experiment.npm,
+        backend=plan.backend,
+        arms=_arm_settings(plan, readiness),
+        arm_order=list(experiment.arms),
+        tasks=_task_settings(plan, task_digests),
+        planned=_highest_trial_numbers(plan),
+        versions=_versions(plan),
+        plugins=experiment.plugins,
+        conftest_hooks=conftest_hooks,
+        shards=[choices.shard] if choices.shard else [],
+        looks=looks,
+        budget=choices.budget,
+        updated_at=datetime.now(UTC),
+    )
+
+
+def count_looks(plan: RunPlan) -> int:
+    """Return how often the results may be tested for a verdict. More looks widen the intervals."""
+    if not plan.choices.until_decided:
+        return 1
+    last_round = max(trial.key.number for trial in plan.trials)
+    if _count_compared_arms(plan) < 2 or last_round <= FIRST_LOOK:
+        raise SetupError(
+            "--clivsmcp-until-decided needs two working arms to compare, and a ceiling of "
+            f"at least {FIRST_LOOK + 1} in --trials"
+        )
+    return last_round - FIRST_LOOK + 1
+
+
+def _count_compared_arms(plan: RunPlan) -> int:
+    """Count the arms that will be in the verdict, whether stored already or chosen now."""
+    expectations = {}
+    if plan.stored_settings is not None:
+        for name, arm in plan.stored_settings.arms.items():
+            expectations[name] = arm.expect
+    for trial in plan.trials:
+        expectations[trial.arm.name] = trial.arm.expect
+    return sum(is_compared(expect, plan.choices.mode) for expect in expectations.values())
+
+
+def _arm_settings(plan: RunPlan, readiness: Readiness) -> dict[str, ArmSettings]:
+    settings: dict[str, ArmSettings] = {}
+    for prepared_arm in plan.prepared_arms:
+        arm = prepared_arm.arm
+        of_another_tier = settings.get(arm.name)
+        if of_another_tier and of_another_tier.surface != prepared_arm.surface:
+            raise SetupError(f"{arm.file}: the configs of {arm.name} must name the same servers")
+        available_tools = readiness.offers.get(prepared_arm.label)
+        settings[arm.name] = ArmSettings(
+            surface=prepared_arm.surface,
+            tool_search=arm.tool_search and readiness.tool_search,
+            max_turns=arm.max_turns,
+            expect=arm.expect,
+            secrets=arm.secrets,
+            fixed_tools=available_tools.fixed if available_tools else [],
+            digests=arm_digests(prepared_arm),
+        )
+    return settings
+
+
+def _task_settings(plan: RunPlan, task_digests: Mapping[str, str]) -> dict[str, TaskSettings]:
+    settings = {}
+    for trial in plan.trials:
+        task = trial.key.task
+        if task not in settings:
+            code = task_digests[task]
+            settings[task] = TaskSettings(tier=trial.tier, timeout=trial.timeout, code=code)
+    return settings
+
+
+def _highest_trial_numbers(plan: RunPlan) -> dict[str, dict[str, int]]:
+    """Return the highest trial number that was chosen, by arm and then by task."""
+    highest: dict[str, dict[str, int]] = defaultdict(dict)
+    for trial in plan.trials:
+        arm, task, number = trial.key
+        highest[arm][task] = max(number, highest[arm].get(task, 0))
+    return highest
+
+
+def _versions(plan: RunPlan) -> dict[str, str]:
+    versions = {name: version(name) for name in ("pytest-clivsmcp", "pytest")}
+    for prepared_arm in plan.prepared_arms:
+        versions.update(prepared_arm.supplies.versions)
+    return versions

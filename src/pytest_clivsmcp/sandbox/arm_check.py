@@ -1,0 +1,63 @@
+"""Checking, before any money is spent, that this machine has all that an arm names."""
+
+import os
+from collections.abc import Iterable
+
+from ..config.arm import arm_error
+from .arm_environment import ArmEnvironment
+from .environment import MODEL_CREDENTIALS
+from .prepared_arm import PreparedArm
+from .runners import download_notice
+
+
+def check_arm(prepared_arm: PreparedArm) -> None:
+    """Raise `SetupError` for the first thing that is missing or not allowed."""
+    arm = prepared_arm.arm
+    for key, entries in (("path", arm.path), ("expose", arm.expose)):
+        for entry in entries:
+            path = prepared_arm.experiment.resolve(entry)
+            if not path.exists():
+                raise arm_error(arm, f"`{key}` names {entry}, but {path} does not exist")
+    refuse_credentials(prepared_arm, MODEL_CREDENTIALS)
+    for name in arm.secrets:
+        if not os.environ.get(name):
+            raise arm_error(arm, f"the secret {name} is not set: set it in the shell or .env")
+    ArmEnvironment(prepared_arm, arm.probe_env).servers()
+    # Working these out raises if the skill, an npm program or bubblewrap is missing.
+    _ = prepared_arm.surface
+    _ = prepared_arm.search_path
+    _ = prepared_arm.confinement
+
+
+def requested_variables(prepared_arm: PreparedArm) -> set[str]:
+    """Name the user's variables that the arm asks for, in `secrets` or in its MCP config."""
+    names = set(prepared_arm.arm.secrets)
+    for server in prepared_arm.servers.values():
+        names.update(server.variables())
+    return names
+
+
+def refuse_credentials(prepared_arm: PreparedArm, credentials: Iterable[str]) -> None:
+    """Raise `SetupError` if the arm asks for one of these variables, which hold the model's key."""
+    requested = requested_variables(prepared_arm).intersection(credentials)
+    if requested:
+        raise arm_error(
+            prepared_arm.arm,
+            f"{min(requested)} is the model's credential, which no tool may see: "
+            "give the tool its own under another name",
+        )
+
+
+def arm_notices(prepared_arm: PreparedArm) -> list[str]:
+    """Return what the user should know about an arm, though it does not stop the run."""
+    arm = prepared_arm.arm
+    notices = []
+    for name, server in prepared_arm.servers.items():
+        notice = download_notice(name, server)
+        if notice:
+            notices.append(notice)
+    if arm.cleanup and prepared_arm.confinement != "bubblewrap":
+        notices.append("its `cleanup` is skipped, since it runs only under bubblewrap")
+    for key in arm.ignored_keys:
+        notices.append(f"its own `{key}` is ignored in the deployed design")
+    return [f"arm {arm.name}: {notice}" for notice in notices]

@@ -1,0 +1,151 @@
+"""An arm, resolved on this machine: its servers, its skill and the PATH to its programs."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..config.arm import Arm, arm_error
+from ..config.experiment import Experiment
+from ..config.server_files import load_servers
+from ..config.servers import Server
+from ..records.result import Confinement
+from ..records.surface import Surface
+from .runners import from_the_cache
+from .skills import find_skill_folder, read_skill_name
+from .supplies import Supplies
+from .toolcache import tool_folders
+from .visibility import Confine, Visibility, choose_confinement
+
+
+@dataclass(frozen=True)
+class PreparedArm:
+    """One arm of an experiment, with what its keys come to on this machine.
+
+    Each property is worked out when it is first used, and raises `SetupError` if the machine lacks
+    something. `check_arm` uses them all before a run starts.
+
+    Attributes:
+        confine: What the user asked for with --clivsmcp-confine.
+        hidden: What the agent must not read: home, the project, task files and stored runs.
+        tier: The tier that chooses the MCP config, if the arm has one config for each tier.
+        tool_pins: The npm packages whose programs go on PATH, with their versions.
+        supplies: What the experiment's targets add.
+        hidden_commands: The other arms' CLIs, which this arm's shell must not find.
+        hidden_servers: The programs of MCP servers, which it must not find either.
+    """
+
+    experiment: Experiment
+    arm: Arm
+    confine: Confine
+    hidden: frozenset[Path]
+    single_cli_command: bool = False
+    tier: int | None = None
+    tool_pins: Mapping[str, str] = field(default_factory=dict)
+    supplies: Supplies = field(default_factory=Supplies)
+    hidden_commands: Sequence[str] = ()
+    hidden_servers: Sequence[str] = ()
+
+    def rebuilt(self, **fields: Any) -> "PreparedArm":
+        """Return a copy with some fields changed. Its properties are worked out afresh."""
+        return dataclasses.replace(self, **fields)
+
+    def with_arm_keys(self, **keys: object) -> "PreparedArm":
+        """Return a copy in which some of the arm's own keys, such as `skill`, are changed."""
+        return self.rebuilt(arm=self.arm.model_copy(update=keys))
+
+    @property
+    def label(self) -> str:
+        """The arm's name, with the tier if the arm has one config for each tier."""
+        if isinstance(self.arm.config, dict):
+            return f"{self.arm.name} (tier {self.tier})"
+        return self.arm.name
+
+    @property
+    def config(self) -> str | None:
+        """The path of the MCP config, as the user wrote it."""
+        return self.arm.config_for(self.tier)
+
+    @property
+    def hidden_programs(self) -> list[str]:
+        """All the programs that the agent's shell must not find."""
+        return [*self.hidden_commands, *self.hidden_servers]
+
+    @cached_property
+    def surface(self) -> Surface:
+        """What the agent may use in this arm."""
+        servers = list(self.servers)
+        skill = None
+        if self.skill_folder is not None:
+            skill = read_skill_name(self.skill_folder, self.arm)
+        has_a_cli = self.arm.kind in ("cli", "both")
+        return Surface(
+            kind=self.arm.kind,
+            tools=self.arm.tools,
+            has_default_tools=self.arm.has_default_tools,
+            commands=self.arm.commands,
+            helpers=self.arm.helpers,
+            forbid=self.arm.forbid,
+            servers=servers,
+            skill=skill,
+            single_cli_command=self.single_cli_command and has_a_cli,
+            design=self.experiment.terms.design,
+            hidden_commands=list(self.hidden_commands),
+            rules_version=self.experiment.terms.rules_version,
+        )
+
+    @cached_property
+    def servers(self) -> dict[str, Server]:
+        """The arm's MCP servers by name, before any `${VARIABLE}` is filled in."""
+        if self.config is None:
+            return {}
+        file = self.experiment.resolve(self.config)
+        if not file.is_file():
+            raise arm_error(self.arm, f"`config` names {self.config}, but {file} is not a file")
+        servers = load_servers(file, self.experiment.folder, self.arm.servers)
+        pins = self.experiment.npm
+        return {name: from_the_cache(server, pins) for name, server in servers.items()}
+
+    @cached_property
+    def skill_folder(self) -> Path | None:
+        """The folder that holds the arm's SKILL.md, if it has a skill."""
+        return find_skill_folder(self.arm, self.experiment)
+
+    @cached_property
+    def _tool_folders(self) -> list[Path]:
+        own_folders = [self.experiment.resolve(folder) for folder in self.arm.path]
+        return [*self.supplies.folders, *own_folders, *tool_folders(self.tool_pins)]
+
+    @cached_property
+    def search_path(self) -> str:
+        """The PATH of a trial: the arm's own folders first, and then the user's."""
+        folders = [str(folder) for folder in self._tool_folders]
+        folders += [folder for folder in os.get_exec_path() if folder.startswith("/")]
+        folders += ["/usr/bin", "/bin"]
+        return os.pathsep.join(dict.fromkeys(folders))
+
+    @cached_property
+    def confinement(self) -> Confinement:
+        """What keeps the agent from the user's files."""
+        return choose_confinement(self.confine, self.arm)
+
+    @cached_property
+    def visibility(self) -> Visibility:
+        """Which files a confined agent can read."""
+        exposed = [self.experiment.resolve(path) for path in self.arm.expose]
+        return Visibility(
+            search_path=self.search_path,
+            hidden=self.hidden,
+            programs=[
+                *self.arm.commands,
+                *self.arm.helpers,
+                *self.supplies.programs,
+                "bash",
+                *self.experiment.system,
+            ],
+            tool_folders=self._tool_folders,
+            files=[*self.supplies.files, *exposed],
+        )

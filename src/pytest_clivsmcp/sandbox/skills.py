@@ -1,0 +1,65 @@
+"""Finding an arm's skill on this machine, and reading its name."""
+
+import re
+from pathlib import Path
+
+from ..config.arm import Arm, arm_error
+from ..config.experiment import Experiment
+from ..records.base import is_plain_name, read_user_file
+from .toolcache import npm_package
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---", re.DOTALL)
+_HIDDEN_FROM_MODEL = re.compile(
+    r"^disable-model-invocation: *[\"']?true", re.MULTILINE | re.IGNORECASE
+)
+_NAME = re.compile(r"""^name:[ \t]*["']?([^"'#\n]+)""", re.MULTILINE)
+
+
+def find_skill_folder(arm: Arm, experiment: Experiment) -> Path | None:
+    """Return the folder of the arm's skill, or None if it has no skill."""
+    if arm.skill is None:
+        return None
+    if arm.skill.startswith("npm:"):
+        folder = _folder_in_package(arm.skill, arm, experiment)
+    else:
+        folder = experiment.resolve(arm.skill)
+    if not (folder / "SKILL.md").is_file():
+        raise arm_error(arm, f"`skill` must name a folder with a SKILL.md; {folder} has none")
+    if experiment.folder.is_relative_to(folder):
+        raise arm_error(
+            arm,
+            f"the skill's folder {folder} holds the experiment, and the agent gets a copy of "
+            "it: move the skill to a folder of its own",
+        )
+    return folder
+
+
+def _folder_in_package(skill: str, arm: Arm, experiment: Experiment) -> Path:
+    """Find a skill that is written as npm:PACKAGE/FOLDER, installing the package if need be."""
+    path = skill.removeprefix("npm:")
+    for package, version in experiment.npm.items():
+        if path.startswith(f"{package}/"):
+            return npm_package(package, version) / path
+    raise arm_error(arm, f"the package of the skill {skill} is not in `npm`: add it")
+
+
+def read_skill_name(folder: Path, arm: Arm) -> str:
+    """Return the name in the skill's front matter, or else the name of its folder."""
+    front_matter = _read_front_matter(folder / "SKILL.md", arm)
+    if _HIDDEN_FROM_MODEL.search(front_matter):
+        raise arm_error(arm, "its skill has disable-model-invocation, so no agent could load it")
+    found = _NAME.search(front_matter)
+    if found and is_plain_name(found[1].strip()):
+        return found[1].strip()
+    return folder.name
+
+
+def _read_front_matter(file: Path, arm: Arm) -> str:
+    """Return the text between the two --- lines, which is empty if the file has none."""
+    text = read_user_file(file)
+    found = _FRONT_MATTER.match(text)
+    if found:
+        return found[1]
+    if not text.strip() or text.lstrip().startswith("---"):
+        raise arm_error(arm, f"{file} is empty, or its front matter has no closing ---")
+    return ""

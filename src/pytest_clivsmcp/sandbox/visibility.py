@@ -1,0 +1,118 @@
+"""Which of this machine's files an agent can read, and which are kept from it."""
+
+import os
+import pwd
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from ..config.arm import Arm
+from ..config.experiment import Experiment
+from ..config.servers import Server
+from ..records.base import SetupError
+from ..records.result import Confinement
+from . import bubblewrap
+from .environment import CERTIFICATES
+from .program_files import ProgramFiles
+
+# The values of --clivsmcp-confine.
+Confine = Literal["require", "auto", "off"]
+
+
+def choose_confinement(confine: Confine, arm: Arm) -> Confinement:
+    """Choose the strongest confinement that this machine has, unless the user turned it off."""
+    if confine == "off":
+        return "none"
+    reason = bubblewrap.why_unavailable()
+    if reason is None:
+        return "bubblewrap"
+    if confine == "require":
+        raise SetupError(
+            f"--clivsmcp-confine=require, but {reason}: install it, or use "
+            "--clivsmcp-confine=auto to do without"
+        )
+    if sys.platform == "darwin" and arm.hosts:
+        return "deny-rules+sandbox"
+    return "deny-rules"
+
+
+@dataclass(frozen=True)
+class Visibility:
+    """What one arm's agent may read under confinement, beyond the system's folders.
+
+    Attributes:
+        search_path: The PATH on which programs are looked for.
+        hidden: What it must not read, even to run a program.
+        programs: Programs that it must be able to run.
+        tool_folders: Folders whose programs it must all be able to run.
+        files: Further files and folders that it may read.
+    """
+
+    search_path: str
+    hidden: frozenset[Path]
+    programs: Sequence[str]
+    tool_folders: Sequence[Path]
+    files: Sequence[Path]
+
+    def shown(self, programs: Iterable[str], servers: Iterable[Server]) -> set[Path]:
+        """Return the paths to show to a process that also runs these programs and servers."""
+        needed = ProgramFiles(self.search_path, private=self.hidden)
+        for program in programs:
+            needed.add_program(program)
+        for server in servers:
+            needed.add_program(server.command or "")
+            for argument in (*server.args, *server.env.values(), server.cwd or ""):
+                needed.add_argument(argument)
+        return needed.paths | self._always_shown
+
+    @cached_property
+    def _always_shown(self) -> frozenset[Path]:
+        needed = ProgramFiles(self.search_path, private=self.hidden)
+        for program in self.programs:
+            needed.add_program(program)
+        for folder in self.tool_folders:
+            for file in folder.glob("*"):
+                needed.add_program(str(file))
+        for name in CERTIFICATES:
+            needed.add_argument(os.environ.get(name, ""))
+        return frozenset({*needed.paths, *self.tool_folders, *self.files})
+
+    def hidden_variables(
+        self, variables: Mapping[str, str], trial_root: Path, servers: Iterable[Server]
+    ) -> list[str]:
+        """Name the variables whose value is a file that exists, but that bubblewrap hides."""
+        shown = {trial_root, *self.shown([], servers)}
+        names = []
+        for name, value in variables.items():
+            # Unlike Path.exists, this never raises, whatever the value is.
+            is_a_file = str(value).startswith("/") and os.path.exists(value)  # noqa: PTH110
+            if is_a_file and not bubblewrap.is_visible(Path(value), shown, self.hidden):
+                names.append(name)
+        return names
+
+
+def private_paths(
+    root: Path, experiment: Experiment, task_files: Iterable[Path] = ()
+) -> frozenset[Path]:
+    """Return what no agent may read: home, the project at `root`, its tasks, runs and secrets."""
+    paths = [Path.home(), root, experiment.folder, experiment.folder / "runs"]
+    paths += [*task_files, *experiment.task_files]
+    paths += [root / ".env", root / ".git"]
+    for folder in (experiment.folder, *experiment.folder.parents):
+        paths += [folder / ".env", folder / ".git"]
+        if (folder / ".git").exists():
+            paths.append(folder)
+    # HOME may have been pointed somewhere else.
+    for user in pwd.getpwall():
+        if user.pw_uid == os.getuid():
+            paths.append(Path(user.pw_dir))
+    existing = {path.resolve() for path in paths if path.exists()}
+    # Some accounts have a system folder for a home, and no program runs without those.
+    return frozenset(path for path in existing if not _holds_a_system_folder(path))
+
+
+def _holds_a_system_folder(path: Path) -> bool:
+    return any(folder.resolve().is_relative_to(path) for folder in bubblewrap.SYSTEM)

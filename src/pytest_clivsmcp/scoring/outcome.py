@@ -1,0 +1,133 @@
+"""Deciding a trial's outcome: clean, escaped, failed, timeout or error."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..records.result import Check, Outcome, Result
+from ..records.transcript import Transcript
+from ..sandbox.process import AgentExit
+from .measures import count_turns
+
+# An agent that prints nothing for this long before its time limit has stalled.
+STALL_SECONDS = 60
+RAISE_THE_LIMIT = "raise the limit with --clivsmcp-timeout or `timeout`"
+
+
+@dataclass(frozen=True)
+class OutcomeDetails:
+    """An outcome with its score. `error` explains an error, and `detail` a failure or timeout."""
+
+    outcome: Outcome
+    passed: bool | None = None
+    score: float | None = None
+    error: str | None = None
+    detail: str | None = None
+    stalled: bool = False
+
+    @classmethod
+    def of(cls, result: Result) -> "OutcomeDetails":
+        """Take them from a stored result."""
+        return cls(
+            outcome=result.outcome,
+            passed=result.passed,
+            score=result.score,
+            error=result.error,
+            detail=result.detail,
+            stalled=result.stalled,
+        )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Everything that decides the outcome of a trial whose agent started.
+
+    Attributes:
+        ending: How the agent's process ended.
+        time_limit: The trial's limit, in seconds.
+        error: A fault that was not the agent's doing.
+        context_overflow: Says which request outgrew the model's context, if one did.
+        in_surface: Whether every tool call stayed on the arm's surface.
+        checks: What the task recorded with `trial.check`.
+        failure: The message of the assertion that failed in the task, if one did.
+        crash: The message of any other exception that the task raised.
+        failure_notes: Gives hints to add to a failed check. They are slow to work out.
+    """
+
+    transcript: Transcript
+    ending: AgentExit
+    time_limit: float
+    error: str | None
+    context_overflow: str | None
+    in_surface: bool
+    checks: Sequence[Check]
+    failure: str | None
+    crash: str | None
+    failure_notes: Callable[[], list[str]]
+
+
+def decide_outcome(evidence: Evidence) -> OutcomeDetails:
+    """Decide the outcome. A fault of the set-up comes first, then limits, then the checks."""
+    if evidence.error:
+        return error_outcome(evidence.error)
+    if evidence.ending.timed_out:
+        return _timeout(evidence)
+    if evidence.transcript.ending == "limit":
+        detail = "the agent reached its limit of turns or context"
+        turns = count_turns(evidence.transcript)
+        if turns:
+            detail += f" after {turns} turns"
+        return _failed(detail)
+    if evidence.context_overflow:
+        return _failed(evidence.context_overflow)
+    return _outcome_of_checks(evidence)
+
+
+def error_outcome(message: str) -> OutcomeDetails:
+    """Return the outcome of a trial that says nothing about its arm, as something else broke."""
+    return OutcomeDetails("error", error=message)
+
+
+def outcome_of_a_pass(*, in_surface: bool) -> Outcome:
+    """Name the outcome of a trial that passed its checks."""
+    if in_surface:
+        return "clean"
+    return "escaped"
+
+
+def _failed(detail: str, score: float = 0.0) -> OutcomeDetails:
+    return OutcomeDetails("failed", passed=False, score=score, detail=detail)
+
+
+def _outcome_of_checks(evidence: Evidence) -> OutcomeDetails:
+    problems = [f"check not met: {check.name}" for check in evidence.checks if not check.ok]
+    checks_met = len(evidence.checks) - len(problems)
+    # After an unmet check the agent has failed, even if the task's next line then crashes.
+    if evidence.crash and not problems:
+        return error_outcome(f"the check crashed: {evidence.crash}")
+    raised = evidence.failure or evidence.crash
+    if raised:
+        problems.append(raised)
+    if not problems:
+        outcome = outcome_of_a_pass(in_surface=evidence.in_surface)
+        return OutcomeDetails(outcome, passed=True, score=1.0)
+    detail = "\n".join(problems + evidence.failure_notes())
+    return _failed(detail, score=checks_met / (checks_met + len(problems)))
+
+
+def _timeout(evidence: Evidence) -> OutcomeDetails:
+    """Describe a timeout, with what the agent was doing when it was stopped."""
+    transcript = evidence.transcript
+    silent_seconds = evidence.ending.silent_seconds
+    detail = f"the agent was stopped at the limit of {evidence.time_limit:g} s"
+    stalled = False
+    if transcript.last_turn_unknown:
+        detail += ", in a turn whose calls and tokens are unknown"
+        detail += f". If the model is only slow, {RAISE_THE_LIMIT}"
+    elif silent_seconds >= min(STALL_SECONDS, evidence.time_limit / 2):
+        stalled = True
+        detail += f", in a stall: silent for {silent_seconds:.0f} s"
+        if all(call.result is not None for call in transcript.tool_calls):
+            detail += f", waiting for the model. If it is only slow, {RAISE_THE_LIMIT}"
+    elif transcript.mid_reply:
+        detail += f", while the model was still streaming its reply: {RAISE_THE_LIMIT}"
+    return OutcomeDetails("timeout", passed=False, score=0.0, detail=detail, stalled=stalled)

@@ -1,0 +1,70 @@
+"""GitHub as a target: what `github = true` adds to an experiment."""
+
+import importlib.util
+
+from ...config.arm import arm_error
+from ...config.experiment import Experiment
+from ...records.base import SetupError
+from ...sandbox.arm_check import requested_variables
+from ...sandbox.prepared_arm import PreparedArm
+from ...sandbox.supplies import Supplies
+from ..base import ComingRun, Target
+from . import programs
+from .account import choose, token_variable
+
+REAL_BACKEND = "github:real"
+
+
+class GitHubTarget(Target):
+    """Gives arms gh and github-mcp-server. The `github_repo` fixture makes each repository."""
+
+    name = "github"
+
+    @property
+    def backend(self) -> str:
+        return f"github:{choose(self.choice)}"
+
+    def lacks_python_extra(self) -> bool:
+        return not all(importlib.util.find_spec(module) for module in ("graphql", "trustme"))
+
+    def install(self, experiment: Experiment) -> list[str]:
+        self._require_python_extra()
+        programs.schema_file()
+        programs.get_gh()
+        gh_version = programs.supplies(gh=True, server=False).versions["gh"]
+        server_source = programs.find_server() or "Docker"
+        return [f"gh {gh_version}", f"{programs.SERVER} from {server_source}"]
+
+    def supplies(self, prepared_arm: PreparedArm) -> Supplies:
+        self._require_python_extra()
+        arm = prepared_arm.arm
+        server_commands = [server.command for server in prepared_arm.servers.values()]
+        supplies = programs.supplies(
+            gh="gh" in arm.commands or "gh" in arm.helpers,
+            server=programs.SERVER in server_commands,
+        )
+        _refuse_the_users_tokens(prepared_arm, supplies)
+        return supplies
+
+    def check(self, run: ComingRun) -> None:
+        if self.backend != REAL_BACKEND:
+            programs.schema_file()
+        elif run.has_trials_left:
+            # Imported here because its HTTP client is slow to import.
+            from .preflight import check_account
+
+            tokens = sorted({token_variable(tier) for tier in run.tiers})
+            check_account(tokens, run.session, run.experiment.folder, run.root)
+
+    def _require_python_extra(self) -> None:
+        if self.lacks_python_extra():
+            raise SetupError("`github = true` needs the extra: install pytest-clivsmcp[github]")
+
+
+def _refuse_the_users_tokens(prepared_arm: PreparedArm, supplies: Supplies) -> None:
+    """Raise `SetupError` if the arm asks for a GitHub variable that we do not set for it."""
+    for name in sorted(requested_variables(prepared_arm)):
+        if name.startswith(("GH_", "GITHUB_")) and name not in supplies.env:
+            raise arm_error(
+                prepared_arm.arm, f"{name} may not reach an agent: github_repo sets GH_TOKEN"
+            )

@@ -1,0 +1,208 @@
+"""One attempt at a trial, from its start to its result. An error is attempted again later."""
+
+import dataclasses
+import re
+from datetime import UTC, datetime
+
+from .._util.logs import trial_log
+from ..agents.ollama import describe_cut, first_cut_request
+from ..agents.rehearsal.actions import Script
+from ..agents.rehearsal.usage import estimate_text
+from ..records.base import SetupError
+from ..records.result import Check, Result
+from ..records.transcript import Transcript
+from ..sandbox.arm_environment import ArmEnvironment
+from ..scoring.measures import judge_calls, measure_usage
+from ..scoring.outcome import Evidence, OutcomeDetails, decide_outcome, error_outcome
+from ..scoring.results import Observations, build_result
+from ..store.kept import keep_files
+from ..store.run_folder import write_record
+from .agent_run import AgentRun, run_agent
+from .faults import describe_exception
+from .resources import TrialResources
+from .spec import TrialSpec
+
+_READ_ONLY = re.compile(r"read-only file system|readonly database", re.IGNORECASE)
+
+
+class AgentStopped(Exception):
+    """There is nothing to check: the agent timed out, met an error, or was never started."""
+
+
+class Attempt:
+    """Collects what happens in one attempt, and turns it into a result.
+
+    Making one moves any earlier attempt aside and stores a pending result, which becomes an error
+    if this process dies. Others may read the attributes, but change them only through the methods.
+
+    Attributes:
+        agent_run: What came of the agent's run, once it has run.
+        checks: The checks that the task has recorded.
+        error: The first fault that was not the agent's doing.
+        lacks_script: Whether this is a rehearsal of a task that has no script.
+    """
+
+    def __init__(self, spec: TrialSpec) -> None:
+        identity = dataclasses.replace(spec.identity, started_at=datetime.now(UTC))
+        self.spec = dataclasses.replace(spec, identity=identity)
+        self.resources = TrialResources(self.spec)
+        self.agent_run: AgentRun | None = None
+        self.checks: list[Check] = []
+        self.error: str | None = None
+        self.lacks_script = False
+        self._was_asked_to_run = False
+        self._is_concluded = False
+        spec.slot.archive()
+        pending = build_result(identity, OutcomeDetails("error"), Observations(agent_started=True))
+        write_record(spec.slot.pending, pending, durable=False)
+
+    @property
+    def agent_started(self) -> bool:
+        return self.agent_run is not None
+
+    @property
+    def timed_out(self) -> bool:
+        return self.agent_run is not None and self.agent_run.ending.timed_out
+
+    @property
+    def met_fatal_fault(self) -> bool:
+        """Whether the agent met a fault that the next trial would meet too."""
+        return self.agent_run is not None and self.agent_run.fatal
+
+    def run(self, prompt: str, script: Script | None) -> Transcript:
+        """Run the agent, once. Raise `AgentStopped` if that leaves the task nothing to check."""
+        __tracebackhide__ = True
+        if self._was_asked_to_run:
+            self.error = "trial.run was called twice: a trial is one prompt"
+            raise AgentStopped(self.error)
+        self._was_asked_to_run = True
+        if not prompt.strip():
+            raise SetupError("the prompt given to trial.run is empty")
+        if self.spec.identity.mode == "rehearsal" and script is None:
+            self.lacks_script = True
+            raise AgentStopped("there is no script to rehearse")
+        self._add_prompt_to_first_request(prompt)
+        trial_log.info("started %s", self.spec.slot.key, extra={"fields": self._log_fields()})
+        self.agent_run = run_agent(self.spec, self.resources, prompt, script)
+        self.error = self.agent_run.error
+        if self.agent_run.exception is not None:
+            raise self.agent_run.exception
+        if self.error or self.timed_out:
+            raise AgentStopped(self.error or "the agent timed out")
+        return self.agent_run.transcript
+
+    def add_check(self, name: str, *, ok: bool) -> None:
+        """Record one check of the agent's work."""
+        if self._is_concluded:
+            raise SetupError("trial.check came after the result was stored: call it in the task")
+        self.checks.append(Check(name=name, ok=ok))
+
+    def add_error(self, message: str) -> None:
+        """Make the attempt an error. If it is one already, the first cause stands."""
+        self.error = self.error or message
+
+    def withdraw(self) -> None:
+        """Take back the pending result of an attempt that was skipped before the agent started."""
+        self.spec.slot.pending.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """Give back the attempt's resources."""
+        self.resources.close(agent_started=self.agent_started)
+
+    def conclude(self, *, failure: str | None = None, crash: str | None = None) -> Result:
+        """Keep the agent's files, and return the redacted result.
+
+        `failure` is the message of an assertion that failed in the task, and `crash` that of any
+        other exception.
+        """
+        self._is_concluded = True
+        redactor = self.resources.redactor()
+        observations = Observations(
+            agent_started=self.agent_started, checks=self.checks, gaps=self.resources.gaps
+        )
+        if self.agent_run is None:
+            error = self.error or crash or failure or "the task never called trial.run"
+            result = build_result(self.spec.identity, error_outcome(error), observations)
+            return redactor.result(result)
+        files_left_out = []
+        workdir = self.resources.existing_workdir()
+        if workdir is not None:
+            files_left_out = keep_files(workdir, self.spec.slot.files, redactor)
+        observations = dataclasses.replace(
+            observations, seconds=self.agent_run.working_seconds, files_left_out=files_left_out
+        )
+        result = redactor.result(self._score(self.agent_run, observations, failure, crash))
+        self._log_result(result)
+        return result
+
+    def _score(
+        self, run: AgentRun, observations: Observations, failure: str | None, crash: str | None
+    ) -> Result:
+        spec = self.spec
+        usage = measure_usage(run.transcript, spec.identity.mode, spec.identity.agent)
+        try:
+            calls = judge_calls(run.transcript, spec.prepared_arm.surface, spec.hooks.classify)
+        except Exception as error:  # a bug in a user's classifier must not lose a paid trial
+            self.error = f"judging the calls failed: {describe_exception(error)}"
+            return build_result(spec.identity, error_outcome(self.error), observations, usage)
+        evidence = Evidence(
+            transcript=run.transcript,
+            ending=run.ending,
+            time_limit=spec.timeout,
+            error=self.error,
+            context_overflow=self._context_overflow(run.transcript),
+            in_surface=bool(calls.in_surface),
+            checks=self.checks,
+            failure=failure,
+            crash=crash,
+            failure_notes=lambda: self._confinement_notes(run.transcript),
+        )
+        return build_result(spec.identity, decide_outcome(evidence), observations, usage, calls)
+
+    def _add_prompt_to_first_request(self, prompt: str) -> None:
+        """Complete the estimate of the first request, which was made before the task was known."""
+        identity = self.spec.identity
+        if identity.first_request is None:
+            return
+        first_request = identity.first_request.model_copy(update={"task": estimate_text(prompt)})
+        identity = dataclasses.replace(identity, first_request=first_request)
+        self.spec = dataclasses.replace(self.spec, identity=identity)
+
+    def _context_overflow(self, transcript: Transcript) -> str | None:
+        """Say which request outgrew the model's context, if one did."""
+        identity = self.spec.identity
+        request = first_cut_request(transcript, identity.agent, identity.first_request)
+        if request is None:
+            return None
+        return describe_cut(request, identity.agent)
+
+    def _confinement_notes(self, transcript: Transcript) -> list[str]:
+        """Point out signs that confinement caused a failure. Only the task's author can be sure."""
+        prepared_arm = self.spec.prepared_arm
+        if prepared_arm.confinement != "bubblewrap":
+            return []
+        env = self.resources.env
+        servers = ArmEnvironment(prepared_arm, prepared_arm.arm.probe_env | env).servers()
+        root = self.resources.folder.root
+        notes = []
+        for name in prepared_arm.visibility.hidden_variables(env, root, servers.values()):
+            notes.append(f"confinement hides the path in {name}: use trial.workdir, or `expose`")
+        if any(_READ_ONLY.search(call.result or "") for call in transcript.tool_calls):
+            notes.append("a tool met a read-only file: under confinement, write in trial.workdir")
+        return [f"note: {note}" for note in notes]
+
+    def _log_fields(self) -> dict[str, object]:
+        """Return the keys that name this trial in a JSON log."""
+        identity = self.spec.identity
+        return {
+            "experiment": identity.experiment,
+            "run": identity.run,
+            "arm": identity.key.arm,
+            "task": identity.key.task,
+            "trial": identity.key.number,
+        }
+
+    def _log_result(self, result: Result) -> None:
+        fields = self._log_fields()
+        fields |= result.model_dump(include={"outcome", "seconds", "cost_usd", "error"})
+        trial_log.info("%s: %s", result.key, result.outcome, extra={"fields": fields})

@@ -1,0 +1,95 @@
+"""Finding faults that were not the agent's doing. One makes a trial an error, not a failure."""
+
+import re
+
+from .._util.text import one_line
+from ..agents.ollama import describe_cut, first_cut_request
+from ..records.base import SetupError
+from ..records.transcript import Transcript
+from ..sandbox.process import AgentExit
+from ..scoring.surface.delivery import delivery_faults
+from .spec import TrialSpec
+
+# A timeout is not the agent's if it spent more than this share of its time waiting on the API.
+BACKOFF_SHARE = 0.25
+
+
+def describe_exception(error: BaseException) -> str:
+    """Put an exception in the words that a result stores."""
+    if isinstance(error, KeyboardInterrupt):
+        return "the run was interrupted"
+    if isinstance(error, SetupError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def find_fault(
+    spec: TrialSpec, transcript: Transcript, ending: AgentExit, outage: re.Pattern[str] | None
+) -> str | None:
+    """Describe the first fault of our set-up, the model's API or a service, if there was one."""
+    return (
+        ending.error
+        or transcript.error
+        or _arm_not_delivered(spec, transcript)
+        or _first_request_too_long(spec, transcript)
+        or _service_outage(transcript, outage)
+        or _timeout_while_retrying(spec, transcript, ending)
+        or _early_exit(transcript, ending)
+    )
+
+
+def _arm_not_delivered(spec: TrialSpec, transcript: Transcript) -> str | None:
+    """Report it if the agent started with other tools than the arm's."""
+    if transcript.offer is None:
+        return None
+    prepared_arm = spec.prepared_arm
+    faults = delivery_faults(
+        transcript.offer, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
+    )
+    return "; ".join(faults) or None
+
+
+def _first_request_too_long(spec: TrialSpec, transcript: Transcript) -> str | None:
+    """Report it if the model's context was full before the agent could do anything."""
+    identity = spec.identity
+    if first_cut_request(transcript, identity.agent, identity.first_request) == 1:
+        return describe_cut(1, identity.agent)
+    return None
+
+
+def _service_outage(transcript: Transcript, outage: re.Pattern[str] | None) -> str | None:
+    """Report it if a tool's error shows that the service behind it was down."""
+    if outage is None:
+        return None
+    for call in transcript.tool_calls:
+        # A pipe hides the exit status of the program that met the fault.
+        may_have_failed = call.is_error or "|" in (call.command or "")
+        if not may_have_failed:
+            continue
+        found = outage.search(call.result or "")
+        if found:
+            return f"the service behind {call.name} had a fault: {found[0].strip(': ')}"
+    return None
+
+
+def _timeout_while_retrying(
+    spec: TrialSpec, transcript: Transcript, ending: AgentExit
+) -> str | None:
+    """Report it if the time ran out because the model's API made the agent wait."""
+    if not ending.timed_out:
+        return None
+    waited_long = (transcript.backoff_seconds or 0) > BACKOFF_SHARE * spec.timeout
+    if transcript.backing_off or waited_long:
+        return "the time limit passed in waiting to retry the API (rate limit or overload)"
+    return None
+
+
+def _early_exit(transcript: Transcript, ending: AgentExit) -> str | None:
+    """Report it if the agent's program ended by itself without giving a result."""
+    if ending.timed_out or transcript.ending not in (None, "interrupted"):
+        return None
+    message = f"the agent exited with {ending.code} before its result"
+    stderr_lines = ending.stderr.strip().splitlines()
+    if stderr_lines:
+        message += f": {one_line(stderr_lines[-1], 300)}"
+    return message

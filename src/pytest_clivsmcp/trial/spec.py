@@ -1,0 +1,32 @@
+"""The inputs of one trial."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..agents.hooks import Hooks
+from ..sandbox.prepared_arm import PreparedArm
+from ..scoring.results import TrialIdentity
+from ..store.run_folder import Slot
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    """All that is needed to attempt one trial.
+
+    Attributes:
+        agent: The name that was given to --agent.
+        executable: The agent's program, if the user named one.
+        hooks: The adapters and plugins that apply to this task.
+        slot: Where the trial's files are stored.
+        timeout: The agent's time limit, in seconds.
+        session: Identifies this pytest command in the clean-up ledger.
+    """
+
+    identity: TrialIdentity
+    prepared_arm: PreparedArm
+    agent: str
+    executable: Path | None
+    hooks: Hooks
+    slot: Slot
+    timeout: float
+    session: str
