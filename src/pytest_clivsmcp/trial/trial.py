@@ -100,4 +100,4 @@ class Trial:
 
 def attempt_of(trial: Trial) -> Attempt:
     """Return the attempt behind a trial. It is for our own fixtures, and not for users' tasks."""
-    return trial._attempt
+    return trial._attempt  # noqa: SLF001

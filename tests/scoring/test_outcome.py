@@ -1,0 +1,115 @@
+"""Deciding an outcome, and putting a result together."""
+
+import dataclasses
+
+import pytest
+
+from pytest_clivsmcp import AgentExit, Result, Transcript
+from pytest_clivsmcp.records.result import Check
+from pytest_clivsmcp.scoring.measures import CallVerdicts, Usage
+from pytest_clivsmcp.scoring.outcome import Evidence, OutcomeDetails, decide_outcome
+from pytest_clivsmcp.scoring.results import Observations, TrialIdentity, build_result
+
+A_PASS = Evidence(
+    transcript=Transcript(ending="completed"),
+    ending=AgentExit(),
+    time_limit=100,
+    error=None,
+    context_overflow=None,
+    in_surface=True,
+    checks=[],
+    failure=None,
+    crash=None,
+    failure_notes=lambda: ["note: a hint"],
+)
+ONE_OF_TWO = [Check(name="a", ok=True), Check(name="b", ok=False)]
+TIMED_OUT = AgentExit(timed_out=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "outcome", "score", "text"),
+    [
+        ({}, "clean", 1, None),
+        ({"in_surface": False}, "escaped", 1, None),
+        ({"failure": "wrong", "in_surface": False}, "failed", 0, "wrong\nnote: a hint"),
+        ({"checks": ONE_OF_TWO}, "failed", 1 / 2, "check not met: b\nnote: a hint"),
+        (
+            {"checks": ONE_OF_TWO, "crash": "x"},
+            "failed",
+            1 / 3,
+            "check not met: b\nx\nnote: a hint",
+        ),
+        ({"crash": "KeyError"}, "error", None, "the check crashed: KeyError"),
+        ({"context_overflow": "too long", "crash": "x"}, "failed", 0, "too long"),
+        ({"ending": TIMED_OUT}, "timeout", 0, "the agent was stopped at the limit of 100 s"),
+        ({"ending": TIMED_OUT, "error": "no API"}, "error", None, "no API"),
+    ],
+)
+def test_what_decides_the_outcome(changes, outcome, score, text):
+    decided = decide_outcome(dataclasses.replace(A_PASS, **changes))
+    assert (decided.outcome, decided.score) == (outcome, score)
+    assert (decided.detail or decided.error) == text
+
+
+def test_every_field_of_a_result_comes_through_its_parts():
+    """`recompute` takes a result apart and builds it again, so a forgotten field would be lost."""
+    tokens = {"input": 1, "output": 2}
+    result = Result.model_validate(
+        {
+            "experiment": "e",
+            "run": "r",
+            "arm": "a",
+            "task": "t",
+            "tier": 2,
+            "trial": 3,
+            "seed": "f",
+            "mode": "live",
+            "outcome": "timeout",
+            "passed": False,
+            "score": 0.5,
+            "in_surface": True,
+            "single_command": False,
+            "turns": 4,
+            "seconds": 5.0,
+            "cost_usd": 6.0,
+            "error": "an error",
+            "tokens": tokens,
+            "tool_calls": [{"name": "Bash", "verdict": "in", "reason": "is fine"}],
+            "agent": {"name": "claude", "model": "m"},
+            "design": "deployed",
+            "used": ["cli"],
+            "expect": "either",
+            "backend": "github:local",
+            "gaps": ["GET /x"],
+            "detail": "a detail",
+            "checks": [{"name": "c", "ok": True}],
+            "claim": "success",
+            "self_reported": True,
+            "agent_started": False,
+            "stalled": True,
+            "models": {"m": tokens},
+            "parts": {"start": 7},
+            "first_request": {"agent": 8, "built_in_tools": {}, "tool": 9},
+            "start_context": 10,
+            "peak_context": 11,
+            "backoff_seconds": 12.0,
+            "tool_search": True,
+            "skill_used": False,
+            "confinement": "none",
+            "files_left_out": ["big"],
+            "started_at": "2026-01-01T00:00:00Z",
+        }
+    )
+    assert set(result.model_dump(exclude_defaults=True)) == set(Result.model_fields) - {"format"}
+
+    def part(cls):
+        return cls(**{field.name: getattr(result, field.name) for field in dataclasses.fields(cls)})
+
+    rebuilt = build_result(
+        TrialIdentity.of(result),
+        OutcomeDetails.of(result),
+        Observations.of(result),
+        part(Usage),
+        part(CallVerdicts),
+    )
+    assert rebuilt == result
