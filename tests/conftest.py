@@ -86,3 +86,10 @@ def confine(request):
     if request.param == "require":
         request.getfixturevalue("bwrap")
     return f"--clivsmcp-confine={request.param}"
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty folder, which is also the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

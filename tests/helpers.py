@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
 
 ARMS = """
 [arms.baseline]
@@ -170,3 +171,26 @@ class Project:
             assert case.get("name") not in cases
             cases[case.get("name")] = ("+".join(verdicts) or "passed", properties)
         return cases
+
+
+def assert_refused(project, done, *phrases):
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    for phrase in phrases:
+        assert done.out.count(phrase) == 1, phrase
+    assert "Traceback" not in done.out
+    assert not (project.experiment / "runs").exists()
+    assert not list(Path(os.environ["TMPDIR"]).glob("c*-*"))
+
+
+def plant(path, text="CANARY"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def read_until(process, text):
+    lines = []
+    while not lines or text not in lines[-1]:
+        lines.append(process.stdout.readline())
+        assert lines[-1], f"it ended before {text!r}: {''.join(lines)}"
+    return "".join(lines)

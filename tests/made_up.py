@@ -1,6 +1,9 @@
 """Results for tests of the analysis, made without running anything."""
 
 import math
+import random
+import struct
+import zlib
 from datetime import UTC, datetime
 
 from pytest_clivsmcp import Result, Tokens
@@ -53,3 +56,15 @@ def simulated(
                 outcome = "failed" if rng.random() < unclean else "clean"
                 results.append(result(arm, outcome, tokens, task=f"t{task}", trial=trial))
     return results
+
+
+def png(size):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    rows = b"".join(b"\0" + random.Random(row).randbytes(size) for row in range(size))
+    header = struct.pack(">IIBBBBB", size, size, 8, 0, 0, 0, 0)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + chunks

@@ -62,9 +62,7 @@ def test_collecting_reporting_and_continuing(stubbed, pytest_version, monkeypatc
                 assert trial == 2
     """
     stubbed.tasks(tasks)
-    stubbed.write(
-        "tasks/written.md", "---\narms: mcp\nchecks: [{answer: x}]\n---\n{}"
-    )
+    stubbed.write("tasks/written.md", "---\narms: mcp\nchecks: [{answer: x}]\n---\n{}")
     monkeypatch.setenv("LOG_FORMAT", "json")
     done = stubbed.run("--arm=baseline, mcp")
     assert f"pytest-{pytest_version}" in done.out

@@ -1,0 +1,32 @@
+"""Noticing that an agent read a file outside the trial's folder."""
+
+import json
+
+import pytest
+
+from pytest_clivsmcp import Surface
+from pytest_clivsmcp.agents.claude.scrubber import StreamScrubber
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "withheld"),
+    [
+        ("Read", {"file_path": "/etc/passwd"}, True),
+        ("Read", {"file_path": "../../other/file"}, True),
+        ("Read", {"file_path": "~/.ssh/id"}, True),
+        ("Read", {"file_path": "/private/tmp/cvm-1/work/a"}, False),
+        ("Grep", {"pattern": "/etc/", "path": "."}, False),
+        ("Glob", {"pattern": "/etc/*"}, True),
+        ("Bash", {"command": "python3 -c \"print(open('/etc/hosts').read())\""}, True),
+        ("Bash", {"command": "gh api /repos/o/r 2>/dev/null | base64 -d"}, False),
+        ("mcp__b__open", {"url": "file:///etc/hosts"}, True),
+    ],
+)
+def test_reads_outside_the_trial(tool, arguments, withheld):
+    scrub = StreamScrubber(Surface(kind="cli", tools=[], commands=["gh"]))
+    scrub({"type": "system", "subtype": "init", "cwd": "/tmp/cvm-1/work"})
+    call = {"type": "tool_use", "id": "t", "name": tool, "input": arguments}
+    scrub({"type": "assistant", "message": {"content": [call]}})
+    reply = {"type": "tool_result", "tool_use_id": "t", "content": "CANARY"}
+    event = scrub({"type": "user", "message": {"content": [reply]}, "tool_use_result": "CANARY"})
+    assert ("CANARY" not in json.dumps(event)) == withheld

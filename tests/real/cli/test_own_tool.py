@@ -1,0 +1,111 @@
+"""What a tool's owner does first, with the real programs: init, doctor and footprint."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+import released
+from helpers import ROOT, Project
+from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.sandbox.arm_check import arm_notices
+from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
+
+
+def test_npx_runs_a_pinned_package_from_the_tool_cache(here):
+    command = "npx -y @playwright/mcp@0.0.75 --headless"
+    assert main(["init", "web", "--mcp", command]) == 0
+    experiment = load_experiment(here / "experiments/web")
+    prepared_arm = PreparedArm(experiment, experiment.arms["mcp"], "off", frozenset())
+    assert experiment.npm == {"@playwright/mcp": "0.0.75"}
+    assert (prepared_arm.servers["web"].command, prepared_arm.servers["web"].args) == (
+        "playwright-mcp",
+        ["--headless"],
+    )
+    assert arm_notices(prepared_arm) == []
+
+
+def test_a_scaffold_for_a_tool_in_its_source_tree_rehearses(here, bwrap):
+    shutil.copy(ROOT / "tests/notes/server.py", here)
+    (here / "my tool.py").write_text("print('usage: tool ``` [N]')")
+    cli, mcp = f"{sys.executable} 'my tool.py'", f"{sys.executable} server.py"
+    assert main(["init", "My.Tool", "--cli", cli, "--mcp", mcp]) == 0
+    project = Project(here, "experiments/My.Tool")
+    assert "usage: tool" in (project.experiment / "skill/SKILL.md").read_text()
+    assert "2 passed, 1 xfailed" in project.run("--rehearse").out
+
+
+def test_doctor_names_each_fault_with_its_remedy(project, monkeypatch):
+    project.server(
+        command="/bin/sh", args=["-c", "test -e made && exec $0 $1", sys.executable, "server.py"]
+    )
+    project.write("tasks/a.md", "---\ntier: one\n---\nGo.")
+    project.write("skill/SKILL.md", "---\nname: notes\n---\n`notes get | jq`")
+    monkeypatch.setenv("CLIVSMCP_BROWSER", "/no/browser")
+    done = project.cli("doctor", "notes")
+    said = " ".join(done.out.split())
+    assert done.returncode == 1
+    for phrase in (
+        "ok Node: v",
+        "warning browser: CLIVSMCP_BROWSER is /no/browser, which does not start: name a Chromium",
+        " confinement: bubblewrap",
+        "ok agent: claude 2.1.288",
+        "warning credentials: a live run needs model credentials, and none is set. Set ANTHROPIC",
+        "FAULT notes, task a:",
+        "ok notes, arm baseline",
+        "FAULT notes, arm skill: an example in SKILL.md starts jq",
+        "FAULT notes, arm mcp: the MCP server notes did not connect",
+        "make that in `setup`",
+    ):
+        assert phrase in said
+    project.configure('setup = "touch made"', '[arms.mcp]\nkind = "mcp"\nconfig = "servers.json"')
+    project.tasks("def test_a(trial): trial.run('Go.', rehearsal=lambda *_: (x for x in ()))")
+    assert project.run("--rehearse", "notes/test_tasks.py", "--ignore=notes/tasks").returncode == 0
+
+
+def test_doctor_without_node(here, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(here))
+    monkeypatch.setenv("CLIVSMCP_CACHE_DIR", str(here / "empty"))
+    assert main(["doctor"]) == 1
+    assert "Node: node or npm is not on PATH: install Node.js 20" in capsys.readouterr().out
+
+
+def test_the_footprint_finds_each_part_and_guards_the_tools_own(project, capsys):
+    words = "word " * 774  # 1,000 tokens
+    project.write(
+        "skill/SKILL.md", f"---\nname: notes\ndescription: {words[:774]}\n---\n{words * 2}"
+    )
+    server = project.experiment / "server.py"
+    server.write_text(
+        server.read_text().replace(
+            '"description": n', f'"description": (n == "get") * "{words[:1935]}"'
+        )
+    )
+    project.write("tools/sheet.md", f"---\ncommands: notes\n---\n{words}")
+    flags = ["--json", "--arm", "skill,mcp,sheet", "--max-tokens", "2,000"]
+    assert main(["footprint", str(project.experiment), *flags]) == 1
+    found = json.loads(capsys.readouterr().out)
+    skill, mcp, sheet = found["arms"]
+    assert (found["estimated"], found["over"]) == (True, ["skill"])
+    keys = released.stored("footprint")
+    assert set(found) >= set(keys["top"])
+    assert set(found["agent"]) >= set(keys["agent"])
+    assert set(mcp) >= set(keys["arm"])
+    assert set(mcp["tool_search_on"]) >= set(keys["start"])
+    assert skill["skill_body"] == pytest.approx(2000, abs=150)
+    assert skill["tool_search_on"]["skill_listing"] == pytest.approx(
+        260, abs=60
+    )  # 200, and a frame
+    assert sheet["own_loaded"] == pytest.approx(1000, abs=30)
+    on, off = (mcp[f"tool_search_{mode}"]["mcp_tools"] for mode in ("on", "off"))
+    assert set(on) == set(off) == {f"mcp__notes__{tool}" for tool in ("get", "variables", "die")}
+    assert on["mcp__notes__get"] < 10
+    assert off["mcp__notes__get"] - off["mcp__notes__die"] == pytest.approx(500, abs=2)
+    for start in (
+        arm[key] for arm in found["arms"] for key in ("tool_search_on", "tool_search_off")
+    ):
+        parts = [part for name, part in (start or {}).items() if name not in ("total", "own")]
+        sizes = [sum(part.values()) if isinstance(part, dict) else part for part in parts]
+        assert not start or (sum(sizes) == start["total"] and start["system_prompt"] > 1000)
