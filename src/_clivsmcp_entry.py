@@ -217,11 +217,10 @@ def _has_experiment_file(folder: Path) -> bool:
 def _looks_like_ours(folder: Path) -> bool:
     """Whether a folder's experiment.toml is meant for us. Other tools use that name too."""
     content = (folder / _EXPERIMENT_FILE).read_bytes()
-    if b"arms" in content:
+    if b"arms" in content or any(folder.glob("tools/*.md")):
         return True
-    if content.strip():
-        return any(folder.glob("tools/*.md"))
-    return any(folder.glob("tasks/*.md"))
+    is_empty = not content.strip()
+    return is_empty and any(folder.glob("tasks/*.md"))
 
 
 def _enter_if_in_experiment(config: pytest.Config, path: Path) -> None:

@@ -154,3 +154,10 @@ def test_a_bare_pytest_in_a_users_project_pays_for_nothing(project, arguments):
     done = project.pytest("-rs", *arguments)
     assert "1 passed, 6 skipped" in done.out
     assert "name notes's folder to run them" in done.out
+
+
+def test_python_tasks_that_import_nothing_run_with_an_empty_experiment_file(project):
+    project.write("experiment.toml", "")
+    project.write("tools/cli.md", "---\ncommands: notes\n---\nRun it.")
+    project.write("test_tasks.py", "def test_a(trial): trial.run('Go.')")
+    assert "test_a[cli-1]" in project.pytest("notes", "--collect-only", "-q").out

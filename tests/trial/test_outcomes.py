@@ -250,3 +250,14 @@ def test_a_check_in_a_teardown_is_refused(stubbed):
         def test_a(trial, late): ask(trial)
     """)
     assert "came after the result was stored" in stubbed.run("--arm", "mcp").out
+
+
+def test_a_parser_that_fails_too_does_not_hide_an_adapters_error(stubbed):
+    hooks = """
+        def pytest_clivsmcp_run_agent(launch): raise RuntimeError("adapter broke")
+        def pytest_clivsmcp_parse(lines): raise ValueError("parser broke")
+    """
+    stubbed.write("conftest.py", hooks)
+    stubbed.tasks("def test_a(trial): ask(trial)")
+    stubbed.run("--arm", "mcp")
+    assert stubbed.result()["error"] == "RuntimeError: adapter broke"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..agents.rehearsal.actions import Script
@@ -102,8 +103,10 @@ def _run_and_read(
         )
         ending = spec.hooks.run_agent(launch)
     except BaseException as exception:
-        error = describe_exception(exception)
-        return AgentRun(spec.hooks.parse(writer), AgentExit(), error, exception=exception)
+        transcript = Transcript()
+        with suppress(Exception):  # a parser that fails as well must not hide the first cause
+            transcript = spec.hooks.parse(writer)
+        return AgentRun(transcript, AgentExit(), describe_exception(exception), exception=exception)
     if ending.seconds is None:
         ending = dataclasses.replace(ending, seconds=time.monotonic() - started)
     return AgentRun(spec.hooks.parse(writer), ending)
