@@ -1,5 +1,7 @@
-"""Commands that are run as the agent would run them: an arm's programs, to see that they work
-inside its confinement, and a task's own."""
+"""Running commands as the agent would: in the trial's folder, environment and confinement.
+
+This serves a task's own commands, and the check that an arm's programs work when confined.
+"""
 
 import dataclasses
 import re
@@ -10,14 +12,20 @@ from typing import NamedTuple
 
 from .._util.text import one_line
 from ..records.base import SetupError
+from ..sandbox.prepared_arm import PreparedArm
 from .launch import Launch, with_prepared_arm
 
 _HELP_TIMEOUT = 10
 _OUTPUT_LIMIT = 10 * 2**20
+# The shell's $0, with which it begins its own error messages.
 _SHELL_NAME = "clivsmcp"
+# Any word that is not part of a path may be the name of a program.
+_POSSIBLE_PROGRAM = re.compile(r"(?<![\w./-])[\w.+-]+")
 
 
 class ShellExit(NamedTuple):
+    """How a shell command ended, and what it printed."""
+
     code: int | None
     stdout: str
     stderr: str
@@ -27,6 +35,10 @@ class ShellExit(NamedTuple):
 def run_shell(
     launch: Launch, command: str, flags: Sequence[str] = (), expose: Iterable[Path] = ()
 ) -> ShellExit:
+    """Run a command in the trial's shell, and stop it if it prints too much.
+
+    `flags` are for the shell. `expose` are further paths that the command may read.
+    """
     lines: list[str] = []
     size = 0
 
@@ -39,43 +51,74 @@ def run_shell(
     ending = dataclasses.replace(launch, record=record).execute(
         [launch.env["SHELL"], *flags, "-c", command, _SHELL_NAME],
         expose=expose,
-        programs=set(re.findall(r"(?<![\w./-])[\w.+-]+", command)),
+        programs=set(_POSSIBLE_PROGRAM.findall(command)),
     )
     return ShellExit(ending.code, "\n".join(lines), ending.stderr, ending.timed_out)
 
 
 def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
-    """One that the experiment's author wrote. It stops at the first line that fails, and is the
-    same in every arm: it has all their programs, and may read the experiment's folder."""
-    experiment = launch.prepared_arm.experiment
-    arms = experiment.arms.values()
-    everything = {key: [p for arm in arms for p in getattr(arm, key)] for key in ("path", "expose")}
-    prepared_arm = launch.prepared_arm.with_arm_keys(**everything)
-    prepared_arm = prepared_arm.rebuilt(hidden_commands=(), hidden_servers=())
-    done = run_shell(
-        with_prepared_arm(launch, prepared_arm), command, ["-e", *flags], [experiment.folder]
-    )
-    # Bash's word on a program that the command itself names, other than one that the agent made.
-    own = rf"[^/\n]+(?=: command not found)|{re.escape(str(experiment.folder))}/.*(?=: )"
-    if found := re.search(rf"^{_SHELL_NAME}: (?:line \d+: )?({own}): (.*)", done.stderr, re.M):
-        raise SetupError(f"the task's own command needs {found[1]}: {found[2]}")
-    return done
+    """Run a command that the experiment's author wrote, up to the first line that fails.
+
+    It works the same in every arm: it has all their programs, and may read the experiment's folder.
+    """
+    folder = launch.prepared_arm.experiment.folder
+    launch = with_prepared_arm(launch, _with_every_arms_programs(launch.prepared_arm))
+    ending = run_shell(launch, command, flags=["-e", *flags], expose=[folder])
+    _raise_if_a_program_is_missing(ending.stderr, folder)
+    return ending
+
+
+def _with_every_arms_programs(prepared_arm: PreparedArm) -> PreparedArm:
+    path = []
+    expose = []
+    for arm in prepared_arm.experiment.arms.values():
+        path.extend(arm.path)
+        expose.extend(arm.expose)
+    prepared_arm = prepared_arm.with_arm_keys(path=path, expose=expose)
+    return prepared_arm.rebuilt(hidden_commands=(), hidden_servers=())
+
+
+def _raise_if_a_program_is_missing(stderr: str, experiment_folder: Path) -> None:
+    """Raise `SetupError` if Bash could not run a program that the command itself names.
+
+    That means one on PATH or in the experiment's folder, and not one that the agent was to make.
+    Bash prints, for example, "clivsmcp: line 1: jq: command not found".
+    """
+    on_path = r"[^/\n]+(?=: command not found)"
+    in_experiment = rf"{re.escape(str(experiment_folder))}/.*(?=: )"
+    pattern = rf"^{_SHELL_NAME}: (?:line \d+: )?({on_path}|{in_experiment}): (.*)"
+    match = re.search(pattern, stderr, re.MULTILINE)
+    if match:
+        program, problem = match.groups()
+        raise SetupError(f"the task's own command needs {program}: {problem}")
 
 
 def set_up(launch: Launch, command: str | None = None, whose: str = "") -> None:
-    """By default, run the arm's `setup`."""
-    if not (command := command or launch.arm.setup):
+    """Run a `setup` command, by default the arm's, and raise `SetupError` if it fails.
+
+    `whose` names the command's owner in that error.
+    """
+    command = command or launch.arm.setup
+    if not command:
         return
-    if (done := run_own_command(launch, command, "-o", "pipefail")).code:
-        said = one_line(done.stderr.strip().rpartition("\n")[2], 200)
-        ending = "did not end in time" if done.timed_out else f"exited with {done.code}: {said}"
-        raise SetupError(f"the `setup` of {whose or launch.arm.name} {ending}")
+    ending = run_own_command(launch, command, "-o", "pipefail")
+    if not ending.code:
+        return
+    if ending.timed_out:
+        problem = "did not end in time"
+    else:
+        last_line = ending.stderr.strip().split("\n")[-1]
+        problem = f"exited with {ending.code}: {one_line(last_line, 200)}"
+    raise SetupError(f"the `setup` of {whose or launch.arm.name} {problem}")
 
 
 def command_fault(launch: Launch) -> str | None:
-    """A program that breaks for want of a hidden file would count as the agent's failure."""
+    """Describe the first of the arm's commands that is missing, or works only when not confined.
+
+    In a trial, a program that breaks for want of a hidden file would count as the agent's failure.
+    """
     confined = dataclasses.replace(launch, timeout=_HELP_TIMEOUT, record=lambda line: True)
-    free = with_prepared_arm(confined, launch.prepared_arm.rebuilt(confine="off"))
+    unconfined = with_prepared_arm(confined, launch.prepared_arm.rebuilt(confine="off"))
     for name in launch.arm.commands:
         program = shutil.which(name, path=launch.env["PATH"])
         if program is None:
@@ -83,12 +126,15 @@ def command_fault(launch: Launch) -> str | None:
                 f"its command {name} is not an executable on PATH: install it, "
                 "or name its folder in `path` or its package in `npm`"
             )
-        if launch.prepared_arm.confinement == "bubblewrap":
-            inside = confined.execute([program, "--help"])
-            if inside.code and not inside.timed_out and free.execute([program, "--help"]).code == 0:
-                said = "".join(inside.stderr.strip().splitlines()[-1:])
-                return (
-                    f"`{name} --help` works only outside confinement ({one_line(said, 200)}): "
-                    "add the folder that it needs to `expose`"
-                )
+        if launch.prepared_arm.confinement != "bubblewrap":
+            continue
+        ending = confined.execute([program, "--help"])
+        fails_when_confined = ending.code and not ending.timed_out
+        if fails_when_confined and unconfined.execute([program, "--help"]).code == 0:
+            stderr_lines = ending.stderr.strip().splitlines() or [""]
+            last_line = one_line(stderr_lines[-1], 200)
+            return (
+                f"`{name} --help` works only outside confinement ({last_line}): "
+                "add the folder that it needs to `expose`"
+            )
     return None

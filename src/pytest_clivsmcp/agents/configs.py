@@ -10,7 +10,6 @@ from ..records.base import SetupError, read_user_file
 from ..sandbox.arm_check import refuse_credentials
 from ..sandbox.hiding import IN_SHELL
 from .launch import Launch, Preparation
-from .streams import own_event
 
 # Holds the model's key for an agent that reads it from its environment.
 KEY_VARIABLE = "CLIVSMCP_MODEL_KEY"
@@ -18,8 +17,9 @@ KEY_VARIABLE = "CLIVSMCP_MODEL_KEY"
 
 def install_skill(launch: Launch, skills: Path) -> Path | None:
     """Copy the arm's skill into this folder of skills, and return its SKILL.md."""
-    source, name = launch.skill_folder, launch.surface.skill
-    if not (source and name):
+    source = launch.skill_folder
+    name = launch.surface.skill
+    if not source or not name:
         return None
     target = skills / name
     shutil.copytree(source, target, ignore=shutil.ignore_patterns(".git", ".env", "SKILL.md"))
@@ -34,17 +34,26 @@ def install_skill(launch: Launch, skills: Path) -> Path | None:
     return target / "SKILL.md"
 
 
-def undoing(launch: Launch, names: Iterable[str]) -> dict[str, str]:
-    """The trial's own values for variables that only the agent itself is to have otherwise."""
+def trial_values(launch: Launch, names: Iterable[str]) -> dict[str, str]:
+    """Return the trial's own value of each variable, or "" if it has none.
+
+    Some variables are set for the agent's program alone. Its shell and its MCP servers would
+    inherit them, so they are given these values instead.
+    """
     return {name: launch.env.get(name, "") for name in names}
 
 
-def shell_setup(launch: Launch, values: Mapping[str, str]) -> Path:
-    """Write a script that gives a shell these values, unsets the empty ones, and hides the
-    other arms' programs."""
+def write_shell_setup(launch: Launch, values: Mapping[str, str]) -> Path:
+    """Write the script that the agent's shell runs first, and return its path.
+
+    The script sets these variables, unsets the empty ones, and hides the other arms' programs.
+    """
     lines = []
     for name, value in values.items():
-        lines.append(f"export {name}={shlex.quote(value)}" if value else f"unset {name}")
+        if value:
+            lines.append(f"export {name}={shlex.quote(value)}")
+        else:
+            lines.append(f"unset {name}")
     if launch.prepared_arm.hidden_programs:
         # Folders that the agent has put on PATH stay, as they do in an arm that hides nothing.
         lines += [
@@ -61,12 +70,13 @@ def shell_setup(launch: Launch, values: Mapping[str, str]) -> Path:
     return script
 
 
-def start_event(launch: Launch) -> str:
-    facts = {"agent": launch.agent, "model": launch.model, "cwd": str(launch.workdir)}
-    return own_event("start", **facts, servers=list(launch.servers), skill=launch.surface.skill)
+def paths_to_deny(launch: Launch) -> list[Path]:
+    """Return the hidden paths for an agent's deny rules: all that do not hold its working folder."""
+    hidden = launch.prepared_arm.hidden
+    return sorted(path for path in hidden if not launch.workdir.is_relative_to(path))
 
 
-def missing_key(variable: str) -> SetupError:
+def missing_key_error(variable: str) -> SetupError:
     return SetupError(
         f"a live run needs model credentials, and {variable} is not set. Set it in the shell or "
         ".env, or add --rehearse to run with a scripted model, free of charge."
@@ -74,7 +84,10 @@ def missing_key(variable: str) -> SetupError:
 
 
 def check_choices(preparation: Preparation, key_variable: str | None) -> None:
-    """For an agent other than Claude Code."""
+    """Raise `SetupError` if the user's choices do not suit an agent other than Claude Code.
+
+    They must not name a Claude Code program, and no arm may pass the model's key to its tools.
+    """
     if preparation.executable:
         raise SetupError(
             f"--clivsmcp-claude names a Claude Code, but the agent is {preparation.agent}"

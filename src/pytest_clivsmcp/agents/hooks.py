@@ -26,18 +26,22 @@ from .built_in import ADAPTERS
 from .launch import Launch, Preparation, Readiness
 
 PREFIX = "pytest_clivsmcp_"
-_BUILT_IN = (*map(AdapterHooks, ADAPTERS), classifier)
+_BUILT_IN: list[object] = [AdapterHooks(adapter) for adapter in ADAPTERS]
+_BUILT_IN.append(classifier)
 
 
 class _Manager(pluggy.PluginManager):
+    """Takes any function with the right name for a hook, with no decorator, as pytest does."""
+
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        """As in pytest, a function needs only the right name."""
         if name.startswith(PREFIX) and inspect.isroutine(getattr(plugin, name)):
             return super().parse_hookimpl_opts(plugin, name) or {}
         return None
 
 
 class Hooks:
+    """Calls our hooks without pytest, so that the `clivsmcp` command can use them too."""
+
     def __init__(self, plugins: Iterable[object] = ()) -> None:
         manager = _Manager("pytest")
         manager.add_hookspecs(hookspecs)
@@ -51,15 +55,20 @@ class Hooks:
         self._hook = manager.hook
 
     def plugins_of(self, *names: str, wrappers: bool = True) -> list[object]:
-        """The user's plugins that implement these hooks."""
-        return [
-            each.plugin
-            for name in names
-            for each in getattr(self._hook, PREFIX + name).get_hookimpls()
-            if each.plugin not in _BUILT_IN and (wrappers or not (each.wrapper or each.hookwrapper))
-        ]
+        """Return the user's plugins that implement these hooks, named without their prefix."""
+        plugins = []
+        for name in names:
+            for implementation in getattr(self._hook, PREFIX + name).get_hookimpls():
+                if implementation.plugin in _BUILT_IN:
+                    continue
+                is_wrapper = implementation.wrapper or implementation.hookwrapper
+                if wrappers or not is_wrapper:
+                    plugins.append(implementation.plugin)
+        return plugins
 
     def prepare(self, preparation: Preparation) -> Readiness:
+        """Get the agent ready for a run. Raise `SetupError` if no adapter or plugin knows it."""
+        # A plugin that runs an agent of its own need not prepare it.
         if self.plugins_of("run_agent", wrappers=False) and not self.plugins_of("prepare"):
             return Readiness(name="custom", model=preparation.model)
         readiness: Readiness | None = self._hook.pytest_clivsmcp_prepare(preparation=preparation)
@@ -71,11 +80,13 @@ class Hooks:
         return dataclasses.replace(readiness, model=readiness.model or preparation.model)
 
     def run_agent(self, launch: Launch) -> AgentExit:
-        if (ending := self._hook.pytest_clivsmcp_run_agent(launch=launch)) is None:
+        ending = self._hook.pytest_clivsmcp_run_agent(launch=launch)
+        if ending is None:
             raise SetupError(f"no adapter or plugin ran the agent {launch.agent!r}")
         return cast(AgentExit, ending)
 
     def parse(self, lines: Iterable[str]) -> Transcript:
+        """Read an agent's stream. The transcript is empty if no adapter or plugin knows it."""
         return self._hook.pytest_clivsmcp_parse(lines=lines) or Transcript()
 
     def classify(self, call: ToolCall, surface: Surface) -> Judgement:
@@ -85,11 +96,13 @@ class Hooks:
         self._hook.pytest_clivsmcp_result(result=result)
 
     def scrubber(self, surface: Surface) -> Scrubber:
-        each: list[Scrubber] = self._hook.pytest_clivsmcp_scrubber(surface=surface)
+        """Return a function that passes an event through the scrubber of every plugin."""
+        scrubbers: list[Scrubber] = self._hook.pytest_clivsmcp_scrubber(surface=surface)
 
         def scrub(event: Event) -> Event | None:
-            for one in each:
-                if (kept := one(event)) is None:
+            for scrubber in scrubbers:
+                kept = scrubber(event)
+                if kept is None:
                     return None
                 event = kept
             return event
@@ -98,12 +111,18 @@ class Hooks:
 
 
 def import_plugins(names: Iterable[str], folder: Path) -> list[ModuleType]:
-    """Each name is a module in the experiment's folder, or else an installed one."""
+    """Import the modules named in `plugins`: from the experiment's folder, or else as installed."""
     modules = []
     for name in names:
-        file = folder / (name if name.endswith(".py") else f"{name.replace('.', '/')}.py")
+        if name.endswith(".py"):
+            file = folder / name
+        else:
+            file = folder / f"{name.replace('.', '/')}.py"
         try:
-            modules.append(_import_file(file) if file.is_file() else importlib.import_module(name))
+            if file.is_file():
+                modules.append(_import_file(file))
+            else:
+                modules.append(importlib.import_module(name))
         except Exception as error:
             raise SetupError(
                 f"{folder / 'experiment.toml'}: cannot import {name}, named in `plugins`: "
@@ -113,10 +132,13 @@ def import_plugins(names: Iterable[str], folder: Path) -> list[ModuleType]:
 
 
 def _import_file(file: Path) -> ModuleType:
+    """Import a file, which may itself import the files beside it."""
     # Two experiments may each have a hooks.py, so the module goes by its path.
-    spec = importlib.util.spec_from_file_location(str(file.with_suffix("")).replace(".", "_"), file)
+    module_name = str(file.with_suffix("")).replace(".", "_")
+    spec = importlib.util.spec_from_file_location(module_name, file)
     assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     sys.path.insert(0, str(file.parent))
     try:
         spec.loader.exec_module(module)

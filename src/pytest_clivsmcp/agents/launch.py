@@ -27,10 +27,15 @@ from .rehearsal.usage import RequestSize
 class Launch:
     """One start of an agent.
 
-    `record` takes each line of the agent's stream, and returns false once the agent should be
-    stopped. In a rehearsal, `script` is what the model plays; with none it gives up at once.
-    `executable` is the agent's program, if the user named one. `overhear`, if set, is told of
-    each request in a rehearsal.
+    Attributes:
+        timeout: The time limit, in seconds.
+        script: What the model plays in a rehearsal. With none, it gives up at once.
+        executable: The agent's program, if the user named one.
+        record: Takes each line of the agent's stream. It returns false once the agent should be
+            stopped.
+        kit: The same as `prepared_arm`.
+        trial_env: The variables that this trial adds to the arm's.
+        overhear: If set, it is told the size of each request in a rehearsal.
     """
 
     agent: str
@@ -69,11 +74,12 @@ class Launch:
 
     @cached_property
     def env(self) -> dict[str, str]:
-        """The whole environment of the agent's shell, and of its servers but for their own."""
+        """The whole environment of the agent's shell. Its MCP servers add their own to it."""
         variables = dict(self._env_with_all_programs)
-        if names := self.prepared_arm.hidden_programs:
+        hidden_programs = self.prepared_arm.hidden_programs
+        if hidden_programs:
             variables["PATH"] = hiding.shell_path(
-                variables["PATH"], names, self.arm.commands, self.folder.setup
+                variables["PATH"], hidden_programs, self.arm.commands, self.folder.setup
             )
             variables[hiding.IN_SHELL] = "1"
         return variables
@@ -99,6 +105,7 @@ class Launch:
         return servers
 
     def _covering_mounts(self) -> dict[Path, Path]:
+        """Return the mounts that put a script of ours in the place of each hidden program."""
         names = set(self.prepared_arm.hidden_programs)
         for server in self.servers.values():
             # An interpreter that is given the program as an argument cannot run our script.
@@ -117,25 +124,23 @@ class Launch:
         expose: Iterable[Path] = (),
         programs: Iterable[str] = (),
     ) -> AgentExit:
-        """Run a program, named by its full path, as the trial's agent: confined, recorded,
-        limited in time, and leaving no process behind. `env` adds to the trial's variables.
-        `expose` are further paths that it may read, and `programs` further ones that it runs."""
+        """Run a program, named by its full path, as the trial's agent.
+
+        It is confined, recorded and limited in time, and leaves no process behind. `env` adds to
+        the trial's variables. `expose` are further paths that it may read, and `programs` further
+        programs that it runs. `cue` is given each line that it prints and `poll` is called while
+        it runs; each may return a `Cue`, such as "stop".
+        """
         depth = 1
         if self.prepared_arm.confinement == "bubblewrap":
-            shown = self.prepared_arm.visibility.shown(
-                [command[0], *programs], self.servers.values()
-            ) | set(expose)
-            wrapper = bubblewrap.wrapper(
-                shown=shown,
-                hidden=self.prepared_arm.hidden,
-                own=self.folder.root,
-                cwd=self.workdir,
-                replaced=self._covering_mounts(),
-            )
-            command, depth = [*wrapper, *command], bubblewrap.DEPTH
+            wrapper = self._bubblewrap_command([command[0], *programs], expose)
+            command = [*wrapper, *command]
+            depth = bubblewrap.DEPTH
 
         def on_line(line: str) -> Cue | None:
-            return cue(line) if self.record(line) else "stop"
+            if not self.record(line):
+                return "stop"
+            return cue(line)
 
         return AgentProcess(self.folder, on_line, poll, depth=depth).run(
             command,
@@ -143,6 +148,17 @@ class Launch:
             stdin=stdin,
             timeout=self.timeout,
             pass_fds=pass_fds,
+        )
+
+    def _bubblewrap_command(self, programs: list[str], expose: Iterable[Path]) -> Sequence[str]:
+        """Return the words that go before a command to confine it."""
+        shown = self.prepared_arm.visibility.shown(programs, self.servers.values())
+        return bubblewrap.wrapper(
+            shown=shown | set(expose),
+            hidden=self.prepared_arm.hidden,
+            own=self.folder.root,
+            cwd=self.workdir,
+            replaced=self._covering_mounts(),
         )
 
 
@@ -185,9 +201,14 @@ def with_prepared_arm(launch: Launch, prepared_arm: PreparedArm) -> Launch:
 class Preparation:
     """An experiment's chosen arms, before any trial.
 
-    `pays` is true if a model will be called. `model_is_chosen` is false if `model` is only the
-    experiment's, and was not named for this agent. `sets_up` is true in `clivsmcp setup`, which
-    may install system packages.
+    Attributes:
+        kits: The same as `prepared_arms`.
+        model_is_chosen: False if `model` is only the experiment's, and was not named for this
+            agent.
+        pays: A real model will be called.
+        executable: The agent's program, if the user named one.
+        owner: Whom the temporary folders are marked as belonging to, for cleaning them up.
+        sets_up: This is `clivsmcp setup`, which may install system packages.
     """
 
     agent: str
@@ -217,26 +238,34 @@ class Preparation:
         executable: Path | None,
         owner: str,
     ) -> "Preparation":
-        chosen = model or experiment.models.get(agent)
+        """Make a preparation. With no `model`, use the one that the experiment names."""
+        chosen_model = model or experiment.models.get(agent)
         return cls(
-            agent,
-            experiment,
-            kits,
-            chosen or experiment.model,
-            bool(chosen),
-            pays,
-            executable,
-            owner,
+            agent=agent,
+            experiment=experiment,
+            kits=kits,
+            model=chosen_model or experiment.model,
+            model_is_chosen=bool(chosen_model),
+            pays=pays,
+            executable=executable,
+            owner=owner,
         )
 
 
 @dataclass(frozen=True)
 class Readiness:
-    """What a prepared agent says of itself, and of each arm by its label. A fault refuses the run.
+    """What an adapter reports once it has prepared its agent.
 
-    `model` is the one that it will use, if not the preparation's. `deny_rules` is true if it keeps
-    out of the user's files by itself where there is no bubblewrap. `tool_search` is false if it
-    always sends every schema. `free` and `context_window` are stored with the agent.
+    Attributes:
+        model: The model that the agent will use, if not the preparation's.
+        deny_rules: The agent keeps out of the user's files by itself where there is no bubblewrap.
+        tool_search: False if the agent always sends every schema.
+        offers: The tools that the agent had in each arm, by the arm's label.
+        faults: What is wrong with an arm, by its label. Any fault refuses the run.
+        notices: Remarks for the user, which do not refuse the run.
+        first_requests: The tokens that each arm starts with, by its label.
+        free: The model costs nothing. This is stored with the agent.
+        context_window: How many tokens fit the model's context, if known. This is stored too.
     """
 
     name: str
@@ -252,7 +281,7 @@ class Readiness:
     context_window: int | None = None
 
     def record(self, prices: Mapping[str, Price]) -> Agent:
-        """The agent as a run stores it."""
+        """Return the agent as a run stores it."""
         return Agent(
             name=self.name,
             version=self.version,

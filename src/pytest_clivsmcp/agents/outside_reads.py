@@ -1,4 +1,4 @@
-"""Which calls read outside the trial's folders. Their output is never stored."""
+"""Finding the calls that read outside the trial's folders. Their output is never stored."""
 
 import json
 import os
@@ -14,40 +14,65 @@ WITHHELD = "[withheld: this call read outside the trial]"
 
 _FILE_READERS = {"Read", "Glob", "Grep", "LS", "NotebookRead"}
 _PATH_KEYS = ("file_path", "filePath", "path", "notebook_path")
-_PATH_IN_TEXT = re.compile(r"""(?<![\w:/.~$}-])(?:/(?!dev/)|\.\./)[\w.@+-][^\s'"`;|&<>()]*""")
+_PATH_IN_COMMAND = re.compile(
+    r"(?<![\w:/.~$}-])"  # not the middle of a word, a URL or a longer path
+    r"(?:/(?!dev/)|\.\./)"  # it starts with / or ../, but is no device such as /dev/null
+    r"""[\w.@+-][^\s'"`;|&<>()]*"""  # and runs up to a space, a quote or a shell operator
+)
 _FILE_URL = re.compile(r"""file://(/[^\s'"\\]*)""")
+# How the name of a trial's folder begins. The working folder lies directly inside it.
+_TRIAL_FOLDER_MARK = "/cvm-"
+# On macOS, /tmp and /var are links into this folder.
+_MACOS_PREFIX = "/private"
 
 
 class OutsideReadDetector:
+    """Tells from a call's arguments whether it names a file outside the trial's folders."""
+
     def __init__(self, surface: Surface) -> None:
-        self._commands = set(surface.commands)
-        self._cwd = self._root = Path("/")
+        self._cli_commands = set(surface.commands)
+        self._cwd = Path("/")
+        self._root = Path("/")
 
     def start_in(self, cwd: str) -> None:
+        """Note the agent's working folder, from which the trial's folder follows."""
         self._cwd = Path(cwd)
-        self._root = self._cwd.parent if "/cvm-" in cwd else self._cwd
+        if _TRIAL_FOLDER_MARK in cwd:
+            self._root = self._cwd.parent
+        else:
+            self._root = self._cwd
 
-    def is_left_by(self, call: ToolCall) -> bool:
-        return any(map(self._is_outside, self._paths(call)))
+    def reads_outside(self, call: ToolCall) -> bool:
+        return any(self._is_outside(path) for path in self._paths(call))
 
     def _paths(self, call: ToolCall) -> Iterator[str]:
+        """Yield the paths that a call names."""
         yield from _FILE_URL.findall(json.dumps(call.input))
         if call.name in _FILE_READERS:
-            keys = [*_PATH_KEYS, *(["pattern"] if call.name == "Glob" else [])]
-            yield from (str(call.input[key]) for key in keys if key in call.input)
-        elif call.command is not None and not self._only_the_cli(call.command):
-            # /repos/x in an API call is no file: no such top folder exists.
-            found = _PATH_IN_TEXT.findall(call.command)
-            yield from (path for path in found if os.path.lexists(Path(*Path(path).parts[:2])))
+            keys = list(_PATH_KEYS)
+            if call.name == "Glob":
+                keys.append("pattern")
+            for key in keys:
+                if key in call.input:
+                    yield str(call.input[key])
+        elif call.command is not None and not self._runs_only_the_cli(call.command):
+            for path in _PATH_IN_COMMAND.findall(call.command):
+                # /repos/x in an API call is no file: no such top folder exists.
+                top_folder = Path(*Path(path).parts[:2])
+                if os.path.lexists(top_folder):
+                    yield path
 
-    def _only_the_cli(self, command: str) -> bool:
+    def _runs_only_the_cli(self, command_line: str) -> bool:
         try:
-            commands = simple_commands(command)
+            commands = simple_commands(command_line)
         except NotSimple:
             return False
-        return all(c.words and c.words[0].text in self._commands for c in commands)
+        for command in commands:
+            if not command.words or command.words[0].text not in self._cli_commands:
+                return False
+        return True
 
     def _is_outside(self, path: str) -> bool:
-        target = os.path.normpath(self._cwd / path).removeprefix("/private")
-        root = str(self._root).removeprefix("/private") or "/"
+        target = os.path.normpath(self._cwd / path).removeprefix(_MACOS_PREFIX)
+        root = str(self._root).removeprefix(_MACOS_PREFIX) or "/"
         return path.startswith("~") or not Path(target).is_relative_to(root)

@@ -1,16 +1,17 @@
-"""Starting each arm as a trial does, against a loopback API, to see what it is given."""
+"""Checking before a run that the agent starts with each arm, and has that arm's tools.
+
+A probe starts the agent as a trial does, but against a scripted model on loopback, so it is free.
+"""
 
 import dataclasses
 import difflib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from .._util.text import one_line
-from ..config.arm import with_sheet
 from ..records.base import SetupError
-from ..records.result import FirstRequest
 from ..records.transcript import AvailableTools, Transcript
 from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.folders import TrialFolder
@@ -20,31 +21,41 @@ from ..scoring.surface.delivery import delivery_faults
 from ..store.redaction import Redactor
 from . import ollama
 from .commands import command_fault, set_up
+from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness, new_launch
-from .rehearsal.usage import RequestSize, estimate_text
+from .rehearsal.usage import RequestSize
 
 Run = Callable[[Launch], AgentExit]
 Parse = Callable[[Iterable[str]], Transcript | None]
 
 _PROMPT = "Reply with one word."
+_TIMEOUT_SECONDS = 90
+_MAX_LINES = 10_000
+_PROBES_AT_ONCE = 4
 
 
-class _Finding(NamedTuple):
-    offer: AvailableTools | None = None
+@dataclass(frozen=True)
+class _Finding:
+    """What the probe of one arm showed. A fault refuses the run, and a notice is only printed."""
+
+    available_tools: AvailableTools | None = None
     fault: str | None = None
     notice: str | None = None
-    request: RequestSize | None = None
+    first_request: RequestSize | None = None
 
 
 @contextmanager
 def probe(
     preparation: Preparation, prepared_arm: PreparedArm, lines: list[str]
 ) -> Iterator[Launch]:
-    """A free start of an arm, with `probe_env` in place of fixtures. It records to `lines`."""
+    """Set an arm up in a temporary folder, and yield a free launch that records to `lines`.
+
+    No fixture runs for a probe, so the arm's `probe_env` stands in for their variables.
+    """
 
     def record(line: str) -> bool:
         lines.append(line)
-        return len(lines) < 10_000
+        return len(lines) < _MAX_LINES
 
     folder = TrialFolder(preparation.owner, avoid=prepared_arm.hidden)
     try:
@@ -55,7 +66,7 @@ def probe(
             prompt=_PROMPT,
             model=preparation.model,
             mode="rehearsal",
-            timeout=90,
+            timeout=_TIMEOUT_SECONDS,
             executable=preparation.executable,
             record=record,
             trial_env=prepared_arm.arm.probe_env,
@@ -74,155 +85,160 @@ def probe_arms(
     *,
     lists_held_back_tools: bool = True,
 ) -> Readiness:
-    """Complete the agent's `readiness`, whose version stands unless it says another.
+    """Probe every arm, and return `readiness` completed with what the probes showed.
 
-    An agent that does not list the tools whose schemas it holds back is checked with tool search
-    off.
+    With tool search on, an agent holds the schemas of MCP tools back. If it does not even list
+    those tools, pass `lists_held_back_tools=False`, and they are checked with tool search off.
     """
+    prepared_arms = preparation.prepared_arms
 
     def examine(prepared_arm: PreparedArm) -> _Finding:
-        must_unfold = (
-            bool(prepared_arm.servers)
-            and prepared_arm.arm.tool_search
-            and not lists_held_back_tools
-        )
-        checked = prepared_arm.with_arm_keys(tool_search=False) if must_unfold else prepared_arm
-        finding = _examine(preparation, checked, run, parse)
-        if must_unfold:
-            finding = finding._replace(request=_first_request(preparation, prepared_arm, run))
-        # A fault quotes the tool, and is printed where CI keeps it.
-        redactor = Redactor(ArmEnvironment(prepared_arm, prepared_arm.arm.probe_env).secrets())
-        return finding._replace(fault=finding.fault and redactor.credentials(finding.fault))
+        holds_tools_back = bool(prepared_arm.servers) and prepared_arm.arm.tool_search
+        if holds_tools_back and not lists_held_back_tools:
+            without_search = prepared_arm.with_arm_keys(tool_search=False)
+            finding = _examine(preparation, without_search, run, parse)
+            first_request = _measure_first_request(preparation, prepared_arm, run)
+            finding = dataclasses.replace(finding, first_request=first_request)
+        else:
+            finding = _examine(preparation, prepared_arm, run, parse)
+        return _redacted(finding, prepared_arm)
 
-    with ThreadPoolExecutor(max_workers=4) as pool:
-        examined = pool.map(examine, preparation.prepared_arms)
-        bare = {
-            key: pool.submit(_first_request, preparation, prepared_arm, run)
-            for key, prepared_arm in _bare_prepared_arms_to_start(preparation.prepared_arms).items()
-        }
-        labels = [prepared_arm.label for prepared_arm in preparation.prepared_arms]
-        found = dict(zip(labels, examined, strict=True))
-    bare_requests = {key: future.result() for key, future in bare.items()}
-    offers = {arm: finding.offer for arm, finding in found.items() if finding.offer}
+    with ThreadPoolExecutor(max_workers=_PROBES_AT_ONCE) as pool:
+        pending_findings = pool.map(examine, prepared_arms)
+        bare_futures = {}
+        for key, bare_arm in bare_arms_to_start(prepared_arms).items():
+            bare_futures[key] = pool.submit(_measure_first_request, preparation, bare_arm, run)
+        labels = [prepared_arm.label for prepared_arm in prepared_arms]
+        findings = dict(zip(labels, pending_findings, strict=True))
+    bare_requests = {key: future.result() for key, future in bare_futures.items()}
+
+    requests = {label: finding.first_request for label, finding in findings.items()}
     readiness = dataclasses.replace(
-        readiness,
-        version=next(
-            (offer.version for offer in offers.values() if offer.version), readiness.version
-        ),
+        _with_findings(readiness, findings),
         model=preparation.model,
-        offers=offers,
-        faults={arm: finding.fault for arm, finding in found.items() if finding.fault},
-        notices=[
-            *readiness.notices,
-            *(f"arm {arm}: {f.notice}" for arm, f in found.items() if f.notice),
-        ],
-        first_requests=_split_requests(preparation.prepared_arms, found, bare_requests),
+        first_requests=split_first_requests(prepared_arms, requests, bare_requests, _PROMPT),
     )
-    return ollama.checked(preparation, readiness)
+    return ollama.check_model(preparation, readiness)
 
 
-def _has_a_tool(prepared_arm: PreparedArm) -> bool:
-    return bool(prepared_arm.servers or prepared_arm.surface.skill)
+def _redacted(finding: _Finding, prepared_arm: PreparedArm) -> _Finding:
+    """Remove secrets from the fault. It quotes the tool, and is printed where CI keeps it."""
+    redactor = Redactor(ArmEnvironment(prepared_arm, prepared_arm.arm.probe_env).secrets())
+    if not finding.fault:
+        return finding
+    return dataclasses.replace(finding, fault=redactor.credentials(finding.fault))
 
 
-def _bare_key(prepared_arm: PreparedArm) -> str:
-    """Arms with the same key make the same first request once their tools are taken away."""
-    return prepared_arm.arm.model_dump_json(
-        include={"tools", "has_default_tools", "tool_search", "setup"}
+def _with_findings(readiness: Readiness, findings: Mapping[str, _Finding]) -> Readiness:
+    """Add each arm's tools, fault and notice. A version that the agent states replaces ours."""
+    tools_by_arm = {}
+    faults = {}
+    notices = list(readiness.notices)
+    stated_version = None
+    for label, finding in findings.items():
+        if finding.available_tools is not None:
+            tools_by_arm[label] = finding.available_tools
+            stated_version = stated_version or finding.available_tools.version
+        if finding.fault:
+            faults[label] = finding.fault
+        if finding.notice:
+            notices.append(f"arm {label}: {finding.notice}")
+    return dataclasses.replace(
+        readiness,
+        version=stated_version or readiness.version,
+        offers=tools_by_arm,
+        faults=faults,
+        notices=notices,
     )
 
 
-def _bare_prepared_arms_to_start(prepared_arms: Sequence[PreparedArm]) -> dict[str, PreparedArm]:
-    """Each arm without its servers and skill, unless another start shows the same."""
-    started_anyway = {
-        _bare_key(prepared_arm) for prepared_arm in prepared_arms if not _has_a_tool(prepared_arm)
-    }
-    bare = {}
-    for prepared_arm in prepared_arms:
-        if _bare_key(prepared_arm) not in started_anyway:
-            bare[_bare_key(prepared_arm)] = prepared_arm.with_arm_keys(config=None, skill=None)
-    return bare
-
-
-def _first_request(
+def _measure_first_request(
     preparation: Preparation, prepared_arm: PreparedArm, run: Run
 ) -> RequestSize | None:
-    """None if the arm does not start, which its examination reports."""
-    heard: list[RequestSize] = []
+    """Return the size of the arm's first request, or None if the arm does not start.
+
+    Saying why it does not start is left to `_examine`.
+    """
+    requests: list[RequestSize] = []
     with suppress(SetupError), probe(preparation, prepared_arm, []) as launch:
-        run(dataclasses.replace(launch, overhear=heard.append))
-    return next(iter(heard), None)
-
-
-def _split_requests(
-    prepared_arms: Sequence[PreparedArm],
-    found: dict[str, _Finding],
-    bare_requests: dict[str, RequestSize | None],
-) -> dict[str, FirstRequest]:
-    """Each arm's first request in parts. The tool's part is what it adds to the bare agent's."""
-    for prepared_arm in prepared_arms:
-        if not _has_a_tool(prepared_arm):
-            bare_requests[_bare_key(prepared_arm)] = found[prepared_arm.label].request
-    split = {}
-    for prepared_arm in prepared_arms:
-        whole, bare = found[prepared_arm.label].request, bare_requests[_bare_key(prepared_arm)]
-        if bare is None:
-            continue
-        tool = None
-        if whole:
-            tool = whole.total - bare.total + estimate_text(with_sheet("", prepared_arm.arm))
-        split[prepared_arm.label] = FirstRequest(
-            agent=bare.total - sum(bare.tools.values()) - estimate_text(_PROMPT),
-            built_in_tools=bare.tools,
-            tool=tool,
-        )
-    return split
+        run(dataclasses.replace(launch, overhear=requests.append))
+    return requests[0] if requests else None
 
 
 def _examine(
     preparation: Preparation, prepared_arm: PreparedArm, run: Run, parse: Parse
 ) -> _Finding:
+    """Start the agent with one arm, and compare the tools that it has with the arm's."""
     lines: list[str] = []
-    heard: list[RequestSize] = []
+    requests: list[RequestSize] = []
     try:
         with probe(preparation, prepared_arm, lines) as launch:
-            if fault := command_fault(launch):
+            fault = command_fault(launch)
+            if fault:
                 return _Finding(fault=fault)
-            ending = run(dataclasses.replace(launch, overhear=heard.append))
+            ending = run(dataclasses.replace(launch, overhear=requests.append))
     except SetupError as error:
         return _Finding(fault=str(error))
+
     transcript = parse(lines)
-    if not (offer := transcript and transcript.offer):
-        said = one_line(ending.stderr.strip(), 300) or "it said nothing"
-        return _Finding(fault=f"{preparation.agent} did not start (exit {ending.code}): {said}")
-    down = [name for name in prepared_arm.servers if offer.servers.get(name) != "connected"]
+    if transcript is None or transcript.offer is None:
+        stderr = one_line(ending.stderr.strip(), 300) or "it said nothing"
+        return _Finding(fault=f"{preparation.agent} did not start (exit {ending.code}): {stderr}")
+    available_tools = transcript.offer
+
+    statuses = available_tools.servers
+    down = [name for name in prepared_arm.servers if statuses.get(name) != "connected"]
     if down and all(_served_by_a_fixture(prepared_arm, name) for name in down):
-        return _Finding(offer, notice=f"{', '.join(down)} is reached per trial, and checked then")
-    faults = delivery_faults(offer, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search)
+        notice = f"{', '.join(down)} is reached per trial, and checked then"
+        return _Finding(available_tools, notice=notice)
+
+    faults = delivery_faults(
+        available_tools, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
+    )
     fault = ending.error or "; ".join(faults) or None
     if any(prepared_arm.servers[name].command for name in down):
         fault = f"{fault}; if it needs something in its working folder, make that in `setup`"
     return _Finding(
-        offer, fault, next(_notices(prepared_arm, offer), None), next(iter(heard), None)
+        available_tools,
+        fault=fault,
+        notice=_first_notice(prepared_arm, available_tools),
+        first_request=requests[0] if requests else None,
     )
 
 
-def _notices(prepared_arm: PreparedArm, offer: AvailableTools) -> Iterator[str]:
-    tools = [tool.rpartition("__")[2] for tool in offer.tools if tool.startswith("mcp__")]
-    for entry in set(prepared_arm.arm.forbid) - {*tools, *offer.tools}:
-        if " " not in entry and (nearest := difflib.get_close_matches(entry, tools, n=1)):
-            yield f"`forbid` has {entry}: is {nearest[0]} meant?"
-    strangers = [skill for skill in offer.skills if skill != prepared_arm.surface.skill]
+def _first_notice(prepared_arm: PreparedArm, available_tools: AvailableTools) -> str | None:
+    """Describe the first thing about the arm's tools that the user may not have intended."""
+    notice = _misspelled_forbid(prepared_arm, available_tools)
+    if notice:
+        return notice
     if prepared_arm.arm.has_default_tools:  # whatever the agent comes with is the same in every arm
-        return
-    if strangers and "Skill" in offer.tools:
-        yield f"other skills add to its tokens: {', '.join(strangers)}"
+        return None
+    own_skill = prepared_arm.surface.skill
+    other_skills = [skill for skill in available_tools.skills if skill != own_skill]
+    if other_skills and "Skill" in available_tools.tools:
+        return f"other skills add to its tokens: {', '.join(other_skills)}"
     # These are among every arm's default tools, so the user did not ask for them.
     asked_for = set(prepared_arm.arm.tools) - {"ToolSearch", "Read"}
-    if lacking := [tool for tool in offer.lacking if tool in asked_for]:
-        yield f"this agent has nothing like {', '.join(lacking)}"
+    lacking = [tool for tool in available_tools.lacking if tool in asked_for]
+    if lacking:
+        return f"this agent has nothing like {', '.join(lacking)}"
+    return None
+
+
+def _misspelled_forbid(prepared_arm: PreparedArm, available_tools: AvailableTools) -> str | None:
+    """Point out an entry of `forbid` that names no tool, but is close to an MCP tool's name."""
+    tools = available_tools.tools
+    short_names = [tool.rpartition("__")[2] for tool in tools if tool.startswith("mcp__")]
+    for entry in set(prepared_arm.arm.forbid) - {*short_names, *tools}:
+        if " " in entry:  # a command with its arguments, not a tool
+            continue
+        nearest = difflib.get_close_matches(entry, short_names, n=1)
+        if nearest:
+            return f"`forbid` has {entry}: is {nearest[0]} meant?"
+    return None
 
 
 def _served_by_a_fixture(prepared_arm: PreparedArm, name: str) -> bool:
+    """Say whether the server's URL holds a `${VARIABLE}` that only a trial's fixture can fill."""
     url = prepared_arm.servers[name].url or ""
-    return any(f"${{{variable}" in url for variable in prepared_arm.arm.probe_env)
+    return any("${" + variable in url for variable in prepared_arm.arm.probe_env)

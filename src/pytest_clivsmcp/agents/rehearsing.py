@@ -1,4 +1,8 @@
-"""A rehearsal's API, served for one start of an agent."""
+"""Running an agent against the scripted model, and naming the MCP tools that a script calls.
+
+A tool's neutral name is the one that arms use, whichever the agent: mcp__SERVER__TOOL for an MCP
+tool. Its short name is TOOL alone, as its server gives it.
+"""
 
 import dataclasses
 import re
@@ -18,20 +22,21 @@ from .rehearsal.usage import Json, RequestSize
 
 
 class AgentTranslator(ScriptTranslator, Protocol):
+    """A translator that can also measure its agent's requests."""
+
     def size(self) -> RequestSize:
-        """Of the latest request."""
+        """Return the estimated tokens of the latest request."""
 
 
 def rehearse(
     launch: Launch,
     translator: AgentTranslator,
-    api: Callable[[Callable[[Json], Move]], ASGIApp],
+    make_api: Callable[[Callable[[Json], Move]], ASGIApp],
     run: Callable[[str], AgentExit],
 ) -> AgentExit:
-    """`run` starts the agent against the API's URL."""
-    player = Player(
-        launch.script, launch.prompt, ArmName.of(launch.arm.name, launch.arm.kind), translator
-    )
+    """Serve an API that plays the launch's script, and call `run` to start the agent on its URL."""
+    arm_name = ArmName.of(launch.arm.name, launch.arm.kind)
+    player = Player(launch.script, launch.prompt, arm_name, translator)
 
     def answer(request: Json) -> Move:
         move = player.answer(request)
@@ -39,33 +44,54 @@ def rehearse(
             launch.overhear(translator.size())
         return move
 
-    with serving(api(answer)) as url:
+    with serving(make_api(answer)) as url:
         ending = run(url)
     return dataclasses.replace(ending, error=ending.error or player.fault)
 
 
 def script_to_foresee(launch: Launch) -> Script | None:
-    """None for a run that began with the first set-up, which loaded each schema by itself."""
-    return launch.script if not launch.prepared_arm.experiment.terms.has_first_setup else None
+    """Return the script whose MCP schemas are to be loaded together.
+
+    Return None for a run that began with the first set-up, which loaded each schema by itself.
+    """
+    if launch.prepared_arm.experiment.terms.has_first_setup:
+        return None
+    return launch.script
 
 
 def tools_to_load(
     needed: str, script: Script | None, listed: Collection[str], servers: Collection[str]
 ) -> list[str]:
-    """The MCP tool that the script calls now, and the others that it will, by neutral names."""
-    foreseen = foreseen_tools(script, short_names(listed, servers))
-    return list(dict.fromkeys([needed, *(full_name(tool, listed, servers) for tool in foreseen)]))
+    """Return the neutral names of the MCP tool that is needed now and the script's other ones."""
+    names = [needed]
+    for tool in foreseen_tools(script, short_names(listed, servers)):
+        name = full_name(tool, listed, servers)
+        if name not in names:
+            names.append(name)
+    return names
 
 
 def short_names(listed: Collection[str], servers: Collection[str]) -> frozenset[str]:
-    """Of the MCP tools among these neutral names, as their servers give them."""
-    prefixes = list(map(tool_prefix, servers))
-    return frozenset(n.removeprefix(p) for n in listed for p in prefixes if n.startswith(p))
+    """Return the short names of the MCP tools among these neutral names."""
+    prefixes = [tool_prefix(server) for server in servers]
+    names = set()
+    for name in listed:
+        for prefix in prefixes:
+            if name.startswith(prefix):
+                names.add(name.removeprefix(prefix))
+    return frozenset(names)
 
 
 def full_name(tool: str, listed: Collection[str], servers: Collection[str]) -> str:
-    """The neutral name of the MCP tool that a script calls."""
-    if tool.startswith("mcp__"):
+    """Return the neutral name of the MCP tool that a script calls.
+
+    If no server lists such a tool, it is taken to be the first server's.
+    """
+    if tool.startswith("mcp__") or not servers:
         return tool
-    names = [tool_prefix(server) + re.sub(r"[^A-Za-z0-9_-]", "_", tool) for server in servers]
-    return next((name for name in names if name in listed), names[0] if names else tool)
+    safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", tool)
+    candidates = [tool_prefix(server) + safe_name for server in servers]
+    for candidate in candidates:
+        if candidate in listed:
+            return candidate
+    return candidates[0]

@@ -1,10 +1,9 @@
-"""What the readers of agents' streams have in common, and the events that we add to a stream.
+"""What the readers of agents' streams have in common.
 
-Ours are of the type "clivsmcp". They hold what a transcript needs and an agent tells only
-elsewhere, so that a stored stream can be read by itself.
+A stream is what an agent prints: one JSON event on each line. A reader turns it into a
+`Transcript`, which has the same form for every agent.
 """
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -17,7 +16,14 @@ from ..store.transcripts import Event, decode_event
 # About how many characters of context a picture stands for.
 PICTURE_SIZE = 5000
 
+# Some of the fields of a `Transcript`, by name.
+TranscriptFields = dict[str, Any]
+
+# How Playwright says that it has no browser.
 _NO_BROWSER = re.compile(r"distribution '[\w-]+' is not found|[Ee]xecutable doesn't exist at")
+# With one of these options, the agent itself chose the browser that is missing.
+_CHOOSES_BROWSER = re.compile("--(?:browser|config)")
+# How each agent answers a call to an MCP server that has died.
 _SERVER_GONE = re.compile(
     r"(?:MCP error -32000: )?Connection closed|MCP server .* is not connected"
     r"|tool call error: [^\n]*\s+Caused by:\s+Transport closed"
@@ -25,73 +31,131 @@ _SERVER_GONE = re.compile(
 _NO_MONEY = re.compile(
     r"credit balance is too low|API usage limits|insufficient_quota|[Qq]uota exceeded"
 )
-
-
-def own_event(subtype: str, **fields: object) -> str:
-    return json.dumps({"type": "clivsmcp", "subtype": subtype, **fields})
-
-
-def tool_fault(call: ToolCall) -> str | None:
-    """A failure of the call that was not the agent's doing."""
-    if not call.is_error or call.refused:
-        return None
-    if call.name.startswith("mcp__") and _SERVER_GONE.fullmatch((call.result or "").strip()):
-        return f"the MCP server died during {call.name}"
-    if _NO_BROWSER.search(call.result or "") and not re.search(
-        "--(?:browser|config)", call.request
-    ):
-        return (
-            "the tool found no browser: set `browser = true` in experiment.toml "
-            "and run `clivsmcp setup`"
-        )
-    return None
-
-
-def api_failure(agent: str, status: int | None, said: str) -> dict[str, Any]:
-    """The fields of a transcript that ends so."""
-    source = f"the API answered {status}" if status else agent
-    fatal = status in (401, 402, 403, 404) or bool(_NO_MONEY.search(said))
-    return {"ending": "error", "error": f"{source}: {one_line(said, 300)}", "fatal": fatal}
-
-
-def answered(call: ToolCall, text: str, *, failed: bool, pictures: int = 0) -> ToolCall:
-    size = len(text) + pictures * PICTURE_SIZE
-    return call.model_copy(update={"result": text, "result_size": size, "is_error": failed})
+# A bad key, no credit, no access or no such model: the next trial would meet the same.
+_FATAL_STATUSES = (401, 402, 403, 404)
 
 
 class StreamReader(ABC):
-    """Reads a stream if it is this agent's. `start` is the event that our runner begins with."""
+    """Reads one stream, event by event.
+
+    Attributes:
+        recognised: An event has shown that the stream is this agent's.
+        rejected: An event has shown that it is another agent's, so reading stops.
+        misread: A malformed event was passed over, so the token counts may be too low.
+    """
+
+    def __init__(self) -> None:
+        self.recognised = False
+        self.rejected = False
+        self.misread = False
+
+    @classmethod
+    def read(cls, lines: Iterable[str]) -> Transcript | None:
+        """Return the transcript of a stream, or None if the stream is not this agent's."""
+        reader = cls()
+        for line in lines:
+            event = decode_event(line)
+            if not event:
+                continue
+            try:
+                reader.take(event)
+            except (AttributeError, KeyError, TypeError, ValueError):
+                reader.misread = True
+            if reader.rejected:
+                return None
+        if not reader.recognised:
+            return None
+        return reader.transcript()
+
+    @abstractmethod
+    def take(self, event: Event) -> None:
+        """Note what one event says. If it is malformed, this may simply raise."""
+
+    @abstractmethod
+    def transcript(self) -> Transcript:
+        """Return the transcript of the events taken so far."""
+
+
+class AnnotatedStreamReader(StreamReader):
+    """Reads a stream to which our runner has added events of its own (see own_events.py).
+
+    Attributes:
+        agent: The name of the agent whose streams this class reads.
+        start: Our `start` event. It is empty if our runner did not record the stream.
+        reported_ending: How the stream ends, by the agent's own events so far.
+    """
 
     agent: str
 
     def __init__(self) -> None:
-        self.recognised = self.misread = False
+        super().__init__()
         self.start: Event = {}
-        self.offer: AvailableTools | None = None
-        self.stopped_at_limit = False
+        self.reported_ending: TranscriptFields = {}
+        self._available_tools: AvailableTools | None = None
+        self._stopped_at_limit = False
 
-    @classmethod
-    def read(cls, lines: Iterable[str]) -> Transcript | None:
-        reader = cls()
-        for event in filter(None, map(decode_event, lines)):
-            try:
-                match event:
-                    case {"type": "clivsmcp", "subtype": "start"}:
-                        if event.get("agent") != cls.agent:
-                            return None
-                        reader.start, reader.recognised = event, True
-                    case {"type": "clivsmcp", "subtype": "offer"}:
-                        reader.offer = AvailableTools.model_validate(event)
-                    case {"type": "clivsmcp", "subtype": "limit"}:
-                        reader.stopped_at_limit = True
-                    case _:
-                        reader.take(event)
-            except (AttributeError, KeyError, TypeError, ValueError):
-                reader.misread = True
-        return reader.transcript() if reader.recognised else None
+    def take(self, event: Event) -> None:
+        match event:
+            case {"type": "clivsmcp", "subtype": "start"}:
+                if event.get("agent") == self.agent:
+                    self.start = event
+                    self.recognised = True
+                else:
+                    self.rejected = True
+            case {"type": "clivsmcp", "subtype": "offer"}:
+                self._available_tools = AvailableTools.model_validate(event)
+            case {"type": "clivsmcp", "subtype": "limit"}:
+                self._stopped_at_limit = True
+            case _:
+                self.take_specific(event)
 
     @abstractmethod
-    def take(self, event: Event) -> None: ...
+    def take_specific(self, event: Event) -> None:
+        """Note an event of a kind that only this agent's streams have."""
 
-    @abstractmethod
-    def transcript(self) -> Transcript: ...
+    def ending_fields(self) -> TranscriptFields:
+        """Return how the stream ends. If we stopped the agent, its own word does not count."""
+        if self._stopped_at_limit:
+            return {"ending": "limit"}
+        return self.reported_ending
+
+    def build_transcript(self, calls: list[ToolCall], **fields: object) -> Transcript:
+        """Return a transcript with these calls and fields. The ending's fields override them."""
+        return Transcript.model_validate(
+            {
+                "tool_calls": calls,
+                "offer": self._available_tools,
+                "error": first_tool_fault(calls),
+                **fields,
+                **self.ending_fields(),
+            }
+        )
+
+
+def first_tool_fault(calls: Iterable[ToolCall]) -> str | None:
+    """Describe the first failure of a call that was not the agent's doing, if there is one."""
+    for call in calls:
+        if not call.is_error or call.refused:
+            continue
+        result = call.result or ""
+        if call.name.startswith("mcp__") and _SERVER_GONE.fullmatch(result.strip()):
+            return f"the MCP server died during {call.name}"
+        if _NO_BROWSER.search(result) and not _CHOOSES_BROWSER.search(call.request):
+            return (
+                "the tool found no browser: set `browser = true` in experiment.toml "
+                "and run `clivsmcp setup`"
+            )
+    return None
+
+
+def api_failure(agent: str, status: int | None, message: str) -> TranscriptFields:
+    """Return the fields of a transcript that ends in an error from the model's API."""
+    source = f"the API answered {status}" if status else agent
+    fatal = status in _FATAL_STATUSES or bool(_NO_MONEY.search(message))
+    return {"ending": "error", "error": f"{source}: {one_line(message, 300)}", "fatal": fatal}
+
+
+def with_result(call: ToolCall, text: str, *, failed: bool, pictures: int = 0) -> ToolCall:
+    """Return a copy of the call that holds the tool's answer."""
+    size = len(text) + pictures * PICTURE_SIZE
+    return call.model_copy(update={"result": text, "result_size": size, "is_error": failed})

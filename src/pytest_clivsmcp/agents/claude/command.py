@@ -6,18 +6,22 @@ from typing import Any
 from ...config.arm import BANNED_TOOLS
 from ...config.servers import tool_prefix
 from .. import ollama
-from ..configs import install_skill, shell_setup, undoing
+from ..configs import install_skill, paths_to_deny, trial_values, write_shell_setup
 from ..launch import Launch
 from .install import pinned_claude
 from .login import Login
 
 _SWITCHED_ON = (
-    *("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER"),
-    *("DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
-    *("CLAUDE_CODE_DISABLE_CLAUDE_MDS", "CLAUDE_CODE_DISABLE_AUTO_MEMORY"),
-    # These would add 6 KB to each request, in arms with the Skill tool only.
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "DISABLE_AUTOUPDATER",
+    "DISABLE_TELEMETRY",
+    "DISABLE_ERROR_REPORTING",
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
+    # Its own skills would add 6 KB to each request, in arms with the Skill tool only.
     "CLAUDE_CODE_DISABLE_BUNDLED_SKILLS",
 )
+# That variable leaves these skills on, so each is switched off by name.
 _SKILLS_THAT_REMAIN = ("doctor", "plugin-authoring")
 # About a minute of back-off, which outlasts a per-minute rate limit.
 _RETRIES = "7"
@@ -25,36 +29,48 @@ _RETRIES = "7"
 _FILE_TOOLS = {"Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit"}
 
 
-def command_line(launch: Launch, login: Login) -> list[str]:
-    setup, arm = launch.folder.setup, launch.arm
+def write_setup(launch: Launch, login: Login) -> list[str]:
+    """Write the arm's skill, MCP config and settings, and return the command that uses them."""
+    arm = launch.arm
+    mcp_file = launch.folder.setup / "mcp.json"
+    settings_file = launch.folder.setup / "settings.json"
     install_skill(launch, launch.workdir / ".claude" / "skills")
-    (setup / "mcp.json").write_text(json.dumps({"mcpServers": _servers(launch, login)}))
-    (setup / "settings.json").write_text(json.dumps(settings(launch)))
-    allowed = [tool for tool in arm.tools if tool not in _FILE_TOOLS]
-    allowed += [tool_prefix(server).removesuffix("__") for server in launch.servers]
-    offered = "default" if arm.has_default_tools else ",".join(arm.tools)
-    return [
-        str(launch.executable or pinned_claude(launch.prepared_arm.experiment.npm)),
-        *("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"),
-        *("--model", ollama.own_name(launch.model)),
-        *("--tools", offered),
-        *("--disallowedTools", ",".join(BANNED_TOOLS)),
-        *("--permission-mode", "dontAsk", "--allowedTools", ",".join([*allowed, "Edit(./**)"])),
-        *("--strict-mcp-config", "--mcp-config", str(setup / "mcp.json")),
-        *("--setting-sources", "project", "--settings", str(setup / "settings.json")),
-        "--no-session-persistence",
-        *(("--max-turns", str(arm.max_turns)) if arm.max_turns else ()),
-    ]
+    mcp_file.write_text(json.dumps({"mcpServers": _server_tables(launch, login)}))
+    settings_file.write_text(json.dumps(settings(launch)))
+
+    program = launch.executable or pinned_claude(launch.prepared_arm.experiment.npm)
+    tools = "default" if arm.has_default_tools else ",".join(arm.tools)
+    command = [str(program), "-p"]
+    command += ["--output-format", "stream-json", "--verbose", "--include-partial-messages"]
+    command += ["--model", ollama.own_name(launch.model)]
+    command += ["--tools", tools]
+    command += ["--disallowedTools", ",".join(BANNED_TOOLS)]
+    command += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(_allow_rules(launch))]
+    command += ["--strict-mcp-config", "--mcp-config", str(mcp_file)]
+    command += ["--setting-sources", "project", "--settings", str(settings_file)]
+    command += ["--no-session-persistence"]
+    if arm.max_turns:
+        command += ["--max-turns", str(arm.max_turns)]
+    return command
+
+
+def _allow_rules(launch: Launch) -> list[str]:
+    """Return the rules that allow the arm's tools, its servers, and edits in the working folder."""
+    rules = [tool for tool in launch.arm.tools if tool not in _FILE_TOOLS]
+    for server in launch.servers:
+        rules.append(tool_prefix(server).removesuffix("__"))
+    rules.append("Edit(./**)")
+    return rules
 
 
 def variables(launch: Launch, login: Login) -> dict[str, str]:
-    """What Claude Code gets on top of the trial's environment."""
+    """Return the variables that Claude Code gets on top of the trial's environment."""
     return {
         **dict.fromkeys(_SWITCHED_ON, "1"),
         # Left unsaid, this would follow ANTHROPIC_BASE_URL.
         "ENABLE_TOOL_SEARCH": "true" if launch.arm.tool_search else "false",
         "CLAUDE_CODE_MAX_RETRIES": _RETRIES,
-        "CLAUDE_ENV_FILE": str(shell_setup(launch, _without_login(launch, login))),
+        "CLAUDE_ENV_FILE": str(write_shell_setup(launch, _without_login(launch, login))),
         # It runs git for its own prompt, which must be the same in every arm.
         **launch.unhiding_env,
         **login.variables,
@@ -62,43 +78,58 @@ def variables(launch: Launch, login: Login) -> dict[str, str]:
 
 
 def settings(launch: Launch) -> dict[str, Any]:
-    prepared_arm = launch.prepared_arm
-    off = [name for name in _SKILLS_THAT_REMAIN if name != launch.surface.skill]
-    chosen: dict[str, Any] = {"skillOverrides": dict.fromkeys(off, "off")}
-    if prepared_arm.confinement.startswith("deny-rules"):
-        hidden = sorted(
-            path for path in prepared_arm.hidden if not launch.workdir.is_relative_to(path)
-        )
-        # With one leading slash, a rule silently matches nothing.
-        patterns = [f"/{path}/**" if path.is_dir() else f"/{path}" for path in hidden]
-        rules = [f"{tool}({pattern})" for pattern in patterns for tool in ("Read", "Edit")]
-        chosen["permissions"] = {"deny": rules}
-    if prepared_arm.confinement == "deny-rules+sandbox":
-        chosen["sandbox"] = {
-            "enabled": True,
-            "failIfUnavailable": True,
-            "allowUnsandboxedCommands": False,
-            # Go programs such as gh cannot verify TLS without the system's trust service.
-            "enableWeakerNetworkIsolation": True,
-            "network": {"allowedDomains": launch.arm.hosts},
-            "filesystem": {
-                "allowRead": sorted(
-                    map(str, prepared_arm.visibility.shown([], launch.servers.values()))
-                ),
-                "allowWrite": [str(launch.folder.home), str(launch.folder.tmp)],
-            },
-        }
-    return chosen
+    """Return Claude Code's settings, with its own protections where there is no bubblewrap."""
+    confinement = launch.prepared_arm.confinement
+    unwanted_skills = [name for name in _SKILLS_THAT_REMAIN if name != launch.surface.skill]
+    table: dict[str, Any] = {"skillOverrides": dict.fromkeys(unwanted_skills, "off")}
+    if confinement.startswith("deny-rules"):
+        table["permissions"] = {"deny": _deny_rules(launch)}
+    if confinement == "deny-rules+sandbox":
+        table["sandbox"] = _sandbox_settings(launch)
+    return table
+
+
+def _deny_rules(launch: Launch) -> list[str]:
+    """Return the rules that keep Claude Code's file tools out of the hidden paths."""
+    rules = []
+    for path in paths_to_deny(launch):
+        # The path gets a second leading slash. With only one, a rule silently matches nothing.
+        pattern = f"/{path}"
+        if path.is_dir():
+            pattern += "/**"
+        rules.append(f"Read({pattern})")
+        rules.append(f"Edit({pattern})")
+    return rules
+
+
+def _sandbox_settings(launch: Launch) -> dict[str, Any]:
+    """Return the settings of the sandbox in which Claude Code runs shell commands."""
+    readable = launch.prepared_arm.visibility.shown([], launch.servers.values())
+    return {
+        "enabled": True,
+        "failIfUnavailable": True,
+        "allowUnsandboxedCommands": False,
+        # Go programs such as gh cannot verify TLS without the system's trust service.
+        "enableWeakerNetworkIsolation": True,
+        "network": {"allowedDomains": launch.arm.hosts},
+        "filesystem": {
+            "allowRead": sorted(str(path) for path in readable),
+            "allowWrite": [str(launch.folder.home), str(launch.folder.tmp)],
+        },
+    }
 
 
 def _without_login(launch: Launch, login: Login) -> dict[str, str]:
-    return undoing(launch, [*login.variables, *login.piped])
+    """Return the values that keep the login from a shell or a server that Claude Code starts."""
+    return trial_values(launch, [*login.variables, *login.piped])
 
 
-def _servers(launch: Launch, login: Login) -> dict[str, Any]:
+def _server_tables(launch: Launch, login: Login) -> dict[str, Any]:
+    """Return each of the arm's servers as an entry of Claude Code's MCP config."""
     tables = {}
     for name, server in launch.servers.items():
-        tables[name] = server.without_cwd().model_dump(exclude_defaults=True)
+        table = server.without_cwd().model_dump(exclude_defaults=True)
         if server.command:
-            tables[name]["env"] = _without_login(launch, login) | server.env
+            table["env"] = _without_login(launch, login) | server.env
+        tables[name] = table
     return tables

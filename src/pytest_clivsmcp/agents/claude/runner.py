@@ -8,39 +8,40 @@ from ..._util.text import one_line
 from ...records.base import SetupError
 from ...sandbox.process import AgentExit, Cue
 from ...scoring.surface.delivery import delivery_faults
-from ...store.transcripts import Lines, decode_event
+from ...store.transcripts import Event, Lines, decode_event
 from .. import ollama
 from ..launch import Launch, Preparation, Readiness
 from ..probing import probe_arms
 from ..rehearsal.messages_api import messages_api
 from ..rehearsing import rehearse, script_to_foresee
-from . import NAME, PACKAGE, is_claude
-from .command import command_line, variables
-from .install import PINNED_VERSION, pinned_claude
+from . import NAME, is_claude
+from .command import variables, write_setup
+from .events import is_refused_login, read_available_tools
+from .install import pinned_claude, version_of
 from .login import Login, ollama_login, rehearsal_login, users_login
-from .stream import is_refused_login, read_offer, read_stream
+from .stream import read_stream
 from .translator import ClaudeTranslator
 
 
 def prepare(preparation: Preparation) -> Readiness:
+    """Check the user's credentials, install Claude Code, and probe each arm."""
     if preparation.pays and not ollama.serves(preparation.model):
-        users_login(
-            confined=any(
-                prepared_arm.confinement == "bubblewrap"
-                for prepared_arm in preparation.prepared_arms
-            )
-        )
-    program = preparation.executable or pinned_claude(preparation.experiment.npm)
-    if not (program.is_file() and os.access(program, os.X_OK)):
+        confinements = (prepared_arm.confinement for prepared_arm in preparation.prepared_arms)
+        users_login(confined="bubblewrap" in confinements)  # raises if there is none
+    if preparation.executable:
+        program = preparation.executable
+        version = None
+    else:
+        program = pinned_claude(preparation.experiment.npm)
+        version = version_of(preparation.experiment.npm)
+    if not program.is_file() or not os.access(program, os.X_OK):
         raise SetupError(f"{program} is not a program: check --clivsmcp-claude")
-    pin = (
-        None if preparation.executable else preparation.experiment.npm.get(PACKAGE, PINNED_VERSION)
-    )
-    readiness = Readiness(NAME, pin, deny_rules=True, notices=_tool_search_notices(preparation))
+    readiness = Readiness(NAME, version, deny_rules=True, notices=_tool_search_notices(preparation))
     return probe_arms(preparation, run_claude, read_stream, readiness)
 
 
 def _tool_search_notices(preparation: Preparation) -> list[str]:
+    """Tell the user how tool search is set, if MCP tools go to a model that is not Claude."""
     model = preparation.model
     arms = [prepared_arm.arm for prepared_arm in preparation.prepared_arms if prepared_arm.servers]
     if is_claude(model) or not arms:
@@ -53,34 +54,51 @@ def _tool_search_notices(preparation: Preparation) -> list[str]:
 
 
 def run_claude(launch: Launch) -> AgentExit:
-    if launch.mode == "live" and ollama.serves(launch.model):
-        return _run(launch, ollama_login(launch.model, launch.timeout))
-    if launch.mode == "live":
-        return _run(launch, users_login(confined=launch.prepared_arm.confinement == "bubblewrap"))
-    translator = ClaudeTranslator(launch.surface, launch.workdir)
-    if script := script_to_foresee(launch):
+    """Run Claude Code once: against the scripted model, Ollama, or the user's own account."""
+    if launch.mode != "live":
+        return _rehearse(launch)
+    if ollama.serves(launch.model):
+        login = ollama_login(launch.model, launch.timeout)
+    else:
+        login = users_login(confined=launch.prepared_arm.confinement == "bubblewrap")
+    return _run(launch, login)
+
+
+def _rehearse(launch: Launch) -> AgentExit:
+    script = script_to_foresee(launch)
+    if script:
         translator = ClaudeTranslator(launch.surface, launch.workdir, script, launch.folder.home)
-    return rehearse(
-        launch, translator, messages_api, lambda url: _run(launch, rehearsal_login(url))
-    )
+    else:
+        translator = ClaudeTranslator(launch.surface, launch.workdir)
+
+    def run_against(url: str) -> AgentExit:
+        return _run(launch, rehearsal_login(url))
+
+    return rehearse(launch, translator, messages_api, run_against)
 
 
 def _run(launch: Launch, login: Login) -> AgentExit:
-    watch = _Watch(launch)
+    """Run Claude Code with this login, and add to its exit any fault that the monitor saw."""
+    monitor = _Monitor(launch)
     with ExitStack() as stack:
         pipes = {name: _pipe_holding(secret, stack) for name, secret in login.piped.items()}
+        command = write_setup(launch, login)
+        env = variables(launch, login)
+        for name, descriptor in pipes.items():
+            env[name] = str(descriptor)
         ending = launch.execute(
-            command_line(launch, login),
-            env=variables(launch, login) | {name: str(pipe) for name, pipe in pipes.items()},
+            command,
+            env=env,
             stdin=launch.prompt,
-            cue=watch.cue,
+            cue=monitor.cue,
             pass_fds=list(pipes.values()),
             expose=login.files,
         )
-    return dataclasses.replace(ending, error=watch.explain())
+    return dataclasses.replace(ending, error=monitor.describe_faults())
 
 
 def _pipe_holding(secret: str, stack: ExitStack) -> int:
+    """Return a file descriptor from which the secret can be read. `stack` closes it."""
     read_end, write_end = os.pipe()
     stack.callback(os.close, read_end)
     with os.fdopen(write_end, "w", encoding="utf-8") as pipe:
@@ -88,52 +106,76 @@ def _pipe_holding(secret: str, stack: ExitStack) -> int:
     return read_end
 
 
-class _Watch:
+class _Monitor:
+    """Follows the stream while Claude Code runs, to stop a trial that cannot count."""
+
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._faults: list[str] = []
-        self._dead_servers: list[str] = []
-        self._model_spoke = False
+        self._down_servers: list[str] = []
+        self._model_replied = False
 
     def cue(self, line: str) -> Cue | None:
+        """Say what a line of the stream means for the running agent."""
         event = decode_event(line) or {}
         match event.get("type"), event.get("subtype"):
             case "system", "init":
-                offer, launch = read_offer(event), self._launch
-                self._faults = list(
-                    delivery_faults(offer, launch.surface, tool_search=launch.arm.tool_search)
-                )
-                self._dead_servers = [
-                    name for name in launch.servers if offer.servers.get(name) != "connected"
-                ]
+                self._check_tools(event)
                 return "stop" if self._faults else "working"
-            # The first refusal may only mean that a saved login needs refreshing.
-            case "system", "api_retry" if is_refused_login(event) and event.get("attempt") != 1:
-                return "stop"
+            case "system", "api_retry":
+                # The first refusal may only mean that a saved login needs refreshing.
+                if is_refused_login(event) and event.get("attempt") != 1:
+                    return "stop"
             case "result", _:
-                if self._launch.prompt.lstrip().startswith("/") and not self._model_spoke:
+                if self._launch.prompt.lstrip().startswith("/") and not self._model_replied:
                     self._faults.append(
                         "Claude Code took the prompt for a slash command: reword it"
                     )
                 return "finished"
-            case "assistant" | "stream_event" as kind, _:
-                self._model_spoke |= kind == "stream_event"
+            case "stream_event", _:
+                self._model_replied = True
+                return "working"
+            case "assistant", _:
                 return "working"
         return None
 
-    def explain(self) -> str | None:
-        parts = [*self._faults, *filter(None, map(self._last_words, self._dead_servers))]
-        local = any(self._launch.servers[name].command for name in self._dead_servers)
-        if local and self._launch.prepared_arm.confinement == "bubblewrap":
+    def _check_tools(self, init_event: Event) -> None:
+        """Note how the tools that Claude Code has started with differ from the arm's."""
+        launch = self._launch
+        available_tools = read_available_tools(init_event)
+        self._faults = list(
+            delivery_faults(available_tools, launch.surface, tool_search=launch.arm.tool_search)
+        )
+        statuses = available_tools.servers
+        self._down_servers = [name for name in launch.servers if statuses.get(name) != "connected"]
+
+    def describe_faults(self) -> str | None:
+        """Describe what went wrong, if anything, with what is known of each server that is down."""
+        parts = list(self._faults)
+        for server in self._down_servers:
+            error = self._logged_error(server)
+            if error is not None:
+                parts.append(f"it said: {one_line(error, 300)}")
+        any_is_local = any(self._launch.servers[name].command for name in self._down_servers)
+        if any_is_local and self._launch.prepared_arm.confinement == "bubblewrap":
             parts.append("if it needs a file that confinement hides, add its folder to `expose`")
         return "; ".join(parts) or None
 
-    def _last_words(self, server: str) -> str | None:
-        """What Claude Code logged of a server, which is nowhere in its stream."""
+    def _logged_error(self, server: str) -> str | None:
+        """Return a line of the first error in Claude Code's log of a server. The stream lacks it."""
         for log in sorted(self._launch.folder.home.rglob(f"mcp-logs-{server}/*.jsonl")):
-            for event in filter(None, map(decode_event, Lines(log))):
-                if said := str(event.get("error", "")).removeprefix("Server stderr:").strip():
-                    lines = [line.strip() for line in said.splitlines() if line.strip()]
-                    telling = [line for line in lines if "Error" in line] or lines
-                    return f"it said: {one_line(telling[-1], 300)}"
+            for line in Lines(log):
+                entry = decode_event(line) or {}
+                error = str(entry.get("error", "")).removeprefix("Server stderr:").strip()
+                if error:
+                    return _most_telling_line(error)
         return None
+
+
+def _most_telling_line(text: str) -> str:
+    """Return the last line that has the word "Error", or else the last of all."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    for line in reversed(lines):
+        if "Error" in line:
+            return line
+    return lines[-1]

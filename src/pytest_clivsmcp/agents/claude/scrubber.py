@@ -1,33 +1,42 @@
-"""The parts of Claude Code's stream that are never stored."""
+"""Removing the parts of Claude Code's stream that are never stored."""
 
 from ...records.surface import Surface
 from ...store.transcripts import Event
 from ..outside_reads import WITHHELD, OutsideReadDetector
-from .stream import REFUSAL, content_blocks, read_call, result_text
+from .events import REFUSAL, content_blocks, read_call, result_text
 
 
 class StreamScrubber:
-    """Drops content deltas, since a secret split across two escapes redaction, and withholds
-    the output of calls that read outside the trial's folders."""
+    """Withholds the output of calls that read outside the trial's folders.
+
+    It also drops content deltas, since a secret that is split across two would escape redaction.
+    """
 
     def __init__(self, surface: Surface) -> None:
-        self._bounds = OutsideReadDetector(surface)
-        self._outside: set[str] = set()
+        self._detector = OutsideReadDetector(surface)
+        self._outside_call_ids: set[str] = set()
 
     def __call__(self, event: Event) -> Event | None:
+        """Return the event as it may be stored, or None if it may not."""
         match event:
             case {"type": "stream_event", "event": {"type": "content_block_delta"}}:
                 return None
             case {"type": "system", "subtype": "init", "cwd": str(cwd)}:
-                self._bounds.start_in(cwd)
+                self._detector.start_in(cwd)
             case {"type": "assistant", "message": message}:
                 for block in content_blocks(message):
-                    if self._bounds.is_left_by(read_call(block)):
-                        self._outside.add(str(block.get("id")))
+                    if self._detector.reads_outside(read_call(block)):
+                        self._outside_call_ids.add(str(block.get("id")))
             case {"type": "user", "message": message}:
                 for block in content_blocks(message):
-                    refused = block.get("is_error") and REFUSAL.match(result_text(block))
-                    if str(block.get("tool_use_id")) in self._outside and not refused:
+                    if self._must_withhold(block):
                         block["content"] = WITHHELD
-                        event.pop("tool_use_result", None)
+                        event.pop("tool_use_result", None)  # a second copy of the output
         return event
+
+    def _must_withhold(self, tool_result: Event) -> bool:
+        if str(tool_result.get("tool_use_id")) not in self._outside_call_ids:
+            return False
+        # A call that was refused has read nothing.
+        was_refused = tool_result.get("is_error") and REFUSAL.match(result_text(tool_result))
+        return not was_refused

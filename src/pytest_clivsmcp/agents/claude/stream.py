@@ -1,301 +1,334 @@
-"""Claude Code's stream-json, read into a neutral transcript."""
+"""Reading Claude Code's stream-json output into a transcript."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from ...records.transcript import AvailableTools, Tokens, ToolCall, Transcript, Turn
 from ...scoring.surface.delivery import down_servers
 from ...scoring.surface.skill_files import with_folders
-from ...store.transcripts import Event, decode_event
-from ..streams import PICTURE_SIZE, api_failure, tool_fault
+from ...store.transcripts import Event
+from ..streams import StreamReader, TranscriptFields, api_failure, first_tool_fault
+from .events import (
+    DENIAL,
+    REFUSAL,
+    content_blocks,
+    is_refused_login,
+    read_available_tools,
+    read_call,
+    result_text,
+    textless_size,
+)
 from .totals import (
     at_the_end,
-    larger,
+    larger_of_each,
     read_model_usage,
     read_usage,
     reported_total,
     streamed_totals,
-    without,
+    without_aborted,
 )
 
-# About how many characters of context stand behind a block that has no text.
-_UNSEEN_SIZES = {"tool_reference": 600, "image": PICTURE_SIZE}
-
-_DENIAL = re.compile(
-    r"<tool_use_error>[^<]*denied by your permission settings"
-    r"|Permission to use \w+ .*?has been denied",
-    re.S,
-)
-REFUSAL = re.compile(
-    r"<tool_use_error>(?:Error: No such tool|InputValidationError|Unknown skill|Blocked:)"
-    rf"|{_DENIAL.pattern}",
-    re.S,
-)
+# Errors of the API that the next trial would meet too.
 _FATAL_ERRORS = {"authentication_failed", "billing_error", "model_not_found"}
-_LIMITS = {"max_turns", "budget_exhausted", "prompt_too_long", "blocking_limit"}
+# The values of `terminal_reason` which mean that the agent reached a limit.
+_LIMIT_REASONS = {"max_turns", "budget_exhausted", "prompt_too_long", "blocking_limit"}
 
 
 def read_stream(lines: Iterable[str]) -> Transcript | None:
-    reader = _Reader()
-    for event in filter(None, map(decode_event, lines)):
-        try:
-            reader.take(event)
-        except (AttributeError, KeyError, TypeError, ValueError):
-            reader.misread = True
-    return reader.transcript() if reader.recognised else None
-
-
-def read_offer(init: Event) -> AvailableTools:
-    return AvailableTools(
-        tools=init.get("tools") or [],
-        servers={server["name"]: server["status"] for server in init.get("mcp_servers") or []},
-        skills=init.get("skills") or [],
-        version=init.get("claude_code_version"),
-    )
-
-
-def is_refused_login(retry: Event) -> bool:
-    return retry.get("error_status") in (401, 403)
-
-
-def content_blocks(message: Any) -> list[Event]:
-    content = message.get("content") if isinstance(message, dict) else None
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
-
-
-def result_text(result: Event) -> str:
-    blocks = content_blocks(result)
-    return "\n".join(
-        str(b.get("text") or b.get("tool_name") or f"[{b.get('type')}]") for b in blocks
-    )
-
-
-def tool_input(block: Event) -> dict[str, Any]:
-    """The arguments, which come wrapped as text when Claude Code could not parse them."""
-    given = block.get("input")
-    if isinstance(given, dict) and "__unparsedToolInput" in given:
-        given = given["__unparsedToolInput"]
-        if isinstance(given, dict):
-            given = given.get("raw", given)
-    if isinstance(given, str):
-        given = decode_event(given) or {"raw": given}
-    return given if isinstance(given, dict) else {}
-
-
-def read_call(block: Event, turn: int = 0) -> ToolCall:
-    name, arguments = str(block.get("name")), tool_input(block)
-    skill = str(arguments.get("skill", "")).strip().removeprefix("/")
-    return ToolCall(
-        name=name,
-        input=arguments,
-        turn=turn,
-        command=str(arguments.get("command", "")) if name == "Bash" else None,
-        skill=skill if name == "Skill" else None,
-    )
+    """Return the transcript of a stream, or None if the stream is not Claude Code's."""
+    return _ClaudeReader.read(lines)
 
 
 @dataclass
 class _Message:
+    """One reply of the model, as far as it has been read.
+
+    Attributes:
+        aside: It is a subagent's.
+        index: Its place among the transcript's turns.
+        finished: The API has given its final token counts.
+    """
+
     model: str
     aside: bool
     index: int
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Tokens
     finished: bool = False
     has_content: bool = False
     texts: list[str] = field(default_factory=list)
 
-    def turn(self) -> Turn:
+    def as_turn(self) -> Turn:
         tokens = self.tokens if self.finished else self.tokens.inexact()
         return Turn(model=self.model, tokens=tokens, text="\n".join(self.texts), aside=self.aside)
 
 
-class _Reader:
+class _ClaudeReader(StreamReader):
+    """Reads Claude Code's events.
+
+    A reply comes twice: as the API's own events (`stream_event`), which have the final token
+    counts, and as `assistant` events, which have the content. A `result` event closes the stream.
+    """
+
     def __init__(self) -> None:
-        self.recognised = self.misread = False
+        super().__init__()
+        self._available_tools: AvailableTools | None = None
+        self._main_model = ""
         self._messages: list[_Message] = []
-        self._by_id: dict[str, _Message] = {}
+        self._messages_by_id: dict[str, _Message] = {}
+        # The reply that is being streamed, by the call that started its subagent, or by None.
         self._streaming: dict[str | None, _Message] = {}
         self._calls: dict[str, ToolCall] = {}
-        self._offer: AvailableTools | None = None
-        self._main_model = ""
         self._result: Event | None = None
-        self._went_on = False
+        self._replied_since_result = False
         self._api_error: str | None = None
-        self._retry: Event | None = None
-        self._backoff = 0.0
-        self._aborted: list[Tokens] = []
+        # The event that announced a retry, until the next reply begins.
+        self._pending_retry: Event | None = None
+        self._backoff_seconds = 0.0
+        # The tokens of each request that the API broke off.
+        self._aborted_tokens: list[Tokens] = []
 
     def take(self, event: Event) -> None:
         match event.get("type"), event.get("subtype"):
             case "system", "init":
-                self._offer, self._main_model = read_offer(event), str(event.get("model"))
+                self._available_tools = read_available_tools(event)
+                self._main_model = str(event.get("model"))
             case "system", "api_retry":
-                self._retry = event
-                self._backoff += (event.get("retry_delay_ms") or 0) / 1000
+                self._pending_retry = event
+                self._backoff_seconds += (event.get("retry_delay_ms") or 0) / 1000
             case "system", "permission_denied":
-                self._update(event.get("tool_use_id"), refused=True, denied=True)
+                self._update_call(event.get("tool_use_id"), refused=True, denied=True)
             case "stream_event", _:
-                self._take_partial(event["event"], event.get("parent_tool_use_id"))
+                self._take_api_event(event["event"], event.get("parent_tool_use_id"))
             case "assistant", _:
                 self._take_assistant(event)
             case "user", _:
-                for block in content_blocks(event["message"]):
-                    if block.get("type") == "tool_result":
-                        self._take_tool_result(block)
-                    elif event.get("isSynthetic"):
-                        self._take_skill_text(str(block.get("text")))
+                self._take_user(event)
             case "result", _:
-                # Read now, so that a malformed report is passed over like any other event.
-                read_model_usage(event), read_usage(event.get("usage"))
-                float(event.get("total_cost_usd") or 0)
-                self._result, self._went_on = event, False
-                for denial in event.get("permission_denials") or []:
-                    self._update(denial.get("tool_use_id"), refused=True, denied=True)
+                self._take_result(event)
             case _:
                 return
         self.recognised = True
 
-    def _begin(self, message: Event, parent: str | None) -> _Message:
-        begun = _Message(str(message.get("model")), parent is not None, len(self._messages))
-        begun.tokens = read_usage(message.get("usage"))
-        self._by_id[message.get("id") or f"unnamed-{begun.index}"] = begun
-        self._messages.append(begun)
-        self._retry, self._went_on = None, True
-        return begun
+    def _begin_message(self, body: Event, parent_call_id: str | None) -> _Message:
+        """Add a new reply, from the message that the API sent."""
+        message = _Message(
+            model=str(body.get("model")),
+            aside=parent_call_id is not None,
+            index=len(self._messages),
+            tokens=read_usage(body.get("usage")),
+        )
+        message_id = body.get("id") or f"unnamed-{message.index}"
+        self._messages_by_id[message_id] = message
+        self._messages.append(message)
+        self._pending_retry = None
+        self._replied_since_result = True
+        return message
 
-    def _take_partial(self, partial: Event, parent: str | None) -> None:
-        if partial["type"] == "message_start":
-            self._streaming[parent] = self._begin(partial["message"], parent)
-        elif partial["type"] == "message_delta" and (message := self._streaming.get(parent)):
-            message.tokens = at_the_end(message.tokens, partial.get("usage"))
-            message.finished = True
-        elif partial["type"] == "message_stop" and (message := self._streaming.pop(parent, None)):
-            empty = not (message.finished or message.has_content)
-            # The API broke off with an error, and Claude Code asks again without saying so.
-            if empty and message is self._messages[-1]:
-                self._aborted.append(self._messages.pop().tokens)
-                self._by_id = {k: m for k, m in self._by_id.items() if m is not message}
-                self._retry = partial
+    def _take_api_event(self, event: Event, parent_call_id: str | None) -> None:
+        """Follow the start, the final token counts and the end of a reply."""
+        match event["type"]:
+            case "message_start":
+                started = self._begin_message(event["message"], parent_call_id)
+                self._streaming[parent_call_id] = started
+            case "message_delta":
+                message = self._streaming.get(parent_call_id)
+                if message is not None:
+                    message.tokens = at_the_end(message.tokens, event.get("usage"))
+                    message.finished = True
+            case "message_stop":
+                message = self._streaming.pop(parent_call_id, None)
+                if message is None or message.finished or message.has_content:
+                    return
+                # The API broke off with an error, and Claude Code asks again without saying so.
+                if message is self._messages[-1]:
+                    self._drop_last_message()
+                    self._pending_retry = event
+
+    def _drop_last_message(self) -> None:
+        dropped = self._messages.pop()
+        self._aborted_tokens.append(dropped.tokens)
+        for message_id, message in list(self._messages_by_id.items()):
+            if message is dropped:
+                del self._messages_by_id[message_id]
 
     def _take_assistant(self, event: Event) -> None:
-        """There is one of these for each content block, and each repeats the usage."""
+        """Note a reply's content. Each block has an event of its own, which repeats the usage."""
         body = event["message"]
-        if body.get("model") == "<synthetic>":
+        if body.get("model") == "<synthetic>":  # Claude Code's own words, not the model's
             self._api_error = event.get("error")
             return
-        message = self._by_id.get(body.get("id")) or self._begin(
-            body, event.get("parent_tool_use_id")
-        )
+        message = self._messages_by_id.get(body.get("id"))
+        if message is None:
+            message = self._begin_message(body, event.get("parent_tool_use_id"))
         for block in content_blocks(body):
             message.has_content = True
             if block.get("type") == "text":
                 message.texts.append(str(block.get("text", "")))
             elif block.get("type") == "tool_use":
-                call_id = str(block.get("id"))
-                if (earlier := self._calls.get(call_id)) and earlier.turn != message.index:
-                    # Some gateways reuse ids. The newest call gets the next result.
-                    renamed = f"{call_id}-{len(self._calls)}"
-                    self._calls = {
-                        renamed if k == call_id else k: c for k, c in self._calls.items()
-                    }
-                self._calls[call_id] = read_call(block, message.index)
+                self._take_call(block, message.index)
         if not message.finished:
-            message.tokens = larger(message.tokens, read_usage(body.get("usage")))
+            message.tokens = larger_of_each(message.tokens, read_usage(body.get("usage")))
+
+    def _take_call(self, block: Event, turn: int) -> None:
+        call_id = str(block.get("id"))
+        earlier = self._calls.get(call_id)
+        if earlier is not None and earlier.turn != turn:
+            # Some gateways reuse ids. The newest call gets the next result.
+            self._rename_call(call_id, f"{call_id}-{len(self._calls)}")
+        self._calls[call_id] = read_call(block, turn)
+
+    def _rename_call(self, old_id: str, new_id: str) -> None:
+        """Give a call another id, and keep its place among the calls."""
+        calls = {}
+        for call_id, call in self._calls.items():
+            if call_id == old_id:
+                calls[new_id] = call
+            else:
+                calls[call_id] = call
+        self._calls = calls
+
+    def _take_user(self, event: Event) -> None:
+        for block in content_blocks(event["message"]):
+            if block.get("type") == "tool_result":
+                self._take_tool_result(block)
+            elif event.get("isSynthetic"):
+                self._take_skill_text(str(block.get("text")))
 
     def _take_tool_result(self, block: Event) -> None:
-        call_id, text, failed = block.get("tool_use_id"), result_text(block), block.get("is_error")
-        self._update(
-            call_id,
-            result=text,
-            result_size=len(text)
-            + sum(_UNSEEN_SIZES.get(str(b.get("type")), 0) for b in content_blocks(block)),
-            is_error=bool(failed),
-        )
+        """Add a result to its call, and note whether Claude Code refused to run the call."""
+        call_id = block.get("tool_use_id")
+        text = result_text(block)
+        failed = bool(block.get("is_error"))
+        size = len(text) + textless_size(block)
+        self._update_call(call_id, result=text, result_size=size, is_error=failed)
         if failed and REFUSAL.match(text):
-            self._update(call_id, refused=True)
-        if failed and _DENIAL.match(text):
-            self._update(call_id, denied=True)
+            self._update_call(call_id, refused=True)
+        if failed and DENIAL.match(text):
+            self._update_call(call_id, denied=True)
 
     def _take_skill_text(self, text: str) -> None:
+        """Count a skill's text, which comes as a message, towards the call that loaded it."""
+        last_turn = len(self._messages) - 1
         for call_id, call in reversed(self._calls.items()):
-            if call.skill and call.turn == len(self._messages) - 1:
-                self._update(call_id, result_size=call.result_size + len(text))
+            if call.skill and call.turn == last_turn:
+                self._update_call(call_id, result_size=call.result_size + len(text))
                 return
 
-    def _update(self, call_id: object, **changes: object) -> None:
-        if call := self._calls.get(str(call_id)):
+    def _take_result(self, event: Event) -> None:
+        """Keep the final report, and mark the calls that it lists as denied."""
+        # These raise if the report is malformed, so that it is passed over like any other event.
+        read_model_usage(event)
+        read_usage(event.get("usage"))
+        float(event.get("total_cost_usd") or 0)
+
+        self._result = event
+        self._replied_since_result = False
+        for denial in event.get("permission_denials") or []:
+            self._update_call(denial.get("tool_use_id"), refused=True, denied=True)
+
+    def _update_call(self, call_id: object, **changes: object) -> None:
+        call = self._calls.get(str(call_id))
+        if call is not None:
             self._calls[str(call_id)] = call.model_copy(update=changes)
 
     def transcript(self) -> Transcript:
-        turns = [message.turn() for message in self._messages]
-        said = [turn.text for turn in turns if not turn.aside]
-        fields: dict[str, Any] = {"answer": said[-1] if said else ""}
+        """Begin with what the turns show, and let the final report, if any, override that."""
+        turns = [message.as_turn() for message in self._messages]
+        fields: TranscriptFields = {"answer": ""}
+        for turn in turns:
+            if not turn.aside:
+                fields["answer"] = turn.text
         if turns:
-            models = streamed_totals(turns)
-            fields |= {"models": models, "tokens": Tokens.sum(models.values())}
+            fields["models"] = streamed_totals(turns)
+            fields["tokens"] = Tokens.sum(fields["models"].values())
         if self._result:
-            fields |= self._totals(self._result, turns)
-            if not self._went_on:
-                fields |= self._ending(self._result)
-        if self._retry and fields.get("ending") in (None, "interrupted"):
-            fields["backing_off"] = True
-            if is_refused_login(self._retry):
-                status = self._retry["error_status"]
-                fields |= {"error": f"the API refused the credentials ({status})", "fatal": True}
-        if self._messages and fields.get("ending") in (None, "interrupted"):
-            fields["mid_reply"] = not self._messages[-1].finished
-        down = down_servers(self._offer.servers if self._offer else {})
-        fault = next(filter(None, map(tool_fault, self._calls.values())), None)
-        fields["error"] = fields.get("error") or "; ".join(down) or fault
+            fields.update(self._reported_totals(self._result, turns))
+            if not self._replied_since_result:
+                fields.update(self._reported_ending(self._result))
+        if fields.get("ending") in (None, "interrupted"):
+            fields.update(self._state_when_cut_off())
+        fields["error"] = fields.get("error") or self._server_or_tool_fault()
         return Transcript(
             turns=turns,
             tool_calls=with_folders(self._calls.values()),
-            offer=self._offer,
-            backoff_seconds=self._backoff,
+            offer=self._available_tools,
+            backoff_seconds=self._backoff_seconds,
             **fields,
         )
 
-    def _totals(self, result: Event, turns: list[Turn]) -> dict[str, Any]:
-        totals: dict[str, Any] = {"cost_usd": result.get("total_cost_usd")}
-        # For a model that it does not know, Claude Code makes a price up.
-        if any(u.get("costBasis") == "unknown" for u in (result.get("modelUsage") or {}).values()):
-            totals["cost_usd"] = None
+    def _reported_totals(self, result: Event, turns: list[Turn]) -> TranscriptFields:
+        """Return the cost and the tokens, as far as the final report gives them."""
+        totals: TranscriptFields = {"cost_usd": _reported_cost(result, turns)}
         if result.get("modelUsage") or result.get("usage"):
-            total = reported_total(
-                result, turns, self._main_model, interrupted=_interrupted(result)
-            )
-            if self._aborted:
-                total = without(total, Tokens.sum(self._aborted), turns)
-            totals["tokens"] = total.inexact() if self.misread or self._went_on else total
-        # It prices only the replies that ended, and one that was cut off was not free.
-        if _interrupted(result) and turns and not totals["cost_usd"]:
-            totals["cost_usd"] = None
-        if models := read_model_usage(result):
+            interrupted = _was_interrupted(result)
+            total = reported_total(result, turns, self._main_model, interrupted=interrupted)
+            if self._aborted_tokens:
+                total = without_aborted(total, Tokens.sum(self._aborted_tokens), turns)
+            if self.misread or self._replied_since_result:
+                total = total.inexact()
+            totals["tokens"] = total
+        models = read_model_usage(result)
+        if models:
             totals["models"] = models
         return totals
 
-    def _ending(self, result: Event) -> dict[str, Any]:
-        reason, text = result.get("terminal_reason"), str(result.get("result") or "")
-        if _interrupted(result):
+    def _reported_ending(self, result: Event) -> TranscriptFields:
+        """Return how the agent ended by its final report, with its answer or its error."""
+        if _was_interrupted(result):
             return {"ending": "interrupted"}
-        out_of_room = (
-            self._messages
-            and result.get("is_error")
-            and (text.startswith("Prompt is too long") or self._api_error == "max_output_tokens")
-        )
-        if reason in _LIMITS or str(result.get("subtype")).startswith("error_max") or out_of_room:
+        text = str(result.get("result") or "")
+        if self._reached_a_limit(result, text):
             return {"ending": "limit"}
-        # An API error has the subtype "success".
+        # The subtype alone does not tell, since an API error also has the subtype "success".
         if not result.get("is_error") and result.get("subtype", "success") == "success":
-            return {"ending": "completed"} | ({"answer": text} if text else {})
-        said = text or str(result.get("errors") or reason)
-        failure = api_failure("Claude Code", result.get("api_error_status"), said)
-        return failure | {"fatal": failure["fatal"] or self._api_error in _FATAL_ERRORS}
+            if text:
+                return {"ending": "completed", "answer": text}
+            return {"ending": "completed"}
+        message = text or str(result.get("errors") or result.get("terminal_reason"))
+        failure = api_failure("Claude Code", result.get("api_error_status"), message)
+        failure["fatal"] = failure["fatal"] or self._api_error in _FATAL_ERRORS
+        return failure
+
+    def _reached_a_limit(self, result: Event, text: str) -> bool:
+        """Say whether the agent ran out of turns, budget, context or room for its reply."""
+        if result.get("terminal_reason") in _LIMIT_REASONS:
+            return True
+        if str(result.get("subtype")).startswith("error_max"):
+            return True
+        if not self._messages or not result.get("is_error"):
+            return False
+        return text.startswith("Prompt is too long") or self._api_error == "max_output_tokens"
+
+    def _state_when_cut_off(self) -> TranscriptFields:
+        """Return what the agent was doing when its stream stopped short."""
+        fields: TranscriptFields = {}
+        if self._pending_retry:
+            fields["backing_off"] = True
+            if is_refused_login(self._pending_retry):
+                status = self._pending_retry["error_status"]
+                fields["error"] = f"the API refused the credentials ({status})"
+                fields["fatal"] = True
+        if self._messages:
+            fields["mid_reply"] = not self._messages[-1].finished
+        return fields
+
+    def _server_or_tool_fault(self) -> str | None:
+        statuses = self._available_tools.servers if self._available_tools else {}
+        return "; ".join(down_servers(statuses)) or first_tool_fault(self._calls.values())
 
 
-def _interrupted(result: Event) -> bool:
+def _was_interrupted(result: Event) -> bool:
     return str(result.get("terminal_reason")).startswith("aborted")
+
+
+def _reported_cost(result: Event, turns: list[Turn]) -> float | None:
+    """Return the cost in the final report, or None where that figure cannot be trusted."""
+    for usage in (result.get("modelUsage") or {}).values():
+        # For a model that it does not know, Claude Code makes a price up.
+        if usage.get("costBasis") == "unknown":
+            return None
+    cost: float | None = result.get("total_cost_usd")
+    # It prices only the replies that ended, and one that was cut off was not free.
+    if _was_interrupted(result) and turns and not cost:
+        return None
+    return cost

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...records.transcript import Tokens, Turn
 
+# Our name for each kind of token, with its key in a `usage` and in an entry of `modelUsage`.
 _USAGE_KEYS = {
     "input": "input_tokens",
     "output": "output_tokens",
@@ -20,54 +21,89 @@ _MODEL_USAGE_KEYS = {
 
 
 def read_usage(usage: dict[str, Any] | None, keys: dict[str, str] = _USAGE_KEYS) -> Tokens:
-    return Tokens.model_validate({ours: (usage or {}).get(key) or 0 for ours, key in keys.items()})
+    """Return the tokens in a `usage`. A count that is missing is zero."""
+    usage = usage or {}
+    counts = {kind: usage.get(key) or 0 for kind, key in keys.items()}
+    return Tokens.model_validate(counts)
 
 
 def read_model_usage(result: dict[str, Any]) -> dict[str, Tokens]:
+    """Return the tokens of each model, as the final report gives them."""
     usages = result.get("modelUsage") or {}
     return {model: read_usage(usage, _MODEL_USAGE_KEYS) for model, usage in usages.items()}
 
 
-def larger(first: Tokens, second: Tokens) -> Tokens:
+def larger_of_each(first: Tokens, second: Tokens) -> Tokens:
+    """Return the larger count of each kind of token."""
     return Tokens(
-        **{kind: max(getattr(first, kind), getattr(second, kind)) for kind in _USAGE_KEYS}
+        input=max(first.input, second.input),
+        output=max(first.output, second.output),
+        cache_read=max(first.cache_read, second.cache_read),
+        cache_write=max(first.cache_write, second.cache_write),
     )
 
 
 def at_the_end(start: Tokens, usage: dict[str, Any] | None) -> Tokens:
-    """A reply's usage, from what the API said as it started and as it ended.
+    """Return a reply's tokens, from the count at its start and the `usage` at its end.
 
-    The later word stands, since some servers only estimate the input at the start. Some say
+    The later count stands, since some servers only estimate the input at the start. But some say
     nothing of the input at the end, or say zero.
     """
+    usage = usage or {}
     end = read_usage(usage)
     if not end.context:
-        return larger(start, end)
-    said = [kind for kind, key in _USAGE_KEYS.items() if (usage or {}).get(key) is not None]
-    return start.model_copy(update=end.model_dump(include=set(said)))
+        return larger_of_each(start, end)
+    stated_kinds = {kind for kind, key in _USAGE_KEYS.items() if usage.get(key) is not None}
+    return start.model_copy(update=end.model_dump(include=stated_kinds))
 
 
 def streamed_totals(turns: Sequence[Turn]) -> dict[str, Tokens]:
-    models = dict.fromkeys(turn.model for turn in turns)
-    return {m: Tokens.sum(t.tokens for t in turns if t.model == m).inexact() for m in models}
+    """Add up the turns of each model. That is a lower bound, as not every request is streamed."""
+    by_model: dict[str, list[Tokens]] = {}
+    for turn in turns:
+        by_model.setdefault(turn.model, []).append(turn.tokens)
+    return {model: Tokens.sum(counts).inexact() for model, counts in by_model.items()}
 
 
 def reported_total(
     result: dict[str, Any], turns: Sequence[Turn], main_model: str, *, interrupted: bool
 ) -> Tokens:
-    # modelUsage has side models, and the last turn before a budget stop; usage has neither.
-    models, main = read_model_usage(result), read_usage(result.get("usage"))
-    reported = Tokens.sum(models.values()) if models else main
-    own_turns = [turn.tokens for turn in turns if not turn.aside]
-    if interrupted and own_turns and Tokens.sum(own_turns).context > main.context:
+    """Return the tokens in the final report, but never fewer than the turns add up to.
+
+    The total is exact only if the report covers every turn and the agent was not interrupted.
+    """
+    # `modelUsage` has side models, and the last turn before a budget stop. `usage` has neither.
+    by_model = read_model_usage(result)
+    main_usage = read_usage(result.get("usage"))
+    reported = Tokens.sum(by_model.values()) if by_model else main_usage
+
+    main_turns = [turn.tokens for turn in turns if not turn.aside]
+    if interrupted and main_turns and Tokens.sum(main_turns).context > main_usage.context:
         # Versions differ on the request that was cut off: one omits it, one guesses its output.
-        sides = [usage for model, usage in models.items() if model != main_model]
-        reported = Tokens.sum([main, own_turns[-1], *(sides if main_model in models else ())])
-    total = larger(reported, Tokens.sum(turn.tokens for turn in turns))
-    return total if total == reported and not interrupted else total.inexact()
+        parts = [main_usage, main_turns[-1]]
+        if main_model in by_model:
+            parts += [usage for model, usage in by_model.items() if model != main_model]
+        reported = Tokens.sum(parts)
+
+    total = larger_of_each(reported, _sum_of_turns(turns))
+    if interrupted or total != reported:
+        return total.inexact()
+    return total
 
 
-def without(total: Tokens, aborted: Tokens, turns: Sequence[Turn]) -> Tokens:
-    """Requests that the API broke off are its fault, and say nothing of the surface."""
-    rest = {kind: getattr(total, kind) - getattr(aborted, kind) for kind in _USAGE_KEYS}
-    return larger(Tokens(**rest), Tokens.sum(turn.tokens for turn in turns)).inexact()
+def without_aborted(total: Tokens, aborted: Tokens, turns: Sequence[Turn]) -> Tokens:
+    """Take the requests that the API broke off out of a total.
+
+    They are the API's fault, and say nothing of the surface.
+    """
+    remainder = Tokens(
+        input=total.input - aborted.input,
+        output=total.output - aborted.output,
+        cache_read=total.cache_read - aborted.cache_read,
+        cache_write=total.cache_write - aborted.cache_write,
+    )
+    return larger_of_each(remainder, _sum_of_turns(turns)).inexact()
+
+
+def _sum_of_turns(turns: Sequence[Turn]) -> Tokens:
+    return Tokens.sum(turn.tokens for turn in turns)

@@ -1,4 +1,4 @@
-"""How a scripted model gets things done in Claude Code."""
+"""Turning a rehearsal script's actions into Claude Code's tool calls."""
 
 import json
 import re
@@ -11,13 +11,19 @@ from ..rehearsal.player import Moves, Use
 from ..rehearsal.usage import Json, RequestSize, blocks, request_size
 from ..rehearsing import full_name, short_names, tools_to_load
 
-_REMINDER = re.compile(r"\s*<system-reminder>.*?</system-reminder>\n?", re.S)
-_LINE_NUMBER = re.compile(r"^ *(\d+)\t", re.M)
+# A note that Claude Code adds to a tool's result, for the model.
+_REMINDER = re.compile(r"\s*<system-reminder>.*?</system-reminder>\n?", re.DOTALL)
+# The Read tool begins each line with its number and a tab.
+_LINE_NUMBER = re.compile(r"^ *(\d+)\t", re.MULTILINE)
+_MCP_TOOL_NAME = re.compile(r"mcp__[\w-]+")
 
 
 class ClaudeTranslator:
-    """Given the `script`, it loads that script's MCP schemas together. Given the agent's `home`,
-    it reads the long outputs that are saved there."""
+    """The `ScriptTranslator` for Claude Code.
+
+    Given the `script`, it loads that script's MCP schemas together. Given the agent's `home`, it
+    reads the long outputs that Claude Code saves there.
+    """
 
     def __init__(
         self,
@@ -27,8 +33,10 @@ class ClaudeTranslator:
         home: Path | None = None,
     ) -> None:
         self.request: Json = {}
-        self._surface, self._workdir = surface, workdir
-        self._script, self._home = script, home
+        self._surface = surface
+        self._workdir = workdir
+        self._script = script
+        self._home = home
 
     def opening(self) -> Moves[frozenset[str]]:
         tools = short_names(self._listed(), self._surface.servers)
@@ -46,26 +54,31 @@ class ClaudeTranslator:
                 name = full_name(tool, self._listed(), self._surface.servers)
                 yield from self._load_schemas(name)
                 reply = yield Use(name, dict(arguments))
-        if saved := self._saved_output(reply):
-            return (yield from self._read_saved(saved))
+        saved_path = self._saved_output(reply)
+        if saved_path:
+            reply = yield from self._read_saved(saved_path)
         return reply
 
     def _saved_output(self, reply: Reply) -> str | None:
-        """The file that holds the whole of this reply, if the script is to read it."""
+        """Return the file that holds the whole of this reply, if the script is to read it."""
         path = saved_output_in(reply.text)
-        if not (path and self._home and self._can_read()):
+        if not path or not self._home or not self._can_read():
             return None
         # A tool's text can name any file, and this process is not confined.
         file = Path(path).resolve()
-        return path if file.is_relative_to(self._home) and file.is_file() else None
+        if file.is_relative_to(self._home) and file.is_file():
+            return path
+        return None
 
     def _loaded(self) -> set[str]:
+        """Return the tools whose schemas are in the latest request."""
         return {schema["name"] for schema in self.request.get("tools", [])}
 
     def _can_read(self) -> bool:
         return "Read" in self._loaded()
 
     def _load_schemas(self, needed: str) -> Moves[None]:
+        """Search for a tool whose schema is held back, and for the script's other tools too."""
         loaded = self._loaded()
         if needed not in loaded and "ToolSearch" in loaded:
             wanted = tools_to_load(needed, self._script, self._listed(), self._surface.servers)
@@ -73,7 +86,7 @@ class ClaudeTranslator:
             yield Use("ToolSearch", {"query": f"select:{names}"})
 
     def _write(self, path: str, content: str) -> Moves[Reply]:
-        """Claude Code can insist that a file is read before it is replaced."""
+        """Write a file. Read it first if Claude Code insists, as it can before replacing one."""
         write = Use("Write", {"file_path": path, "content": content})
         reply = yield write
         if reply.is_error and "has not been read" in reply.text and self._can_read():
@@ -84,29 +97,41 @@ class ClaudeTranslator:
     def _read_saved(self, path: str) -> Moves[Reply]:
         """Read a long output back, page by page. Its preview alone would make it look cheap."""
         whole = Path(path).read_text("utf-8", "replace")
-        last_line, lines_read = whole.rstrip("\n").count("\n") + 1, 0
-        while lines_read < last_line:
+        line_count = whole.rstrip("\n").count("\n") + 1
+        lines_read = 0
+        while lines_read < line_count:
             page = yield Use("Read", {"file_path": path, "offset": lines_read + 1})
-            numbers = _LINE_NUMBER.findall(page.text)
-            if not numbers or int(numbers[-1]) <= lines_read:
+            line_numbers = _LINE_NUMBER.findall(page.text)
+            if not line_numbers or int(line_numbers[-1]) <= lines_read:
                 break
-            lines_read = int(numbers[-1])
+            lines_read = int(line_numbers[-1])
         if path.endswith(".json"):  # an MCP reply, as its list of blocks
             whole = "\n".join(block.get("text", "") for block in blocks(json.loads(whole)))
         return Reply(whole)
 
     def _listed(self) -> set[str]:
-        """Deferred tools are named only in the text of a reminder."""
-        return set(re.findall(r"mcp__[\w-]+", json.dumps(self.request)))
+        """Return the MCP tools that the latest request names.
+
+        All its text is searched, since a tool that is held back is named only in a reminder.
+        """
+        return set(_MCP_TOOL_NAME.findall(json.dumps(self.request)))
 
     def reply_to(self, use: Use) -> Reply | None:
         for message in reversed(self.request["messages"]):
             for block in blocks(message["content"]):
                 if block.get("tool_use_id") == use.id:
-                    parts = (part.get("text", "") for part in blocks(block.get("content")))
-                    texts = (_REMINDER.sub("", text) for text in parts)
-                    return Reply("\n".join(filter(None, texts)), bool(block.get("is_error")))
+                    return _as_reply(block)
         return None
 
     def size(self) -> RequestSize:
         return request_size(self.request)._replace(named=frozenset(self._listed()))
+
+
+def _as_reply(tool_result: Json) -> Reply:
+    """Return what the tool itself answered, without Claude Code's reminders."""
+    texts = []
+    for part in blocks(tool_result.get("content")):
+        text = _REMINDER.sub("", part.get("text", ""))
+        if text:
+            texts.append(text)
+    return Reply("\n".join(texts), is_error=bool(tool_result.get("is_error")))

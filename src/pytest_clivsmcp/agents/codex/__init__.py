@@ -1,4 +1,9 @@
-"""The adapter for Codex."""
+"""The adapter for Codex.
+
+Start with runner.py, which prepares and runs it with the files from config.py. stream.py reads what
+it prints, completed by session_log.py. In a rehearsal, translator.py turns a script's actions into
+its tool calls. A model that is not OpenAI's is reached through relay.py.
+"""
 
 from collections.abc import Iterable
 
@@ -7,7 +12,8 @@ from ...records.transcript import Transcript
 from ...sandbox.process import AgentExit
 from ...store.transcripts import Scrubber
 from ..launch import Launch, Preparation, Readiness
-from .stream import CodexReader, scrubber
+from .scrubber import StreamScrubber
+from .stream import CodexReader
 
 NAME = CodexReader.agent
 PACKAGE = "@openai/codex"
@@ -32,4 +38,4 @@ class CodexAdapter:
         return CodexReader.read(lines)
 
     def scrubber(self, surface: Surface) -> Scrubber:
-        return scrubber(surface)
+        return StreamScrubber(surface)

@@ -1,11 +1,6 @@
-"""The pinned Codex, and the files that make it one arm."""
+"""Writing the files that set Codex up for one arm."""
 
 import json
-import re
-import subprocess
-import tempfile
-from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,101 +8,82 @@ import tomli_w
 
 from ...config.servers import Server
 from ...records.base import SetupError
-from ...sandbox.toolcache import npm_package
 from .. import ollama
-from ..configs import KEY_VARIABLE, install_skill, shell_setup, undoing
+from ..configs import KEY_VARIABLE, install_skill, trial_values, write_shell_setup
 from ..launch import Launch
-from . import PACKAGE
+from .models import model_entry
 
-PINNED_VERSION = "0.177.3"
-DEFAULT_MODEL = "gpt-6.2-sol"
-# Codex gives a model that it does not know no tool to write a file with, which would leave an MCP
-# arm unable to do a task. Such a model gets this one's entry, with every schema sent up front.
-PLAIN_MODEL = "gpt-5.5"
-# Settings that only OpenAI's models are sure to take. Others refuse a request that has them.
-_NO_OPENAI_SETTINGS: dict[str, Any] = {
-    "default_reasoning_level": None,
-    "supported_reasoning_levels": [],
-    "support_verbosity": False,
-    "default_verbosity": None,
-}
-_OPENAI_MODEL = re.compile(r"(?:openai/)?(?:gpt-\d|o\d|codex-)")
-
-_SWITCHED_OFF = (
-    *("apps", "plugins", "remote_plugin", "plugin_sharing", "tool_suggest", "hooks"),
-    *("api_key_model_discovery", "api_key_cyber_access_programs", "model_catalog_lookup"),
-    *("daemon_auto_start", "daemon_updates", "in_app_updates", "skill_mcp_dependency_install"),
-    *("unbounded_connection_retries", "system_proxy_fallback", "shell_snapshot"),
-    *("goals", "sleep_tool", "image_generation"),
+_FEATURES_SWITCHED_OFF = (
+    "apps",
+    "plugins",
+    "remote_plugin",
+    "plugin_sharing",
+    "tool_suggest",
+    "hooks",
+    "api_key_model_discovery",
+    "api_key_cyber_access_programs",
+    "model_catalog_lookup",
+    "daemon_auto_start",
+    "daemon_updates",
+    "in_app_updates",
+    "skill_mcp_dependency_install",
+    "unbounded_connection_retries",
+    "system_proxy_fallback",
+    "shell_snapshot",
+    "goals",
+    "sleep_tool",
+    "image_generation",
 )
-
-
-def version_of(pins: Mapping[str, str]) -> str:
-    return pins.get(PACKAGE, PINNED_VERSION)
-
-
-def pinned_codex(pins: Mapping[str, str]) -> Path:
-    """The program itself: its launcher would come between us and its signals."""
-    modules = npm_package(PACKAGE, version_of(pins))
-    if program := next(modules.glob(f"{PACKAGE}-*/vendor/*/*/codex"), None):
-        return program
-    raise SetupError(f"{modules} holds no Codex for this machine")
-
-
-@cache
-def catalogue(program: Path) -> dict[str, dict[str, Any]]:
-    with tempfile.TemporaryDirectory() as home:
-        command = [str(program), "debug", "models", "--bundled"]
-        done = subprocess.run(command, env={"HOME": home}, capture_output=True)
-    if done.returncode:
-        raise SetupError(f"{program} cannot list its models: pin Codex {PINNED_VERSION} or later")
-    return {model["slug"]: model for model in json.loads(done.stdout)["models"]}
-
-
-def is_foreign(launch: Launch, program: Path) -> bool:
-    """Whether the model is not OpenAI's, and so gets a plainer request."""
-    if launch.prepared_arm.experiment.terms.has_first_setup:
-        return False
-    return launch.model not in catalogue(program) and not _OPENAI_MODEL.match(launch.model)
-
-
-def model_entry(launch: Launch, program: Path) -> dict[str, Any]:
-    """The model's tools go by its entry, so an arm is limited there."""
-    known, arm = catalogue(program), launch.arm
-    entry = known.get(launch.model) or known[PLAIN_MODEL] | {"supports_search_tool": False}
-    changes: dict[str, Any] = {"slug": ollama.own_name(launch.model)}
-    changes["experimental_supported_tools"] = []
-    if is_foreign(launch, program):
-        changes |= _NO_OPENAI_SETTINGS
-    changes |= {} if arm.tool_search else {"supports_search_tool": False}
-    changes |= {} if {"Write", "Edit"} & {*arm.tools} else {"apply_patch_tool_type": None}
-    changes |= {} if arm.tools or launch.servers else {"tool_mode": None}
-    return entry | changes
+_SERVER_STARTUP_SECONDS = 30
 
 
 def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
+    """Write a home folder for Codex, with the arm's skill, model and config, and return its path.
+
+    `url` is that of the model's API, and `retries` is how often a failed request is repeated.
+    """
     home = launch.folder.setup / "codex"
     home.mkdir(exist_ok=True)
-    if install_skill(launch, home / "skills") and "Bash" not in launch.arm.tools:
+    skill_file = install_skill(launch, home / "skills")
+    if skill_file and "Bash" not in launch.arm.tools:
         raise SetupError("Codex reads a skill through its shell, which this arm lacks")
-    (models := home / "models.json").write_text(
-        json.dumps({"models": [model_entry(launch, program)]})
-    )
-    provider = {"name": "trial", "base_url": url, "env_key": KEY_VARIABLE, "wire_api": "responses"}
-    provider_limits = {"request_max_retries": retries, "stream_max_retries": retries}
+    models_file = home / "models.json"
+    models_file.write_text(json.dumps({"models": [model_entry(launch, program)]}))
+    config = _config(launch, models_file, _provider_table(launch, url, retries))
+    (home / "config.toml").write_text(tomli_w.dumps(config), "utf-8")
+    return home
+
+
+def _provider_table(launch: Launch, url: str, retries: int) -> dict[str, Any]:
+    """Return the settings with which Codex reaches the model's API."""
+    table = {
+        "name": "trial",
+        "base_url": url,
+        "env_key": KEY_VARIABLE,
+        "wire_api": "responses",
+        "request_max_retries": retries,
+        "stream_max_retries": retries,
+    }
     if ollama.serves(launch.model):  # it can be silent for long while it reads a prompt
-        provider_limits["stream_idle_timeout_ms"] = round(1000 * launch.timeout)
-    features = dict.fromkeys(_SWITCHED_OFF, False)
+        table["stream_idle_timeout_ms"] = round(1000 * launch.timeout)
+    return table
+
+
+def _config(launch: Launch, models_file: Path, provider: dict[str, Any]) -> dict[str, Any]:
+    """Return the contents of config.toml."""
+    features = dict.fromkeys(_FEATURES_SWITCHED_OFF, False)
     features["shell_tool"] = "Bash" in launch.arm.tools
     features["view_image"] = launch.arm.has_default_tools
     shell_variables = {}
     if launch.prepared_arm.hidden_programs:
-        shell_variables["BASH_ENV"] = str(shell_setup(launch, undoing(launch, ["BASH_ENV"])))
-    config = {
+        shell_setup = write_shell_setup(launch, trial_values(launch, ["BASH_ENV"]))
+        shell_variables["BASH_ENV"] = str(shell_setup)
+    servers = {name: _server_table(name, server, launch) for name, server in launch.servers.items()}
+    return {
         "model": ollama.own_name(launch.model),
-        "model_catalog_json": str(models),
+        "model_catalog_json": str(models_file),
         "model_provider": "trial",
-        "model_providers": {"trial": provider | provider_limits},
+        "model_providers": {"trial": provider},
         # Its own sandbox stops a CLI's sockets and lets MCP servers by, which would favour them.
         "sandbox_mode": "danger-full-access",
         "approval_policy": "never",
@@ -118,7 +94,7 @@ def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
             "exclude": [KEY_VARIABLE, "CODEX_HOME"],
             "set": shell_variables,
         },
-        "mcp_servers": {name: _server(name, s, launch) for name, s in launch.servers.items()},
+        "mcp_servers": servers,
         "features": features,
         "web_search": "disabled",
         "agents": {"enabled": False},
@@ -130,15 +106,14 @@ def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
         "feedback": {"enabled": False},
         "otel": {"exporter": "none", "metrics_exporter": "none"},
     }
-    (home / "config.toml").write_text(tomli_w.dumps(config), "utf-8")
-    return home
 
 
-def _server(name: str, server: Server, launch: Launch) -> dict[str, Any]:
+def _server_table(name: str, server: Server, launch: Launch) -> dict[str, Any]:
+    """Return the settings of one MCP server."""
     table: dict[str, Any] = {
         "required": True,
         "default_tools_approval_mode": "approve",  # or each call is refused, and Codex exits with 0
-        "startup_timeout_sec": 30,
+        "startup_timeout_sec": _SERVER_STARTUP_SECONDS,
         "tool_timeout_sec": launch.timeout,
     }
     if server.type == "sse":

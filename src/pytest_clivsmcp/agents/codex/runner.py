@@ -11,118 +11,158 @@ from ...records.transcript import AvailableTools
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import decode_event
 from .. import ollama
-from ..configs import KEY_VARIABLE, check_choices, missing_key, start_event
+from ..configs import KEY_VARIABLE, check_choices, missing_key_error
 from ..launch import Launch, Preparation, Readiness
+from ..own_events import record_available_tools, record_start, record_turn_limit
 from ..probing import probe_arms
 from ..rehearsal.openai_api import openai_api
 from ..rehearsing import rehearse
-from ..streams import own_event
 from . import NAME
-from .config import (
-    DEFAULT_MODEL,
-    PLAIN_MODEL,
-    catalogue,
-    is_foreign,
-    pinned_codex,
-    version_of,
-    write_home,
-)
+from .config import write_home
+from .install import pinned_codex, version_of
+from .models import DEFAULT_MODEL, PLAIN_MODEL, catalogue, is_foreign
 from .relay import relay
 from .session_log import SessionLog
 from .stream import CodexReader
 from .translator import CodexTranslator
 
-_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
-_RETRIES = 5
-_DEAD_SERVER = re.compile(r"required MCP servers failed to initialize: ([\w-]+): (.*)")
+_KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_OPENAI_URL = "https://api.openai.com/v1"
+_LIVE_RETRIES = 5
+# What Codex prints as it gives up on a server: the server's name, and then the reason.
+_SERVER_DOWN = re.compile(r"required MCP servers failed to initialize: ([\w-]+): (.*)")
+_REFUSED_KEY = re.compile("status 40[13]")
 
 
 def _key_variable() -> str | None:
-    return next((name for name in _KEYS if os.environ.get(name, "").strip()), None)
+    """Return the name of the variable that holds the user's key, if any does."""
+    for name in _KEY_VARIABLES:
+        if os.environ.get(name, "").strip():
+            return name
+    return None
 
 
 def prepare(preparation: Preparation) -> Readiness:
-    check_choices(preparation, _key_variable())
-    if not preparation.model_is_chosen and not ollama.serves(preparation.model):
-        preparation = dataclasses.replace(preparation, model=DEFAULT_MODEL)
-    if preparation.pays and not (_key_variable() or ollama.serves(preparation.model)):
-        raise missing_key("OPENAI_API_KEY")
+    """Choose the model, check the user's key, install Codex, and probe each arm."""
+    key_variable = _key_variable()
+    check_choices(preparation, key_variable)
+    if not ollama.serves(preparation.model):
+        if not preparation.model_is_chosen:
+            preparation = dataclasses.replace(preparation, model=DEFAULT_MODEL)
+        if preparation.pays and key_variable is None:
+            raise missing_key_error("OPENAI_API_KEY")
     pins = preparation.experiment.npm
     is_known = preparation.model in catalogue(pinned_codex(pins))
-    notice = f"Codex does not know {preparation.model}, so it gets {PLAIN_MODEL}'s prompt and tools"
-    notices = [] if is_known else [notice]
+    notices = []
+    if not is_known:
+        notices.append(
+            f"Codex does not know {preparation.model}, so it gets {PLAIN_MODEL}'s prompt and tools"
+        )
     readiness = Readiness(NAME, version_of(pins), tool_search=is_known, notices=notices)
     return probe_arms(
         preparation, run_codex, CodexReader.read, readiness, lists_held_back_tools=False
     )
 
 
-def _run_live(launch: Launch) -> AgentExit:
-    if ollama.serves(launch.model):
-        url, key = f"{ollama.address()}/v1", ollama.key()
-    else:
-        url = os.environ.get("OPENAI_BASE_URL", "").strip() or "https://api.openai.com/v1"
-        key = os.environ.get(_key_variable() or "", "").strip()
-    if not is_foreign(launch, pinned_codex(launch.prepared_arm.experiment.npm)):
-        return _run(launch, url, key, _RETRIES)
-    with serving(relay(url.rstrip("/"))) as relay_url:
-        return _run(launch, relay_url, key, _RETRIES)
-
-
 def run_codex(launch: Launch) -> AgentExit:
-    launch.record(start_event(launch))
+    """Run Codex once, against a real model or the scripted one."""
+    record_start(launch)
     if launch.mode == "live":
         return _run_live(launch)
+    return _rehearse(launch)
+
+
+def _run_live(launch: Launch) -> AgentExit:
+    """Run Codex against a real model, through our relay if the model is not OpenAI's."""
+    if ollama.serves(launch.model):
+        url = f"{ollama.address()}/v1"
+        key = ollama.key()
+    else:
+        url = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI_URL
+        key = os.environ.get(_key_variable() or "", "").strip()
+    if not is_foreign(launch, pinned_codex(launch.prepared_arm.experiment.npm)):
+        return _run(launch, url, key, _LIVE_RETRIES)
+    with serving(relay(url.rstrip("/"))) as relay_url:
+        return _run(launch, relay_url, key, _LIVE_RETRIES)
+
+
+def _rehearse(launch: Launch) -> AgentExit:
+    """Run Codex against the scripted model, and record the tools that its requests showed."""
     translator = CodexTranslator(launch)
-    ending = rehearse(
-        launch, translator, openai_api, lambda url: _run(launch, f"{url}/v1", "rehearsal", 1)
-    )
+
+    def run_against(url: str) -> AgentExit:
+        return _run(launch, f"{url}/v1", key="rehearsal", retries=1)
+
+    ending = rehearse(launch, translator, openai_api, run_against)
     if translator.request:
-        launch.record(own_event("offer", **translator.offer().model_dump()))
+        record_available_tools(launch, translator.available_tools())
     return ending
 
 
 def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
+    """Run Codex against the API at `url`. A server that did not connect becomes the exit's error."""
     program = pinned_codex(launch.prepared_arm.experiment.npm)
     home = write_home(launch, program, url, retries)
-    watch = _Watch(launch, home)
+    monitor = _Monitor(launch, home)
     ending = launch.execute(
         [str(program), "exec", "--json", "--skip-git-repo-check", "-"],
         env={"CODEX_HOME": str(home), KEY_VARIABLE: key, **launch.unhiding_env},
         stdin=launch.prompt,
-        cue=watch.cue,
-        poll=watch.catch_up,
+        cue=monitor.cue,
+        poll=monitor.catch_up,
     )
-    watch.catch_up()
-    if dead := _DEAD_SERVER.search(ending.stderr):
-        states = dict.fromkeys(launch.servers, "connected") | {dead[1]: "failed"}
-        launch.record(
-            own_event("offer", **AvailableTools(tools=[], servers=states, skills=[]).model_dump())
-        )
-        fault = f"the MCP server {dead[1]} did not connect: {one_line(dead[2], 200)}"
-        return dataclasses.replace(ending, error=fault)
-    return ending
+    monitor.catch_up()
+
+    server_down = _SERVER_DOWN.search(ending.stderr)
+    if not server_down:
+        return ending
+    server, reason = server_down.groups()
+    statuses = dict.fromkeys(launch.servers, "connected")
+    statuses[server] = "failed"
+    record_available_tools(launch, AvailableTools(tools=[], servers=statuses, skills=[]))
+    fault = f"the MCP server {server} did not connect: {one_line(reason, 200)}"
+    return dataclasses.replace(ending, error=fault)
 
 
-class _Watch:
-    """Codex has no limit on turns, and its stream tells of none, so we read its session's log."""
+class _Monitor:
+    """Follows Codex while it runs, and stops it at the turn limit or when its key is refused.
+
+    Codex has no limit on turns, and its stream does not count them, so we read its session's log.
+    """
 
     def __init__(self, launch: Launch, home: Path) -> None:
-        self._launch, self._log = launch, SessionLog(home)
-        self._over = False
+        self._launch = launch
+        self._log = SessionLog(home)
+        self._past_turn_limit = False
 
     def catch_up(self) -> Cue | None:
-        """A script that calls no tool makes a turn of which the stream says nothing."""
-        news = list(map(self._launch.record, self._log.news()))
-        if self._log.turns > (self._launch.arm.max_turns or self._log.turns) and not self._over:
-            self._over = True
-            self._launch.record(own_event("limit"))
-        return "stop" if self._over else "active" if news else None
+        """Record what is new in the session's log, and say what it means for the running agent.
+
+        This is also polled between lines, because a script that calls no tool makes a turn of
+        which the stream says nothing.
+        """
+        has_news = False
+        for event in self._log.new_events():
+            self._launch.record(event)
+            has_news = True
+        max_turns = self._launch.arm.max_turns
+        if max_turns and self._log.turns > max_turns and not self._past_turn_limit:
+            self._past_turn_limit = True
+            record_turn_limit(self._launch)
+        if self._past_turn_limit:
+            return "stop"
+        if has_news:
+            return "active"
+        return None
 
     def cue(self, line: str) -> Cue | None:
+        """Say what a line of the stream means for the running agent."""
         self.catch_up()
-        event = decode_event(line) or {}
-        refused = event.get("type") == "error" and re.search("status 40[13]", str(event))
-        if self._over or refused:
+        if self._past_turn_limit:
             return "stop"
-        return "finished" if event.get("type") == "turn.completed" else None
+        event = decode_event(line) or {}
+        if event.get("type") == "error" and _REFUSED_KEY.search(str(event)):
+            return "stop"
+        if event.get("type") == "turn.completed":
+            return "finished"
+        return None

@@ -1,203 +1,169 @@
-"""Codex's stream, read into a neutral transcript."""
+"""Reading Codex's stream into a transcript."""
 
-import json
 import re
-import shlex
-from typing import Any
+from dataclasses import dataclass
 
-from ...config.servers import tool_prefix
-from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...scoring.surface.skill_files import skill_in
-from ...store.transcripts import Event, Scrubber, decode_event
-from ..outside_reads import WITHHELD, OutsideReadDetector
-from ..streams import StreamReader, answered, api_failure, tool_fault
+from ...store.transcripts import Event
+from ..streams import AnnotatedStreamReader, TranscriptFields, api_failure
+from .calls import read_item, read_logged_call
 
-# Its tools by the names that arms use. Many models call all the others from a script, in `exec`.
-NEUTRAL_NAMES = {
-    "exec_command": "Bash",
-    "write_stdin": "Bash",
-    "apply_patch": "Write",
-    "tool_search": "ToolSearch",
-    "exec": "Script",
-    "wait": "Script",
-    "update_plan": "TodoWrite",
-    "request_user_input": "AskUserQuestion",
-    "list_mcp_resources": "ListMcpResourcesTool",
-    "list_mcp_resource_templates": "ListMcpResourcesTool",
-    "read_mcp_resource": "ReadMcpResourceTool",
-}
-_PLACED = {"command_execution", "mcp_tool_call", "file_change", "agent_message"}
-_SHELLS = re.compile(r"(?:\S*/)?(?:ba|z)?sh -l?c .*", re.S)
+# The kinds of item for which the session's log tells the turn and the folder.
+_LOGGED_ITEM_TYPES = {"command_execution", "mcp_tool_call", "file_change", "agent_message"}
+_OUT_OF_ROOM = re.compile("context window|context_length_exceeded|max_output_tokens")
+# An HTTP error's status within a message, as in: status 401, status: 429 or "code": 500
+_HTTP_STATUS = re.compile(r'(?:status:? |"code": ?)([45]\d\d)\b')
 
 
-def read_usage(usage: Event) -> Tokens:
-    """Its input includes what was cached, and its output includes reasoning."""
-    read, written = (
-        usage.get("cached_input_tokens") or 0,
-        usage.get("cache_write_input_tokens") or 0,
-    )
-    fresh = max(0, usage["input_tokens"] - read - written)
-    return Tokens(input=fresh, output=usage["output_tokens"], cache_read=read, cache_write=written)
+@dataclass(frozen=True)
+class _Item:
+    """An item as the stream last showed it, and the call that it stands for, if any."""
+
+    fields: Event
+    call: ToolCall | None
 
 
-def read_item(item: Event) -> ToolCall | None:
-    ended, failed = (
-        item.get("status") != "in_progress",
-        item.get("status") in ("failed", "declined"),
-    )
-    text, pictures = "", 0
-    match item:
-        case {"type": "command_execution", "command": str(line)}:
-            words = shlex.split(line) if _SHELLS.fullmatch(line) else []
-            command = words[2] if len(words) == 3 else line
-            call = _call("exec_command", {"cmd": command}, command=command, skill=skill_in(command))
-            text = str(item.get("aggregated_output") or "")
-        case {"type": "mcp_tool_call", "server": str(server), "tool": str(tool)}:
-            own = tool if "mcp_resource" in tool else tool_prefix(server) + tool
-            call = _call(own, item.get("arguments"))
-            blocks = (item.get("result") or {}).get("content") or []
-            texts = [str(block.get("text") or f"[{block.get('type')}]") for block in blocks]
-            text = "\n".join(texts) or str((item.get("error") or {}).get("message", ""))
-            pictures = sum(block.get("type") == "image" for block in blocks)
-        case {"type": "file_change"}:
-            call = _call("apply_patch", {"changes": item.get("changes")})
-        case {"type": "todo_list"}:
-            call = _call("update_plan", {"items": item.get("items")})
-        case {"type": "agent_message" | "reasoning" | "error"}:  # such an error is a warning
-            return None
-        case _:
-            call = _call(str(item["type"]), item)
-    call = call.model_copy(update={"refused": item.get("status") == "declined"})
-    return answered(call, text, failed=failed, pictures=pictures) if ended else call
+@dataclass(frozen=True)
+class _Place:
+    """The turn that an item belongs to, and the folder in which it ran."""
+
+    turn: int
+    cwd: str = ""
 
 
-def _call(own_name: str, given: object, **fields: Any) -> ToolCall:
-    arguments = decode_event(given) or {"input": given} if isinstance(given, str) else given
-    return ToolCall(
-        name=NEUTRAL_NAMES.get(own_name, own_name),
-        own_name=own_name,
-        input=arguments if isinstance(arguments, dict) else {},
-        **fields,
-    )
+class CodexReader(AnnotatedStreamReader):
+    """Reads Codex's events, and those that session_log.py adds to them.
 
-
-class CodexReader(StreamReader):
-    """A stream that our runner did not record has only the sum of its requests."""
+    What Codex calls a turn is its whole work on the prompt. Our turns, one for each request, come
+    from the session's log, so a stream that our runner did not record has only their sum.
+    """
 
     agent = "codex"
 
     def __init__(self) -> None:
         super().__init__()
-        self._items: dict[str, Event] = {}
-        self._finished: list[str] = []
-        self._places: list[tuple[int, str]] = []
-        self._hidden_calls: list[ToolCall] = []
+        self._items: dict[str, _Item] = {}
+        # These two pair up by position, as the stream and the log finish items in the same order.
+        self._finished_ids: list[str] = []
+        self._places: list[_Place] = []
+        # The calls that only the session's log shows.
+        self._logged_calls: list[ToolCall] = []
         self._turns: list[Turn] = []
-        self._total: Tokens | None = None
-        self._ending: dict[str, Any] = {}
+        self._reported_total: Tokens | None = None
 
-    def take(self, event: Event) -> None:
+    def take_specific(self, event: Event) -> None:
         match event:
             case {"type": "thread.started"}:
                 self.recognised = True
             case {"type": "item.started" | "item.updated" | "item.completed", "item": item}:
-                read_item(item)  # so that a malformed one is passed over
-                self._items[item["id"]] = item
-                if event["type"] == "item.completed" and item["type"] in _PLACED:
-                    self._finished.append(item["id"])
-                if event["type"] == "item.started" or item["type"] == "agent_message":
-                    self._ending = {}
+                self._take_item(event["type"], item)
             case {"type": "turn.completed"}:
-                self._total, self._ending = read_usage(event["usage"]), {"ending": "completed"}
+                self._reported_total = _read_usage(event["usage"])
+                self.reported_ending = {"ending": "completed"}
             case {"type": "turn.failed"}:
-                self._ending = _failure(str(event["error"]["message"]))
+                self.reported_ending = _read_failure(str(event["error"]["message"]))
             case {"type": "error", "message": str(message)}:
-                failure = _failure(message)
-                self._ending = failure if failure.get("fatal") else {"backing_off": True}
+                failure = _read_failure(message)
+                if failure.get("fatal"):
+                    self.reported_ending = failure
+                else:
+                    self.reported_ending = {"backing_off": True}
             case {"type": "clivsmcp", "subtype": "turn"}:
                 model = str(event.get("model") or self.start.get("model"))
-                self._turns.append(Turn(model=model, tokens=read_usage(event["usage"])))
+                self._turns.append(Turn(model=model, tokens=_read_usage(event["usage"])))
             case {"type": "clivsmcp", "subtype": "item"}:
-                self._places.append((int(event["turn"]), str(event.get("cwd") or "")))
+                self._places.append(_Place(int(event["turn"]), str(event.get("cwd") or "")))
             case {"type": "clivsmcp", "subtype": "call"}:
-                call = _call(event["name"], event["input"], turn=event["turn"])
-                if refusal := event.get("refusal"):
-                    command = (
-                        str(call.input.get("cmd")) if call.own_name == "exec_command" else None
-                    )
-                    call = answered(call, refusal, failed=True)
-                    call = call.model_copy(update={"refused": True, "command": command})
-                looks_up = call.name == "Script" and "ALL_TOOLS" in call.request
-                self._hidden_calls.append(call.model_copy(update={"loads_schemas": looks_up}))
+                self._logged_calls.append(read_logged_call(event))
+
+    def _take_item(self, event_type: str, item: Event) -> None:
+        self._items[item["id"]] = _Item(item, read_item(item))
+        if event_type == "item.completed" and item["type"] in _LOGGED_ITEM_TYPES:
+            self._finished_ids.append(item["id"])
+        if event_type == "item.started" or item["type"] == "agent_message":
+            self.reported_ending = {}  # the model is at work, so any earlier error has passed
 
     def transcript(self) -> Transcript:
-        turns, calls, answer = list(self._turns), list(self._hidden_calls), ""
-        placed = dict(zip(self._finished, self._places, strict=False))
-        last = max(
-            [
-                0,
-                len(turns) - 1,
-                *(turn for turn, _ in placed.values()),
-                *(call.turn for call in calls),
-            ]
-        )
-        for key, item in self._items.items():
-            turn, cwd = placed.get(key, (last, ""))
-            if call := read_item(item):
-                skill = call.skill or (skill_in(cwd) if call.command else None)
-                calls.append(
-                    call.model_copy(update={"turn": turn, "cwd": cwd or None, "skill": skill})
-                )
-            elif item["type"] == "agent_message":
-                answer = str(item.get("text", ""))
-                if turn < len(turns):
-                    said = f"{turns[turn].text}\n{answer}".lstrip("\n")
-                    turns[turn] = turns[turn].model_copy(update={"text": said})
+        turns = list(self._turns)
+        calls = list(self._logged_calls)
+        answer = ""
+        for item, place in self._items_with_places():
+            if item.call is not None:
+                calls.append(_with_place(item.call, place))
+            elif item.fields["type"] == "agent_message":
+                answer = str(item.fields.get("text", ""))
+                if place.turn < len(turns):
+                    turns[place.turn] = _with_more_text(turns[place.turn], answer)
         calls.sort(key=lambda call: call.turn)
-        total = self._total or (Tokens.sum(t.tokens for t in turns).inexact() if turns else None)
-        total = total.inexact() if total and self.misread else total
-        fields = {"ending": "limit"} if self.stopped_at_limit else self._ending
-        fault = next(filter(None, map(tool_fault, calls)), None)
-        return Transcript.model_validate(
-            {
-                "answer": answer,
-                "turns": turns,
-                "counts_turns": bool(turns or (self.start and not (calls or total))),
-                "tool_calls": calls,
-                "tokens": total,
-                "models": {str(self.start["model"]): total} if total and self.start else {},
-                "offer": self.offer,
-                "error": fault,
-                "backoff_seconds": None,
-                **fields,
-            }
+
+        total = self._total_tokens()
+        models = {}
+        if total and self.start:
+            models[str(self.start["model"])] = total
+        # If our runner recorded the stream and nothing happened, there truly were no turns.
+        did_nothing = bool(self.start) and not calls and total is None
+        return self.build_transcript(
+            calls,
+            answer=answer,
+            turns=turns,
+            counts_turns=bool(turns) or did_nothing,
+            tokens=total,
+            models=models,
+            backoff_seconds=None,
         )
 
+    def _items_with_places(self) -> list[tuple[_Item, _Place]]:
+        """Pair each item with its place. One that the log does not place goes in the last turn."""
+        places = dict(zip(self._finished_ids, self._places, strict=False))
+        last_turn = max(0, len(self._turns) - 1)
+        for place in places.values():
+            last_turn = max(last_turn, place.turn)
+        for call in self._logged_calls:
+            last_turn = max(last_turn, call.turn)
+        last_place = _Place(last_turn)
+        return [(item, places.get(item_id, last_place)) for item_id, item in self._items.items()]
 
-def _failure(message: str) -> dict[str, Any]:
-    if re.search("context window|context_length_exceeded|max_output_tokens", message):
+    def _total_tokens(self) -> Tokens | None:
+        """Return the total that Codex reported, or else the sum of the turns as a lower bound."""
+        if self._reported_total is not None:
+            if self.misread:
+                return self._reported_total.inexact()
+            return self._reported_total
+        if self._turns:
+            return Tokens.sum(turn.tokens for turn in self._turns).inexact()
+        return None
+
+
+def _with_place(call: ToolCall, place: _Place) -> ToolCall:
+    """Add the turn and the folder to a call. A command run in a skill's folder loads the skill."""
+    skill = call.skill or None
+    if skill is None and call.command:
+        skill = skill_in(place.cwd)
+    return call.model_copy(update={"turn": place.turn, "cwd": place.cwd or None, "skill": skill})
+
+
+def _with_more_text(turn: Turn, text: str) -> Turn:
+    joined = f"{turn.text}\n{text}".lstrip("\n")
+    return turn.model_copy(update={"text": joined})
+
+
+def _read_usage(usage: Event) -> Tokens:
+    """Return the tokens in a `usage`. Its input includes the cached, and its output reasoning."""
+    cache_read = usage.get("cached_input_tokens") or 0
+    cache_write = usage.get("cache_write_input_tokens") or 0
+    return Tokens(
+        input=max(0, usage["input_tokens"] - cache_read - cache_write),
+        output=usage["output_tokens"],
+        cache_read=cache_read,
+        cache_write=cache_write,
+    )
+
+
+def _read_failure(message: str) -> TranscriptFields:
+    """Return the ending that one of Codex's error messages stands for."""
+    if _OUT_OF_ROOM.search(message):
         return {"ending": "limit"}
-    status = re.search(r'(?:status:? |"code": ?)([45]\d\d)\b', message)
-    return api_failure("Codex", int(status[1]) if status else None, message)
-
-
-def scrubber(surface: Surface) -> Scrubber:
-    bounds = OutsideReadDetector(surface)
-
-    def scrub(event: Event) -> Event:
-        match event:
-            case {"type": "clivsmcp", "subtype": "start", "cwd": str(cwd)}:
-                bounds.start_in(cwd)
-            case {"item": {"type": "command_execution" | "mcp_tool_call"} as item}:
-                try:
-                    call = read_item(item)
-                except (AttributeError, TypeError, ValueError):
-                    call = ToolCall(name="", input={"item": json.dumps(item)})
-                if call and bounds.is_left_by(call):
-                    withheld = {"content": [{"type": "text", "text": WITHHELD}]}
-                    item |= {"aggregated_output": WITHHELD} if item.get("aggregated_output") else {}
-                    item |= {"result": withheld} if item.get("result") else {}
-        return event
-
-    return scrub
+    match = _HTTP_STATUS.search(message)
+    status = int(match[1]) if match else None
+    return api_failure("Codex", status, message)

@@ -1,4 +1,8 @@
-"""How a scripted model gets things done in Codex: by calling tools, or by a script that does."""
+"""Turning a rehearsal script's actions into Codex's tool calls.
+
+Some models call Codex's tools directly. Others have the tool `exec`, and call the rest from the
+JavaScript that they give it. The scripted model does as the model that it stands in for would.
+"""
 
 import json
 import re
@@ -13,159 +17,226 @@ from ..rehearsal.openai_api import TOOL_SEARCH, prompt_size
 from ..rehearsal.player import Moves, Use
 from ..rehearsal.usage import Json, RequestSize, estimate, estimate_text
 from ..rehearsing import full_name, script_to_foresee, short_names, tools_to_load
-from .stream import NEUTRAL_NAMES
+from .calls import NEUTRAL_NAMES
 
-# A script's tools are described one after another, within the description of `exec`.
-_NESTED = re.compile(r"^### `([\w-]+)`\n.*?^declare const tools: .*?^```\n*", re.M | re.S)
-_PRAGMA = '// @exec: {"yield_time_ms": 600000}\n'
-_SHELL = """let r = await tools.exec_command(%s), out = r.output;
+# The description of `exec` describes the other tools one after another. Each begins with a heading,
+# ### `NAME`, and ends with a block of code that declares the tool.
+_TOOL_WITHIN_EXEC = re.compile(
+    r"^### `([\w-]+)`\n.*?^declare const tools: .*?^```\n*", re.MULTILINE | re.DOTALL
+)
+# A line of Codex's list of skills, as JSON spells it: \n- NAME: DESCRIPTION (file: PATH)
+_LISTED_SKILL = re.compile(r"\\n- ([\w.-]+): [^\\]*\(file: ")
+_STILL_RUNNING = re.compile(r"running with session ID (\d+)")
+
+# The JavaScript that is given to `exec`.
+_JS_WAIT_LONG = '// @exec: {"yield_time_ms": 600000}\n'
+_JS_RUN_COMMAND = """let r = await tools.exec_command(%s), out = r.output;
 while (r.session_id) out += (r = await tools.write_stdin({session_id: r.session_id})).output;
 if (r.exit_code) throw out; text(out)"""
-_CALL = """const r = await tools.%s(%s);
+_JS_CALL_MCP_TOOL = """const r = await tools.%s(%s);
 for (const c of r.content) c.type == "image" ? image(c) : text(c.text);
 if (r.isError) throw ''"""
-_DESCRIBE = 'text(ALL_TOOLS.find(t => t.name == "%s")?.description)'
-_OF_ARMS = {"Bash", "Write"}
+_JS_DESCRIBE_TOOL = 'text(ALL_TOOLS.find(t => t.name == "%s")?.description)'
+_JS_LIST_MCP_TOOLS = 'text(ALL_TOOLS.map(t => t.name).filter(n => n.startsWith("mcp__")).join(" "))'
+
+# How long Codex waits for a command before it hands back the output so far.
+_COMMAND_WAIT_MS = 30_000
+# A search for this many tools finds all of a server's.
+_SEARCH_LIMIT = 1000
+# Of the tools that an arm may name, Codex has the first group, and has no tool for the second.
+_TOOLS_THAT_ARMS_CHOOSE = {"Bash", "Write"}
+_TOOLS_IT_MAY_LACK = ("Read", "Glob", "Grep", "Edit", "ToolSearch", "Skill")
 
 
 class CodexTranslator:
+    """The `ScriptTranslator` for Codex."""
+
     def __init__(self, launch: Launch) -> None:
         self.request: Json = {}
-        self._launch, self._servers = launch, launch.surface.servers
+        self._launch = launch
+        self._servers = launch.surface.servers
+        # The tools that the model knows by name, and those whose schemas it has seen.
         self._listed: set[str] = set()
         self._loaded: set[str] = set()
 
-    def _schemas(self) -> Iterator[tuple[str, int]]:
-        """Each tool that the model has been shown, with its size."""
-        holders = [self.request, *self.request["input"]]
-        for tool in (tool for holder in holders for tool in holder.get("tools") or []):
-            for each in tool["tools"] if tool["type"] == "namespace" else [tool]:
-                name = each.get("name", each["type"])
-                nested = (
-                    list(_NESTED.finditer(each.get("description", ""))) if name == "exec" else []
-                )
-                sizes = {self._neutral(found[1]): estimate_text(found[0]) for found in nested}
-                yield from sizes.items()
-                name = (
-                    f"{tool['name']}__{name}"
-                    if tool.get("name", "").startswith("mcp__") and each is not tool
-                    else name
-                )
-                yield self._neutral(name), estimate(each) - sum(sizes.values())
-
-    def _neutral(self, name: str) -> str:
-        """Codex writes a server's hyphens as underscores."""
-        for prefix in map(tool_prefix, self._servers):
-            if name.startswith(_identifier(prefix)):
-                return prefix + name[len(prefix) :]
-        return name
-
-    @property
-    def _scripted(self) -> bool:
-        return "exec" in dict(self._schemas())
-
     def opening(self) -> Moves[frozenset[str]]:
-        if self._servers and not any(name.startswith("mcp__") for name, _ in self._schemas()):
-            if self._scripted:
-                names = (
-                    'text(ALL_TOOLS.map(t => t.name).filter(n => n.startsWith("mcp__")).join(" "))'
-                )
-                self._listed = set(map(self._neutral, (yield Use("exec", names)).text.split()))
-            else:
-                yield Use(TOOL_SEARCH, {"query": " ".join(self._servers), "limit": 1000})
-        self._loaded = {name for name, _ in self._schemas()}
+        if self._servers and not any(name.startswith("mcp__") for name in self._shown_tools()):
+            yield from self._find_mcp_tools()
+        self._loaded = set(self._shown_tools())
         self._listed |= self._loaded
-        if skill := self._launch.surface.skill:
+        skill = self._launch.surface.skill
+        if skill:
             file = self._launch.folder.setup / "codex" / "skills" / skill / "SKILL.md"
-            yield from self.act(Shell(f"cat {shlex.quote(str(file))}"))
+            yield from self._run_command(f"cat {shlex.quote(str(file))}")
         return short_names(self._listed, self._servers)
+
+    def _find_mcp_tools(self) -> Moves[None]:
+        """Ask for the MCP tools that Codex holds back."""
+        if self._uses_exec():
+            reply = yield Use("exec", _JS_LIST_MCP_TOOLS)
+            self._listed = {self._neutral_name(name) for name in reply.text.split()}
+        else:
+            yield Use(TOOL_SEARCH, {"query": " ".join(self._servers), "limit": _SEARCH_LIMIT})
 
     def act(self, action: Action) -> Moves[Reply]:
         match action:
             case Shell(command):
-                return (yield from self._shell({"cmd": command, "yield_time_ms": 30_000}))
+                return (yield from self._run_command(command))
             case Write():
-                patch = action.as_patch()
-                script = f"await tools.apply_patch({json.dumps(patch)})"
-                return (yield Use("exec", script) if self._scripted else Use("apply_patch", patch))
+                return (yield from self._apply_patch(action.as_patch()))
             case Call(tool, arguments):
-                name = _identifier(full_name(_identifier(tool), self._listed, self._servers))
-                if not self._scripted:
-                    prefix = next(
-                        (
-                            p
-                            for p in map(tool_prefix, self._servers)
-                            if name.startswith(_identifier(p))
-                        ),
-                        "",
-                    )
-                    namespace = _identifier(prefix).removesuffix("__") or None
-                    return (yield Use(name[len(prefix) :], dict(arguments), namespace))
-                yield from self._load_schemas(self._neutral(name))
-                return (yield Use("exec", _PRAGMA + _CALL % (name, json.dumps(dict(arguments)))))
+                return (yield from self._call_mcp_tool(tool, dict(arguments)))
+
+    def _run_command(self, command: str) -> Moves[Reply]:
+        """Run a shell command, and go on asking for its output until it has ended."""
+        arguments = {"cmd": command, "yield_time_ms": _COMMAND_WAIT_MS}
+        if self._uses_exec():
+            return (yield Use("exec", _JS_WAIT_LONG + _JS_RUN_COMMAND % json.dumps(arguments)))
+        use = Use("exec_command", arguments)
+        output = ""
+        while True:
+            reply = yield use
+            header, _, new_output = reply.text.partition("Output:\n")
+            output += new_output
+            running = _STILL_RUNNING.search(header)
+            if not running:
+                break
+            session_id = int(running[1])
+            use = Use("write_stdin", {"session_id": session_id, "yield_time_ms": _COMMAND_WAIT_MS})
+        if not output and "exited" not in header:
+            output = header  # the command never ran, and this says why
+        return Reply(output, is_error="exited with code 0" not in header)
+
+    def _apply_patch(self, patch: str) -> Moves[Reply]:
+        if self._uses_exec():
+            return (yield Use("exec", f"await tools.apply_patch({json.dumps(patch)})"))
+        return (yield Use("apply_patch", patch))
+
+    def _call_mcp_tool(self, tool: str, arguments: Json) -> Moves[Reply]:
+        """Call an MCP tool: from JavaScript, or directly, in the namespace of its server."""
+        name = _as_identifier(full_name(_as_identifier(tool), self._listed, self._servers))
+        if self._uses_exec():
+            yield from self._load_schemas(self._neutral_name(name))
+            code = _JS_CALL_MCP_TOOL % (name, json.dumps(arguments))
+            return (yield Use("exec", _JS_WAIT_LONG + code))
+        prefix = _as_identifier(self._server_prefix(name))
+        namespace = prefix.removesuffix("__") or None
+        return (yield Use(name.removeprefix(prefix), arguments, namespace))
 
     def _load_schemas(self, needed: str) -> Moves[None]:
+        """Print a schema that the model has not seen, and those of the script's other tools."""
         if needed in self._loaded:
             return
         wanted = tools_to_load(needed, script_to_foresee(self._launch), self._listed, self._servers)
-        names = [_identifier(name) for name in wanted if name not in self._loaded]
+        lines = []
+        for name in wanted:
+            if name not in self._loaded:
+                lines.append(_JS_DESCRIBE_TOOL % _as_identifier(name))
         self._loaded.update(wanted)
-        yield Use("exec", "\n".join(_DESCRIBE % name for name in names))
-
-    def _shell(self, arguments: Json) -> Moves[Reply]:
-        if self._scripted:
-            return (yield Use("exec", _PRAGMA + _SHELL % json.dumps(arguments)))
-        use, output = Use("exec_command", arguments), ""
-        while True:
-            head, _, text = (yield use).text.partition("Output:\n")
-            output += text
-            if not (running := re.search(r"running with session ID (\d+)", head)):
-                return Reply(
-                    output or head * ("exited" not in head), "exited with code 0" not in head
-                )
-            use = Use("write_stdin", {"session_id": int(running[1]), "yield_time_ms": 30_000})
+        yield Use("exec", "\n".join(lines))
 
     def reply_to(self, use: Use) -> Reply | None:
         for item in reversed(self.request["input"]):
             if item.get("call_id") == use.id and item["type"].endswith("_output"):
-                output = item.get("output", "")
-                parts = [output] if isinstance(output, str) else [p.get("text", "") for p in output]
-                if use.name == "exec_command" or use.name == "write_stdin":
-                    return Reply("".join(parts))
-                head, marker, text = "\n".join(filter(None, parts)).partition("Output:")
-                text = (text if marker else head).lstrip("\n").replace("Script error:\n", "", 1)
-                return Reply(text, head.startswith(("Script failed", "unsupported call")))
+                return _as_reply(use, item.get("output", ""))
         return None
 
     def size(self) -> RequestSize:
-        messages = (item for item in self.request["input"] if item["type"] == "message")
-        instructions = self.request.get("instructions") or next(messages)["content"]
-        return RequestSize(prompt_size(self.request), estimate(instructions), dict(self._schemas()))
+        instructions = self.request.get("instructions")
+        if not instructions:  # for some models they are the first message
+            messages = (item for item in self.request["input"] if item["type"] == "message")
+            instructions = next(messages)["content"]
+        return RequestSize(
+            total=prompt_size(self.request),
+            system=estimate(instructions),
+            tools=dict(self._schema_sizes()),
+        )
 
-    def offer(self) -> AvailableTools:
-        """As the requests show it. `required` has seen to it that the servers are connected."""
-        own = [name for name, _ in self._schemas()]
-        skills = re.findall(r"\\n- ([\w.-]+): [^\\]*\(file: ", json.dumps(self.request["input"]))
-        tools = {
-            NEUTRAL_NAMES.get(name, name) for name in own if NEUTRAL_NAMES.get(name) in _OF_ARMS
-        }
-        tools |= {name for name in {*own, *self._listed} if name.startswith("mcp__")}
-        if self._launch.arm.tool_search:  # their schemas may be held back
-            tools |= {f"{tool_prefix(server)}*" for server in self._servers}
-        if "Bash" in tools and "Skill" in self._launch.arm.tools:
+    def available_tools(self) -> AvailableTools:
+        """Return the tools and skills that the requests have shown."""
+        arm = self._launch.arm
+        tools = {name for name in self._listed if name.startswith("mcp__")}
+        fixed = []
+        for name in self._shown_tools():
+            if name.startswith("mcp__"):
+                tools.add(name)
+            elif NEUTRAL_NAMES.get(name) in _TOOLS_THAT_ARMS_CHOOSE:
+                tools.add(NEUTRAL_NAMES[name])
+            else:
+                fixed.append(name)
+        if arm.tool_search:  # the servers' tools may be held back
+            for server in self._servers:
+                tools.add(f"{tool_prefix(server)}*")
+        if "Bash" in tools and "Skill" in arm.tools:  # Codex reads a skill through its shell
             tools.add("Skill")
         return AvailableTools(
             tools=sorted(tools),
+            # Each server is `required`, so Codex would have made no request without it.
             servers=dict.fromkeys(self._servers, "connected"),
-            skills=skills,
-            fixed=[
-                n for n in own if NEUTRAL_NAMES.get(n) not in _OF_ARMS and not n.startswith("mcp__")
-            ],
-            lacking=[
-                t for t in ("Read", "Glob", "Grep", "Edit", "ToolSearch", "Skill") if t not in tools
-            ],
+            skills=_LISTED_SKILL.findall(json.dumps(self.request["input"])),
+            fixed=fixed,
+            lacking=[tool for tool in _TOOLS_IT_MAY_LACK if tool not in tools],
         )
 
+    def _uses_exec(self) -> bool:
+        return "exec" in self._shown_tools()
 
-def _identifier(name: str) -> str:
+    def _shown_tools(self) -> list[str]:
+        return [name for name, _size in self._schema_sizes()]
+
+    def _schema_sizes(self) -> Iterator[tuple[str, int]]:
+        """Yield the name and the tokens of each tool that the model has been shown."""
+        for namespace, schema in _schemas_in(self.request):
+            name = schema.get("name", schema["type"])
+            inner_sizes = {}
+            if name == "exec":
+                for match in _TOOL_WITHIN_EXEC.finditer(schema.get("description", "")):
+                    inner_sizes[self._neutral_name(match[1])] = estimate_text(match[0])
+            yield from inner_sizes.items()
+            if namespace.startswith("mcp__"):
+                name = f"{namespace}__{name}"
+            yield self._neutral_name(name), estimate(schema) - sum(inner_sizes.values())
+
+    def _neutral_name(self, name: str) -> str:
+        """Put back the hyphens in the name of a tool's server, which Codex writes as underscores."""
+        prefix = self._server_prefix(name)
+        return prefix + name[len(prefix) :]
+
+    def _server_prefix(self, name: str) -> str:
+        """Return mcp__SERVER__ for the server of a tool that Codex names so, or "" if it has none."""
+        for server in self._servers:
+            prefix = tool_prefix(server)
+            if name.startswith(_as_identifier(prefix)):
+                return prefix
+        return ""
+
+
+def _schemas_in(request: Json) -> Iterator[tuple[str, Json]]:
+    """Yield each schema in a request or its items, after the name of its namespace or ""."""
+    for holder in [request, *request["input"]]:
+        for tool in holder.get("tools") or []:
+            if tool["type"] == "namespace":
+                for member in tool["tools"]:
+                    yield tool.get("name", ""), member
+            else:
+                yield "", tool
+
+
+def _as_reply(use: Use, output: str | list[Json]) -> Reply:
+    """Return what a tool answered, without the header that Codex puts before it."""
+    if isinstance(output, str):
+        output = [{"text": output}]
+    parts = [part.get("text", "") for part in output]
+    if use.name in ("exec_command", "write_stdin"):
+        return Reply("".join(parts))  # `_run_command` needs the header
+    whole = "\n".join(part for part in parts if part)
+    header, marker, text = whole.partition("Output:")
+    if not marker:
+        text = whole
+    text = text.lstrip("\n").replace("Script error:\n", "", 1)
+    return Reply(text, is_error=header.startswith(("Script failed", "unsupported call")))
+
+
+def _as_identifier(name: str) -> str:
+    """Return a name as Codex spells it, which is as a JavaScript identifier."""
     return re.sub(r"\W", "_", name, flags=re.ASCII)

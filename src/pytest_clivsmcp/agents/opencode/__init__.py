@@ -1,4 +1,9 @@
-"""The adapter for OpenCode."""
+"""The adapter for OpenCode.
+
+Start with runner.py, which prepares and runs it with the files and variables from config.py.
+stream.py reads what it prints, and scrubber.py removes what must not be stored. In a rehearsal,
+translator.py turns a script's actions into its tool calls.
+"""
 
 from collections.abc import Iterable
 
@@ -7,7 +12,8 @@ from ...records.transcript import Transcript
 from ...sandbox.process import AgentExit
 from ...store.transcripts import Scrubber
 from ..launch import Launch, Preparation, Readiness
-from .stream import OpenCodeReader, scrubber
+from .scrubber import StreamScrubber
+from .stream import OpenCodeReader
 
 NAME = OpenCodeReader.agent
 
@@ -31,4 +37,4 @@ class OpenCodeAdapter:
         return OpenCodeReader.read(lines)
 
     def scrubber(self, surface: Surface) -> Scrubber:
-        return scrubber(surface)
+        return StreamScrubber(surface)

@@ -1,141 +1,142 @@
-"""The pinned OpenCode, and the files and variables that make it one arm."""
+"""Writing the files and choosing the variables that set OpenCode up for one arm."""
 
 import json
-import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...config.servers import Server
-from ...records.base import SetupError
-from ...sandbox.toolcache import npm_package
-from .. import ollama
-from ..configs import KEY_VARIABLE, install_skill, shell_setup, undoing
+from ..configs import KEY_VARIABLE, install_skill, paths_to_deny, trial_values, write_shell_setup
 from ..launch import Launch
-from .stream import NEUTRAL_NAMES, own_prefix
-
-PACKAGE = "opencode-ai"
-PINNED_VERSION = "1.19.5"
+from .calls import NEUTRAL_NAMES, own_prefix
+from .models import Model
 
 _SWITCHED_OFF = (
-    *("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"),
-    *("CLAUDE_CODE", "EXTERNAL_SKILLS", "PROJECT_CONFIG"),
+    "MODELS_FETCH",
+    "AUTOUPDATE",
+    "DEFAULT_PLUGINS",
+    "LSP_DOWNLOAD",
+    "CLAUDE_CODE",
+    "EXTERNAL_SKILLS",
+    "PROJECT_CONFIG",
 )
-_PROVIDERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
-# These reach the network or ask the user. Its stream does not count a subagent's tokens.
+# These reach the network, ask the user, or start a subagent, whose tokens the stream leaves out.
 _NEVER_ALLOWED = ("webfetch", "websearch", "codesearch", "question", "task")
-COMPATIBLE = "@ai-sdk/openai-compatible"
-
-
-def version_of(pins: Mapping[str, str]) -> str:
-    return pins.get(PACKAGE, PINNED_VERSION)
-
-
-def pinned_opencode(pins: Mapping[str, str]) -> Path:
-    return (npm_package(PACKAGE, version_of(pins)) / ".bin" / "opencode").resolve()
-
-
-@dataclass(frozen=True)
-class Model:
-    """Its provider's key and address are in PROVIDER_API_KEY and PROVIDER_BASE_URL."""
-
-    provider: str
-    name: str
-
-    @classmethod
-    def of(cls, text: str) -> "Model":
-        provider, slash, name = text.partition("/")
-        if slash:
-            return cls(provider, name)
-        if provider := _PROVIDERS.get(text.partition("-")[0], ""):
-            return cls(provider, text)
-        raise SetupError(f"OpenCode needs the model's provider: give --model PROVIDER/{text}")
-
-    def variable(self, ending: str) -> str:
-        return f"{re.sub(r'[^A-Z0-9]', '_', self.provider.upper())}_{ending}"
-
-    def setting(self, ending: str) -> str:
-        return os.environ.get(self.variable(ending), "").strip()
-
-    def key(self) -> str:
-        return ollama.key() if self.provider == "ollama" else self.setting("API_KEY")
-
-    def url(self) -> str:
-        """Empty for the provider's usual address."""
-        if self.provider == "ollama":
-            return f"{ollama.address()}/v1"
-        return self.setting("BASE_URL").rstrip("/")
-
-    def provider_table(self, rehearsal_url: str | None) -> dict[str, Any]:
-        url = rehearsal_url or self.url()
-        if self.provider == "anthropic" and url and not url.endswith("/v1"):
-            url += "/v1"  # Claude Code takes the same variable without it
-        options: dict[str, Any] = {"apiKey": f"{{env:{KEY_VARIABLE}}}"}
-        if url:
-            options["baseURL"] = url
-        if self.provider == "ollama":  # it can be silent for long while it reads a prompt
-            options |= {"headerTimeout": False, "chunkTimeout": False}
-        is_compatible = rehearsal_url or (url and self.provider not in _PROVIDERS.values())
-        table = {"options": options, "models": {self.name: {}}}
-        return table | {"npm": COMPATIBLE} if is_compatible else table
+# OpenCode fills in {env:NAME} and {file:PATH} wherever they stand in its config. This matches the
+# opening brace of each, except of the one by which we pass the model's key.
+_PLACEHOLDER_BRACE = re.compile(rf"\{{(?=file:|env:(?!{KEY_VARIABLE}))")
 
 
 def write_setup(launch: Launch, rehearsal_url: str | None) -> dict[str, str]:
-    """Returns its variables. The tool under test may be an OpenCode too, so none is passed on."""
-    model, root = Model.of(launch.model), launch.folder.setup / "opencode"
-    variables = {name: "" for name in launch.env if name.startswith("OPENCODE_")} | {
-        **{f"OPENCODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF},
-        **{f"XDG_{part}_HOME": str(root / part) for part in ("CONFIG", "DATA", "CACHE", "STATE")},
-        "OPENCODE_PURE": "1",
-        "OPENCODE_PRINT_LOGS": "1",
-        "OPENCODE_LOG_LEVEL": "WARN",
-        KEY_VARIABLE: "rehearsal" if rehearsal_url else model.key(),
-    }
-    trials_own = undoing(launch, [*variables, "BASH_ENV"])
-    folder = root / "CONFIG" / "opencode"
-    # With these in place it does not install its plugin package.
-    (folder / "node_modules").mkdir(parents=True, exist_ok=True)
+    """Write OpenCode's config and the arm's skill, and return the variables to start it with.
+
+    The tool under test may be an OpenCode too, so no shell or server inherits those variables.
+    """
+    model = Model.parse(launch.model)
+    root = launch.folder.setup / "opencode"
+    key = "rehearsal" if rehearsal_url else model.key()
+    variables = _own_variables(launch, root, key)
+    values_for_tools = trial_values(launch, [*variables, "BASH_ENV"])
+
+    config_folder = root / "CONFIG" / "opencode"
+    _prevent_plugin_install(config_folder)
+    install_skill(launch, config_folder / "skills")
+    config = _config(launch, model, rehearsal_url, values_for_tools)
+    # Written as a JSON escape, a brace means the same but starts no placeholder.
+    text = _PLACEHOLDER_BRACE.sub(r"\\u007b", json.dumps(config))
+    (config_folder / "opencode.json").write_text(text)
+
+    variables["BASH_ENV"] = str(write_shell_setup(launch, values_for_tools))
+    return variables | launch.unhiding_env
+
+
+def _own_variables(launch: Launch, root: Path, key: str) -> dict[str, str]:
+    """Return the variables for the agent alone. Any that the trial has for an OpenCode is emptied."""
+    variables = {name: "" for name in launch.env if name.startswith("OPENCODE_")}
+    for feature in _SWITCHED_OFF:
+        variables[f"OPENCODE_DISABLE_{feature}"] = "1"
+    for kind in ("CONFIG", "DATA", "CACHE", "STATE"):
+        variables[f"XDG_{kind}_HOME"] = str(root / kind)
+    variables["OPENCODE_PURE"] = "1"
+    variables["OPENCODE_PRINT_LOGS"] = "1"
+    variables["OPENCODE_LOG_LEVEL"] = "WARN"
+    variables[KEY_VARIABLE] = key
+    return variables
+
+
+def _prevent_plugin_install(config_folder: Path) -> None:
+    """Make the folder look as if OpenCode had installed its plugin package there already."""
+    (config_folder / "node_modules").mkdir(parents=True, exist_ok=True)
     lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
-    (folder / "package-lock.json").write_text(json.dumps(lock))
-    install_skill(launch, folder / "skills")
-    servers = {name: _server(s, trials_own, launch.timeout) for name, s in launch.servers.items()}
-    config = {
-        **dict.fromkeys(("autoupdate", "snapshot", "lsp", "formatter"), False),
-        **dict.fromkeys(("model", "small_model"), f"{model.provider}/{model.name}"),
+    (config_folder / "package-lock.json").write_text(json.dumps(lock))
+
+
+def _config(
+    launch: Launch, model: Model, rehearsal_url: str | None, values_for_tools: dict[str, str]
+) -> dict[str, Any]:
+    """Return the contents of opencode.json."""
+    servers = {}
+    for name, server in launch.servers.items():
+        servers[name] = _server_table(server, values_for_tools, launch.timeout)
+    model_name = f"{model.provider}/{model.name}"
+    return {
+        "autoupdate": False,
+        "snapshot": False,
+        "lsp": False,
+        "formatter": False,
+        "model": model_name,
+        "small_model": model_name,
         "share": "disabled",
         "enabled_providers": [model.provider],
         "provider": {model.provider: model.provider_table(rehearsal_url)},
         "permission": _permissions(launch),
         "mcp": servers,
     }
-    # It would fill in {env:NAME} and {file:PATH} wherever they stand.
-    text = re.sub(rf"\{{(?=file:|env:(?!{KEY_VARIABLE}))", r"\\u007b", json.dumps(config))
-    (folder / "opencode.json").write_text(text)
-    variables["BASH_ENV"] = str(shell_setup(launch, trials_own))
-    return variables | launch.unhiding_env
 
 
 def _permissions(launch: Launch) -> dict[str, Any]:
-    """A tool that is denied is not offered. The last rule that matches wins."""
-    tools, prepared_arm = launch.arm.tools, launch.prepared_arm
-    allowed = [own for own, neutral in NEUTRAL_NAMES.items() if neutral in tools]
-    allowed += ["edit"] * ("Edit" in tools) + [f"{own_prefix(name)}*" for name in launch.servers]
-    outside = {"*": "allow"}
-    if prepared_arm.confinement.startswith("deny-rules"):
-        hidden = (path for path in prepared_arm.hidden if not launch.workdir.is_relative_to(path))
-        outside |= {f"{path}/*": "deny" for path in sorted(hidden) if path.is_dir()}
-    rules: dict[str, Any] = {"*": "deny"} | dict.fromkeys(allowed, "allow")
+    """Return the rules that give OpenCode the arm's tools.
+
+    A tool that is denied is not offered to the model. The last rule that matches wins.
+    """
+    rules: dict[str, Any] = {}
     if launch.arm.has_default_tools:
-        rules = {"*": "allow"} | dict.fromkeys(_NEVER_ALLOWED, "deny")
+        rules["*"] = "allow"
+        for tool in _NEVER_ALLOWED:
+            rules[tool] = "deny"
     else:
+        rules["*"] = "deny"
+        for tool in _allowed_tools(launch):
+            rules[tool] = "allow"
         rules["skill"] = _skill_permission(launch)
-    return rules | {"external_directory": outside, "doom_loop": "allow"}
+    rules["external_directory"] = _folder_permissions(launch)
+    rules["doom_loop"] = "allow"
+    return rules
+
+
+def _allowed_tools(launch: Launch) -> list[str]:
+    """Return OpenCode's own names for the arm's tools, and a pattern for each server's."""
+    tools = launch.arm.tools
+    allowed = [own_name for own_name, name in NEUTRAL_NAMES.items() if name in tools]
+    if "Edit" in tools:
+        allowed.append("edit")
+    for server in launch.servers:
+        allowed.append(f"{own_prefix(server)}*")
+    return allowed
+
+
+def _folder_permissions(launch: Launch) -> dict[str, str]:
+    """Return the rules for folders outside the working one. They matter without bubblewrap."""
+    rules = {"*": "allow"}
+    if launch.prepared_arm.confinement.startswith("deny-rules"):
+        for path in paths_to_deny(launch):
+            if path.is_dir():
+                rules[f"{path}/*"] = "deny"
+    return rules
 
 
 def _skill_permission(launch: Launch) -> dict[str, str] | str:
-    """One of its own skills would add to the tokens of arms with this tool only."""
+    """Allow no skill but the arm's. OpenCode's own would add tokens only to arms with this tool."""
     if launch.surface.skill:
         return {"*": "deny", launch.surface.skill: "allow"}
     if has_skill_tool(launch):
@@ -145,20 +146,29 @@ def _skill_permission(launch: Launch) -> dict[str, str] | str:
 
 
 def has_skill_tool(launch: Launch) -> bool:
+    """Say whether the arm gets the tool that loads skills. In the first set-up, it needs a skill."""
     if launch.prepared_arm.experiment.terms.has_first_setup:
         return bool(launch.surface.skill)
     return "Skill" in launch.arm.tools
 
 
-def _server(server: Server, trials_own: dict[str, str], seconds: float) -> dict[str, Any]:
-    table = {"timeout": round(1000 * seconds)}
+def _server_table(
+    server: Server, values_for_tools: dict[str, str], timeout_seconds: float
+) -> dict[str, Any]:
+    """Return the settings of one MCP server."""
+    timeout_ms = round(1000 * timeout_seconds)
     if server.url:
-        return table | {
+        return {
+            "timeout": timeout_ms,
             "type": "remote",
             "url": server.url,
             "headers": server.headers,
             "oauth": False,
         }
     server = server.without_cwd()
-    local = {"command": [server.command, *server.args], "environment": trials_own | server.env}
-    return table | {"type": "local"} | local
+    return {
+        "timeout": timeout_ms,
+        "type": "local",
+        "command": [server.command, *server.args],
+        "environment": values_for_tools | server.env,
+    }

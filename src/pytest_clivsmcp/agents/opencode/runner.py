@@ -9,29 +9,34 @@ from ...records.base import SetupError
 from ...sandbox.process import AgentExit, Cue
 from ...sandbox.system_packages import install_system_package
 from ...store.transcripts import decode_event
-from ..configs import check_choices, missing_key, start_event
+from ..configs import check_choices, missing_key_error
 from ..launch import Launch, Preparation, Readiness
+from ..own_events import own_event, record_available_tools, record_start, record_turn_limit
 from ..probing import probe_arms
 from ..rehearsal.openai_api import openai_api
 from ..rehearsing import rehearse
-from ..streams import own_event
 from . import NAME
-from .config import Model, pinned_opencode, version_of, write_setup
+from .config import write_setup
+from .install import pinned_opencode, version_of
+from .models import Model
 from .stream import OpenCodeReader
 from .translator import OpenCodeTranslator
 
-# It goes on without a server, and retries the API, and tells of both only in its log.
+# OpenCode goes on without a server, and retries the API, and tells of both only in its log.
+# These find the name of such a server, and the time of each request that failed.
 _SERVER_DOWN = re.compile(r'message="(?:server unavailable|MCP connection closed)" \w+="?([\w.-]+)')
-_RETRY = re.compile(r'^timestamp=(\S+) level=ERROR .*message="stream error"', re.M)
+_RETRY = re.compile(r'^timestamp=(\S+) level=ERROR .*message="stream error"', re.MULTILINE)
 
 
 def prepare(preparation: Preparation) -> Readiness:
-    model, pins = Model.of(preparation.model), preparation.experiment.npm
-    check_choices(preparation, model.variable("API_KEY"))
+    """Check the user's key, install OpenCode, and probe each arm."""
+    model = Model.parse(preparation.model)
+    check_choices(preparation, model.key_variable)
     if preparation.pays and not model.key():
-        raise missing_key(model.variable("API_KEY"))
-    pinned_opencode(pins)
-    # Its skill and search tools run on it, and it would download one in each trial.
+        raise missing_key_error(model.key_variable)
+    pins = preparation.experiment.npm
+    pinned_opencode(pins)  # installs it
+    # OpenCode's skill and search tools run on ripgrep, and it would download one in each trial.
     if preparation.sets_up and not shutil.which("rg"):
         install_system_package("ripgrep")
     if not shutil.which("rg"):
@@ -41,64 +46,85 @@ def prepare(preparation: Preparation) -> Readiness:
 
 
 def run_opencode(launch: Launch) -> AgentExit:
-    launch.record(start_event(launch))
+    """Run OpenCode once, against a real model or the scripted one."""
+    record_start(launch)
     if launch.mode == "live":
-        return _run(launch, None)
+        return _run(launch, rehearsal_url=None)
+    return _rehearse(launch)
+
+
+def _rehearse(launch: Launch) -> AgentExit:
+    """Run OpenCode against the scripted model, and record the tools that its requests showed."""
     translator = OpenCodeTranslator(launch)
 
     def record(line: str) -> bool:
-        translator.hear(decode_event(line) or {})
+        translator.take_event(decode_event(line) or {})
         return launch.record(line)
 
-    heard = dataclasses.replace(launch, record=record)
-    ending = rehearse(launch, translator, openai_api, lambda url: _run(heard, f"{url}/v1"))
+    def run_against(url: str) -> AgentExit:
+        return _run(dataclasses.replace(launch, record=record), f"{url}/v1")
+
+    ending = rehearse(launch, translator, openai_api, run_against)
     if translator.request:
-        offer = translator.offer(down=_SERVER_DOWN.findall(ending.stderr))
-        launch.record(own_event("offer", **offer.model_dump()))
+        down_servers = _SERVER_DOWN.findall(ending.stderr)
+        record_available_tools(launch, translator.available_tools(down_servers))
     return ending
 
 
 def _run(launch: Launch, rehearsal_url: str | None) -> AgentExit:
-    variables, watch = write_setup(launch, rehearsal_url), _Watch(launch)
+    """Run OpenCode, and then add what only its log tells: retries, and servers that were down."""
+    variables = write_setup(launch, rehearsal_url)
+    monitor = _Monitor(launch)
+    program = pinned_opencode(launch.prepared_arm.experiment.npm)
+    # Without a title it asks the model for one, and does not count that request.
+    command = [str(program), "run", "--format", "json", "--title", "trial"]
     ending = launch.execute(
-        [
-            str(pinned_opencode(launch.prepared_arm.experiment.npm)),
-            *("run", "--format", "json"),
-            *("--title", "trial"),  # or it asks the model for one, and does not count that
-        ],
-        env=variables,
-        stdin=launch.prompt,
-        cue=watch.cue,
-        programs=["rg"],
+        command, env=variables, stdin=launch.prompt, cue=monitor.cue, programs=["rg"]
     )
+
     for time in _RETRY.findall(ending.stderr):
-        launch.record(own_event("retry", timestamp=1000 * datetime.fromisoformat(time).timestamp()))
-    down = watch.servers_down(ending.stderr)
-    fault = f"the MCP server {down[0]} did not connect, or died" if down else None
-    return dataclasses.replace(
-        ending, error=fault, timed_out=ending.timed_out and not watch.answered
-    )
+        milliseconds = 1000 * datetime.fromisoformat(time).timestamp()
+        launch.record(own_event("retry", timestamp=milliseconds))
+    fault = None
+    down_servers = monitor.down_servers(ending.stderr)
+    if down_servers:
+        fault = f"the MCP server {down_servers[0]} did not connect, or died"
+    timed_out = ending.timed_out and not monitor.answered
+    return dataclasses.replace(ending, error=fault, timed_out=timed_out)
 
 
-class _Watch:
+class _Monitor:
+    """Follows OpenCode while it runs, and stops it at the turn limit or when a server is down.
+
+    Attributes:
+        answered: The latest turn ended with the model's final answer.
+    """
+
     def __init__(self, launch: Launch) -> None:
         self.answered = False
-        self._launch, self._turns = launch, 0
+        self._launch = launch
+        self._turns = 0
         self._log = launch.folder.setup / "opencode/DATA/opencode/log/opencode.log"
 
-    def servers_down(self, also: str = "") -> list[str]:
-        text = self._log.read_text("utf-8", "replace") if self._log.exists() else ""
-        named = _SERVER_DOWN.findall(text + also)
-        return [name for name in self._launch.servers if name in named]
+    def down_servers(self, stderr: str = "") -> list[str]:
+        """Return the arm's servers that are down, by OpenCode's log file or by `stderr`."""
+        log_text = ""
+        if self._log.exists():
+            log_text = self._log.read_text("utf-8", "replace")
+        reported = _SERVER_DOWN.findall(log_text + stderr)
+        return [name for name in self._launch.servers if name in reported]
 
     def cue(self, line: str) -> Cue | None:
+        """Say what a line of the stream means for the running agent."""
         match decode_event(line):
             case {"type": "step_start"}:
                 self.answered = False
-                return "stop" if self.servers_down() else None
+                if self.down_servers():
+                    return "stop"
             case {"type": "step_finish", "part": {"reason": reason}}:
-                self._turns, self.answered = self._turns + 1, reason == "stop"
+                self._turns += 1
+                self.answered = reason == "stop"
                 if not self.answered and self._turns == self._launch.arm.max_turns:
-                    self._launch.record(own_event("limit"))
+                    record_turn_limit(self._launch)
                     return "stop"
         return None

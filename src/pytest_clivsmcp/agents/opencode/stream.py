@@ -1,63 +1,114 @@
-"""OpenCode's stream, read into a neutral transcript."""
+"""Reading OpenCode's stream into a transcript."""
 
-import re
-from collections.abc import Iterable
-from typing import Any
-
-from ...config.servers import tool_prefix
-from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
-from ...store.transcripts import Event, Scrubber
-from ..outside_reads import WITHHELD, OutsideReadDetector
-from ..streams import StreamReader, answered, api_failure, tool_fault
+from ...store.transcripts import Event
+from ..streams import AnnotatedStreamReader, TranscriptFields, api_failure
+from .calls import read_call
 
-# Its tools by the names that arms use. One permission covers the three that write.
-NEUTRAL_NAMES = {
-    **dict.fromkeys(("write", "edit", "apply_patch"), "Write"),
-    **{name.lower(): name for name in ("Bash", "Read", "Glob", "Grep", "Skill", "Task")},
-    **{name.lower(): name for name in ("TodoWrite", "WebFetch", "WebSearch")},
-    **dict.fromkeys(("list_mcp_resources", "list_mcp_resource_templates"), "ListMcpResourcesTool"),
-    "read_mcp_resource": "ReadMcpResourceTool",
-    "question": "AskUserQuestion",
+# The reasons for the end of a step after which the agent does not go on.
+_ENDING_OF_REASON = {"stop": "completed", "content-filter": "completed", "length": "limit"}
+# The errors that are not a failure of the API.
+_ENDING_OF_ERROR = {
+    "ContextOverflowError": "limit",
+    "MessageOutputLengthError": "limit",
+    "MessageAbortedError": "interrupted",
 }
-_DENIAL = "The user has specified a rule which"
-_REFUSAL = re.compile(f"Model tried to call unavailable tool|{_DENIAL}")
 
 
-def own_prefix(server: str) -> str:
-    return tool_prefix(server).removeprefix("mcp__")[:-1]
+class OpenCodeReader(AnnotatedStreamReader):
+    """Reads OpenCode's events. What it calls a step is a turn, and its times are milliseconds."""
+
+    agent = "opencode"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._turns: list[Turn] = []
+        self._calls: list[ToolCall] = []
+        self._latest_texts: list[str] = []
+        self._cost = 0.0
+        self._turn_start_times: list[float] = []
+        self._retry_times: list[float] = []
+
+    def take_specific(self, event: Event) -> None:
+        if "sessionID" in event:
+            self.recognised = True
+        match event:
+            case {"type": "step_start"}:
+                self._turn_start_times.append(float(event["timestamp"]))
+                self.reported_ending = {}
+                self._latest_texts = []
+            case {"type": "text", "part": part}:
+                self._latest_texts.append(str(part["text"]))
+            case {"type": "tool_use", "part": part}:
+                call = read_call(part, self.start.get("servers"))
+                self._calls.append(call.model_copy(update={"turn": len(self._turns)}))
+            case {"type": "step_finish", "part": part}:
+                self._finish_turn(part)
+            case {"type": "error", "error": {"name": str()} as error}:
+                self.reported_ending = _read_error(error)
+            case {"type": "clivsmcp", "subtype": "retry"}:
+                self._retry_times.append(float(event["timestamp"]))
+
+    def _finish_turn(self, part: Event) -> None:
+        """Add the turn that a `step_finish` event closes."""
+        turn = Turn(
+            model=str(self.start.get("model", "unknown")),
+            tokens=_read_usage(part["tokens"]),
+            text="\n".join(self._latest_texts),
+        )
+        self._turns.append(turn)
+        self._cost += part.get("cost") or 0
+        reason = part.get("reason", "")
+        self.reported_ending = {"ending": _ENDING_OF_REASON.get(reason)}
+
+    def transcript(self) -> Transcript:
+        ending = self.ending_fields().get("ending")
+        tokens = self._total_tokens(ending)
+        models = {}
+        if tokens is not None:
+            models[self._turns[0].model] = tokens
+        has_unfinished_turn = len(self._turn_start_times) > len(self._turns)
+        still_retrying = any(self._next_turn_start(time) is None for time in self._retry_times)
+        return self.build_transcript(
+            self._calls,
+            answer="\n".join(self._latest_texts),
+            turns=self._turns,
+            tokens=tokens,
+            models=models,
+            cost_usd=round(self._cost, 9) or None,  # OpenCode says 0 for a model with no price
+            last_turn_unknown=has_unfinished_turn and not ending,
+            backing_off=still_retrying and ending in (None, "interrupted"),
+            backoff_seconds=self._backoff_seconds(),
+        )
+
+    def _total_tokens(self, ending: str | None) -> Tokens | None:
+        """Add up the turns. The sum is exact only if the stream was read whole, to its end."""
+        total = Tokens.sum(turn.tokens for turn in self._turns)
+        if not total.total:
+            return None
+        if ending in ("completed", "limit") and not self.misread:
+            return total
+        return total.inexact()
+
+    def _backoff_seconds(self) -> float:
+        """Add up the time from the first failed request before each turn to that turn's start."""
+        first_failures: dict[float, float] = {}
+        for time in sorted(self._retry_times):
+            turn_start = self._next_turn_start(time)
+            if turn_start:
+                first_failures.setdefault(turn_start, time)
+        milliseconds = sum(turn_start - time for turn_start, time in first_failures.items())
+        return milliseconds / 1000
+
+    def _next_turn_start(self, time: float) -> float | None:
+        for turn_start in self._turn_start_times:
+            if turn_start > time:
+                return turn_start
+        return None
 
 
-def neutral_name(own: str, servers: Iterable[str] | None) -> str:
-    """Where the servers are not known, an MCP tool's server is taken to be its first word."""
-    if own in NEUTRAL_NAMES:
-        return NEUTRAL_NAMES[own]
-    for server in sorted(own.split("_")[:1] if servers is None else servers, key=len, reverse=True):
-        if own.startswith(own_prefix(server)):
-            return tool_prefix(server) + own.removeprefix(own_prefix(server))
-    return own
-
-
-def read_call(part: Event, servers: Iterable[str] | None = None) -> ToolCall:
-    own, state = str(part["tool"]), part["state"]
-    given = state["input"] if isinstance(state.get("input"), dict) else {}
-    text, failed = str(state.get("output") or state.get("error") or ""), state["status"] == "error"
-    call = ToolCall(
-        name=neutral_name(own, servers),
-        own_name=own,
-        input=given,
-        command=str(given.get("command", "")) if own == "bash" else None,
-        skill=str(given.get("name", "")) if own == "skill" else None,
-        # It hands a call that it cannot run to a tool of this name.
-        refused=own == "invalid" or (failed and bool(_REFUSAL.match(text))),
-        denied=failed and text.startswith(_DENIAL),
-    )
-    failed = failed or (own == "bash" and (state.get("metadata") or {}).get("exit") != 0)
-    return answered(call, text, failed=failed, pictures=len(state.get("attachments") or []))
-
-
-def read_usage(tokens: Event) -> Tokens:
-    """Its input leaves out what was cached, and its output leaves out reasoning."""
+def _read_usage(tokens: Event) -> Tokens:
+    """Return a step's tokens. OpenCode's input leaves out the cached, and its output reasoning."""
     return Tokens(
         input=tokens["input"],
         output=tokens["output"] + tokens.get("reasoning", 0),
@@ -66,96 +117,11 @@ def read_usage(tokens: Event) -> Tokens:
     )
 
 
-class OpenCodeReader(StreamReader):
-    agent = "opencode"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._turns: list[Turn] = []
-        self._calls: list[ToolCall] = []
-        self._texts: list[str] = []
-        self._cost = 0.0
-        self._ending: dict[str, Any] = {}
-        self._starts: list[float] = []
-        self._retries: list[float] = []
-
-    def take(self, event: Event) -> None:
-        self.recognised |= "sessionID" in event
-        match event:
-            case {"type": "step_start"}:
-                self._starts.append(float(event["timestamp"]))
-                self._ending, self._texts = {}, []
-            case {"type": "text", "part": part}:
-                self._texts.append(str(part["text"]))
-            case {"type": "tool_use", "part": part}:
-                call = read_call(part, self.start.get("servers"))
-                self._calls.append(call.model_copy(update={"turn": len(self._turns)}))
-            case {"type": "step_finish", "part": part}:
-                model, text = str(self.start.get("model", "unknown")), "\n".join(self._texts)
-                self._turns.append(Turn(model=model, tokens=read_usage(part["tokens"]), text=text))
-                self._cost += part.get("cost") or 0
-                endings = {"stop": "completed", "content-filter": "completed", "length": "limit"}
-                self._ending = {"ending": endings.get(part.get("reason"))}
-            case {"type": "error", "error": {"name": str(name)} as error}:
-                data = error.get("data") or {}
-                self._ending = api_failure(
-                    "OpenCode", data.get("statusCode"), str(data.get("message", name))
-                )
-                if name in (
-                    "ContextOverflowError",
-                    "MessageOutputLengthError",
-                    "MessageAbortedError",
-                ):
-                    self._ending = {"ending": "interrupted" if "Aborted" in name else "limit"}
-            case {"type": "clivsmcp", "subtype": "retry"}:
-                self._retries.append(float(event["timestamp"]))
-
-    def transcript(self) -> Transcript:
-        fields = {"ending": "limit"} if self.stopped_at_limit else self._ending
-        total = Tokens.sum(turn.tokens for turn in self._turns)
-        is_whole = fields.get("ending") in ("completed", "limit") and not self.misread
-        tokens = None if not total.total else total if is_whole else total.inexact()
-        # From the first failure before a turn to that turn's start.
-        waits: dict[float | None, float] = {}
-        for time in sorted(self._retries):
-            waits.setdefault(next((start for start in self._starts if start > time), None), time)
-        return Transcript.model_validate(
-            {
-                "answer": "\n".join(self._texts),
-                "turns": self._turns,
-                "tool_calls": self._calls,
-                "tokens": tokens,
-                "models": {self._turns[0].model: tokens} if tokens else {},
-                "cost_usd": round(self._cost, 9) or None,  # 0 is for a model with no price
-                "offer": self.offer,
-                "error": next(filter(None, map(tool_fault, self._calls)), None),
-                "last_turn_unknown": len(self._starts) > len(self._turns)
-                and not fields.get("ending"),
-                "backing_off": None in waits and fields.get("ending") in (None, "interrupted"),
-                "backoff_seconds": sum(end - time for end, time in waits.items() if end) / 1000,
-                **fields,
-            }
-        )
-
-
-def scrubber(surface: Surface) -> Scrubber:
-    bounds = OutsideReadDetector(surface)
-
-    def scrub(event: Event) -> Event:
-        match event:
-            case {"type": "clivsmcp", "subtype": "start", "cwd": str(cwd)}:
-                bounds.start_in(cwd)
-            case {
-                "type": "tool_use",
-                "part": {"tool": _, "state": {"status": "completed"} as state} as part,
-            }:
-                if bounds.is_left_by(read_call(part)):
-                    exit_code = (state.get("metadata") or {}).get("exit")
-                    state |= {
-                        "output": WITHHELD,
-                        "metadata": {"exit": exit_code},
-                        "attachments": [],
-                    }
-        return event
-
-    return scrub
+def _read_error(error: Event) -> TranscriptFields:
+    """Return the ending that one of OpenCode's errors stands for."""
+    name = error["name"]
+    data = error.get("data") or {}
+    message = str(data.get("message", name))
+    if name in _ENDING_OF_ERROR:
+        return {"ending": _ENDING_OF_ERROR[name]}
+    return api_failure("OpenCode", data.get("statusCode"), message)

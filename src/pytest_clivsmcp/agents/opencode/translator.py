@@ -1,4 +1,4 @@
-"""How a scripted model gets things done in OpenCode."""
+"""Turning a rehearsal script's actions into OpenCode's tool calls."""
 
 import json
 import re
@@ -13,32 +13,48 @@ from ..rehearsal.openai_api import prompt_size
 from ..rehearsal.player import Moves, Use
 from ..rehearsal.usage import Json, RequestSize, blocks, estimate
 from ..rehearsing import full_name, short_names
+from .calls import neutral_name, own_prefix, read_call
 from .config import has_skill_tool
-from .stream import neutral_name, own_prefix, read_call
+
+# An entry of OpenCode's list of skills, as JSON spells it: <skill>\n  <name>NAME</name>
+_LISTED_SKILL = re.compile(r"<skill>\\n\s*<name>([^<]+)</name>")
+_STREAM_WAIT_SECONDS = 10
 
 
 class OpenCodeTranslator:
+    """The `ScriptTranslator` for OpenCode.
+
+    OpenCode tells the model only the text of a call's result. Whether the call failed comes from
+    the stream, which another thread passes to `take_event`.
+    """
+
     def __init__(self, launch: Launch) -> None:
         self.request: Json = {}
-        self._launch, self._servers = launch, launch.surface.servers
-        self._failed: dict[str, bool] = {}
-        self._heard = threading.Condition()
+        self._launch = launch
+        self._servers = launch.surface.servers
+        self._failed_by_call_id: dict[str, bool] = {}
+        self._call_ended = threading.Condition()
 
-    def hear(self, event: Json) -> None:
-        """The model is told only a call's text, so whether it failed comes from the stream."""
-        if event.get("type") == "tool_use":
-            with self._heard:
-                self._failed[event["part"]["callID"]] = read_call(event["part"]).is_error
-                self._heard.notify()
+    def take_event(self, event: Json) -> None:
+        """Note whether a call failed, if this event of the stream ends one."""
+        if event.get("type") != "tool_use":
+            return
+        part = event["part"]
+        with self._call_ended:
+            self._failed_by_call_id[part["callID"]] = read_call(part).is_error
+            self._call_ended.notify()
 
     def _schemas(self) -> dict[str, Json]:
+        """Return the schemas in the latest request, by OpenCode's own names for the tools."""
         return {tool["function"]["name"]: tool for tool in self.request.get("tools", [])}
 
     def _listed(self) -> list[str]:
-        return [neutral_name(own, self._servers) for own in self._schemas()]
+        """Return the neutral names of the tools in the latest request."""
+        return [neutral_name(own_name, self._servers) for own_name in self._schemas()]
 
     def opening(self) -> Moves[frozenset[str]]:
-        if skill := self._launch.surface.skill:
+        skill = self._launch.surface.skill
+        if skill:
             yield Use("skill", {"name": skill})
         return short_names(self._listed(), self._servers)
 
@@ -61,30 +77,44 @@ class OpenCodeTranslator:
         for message in reversed(self.request["messages"]):
             if message.get("tool_call_id") == use.id:
                 text = "\n".join(block.get("text", "") for block in blocks(message["content"]))
-                with self._heard:  # the next request can come before the stream's word
-                    self._heard.wait_for(lambda: use.id in self._failed, timeout=10)
-                return Reply(text, self._failed.get(use.id, False))
+                return Reply(text, is_error=self._has_failed(use.id))
         return None
+
+    def _has_failed(self, call_id: str) -> bool:
+        """Wait for the stream to say how a call ended, since the next request can come first."""
+        with self._call_ended:
+            self._call_ended.wait_for(
+                lambda: call_id in self._failed_by_call_id, timeout=_STREAM_WAIT_SECONDS
+            )
+        return self._failed_by_call_id.get(call_id, False)
 
     def size(self) -> RequestSize:
         system = [message for message in self.request["messages"] if message["role"] == "system"]
-        tools = {self._shown(own): estimate(schema) for own, schema in self._schemas().items()}
-        return RequestSize(prompt_size(self.request), estimate(system), tools)
+        tool_sizes = {}
+        for own_name, schema in self._schemas().items():
+            name = neutral_name(own_name, self._servers)
+            if not name.startswith("mcp__"):
+                name = own_name  # several built-in tools can share one neutral name
+            tool_sizes[name] = estimate(schema)
+        return RequestSize(prompt_size(self.request), estimate(system), tool_sizes)
 
-    def _shown(self, own: str) -> str:
-        neutral = neutral_name(own, self._servers)
-        return neutral if neutral.startswith("mcp__") else own
-
-    def offer(self, down: Collection[str]) -> AvailableTools:
-        system = json.dumps(self.request["messages"][0])
-        skills = re.findall(r"<skill>\\n\s*<name>([^<]+)</name>", system)
-        unused = [] if has_skill_tool(self._launch) else ["Skill"]
+    def available_tools(self, down_servers: Collection[str]) -> AvailableTools:
+        """Return the tools and skills that the latest request shows."""
+        system_prompt = json.dumps(self.request["messages"][0])
+        statuses = {}
+        for name in self._servers:
+            statuses[name] = "failed" if name in down_servers else "connected"
+        fixed = []
+        # One permission covers writing and editing, so an arm cannot have only the first.
+        if "edit" in self._schemas() and "Edit" not in self._launch.arm.tools:
+            fixed.append("edit")
+        lacking = ["ToolSearch", "Edit"]
+        if not has_skill_tool(self._launch):
+            lacking.append("Skill")
         return AvailableTools(
             tools=sorted(set(self._listed())),
-            servers={name: "failed" if name in down else "connected" for name in self._servers},
-            skills=skills,
-            fixed=["edit"]
-            if "edit" in self._schemas() and "Edit" not in self._launch.arm.tools
-            else [],
-            lacking=["ToolSearch", "Edit", *unused],
+            servers=statuses,
+            skills=_LISTED_SKILL.findall(system_prompt),
+            fixed=fixed,
+            lacking=lacking,
         )

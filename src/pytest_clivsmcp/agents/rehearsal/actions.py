@@ -30,9 +30,10 @@ class Write:
     content: str
 
     def as_patch(self) -> str:
-        """For agents that write by OpenAI's patches, which end a file with a newline."""
-        lines = "".join(f"+{line}\n" for line in self.content.removesuffix("\n").split("\n"))
-        return f"*** Begin Patch\n*** Add File: {self.path}\n{lines}*** End Patch"
+        """Return this as a patch for OpenAI's `apply_patch`, which ends a file with a newline."""
+        lines = self.content.removesuffix("\n").split("\n")
+        additions = "".join(f"+{line}\n" for line in lines)
+        return f"*** Begin Patch\n*** Add File: {self.path}\n{additions}*** End Patch"
 
 
 @dataclass(frozen=True)
@@ -60,4 +61,6 @@ class ArmName(str):
 
 
 Action = Shell | Call | Write
+# A script is given the prompt and the arm. It yields actions, is sent the reply to each, and may
+# return the model's final answer.
 Script = Callable[[str, ArmName], Generator[Action, Reply, str | None]]

@@ -14,12 +14,14 @@ from types import CodeType, FunctionType
 from ...records.base import Record
 from .actions import Call
 
+# The files of Python, of installed packages and of this plugin, which are not searched.
 _LIBRARY = re.compile(r"/lib/python\d|/pytest_clivsmcp/|^<frozen")
-_DEEPEST_VALUE = 6
+# How many levels of nested data are searched, counted from the nearest function or class.
+_MAX_DEPTH = 6
 
 
 def foreseen_tools(script: object, tools: Collection[str]) -> list[str]:
-    """Those of `tools` that the script names, or that the functions and methods that it uses do."""
+    """Return those of `tools` that are named by the script, or by any code that it uses."""
     search = _Search()
     search.visit(script)
     search.follow_names()
@@ -27,46 +29,68 @@ def foreseen_tools(script: object, tools: Collection[str]) -> list[str]:
 
 
 class _Search:
+    """Collects in `strings` every string that a function can reach, without running it."""
+
     def __init__(self) -> None:
         self.strings: set[str] = set()
+        # The names of the globals and attributes that the code seen so far uses.
         self._names_used = {"__init__", "__call__"}
-        # Only a part of these is used: the members of classes and modules, and tables' entries.
-        self._members: list[Mapping[str, object]] = []
+        # A script uses only a part of a class, a module or a table. So a member or an entry is
+        # visited only once some code has named it.
+        self._namespaces: list[Mapping[str, object]] = []
         self._tables: list[Mapping[object, object]] = []
+        # Each value is kept, so that no other can get its id.
         self._seen: dict[int, object] = {}
 
     def visit(self, value: object, depth: int = 0) -> None:
+        """Collect the strings in a value and in its parts."""
         if isinstance(value, str):
             # A script may also give a tool's full name, mcp__SERVER__TOOL.
-            self.strings |= {value, value.split("__", 2)[-1]}
-        elif id(value) not in self._seen and depth < _DEEPEST_VALUE:
-            self._seen[id(value)] = value
-            for part in self._parts(value):
-                self.visit(part, 0 if callable(part) else depth + 1)
+            short_name = value.split("__", 2)[-1]
+            self.strings.update([value, short_name])
+            return
+        if id(value) in self._seen or depth >= _MAX_DEPTH:
+            return
+        self._seen[id(value)] = value
+        for part in self._parts(value):
+            if callable(part):
+                self.visit(part, depth=0)
+            else:
+                self.visit(part, depth + 1)
 
     def follow_names(self) -> None:
         """Visit each member and entry that the code seen so far names, until nothing is new."""
-        before = None
-        while before != (len(self._seen), len(self.strings)):
-            before = len(self._seen), len(self.strings)
-            for members in list(self._members):
-                for name in self._names_used & set(members):
-                    self.visit(members[name])
+        while True:
+            progress = self._progress()
+            for namespace in list(self._namespaces):
+                for name in self._names_used & set(namespace):
+                    self.visit(namespace[name])
             for table in list(self._tables):
                 for key in self.strings & set(table):
                     self.visit(table[key])
+            if self._progress() == progress:
+                return
+
+    def _progress(self) -> int:
+        """Return a number that grows whenever something new is found."""
+        return len(self._seen) + len(self.strings)
 
     def _parts(self, value: object) -> Iterator[object]:
+        """Yield the parts of a value. Set a class, module or table aside for `follow_names`."""
         if isinstance(value, FunctionType):
             yield from self._parts_of_function(value)
         elif isinstance(value, functools.partial):
-            yield from (value.func, value.args, list(value.keywords.values()))
+            yield value.func
+            yield value.args
+            yield list(value.keywords.values())
         elif inspect.ismethod(value):
-            yield from (value.__func__, type(value.__self__))
+            yield value.__func__
+            yield type(value.__self__)
         elif inspect.isclass(value):
-            self._members += map(vars, value.__mro__)
+            for base in value.__mro__:
+                self._namespaces.append(vars(base))
         elif inspect.ismodule(value) and not _LIBRARY.search(vars(value).get("__file__") or ""):
-            self._members.append(vars(value))
+            self._namespaces.append(vars(value))
         elif isinstance(value, Mapping):
             self._tables.append(value)
         elif isinstance(value, list | tuple | set | frozenset):
@@ -75,6 +99,7 @@ class _Search:
             yield from vars(value).values()
 
     def _parts_of_function(self, function: FunctionType) -> Iterator[object]:
+        """Yield a function's defaults, closure and constants, and the globals that it names."""
         if _LIBRARY.search(function.__code__.co_filename):
             return
         yield function.__defaults__
@@ -84,10 +109,12 @@ class _Search:
         for code in _with_inner_code(function.__code__):
             yield code.co_consts
             self._names_used.update(code.co_names)
-            yield from (function.__globals__.get(name) for name in code.co_names)
+            for name in code.co_names:
+                yield function.__globals__.get(name)
 
 
 def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield this code, and that of every function that is defined within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

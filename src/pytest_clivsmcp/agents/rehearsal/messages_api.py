@@ -10,20 +10,19 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from .player import Move, Use
+from .sse import MEDIA_TYPE, named_event
 from .usage import Json, PromptCache, estimate
 
 
 def messages_api(answer: Callable[[Json], Move]) -> Starlette:
-    """An API whose model replies to each request with the one move that `answer` gives."""
+    """Return an API whose model replies to each request with the one move that `answer` gives."""
     cache = PromptCache()
 
     async def messages(request: Request) -> Response:
         body = await request.json()
-        block: Json = {"type": "text", "text": (move := answer(body))}
-        if isinstance(move, Use):
-            block = {"type": "tool_use", "id": move.id, "name": move.name, "input": move.input}
+        block = _content_block(answer(body))
         events = message_events(body["model"], block, cache.bill(body))
-        return Response("".join(events), media_type="text/event-stream")
+        return Response("".join(events), media_type=MEDIA_TYPE)
 
     async def count_tokens(request: Request) -> Response:
         billed = PromptCache().bill(await request.json())
@@ -37,15 +36,23 @@ def messages_api(answer: Callable[[Json], Move]) -> Starlette:
     )
 
 
+def _content_block(move: Move) -> Json:
+    if isinstance(move, Use):
+        return {"type": "tool_use", "id": move.id, "name": move.name, "input": move.input}
+    return {"type": "text", "text": move}
+
+
 def message_events(model: str, block: Json, usage: dict[str, int]) -> Iterator[str]:
-    """One message as server-sent events."""
-    empty: Json
+    """Yield the server-sent events of a message that has one content block."""
+    empty_block: Json
     if block["type"] == "tool_use":
-        empty, stop_reason = block | {"input": {}}, "tool_use"
+        empty_block = block | {"input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        stop_reason = "tool_use"
     else:
-        empty, stop_reason = block | {"text": ""}, "end_turn"
+        empty_block = block | {"text": ""}
         delta = {"type": "text_delta", "text": block["text"]}
+        stop_reason = "end_turn"
     message = {
         "id": f"msg_{secrets.token_hex(12)}",
         "type": "message",
@@ -54,16 +61,10 @@ def message_events(model: str, block: Json, usage: dict[str, int]) -> Iterator[s
         "content": [],
         "usage": usage | {"output_tokens": 1},
     }
-    events: dict[str, Json] = {
-        "message_start": {"message": message},
-        "content_block_start": {"index": 0, "content_block": empty},
-        "content_block_delta": {"index": 0, "delta": delta},
-        "content_block_stop": {"index": 0},
-        "message_delta": {
-            "delta": {"stop_reason": stop_reason},
-            "usage": {"output_tokens": estimate(block)},
-        },
-        "message_stop": {},
-    }
-    for name, fields in events.items():
-        yield f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n"
+    final_usage = {"output_tokens": estimate(block)}
+    yield named_event("message_start", message=message)
+    yield named_event("content_block_start", index=0, content_block=empty_block)
+    yield named_event("content_block_delta", index=0, delta=delta)
+    yield named_event("content_block_stop", index=0)
+    yield named_event("message_delta", delta={"stop_reason": stop_reason}, usage=final_usage)
+    yield named_event("message_stop")

@@ -25,24 +25,35 @@ class Use:
 # What the model does in one turn: use a tool, or give its final answer.
 Move = Use | str
 Returned = TypeVar("Returned")
+# A series of turns: it yields each tool call, is sent its reply, and returns a value at the end.
 Moves = Generator[Use, Reply, Returned]
 
 
 class ScriptTranslator(Protocol):
-    """How a model gets things done in one agent. `request` is the latest that the agent sent."""
+    """Turns a script's actions into the tool calls of one agent.
+
+    Attributes:
+        request: The latest request that the agent sent to the model.
+    """
 
     request: Json
 
     def opening(self) -> Moves[frozenset[str]]:
         """Load the arm's skill, and return the names of its MCP tools."""
 
-    def act(self, action: Action) -> Moves[Reply]: ...
+    def act(self, action: Action) -> Moves[Reply]:
+        """Make the calls that carry out one action, and return the reply for the script."""
 
-    def reply_to(self, use: Use) -> Reply | None: ...
+    def reply_to(self, use: Use) -> Reply | None:
+        """Return the tool's reply to a call, if the latest request holds it."""
 
 
 class Player:
-    """`fault` says how the script broke, if it did."""
+    """Decides the scripted model's move for each request of the agent.
+
+    Attributes:
+        fault: How the script broke, if it did.
+    """
 
     def __init__(
         self, script: Script | None, prompt: str, arm: ArmName, translator: ScriptTranslator
@@ -50,24 +61,28 @@ class Player:
         self.fault: str | None = None
         self._translator = translator
         self._moves = self._play(script, prompt, arm)
-        self._last: Move | None = None
-        self._count = 0
+        self._last_move: Move | None = None
+        self._call_count = 0
 
     def answer(self, request: Json) -> Move:
-        """A repeated request gets the same move again."""
+        """Return the next move. A repeated request gets the same move again."""
         self._translator.request = request
-        reply = self._translator.reply_to(self._last) if isinstance(self._last, Use) else None
-        if self._last is None or reply:
-            self._last = self._advance(reply)
-        return self._last
+        if self._last_move is None:
+            self._last_move = self._advance(None)
+        elif isinstance(self._last_move, Use):
+            reply = self._translator.reply_to(self._last_move)
+            if reply is not None:
+                self._last_move = self._advance(reply)
+        return self._last_move
 
     def _advance(self, reply: Reply | None) -> Move:
+        """Run the script up to its next call or its final answer. If it breaks, set `fault`."""
         try:
-            use = self._moves.send(reply) if reply else next(self._moves)
-            self._count += 1
-            return replace(
-                use, id=f"toolu_{self._count:024}", input=json.loads(json.dumps(use.input))
-            )
+            use = next(self._moves) if reply is None else self._moves.send(reply)
+            self._call_count += 1
+            # Arguments that JSON cannot hold must fail here, where the script gets the blame.
+            plain_input = json.loads(json.dumps(use.input))
+            return replace(use, id=f"toolu_{self._call_count:024}", input=plain_input)
         except StopIteration as stop:
             return str(stop.value)
         except SetupError as error:
@@ -81,6 +96,7 @@ class Player:
         return "The rehearsal script broke."
 
     def _play(self, script: Script | None, prompt: str, arm: ArmName) -> Moves[str]:
+        """Yield every tool call of the rehearsal, and return the model's final answer."""
         if script is None:
             return "I have no tool that can do this."
         arm.tools = yield from self._translator.opening()
@@ -90,7 +106,8 @@ class Player:
         try:
             action = next(actions)
             while isinstance(action, Shell | Call | Write):
-                action = actions.send((yield from self._translator.act(action)))
+                reply = yield from self._translator.act(action)
+                action = actions.send(reply)
         except StopIteration as stop:
             return str(stop.value or "Done.")
         raise TypeError(f"a script yields Shell, Call or Write, not {action!r}")

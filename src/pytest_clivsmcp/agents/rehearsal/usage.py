@@ -1,4 +1,4 @@
-"""Estimating the tokens that the Messages API would bill for a request."""
+"""Estimating the tokens that a model's API would bill for a request."""
 
 import base64
 import hashlib
@@ -12,7 +12,10 @@ from typing import Any, NamedTuple
 # From the first requests of two live trials with claude-sonnet-4-6, whose bytes are known.
 BYTES_PER_TOKEN = 3.87
 _PIXELS_PER_TOKEN = 750
-_LARGEST_IMAGE = 1600
+_MAX_IMAGE_TOKENS = 1600
+# This much base64 holds a PNG's first 24 bytes, which end with its width and height.
+_PNG_HEADER_CHARACTERS = 32
+_PNG_SIGNATURE = b"\x89PNG"
 
 _DATA_URL = re.compile(r"data:image/\w+;base64,([\w+/=]{32,})")
 
@@ -20,8 +23,13 @@ Json = dict[str, Any]
 
 
 class RequestSize(NamedTuple):
-    """Estimated tokens. `tools` are its schemas, with MCP tools as mcp__SERVER__TOOL.
-    `named` are those that it lists by name alone."""
+    """The estimated tokens of one request.
+
+    Attributes:
+        system: Those of the system prompt.
+        tools: Those of each tool's schema, with MCP tools named mcp__SERVER__TOOL.
+        named: The tools that the request lists by name alone.
+    """
 
     total: int
     system: int
@@ -30,92 +38,124 @@ class RequestSize(NamedTuple):
 
 
 def estimate(value: object) -> int:
-    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
+    """Estimate the tokens of a value from its length as JSON."""
+    return _tokens_in(_compact_json(value))
 
 
 def estimate_with_pictures(value: object) -> int:
-    """For an API that takes pictures as data URLs."""
-    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    pictures = sum(map(_image_size, _DATA_URL.findall(text)))
-    return pictures + math.ceil(
-        len(_DATA_URL.sub("", text).encode(errors="replace")) / BYTES_PER_TOKEN
-    )
+    """Estimate the tokens of a value that may hold pictures as data URLs."""
+    text = _compact_json(value)
+    picture_tokens = sum(_image_tokens(data) for data in _DATA_URL.findall(text))
+    return picture_tokens + _tokens_in(_DATA_URL.sub("", text))
 
 
 def estimate_text(text: str) -> int:
-    """As a part of a longer string, so with no quotes of its own."""
-    return round((len(json.dumps(text, ensure_ascii=False).encode()) - 2) / BYTES_PER_TOKEN)
+    """Estimate the tokens that a text adds to a longer string, where it needs no quotes."""
+    without_quotes = json.dumps(text, ensure_ascii=False)[1:-1]
+    return round(len(without_quotes.encode()) / BYTES_PER_TOKEN)
+
+
+def _compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+def _tokens_in(text: str) -> int:
+    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
 
 
 def request_size(request: Json) -> RequestSize:
-    schemas = {tool["name"]: tool for tool in request.get("tools", [])}
+    """Estimate the tokens of a request to the Messages API."""
+    schemas = _schemas_by_name(request)
 
     def size(block: Json) -> int:
-        return _size({key: v for key, v in block.items() if key != "cache_control"}, schemas)
+        return _block_tokens(_without_cache_mark(block), schemas)
 
-    return RequestSize(
-        total=sum(map(size, _in_cache_order(request))),
-        system=sum(map(size, blocks(request.get("system")))),
-        tools={name: size(tool) for name, tool in schemas.items() if not tool.get("defer_loading")},
-    )
+    total = sum(size(block) for block in _in_cache_order(request))
+    system = sum(size(block) for block in blocks(request.get("system")))
+    tools = {name: size(tool) for name, tool in schemas.items() if not tool.get("defer_loading")}
+    return RequestSize(total, system, tools)
 
 
 def blocks(content: str | list[Json] | None) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+    """Return a message's content as a list of blocks, even if it was given as plain text."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content or []
 
 
 class PromptCache:
-    """The API's prefix cache. It starts cold in each trial, so order changes no figure."""
+    """The Messages API's prefix cache. It starts cold in each trial, so order changes no figure."""
 
     def __init__(self) -> None:
-        self._stored: set[bytes] = set()
+        self._stored_prefixes: set[bytes] = set()
 
     def bill(self, request: Json) -> dict[str, int]:
-        prefix, total, read, cached = hashlib.sha256(), 0, 0, 0
-        marked = []
-        schemas = {tool["name"]: tool for tool in request.get("tools", [])}
+        """Return the input tokens that the API would bill, and cache what the request marks.
+
+        A block with `cache_control` marks the prefix that ends with it. The longest prefix that
+        is stored already is read, and the rest is written, up to the last mark.
+        """
+        schemas = _schemas_by_name(request)
+        prefix_hash = hashlib.sha256()
+        marked_prefixes = []
+        total = 0
+        stored_tokens = 0
+        marked_tokens = 0
         for block in _in_cache_order(request):
-            content = {key: value for key, value in block.items() if key != "cache_control"}
-            prefix.update(json.dumps(content, sort_keys=True).encode())
-            total += _size(content, schemas)
-            if prefix.digest() in self._stored:
-                read = total
+            content = _without_cache_mark(block)
+            prefix_hash.update(json.dumps(content, sort_keys=True).encode())
+            total += _block_tokens(content, schemas)
+            if prefix_hash.digest() in self._stored_prefixes:
+                stored_tokens = total
             if "cache_control" in block:
-                cached = total
-                marked.append(prefix.digest())
-        self._stored.update(marked)
-        read = min(read, cached)
+                marked_tokens = total
+                marked_prefixes.append(prefix_hash.digest())
+        self._stored_prefixes.update(marked_prefixes)
+        read_tokens = min(stored_tokens, marked_tokens)
         return {
-            "input_tokens": total - cached,
-            "cache_creation_input_tokens": cached - read,
-            "cache_read_input_tokens": read,
+            "input_tokens": total - marked_tokens,
+            "cache_creation_input_tokens": marked_tokens - read_tokens,
+            "cache_read_input_tokens": read_tokens,
         }
 
 
+def _schemas_by_name(request: Json) -> dict[str, Json]:
+    return {tool["name"]: tool for tool in request.get("tools", [])}
+
+
+def _without_cache_mark(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
 def _in_cache_order(request: Json) -> Iterator[Json]:
-    # A deferred schema stands where a search result refers to it, and so spares the prefix.
-    yield from (tool for tool in request.get("tools", []) if not tool.get("defer_loading"))
+    """Yield a request's blocks as the cache sees them: tools, system prompt, then messages."""
+    for tool in request.get("tools", []):
+        # A deferred schema stands where a search result refers to it, and so spares the prefix.
+        if not tool.get("defer_loading"):
+            yield tool
     yield from blocks(request.get("system"))
     for message in request["messages"]:
         yield from blocks(message["content"])
 
 
-def _size(block: Json, schemas: dict[str, Json]) -> int:
+def _block_tokens(block: Json, schemas: dict[str, Json]) -> int:
+    """Estimate the tokens of one block. A reference to a tool costs as much as its schema."""
     match block.get("type"):
         case "tool_result":
-            inner = sum(_size(part, schemas) for part in blocks(block.get("content")))
-            return estimate(block | {"content": ""}) + inner
+            parts = blocks(block.get("content"))
+            content_tokens = sum(_block_tokens(part, schemas) for part in parts)
+            return estimate(block | {"content": ""}) + content_tokens
         case "tool_reference":
             return estimate(schemas.get(block["tool_name"], block))
         case "image":
-            return _image_size(block["source"].get("data", ""))
+            return _image_tokens(block["source"].get("data", ""))
     return estimate(block)
 
 
-def _image_size(data: str) -> int:
-    head = base64.b64decode(data[:32])
-    if not head.startswith(b"\x89PNG"):
-        return _LARGEST_IMAGE
-    width, height = struct.unpack(">II", head[16:24])
-    return min(_LARGEST_IMAGE, math.ceil(int(width * height) / _PIXELS_PER_TOKEN))
+def _image_tokens(base64_data: str) -> int:
+    """Estimate a PNG's tokens from its pixels. Any other picture counts as the largest."""
+    header = base64.b64decode(base64_data[:_PNG_HEADER_CHARACTERS])
+    if not header.startswith(_PNG_SIGNATURE):
+        return _MAX_IMAGE_TOKENS
+    width, height = struct.unpack(">II", header[16:24])
+    return min(_MAX_IMAGE_TOKENS, math.ceil(int(width * height) / _PIXELS_PER_TOKEN))

@@ -1,0 +1,71 @@
+"""How OpenCode reaches a model: the model's provider, and that provider's key and address."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ...records.base import SetupError
+from .. import ollama
+from ..configs import KEY_VARIABLE
+
+# The providers that need not be named, by the first word of their models' names.
+_PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
+# The package with which OpenCode speaks OpenAI's Chat Completions API to any server.
+_OPENAI_COMPATIBLE = "@ai-sdk/openai-compatible"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model and its provider, whose key and address are in PROVIDER_API_KEY and _BASE_URL."""
+
+    provider: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Model":
+        """Read PROVIDER/NAME, or a name alone if it shows the provider."""
+        if "/" in text:
+            provider, name = text.split("/", 1)
+            return cls(provider, name)
+        family = text.split("-")[0]
+        if family not in _PROVIDER_OF_FAMILY:
+            raise SetupError(f"OpenCode needs the model's provider: give --model PROVIDER/{text}")
+        return cls(_PROVIDER_OF_FAMILY[family], text)
+
+    @property
+    def key_variable(self) -> str:
+        return self._variable("API_KEY")
+
+    def _variable(self, suffix: str) -> str:
+        prefix = re.sub(r"[^A-Z0-9]", "_", self.provider.upper())
+        return f"{prefix}_{suffix}"
+
+    def key(self) -> str:
+        """Return the user's key for the provider, or "" if none is set."""
+        if self.provider == "ollama":
+            return ollama.key()
+        return os.environ.get(self.key_variable, "").strip()
+
+    def url(self) -> str:
+        """Return the address of the provider's API, or "" for its usual one."""
+        if self.provider == "ollama":
+            return f"{ollama.address()}/v1"
+        return os.environ.get(self._variable("BASE_URL"), "").strip().rstrip("/")
+
+    def provider_table(self, rehearsal_url: str | None) -> dict[str, Any]:
+        """Return the provider's entry in OpenCode's config."""
+        url = rehearsal_url or self.url()
+        if self.provider == "anthropic" and url and not url.endswith("/v1"):
+            url += "/v1"  # Claude Code takes the same variable without it
+        options: dict[str, Any] = {"apiKey": "{env:" + KEY_VARIABLE + "}"}
+        if url:
+            options["baseURL"] = url
+        if self.provider == "ollama":  # it can be silent for long while it reads a prompt
+            options["headerTimeout"] = False
+            options["chunkTimeout"] = False
+        table: dict[str, Any] = {"options": options, "models": {self.name: {}}}
+        has_its_own_api = self.provider in _PROVIDER_OF_FAMILY.values()
+        if rehearsal_url or (url and not has_its_own_api):
+            table["npm"] = _OPENAI_COMPATIBLE
+        return table
