@@ -1,4 +1,8 @@
-"""Measure a tool as a CLI skill and as an MCP server, with agent trials as pytest tests."""
+"""Measure a tool as a CLI skill and as an MCP server, with agent trials as pytest tests.
+
+The names in `__all__` are the public interface, with the hooks in `hookspecs`. To read the code,
+start at `trial` (one trial), `run` (many trials) or `plugin` (how pytest drives them).
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -37,7 +41,8 @@ __all__ = [
     "Write",
 ]
 
-# Imported on first use, so that a conftest which names one type does not pay for them all.
+# The module that defines each public name. It is imported on first use, so that a conftest.py
+# which names one type does not wait for them all to load.
 _HOMES = {
     "agents.launch": ("Launch", "Preparation", "Readiness"),
     "records.base": ("SetupError",),
@@ -53,7 +58,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    for module, names in _HOMES.items():
+    """Import a public name when it is asked for."""
+    for module_name, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f".{module}", __name__), name)
+            module = import_module(f".{module_name}", __name__)
+            return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,7 @@
-"""Our hooks. The built-in adapters and classifier are attached by these and nothing else."""
+"""The hooks by which a plugin adds an agent, judges tool calls or hears of results.
+
+The built-in agents and the built-in surface rule are attached by these same hooks.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +28,9 @@ hookimpl = pluggy.HookimplMarker("pytest")
 def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness | None:
     """Get the agent ready for an experiment, free of charge, before any trial starts.
 
-    Return None if `preparation.agent` is another, and raise `SetupError` to refuse the run.
-    An agent that only replaces all the others needs none, and is recorded as "custom".
+    Return None if `preparation.agent` is not your agent. Raise `SetupError` to refuse the run.
+    A plugin that runs every trial itself, whichever agent was chosen, can leave this hook out.
+    Its agent is then recorded as "custom".
     """
 
 
@@ -34,7 +38,7 @@ def pytest_clivsmcp_prepare(preparation: Preparation) -> Readiness | None:
 def pytest_clivsmcp_run_agent(launch: Launch) -> AgentExit | None:
     """Run the agent on one prompt, and give each line of its stream to `launch.record`.
 
-    Return None if `launch.agent` is another.
+    Return None if `launch.agent` is not your agent.
     """
 
 
@@ -48,8 +52,11 @@ def pytest_clivsmcp_parse(lines: Iterable[str]) -> Transcript | None:
 
 @hookspec
 def pytest_clivsmcp_scrubber(surface: Surface) -> Scrubber | None:
-    """Give a function that sees each JSON event of one stream before it is stored, and returns
-    the event as it may be kept, or None. It should pass other agents' events as they are."""
+    """Return a function that filters the JSON events of one stream before they are stored.
+
+    The function gets each event, and returns it as it may be kept, or None to drop it. It should
+    return other agents' events unchanged.
+    """
 
 
 @hookspec(firstresult=True)
@@ -59,4 +66,4 @@ def pytest_clivsmcp_classify(call: ToolCall, surface: Surface) -> Judgement | No
 
 @hookspec
 def pytest_clivsmcp_result(result: Result) -> None:
-    """Hear of a new result once it is stored, in the process that ran the trial."""
+    """Receive a new result once it is stored, in the process that ran the trial."""

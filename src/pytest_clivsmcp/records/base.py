@@ -1,4 +1,7 @@
-"""What all records and all readers of a user's file have in common."""
+"""The base class of all records, the versions that are stored, and `SetupError`.
+
+It also has the rules for the names and files that users give, which every layer applies.
+"""
 
 import json
 import re
@@ -7,6 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+# The version of the stored JSON.
 FORMAT = 1
 # A stored run resumes with the versions that it started with, so that its trials stay comparable.
 # Set-up 2: CLI and MCP arms have Read, a model gets only the settings that suit it, and a
@@ -14,40 +18,59 @@ FORMAT = 1
 SETUP_VERSION = 2
 # Rules 2: a skill's own files and scripts, and text passed by a quoted heredoc, are in surface.
 RULES_VERSION = 2
+# The most bytes that a user's config, task or tool file may have.
 FILE_LIMIT = 1_000_000
 
+# In a rehearsal a script stands in for the model.
 Mode = Literal["live", "rehearsal"]
+# An isolated arm has only its own surface. A deployed arm also has the agent's usual tools.
 Design = Literal["isolated", "deployed"]
+# What an arm is given: nothing, a CLI, MCP servers, or a CLI and servers.
 Kind = Literal["baseline", "cli", "mcp", "both"]
+# Whether an arm is meant to pass its tasks.
 Expectation = Literal["pass", "fail", "either"]
-# Text that people write without quotes, as in PORT: 8080.
-Text = Annotated[str, BeforeValidator(lambda v: json.dumps(v) if isinstance(v, int | float) else v)]
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 PLAIN_NAME_RULE = "up to 100 letters, digits, '_', '.' and '-', with no '.' or '-' in front"
 
 
+def _as_text(value: object) -> object:
+    """Turn a number or boolean into text, and leave anything else as it is."""
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    return value
+
+
+# Text that people may write without quotes, as in PORT: 8080.
+Text = Annotated[str, BeforeValidator(_as_text)]
+
+
 class Record(BaseModel):
+    """An immutable model. Its validator is built on first use, which keeps imports fast."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class SetupError(Exception):
-    """Something that the user must put right. The message says it all: show no traceback."""
+    """Something that the user must put right. Its message is shown with no traceback."""
 
 
 def is_plain_name(name: str) -> bool:
-    """Whether a name can be a folder's on any system."""
+    """Whether a name is safe as the name of a folder on any system."""
     return _PLAIN_NAME.fullmatch(name) is not None
 
 
 def read_user_file(path: Path) -> str:
+    """Return the text of a file that the user wrote, or raise a `SetupError` that names it."""
+    not_utf8 = f"{path} is not UTF-8 text: save it as UTF-8"
     try:
         if path.stat().st_size > FILE_LIMIT:
             raise SetupError(f"{path} is over the limit of {FILE_LIMIT:,} bytes")
-        if "\0" in (text := path.read_text(encoding="utf-8-sig")):
-            raise UnicodeError
-        return text
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeError:
-        raise SetupError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+        raise SetupError(not_utf8) from None
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    if "\0" in text:  # UTF-16 and binary files can decode without an error
+        raise SetupError(not_utf8)
+    return text

@@ -9,6 +9,7 @@ CLAIM_RULE = (
     "End your final answer with a line that says only TASK_COMPLETE if you did the whole task, "
     "or TASK_FAILED if you did not."
 )
+# TASK_COMPLETE or TASK_FAILED as a whole word, with any Markdown emphasis around it.
 _MARKER = re.compile(r"[*`_]*(?<![^\W_])TASK\\?_(COMPLETE|FAILED)(?![^\W_]|_[^\W_])[*`_.!]*")
 # As in "so I cannot say TASK_COMPLETE".
 _DENIED = re.compile(
@@ -17,13 +18,23 @@ _DENIED = re.compile(
 
 
 def claim_in(answer: str) -> Claim | None:
-    """An answer that names both, or denies success, is a success only if it ends on that alone."""
-    found = set(_MARKER.findall(answer))
-    last = _MARKER.fullmatch(answer.strip().rpartition("\n")[2].strip())
-    if (last and last[1] == "COMPLETE") or (found == {"COMPLETE"} and not _DENIED.search(answer)):
+    """Return what the answer claims, or None if it has no marker.
+
+    An answer that has both markers, or that denies success, claims success only if its last line
+    is TASK_COMPLETE alone.
+    """
+    last_line = answer.strip().rpartition("\n")[2].strip()
+    closing_marker = _MARKER.fullmatch(last_line)
+    if closing_marker and closing_marker[1] == "COMPLETE":
         return "success"
-    return "failure" if found else None
+    markers = set(_MARKER.findall(answer))
+    if not markers:
+        return None
+    if markers == {"COMPLETE"} and not _DENIED.search(answer):
+        return "success"
+    return "failure"
 
 
 def without_markers(answer: str) -> str:
+    """Return the answer with TASK_COMPLETE and TASK_FAILED taken out."""
     return _MARKER.sub("", answer).strip()

@@ -12,7 +12,7 @@ Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Price(Record):
-    """For a million tokens. A cache write costs what input does, unless it has its own price."""
+    """One model's prices, in dollars for a million tokens of each kind."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -22,13 +22,20 @@ class Price(Record):
     cache_write: Dollars | None = None
 
     def of(self, tokens: Tokens) -> float:
-        write = self.input if self.cache_write is None else self.cache_write
-        cached = tokens.cache_read * self.cache_read + tokens.cache_write * write
-        return (tokens.input * self.input + tokens.output * self.output + cached) / 1e6
+        """Return the dollars for these tokens. A cache write with no price costs as input does."""
+        write_price = self.cache_write
+        if write_price is None:
+            write_price = self.input
+        uncached = tokens.input * self.input + tokens.output * self.output
+        cached = tokens.cache_read * self.cache_read + tokens.cache_write * write_price
+        return (uncached + cached) / 1e6
 
 
 def cost_of(models: Mapping[str, Tokens], prices: Mapping[str, Price]) -> float | None:
-    """None unless every model has a price."""
-    if not models or not set(models) <= set(prices):
+    """Return the dollars for the tokens of all the models, or None unless each has a price."""
+    if not models:
         return None
-    return round(sum(prices[model].of(tokens) for model, tokens in models.items()), 9)
+    if any(model not in prices for model in models):
+        return None
+    dollars = sum(prices[model].of(tokens) for model, tokens in models.items())
+    return round(dollars, 9)

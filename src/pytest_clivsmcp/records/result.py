@@ -11,13 +11,16 @@ from .prices import Price
 from .surface import Judgement
 from .transcript import Tokens
 
+# "clean" and "escaped" both passed, and "escaped" used something outside the arm's surface.
+# An "error" was not the agent's doing, so it says nothing about the arm.
 Outcome = Literal["clean", "escaped", "failed", "timeout", "error"]
 SurfaceName = Literal["cli", "mcp"]
+# What kept the agent away from the user's files.
 Confinement = Literal["bubblewrap", "deny-rules", "deny-rules+sandbox", "none"]
 
 
 class TrialKey(NamedTuple):
-    """Which trial of a run."""
+    """Identifies one trial within a run. `number` counts from 1."""
 
     arm: str
     task: str
@@ -28,8 +31,13 @@ class TrialKey(NamedTuple):
 
 
 class Agent(Record):
-    """`free` marks a model that costs nothing. `context_window` is set if the model's server
-    silently cuts a prompt that is longer."""
+    """The agent and model that did the work.
+
+    Attributes:
+        prices: The prices that the user gave, by model.
+        free: Whether the model costs nothing.
+        context_window: Set if the model's server silently cuts a prompt of more tokens than this.
+    """
 
     name: str
     version: str | None = None
@@ -40,7 +48,13 @@ class Agent(Record):
 
 
 class JudgedCall(Judgement):
-    """`number` counts the trial's calls from 1."""
+    """One tool call with its verdict.
+
+    Attributes:
+        name: The tool's name.
+        number: Its place among the trial's calls, from 1. It is 0 if that is not known.
+        quote: Its command or arguments, shortened if they are long.
+    """
 
     name: str
     number: int = 0
@@ -48,7 +62,19 @@ class JudgedCall(Judgement):
 
 
 class Parts(Record):
-    """Where a trial's tokens went. They add up to its total."""
+    """Where a trial's tokens went. The parts add up to its total.
+
+    Whatever enters the context counts again for each later turn that carries it.
+
+    Attributes:
+        start: The context of the first request.
+        skill: The skill's text and files.
+        schemas: Tool schemas that were loaded on demand.
+        tools: The results of tool calls, by tool or command.
+        output: What the model wrote.
+        side: What subagents and side models used.
+        remainder: Growth with no call before it, and tokens that no turn accounts for.
+    """
 
     start: int = 0
     skill: int = 0
@@ -62,8 +88,11 @@ class Parts(Record):
 class FirstRequest(Record):
     """What a trial's first request is made of, in estimated tokens.
 
-    `agent` is the agent's own prompt, and `tool` is all that the tool under test adds. That is None
-    for a server that is reached only in a trial.
+    Attributes:
+        agent: The agent's own prompt.
+        built_in_tools: The schema of each built-in tool, by name.
+        tool: All that the tool under test adds. None for a server that is reached only in a trial.
+        task: The task's prompt.
     """
 
     agent: int
@@ -73,16 +102,53 @@ class FirstRequest(Record):
 
     @property
     def total(self) -> int:
+        """The sum of the parts that are known."""
         return self.agent + sum(self.built_in_tools.values()) + (self.tool or 0) + self.task
 
 
 class Check(Record):
+    """One check that a task recorded with `trial.check`, and whether it was met."""
+
     name: str
     ok: bool
 
 
 class Result(Record):
-    """One attempt at one trial. Whatever is not known is None."""
+    """One attempt at one trial, stored as results/ARM/TASK/N.json. What is not known is None.
+
+    Attributes:
+        format: The version of the stored JSON.
+        tier: The task's tier, if it has one.
+        trial: The trial's number, from 1.
+        seed: Seeds the task's random values. The trials of a pair have the same one.
+        passed: Whether the task's checks were met, in surface or not.
+        score: The share of the checks that were met, from 0 to 1.
+        in_surface: Whether every tool call stayed on the arm's surface.
+        single_command: Whether it was in surface, and each shell call was one plain command.
+        turns: The requests that the model answered.
+        seconds: From the agent's start to its result, less `backoff_seconds`.
+        error: Why the outcome is "error".
+        tokens: The total over all models.
+        used: The surfaces that the agent called, sorted.
+        expect: Whether the arm is meant to pass.
+        backend: Which version of the target was used, such as "github:local".
+        gaps: What the agent asked of an embedded target that it does not implement.
+        detail: Why the trial failed or timed out.
+        claim: Whether the final answer claimed success or failure.
+        self_reported: Whether the task has no checks, so that the claim alone was scored.
+        agent_started: False if the attempt ended before the agent ran, and so cost nothing.
+        stalled: Whether the agent had long been silent when it timed out.
+        models: The tokens of each model.
+        parts: Where the tokens went.
+        first_request: What the first request was made of.
+        start_context: The input tokens of the first request, cached or not.
+        peak_context: The same for the largest request.
+        backoff_seconds: How long the agent said that it waited to retry the API.
+        tool_search: Whether MCP schemas were loaded on demand.
+        skill_used: Whether the agent loaded the skill. None if the arm has none.
+        confinement: What kept the agent away from the user's files.
+        files_left_out: The files in the working folder that were not kept, with the reasons.
+    """
 
     format: int = FORMAT
     experiment: str
@@ -131,27 +197,36 @@ class Result(Record):
 
     @property
     def key(self) -> TrialKey:
+        """Which trial of the run this is."""
         return TrialKey(self.arm, self.task, self.trial)
 
     @property
     def got_it_right(self) -> bool:
+        """Whether the trial passed, in surface or not."""
         return self.outcome in ("clean", "escaped")
 
     @property
     def is_compared(self) -> bool:
+        """Whether this trial's arm takes part in the verdict."""
         return is_compared(self.expect, self.mode)
 
     @property
     def escapes(self) -> list[JudgedCall]:
+        """The tool calls that left the arm's surface."""
         return [call for call in self.tool_calls if call.escapes]
 
 
 def is_compared(expect: Expectation, mode: Mode) -> bool:
-    """Whether such an arm is in the verdicts. A rehearsed baseline only gives up, so it is not."""
+    """Whether an arm with this expectation takes part in the verdict.
+
+    A deployed baseline expects "either". In a rehearsal it only gives up, so it is left out.
+    """
     if expect == "either":
         return mode == "live"
     return expect == "pass"
 
 
 def derive_seed(experiment: str, run: str, task: str, number: int) -> str:
-    return hashlib.sha256(f"{experiment}:{run}:{task}:{number}".encode()).hexdigest()[:16]
+    """Return a trial's seed. It does not depend on the arm, so a pair gets the same task."""
+    identity = f"{experiment}:{run}:{task}:{number}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]

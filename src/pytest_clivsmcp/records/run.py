@@ -1,6 +1,6 @@
 """run.json: the settings and versions that shape a run's numbers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pydantic import AwareDatetime, field_validator
@@ -10,12 +10,20 @@ from .result import Agent, TrialKey
 from .surface import Surface
 from .terms import Terms
 
-# These follow the run's options, or the experiment's other arms.
+# These fields of a surface follow the run's options or the experiment's other arms, so a change
+# in them is not a change to the arm.
 _NOT_THE_ARMS_OWN = {"single_cli_command", "hidden_commands"}
 
 
 class ArmSettings(Record):
-    """`digests` maps what the arm is made of, such as its skill, to a hash of the content."""
+    """How one arm was set up.
+
+    Attributes:
+        tool_search: Whether MCP schemas are loaded on demand.
+        secrets: The names of the user's variables that are passed on and redacted.
+        fixed_tools: Further tools that could not be taken from the agent, by its own names.
+        digests: A hash of each thing that the arm is made of, such as its skill.
+    """
 
     surface: Surface
     tool_search: bool
@@ -28,24 +36,41 @@ class ArmSettings(Record):
     @field_validator("surface", mode="before")
     @classmethod
     def _first_rules_unless_stated(cls, surface: Any) -> Any:
+        """Read a stored surface that has no `rules_version` as one of version 1."""
         if isinstance(surface, dict):
             return {"rules_version": 1} | surface
         return surface
 
 
 class TaskSettings(Record):
+    """How one task was set up. `timeout` is in seconds, and `code` is a hash of its code."""
+
     tier: int | None
     timeout: float
     code: str
 
 
 class RunSettings(Record):
-    """`source` leads from the run's folder to the experiment's. `arm_order` names all
-    of its arms, run or not. `planned` is the highest
-    trial number asked for, by arm and then task. `conftest_hooks` is true if a plugin that only
-    pytest loads has read or judged the transcripts. `looks` is how often the stop rule may
-    look. `shards` are those that the folder holds, if it is not the whole run.
-    An `imported` run is another harness's, and was never stored like this."""
+    """Everything about a run that is not a result.
+
+    Attributes:
+        format: The version of the stored JSON.
+        setup_version: The `SETUP_VERSION` that the run began with.
+        backend: Which version of the target is used, such as "github:local".
+        single_cli_command: Whether each shell call must be one plain command.
+        npm: The pinned version of each npm package.
+        arms: The settings of the arms that were run.
+        arm_order: The names of all the experiment's arms, run or not.
+        planned: The highest trial number that was asked for, by arm and then by task.
+        versions: The versions of pytest, this plugin and the targets' programs.
+        plugins: The modules in the experiment's `plugins`.
+        conftest_hooks: Whether a plugin that only pytest loads has read or judged the transcripts.
+        source: The path from the run's folder to the experiment's.
+        budget: The limit on spending, in dollars.
+        looks: How often the stop rule may test the results for a verdict.
+        shards: The shards that this folder holds, such as "1/4". Empty if it is the whole run.
+        imported: Whether this was read from another harness's run, and so was never stored.
+    """
 
     format: int = FORMAT
     experiment: str
@@ -73,6 +98,7 @@ class RunSettings(Record):
 
     @property
     def terms(self) -> Terms:
+        """The design and versions with which this run must resume."""
         versions = [arm.surface.rules_version for arm in self.arms.values()]
         return Terms(
             design=self.design,
@@ -82,18 +108,29 @@ class RunSettings(Record):
 
     @property
     def tool_versions(self) -> dict[str, str]:
-        return {name: v for name, v in self.versions.items() if not name.startswith("pytest")}
+        """The `versions`, less those of pytest and this plugin."""
+        return {
+            name: version
+            for name, version in self.versions.items()
+            if not name.startswith("pytest")
+        }
 
     def changes(self, new: "RunSettings", finished: Collection[TrialKey]) -> Iterator[str]:
-        """What `new` would do differently from the finished trials."""
+        """Describe each thing that `new` would do differently from the finished trials."""
         if self.mode != new.mode:  # even with no finished trial: attempts count as money spent
             yield f"the mode was {self.mode} and is now {new.mode}"
         if self.design != new.design:
             yield f"the design was {self.design} and is now {new.design}"
-            return  # every arm differs, which says no more
+            return  # every arm differs as well, and listing them would add nothing
         if not finished:
             return
-        for name, before, after in (
+        yield from self._changes_to_whole_run(new)
+        yield from _changed("arm", self.arms, new.arms, {key.arm for key in finished})
+        yield from _changed("task", self.tasks, new.tasks, {key.task for key in finished})
+
+    def _changes_to_whole_run(self, new: "RunSettings") -> Iterator[str]:
+        """Describe the changes to settings that every trial shares."""
+        compared: list[tuple[str, object, object]] = [
             ("the experiment", self.experiment, new.experiment),
             ("the run's name, from which the seeds come,", self.run, new.run),
             ("the version of our set-up", self.setup_version, new.setup_version),
@@ -102,25 +139,25 @@ class RunSettings(Record):
             ("the agent", self.agent.name, new.agent.name),
             ("the agent version", self.agent.version, new.agent.version),
             ("--single-cli-command", self.single_cli_command, new.single_cli_command),
-            *((name, pin, new.npm.get(name)) for name, pin in self.npm.items()),
-        ):
+        ]
+        for package, version in self.npm.items():
+            compared.append((package, version, new.npm.get(package)))
+        for name, before, after in compared:
             if before != after:
                 yield f"{name} was {before} and is now {after}"
         if self.agent.prices != new.agent.prices:
             yield "`prices` have changed (`clivsmcp recompute` applies them to the run)"
-        for arm in sorted({key.arm for key in finished} & set(self.arms) & set(new.arms)):
-            if parts := differences(self.arms[arm], new.arms[arm]):
-                yield f"arm {arm} has changed ({', '.join(parts)})"
-        for task in sorted({key.task for key in finished} & set(self.tasks) & set(new.tasks)):
-            if parts := differences(self.tasks[task], new.tasks[task]):
-                yield f"task {task} has changed ({', '.join(parts)})"
 
     def extended(self, new: "RunSettings") -> "RunSettings":
+        """Return `new`, with the arms, tasks and planned trials of these settings added to it."""
         planned = {arm: dict(tasks) for arm, tasks in self.planned.items()}
         for arm, tasks in new.planned.items():
             for task, count in tasks.items():
                 counts = planned.setdefault(arm, {})
                 counts[task] = max(count, counts.get(task, 0))
+        shards = []  # if either is the whole run, so are the two together
+        if self.shards and new.shards:
+            shards = sorted({*self.shards, *new.shards})
         return new.model_copy(
             update={
                 "arms": self.arms | new.arms,
@@ -128,17 +165,34 @@ class RunSettings(Record):
                 "versions": self.versions | new.versions,
                 "planned": planned,
                 "looks": max(self.looks, new.looks),
-                "shards": sorted({*self.shards, *new.shards}) if self.shards and new.shards else [],
+                "shards": shards,
             }
         )
 
 
 def differences(old: Record, new: Record) -> list[str]:
-    def flatten(record: Record) -> dict[str, object]:
-        flat: dict[str, object] = {}
-        for key, value in record.model_dump(exclude={"surface": _NOT_THE_ARMS_OWN}).items():
-            flat |= value if isinstance(value, dict) else {key: value}
-        return flat
-
-    before, after = flatten(old), flatten(new)
+    """Name the settings in which two arms differ, or two tasks."""
+    before = _flattened(old)
+    after = _flattened(new)
     return [key for key in before | after if before.get(key) != after.get(key)]
+
+
+def _flattened(settings: Record) -> dict[str, object]:
+    """Return the fields, with the entries of `surface` and `digests` as fields of their own."""
+    flat: dict[str, object] = {}
+    for key, value in settings.model_dump(exclude={"surface": _NOT_THE_ARMS_OWN}).items():
+        if isinstance(value, dict):
+            flat.update(value)
+        else:
+            flat[key] = value
+    return flat
+
+
+def _changed(
+    noun: str, old: Mapping[str, Record], new: Mapping[str, Record], finished: set[str]
+) -> Iterator[str]:
+    """Describe each arm or task that has finished trials, and differs between `old` and `new`."""
+    for name in sorted(finished & set(old) & set(new)):
+        changed_settings = differences(old[name], new[name])
+        if changed_settings:
+            yield f"{noun} {name} has changed ({', '.join(changed_settings)})"

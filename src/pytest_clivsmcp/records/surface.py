@@ -4,14 +4,24 @@ from typing import Literal
 
 from .base import RULES_VERSION, Design, Kind, Record
 
+# As `Surface.skill`, this allows a skill of any name.
 ANY_SKILL = "*"
 
 
 class Surface(Record):
     """All that is needed to judge an arm's calls, without the experiment's files.
 
-    `has_default_tools` means that the agent's other default tools come on top of `tools`.
-    `hidden_commands` are the other arms' CLIs, which a deployed arm's shell does not find.
+    Attributes:
+        tools: The agent's built-in tools that the arm has.
+        commands: The programs of the CLI under test.
+        helpers: Further programs that are in surface.
+        forbid: MCP tools and subcommands that are out of surface.
+        servers: The names of the arm's MCP servers.
+        skill: The name of the arm's skill.
+        single_cli_command: Whether each shell call must be one plain command.
+        has_default_tools: Whether the agent's other default tools come on top of `tools`.
+        hidden_commands: The other arms' CLIs, which a deployed arm's shell does not find.
+        rules_version: The `RULES_VERSION` by which calls are judged.
     """
 
     kind: Kind
@@ -31,7 +41,12 @@ class Surface(Record):
 class Judgement(Record):
     """The verdict on one tool call.
 
-    `single` is false for a shell call that is more than one plain command.
+    Attributes:
+        verdict: "in" or "out" of the arm's surface. A "blocked" call was refused by the agent's
+            own program, so it had no effect. "unparsed" is shell text that cannot be shown to
+            be in.
+        reason: Why, in words that can follow the call's name.
+        single: False for a shell call that is more than one plain command.
     """
 
     verdict: Literal["in", "out", "blocked", "unparsed"]
@@ -40,4 +55,5 @@ class Judgement(Record):
 
     @property
     def escapes(self) -> bool:
+        """Whether the call counts as leaving the surface."""
         return self.verdict in ("out", "unparsed")

@@ -4,7 +4,10 @@ from .base import RULES_VERSION, SETUP_VERSION, Design, Record
 
 
 class Terms(Record):
-    """A run's design, and the versions of our set-up and surface rules. They hold for its life."""
+    """A run's design, and the versions of our set-up and surface rules.
+
+    They are fixed when the run begins, so that all its trials can be compared.
+    """
 
     design: Design = "isolated"
     setup_version: int = SETUP_VERSION
@@ -12,6 +15,7 @@ class Terms(Record):
 
     @property
     def is_deployed(self) -> bool:
+        """Whether every arm has the agent's usual tools."""
         return self.design == "deployed"
 
     @property

@@ -13,13 +13,22 @@ _SAVED_OUTPUT = re.compile(r"saved to:? (/\S+/tool-(?:results|output)/[\w.-]*\w)
 
 
 def saved_output_in(result: str) -> str | None:
-    """The file in which the agent put a tool's output that was too long to show the model."""
-    found = _SAVED_OUTPUT.search(result) if "saved to" in result else None
-    return found[1] if found else None
+    """Return the file in which the agent put a tool's output that was too long for the model."""
+    if "saved to" not in result:  # much faster than the pattern
+        return None
+    found = _SAVED_OUTPUT.search(result)
+    if found is None:
+        return None
+    return found[1]
 
 
 class Tokens(Record):
-    """Counts of the four kinds. When not `exact` they are an estimate or a lower bound."""
+    """Token counts of the four kinds that are priced separately.
+
+    Attributes:
+        input: Input that was neither read from the cache nor written to it.
+        exact: False if the counts are an estimate or a lower bound.
+    """
 
     input: int = 0
     output: int = 0
@@ -30,17 +39,21 @@ class Tokens(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def total(self) -> int:
+        """All four kinds, unweighted."""
         return self.input + self.output + self.cache_read + self.cache_write
 
     @property
     def context(self) -> int:
+        """All that was sent to the model, cached or not."""
         return self.input + self.cache_read + self.cache_write
 
     def inexact(self) -> Self:
+        """Return the same counts, marked as an estimate."""
         return self.model_copy(update={"exact": False})
 
     @classmethod
     def sum(cls, counts: Iterable["Tokens"]) -> "Tokens":
+        """Add up counts. The sum is exact only if they all are."""
         parts = list(counts)
         return cls(
             input=sum(part.input for part in parts),
@@ -52,7 +65,12 @@ class Tokens(Record):
 
 
 class Turn(Record):
-    """One request to the model. An `aside` is a subagent's, with a context of its own."""
+    """One request to the model.
+
+    Attributes:
+        text: What the model wrote in reply, apart from its tool calls.
+        aside: Whether it is a subagent's request, which has a context of its own.
+    """
 
     model: str
     tokens: Tokens
@@ -61,14 +79,22 @@ class Turn(Record):
 
 
 class ToolCall(Record):
-    """One use of a tool. `turn` indexes the transcript's turns.
+    """One use of a tool.
 
-    `name` is the one that arms use, and `own_name` the agent's, if it has another.
-    `command` is set for a shell call and `skill` for the loading of a skill. `result` is None
-    if the call never returned. `result_size` is about how
-    many characters the call put in the context, with any skill text, schema or picture.
-    `refused` means that the agent's own program did not run the call, and `denied` that this was
-    for want of permission.
+    Attributes:
+        name: The tool's name as arms give it, such as "Bash".
+        own_name: The agent's own name for the tool, if that is another.
+        input: The call's arguments.
+        turn: The index in `Transcript.turns` of the turn that made the call.
+        command: The command, if this is a shell call.
+        cwd: The folder in which that command ran, if the agent tells.
+        skill: The skill's name, if the call loads one.
+        loads_schemas: Whether the call loads the schemas of other tools.
+        result: What the tool answered. None if the call never returned.
+        result_size: About how many characters the call put in the context, including any skill
+            text, schema or picture.
+        refused: Whether the agent's own program did not run the call.
+        denied: Whether it was refused for want of permission.
     """
 
     name: str
@@ -87,13 +113,21 @@ class ToolCall(Record):
 
     @property
     def request(self) -> str:
-        return json.dumps(self.input, ensure_ascii=False) if self.command is None else self.command
+        """What was asked for: the shell command, or else the arguments as JSON."""
+        if self.command is not None:
+            return self.command
+        return json.dumps(self.input, ensure_ascii=False)
 
 
 class AvailableTools(Record):
-    """What the agent said that it had when it started. `servers` maps names to statuses.
-    `fixed` are further tools that cannot be taken from it, by its own names. `lacking` are tools
-    that an arm may name, and that it has nothing like."""
+    """What the agent said that it had when it started.
+
+    Attributes:
+        servers: The status of each MCP server, by name.
+        version: The agent's version.
+        fixed: Further tools that cannot be taken from the agent, by its own names.
+        lacking: Tools that an arm may name, but for which this agent has no equivalent.
+    """
 
     tools: list[str]
     servers: dict[str, str]
@@ -104,14 +138,22 @@ class AvailableTools(Record):
 
 
 class Transcript(Record):
-    """An agent's stream, read.
+    """What was read from an agent's output stream.
 
-    `ending` is None if the stream stops short, and "limit" if the agent ran out of turns or
-    context. `error` is a fault that was not the agent's doing, and `fatal` says that the next
-    trial would meet it too. `backing_off` means that it ends while waiting to retry the API.
-    `counts_turns` is false for a stream that does not tell its requests apart.
-    `last_turn_unknown` means that it ends in a turn of which it tells nothing, and `mid_reply`
-    that it ends while the model is writing.
+    Attributes:
+        answer: The agent's final answer.
+        counts_turns: False for a stream that does not tell its requests apart.
+        tokens: The total over all models.
+        models: The tokens of each model.
+        cost_usd: The cost that the agent reported.
+        offer: The tools that the agent started with.
+        ending: None if the stream stops short. "limit" if the agent ran out of turns or context.
+        error: A fault that was not the agent's doing.
+        fatal: Whether the next trial would meet that fault too.
+        backing_off: Whether the stream ends while the agent is waiting to retry the API.
+        backoff_seconds: How long the agent said that it waited to retry. None if that is unknown.
+        last_turn_unknown: Whether the stream ends in a turn of which it tells nothing.
+        mid_reply: Whether the stream ends while the model is writing.
     """
 
     answer: str = ""
