@@ -1,10 +1,17 @@
-"""An arm, and the keys that describe one."""
+"""An arm, and the keys that describe one. docs/arms.md says what each key means."""
 
 import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from ..records.base import (
     PLAIN_NAME_RULE,
@@ -29,13 +36,29 @@ _ISOLATED_TOOLS: dict[Kind, list[str]] = {
 _ISOLATED_BASELINE = {"max_turns": 8, "max_trials": 2, "expect": "fail"}
 # What most agents come with. An arm with `has_default_tools` gets the rest of its agent's too.
 _USUAL_TOOLS = ["Skill", "Bash", "Read", "Write", "Edit", "ToolSearch"]
+# The built-in tool without which a key is of no use.
+_TOOL_NEEDED_BY_KEY = {"commands": "Bash", "skill": "Skill"}
 
 Positive = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_TierNumber = Annotated[str, Field(pattern=r"^\d+$")]
 
 
 class SharedKeys(Record):
-    """The keys that may stand at the top, for all arms, or in one arm."""
+    """The keys that may stand at the top of experiment.toml, for all arms, or in one arm.
+
+    Attributes:
+        tools: The agent's built-in tools.
+        tool_search: Whether MCP schemas are loaded on demand.
+        helpers: Programs that are in surface, besides the CLI under test.
+        forbid: MCP tools and subcommands that are out of surface.
+        secrets: The names of the user's variables to pass on and redact.
+        path: Folders to put first on PATH.
+        expose: Further files and folders that a confined agent may read.
+        hosts: The hosts that the Bash sandbox on macOS may reach.
+        probe_env: Stand-ins for variables that tasks set, for starting the arm without a task.
+        setup: A shell command to run in the working folder before each task.
+    """
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -56,7 +79,8 @@ class SharedKeys(Record):
 
     @field_validator("tools")
     @classmethod
-    def _none_banned(cls, tools: list[str]) -> list[str]:
+    def _refuse_banned_tools(cls, tools: list[str]) -> list[str]:
+        """Refuse the tools that no arm may have."""
         for tool in tools:
             if tool in BANNED_TOOLS:
                 raise ValueError(f"{tool} is outside every surface: remove it")
@@ -64,15 +88,23 @@ class SharedKeys(Record):
 
     @field_validator("forbid")
     @classmethod
-    def _no_flags(cls, entries: list[str]) -> list[str]:
+    def _refuse_flags(cls, entries: list[str]) -> list[str]:
+        """Refuse an entry that is blank, or that has a flag in it."""
         for entry in entries:
-            if not entry.split() or any(word.startswith("-") for word in entry.split()):
-                raise ValueError(f"{entry!r} is neither an MCP tool nor a subcommand")
+            words = entry.split()
+            has_flag = any(word.startswith("-") for word in words)
+            if not words or has_flag:
+                raise ValueError(
+                    f"{entry!r} is neither an MCP tool nor a subcommand: give a name such as "
+                    '"delete_all" or "notes purge", with no flags'
+                )
         return entries
 
+    # `commands` and `system` are fields of subclasses.
     @field_validator("helpers", "commands", "system", check_fields=False)
     @classmethod
-    def _bare_programs(cls, programs: list[str]) -> list[str]:
+    def _require_bare_names(cls, programs: list[str]) -> list[str]:
+        """Refuse a program that is given with a folder or with arguments."""
         for program in programs:
             if not re.fullmatch(r"[\w.+@-]+", program):
                 raise ValueError(
@@ -83,15 +115,37 @@ class SharedKeys(Record):
 
 
 class ArmKeys(SharedKeys):
+    """The keys of an [arms.NAME] table.
+
+    Attributes:
+        commands: The programs of the CLI under test.
+        skill: The folder that holds the arm's SKILL.md.
+        cleanup: A shell command to run after each trial's checks.
+        servers: Which of the config's servers to use. Empty means all that are not disabled.
+        config: The path of the MCP config, or one path for each tier.
+    """
+
     kind: Kind
     commands: list[str] = []
     skill: str | None = None
     cleanup: str | None = None
     servers: list[str] = []
-    config: str | dict[Annotated[str, Field(pattern=r"^\d+$")], str] | None = None
+    config: str | dict[_TierNumber, str] | None = None
+
+    @field_validator("config", mode="wrap")
+    @classmethod
+    def _explain_config(cls, given: object, validate: ValidatorFunctionWrapHandler) -> object:
+        """Give one error for a bad `config`, where pydantic would give one for each form."""
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError(
+                'give the name of a file, or one for each tier as in config = {1 = "a.json"}'
+            ) from None
 
     @model_validator(mode="after")
-    def _fits_kind(self) -> Self:
+    def _require_keys_of_kind(self) -> Self:
+        """Refuse an arm whose `commands` and `config` do not fit its kind."""
         if self.kind == "cli" and not self.commands:
             raise ValueError('a cli arm needs its programs, as in commands = ["git"]')
         if self.kind == "mcp" and not self.config:
@@ -99,17 +153,21 @@ class ArmKeys(SharedKeys):
         if self.kind == "both" and not (self.commands and self.config):
             raise ValueError('an arm of the kind "both" needs `commands` and `config`')
         if self.kind == "baseline" and (self.commands or self.config):
-            raise ValueError("a baseline has no `commands` or `config`: change its kind")
+            raise ValueError(
+                "a baseline cannot have `commands` or `config`: remove them, or change its kind"
+            )
         return self
 
 
 class Arm(ArmKeys):
-    """One tool surface: its keys in `file`, with the top's keys and the defaults. `sheet` is the
-    cheat sheet that joins each prompt.
+    """One tool surface: its own keys, completed with the top-level keys and the defaults.
 
-    `has_default_tools` means that it has the built-in tools that the agent comes with.
-    `ignored_keys` are those of its own that the design overrules. `chose_tool_search` is true if
-    the user set `tool_search`.
+    Attributes:
+        file: The file that defines it: experiment.toml or tools/NAME.md.
+        sheet: The cheat sheet that is added to each prompt.
+        has_default_tools: Whether it has all the built-in tools that the agent comes with.
+        ignored_keys: Those of its own keys that the design overrules.
+        chose_tool_search: Whether the user set `tool_search`.
     """
 
     name: str
@@ -121,30 +179,58 @@ class Arm(ArmKeys):
 
     @property
     def config_tiers(self) -> list[int | None]:
-        """One tier for each of its configs."""
-        return [int(tier) for tier in self.config] if isinstance(self.config, dict) else [None]
+        """The tier of each of its MCP configs, or [None] if the tier makes no difference."""
+        if isinstance(self.config, dict):
+            return [int(tier) for tier in self.config]
+        return [None]
 
     def config_for(self, tier: int | None) -> str | None:
+        """Return the path of the MCP config for tasks of this tier, or None if it has no config."""
         if not isinstance(self.config, dict):
             return self.config
         if str(tier) not in self.config:
-            task = "a task with no tier" if tier is None else f"tier {tier}"
-            raise SetupError(f"{self.file}: arms.{self.name}.config has no file for {task}")
+            wanted = "a task with no tier" if tier is None else f"tier {tier}"
+            raise SetupError(f"{self.file}: arms.{self.name}.config has no file for {wanted}")
         return self.config[str(tier)]
 
 
-def default_tools(kind: Kind) -> list[str]:
-    """The built-in tools of an isolated arm that names none."""
-    return list(_ISOLATED_TOOLS[kind])
+def complete_arm(name: str, keys: ArmKeys, top: SharedKeys, file: Path, terms: Terms) -> Arm:
+    """Make an arm from its own keys, then the top-level keys, then the design's defaults."""
+    check_arm_name(name, file)
+    top_keys = top.model_dump(exclude_unset=True, include=set(SharedKeys.model_fields))
+    own_keys = keys.model_dump(exclude_unset=True, include=set(ArmKeys.model_fields))
+    ignored_keys = [key for key in _overruled_keys(keys.kind, terms) if key in own_keys]
+
+    merged = _defaults(keys.kind, terms) | top_keys
+    for key, value in own_keys.items():
+        if key not in ignored_keys:
+            merged[key] = _joined_with_top(key, value, top_keys)
+    merged["ignored_keys"] = ignored_keys
+    merged["chose_tool_search"] = "tool_search" in merged
+    merged["has_default_tools"] = terms.is_deployed and "tools" not in top_keys
+    if terms.is_deployed and keys.kind == "baseline":
+        merged["expect"] = "either"
+    if "ToolSearch" not in merged["tools"]:  # without it, schemas cannot load on demand
+        merged["tool_search"] = False
+
+    arm = Arm(name=name, file=file, **merged)
+    _check_needed_tools(arm, terms)
+    return arm
 
 
-def check_name(name: str, file: Path) -> None:
+def check_arm_name(name: str, file: Path) -> None:
+    """Refuse a name that could not be the name of the arm's folder of results."""
     if not is_plain_name(name):
         raise SetupError(f"{file}: the arm name {name!r} must be {PLAIN_NAME_RULE}")
 
 
+def default_tools(kind: Kind) -> list[str]:
+    """Return the built-in tools of an isolated arm that names none."""
+    return list(_ISOLATED_TOOLS[kind])
+
+
 def _defaults(kind: Kind, terms: Terms) -> dict[str, Any]:
-    """The keys of an arm that sets none."""
+    """Return the defaults that depend on the arm's kind and on the design."""
     if terms.is_deployed:
         return {"tools": _USUAL_TOOLS}
     tools = default_tools(kind)
@@ -156,7 +242,7 @@ def _defaults(kind: Kind, terms: Terms) -> dict[str, Any]:
 
 
 def _overruled_keys(kind: Kind, terms: Terms) -> list[str]:
-    """The keys that an arm cannot set for itself in this design."""
+    """Return the keys that an arm cannot set for itself in this design."""
     if not terms.is_deployed:
         return []
     if kind == "baseline":
@@ -164,40 +250,31 @@ def _overruled_keys(kind: Kind, terms: Terms) -> list[str]:
     return ["tools"]
 
 
-def complete_arm(name: str, keys: ArmKeys, top: SharedKeys, file: Path, terms: Terms) -> Arm:
-    """Lay the arm's own keys over the top's, and those over the design's defaults."""
-    check_name(name, file)
-    shared = top.model_dump(exclude_unset=True, include=set(SharedKeys.model_fields))
-    own = keys.model_dump(exclude_unset=True, include={*ArmKeys.model_fields})
-    ignored = [key for key in _overruled_keys(keys.kind, terms) if key in own]
-    merged = _defaults(keys.kind, terms) | shared
-    for key, value in own.items():
-        if key in ignored:
-            continue
-        if isinstance(value, dict):
-            value = shared.get(key, {}) | value
-        elif isinstance(value, list) and key != "tools":
-            value = value + shared.get(key, [])
-        merged[key] = value
-    merged["ignored_keys"] = ignored
-    merged["chose_tool_search"] = "tool_search" in merged
-    merged["has_default_tools"] = terms.is_deployed and "tools" not in shared
-    if terms.is_deployed and keys.kind == "baseline":
-        merged["expect"] = "either"
-    if "ToolSearch" not in merged["tools"]:  # without it, schemas cannot load on demand
-        merged["tool_search"] = False
-    arm = Arm(name=name, file=file, **merged)
-    for key, tool in (("commands", "Bash"), ("skill", "Skill")):
+def _joined_with_top(key: str, own_value: object, top_keys: dict[str, Any]) -> object:
+    """Add an arm's table or list to the top's. Its `tools` and single values replace the top's."""
+    if isinstance(own_value, dict):
+        return top_keys.get(key, {}) | own_value
+    if isinstance(own_value, list) and key != "tools":
+        return own_value + top_keys.get(key, [])
+    return own_value
+
+
+def _check_needed_tools(arm: Arm, terms: Terms) -> None:
+    """Refuse an arm that lacks the built-in tool by which the agent reaches its CLI or skill."""
+    for key, tool in _TOOL_NEEDED_BY_KEY.items():
         if getattr(arm, key) and tool not in arm.tools:
             whose = "the top-level" if terms.is_deployed else "its"
-            raise SetupError(f"{file}: arms.{name} has `{key}`, so {whose} `tools` need {tool}")
-    return arm
+            raise SetupError(
+                f"{arm.file}: arms.{arm.name} has `{key}`, so {whose} `tools` need {tool}"
+            )
 
 
 def with_sheet(prompt: str, arm: Arm) -> str:
-    """The prompt, followed by the arm's cheat sheet if it has one."""
-    order = f"# Your tool: {arm.name}\n\nUse this tool for the task."
-    return f"{prompt}\n\n{order}\n\n{arm.sheet}" if arm.sheet else prompt
+    """Return the prompt, followed by the arm's cheat sheet if it has one."""
+    if not arm.sheet:
+        return prompt
+    instruction = f"# Your tool: {arm.name}\n\nUse this tool for the task."
+    return f"{prompt}\n\n{instruction}\n\n{arm.sheet}"
 
 
 def arm_error(arm: Arm, problem: str) -> SetupError:

@@ -1,4 +1,4 @@
-"""An experiment, as read from its folder."""
+"""An experiment, as read from experiment.toml and the tool files beside it."""
 
 import re
 import tomllib
@@ -8,51 +8,76 @@ from typing import Annotated
 from pydantic import Field, ValidationError, field_validator
 
 from .._util.text import suggest
-from ..records.base import (
-    Design,
-    Record,
-    SetupError,
-    read_user_file,
-)
+from ..records.base import Design, Record, SetupError, read_user_file
 from ..records.prices import Price
 from ..records.terms import Terms
 from .arm import Arm, ArmKeys, Positive, Seconds, SharedKeys, complete_arm
 from .front_matter import markdown_files
+from .problems import Problem, main_problem, problems_in
 from .tool_file import read_tool
 
 FILE_NAME = "experiment.toml"
-DEFAULT_AGENT, DEFAULT_MODEL = "claude", "claude-sonnet-4-6"
+DEFAULT_AGENT = "claude"
+DEFAULT_MODEL = "claude-sonnet-4-6"
 DEFAULT_TIMEOUT = 240.0
-# Megabytes for one trial and its worker.
-BROWSER_MEMORY, PLAIN_MEMORY = 700, 400
+# Megabytes for one trial and its worker, with a browser and without.
+BROWSER_MEMORY = 700
+PLAIN_MEMORY = 400
 
+# name@1.2.3 or @scope/name@1.2.3
 _PINNED_PACKAGE = re.compile(r"((?:@\w[\w.-]*/)?\w[\w.-]*)@(\d+\.\d+\.\d+[\w.+-]*)", re.ASCII)
 
+_ModelName = Annotated[str, Field(min_length=1)]
 
-class _TopKeys(SharedKeys):
+
+class TargetKeys(Record):
+    """The top-level keys that switch targets on. Each has the `name` of its `Target`.
+
+    A field that is added here is read from experiment.toml and is set on the `Experiment`.
+    """
+
+    browser: bool = False
+    github: bool = False
+
+
+class _TopKeys(TargetKeys, SharedKeys):
+    """The top-level keys of experiment.toml, as the user wrote them."""
+
     design: Design | None = None
-    model: Annotated[str, Field(min_length=1)] = DEFAULT_MODEL
-    models: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    model: _ModelName = DEFAULT_MODEL
+    models: dict[str, _ModelName] = {}
     prices: dict[str, Price] = {}
     timeout: Seconds = DEFAULT_TIMEOUT
     npm: list[str] = []
     system: list[str] = []
     plugins: list[str] = []
-    browser: bool = False
-    github: bool = False
     memory: Positive | None = None
     arms: dict[str, ArmKeys] = {}
 
     @field_validator("npm")
     @classmethod
-    def _pinned(cls, packages: list[str]) -> list[str]:
+    def _require_exact_versions(cls, packages: list[str]) -> list[str]:
+        """Refuse a package that is not pinned to one version."""
         for package in packages:
             if not _PINNED_PACKAGE.fullmatch(package):
                 raise ValueError(f"{package!r} needs an exact version, as in name@1.2.3")
         return packages
 
 
-class Experiment(Record):
+class Experiment(TargetKeys):
+    """An experiment's arms and settings, with the defaults filled in.
+
+    Attributes:
+        terms: The design, and the versions of the set-up and the surface rules.
+        models: The model for each agent that does not use `model`.
+        prices: The prices of each model.
+        timeout: The seconds that a trial may take.
+        npm: The pinned version of each npm package.
+        system: Programs that must be on PATH.
+        plugins: Modules that implement our hooks.
+        memory: The megabytes that one trial needs, from which `-n auto` counts workers.
+    """
+
     folder: Path
     arms: dict[str, Arm]
     terms: Terms = Terms()
@@ -63,55 +88,46 @@ class Experiment(Record):
     npm: dict[str, str] = {}
     system: list[str] = []
     plugins: list[str] = []
-    browser: bool = False
-    github: bool = False
     memory: int = PLAIN_MEMORY
 
     @property
     def name(self) -> str:
+        """The experiment's name, which is that of its folder."""
         return self.folder.name
 
     @property
     def file(self) -> Path:
+        """The path of its experiment.toml."""
         return self.folder / FILE_NAME
 
     @property
     def task_files(self) -> list[Path]:
+        """Its Python test files and its Markdown tasks."""
         return [*self.folder.glob("test_*.py"), *markdown_files(self.folder / "tasks")]
 
     def resolve(self, path: str) -> Path:
+        """Return the absolute form of a path that the user gave relative to the experiment."""
         return (self.folder / Path(path).expanduser()).resolve()
 
 
 def load_experiment(
     folder: Path, design: Design | None = None, stored: Terms | None = None
 ) -> Experiment:
-    """Read an experiment. `design` overrules its own, and `stored` is from a run that resumes."""
+    """Read the experiment in a folder.
+
+    Args:
+        design: Overrules the design in experiment.toml.
+        stored: The terms of the run that is being resumed, if there is one.
+    """
     file = folder / FILE_NAME
     if not file.is_file():
         raise SetupError(f"{folder} is not an experiment: it has no {FILE_NAME}")
-    try:
-        top = _TopKeys.model_validate(tomllib.loads(read_user_file(file)))
-    except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"{file} is not valid TOML: {error}") from None
-    except ValidationError as error:
-        raise SetupError(f"{file}: {_explain(error)}") from None
+    top = _read_top_keys(file)
     terms = stored or Terms()
     terms = terms.model_copy(update={"design": design or top.design or terms.design})
-    arms = [complete_arm(name, keys, top, file, terms) for name, keys in top.arms.items()]
-    arms += [read_tool(tool, top, terms) for tool in markdown_files(folder / "tools")]
-    if not arms:
-        raise SetupError(
-            f'{file} has no arms: add a table such as [arms.mcp] with kind = "mcp", '
-            "or a file tools/NAME.md"
-        )
-    named: dict[str, Arm] = {}
-    for arm in arms:
-        if (other := named.setdefault(arm.name.lower(), arm)) is not arm:
-            raise SetupError(
-                f"the arms {other.name} in {other.file} and {arm.name} in {arm.file} have one "
-                "name, or differ only in case: rename one"
-            )
+    arms = _read_arms(file, top, terms)
+    default_memory = BROWSER_MEMORY if top.browser else PLAIN_MEMORY
+    target_keys = top.model_dump(include=set(TargetKeys.model_fields))
     return Experiment(
         folder=folder.resolve(),
         arms={arm.name: arm for arm in arms},
@@ -120,33 +136,89 @@ def load_experiment(
         models=top.models,
         prices=top.prices,
         timeout=top.timeout,
-        npm={name: version for name, _, version in (pin.rpartition("@") for pin in top.npm)},
+        npm=_versions_by_package(top.npm),
         system=top.system,
         plugins=top.plugins,
-        browser=top.browser,
-        github=top.github,
-        memory=top.memory or (BROWSER_MEMORY if top.browser else PLAIN_MEMORY),
+        memory=top.memory or default_memory,
+        **target_keys,
     )
 
 
-def _explain(error: ValidationError) -> str:
-    # A misspelt key also shows as a missing one, and the spelling is the cause.
-    problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    *table, key = (str(part) for part in problem["loc"])
-    where = ".".join([*table, key])
-    if table[:1] == ["prices"]:
+def _read_top_keys(file: Path) -> _TopKeys:
+    """Parse and validate experiment.toml."""
+    try:
+        keys = tomllib.loads(read_user_file(file))
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{file} is not valid TOML: {error}") from None
+    try:
+        return _TopKeys.model_validate(keys)
+    except ValidationError as error:
+        problem = main_problem(problems_in(error))
+        raise SetupError(f"{file}: {_explain(problem)}") from None
+
+
+def _read_arms(file: Path, top: _TopKeys, terms: Terms) -> list[Arm]:
+    """Return the arms of experiment.toml, followed by those in tools/."""
+    arms = [complete_arm(name, keys, top, file, terms) for name, keys in top.arms.items()]
+    for tool_file in markdown_files(file.parent / "tools"):
+        arms.append(read_tool(tool_file, top, terms))
+    if not arms:
+        raise SetupError(
+            f'{file} has no arms: add a table such as [arms.mcp] with kind = "mcp", '
+            "or a file tools/NAME.md"
+        )
+    _check_names_differ(arms)
+    return arms
+
+
+def _check_names_differ(arms: list[Arm]) -> None:
+    """Refuse two arms of one name. Case does not count, as some file systems ignore it."""
+    seen: dict[str, Arm] = {}
+    for arm in arms:
+        other = seen.get(arm.name.lower())
+        if other is not None:
+            raise SetupError(
+                f"the arms {other.name} in {other.file} and {arm.name} in {arm.file} have the "
+                "same name, or differ only in case: rename one"
+            )
+        seen[arm.name.lower()] = arm
+
+
+def _versions_by_package(pins: list[str]) -> dict[str, str]:
+    """Split each name@version. A scoped name has an @ of its own in front."""
+    versions = {}
+    for pin in pins:
+        package, _, version = pin.rpartition("@")
+        versions[package] = version
+    return versions
+
+
+def _explain(problem: Problem) -> str:
+    """Say what is wrong with a key of experiment.toml."""
+    is_in_table = len(problem.location) > 1
+    if is_in_table and problem.location[0] == "prices":
         return (
-            f"{where}: a model's prices are dollars for a million tokens, as in "
+            f"{problem.key}: a model's prices are dollars for a million tokens, as in "
             '[prices."gpt-5.5"] with input, output, cache_read and perhaps cache_write'
         )
-    if problem["type"] == "missing":
-        return f'{where} is missing: give "baseline", "cli", "mcp" or "both"'
-    if problem["type"] != "extra_forbidden":
-        return f"{where}: {problem['msg'].removeprefix('Value error, ')}"
-    if table and isinstance(problem["input"], dict) and "kind" in problem["input"]:
-        return f'an arm\'s name with a dot needs quotes: write [arms."{table[-1]}.{key}"]'
-    here, there = (ArmKeys, _TopKeys) if table else (_TopKeys, ArmKeys)
-    if key in there.model_fields:
-        place = "at the top, above every table" if table else "in an [arms.NAME] table"
-        return f"{where} belongs {place}"
-    return f"unknown key {where}: {suggest(key, here.model_fields)}"
+    if problem.error_type == "missing":  # outside `prices`, only an arm's `kind` is required
+        return f'{problem.key} is missing: give "baseline", "cli", "mcp" or "both"'
+    if not problem.is_unknown_key:
+        return f"{problem.key}: {problem.reason}"
+    if is_in_table:
+        return _explain_unknown_arm_key(problem)
+    if problem.key in ArmKeys.model_fields:
+        return f"{problem.key} belongs in an [arms.NAME] table"
+    return f"unknown key {problem.key}: {suggest(problem.key, _TopKeys.model_fields)}"
+
+
+def _explain_unknown_arm_key(problem: Problem) -> str:
+    """Say what was probably meant by an unknown key in an [arms.NAME] table."""
+    arm_name = problem.location[-2]
+    key = str(problem.location[-1])
+    # TOML reads [arms.v1.2] as a table "2" inside the arm "v1".
+    if isinstance(problem.given, dict) and "kind" in problem.given:
+        return f'an arm\'s name with a dot needs quotes: write [arms."{arm_name}.{key}"]'
+    if key in _TopKeys.model_fields:
+        return f"{problem.key} belongs at the top, above every table"
+    return f"unknown key {problem.key}: {suggest(key, ArmKeys.model_fields)}"

@@ -1,4 +1,4 @@
-"""A Markdown file with front matter in YAML or JSON, and errors that name its lines."""
+"""Reading a Markdown file whose front matter is YAML or JSON, with errors that name the line."""
 
 import json
 import re
@@ -13,129 +13,209 @@ from ..records.base import SetupError, read_user_file
 
 _OPENING = re.compile(r"\s*---(?:ya?ml|json)?[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.M)
-_LOST_KEYS = re.compile(
+# Front matter whose opening line is missing or mistyped: one of our keys, with no code block
+# above it, and then a line of dashes.
+_UNOPENED_FRONT_MATTER = re.compile(
     r'(?:(?!```).*\n)*?([ \t{]*"?(?:checks|values|mcpServers)"?:).*\n(?:.*\n)*?[-\u2013\u2014]+ *$',
     re.M,
 )
+_CHARACTERS_SEARCHED = 20_000
+
+_JSON_START = re.compile(r'\s*\{\s*["}]')
+# As in `Closes #12` or `Closes #{{number}}`.
+_UNINTENDED_COMMENT = re.compile(r"[ \t]+#[\d{]")
+_IN_CURLY_QUOTES = re.compile("[\u201c\u2018].*[\u201d\u2019]")
+_CONTROL_CHARACTER = re.compile("[\b\f\v\a]")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?", re.ASCII)
 _CONSTANTS = {"true": True, "false": False, "null": None, "": None}
 
 
 @dataclass(frozen=True)
 class Document:
-    """`front` is the front matter's text, with a blank line for each line of the file above it."""
+    """A file's keys and its text.
+
+    Attributes:
+        keys: The parsed front matter.
+        body: The text below the front matter.
+        front_matter: Its text, after a blank line for each line above it in the file, so that
+            line numbers match the file's. Empty if the file has none.
+    """
 
     file: Path
     keys: dict[str, Any]
     body: str
-    front: str = ""
+    front_matter: str = ""
 
-    def place(self, location: Sequence[int | str] = ()) -> str:
-        """The file and line of a key, or else of the nearest that holds it."""
-        line = len(self.front) - len(self.front.lstrip("\n"))
+    @property
+    def keys_with_values(self) -> dict[str, Any]:
+        """A copy of `keys` without those that were left empty."""
+        return {key: value for key, value in self.keys.items() if value is not None}
+
+    def error(self, location: Sequence[int | str], problem: str) -> SetupError:
+        """Make the error for a problem with a key. It names the file and the key's line.
+
+        `location` is the keys and list indexes that lead to the key.
+        """
+        return SetupError(f"{self.file}, line {self._line_of(location)}: {problem}")
+
+    def _line_of(self, location: Sequence[int | str]) -> int:
+        """Return the line number of a key, or else that of the nearest key that holds it."""
+        lines_above = len(self.front_matter) - len(self.front_matter.lstrip("\n"))
         try:
-            node = yaml.compose(self.front.replace("\t", " "), yaml.BaseLoader)
+            node = yaml.compose(self.front_matter.replace("\t", " "), yaml.BaseLoader)
         except yaml.YAMLError:  # JSON allows a little that YAML does not
             node = None
         for part in location:
-            entries = []
-            if isinstance(node, yaml.MappingNode):
-                entries = [(key, value) for key, value in node.value if key.value == part]
-            elif isinstance(node, yaml.SequenceNode) and isinstance(part, int):
-                entries = [(item, item) for item in node.value[part : part + 1]]
-            for key, value in entries:
-                line, node = key.start_mark.line, value
-        return f"{self.file}, line {line + 1}"
+            entry = _find_entry(node, part)
+            # A part may not be in the file, such as the index of a lone item that is not in a list.
+            if entry is not None:
+                start, node = entry
+                lines_above = start.start_mark.line
+        return lines_above + 1
 
 
-def markdown_files(folder: Path) -> list[Path]:
-    """Less a README, and drafts or editors' files, whose names begin with _ or a dot."""
-    files = (file for file in folder.glob("*.[mM][dD]") if file.is_file())
-    return sorted(f for f in files if f.stem.lower() != "readme" and f.name[0] not in "._")
-
-
-def read_document(file: Path) -> Document:
-    text = read_user_file(file)
-    if (opening := _OPENING.match(text)) is None:
-        if lost := _LOST_KEYS.match(
-            text, 0, 20_000
-        ):  # or the agent would be given the task's checks
-            line = text.count("\n", 0, lost.start(1)) + 1
-            raise _broken(file, line, "it must open with a line of just ---, at the very top")
-        return Document(file, {}, text.strip())
-    above = opening[0].count("\n")
-    if (closing := _CLOSING.search(text, opening.end())) is None:
-        raise SetupError(f"{file}, line {above}: this front matter has no closing ---")
-    front = "\n" * above + text[opening.end() : closing.start()]
-    try:
-        keys = _parse(front)
-    except json.JSONDecodeError as error:
-        raise _broken(file, error.lineno, f"it is not valid JSON: {error.msg}") from None
-    except yaml.MarkedYAMLError as error:
-        # An unclosed quote or bracket is met only at the end, far from its cause.
-        at_end = error.problem_mark is None or error.problem_mark.index >= len(front.rstrip())
-        mark = (at_end and error.context_mark) or error.problem_mark
-        raise _broken(file, mark.line + 1 if mark else above, str(error.problem)) from None
-    except yaml.reader.ReaderError as error:
-        line = front.count("\n", 0, error.position) + 1
-        raise _broken(file, line, "it holds a control character") from None
-    except RecursionError:
-        raise _broken(file, above + 1, "it is nested too deeply") from None
-    if not isinstance(keys, dict):
-        raise _broken(file, above + 1, "it must be lines of KEY: VALUE")
-    return Document(file, keys, text[closing.end() :].strip(), front)
-
-
-def _broken(file: Path, line: int, why: str) -> SetupError:
-    return SetupError(f"{file}, line {line}: the front matter is broken: {why}")
-
-
-def _parse(front: str) -> object:
-    if re.match(r'\s*\{\s*["}]', front):
-        return json.loads(front)
-    for token in yaml.scan(front, yaml.BaseLoader):
-        if why := _surprise(token, front):
-            raise yaml.MarkedYAMLError(problem=why, problem_mark=token.start_mark)
-    root = yaml.compose(front, yaml.BaseLoader)
-    return {} if root is None else _value(root)
-
-
-def _surprise(token: yaml.Token, front: str) -> str | None:
-    """Where YAML would silently read something other than what was meant."""
-    if isinstance(token, yaml.TagToken | yaml.AnchorToken | yaml.AliasToken):
-        return "a value that starts with !, & or * needs quotes"
-    if isinstance(token, yaml.ScalarToken) and token.plain:
-        if re.compile(r"[ \t]+#[\d{]").match(front, token.end_mark.index):
-            return "# starts a comment here: put the whole value in quotes"
-        if re.fullmatch("[\u201c\u2018].*[\u201d\u2019]", token.value):
-            return "this value is in curly quotes: use straight ones"
-    if isinstance(token, yaml.ScalarToken) and re.search("[\b\f\v\a]", token.value):
-        return "a backslash in double quotes makes a control character: use single quotes"
+def _find_entry(node: yaml.Node | None, part: int | str) -> tuple[yaml.Node, yaml.Node] | None:
+    """Find a key or a list index. Return the node with which its entry starts, and its value."""
+    if isinstance(node, yaml.MappingNode):
+        for key, value in reversed(node.value):  # in JSON, the last of two equal keys counts
+            if key.value == part:
+                return key, value
+    if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
+        return node.value[part], node.value[part]
     return None
 
 
-def _value(node: yaml.Node) -> object:
-    """YAML's own types would read `no` as false, 007 as 7 and 12:30 as 750."""
+def markdown_files(folder: Path) -> list[Path]:
+    """Return the folder's Markdown files, sorted, apart from a README and drafts."""
+    files = []
+    for file in folder.glob("*.[mM][dD]"):
+        is_readme = file.stem.lower() == "readme"
+        is_draft = file.name.startswith(("_", "."))  # editors' own files start with a dot too
+        if file.is_file() and not is_readme and not is_draft:
+            files.append(file)
+    return sorted(files)
+
+
+def read_document(file: Path) -> Document:
+    """Read a Markdown file. One with no front matter is all body."""
+    text = read_user_file(file)
+    opening = _OPENING.match(text)
+    if opening is None:
+        _refuse_unopened_front_matter(file, text)
+        return Document(file, {}, text.strip())
+    opening_line = opening[0].count("\n")
+    closing = _CLOSING.search(text, opening.end())
+    if closing is None:
+        raise SetupError(f"{file}, line {opening_line}: this front matter has no closing ---")
+    front_matter = "\n" * opening_line + text[opening.end() : closing.start()]
+    keys = _read_keys(file, front_matter, opening_line)
+    body = text[closing.end() :].strip()
+    return Document(file, keys, body, front_matter)
+
+
+def _refuse_unopened_front_matter(file: Path, text: str) -> None:
+    """Refuse keys that would be taken for the body, which would give the agent a task's checks."""
+    found = _UNOPENED_FRONT_MATTER.match(text, 0, _CHARACTERS_SEARCHED)
+    if found:
+        line = text.count("\n", 0, found.start(1)) + 1
+        raise _broken(file, line, "it must open with a line of just ---, at the very top")
+
+
+def _read_keys(file: Path, front_matter: str, opening_line: int) -> dict[str, Any]:
+    """Parse the front matter, and turn each way in which that can fail into a `SetupError`."""
+    try:
+        keys = _parse(front_matter)
+    except json.JSONDecodeError as error:
+        raise _broken(file, error.lineno, f"it is not valid JSON: {error.msg}") from None
+    except yaml.MarkedYAMLError as error:
+        line = _line_of_yaml_error(error, front_matter) or opening_line
+        raise _broken(file, line, str(error.problem)) from None
+    except yaml.reader.ReaderError as error:
+        line = front_matter.count("\n", 0, error.position) + 1
+        raise _broken(file, line, "it holds a control character") from None
+    except RecursionError:
+        raise _broken(file, opening_line + 1, "it is nested too deeply") from None
+    if not isinstance(keys, dict):
+        raise _broken(file, opening_line + 1, "it must be lines of KEY: VALUE")
+    return keys
+
+
+def _line_of_yaml_error(error: yaml.MarkedYAMLError, front_matter: str) -> int | None:
+    """Return the number of the line that caused the error, if it is known."""
+    mark = error.problem_mark
+    is_at_end = mark is None or mark.index >= len(front_matter.rstrip())
+    # An unclosed quote or bracket is noticed only at the end. The context is where it was opened.
+    if is_at_end and error.context_mark:
+        mark = error.context_mark
+    if mark is None:
+        return None
+    return mark.line + 1
+
+
+def _broken(file: Path, line: int, reason: str) -> SetupError:
+    """Make the error for front matter that cannot be parsed."""
+    return SetupError(f"{file}, line {line}: the front matter is broken: {reason}")
+
+
+def _parse(front_matter: str) -> object:
+    """Parse JSON or YAML, whichever the text is."""
+    if _JSON_START.match(front_matter):
+        return json.loads(front_matter)
+    for token in yaml.scan(front_matter, yaml.BaseLoader):
+        _refuse_pitfall(token, front_matter)
+    root = yaml.compose(front_matter, yaml.BaseLoader)
+    if root is None:
+        return {}
+    return _value_of(root)
+
+
+def _refuse_pitfall(token: yaml.Token, front_matter: str) -> None:
+    """Refuse valid YAML that would silently be read as something other than what was meant."""
+    if isinstance(token, yaml.TagToken | yaml.AnchorToken | yaml.AliasToken):
+        raise _yaml_error(token, "a value that starts with !, & or * needs quotes")
+    if not isinstance(token, yaml.ScalarToken):
+        return
+    is_unquoted = token.plain
+    if is_unquoted and _UNINTENDED_COMMENT.match(front_matter, token.end_mark.index):
+        raise _yaml_error(token, "# starts a comment here: put the whole value in quotes")
+    if is_unquoted and _IN_CURLY_QUOTES.fullmatch(token.value):
+        raise _yaml_error(token, "this value is in curly quotes: use straight ones")
+    if _CONTROL_CHARACTER.search(token.value):
+        raise _yaml_error(
+            token, "a backslash in double quotes makes a control character: use single quotes"
+        )
+
+
+def _value_of(node: yaml.Node) -> object:
+    """Turn a YAML node into Python values.
+
+    YAML's own types are not used: they would read `no` as false, 007 as 7 and 12:30 as 750.
+    """
     if isinstance(node, yaml.ScalarNode):
-        return node.value if node.style else _plain(node.value)
+        if node.style:  # in quotes, or a block of text
+            return node.value
+        return _unquoted_value(node.value)
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item) for item in node.value]
+        return [_value_of(item) for item in node.value]
     table = {}
     for key, value in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise _refused(key, "a value that starts with {{ needs quotes")
+        if not isinstance(key, yaml.ScalarNode):  # YAML reads {{name}} as a table used as a key
+            raise _yaml_error(key, "a value that starts with {{ needs quotes")
         if key.value in table:
-            raise _refused(key, f"{key.value} is given twice")
-        table[key.value] = _value(value)
+            raise _yaml_error(key, f"{key.value} is given twice")
+        table[key.value] = _value_of(value)
     return table
 
 
-def _plain(text: str) -> object:
-    """A number only if it would be written back the same."""
-    if re.fullmatch(r"-?(0|[1-9]\d{0,17})(\.\d+)?", text, re.ASCII):
+def _unquoted_value(text: str) -> object:
+    """Read true, false, null, or a number that would be written back the same. The rest is text."""
+    if _NUMBER.fullmatch(text):
         number = json.loads(text)
-        return number if json.dumps(number) == text else text
+        if json.dumps(number) == text:
+            return number
     return _CONSTANTS.get(text, text)
 
 
-def _refused(node: yaml.Node, why: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=why, problem_mark=node.start_mark)
+def _yaml_error(culprit: yaml.Node | yaml.Token, reason: str) -> yaml.MarkedYAMLError:
+    """Make an error like the parser's own, so that it is reported with its line."""
+    return yaml.MarkedYAMLError(problem=reason, problem_mark=culprit.start_mark)

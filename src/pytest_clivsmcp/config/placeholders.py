@@ -1,4 +1,4 @@
-"""Filling in the {{names}} of a Markdown task, so that a value stays text wherever it lands."""
+"""Filling in the {{names}} of a Markdown task, in plain text, JSON values and shell commands."""
 
 import re
 import shlex
@@ -6,61 +6,116 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 PLACEHOLDER = re.compile(r"\{\{ *([A-Za-z_]\w*) *\}\}")
-_HEREDOC = r"""(?<!<)<<-? *(?P<quote>['"\\]?)(?P<end>\w+)['"]?"""
-_SHELL_PIECE = re.compile(rf"""{PLACEHOLDER.pattern}|{_HEREDOC}|\\(?s:.)|['"\n]|(?<!\S)#.*""")
+
+# The pieces of a command that are filled in, or that change how what follows must be quoted.
+_SHELL_PIECE = re.compile(
+    "|".join(
+        [
+            PLACEHOLDER.pattern,  # its name is group 1
+            r"""(?<!<)<<-? *(?P<quote>['"\\]?)(?P<delimiter>\w+)['"]?""",  # a heredoc's opener
+            r"\\(?s:.)",  # an escaped character
+            r"""['"\n]""",
+            r"(?<!\S)#.*",  # a comment
+        ]
+    )
+)
 
 Values = Mapping[str, Any]
 
 
 def fill(text: str, values: Values, escape: Callable[[str], str] = str) -> str:
-    return PLACEHOLDER.sub(lambda m: escape(str(values[m[1]])) if m[1] in values else m[0], text)
+    """Replace each placeholder with its value, passed through `escape`. Leave unknown names."""
+
+    def replacement(placeholder: re.Match[str]) -> str:
+        name = placeholder[1]
+        if name not in values:
+            return placeholder[0]
+        return escape(str(values[name]))
+
+    return PLACEHOLDER.sub(replacement, text)
 
 
 def fill_data(data: Any, values: Values) -> Any:
-    """In a JSON value, a string that is only a placeholder takes its value's type."""
+    """Fill in a JSON value. A string that is nothing but a placeholder takes its value's type."""
     if isinstance(data, dict):
         return {fill(key, values): fill_data(item, values) for key, item in data.items()}
     if isinstance(data, list):
         return [fill_data(item, values) for item in data]
     if not isinstance(data, str):
         return data
-    whole = PLACEHOLDER.fullmatch(data)
-    return values[whole[1]] if whole and whole[1] in values else fill(data, values)
+    placeholder = PLACEHOLDER.fullmatch(data)
+    if placeholder and placeholder[1] in values:
+        return values[placeholder[1]]
+    return fill(data, values)
 
 
 def fill_command(command: str, values: Values) -> str:
-    """Each value is quoted as its place needs: bare, within quotes, or in a heredoc."""
-    within, position, parts = "", 0, []
+    """Fill in a shell command, so that the shell takes each value as text.
+
+    A value is quoted to suit its place: outside quotes, within quotes, or in a heredoc.
+    """
+    filled = []
+    position = 0
+    open_quote = ""
+    # Heredocs that were opened on this line. Their bodies start on the next.
     heredocs: list[re.Match[str]] = []
     while piece := _SHELL_PIECE.search(command, position):
-        text, end = piece[0], piece.end()
+        filled.append(command[position : piece.start()])
+        text = piece[0]
+        position = piece.end()
         if piece[1] in values:
-            value = str(values[piece[1]])
-            quoted = shlex.quote(value)
-            text = value if quoted == value else f"{within}{quoted}{within}"
+            text = _quoted(str(values[piece[1]]), open_quote)
         elif text in ("'", '"'):
-            within = "" if text == within else within or text
-        elif (within and text[0] in "#<") or (within == "'" and text[0] == "\\"):
-            text, end = text[0], piece.start() + 1  # it is only text here
-        elif piece["end"]:
+            if not open_quote:
+                open_quote = text
+            elif open_quote == text:
+                open_quote = ""
+        elif _is_plain_within_quotes(text[0], open_quote):
+            # Take only that character, and look for pieces in the rest.
+            text = text[0]
+            position = piece.start() + 1
+        elif piece["delimiter"]:
             heredocs.append(piece)
-        elif text == "\n" and not within:
-            bodies, end = _fill_heredocs(heredocs, command, end, values)
-            text += bodies
-        parts += [command[position : piece.start()], text]
-        position = end
-    return "".join([*parts, command[position:]])
+        elif text == "\n" and not open_quote:
+            for opener in heredocs:
+                body, position = _fill_heredoc(opener, command, position, values)
+                text += body
+            heredocs.clear()
+        filled.append(text)
+    filled.append(command[position:])
+    return "".join(filled)
 
 
-def _fill_heredocs(
-    openers: list[re.Match[str]], command: str, position: int, values: Values
+def _quoted(value: str, open_quote: str) -> str:
+    """Quote a value if it needs it. A quote that is open is closed before it and opened after."""
+    quoted = shlex.quote(value)
+    if quoted == value:
+        return value
+    return f"{open_quote}{quoted}{open_quote}"
+
+
+def _is_plain_within_quotes(character: str, open_quote: str) -> bool:
+    """Whether the open quote stops this character from starting a comment, heredoc or escape."""
+    if open_quote == "'":
+        return character in ("#", "<", "\\")
+    if open_quote == '"':
+        return character in ("#", "<")
+    return False
+
+
+def _fill_heredoc(
+    opener: re.Match[str], command: str, start: int, values: Values
 ) -> tuple[str, int]:
-    """The bodies that start at this position, and where they end. It uses the openers up."""
-    bodies = ""
-    while openers:
-        opener = openers.pop(0)
-        closing = re.compile(rf"^\t*{opener['end']}$\n?", re.M).search(command, position)
-        end = closing.end() if closing else len(command)
-        escape = str if opener["quote"] else lambda text: re.sub(r"[\\$`]", r"\\\g<0>", text)
-        bodies, position = bodies + fill(command[position:end], values, escape), end
-    return bodies, position
+    """Fill in the heredoc whose body begins at `start`. Return its text, and where it ends."""
+    closing_line = re.compile(rf"^\t*{opener['delimiter']}$\n?", re.M)
+    closing = closing_line.search(command, start)
+    end = closing.end() if closing else len(command)
+    body = command[start:end]
+    if opener["quote"]:  # the shell expands nothing in the body if the delimiter is quoted
+        return fill(body, values), end
+    return fill(body, values, _escape_for_heredoc), end
+
+
+def _escape_for_heredoc(text: str) -> str:
+    """Put a backslash before each character that the shell would act on in a heredoc."""
+    return re.sub(r"[\\$`]", r"\\\g<0>", text)

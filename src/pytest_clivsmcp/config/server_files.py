@@ -1,5 +1,8 @@
-"""Reading an MCP config as people have it: Claude Code's, Claude Desktop's, VS Code's, or a tool
-file's front matter. Each comes out in Claude Code's terms, with paths from the experiment."""
+"""Reading an MCP config as people have it already.
+
+It may be Claude Code's, Claude Desktop's or VS Code's, or the front matter of a tool file. Each
+server comes out in Claude Code's terms, with its paths relative to the experiment.
+"""
 
 import json
 import os
@@ -13,15 +16,19 @@ from pydantic import ValidationError
 from .._util.text import suggest
 from ..records.base import SetupError, read_user_file
 from .front_matter import Document, read_document
+from .problems import problems_in
 from .servers import Server, anchor
 
+# The next two match strings as well, so that nothing inside a string is taken for group 1.
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _COMMENT = re.compile(rf"{_STRING}|(//.*|(?s:/\*.*?\*/))")
-_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
-_PROJECT = r"\$\{(?:workspaceFolder|workspaceRoot|CLAUDE_PROJECT_DIR(?::-\.)?)\}"
-_FINDS_CODE = re.compile(r"(?:PYTHONPATH|NODE_PATH|--directory|--project|--prefix)(?:=|$)")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
+
+_PROJECT_VARIABLE = r"\$\{(?:workspaceFolder|workspaceRoot|CLAUDE_PROJECT_DIR(?::-\.)?)\}"
+# Variables and flags whose value says where the server's own code is.
+_LOCATES_CODE = re.compile(r"(?:PYTHONPATH|NODE_PATH|--directory|--project|--prefix)(?:=|$)")
 # These tell an editor how to show or restart a server, and mean nothing to an agent.
-_EDITORS_KEYS = {
+_EDITOR_KEYS = {
     "dev",
     "gallery",
     "version",
@@ -33,109 +40,218 @@ _EDITORS_KEYS = {
 
 
 def load_servers(file: Path, experiment: Path, only: Collection[str] = ()) -> dict[str, Server]:
-    document = read_document(file) if file.suffix.lower() == ".md" else _read_json(file)
-    holder = document.keys["mcp"] if isinstance(document.keys.get("mcp"), dict) else document.keys
-    key = "servers" if "servers" in holder and "mcpServers" not in holder else "mcpServers"
-    tables = holder.get(key) if isinstance(holder.get(key), dict) else {}
-    for name in set(only) - set(tables or ()):
-        raise SetupError(f"{file} has no server {name}: {suggest(name, tables or ())}")
-    dialect = _Dialect(file, experiment, holder.get("inputs"))
+    """Read the servers of a config, by name.
+
+    Args:
+        experiment: The experiment's folder.
+        only: The servers to read. If it is empty, all that are not disabled are read.
+    """
+    document = _read_config(file)
+    section = document.keys
+    if isinstance(section.get("mcp"), dict):  # as in VS Code's settings.json
+        section = section["mcp"]
+    servers_key = "mcpServers"
+    if "servers" in section and "mcpServers" not in section:
+        servers_key = "servers"
+    tables = section.get(servers_key)
+    if not isinstance(tables, dict):
+        tables = {}
+
+    translator = _ServerTranslator(file, experiment, section.get("inputs"))
     servers = {}
-    for name, table in (tables or {}).items():
-        is_off = isinstance(table, dict) and table.get("disabled") is True
-        if name in only if only else not is_off:
-            try:
-                servers[name] = Server.model_validate(dialect.translate(table))
-            except ValidationError as error:
-                problem = error.errors()[0]
-                location = (key, name, *problem["loc"])
-                where = document.place(location) if document.front else file
-                why = problem["msg"].removeprefix("Value error, ")
-                raise SetupError(f"{where}: {'.'.join(map(str, location))}: {why}") from None
+    for name in _chosen_servers(file, tables, only):
+        try:
+            servers[name] = Server.model_validate(translator.translate(tables[name]))
+        except ValidationError as error:
+            raise _explain(error, document, servers_key, name) from None
     if not servers:
         raise SetupError(f'{file} names no server: it needs {{"mcpServers": {{"NAME": ...}}}}')
     return servers
 
 
-def _read_json(file: Path) -> Document:
-    """Editors allow comments and last commas. They are blanked, so an error keeps its place."""
+def _read_config(file: Path) -> Document:
+    """Read a tool file, or JSON with the comments and trailing commas that editors allow."""
+    if file.suffix.lower() == ".md":
+        return read_document(file)
     text = read_user_file(file)
-    for pattern in (_COMMENT, _LAST_COMMA):
-        text = pattern.sub(lambda m: re.sub(".", " ", m[0]) if m[1] else m[0], text)
+    text = _COMMENT.sub(_blank_unless_string, text)
+    text = _TRAILING_COMMA.sub(_blank_unless_string, text)
     try:
         keys = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{file} is not valid JSON: {error}") from None
-    return Document(file, keys if isinstance(keys, dict) else {}, "")
+    if not isinstance(keys, dict):
+        keys = {}
+    return Document(file, keys, body="")
 
 
-class _Dialect:
+def _blank_unless_string(found: re.Match[str]) -> str:
+    """Turn a comment or comma into spaces, so that a later error keeps its line and column."""
+    if not found[1]:
+        return found[0]
+    return re.sub(".", " ", found[0])
+
+
+def _chosen_servers(file: Path, tables: dict[str, Any], only: Collection[str]) -> list[str]:
+    """Return the names of the servers to use, in the file's order."""
+    for name in only:
+        if name not in tables:
+            raise SetupError(f"{file} has no server {name}: {suggest(name, tables)}")
+    if only:
+        return [name for name in tables if name in only]
+    return [name for name, table in tables.items() if not _is_disabled(table)]
+
+
+def _is_disabled(table: object) -> bool:
+    """Whether the config switches this server off."""
+    return isinstance(table, dict) and table.get("disabled") is True
+
+
+def _explain(error: ValidationError, document: Document, servers_key: str, name: str) -> SetupError:
+    """Make the error that says what is wrong with one server."""
+    problem = problems_in(error)[0]
+    location = (servers_key, name, *problem.location)
+    key = ".".join(str(part) for part in location)
+    message = f"{key}: {problem.reason}"
+    if document.front_matter:
+        return document.error(location, message)
+    return SetupError(f"{document.file}: {message}")
+
+
+class _ServerTranslator:
+    """Rewrites the servers of one config file in Claude Code's terms.
+
+    The "project" is the folder that the config was written for. `inputs` are the values that
+    VS Code would ask its user for, which become variables here.
+    """
+
     def __init__(self, file: Path, experiment: Path, inputs: object) -> None:
         self._experiment = experiment
-        in_settings = file.parent.name in (".vscode", ".cursor")
-        self._project = file.parent.parent if in_settings else file.parent
-        self._is_projects = in_settings or file.name == ".mcp.json"
-        entries = inputs if isinstance(inputs, list) else []
-        self._inputs = {str(e.get("id")): e for e in entries if isinstance(e, dict)}
+        in_editor_folder = file.parent.name in (".vscode", ".cursor")
+        self._project = file.parent.parent if in_editor_folder else file.parent
+        # Where the config's relative paths start from.
+        self._base = experiment
+        if in_editor_folder or file.name == ".mcp.json":
+            self._base = self._project
+        self._inputs: dict[str, dict[str, Any]] = {}
+        if isinstance(inputs, list):
+            for entry in inputs:
+                if isinstance(entry, dict):
+                    self._inputs[str(entry.get("id"))] = entry
 
     def translate(self, table: Any) -> Any:
+        """Return one server's keys. Whatever has the wrong type is left for `Server` to refuse."""
         if not isinstance(table, dict):
             return table
-        text = json.dumps(table)
-        hidden = [_variable(name) for name, e in self._inputs.items() if e.get("password")]
-        table = {k: self._words(v) for k, v in table.items() if k not in _EDITORS_KEYS}
-        base = self._project if self._is_projects else self._experiment
-        if isinstance(cwd := table.get("cwd"), str) and "${" not in cwd:
-            base = self._experiment / self._path(cwd, base) if cwd != "." else self._project
-            table["cwd"] = None if cwd == "." else self._from_experiment(base)
-        for key in ("command", "envFile"):
-            if isinstance(path := table.get(key), str) and ("/" in path or key == "envFile"):
-                table[key] = self._path(path, base)
-        if isinstance(table.get("args"), list):
-            table["args"] = [self._argument(argument, base) for argument in table["args"]]
-        if isinstance(table.get("env"), dict):
-            given = ((name, value) for name, value in table["env"].items() if value is not None)
-            table["env"] = {name: self._argument(value, base) for name, value in given}
-        return table | {"secrets": hidden if "${input:" in text else []}
+        uses_inputs = "${input:" in json.dumps(table)
+        server = {}
+        for key, value in table.items():
+            if key not in _EDITOR_KEYS:
+                server[key] = self._translate_variables(value)
+        self._rewrite_paths(server)
+        server["secrets"] = self._password_variables() if uses_inputs else []
+        return server
 
-    def _words(self, value: Any, after: str = "") -> Any:
-        """`after` is its key, or the argument before it."""
+    def _password_variables(self) -> list[str]:
+        """Return the variables that stand for the inputs that are passwords."""
+        names = [name for name, entry in self._inputs.items() if entry.get("password")]
+        return [_variable_for_input(name) for name in names]
+
+    def _translate_variables(self, value: Any, label: str = "") -> Any:
+        """Rewrite an editor's variables in every string of a JSON value.
+
+        `label` is what stands before the value: its key in a table, or the argument before it.
+        """
         if isinstance(value, dict):
-            return {key: self._words(item, key) for key, item in value.items()}
+            return {key: self._translate_variables(item, key) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._words(item, str(b)) for b, item in zip(["", *value], value, strict=False)]
-        if not isinstance(value, str):
-            return value
-        value = re.sub(r"\$\{(?:pathSeparator|/)\}", "/", value).replace("${userHome}", "${HOME}")
-        value = re.sub(r"\$\{env:(\w+)\}", r"${\1}", value)
-        value = re.sub(r"\$\{input:([^}]+)\}", lambda found: self._input(found[1]), value)
-        value = re.sub(r"^~(?=/)", "${HOME}", value)
-        value = value.replace("${workspaceFolderBasename}", self._project.name)
-        # By itself it is where the agent works; otherwise it leads to the server's own files.
-        if not (_FINDS_CODE.fullmatch(after) or _FINDS_CODE.match(value)):
-            value = re.sub(rf"{_PROJECT}/?$", ".", value)
-        return re.sub(f"{_PROJECT}/?", lambda _: f"{self._project}/", value)
+            items = []
+            previous = ""
+            for item in value:
+                items.append(self._translate_variables(item, previous))
+                previous = str(item)
+            return items
+        if isinstance(value, str):
+            return self._translate_text(value, label)
+        return value
 
-    def _input(self, name: str) -> str:
+    def _translate_text(self, text: str, label: str) -> str:
+        """Rewrite an editor's variables in one string."""
+        text = re.sub(r"\$\{(?:pathSeparator|/)\}", "/", text)
+        text = text.replace("${userHome}", "${HOME}")
+        text = re.sub(r"\$\{env:(\w+)\}", r"${\1}", text)
+        text = re.sub(r"\$\{input:([^}]+)\}", lambda found: self._input_reference(found[1]), text)
+        text = re.sub(r"^~(?=/)", "${HOME}", text)
+        text = text.replace("${workspaceFolderBasename}", self._project.name)
+        # The project by itself means where the agent works, which is the trial's folder. With a
+        # path after it, or where it locates code, it leads to the server's own files.
+        locates_code = _LOCATES_CODE.fullmatch(label) or _LOCATES_CODE.match(text)
+        if not locates_code:
+            text = re.sub(rf"{_PROJECT_VARIABLE}/?$", ".", text)
+        return re.sub(rf"{_PROJECT_VARIABLE}/?", lambda _: f"{self._project}/", text)
+
+    def _input_reference(self, name: str) -> str:
+        """Return ${NAME} for an input, or ${NAME:-default} if it has a default."""
+        reference = _variable_for_input(name)
         default = self._inputs.get(name, {}).get("default")
-        return f"${{{_variable(name)}{'' if default is None else f':-{default}'}}}"
+        if default is not None:
+            reference += f":-{default}"
+        return "${" + reference + "}"
 
-    def _argument(self, value: object, base: Path) -> object:
+    def _rewrite_paths(self, server: dict[str, Any]) -> None:
+        """Make the server's paths relative to the experiment. Its `cwd` is where they start."""
+        base = self._base
+        cwd = server.get("cwd")
+        if cwd == ".":  # the server starts in the trial's folder, but its files are the project's
+            base = self._project
+            server["cwd"] = None
+        elif isinstance(cwd, str) and "${" not in cwd:
+            base = self._experiment / self._rewrite_path(cwd, base)
+            server["cwd"] = self._from_experiment(base)
+
+        command = server.get("command")
+        if isinstance(command, str) and "/" in command:
+            server["command"] = self._rewrite_path(command, base)
+        env_file = server.get("envFile")
+        if isinstance(env_file, str):
+            server["envFile"] = self._rewrite_path(env_file, base)
+        arguments = server.get("args")
+        if isinstance(arguments, list):
+            server["args"] = [self._rewrite_argument(argument, base) for argument in arguments]
+        env = server.get("env")
+        if isinstance(env, dict):
+            server["env"] = {}
+            for name, value in env.items():
+                if value is not None:
+                    server["env"][name] = self._rewrite_argument(value, base)
+
+    def _rewrite_argument(self, value: object, base: Path) -> object:
+        """Rewrite an argument or a variable's value, if it is a path."""
         if not isinstance(value, str):
             return value
         flag, path = anchor(value, base)
-        if path is None and value.startswith(f"{self._project}/"):
+        if path is None and self._is_in_project(value):
             path = Path(value)
-        return value if path is None else flag + self._from_experiment(path)
+        if path is None:
+            return value
+        return flag + self._from_experiment(path)
 
-    def _path(self, path: str, base: Path) -> str:
-        is_ours = not path.startswith(("/", "$")) or path.startswith(f"{self._project}/")
-        return self._from_experiment(base / path) if is_ours else path
+    def _rewrite_path(self, path: str, base: Path) -> str:
+        """Rewrite a path, unless it starts with a variable or is absolute outside the project."""
+        is_relative = not path.startswith(("/", "$"))
+        if is_relative or self._is_in_project(path):
+            return self._from_experiment(base / path)
+        return path
+
+    def _is_in_project(self, path: str) -> bool:
+        """Whether the path starts with the project's folder."""
+        return path.startswith(f"{self._project}/")
 
     def _from_experiment(self, path: Path) -> str:
-        """Not absolute, or the same config would differ from one checkout to the next."""
+        """Return the path relative to the experiment, so that it is the same in every checkout."""
         return f"./{os.path.relpath(path, self._experiment)}"
 
 
-def _variable(input_name: str) -> str:
+def _variable_for_input(input_name: str) -> str:
+    """Return the name of the variable that stands for an input, such as API_KEY for api-key."""
     return re.sub(r"\W|^(?=\d)", "_", input_name, flags=re.ASCII).upper()

@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Self
 
@@ -11,12 +11,21 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from ..records.base import Record, Text
 
+# ${NAME} or ${NAME:-default}
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_EDITOR_VARIABLE = re.compile(r"\$\{(?:command|config):[^}]*\}")
+_COULD_BE_PATH = re.compile(r"[\w@.][^\0]{0,200}")
+# How like one of our keys, from 0 to 1, an unknown key must be to count as a misspelling.
+_MISSPELLING_LIKENESS = 0.65
 
 
 class Server(Record):
-    """Keys that we do not know, such as `timeout`, go on to the agent. `secrets` are variables
-    that the config marks as passwords."""
+    """One server of an MCP config. Keys that we do not know, such as `timeout`, go to the agent.
+
+    Attributes:
+        envFile: A file of further variables for the server.
+        secrets: The variables that the config marks as passwords. It is never written out.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -32,81 +41,144 @@ class Server(Record):
 
     @field_validator("type", mode="before")
     @classmethod
-    def _one_name_for_http(cls, name: object) -> object:
-        return "http" if name in ("streamable-http", "streamableHttp") else name
+    def _accept_other_names_for_http(cls, name: object) -> object:
+        """Read the names that other programs have for the HTTP transport as "http"."""
+        if name in ("streamable-http", "streamableHttp"):
+            return "http"
+        return name
 
     @model_validator(mode="after")
-    def _one_transport(self) -> Self:
+    def _refuse_misspelt_keys(self) -> Self:
+        """Refuse an unknown key that is much like a known one."""
         known = {name.lower(): name for name in type(self).model_fields}
         for key in self.model_extra or {}:
-            if key.startswith("headers"):  # headersHelper is Claude Code's
+            if key.startswith("headers"):  # headersHelper is a key of Claude Code's
                 continue
-            if nearest := difflib.get_close_matches(key.lower(), known, 1, 0.65):
+            nearest = difflib.get_close_matches(key.lower(), known, 1, _MISSPELLING_LIKENESS)
+            if nearest:
                 raise ValueError(f"unknown key {key!r}: did you mean {known[nearest[0]]!r}?")
-        if foreign := re.search(r"\$\{(?:command|config):[^}]*\}", self.model_dump_json()):
-            raise ValueError(f"only an editor knows {foreign[0]}: write ${{NAME}} for a variable")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_editor_variables(self) -> Self:
+        """Refuse ${command:...} and ${config:...}, which only VS Code can fill in."""
+        found = _EDITOR_VARIABLE.search(self.model_dump_json())
+        if found:
+            raise ValueError(f"only an editor knows {found[0]}: write ${{NAME}} for a variable")
+        return self
+
+    @model_validator(mode="after")
+    def _require_one_transport(self) -> Self:
+        """Require a command or a URL, and a `type` that agrees with it."""
         if bool(self.command) == bool(self.url):
             raise ValueError('give either "command" or "url"')
-        if self.type and (self.type == "stdio") != bool(self.command):
-            raise ValueError(f'"type": "{self.type}" does not go with the other keys')
+        if self.type == "stdio" and not self.command:
+            raise ValueError('"type": "stdio" needs a "command", not a "url"')
+        if self.type in ("http", "sse") and not self.url:
+            raise ValueError(f'"type": "{self.type}" needs a "url", not a "command"')
         return self
 
     def variables(self, *, required: bool = False) -> set[str]:
-        """The variables that it names; if `required`, only those with no default."""
-        found = _VARIABLE.finditer(self.model_dump_json())
-        return {match[1] for match in found if not required or match[2] is None}
+        """Return the names of the variables that it uses. If `required`, those with no default."""
+        names = set()
+        for found in _VARIABLE.finditer(self.model_dump_json()):
+            name, default = found.groups()
+            if default is None or not required:
+                names.add(name)
+        return names
 
     def expand(self, variables: Mapping[str, str], folder: Path) -> "Server":
-        """A server starts in the trial's folder, so its relative paths are made absolute."""
+        """Return a copy with its variables filled in, and its relative paths taken from `folder`.
+
+        The paths must be absolute because a server starts in the trial's working folder.
+        """
 
         def fill(text: str) -> str:
-            return _VARIABLE.sub(lambda found: variables.get(found[1]) or found[2] or "", text)
+            return _fill_variables(text, variables)
 
-        def argument(text: str) -> str:
-            flag, path = anchor(text := fill(text), folder)
-            return text if path is None else f"{flag}{path}"
+        def fill_argument(text: str) -> str:
+            argument = fill(text)
+            flag, path = anchor(argument, folder)
+            if path is None:
+                return argument
+            return f"{flag}{path}"
 
-        def path(text: str | None) -> str | None:
-            return text and os.path.normpath(folder / fill(text))
+        def fill_path(text: str | None) -> str | None:
+            if not text:
+                return text
+            return os.path.normpath(folder / fill(text))
 
-        def each(table: dict[str, str], change: Callable[[str], str]) -> dict[str, str]:
-            return {key: change(value) for key, value in table.items()}
-
-        command = self.command and fill(self.command)
+        command = self.command
+        if command:
+            command = fill(command)
+            if "/" in command:  # a bare name is looked up on PATH
+                command = fill_path(command)
+        url = self.url
+        if url:
+            url = fill(url)
+        default_type = "http" if self.url else "stdio"
         return self.model_copy(
             update={
-                "type": self.type or ("http" if self.url else "stdio"),
-                "command": path(command) if command and "/" in command else command,
-                "args": list(map(argument, self.args)),
-                "env": each(self.env, argument),
-                "url": self.url and fill(self.url),
-                "headers": each(self.headers, fill),
-                "cwd": path(self.cwd),
-                "envFile": path(self.envFile),
+                "type": self.type or default_type,
+                "command": command,
+                "args": [fill_argument(argument) for argument in self.args],
+                "env": {name: fill_argument(value) for name, value in self.env.items()},
+                "url": url,
+                "headers": {name: fill(value) for name, value in self.headers.items()},
+                "cwd": fill_path(self.cwd),
+                "envFile": fill_path(self.envFile),
             }
         )
 
     def without_cwd(self) -> "Server":
-        """The same, for an agent whose config has no such key."""
+        """Return a server that changes folder by itself, for an agent whose config has no `cwd`."""
         if not (self.cwd and self.command):
             return self
         arguments = ["-c", 'cd "$0" && exec "$@"', self.cwd, self.command, *self.args]
         return self.model_copy(update={"command": "/bin/sh", "args": arguments, "cwd": None})
 
 
+def _fill_variables(text: str, variables: Mapping[str, str]) -> str:
+    """Replace each ${NAME}. One that is unset or empty gives its default, or else nothing."""
+
+    def replacement(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        return variables.get(name) or default or ""
+
+    return _VARIABLE.sub(replacement, text)
+
+
 def anchor(argument: str, folder: Path) -> tuple[str, Path | None]:
-    """An argument's leading flag, and its path from `folder` if it is a relative one."""
-    flag, value = "", argument
+    """Find a relative path in an argument, such as ./data or --root=./data.
+
+    Return the flag in front of it ("--root=", or "" if there is none), and the path as taken from
+    `folder`. The path is None if the argument is not a relative path.
+    """
+    flag = ""
+    value = argument
     if argument.startswith("-") and "=" in argument:
-        flag, value = argument[: argument.index("=") + 1], argument.partition("=")[2]
+        flag_name, _, value = argument.partition("=")
+        flag = f"{flag_name}="
+    if not _is_relative_path(value, folder):
+        return flag, None
+    return flag, Path(os.path.normpath(folder / value))
+
+
+def _is_relative_path(value: str, folder: Path) -> bool:
+    """Whether the value is meant as a path from `folder`."""
+    if value in (".", "./"):  # this is the trial's working folder
+        return False
+    if value.startswith(("./", "../")):
+        return True
     # A bare word is left alone even if a folder has that name: `python -m server`.
-    could_be_path = re.fullmatch(r"[\w@.][^\0]{0,200}", value) and re.search(r"[./]", value)
-    is_path = value.startswith(("./", "../")) or (could_be_path and (folder / value).exists())
-    if is_path and value not in (".", "./"):
-        return flag, Path(os.path.normpath(folder / value))
-    return flag, None
+    if "." not in value and "/" not in value:
+        return False
+    if not _COULD_BE_PATH.fullmatch(value):
+        return False
+    return (folder / value).exists()
 
 
 def tool_prefix(server: str) -> str:
-    """How the names of a server's tools begin in a transcript."""
-    return f"mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', server)}__"
+    """Return how the names of a server's tools begin in a transcript."""
+    safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", server)
+    return f"mcp__{safe_name}__"

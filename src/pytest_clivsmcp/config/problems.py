@@ -1,0 +1,77 @@
+"""Putting pydantic's validation errors into plain words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+# By pydantic's type of error. The names in braces are filled in from the error's context.
+_PLAIN_REASONS = {
+    "string_type": "give text, in quotes",
+    "string_too_short": "it must not be empty",
+    "too_short": "it must not be empty",
+    "bool_type": "give true or false",
+    "int_type": "give a whole number",
+    "int_parsing": "give a whole number",
+    "int_from_float": "give a whole number",
+    "float_type": "give a number",
+    "float_parsing": "give a number",
+    "finite_number": "give a finite number",
+    "greater_than": "give a number greater than {gt:g}",
+    "greater_than_equal": "give a number of {ge:g} or more",
+    "less_than_equal": "give a number of {le:g} or less",
+    "list_type": "give a list, in square brackets",
+    "dict_type": "give keys with their values",
+    "model_type": "give keys with their values",
+    "literal_error": "give {expected}",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One mistake in a user's file.
+
+    Attributes:
+        location: The keys and list indexes that lead to it.
+        error_type: pydantic's name for this kind of mistake, such as "missing".
+        reason: What is wrong, or what to write instead.
+        given: The value that the user wrote.
+    """
+
+    location: tuple[int | str, ...]
+    error_type: str
+    reason: str
+    given: object
+
+    @property
+    def key(self) -> str:
+        """The location as a dotted key, such as arms.mcp.kind."""
+        return ".".join(str(part) for part in self.location)
+
+    @property
+    def is_unknown_key(self) -> bool:
+        """Whether the mistake is a key that does not exist in that place."""
+        return self.error_type == "extra_forbidden"
+
+
+def problems_in(error: ValidationError) -> list[Problem]:
+    """Return all that pydantic found, in its order."""
+    problems = []
+    for details in error.errors():
+        if details["type"] in _PLAIN_REASONS:
+            reason = _PLAIN_REASONS[details["type"]].format_map(details.get("ctx", {}))
+        else:
+            reason = details["msg"].removeprefix("Value error, ")
+        problems.append(Problem(details["loc"], details["type"], reason, details["input"]))
+    return problems
+
+
+def main_problem(problems: Sequence[Problem]) -> Problem:
+    """Choose the problem to show: the first unknown key, or else the first of all.
+
+    A misspelt key also shows as a missing one, and the spelling is the cause.
+    """
+    for problem in problems:
+        if problem.is_unknown_key:
+            return problem
+    return problems[0]

@@ -1,0 +1,211 @@
+"""The keys in the front matter of tasks/NAME.md. docs/markdown.md describes them for users.
+
+The names and defaults of these fields go into a task's digest. Changing one stops stored runs
+from resuming.
+"""
+
+import random
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictFloat,
+    StrictInt,
+    model_validator,
+)
+
+from ..records.base import Record, Text
+from .arm import Seconds
+from .placeholders import PLACEHOLDER
+
+
+def _as_list(value: object) -> object:
+    """Let a single item stand for a list of one."""
+    if isinstance(value, list):
+        return value
+    return [value]
+
+
+def _require_regex(pattern: str) -> str:
+    """Refuse a pattern that would not compile once its placeholders are filled in."""
+    try:
+        re.compile(PLACEHOLDER.sub("x", pattern))
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression: {error}") from None
+    return pattern
+
+
+def _require_path_inside(name: str) -> str:
+    """Refuse a path that does not lead into the working folder."""
+    path = PurePosixPath(name)
+    if not name or path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"{name!r} must be a path inside the working folder")
+    return name
+
+
+_ONE_OR_MANY = BeforeValidator(_as_list)
+_Regex = Annotated[Text, AfterValidator(_require_regex)]
+_PathInside = Annotated[Text, AfterValidator(_require_path_inside)]
+_NonEmptyText = Annotated[Text, Field(min_length=1)]
+_ValueName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+
+
+class _Keys(Record):
+    """A table in a task's front matter, which may have only the keys that it declares."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    def _require_one_of(self, *keys: str) -> None:
+        """Require exactly one of these keys, and a value for every key that is given."""
+        given = [key for key in keys if key in self.model_fields_set]
+        if len(given) != 1:
+            raise ValueError(f"give one of {', '.join(keys)}")
+        for key in self.model_fields_set - {"json_"}:  # null is a JSON value like any other
+            if getattr(self, key) is None:
+                raise ValueError(f"`{key}` is empty")
+
+
+class Value(_Keys):
+    """How one entry of `values` is drawn for a trial.
+
+    Attributes:
+        choice: The values to choose from.
+        integer: The lowest and the highest whole number to draw.
+        hex: How many hexadecimal digits to draw.
+    """
+
+    choice: Annotated[list[StrictInt | StrictFloat | Text], Field(min_length=1)] | None = None
+    integer: tuple[int, int] | None = None
+    hex: Annotated[int, Field(ge=1, le=1000)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, given: object) -> object:
+        """Read a list as `choice`, and a single value as a choice of one."""
+        if isinstance(given, dict):
+            return given
+        return {"choice": _as_list(given)}
+
+    @model_validator(mode="after")
+    def _require_one_kind(self) -> Self:
+        """Require one way to draw the value."""
+        self._require_one_of("choice", "integer", "hex")
+        if self.integer:
+            lowest, highest = self.integer
+            if lowest > highest:
+                raise ValueError("give `integer` as [lowest, highest]")
+        return self
+
+    def draw(self, rng: random.Random) -> object:
+        """Draw the value for one trial."""
+        if self.integer:
+            return rng.randint(*self.integer)
+        if self.hex:
+            number = rng.getrandbits(4 * self.hex)
+            return f"{number:x}".zfill(self.hex)
+        return rng.choice(self.choice or [])
+
+
+class Check(_Keys):
+    """One entry of `checks`: a subject, and the conditions that its text must meet.
+
+    The subject is a `file`, the final `answer`, or the output of a `command`. The conditions are
+    `equals`, `contains`, `matches` and `json`.
+
+    Attributes:
+        exit: The status with which the command must exit.
+        json_: The key `json`, which as a field's name would hide a method of pydantic's.
+    """
+
+    file: _PathInside | None = None
+    answer: bool = False
+    command: Text | None = None
+    exit: int = 0
+    equals: Text | None = None
+    contains: Annotated[list[_NonEmptyText], _ONE_OR_MANY] = []
+    matches: _Regex | None = None
+    json_: Any = Field(None, alias="json")
+
+    @property
+    def has_only_a_subject(self) -> bool:
+        """Whether the subject is the only key that was given."""
+        return len(self.model_fields_set) == 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, given: object) -> object:
+        """Move the conditions out from under `answer`. `answer: TEXT` is short for `contains`."""
+        if not isinstance(given, dict) or "answer" not in given:
+            return given
+        wanted = given["answer"]
+        if isinstance(wanted, dict):
+            conditions = wanted
+        elif wanted is None:
+            conditions = {}
+        else:
+            conditions = {"contains": wanted}
+        return given | conditions | {"answer": True}
+
+    @model_validator(mode="after")
+    def _require_one_subject(self) -> Self:
+        """Require one subject, and keys that suit it."""
+        self._require_one_of("file", "answer", "command")
+        if self.answer and self.has_only_a_subject:
+            raise ValueError("say what the answer must be, with equals, contains, matches or json")
+        if "exit" in self.model_fields_set and self.command is None:
+            raise ValueError("`exit` is only for a check that has a `command`")
+        return self
+
+
+class Step(_Keys):
+    """One action of a rehearsal.
+
+    Attributes:
+        shell: A command to run.
+        call: An MCP tool to call, with `arguments`.
+        write: A file to write, with `content`.
+        answer: The final answer, which ends the rehearsal.
+        find: A pattern that narrows {{reply}} to its first group.
+    """
+
+    shell: Text | None = None
+    call: str | None = None
+    arguments: dict[str, Any] = {}
+    write: Text | None = None
+    content: Text = "{{reply}}"
+    answer: Text | None = None
+    find: _Regex | None = None
+
+    @model_validator(mode="after")
+    def _require_one_action(self) -> Self:
+        """Require one thing to do."""
+        self._require_one_of("shell", "call", "write", "answer")
+        return self
+
+
+class TaskKeys(_Keys):
+    """The whole front matter of a task.
+
+    Attributes:
+        description: For readers. The agent does not see it.
+        arms: The arms that do this task. None means all.
+        files: What to copy into the working folder: each a path, or a table of new names and paths.
+        setup: A shell command to run once the files are copied.
+        values: How to draw the value of each {{name}}.
+        rehearsal: The steps for each arm, by its name or its kind.
+    """
+
+    description: Text | None = None
+    tier: int | None = None
+    timeout: Seconds | None = None
+    arms: Annotated[list[Text], _ONE_OR_MANY] | None = None
+    files: Annotated[list[Text | dict[_PathInside, Text]], _ONE_OR_MANY] = []
+    setup: Text | None = None
+    values: dict[_ValueName, Value] = {}
+    checks: Annotated[list[Check], _ONE_OR_MANY] = []
+    rehearsal: dict[str, Annotated[list[Step], _ONE_OR_MANY]] = {}
