@@ -1,64 +1,106 @@
-"""Hashes of what an arm is made of, by which a resumed run notices a change."""
+"""Hashes of what an arm or a Markdown task is made of, by which a resumed run notices a change.
+
+They are stored in run.json. Any change to what is hashed, or to the names under which the hashes
+are kept, stops stored runs from resuming.
+"""
 
 import hashlib
 import json
 import shutil
 from pathlib import Path
 
+from ..config.servers import Server
 from ..config.task_file import TaskFile
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.program_files import SCRIPT_SUFFIXES
 
+_HEX_DIGITS = 16
+
 
 def digest(value: object) -> str:
+    """Hash a JSON value. The order of its keys does not count."""
     text = json.dumps(value, sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS]
 
 
 def _file_digest(file: Path) -> str:
+    """Hash a file's content."""
     with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
+        return hashlib.file_digest(opened, "sha256").hexdigest()[:_HEX_DIGITS]
 
 
 def task_file_digest(task: TaskFile, *, rehearsed: bool) -> str:
-    parts = {"prompt", "setup", "values", "checks", *["rehearsal"] * rehearsed}
-    files = [*task.copies.items(), *task.scripts.items()]
-    copies = [(name, path.is_file() and _file_digest(path)) for name, path in files]
-    return digest(
-        [task.model_dump(include=parts, exclude_defaults=True), list(task.values), copies]
-    )
+    """Hash a Markdown task and the files that it uses. Its steps count only in a rehearsal."""
+    fields = {"prompt", "setup", "values", "checks"}
+    if rehearsed:
+        fields.add("rehearsal")
+    files: list[tuple[str, str | bool]] = []
+    for name, path in [*task.copies.items(), *task.scripts.items()]:
+        if path.is_file():
+            files.append((name, _file_digest(path)))
+        else:
+            files.append((name, False))
+    content = task.model_dump(include=fields, exclude_defaults=True)
+    # Values are drawn in this order, so it decides what each trial gets.
+    value_names = list(task.values)
+    return digest([content, value_names, files])
 
 
 def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
-    """Configs are taken before `${VAR}` is expanded, so a new token or port is no change."""
-    digests = {"env": digest(prepared_arm.arm.env), "hosts": digest(prepared_arm.arm.hosts)}
-    if prepared_arm.arm.setup:
-        digests["setup"] = digest(prepared_arm.arm.setup)
-    if prepared_arm.arm.sheet:
-        digests["cheat sheet"] = digest(prepared_arm.arm.sheet)
+    """Hash each part of an arm. The keys are how a message names the part that has changed."""
+    arm = prepared_arm.arm
+    digests = {"env": digest(arm.env), "hosts": digest(arm.hosts)}
+    if arm.setup:
+        digests["setup"] = digest(arm.setup)
+    if arm.sheet:
+        digests["cheat sheet"] = digest(arm.sheet)
     if prepared_arm.servers:
-        # Every tier's, so that running one tier and then another is no change.
-        configs = [
-            prepared_arm.rebuilt(tier=tier).servers for tier in prepared_arm.arm.config_tiers
-        ]
-        digests["MCP config"] = digest(
-            [{n: s.model_dump(exclude_defaults=True) for n, s in c.items()} for c in configs]
-        )
-    if folder := prepared_arm.skill_folder:
-        files = (f for f in folder.rglob("*") if f.is_file())
-        names = (file.relative_to(folder) for file in files)
-        shown = (name for name in names if not any(p.startswith((".", "__")) for p in name.parts))
-        digests["skill text"] = digest({str(name): _file_digest(folder / name) for name in shown})
-    programs = list(prepared_arm.arm.commands)
+        digests["MCP config"] = _config_digest(prepared_arm)
+    if prepared_arm.skill_folder:
+        digests["skill text"] = _skill_digest(prepared_arm.skill_folder)
+
+    programs = list(arm.commands)
     for name, server in prepared_arm.servers.items():
-        server = server.expand({}, prepared_arm.experiment.folder)
-        programs.append(server.command or "")
-        scripts = [
-            Path(a) for a in server.args if a.startswith("/") and a.endswith((*SCRIPT_SUFFIXES,))
-        ]
-        if scripts := [script for script in scripts if script.is_file()]:
-            digests[f"the script of {name}"] = digest(list(map(_file_digest, scripts)))
+        expanded = server.expand({}, prepared_arm.experiment.folder)
+        programs.append(expanded.command or "")
+        scripts = _scripts_of(expanded)
+        if scripts:
+            digests[f"the script of {name}"] = digest([_file_digest(file) for file in scripts])
     for program in programs:
-        if found := shutil.which(program, path=prepared_arm.search_path):
+        found = shutil.which(program, path=prepared_arm.search_path)
+        if found:
             digests[f"the program {Path(program).name}"] = _file_digest(Path(found))
     return digests
+
+
+def _config_digest(prepared_arm: PreparedArm) -> str:
+    """Hash an arm's MCP configs before ${VAR} is filled in, so a new token or port is no change."""
+    configs = []
+    # Every tier's, so that running one tier and then another is no change.
+    for tier in prepared_arm.arm.config_tiers:
+        config = {}
+        for name, server in prepared_arm.rebuilt(tier=tier).servers.items():
+            config[name] = server.model_dump(exclude_defaults=True)
+        configs.append(config)
+    return digest(configs)
+
+
+def _skill_digest(folder: Path) -> str:
+    """Hash a skill's files, apart from hidden ones and those in folders such as __pycache__."""
+    files = {}
+    for file in folder.rglob("*"):
+        name = file.relative_to(folder)
+        is_hidden = any(part.startswith((".", "__")) for part in name.parts)
+        if file.is_file() and not is_hidden:
+            files[str(name)] = _file_digest(file)
+    return digest(files)
+
+
+def _scripts_of(expanded_server: Server) -> list[Path]:
+    """Return the script files among a server's arguments, such as the server.py that it runs."""
+    scripts = []
+    for argument in expanded_server.args:
+        looks_like_script = argument.startswith("/") and argument.endswith(tuple(SCRIPT_SUFFIXES))
+        if looks_like_script and Path(argument).is_file():
+            scripts.append(Path(argument))
+    return scripts

@@ -1,13 +1,14 @@
 """What an arm puts in front of the model before any work.
 
-The real agent is started with the arm, and with less and less of it, and the first requests are
-compared. So each part is found wherever the agent puts it.
+The real agent is started with the whole arm, then without its skill, then without its servers too.
+Each part is a difference between the first requests, so it is found wherever the agent puts it.
+
+The field names of `Start` and `Footprint` are keys in the output of `clivsmcp footprint --json`.
 """
 
 import dataclasses
 from collections.abc import Generator
 from dataclasses import dataclass
-from functools import cache
 
 from ..agents.hooks import Hooks
 from ..agents.launch import Preparation
@@ -21,8 +22,16 @@ from ..sandbox.prepared_arm import PreparedArm
 
 @dataclass(frozen=True)
 class Start:
-    """The first request, in estimated tokens. The parts add up to `total`, and `own` is the
-    part that the tool brings."""
+    """The parts of the first request, in estimated tokens. They add up to `total`.
+
+    Attributes:
+        built_in_tools: The schema of each of the agent's own tools.
+        other_context: Whatever else the agent sends with no tool under test.
+        mcp_tools: The schema of each MCP tool, or what stands for it while it is held back.
+        mcp_notes: The servers' instructions, and the agent's notes about them.
+        skill_listing: What tells the model that the skill exists.
+        own: The part of the total that the tool under test brings.
+    """
 
     system_prompt: int
     built_in_tools: dict[str, int]
@@ -37,8 +46,16 @@ class Start:
 
 @dataclass(frozen=True)
 class Footprint:
-    """An arm with no servers has only the one start, as it is configured. `own_loaded` is all
-    that the tool can bring: every schema, and the skill's body."""
+    """What one arm costs before any work, in estimated tokens.
+
+    Attributes:
+        tool_search: Whether the arm, as it is configured, loads MCP schemas on demand.
+        tool_search_on: The first request with tool search.
+        tool_search_off: The first request without it. An arm with no servers has only one of
+            these two: the one that it is configured for.
+        skill_body: What loading the skill adds.
+        own_loaded: All that the tool can bring: every schema, and the skill's body.
+    """
 
     arm: str
     tool_search: bool
@@ -51,72 +68,122 @@ class Footprint:
 def footprint(
     preparation: Preparation, hooks: Hooks, prepared_arm: PreparedArm, *, can_search: bool
 ) -> Footprint:
-    @cache
-    def requests(search: bool, servers: bool, skill: bool) -> list[RequestSize]:
-        changes = {"tool_search": search, "config": prepared_arm.arm.config if servers else None}
-        changes |= {"skill": prepared_arm.arm.skill if skill else None}
-        return _overhear(preparation, hooks, prepared_arm.with_arm_keys(**changes))
+    """Measure an arm. `can_search` says whether the agent has tool search at all."""
+    arm = prepared_arm.arm
+    meter = _RequestMeter(preparation, hooks, prepared_arm)
+    uses_search = can_search and arm.tool_search
+    could_use_search = can_search and meter.has_servers and "ToolSearch" in arm.tools
 
-    has_servers, has_skill = bool(prepared_arm.servers), bool(prepared_arm.surface.skill)
-    sheet = estimate_text(with_sheet("", prepared_arm.arm))
+    search_on = None
+    if uses_search or could_use_search:
+        search_on = meter.measure_start(tool_search=True)
+    search_off = None
+    if meter.has_servers or not uses_search:
+        search_off = meter.measure_start(tool_search=False)
+    skill_body = meter.measure_skill_body(tool_search=uses_search)
+    largest_own = max(start.own for start in (search_on, search_off) if start)
+    return Footprint(
+        arm=prepared_arm.label,
+        tool_search=uses_search,
+        tool_search_on=search_on,
+        tool_search_off=search_off,
+        skill_body=skill_body,
+        own_loaded=largest_own + skill_body,
+    )
 
-    def start(search: bool) -> Start:
-        bare, served = requests(search, False, False)[0], requests(search, has_servers, False)[0]
-        whole, eager = (
-            requests(search, has_servers, has_skill)[0],
-            requests(False, True, False)[0] if has_servers else bare,
-        )
-        # A schema that is held back may stand in the request as its name.
-        tools = {
-            n: served.tools.get(n, estimate_text(f"{n}\n") * (n in served.named))
-            for n in eager.tools
-            if n.startswith("mcp__")
+
+class _RequestMeter:
+    """Starts the agent with parts of one arm left out, and compares its requests."""
+
+    def __init__(self, preparation: Preparation, hooks: Hooks, prepared_arm: PreparedArm) -> None:
+        self._preparation = preparation
+        self._hooks = hooks
+        self._prepared_arm = prepared_arm
+        self.has_servers = bool(prepared_arm.servers)
+        self._has_skill = bool(prepared_arm.surface.skill)
+        # Starting an agent is slow, so each variant of the arm is started only once.
+        self._requests_by_variant: dict[tuple[bool, bool, bool], list[RequestSize]] = {}
+
+    def measure_start(self, *, tool_search: bool) -> Start:
+        """Split the arm's first request into its parts."""
+        bare = self._requests(tool_search, servers=False, skill=False)[0]
+        with_servers = self._requests(tool_search, servers=self.has_servers, skill=False)[0]
+        whole = self._requests(tool_search, servers=self.has_servers, skill=self._has_skill)[0]
+        # Only a request without tool search is sure to have every MCP tool in it.
+        with_all_schemas = bare
+        if self.has_servers:
+            with_all_schemas = self._requests(tool_search=False, servers=True, skill=False)[0]
+
+        mcp_tools = {}
+        for name in with_all_schemas.tools:
+            if name.startswith("mcp__"):
+                mcp_tools[name] = _size_of_tool(name, with_servers)
+        built_in = {
+            name: size for name, size in with_servers.tools.items() if name not in mcp_tools
         }
-        built_in = {name: size for name, size in served.tools.items() if name not in tools}
-        added = sum(built_in.values()) - sum(bare.tools.values())  # such as the search tool
+        bare_tools_size = sum(bare.tools.values())
+        # Servers can make the agent add tools of its own, such as the search tool.
+        added_built_in = sum(built_in.values()) - bare_tools_size
+        cheat_sheet = estimate_text(with_sheet("", self._prepared_arm.arm))
         return Start(
             system_prompt=bare.system,
             built_in_tools=built_in,
-            other_context=bare.total - bare.system - sum(bare.tools.values()),
-            mcp_tools=tools,
-            mcp_notes=served.total - bare.total - added - sum(tools.values()),
-            skill_listing=whole.total - served.total,
-            cheat_sheet=sheet,
-            total=whole.total + sheet,
-            own=whole.total - bare.total - added + sheet,
+            other_context=bare.total - bare.system - bare_tools_size,
+            mcp_tools=mcp_tools,
+            mcp_notes=with_servers.total - bare.total - added_built_in - sum(mcp_tools.values()),
+            skill_listing=whole.total - with_servers.total,
+            cheat_sheet=cheat_sheet,
+            total=whole.total + cheat_sheet,
+            own=whole.total - bare.total - added_built_in + cheat_sheet,
         )
 
-    search = can_search and prepared_arm.arm.tool_search
-    on = (
-        start(True)
-        if search or (can_search and has_servers and "ToolSearch" in prepared_arm.arm.tools)
-        else None
-    )
-    off = start(False) if has_servers or not search else None
-    first, *later = requests(search, has_servers, has_skill)
-    body = later[0].total - first.total if has_skill and later else 0
-    fullest = max(each.own for each in (on, off) if each)
-    return Footprint(prepared_arm.label, search, on, off, body, fullest + body)
+    def measure_skill_body(self, *, tool_search: bool) -> int:
+        """Return how much larger the request is once the agent has loaded the skill."""
+        requests = self._requests(tool_search, servers=self.has_servers, skill=self._has_skill)
+        if not self._has_skill or len(requests) < 2:
+            return 0
+        return requests[1].total - requests[0].total
+
+    def _requests(self, tool_search: bool, *, servers: bool, skill: bool) -> list[RequestSize]:
+        """Return the requests that the agent makes with or without each of these."""
+        variant = (tool_search, servers, skill)
+        if variant not in self._requests_by_variant:
+            arm = self._prepared_arm.arm
+            changed_arm = self._prepared_arm.with_arm_keys(
+                tool_search=tool_search,
+                config=arm.config if servers else None,
+                skill=arm.skill if skill else None,
+            )
+            self._requests_by_variant[variant] = self._start_agent(changed_arm)
+        return self._requests_by_variant[variant]
+
+    def _start_agent(self, prepared_arm: PreparedArm) -> list[RequestSize]:
+        """Run the agent against a scripted model, and return the size of each request."""
+        requests: list[RequestSize] = []
+        lines: list[str] = []
+        with probe(self._preparation, prepared_arm, lines) as launch:
+            launch = dataclasses.replace(launch, script=_only_the_skill, overhear=requests.append)
+            ending = self._hooks.run_agent(launch)
+        fault = ending.error or self._hooks.parse(lines).error
+        if fault:
+            raise SetupError(f"arm {prepared_arm.label} cannot be measured: {fault}")
+        if not requests:
+            raise SetupError(
+                f"arm {prepared_arm.label} cannot be measured: its agent told of no request"
+            )
+        return requests
 
 
-def _overhear(
-    preparation: Preparation, hooks: Hooks, prepared_arm: PreparedArm
-) -> list[RequestSize]:
-    heard: list[RequestSize] = []
-    lines: list[str] = []
-    with probe(preparation, prepared_arm, lines) as launch:
-        launch = dataclasses.replace(launch, script=_only_the_skill, overhear=heard.append)
-        ending = hooks.run_agent(launch)
-    if fault := ending.error or hooks.parse(lines).error:
-        raise SetupError(f"arm {prepared_arm.label} cannot be measured: {fault}")
-    if not heard:
-        raise SetupError(
-            f"arm {prepared_arm.label} cannot be measured: its agent told of no request"
-        )
-    return heard
+def _size_of_tool(name: str, request: RequestSize) -> int:
+    """Return what an MCP tool takes up in a request."""
+    if name in request.tools:
+        return request.tools[name]
+    if name in request.named:  # its schema is held back, and only its name is listed
+        return estimate_text(f"{name}\n")
+    return 0
 
 
 def _only_the_skill(prompt: str, arm: str) -> Generator[Action, Reply, str]:
-    """A rehearsal loads the skill before it plays a script."""
+    """Do nothing. A rehearsal loads the arm's skill before it plays any script."""
     yield from ()
     return "Done."

@@ -10,8 +10,15 @@ from ...store.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class LoadedRun:
-    """The results keep only their calls that were out of surface or chained. `problems` say
-    what was left out, and `notes` what a reader must know of the rest."""
+    """What a report needs of a run.
+
+    Attributes:
+        results: Each keeps only those of its calls that were not in surface, or were chained.
+        earlier: Attempts that were done again. None stands for one whose file is damaged.
+        problems: What was left out, and why.
+        notes: What a reader must know about the rest.
+        opinions: Every call to the judge. None stands for one whose file is damaged.
+    """
 
     folder: RunFolder
     settings: RunSettings
