@@ -69,6 +69,7 @@ def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
 
 
 def _with_every_arms_programs(prepared_arm: PreparedArm) -> PreparedArm:
+    """Return the arm with the `path` and `expose` of all arms, and with no program hidden."""
     path = []
     expose = []
     for arm in prepared_arm.experiment.arms.values():

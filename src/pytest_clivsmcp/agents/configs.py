@@ -71,12 +71,13 @@ def write_shell_setup(launch: Launch, values: Mapping[str, str]) -> Path:
 
 
 def paths_to_deny(launch: Launch) -> list[Path]:
-    """Return the hidden paths for an agent's deny rules: all that do not hold its working folder."""
+    """Return the paths for an agent's deny rules: those hidden that do not hold its `workdir`."""
     hidden = launch.prepared_arm.hidden
     return sorted(path for path in hidden if not launch.workdir.is_relative_to(path))
 
 
 def missing_key_error(variable: str) -> SetupError:
+    """Return the error for a live run whose key is not set in this variable."""
     return SetupError(
         f"a live run needs model credentials, and {variable} is not set. Set it in the shell or "
         ".env, or add --rehearse to run with a scripted model, free of charge."

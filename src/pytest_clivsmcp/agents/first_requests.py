@@ -37,8 +37,8 @@ def split_first_requests(
 ) -> dict[str, FirstRequest]:
     """Return each arm's first request in parts, by the arm's label.
 
-    `requests` goes by label too, and `bare_requests` by the keys of `bare_arms_to_start`. The
-    tokens of `prompt`, which every start was given, belong to no part.
+    `requests` is keyed by label too, and `bare_requests` by the keys of `bare_arms_to_start`.
+    The tokens of `prompt`, which every start was given, belong to no part.
     """
     all_bare_requests = dict(bare_requests)
     for prepared_arm in prepared_arms:

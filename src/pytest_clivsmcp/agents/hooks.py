@@ -26,8 +26,8 @@ from .built_in import ADAPTERS
 from .launch import Launch, Preparation, Readiness
 
 PREFIX = "pytest_clivsmcp_"
-_BUILT_IN: list[object] = [AdapterHooks(adapter) for adapter in ADAPTERS]
-_BUILT_IN.append(classifier)
+_ADAPTER_HOOKS = [AdapterHooks(adapter) for adapter in ADAPTERS]
+_BUILT_IN = (*_ADAPTER_HOOKS, classifier)
 
 
 class _Manager(pluggy.PluginManager):
@@ -80,6 +80,7 @@ class Hooks:
         return dataclasses.replace(readiness, model=readiness.model or preparation.model)
 
     def run_agent(self, launch: Launch) -> AgentExit:
+        """Run the agent once. Raise `SetupError` if no adapter or plugin does."""
         ending = self._hook.pytest_clivsmcp_run_agent(launch=launch)
         if ending is None:
             raise SetupError(f"no adapter or plugin ran the agent {launch.agent!r}")
@@ -90,9 +91,11 @@ class Hooks:
         return self._hook.pytest_clivsmcp_parse(lines=lines) or Transcript()
 
     def classify(self, call: ToolCall, surface: Surface) -> Judgement:
+        """Judge whether a call keeps to the arm's surface."""
         return cast(Judgement, self._hook.pytest_clivsmcp_classify(call=call, surface=surface))
 
     def announce(self, result: Result) -> None:
+        """Tell the plugins of a trial's result."""
         self._hook.pytest_clivsmcp_result(result=result)
 
     def scrubber(self, surface: Surface) -> Scrubber:
@@ -114,10 +117,7 @@ def import_plugins(names: Iterable[str], folder: Path) -> list[ModuleType]:
     """Import the modules named in `plugins`: from the experiment's folder, or else as installed."""
     modules = []
     for name in names:
-        if name.endswith(".py"):
-            file = folder / name
-        else:
-            file = folder / f"{name.replace('.', '/')}.py"
+        file = folder / _as_file_name(name)
         try:
             if file.is_file():
                 modules.append(_import_file(file))
@@ -129,6 +129,13 @@ def import_plugins(names: Iterable[str], folder: Path) -> list[ModuleType]:
                 f"{type(error).__name__}: {error}"
             ) from None
     return modules
+
+
+def _as_file_name(name: str) -> str:
+    """Return the relative path of a plugin that is named as a file or as a module."""
+    if name.endswith(".py"):
+        return name
+    return name.replace(".", "/") + ".py"
 
 
 def _import_file(file: Path) -> ModuleType:

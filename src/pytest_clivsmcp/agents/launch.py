@@ -53,7 +53,7 @@ class Launch:
 
     @property
     def prepared_arm(self) -> PreparedArm:
-        """The arm, as resolved on this machine. Its field keeps the name `kit` for old plugins."""
+        """The arm, as resolved on this machine. Plugins also know it as the field `kit`."""
         return self.kit
 
     @property
@@ -207,7 +207,7 @@ class Preparation:
             agent.
         pays: A real model will be called.
         executable: The agent's program, if the user named one.
-        owner: Whom the temporary folders are marked as belonging to, for cleaning them up.
+        owner: The id that marks the temporary folders as this command's, for cleaning them up.
         sets_up: This is `clivsmcp setup`, which may install system packages.
     """
 
@@ -223,7 +223,7 @@ class Preparation:
 
     @property
     def prepared_arms(self) -> Sequence[PreparedArm]:
-        """The arms, as resolved on this machine. Their field keeps the name `kits` for plugins."""
+        """The arms, as resolved on this machine. Plugins also know them as the field `kits`."""
         return self.kits
 
     @classmethod

@@ -75,6 +75,7 @@ def address() -> str:
 
 
 def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """Return a host as an IP address, or None if it is a name."""
     try:
         return ipaddress.ip_address(host)
     except ValueError:
@@ -82,6 +83,7 @@ def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 
 def _is_in_the_cloud(model: str) -> bool:
+    """Say whether Ollama's cloud runs the model, by its name or by the server's address."""
     return model.endswith((":cloud", "-cloud")) or urlsplit(address()).hostname == _CLOUD_HOST
 
 
@@ -112,6 +114,7 @@ def check_model(preparation: Preparation, readiness: Readiness) -> Readiness:
 
 
 def _needs_tools(preparation: Preparation) -> bool:
+    """Say whether any arm gives the model a tool."""
     for prepared_arm in preparation.prepared_arms:
         if prepared_arm.arm.tools or prepared_arm.servers:
             return True
@@ -218,7 +221,7 @@ def _ask(method: str, path: str, name: str, seconds: float = _ANSWER_SECONDS) ->
 
 
 def is_on_this_machine(url: str) -> bool:
-    """Say whether a URL is on loopback. Such a server is reached directly, whatever proxy is set."""
+    """Say whether a URL is on loopback. Such a server is reached without any proxy."""
     host = urlsplit(url).hostname or ""
     ip = _as_ip(host)
     return host == "localhost" or bool(ip and ip.is_loopback)

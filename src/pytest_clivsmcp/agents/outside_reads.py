@@ -43,6 +43,7 @@ class OutsideReadDetector:
             self._root = self._cwd
 
     def reads_outside(self, call: ToolCall) -> bool:
+        """Say whether any path that the call names lies outside the trial's folders."""
         return any(self._is_outside(path) for path in self._paths(call))
 
     def _paths(self, call: ToolCall) -> Iterator[str]:
@@ -63,6 +64,7 @@ class OutsideReadDetector:
                     yield path
 
     def _runs_only_the_cli(self, command_line: str) -> bool:
+        """Say whether every command on the line is one of the arm's own."""
         try:
             commands = simple_commands(command_line)
         except NotSimple:
@@ -73,6 +75,7 @@ class OutsideReadDetector:
         return True
 
     def _is_outside(self, path: str) -> bool:
+        """Say whether a path lies outside the trial's folders. One that starts with ~ does."""
         target = os.path.normpath(self._cwd / path).removeprefix(_MACOS_PREFIX)
         root = str(self._root).removeprefix(_MACOS_PREFIX) or "/"
         return path.startswith("~") or not Path(target).is_relative_to(root)

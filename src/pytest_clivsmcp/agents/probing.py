@@ -93,6 +93,7 @@ def probe_arms(
     prepared_arms = preparation.prepared_arms
 
     def examine(prepared_arm: PreparedArm) -> _Finding:
+        """Probe one arm. If that needs tool search off, measure its first request with it on."""
         holds_tools_back = bool(prepared_arm.servers) and prepared_arm.arm.tool_search
         if holds_tools_back and not lists_held_back_tools:
             without_search = prepared_arm.with_arm_keys(tool_search=False)

@@ -95,6 +95,7 @@ class AnnotatedStreamReader(StreamReader):
         self._stopped_at_limit = False
 
     def take(self, event: Event) -> None:
+        """Note one of the events that we add to every such stream, and pass on any other."""
         match event:
             case {"type": "clivsmcp", "subtype": "start"}:
                 if event.get("agent") == self.agent:

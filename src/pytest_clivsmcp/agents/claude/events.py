@@ -35,6 +35,7 @@ def read_available_tools(init_event: Event) -> AvailableTools:
 
 
 def is_refused_login(retry_event: Event) -> bool:
+    """Say whether a request is being retried because the API refused the credentials."""
     return retry_event.get("error_status") in (401, 403)
 
 

@@ -53,7 +53,9 @@ _CLOUDS = {
             "CLAUDE_CODE_SKIP_VERTEX_AUTH",
         ),
         files={
-            "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_default_credentials.json"
+            "GOOGLE_APPLICATION_CREDENTIALS": (
+                "~/.config/gcloud/application_default_credentials.json"
+            )
         },
     ),
 }
@@ -168,5 +170,6 @@ def _saved_login(*, confined: bool) -> dict[str, str]:
 
 
 def _in_keychain() -> bool:
+    """Say whether the macOS keychain holds a Claude Code login."""
     command = ["/usr/bin/security", "find-generic-password", "-s", "Claude Code-credentials"]
     return subprocess.run(command, capture_output=True).returncode == 0

@@ -65,6 +65,7 @@ def run_claude(launch: Launch) -> AgentExit:
 
 
 def _rehearse(launch: Launch) -> AgentExit:
+    """Run Claude Code against the scripted model."""
     script = script_to_foresee(launch)
     if script:
         translator = ClaudeTranslator(launch.surface, launch.workdir, script, launch.folder.home)
@@ -162,7 +163,7 @@ class _Monitor:
         return "; ".join(parts) or None
 
     def _logged_error(self, server: str) -> str | None:
-        """Return a line of the first error in Claude Code's log of a server. The stream lacks it."""
+        """Quote the first error in Claude Code's log of a server. The stream does not have it."""
         for log in sorted(self._launch.folder.home.rglob(f"mcp-logs-{server}/*.jsonl")):
             for line in Lines(log):
                 entry = decode_event(line) or {}

@@ -35,6 +35,7 @@ class StreamScrubber:
         return event
 
     def _must_withhold(self, tool_result: Event) -> bool:
+        """Say whether a result holds the output of a call that read outside the trial."""
         if str(tool_result.get("tool_use_id")) not in self._outside_call_ids:
             return False
         # A call that was refused has read nothing.

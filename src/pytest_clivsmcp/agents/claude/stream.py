@@ -58,6 +58,7 @@ class _Message:
     texts: list[str] = field(default_factory=list)
 
     def as_turn(self) -> Turn:
+        """Return the reply as a turn, whose tokens are inexact unless it finished."""
         tokens = self.tokens if self.finished else self.tokens.inexact()
         return Turn(model=self.model, tokens=tokens, text="\n".join(self.texts), aside=self.aside)
 
@@ -88,6 +89,7 @@ class _ClaudeReader(StreamReader):
         self._aborted_tokens: list[Tokens] = []
 
     def take(self, event: Event) -> None:
+        """Pass an event to the method for its kind. Any known kind shows whose stream this is."""
         match event.get("type"), event.get("subtype"):
             case "system", "init":
                 self._available_tools = read_available_tools(event)
@@ -145,6 +147,7 @@ class _ClaudeReader(StreamReader):
                     self._pending_retry = event
 
     def _drop_last_message(self) -> None:
+        """Forget the last reply, and count its tokens as those of an aborted request."""
         dropped = self._messages.pop()
         self._aborted_tokens.append(dropped.tokens)
         for message_id, message in list(self._messages_by_id.items()):
@@ -170,6 +173,7 @@ class _ClaudeReader(StreamReader):
             message.tokens = larger_of_each(message.tokens, read_usage(body.get("usage")))
 
     def _take_call(self, block: Event, turn: int) -> None:
+        """Add the call that a `tool_use` block makes."""
         call_id = str(block.get("id"))
         earlier = self._calls.get(call_id)
         if earlier is not None and earlier.turn != turn:
@@ -188,6 +192,7 @@ class _ClaudeReader(StreamReader):
         self._calls = calls
 
     def _take_user(self, event: Event) -> None:
+        """Note what Claude Code sends back to the model: tools' results, and a skill's text."""
         for block in content_blocks(event["message"]):
             if block.get("type") == "tool_result":
                 self._take_tool_result(block)
@@ -227,6 +232,7 @@ class _ClaudeReader(StreamReader):
             self._update_call(denial.get("tool_use_id"), refused=True, denied=True)
 
     def _update_call(self, call_id: object, **changes: object) -> None:
+        """Change fields of the call with this id, if there is one."""
         call = self._calls.get(str(call_id))
         if call is not None:
             self._calls[str(call_id)] = call.model_copy(update=changes)
@@ -313,6 +319,7 @@ class _ClaudeReader(StreamReader):
         return fields
 
     def _server_or_tool_fault(self) -> str | None:
+        """Describe the servers that were down, or else a tool's fault, if any."""
         statuses = self._available_tools.servers if self._available_tools else {}
         return "; ".join(down_servers(statuses)) or first_tool_fault(self._calls.values())
 

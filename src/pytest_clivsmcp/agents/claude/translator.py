@@ -39,12 +39,14 @@ class ClaudeTranslator:
         self._home = home
 
     def opening(self) -> Moves[frozenset[str]]:
+        """Load the arm's skill, and return the short names of its MCP tools."""
         tools = short_names(self._listed(), self._surface.servers)
         if self._surface.skill:
             yield Use("Skill", {"skill": self._surface.skill})
         return tools
 
     def act(self, action: Action) -> Moves[Reply]:
+        """Carry out an action, and read back any long output that Claude Code saved to a file."""
         match action:
             case Shell(command):
                 reply = yield Use("Bash", {"command": command})
@@ -117,6 +119,7 @@ class ClaudeTranslator:
         return set(_MCP_TOOL_NAME.findall(json.dumps(self.request)))
 
     def reply_to(self, use: Use) -> Reply | None:
+        """Return the tool's reply to a call, if the latest request holds it."""
         for message in reversed(self.request["messages"]):
             for block in blocks(message["content"]):
                 if block.get("tool_use_id") == use.id:
@@ -124,6 +127,7 @@ class ClaudeTranslator:
         return None
 
     def size(self) -> RequestSize:
+        """Return the estimated tokens of the latest request, and the MCP tools that it names."""
         return request_size(self.request)._replace(named=frozenset(self._listed()))
 
 

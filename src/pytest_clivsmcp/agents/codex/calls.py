@@ -93,6 +93,7 @@ def _without_shell(command_line: str) -> str:
 
 
 def _mcp_tool_name(server: str, tool: str) -> str:
+    """Return the name of the tool that an `mcp_tool_call` item calls."""
     # The tools that list and read a server's resources are Codex's own.
     if "mcp_resource" in tool:
         return tool

@@ -77,7 +77,10 @@ async def _unless_abandoned(
 
 
 async def _lines(reply: httpx.Response) -> AsyncIterator[str]:
-    """Yield a reply's lines. httpx would also split at the Unicode separators that JSON may hold."""
+    """Yield a reply's lines, split at newlines only.
+
+    httpx would also split at the Unicode line separators that JSON may hold.
+    """
     unfinished = ""
     async for text in reply.aiter_text():
         lines = (unfinished + text).split("\n")

@@ -100,7 +100,7 @@ def _rehearse(launch: Launch) -> AgentExit:
 
 
 def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
-    """Run Codex against the API at `url`. A server that did not connect becomes the exit's error."""
+    """Run Codex against the API at `url`. Report a server that did not connect as an error."""
     program = pinned_codex(launch.prepared_arm.experiment.npm)
     home = write_home(launch, program, url, retries)
     monitor = _Monitor(launch, home)

@@ -26,6 +26,7 @@ class StreamScrubber:
         return event
 
     def _reads_outside(self, item: Event) -> bool:
+        """Say whether an item is a call that names a file outside the trial's folders."""
         try:
             call = read_item(item)
         except (AttributeError, TypeError, ValueError):
@@ -35,6 +36,7 @@ class StreamScrubber:
 
 
 def _withhold_output(item: Event) -> None:
+    """Replace a command's output, or an MCP call's result, with a note."""
     if item.get("aggregated_output"):
         item["aggregated_output"] = WITHHELD
     if item.get("result"):

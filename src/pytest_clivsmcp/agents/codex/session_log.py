@@ -76,6 +76,7 @@ class SessionLog:
         return None
 
     def _translate_finished_item(self, item: Event) -> str | None:
+        """Return an event with an item's turn and folder, if the stream shows that item."""
         if item["type"] not in _ITEMS_IN_STREAM:
             return None
         # A call can finish after its turn has been counted.
@@ -98,7 +99,7 @@ class SessionLog:
         return own_event("call", **call)
 
     def _translate_output(self, item: Event) -> str | None:
-        """Return an event for a call that Codex would not start, as the stream has no item for it."""
+        """Return an event for a call that Codex would not start, which the stream leaves out."""
         call = self._pending_calls.pop(str(item.get("call_id")), None)
         output = str(item.get("output"))
         if call and _NEVER_STARTED.match(output):

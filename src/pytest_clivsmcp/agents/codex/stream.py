@@ -53,6 +53,7 @@ class CodexReader(AnnotatedStreamReader):
         self._reported_total: Tokens | None = None
 
     def take_specific(self, event: Event) -> None:
+        """Note one of Codex's events, or one of ours from the session's log."""
         match event:
             case {"type": "thread.started"}:
                 self.recognised = True
@@ -78,6 +79,7 @@ class CodexReader(AnnotatedStreamReader):
                 self._logged_calls.append(read_logged_call(event))
 
     def _take_item(self, event_type: str, item: Event) -> None:
+        """Keep the latest state of an item, and the order in which items finish."""
         self._items[item["id"]] = _Item(item, read_item(item))
         if event_type == "item.completed" and item["type"] in _LOGGED_ITEM_TYPES:
             self._finished_ids.append(item["id"])
@@ -85,6 +87,7 @@ class CodexReader(AnnotatedStreamReader):
             self.reported_ending = {}  # the model is at work, so any earlier error has passed
 
     def transcript(self) -> Transcript:
+        """Put each call and message in its turn, and add up the tokens."""
         turns = list(self._turns)
         calls = list(self._logged_calls)
         answer = ""
@@ -144,12 +147,16 @@ def _with_place(call: ToolCall, place: _Place) -> ToolCall:
 
 
 def _with_more_text(turn: Turn, text: str) -> Turn:
+    """Return a copy of the turn with this text added on a new line."""
     joined = f"{turn.text}\n{text}".lstrip("\n")
     return turn.model_copy(update={"text": joined})
 
 
 def _read_usage(usage: Event) -> Tokens:
-    """Return the tokens in a `usage`. Its input includes the cached, and its output reasoning."""
+    """Return the tokens in a `usage`.
+
+    Codex's input count includes what was cached, and its output count includes reasoning.
+    """
     cache_read = usage.get("cached_input_tokens") or 0
     cache_write = usage.get("cache_write_input_tokens") or 0
     return Tokens(

@@ -7,7 +7,7 @@ JavaScript that they give it. The scripted model does as the model that it stand
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ...config.servers import tool_prefix
 from ...records.transcript import AvailableTools
@@ -43,8 +43,9 @@ _JS_LIST_MCP_TOOLS = 'text(ALL_TOOLS.map(t => t.name).filter(n => n.startsWith("
 _COMMAND_WAIT_MS = 30_000
 # A search for this many tools finds all of a server's.
 _SEARCH_LIMIT = 1000
-# Of the tools that an arm may name, Codex has the first group, and has no tool for the second.
+# An arm switches these of Codex's tools on or off. Its other built-in tools are fixed.
 _TOOLS_THAT_ARMS_CHOOSE = {"Bash", "Write"}
+# An arm may name these too, but Codex has no tool of their kind.
 _TOOLS_IT_MAY_LACK = ("Read", "Glob", "Grep", "Edit", "ToolSearch", "Skill")
 
 
@@ -60,6 +61,7 @@ class CodexTranslator:
         self._loaded: set[str] = set()
 
     def opening(self) -> Moves[frozenset[str]]:
+        """Find the MCP tools and read the arm's skill. Return the short names of those tools."""
         if self._servers and not any(name.startswith("mcp__") for name in self._shown_tools()):
             yield from self._find_mcp_tools()
         self._loaded = set(self._shown_tools())
@@ -79,13 +81,14 @@ class CodexTranslator:
             yield Use(TOOL_SEARCH, {"query": " ".join(self._servers), "limit": _SEARCH_LIMIT})
 
     def act(self, action: Action) -> Moves[Reply]:
+        """Carry out an action, and return the reply for the script."""
         match action:
             case Shell(command):
                 return (yield from self._run_command(command))
             case Write():
                 return (yield from self._apply_patch(action.as_patch()))
             case Call(tool, arguments):
-                return (yield from self._call_mcp_tool(tool, dict(arguments)))
+                return (yield from self._call_mcp_tool(tool, arguments))
 
     def _run_command(self, command: str) -> Moves[Reply]:
         """Run a shell command, and go on asking for its output until it has ended."""
@@ -108,20 +111,21 @@ class CodexTranslator:
         return Reply(output, is_error="exited with code 0" not in header)
 
     def _apply_patch(self, patch: str) -> Moves[Reply]:
+        """Apply a patch: from JavaScript, or directly."""
         if self._uses_exec():
             return (yield Use("exec", f"await tools.apply_patch({json.dumps(patch)})"))
         return (yield Use("apply_patch", patch))
 
-    def _call_mcp_tool(self, tool: str, arguments: Json) -> Moves[Reply]:
+    def _call_mcp_tool(self, tool: str, arguments: Mapping[str, object]) -> Moves[Reply]:
         """Call an MCP tool: from JavaScript, or directly, in the namespace of its server."""
         name = _as_identifier(full_name(_as_identifier(tool), self._listed, self._servers))
         if self._uses_exec():
             yield from self._load_schemas(self._neutral_name(name))
-            code = _JS_CALL_MCP_TOOL % (name, json.dumps(arguments))
+            code = _JS_CALL_MCP_TOOL % (name, json.dumps(dict(arguments)))
             return (yield Use("exec", _JS_WAIT_LONG + code))
         prefix = _as_identifier(self._server_prefix(name))
         namespace = prefix.removesuffix("__") or None
-        return (yield Use(name.removeprefix(prefix), arguments, namespace))
+        return (yield Use(name.removeprefix(prefix), dict(arguments), namespace))
 
     def _load_schemas(self, needed: str) -> Moves[None]:
         """Print a schema that the model has not seen, and those of the script's other tools."""
@@ -136,12 +140,14 @@ class CodexTranslator:
         yield Use("exec", "\n".join(lines))
 
     def reply_to(self, use: Use) -> Reply | None:
+        """Return the tool's reply to a call, if the latest request holds it."""
         for item in reversed(self.request["input"]):
             if item.get("call_id") == use.id and item["type"].endswith("_output"):
                 return _as_reply(use, item.get("output", ""))
         return None
 
     def size(self) -> RequestSize:
+        """Return the estimated tokens of the latest request."""
         instructions = self.request.get("instructions")
         if not instructions:  # for some models they are the first message
             messages = (item for item in self.request["input"] if item["type"] == "message")
@@ -179,15 +185,17 @@ class CodexTranslator:
         )
 
     def _uses_exec(self) -> bool:
+        """Say whether this model calls its tools from JavaScript."""
         return "exec" in self._shown_tools()
 
     def _shown_tools(self) -> list[str]:
+        """Return the names of the tools whose schemas the model has been shown."""
         return [name for name, _size in self._schema_sizes()]
 
     def _schema_sizes(self) -> Iterator[tuple[str, int]]:
         """Yield the name and the tokens of each tool that the model has been shown."""
         for namespace, schema in _schemas_in(self.request):
-            name = schema.get("name", schema["type"])
+            name = str(schema.get("name", schema["type"]))
             inner_sizes = {}
             if name == "exec":
                 for match in _TOOL_WITHIN_EXEC.finditer(schema.get("description", "")):
@@ -198,12 +206,12 @@ class CodexTranslator:
             yield self._neutral_name(name), estimate(schema) - sum(inner_sizes.values())
 
     def _neutral_name(self, name: str) -> str:
-        """Put back the hyphens in the name of a tool's server, which Codex writes as underscores."""
+        """Put back the hyphens of a tool's server, which Codex writes as underscores."""
         prefix = self._server_prefix(name)
         return prefix + name[len(prefix) :]
 
     def _server_prefix(self, name: str) -> str:
-        """Return mcp__SERVER__ for the server of a tool that Codex names so, or "" if it has none."""
+        """Return the mcp__SERVER__ of a tool as Codex names it, or "" if it is no server's."""
         for server in self._servers:
             prefix = tool_prefix(server)
             if name.startswith(_as_identifier(prefix)):
@@ -212,7 +220,7 @@ class CodexTranslator:
 
 
 def _schemas_in(request: Json) -> Iterator[tuple[str, Json]]:
-    """Yield each schema in a request or its items, after the name of its namespace or ""."""
+    """Yield each schema in a request or its items, with its namespace's name, if it has one."""
     for holder in [request, *request["input"]]:
         for tool in holder.get("tools") or []:
             if tool["type"] == "namespace":

@@ -51,7 +51,8 @@ def write_setup(launch: Launch, rehearsal_url: str | None) -> dict[str, str]:
 
 
 def _own_variables(launch: Launch, root: Path, key: str) -> dict[str, str]:
-    """Return the variables for the agent alone. Any that the trial has for an OpenCode is emptied."""
+    """Return the variables that are for the agent alone."""
+    # Any that the trial has are meant for an OpenCode under test, so the agent gets them empty.
     variables = {name: "" for name in launch.env if name.startswith("OPENCODE_")}
     for feature in _SWITCHED_OFF:
         variables[f"OPENCODE_DISABLE_{feature}"] = "1"
@@ -146,7 +147,10 @@ def _skill_permission(launch: Launch) -> dict[str, str] | str:
 
 
 def has_skill_tool(launch: Launch) -> bool:
-    """Say whether the arm gets the tool that loads skills. In the first set-up, it needs a skill."""
+    """Say whether the arm gets the tool that loads skills.
+
+    In a run that began with the first set-up, only an arm with a skill gets it.
+    """
     if launch.prepared_arm.experiment.terms.has_first_setup:
         return bool(launch.surface.skill)
     return "Skill" in launch.arm.tools

@@ -17,7 +17,10 @@ _OPENAI_COMPATIBLE = "@ai-sdk/openai-compatible"
 
 @dataclass(frozen=True)
 class Model:
-    """A model and its provider, whose key and address are in PROVIDER_API_KEY and _BASE_URL."""
+    """A model and its provider.
+
+    The provider's key and address are in the variables PROVIDER_API_KEY and PROVIDER_BASE_URL.
+    """
 
     provider: str
     name: str
@@ -35,9 +38,11 @@ class Model:
 
     @property
     def key_variable(self) -> str:
+        """The name of the variable that holds the provider's key."""
         return self._variable("API_KEY")
 
     def _variable(self, suffix: str) -> str:
+        """Return the name of one of the provider's variables, such as OPENAI_BASE_URL."""
         prefix = re.sub(r"[^A-Z0-9]", "_", self.provider.upper())
         return f"{prefix}_{suffix}"
 

@@ -27,6 +27,7 @@ class StreamScrubber:
 
 
 def _withhold_output(state: Event) -> None:
+    """Replace a call's output with a note, and drop its attachments."""
     # The metadata repeats the output. Only the exit code is kept, to tell whether the call failed.
     metadata = {"exit": exit_code(state)}
     state.update(output=WITHHELD, metadata=metadata, attachments=[])

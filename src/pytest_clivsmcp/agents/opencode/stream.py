@@ -30,6 +30,7 @@ class OpenCodeReader(AnnotatedStreamReader):
         self._retry_times: list[float] = []
 
     def take_specific(self, event: Event) -> None:
+        """Note one of OpenCode's events, or one of ours that tells of a retry."""
         if "sessionID" in event:
             self.recognised = True
         match event:
@@ -62,6 +63,7 @@ class OpenCodeReader(AnnotatedStreamReader):
         self.reported_ending = {"ending": _ENDING_OF_REASON.get(reason)}
 
     def transcript(self) -> Transcript:
+        """Return the turns and calls so far, with their tokens, cost and time spent on retries."""
         ending = self.ending_fields().get("ending")
         tokens = self._total_tokens(ending)
         models = {}
@@ -101,6 +103,7 @@ class OpenCodeReader(AnnotatedStreamReader):
         return milliseconds / 1000
 
     def _next_turn_start(self, time: float) -> float | None:
+        """Return when the first turn after this time began, or None if none did."""
         for turn_start in self._turn_start_times:
             if turn_start > time:
                 return turn_start
@@ -108,7 +111,10 @@ class OpenCodeReader(AnnotatedStreamReader):
 
 
 def _read_usage(tokens: Event) -> Tokens:
-    """Return a step's tokens. OpenCode's input leaves out the cached, and its output reasoning."""
+    """Return a step's tokens.
+
+    OpenCode's input count leaves out what was cached, and its output count leaves out reasoning.
+    """
     return Tokens(
         input=tokens["input"],
         output=tokens["output"] + tokens.get("reasoning", 0),

@@ -53,12 +53,14 @@ class OpenCodeTranslator:
         return [neutral_name(own_name, self._servers) for own_name in self._schemas()]
 
     def opening(self) -> Moves[frozenset[str]]:
+        """Load the arm's skill, and return the short names of its MCP tools."""
         skill = self._launch.surface.skill
         if skill:
             yield Use("skill", {"name": skill})
         return short_names(self._listed(), self._servers)
 
     def act(self, action: Action) -> Moves[Reply]:
+        """Carry out an action with one call, and return its reply."""
         match action:
             case Shell(command):
                 return (yield Use("bash", {"command": command, "description": "Run a command"}))
@@ -74,6 +76,7 @@ class OpenCodeTranslator:
                 return (yield Use(name, dict(arguments)))
 
     def reply_to(self, use: Use) -> Reply | None:
+        """Return the tool's reply to a call, if the latest request holds it."""
         for message in reversed(self.request["messages"]):
             if message.get("tool_call_id") == use.id:
                 text = "\n".join(block.get("text", "") for block in blocks(message["content"]))
@@ -89,6 +92,7 @@ class OpenCodeTranslator:
         return self._failed_by_call_id.get(call_id, False)
 
     def size(self) -> RequestSize:
+        """Return the estimated tokens of the latest request."""
         system = [message for message in self.request["messages"] if message["role"] == "system"]
         tool_sizes = {}
         for own_name, schema in self._schemas().items():

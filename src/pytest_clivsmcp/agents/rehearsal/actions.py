@@ -55,6 +55,7 @@ class ArmName(str):
 
     @classmethod
     def of(cls, name: str, kind: Kind) -> Self:
+        """Return the name of an arm of this kind."""
         arm = cls(name)
         arm.kind = kind
         return arm

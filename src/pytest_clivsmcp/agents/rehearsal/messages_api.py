@@ -37,6 +37,7 @@ def messages_api(answer: Callable[[Json], Move]) -> Starlette:
 
 
 def _content_block(move: Move) -> Json:
+    """Return a move as a content block of the Messages API."""
     if isinstance(move, Use):
         return {"type": "tool_use", "id": move.id, "name": move.name, "input": move.input}
     return {"type": "text", "text": move}
