@@ -254,6 +254,7 @@ def names_an_arm(verdict):
     return verdict.cheaper or verdict.right_more_often
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arms", "unclean"),
     [(("skill", "mcp"), 0.05), (("skill", "mcp"), 0.4), (("skill", "mcp", "third"), 0.2)],
@@ -276,6 +277,7 @@ def test_intervals_cover_the_true_ratio(tasks, trials):
     assert share(covers, 2, 1000) >= 0.93
 
 
+@pytest.mark.slow
 def test_the_stop_rule_rarely_stops_on_a_false_difference():
     def alarm(rng):
         results = simulated(rng, trials=8, tasks=3, unclean=0.2)
@@ -288,6 +290,7 @@ def test_the_stop_rule_rarely_stops_on_a_false_difference():
     assert share(alarm, 3) <= 0.05
 
 
+@pytest.mark.slow
 def test_the_gate_is_quiet_on_noise_and_loud_on_a_regression():
     def alarm(**worse):
         def trial(rng):

@@ -62,6 +62,7 @@ def test_compare_refuses_a_rehearsal_against_a_live_run(compare):
     assert (code, "only runs of one mode" in out) == (2, True)
 
 
+@pytest.mark.slow
 def test_compare_names_a_changed_tool(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial)")
     stubbed.run("--arm", "skill", run="old")

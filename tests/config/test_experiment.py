@@ -17,7 +17,7 @@ from pytest_clivsmcp.config.server_files import load_servers
         ("[arms.a]\nkind = 'cli'", "a cli arm needs its programs"),
         (
             "[arms.a]\nkind = 'cli'\ncommands = 'gh'",
-            "arms.a.commands: Input should be a valid list",
+            "arms.a.commands: give a list, in square brackets",
         ),
         ("[arms.a]\nkind = 'cli'\ncommands = ['bin/gh']", "not a bare program name"),
         ("[arms.a]\nkind = 'baseline'\nmodel = 'x'", "arms.a.model belongs at the top"),
@@ -27,7 +27,7 @@ from pytest_clivsmcp.config.server_files import load_servers
         ("tools = ['WebFetch']" + ARMS, "WebFetch is outside every surface"),
         ("tools = ['Write']" + ARMS, "its `tools` need Bash"),
         ("npm = ['left-pad']" + ARMS, "needs an exact version"),
-        ("timeout = 0" + ARMS, "timeout: Input should be greater than 0"),
+        ("timeout = 0" + ARMS, "timeout: give a number greater than 0"),
         ("#" * 1_000_001, "over the limit"),
     ],
     ids=lambda value: value[:20],

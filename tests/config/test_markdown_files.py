@@ -11,7 +11,7 @@ from pytest_clivsmcp.config.placeholders import fill_command
 from pytest_clivsmcp.config.server_files import load_servers
 from pytest_clivsmcp.config.task_file import load_task
 from pytest_clivsmcp.records.claim import claim_in
-from pytest_clivsmcp.trial.markdown_task import _contains
+from pytest_clivsmcp.trial.markdown_checks import _contains
 
 YAML_TOOL = "---\ntype: cli\nhelpers: [sleep]\nenv:\n  PORT: 8080\n---\n# Title\n\n---\nUse it.\n"
 JSON_TOOL = (
@@ -88,10 +88,10 @@ def test_an_arm_cannot_be_in_two_places(folder):
         ("just words", "line 2: .*KEY: VALUE"),
         ("helpers: &a [x]\nforbid: *a", "starts with !, & or . needs quotes"),
         ("type: cli\nmcpservers: {}", "line 3: unknown key mcpservers: did you mean 'mcpServers'"),
-        ("helpers: []\ntype: shell", "line 3: type: Input should be 'baseline', 'cli'"),
+        ("helpers: []\ntype: shell", "line 3: type: give 'baseline', 'cli'"),
         ("type: mcp", "line 2: an mcp tool needs `mcpServers`"),
         ("type: cli\nmodel: x", "line 3: model belongs at the top of experiment.toml"),
-        ("type: cli\nmax_turns: many", "line 3: max_turns: Input should be a valid integer"),
+        ("type: cli\nmax_turns: many", "line 3: max_turns: give a whole number"),
         ("type: cli\ncleanup: \x07", "line 3: .*control character"),
     ],
 )
@@ -123,7 +123,7 @@ def test_a_broken_tool_is_named_with_its_line(folder, front, message):
         ('checks:\n- answer: {matches: "\\bx"}', "line 3: .*use single quotes"),
         ("checks:\n- command: sh {{experiment}}/chek.sh a", "line 2: .* has no chek.sh"),
         ("setup: sh '{{experiment}}/my set.sh'", "line 2: .* has no my set.sh"),
-        ("timeout: 0", "line 2: timeout: Input should be greater than 0"),
+        ("timeout: 0", "line 2: timeout: give a number greater than 0"),
     ],
 )
 def test_a_broken_task_is_named_with_its_line(folder, front, message):

@@ -11,6 +11,7 @@ from helpers import assert_refused
 TASK = "def test_a(trial): ask(trial)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "phrases"),
     [
@@ -44,6 +45,7 @@ def test_no_browser(stubbed, monkeypatch):
     assert_refused(stubbed, stubbed.run("--rehearse"), "CLIVSMCP_BROWSER is", "does not start")
 
 
+@pytest.mark.slow
 def test_an_env_file_in_another_encoding(stubbed):
     stubbed.tasks(TASK)
     (stubbed.root / ".env").write_text("A=1", "utf-16")

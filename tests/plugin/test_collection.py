@@ -64,6 +64,7 @@ def test_a_marker_limits_the_arms(project):
     assert collected(project) == ["only[skill-1]"]
 
 
+@pytest.mark.slow
 def test_own_parameters_join_the_name_and_pairs_share_a_seed(stubbed):
     stubbed.tasks("""
         @pytest.mark.parametrize("size", ["big", "../a b"])
@@ -80,6 +81,7 @@ def test_own_parameters_join_the_name_and_pairs_share_a_seed(stubbed):
     assert sorted(collections.Counter(drawn).values()) == [2, 2]
 
 
+@pytest.mark.slow
 def test_nothing_in_a_run_is_collected(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, write={'conftest.py': '1/0', 'test_x.py': '1/0'})")
     for place in ([], ["--clivsmcp-dir", "elsewhere"]):
@@ -88,6 +90,7 @@ def test_nothing_in_a_run_is_collected(stubbed):
     assert "3 tests collected in" in stubbed.pytest("--collect-only", "-q").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_short_names_give_way_to_a_conftest(stubbed, workers):
     stubbed.tasks("def test_a(trial): ask(trial)")
@@ -130,6 +133,7 @@ def test_other_projects_import_only_the_entry_module(tmp_path, workers):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "arguments", "trials"),
     [
@@ -147,6 +151,7 @@ def test_our_experiments_are_collected_only_when_named(place, arguments, trials)
     assert "collected" in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [[], ["--lf"], ["-n", "2"]])
 def test_a_bare_pytest_in_a_users_project_pays_for_nothing(project, arguments):
     project.tasks(TWO_TASKS)
@@ -156,6 +161,7 @@ def test_a_bare_pytest_in_a_users_project_pays_for_nothing(project, arguments):
     assert "name notes's folder to run them" in done.out
 
 
+@pytest.mark.slow
 def test_python_tasks_that_import_nothing_run_with_an_empty_experiment_file(project):
     project.write("experiment.toml", "")
     project.write("tools/cli.md", "---\ncommands: notes\n---\nRun it.")

@@ -9,6 +9,7 @@ def test_a(trial):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rate", "workers", "code"), [("0.75", "0", 0), ("75%", "2", 0), ("80%", "2", 1)]
 )
@@ -19,6 +20,7 @@ def test_min_clean_follows_the_rate(stubbed, rate, workers, code):
     assert f"{'NOT MET' if code else 'met'}: notes mcp was clean in 3/4 (30-95%)" in done.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [

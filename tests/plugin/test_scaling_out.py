@@ -50,6 +50,7 @@ def machines(stubbed, tmp_path):
         server.communicate()
 
 
+@pytest.mark.slow
 def test_everything_reaches_the_controller_and_a_resume_repeats_nothing(
     stubbed, machines, tmp_path
 ):
@@ -75,12 +76,14 @@ def test_everything_reaches_the_controller_and_a_resume_repeats_nothing(
     assert [*tmp_path.glob("machine*/project/notes/runs"), *leftovers()] == []
 
 
+@pytest.mark.slow
 def test_the_budget_holds_across_machines(stubbed, machines):
     stubbed.tasks("def test_a(trial): ask(trial, cost=1)")
     stubbed.run(*machines(2), "--arm", "mcp", "--trials", "12", "--budget", "4")
     assert 4 <= len(stubbed.results()) <= 5
 
 
+@pytest.mark.slow
 def test_a_lost_machine_leaves_an_error_with_what_it_spent(stubbed, machines):
     stubbed.tasks("def test_a(trial): ask(trial, tokens=77, sleep=2, crash=True)")
     stubbed.run(*machines(1), "--arm", "mcp", "--max-worker-restart=0")
@@ -91,6 +94,7 @@ def test_a_lost_machine_leaves_an_error_with_what_it_spent(stubbed, machines):
     )
 
 
+@pytest.mark.slow
 def test_machines_that_differ_are_refused(stubbed, machines):
     stubbed.tasks(TASKS)
     edited = machines(1, lambda copy: (copy / "notes/skill/SKILL.md").write_text("Other text."))
@@ -111,6 +115,7 @@ def pairs_in(folder):
     return sorted((result["task"], result["trial"]) for result in files.values())
 
 
+@pytest.mark.slow
 def test_shards_keep_pairs_together_and_merge_into_the_whole_run(stubbed, capsys):
     stubbed.tasks("def test_a(trial): ask(trial, write={'f': 'x'})\ndef test_b(trial): ask(trial)")
     arms = ["--arm", "skill,mcp"]
@@ -168,6 +173,7 @@ def test_the_workers_that_fit(project, monkeypatch, top, free, workers):
     assert memory.workers_that_fit([project.experiment]) == workers
 
 
+@pytest.mark.slow
 def test_auto_starts_no_more_workers_than_fit(stubbed):
     stubbed.configure('plugins = ["stub_agent"]\nmemory = 100_000_000')
     stubbed.write("../conftest.py", "def pytest_xdist_auto_num_workers(): return 3")

@@ -89,6 +89,7 @@ def test_an_agents_text_stays_text():
     assert r"starts \<b\>\|x" in text
 
 
+@pytest.mark.slow
 def test_the_report_is_rebuilt_from_the_folder(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, skill={'tokens': 210})")
     done = stubbed.run(

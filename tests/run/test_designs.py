@@ -20,6 +20,7 @@ def report(project, run="r"):
     return json.loads(project.cli("report", project.folder(run), "--format", "json").out)
 
 
+@pytest.mark.slow
 def test_a_deployed_run_compares_its_baseline_and_counts_use(project):
     project.configure(STUB + DEPLOYED, ARMS + BOTH)
     project.tasks("""
@@ -50,6 +51,7 @@ def test_a_deployed_run_compares_its_baseline_and_counts_use(project):
     assert "2/3 (21-94%)" in done.out and "chose the CLI" in done.out
 
 
+@pytest.mark.slow
 def test_a_run_keeps_to_one_design(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial)")
     stubbed.run("--arm", "mcp", "--design", "deployed")
@@ -77,6 +79,7 @@ def as_first_released(project):
     file.write_text(json.dumps(settings))
 
 
+@pytest.mark.slow
 def test_an_older_run_resumes_with_its_own_tools_and_rules(stubbed):
     stubbed.tasks("""
         def test_a(trial):

@@ -9,6 +9,7 @@ def pairs(project):
     return collections.Counter(result["trial"] for result in project.results().values())
 
 
+@pytest.mark.slow
 def test_a_pair_is_finished_and_no_new_one_starts(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, cost=0.1)")
     done = stubbed.run("--arm", "skill,mcp", "--trials", "5", "--budget", "0.25")
@@ -21,6 +22,7 @@ def test_a_pair_is_finished_and_no_new_one_starts(stubbed):
     assert pairs(stubbed) == {1: 2, 2: 2, 3: 2}
 
 
+@pytest.mark.slow
 def test_the_budget_holds_across_workers(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, cost=0.1, sleep=0.1)")
     stubbed.run("--arm", "skill,mcp", "--trials", "40", "--budget", "1", "-n", "3")
@@ -38,6 +40,7 @@ def test_unknown_cost_is_not_free(stubbed, cost, budget, started):
     assert len(stubbed.starts()) == started
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "most"), [("0", 5), ("2", 6)])
 def test_errors_in_a_row_stop_the_run(stubbed, workers, most):
     stubbed.tasks("def test_a(trial): ask(trial, status=529, answer='Overloaded')")
@@ -47,6 +50,7 @@ def test_errors_in_a_row_stop_the_run(stubbed, workers, most):
     assert "5 errors in a row, the last: the API answered 529: Overloaded" in done.out
 
 
+@pytest.mark.slow
 def test_one_broken_arm_stops_the_run(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, mcp={'status': 500})")
     stubbed.run("--arm", "skill,mcp", "--trials", "30")

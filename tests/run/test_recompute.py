@@ -1,8 +1,11 @@
 """clivsmcp recompute"""
 
+import pytest
+
 from pytest_clivsmcp.cli import main
 
 
+@pytest.mark.slow
 def test_prices_can_be_given_after_a_run(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, tokens=1000, cost=None)")
     stubbed.run("--arm", "mcp")
@@ -15,6 +18,7 @@ def test_prices_can_be_given_after_a_run(stubbed):
     assert stubbed.run("--arm", "mcp").returncode == 0
 
 
+@pytest.mark.slow
 def test_recompute_applies_a_mended_classifier(stubbed):
     stubbed.configure('plugins = ["stub_agent", "rule"]')
     stubbed.write("rule.py", "")

@@ -21,6 +21,7 @@ def test_flaky(trial): ask(trial, **({} if Path("mended").exists() else {"status
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_only_errors_and_missing_trials_run_again(stubbed, workers):
     stubbed.tasks(MIXED)
@@ -46,6 +47,7 @@ def test_only_errors_and_missing_trials_run_again(stubbed, workers):
     assert "Spent: $0.04 in 4 attempts" in done.out
 
 
+@pytest.mark.slow
 def test_the_printed_command_adds_the_other_arms(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial); assert trial.arm != 'baseline'")
     done = stubbed.pytest("notes", "--arm", "mcp", "--trials=3")
@@ -55,6 +57,7 @@ def test_the_printed_command_adds_the_other_arms(stubbed):
     assert sorted(stubbed.starts()) == ["baseline"] * 2 + ["mcp"] * 3 + ["skill"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_last_failed_continues_the_latest_run_whole(stubbed, workers):
     stubbed.tasks(MIXED)
@@ -84,6 +87,7 @@ HELPED = "import sites\ndef test_a(trial): ask(trial, answer=sites.answer())\n"
 SITES = "COLOUR = 'blue'\ndef answer(): return COLOUR\ndef unused(): return 1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "text", "flags", "named"),
     [
@@ -122,6 +126,7 @@ def test_resuming_after_a_change_is_refused(stubbed, file, text, flags, named):
     assert named in done.out
 
 
+@pytest.mark.slow
 def test_changes_that_leave_trials_comparable_are_accepted(stubbed, monkeypatch):
     stubbed.server(url="${WHERE}")
     monkeypatch.setenv("WHERE", "first")
@@ -138,6 +143,7 @@ def test_changes_that_leave_trials_comparable_are_accepted(stubbed, monkeypatch)
     assert len(stubbed.starts()) == 4
 
 
+@pytest.mark.slow
 def test_two_commands_fill_one_run(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, sleep=0.1)")
     common = ["notes", "--run", "r", "--trials", "8"]
@@ -147,6 +153,7 @@ def test_two_commands_fill_one_run(stubbed):
     assert set(json.loads((stubbed.folder() / "run.json").read_bytes())["arms"]) == {"mcp", "skill"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ['{"format": 1, "arm"', "", "[]", '{"format": 1}'])
 def test_a_damaged_result_harms_no_other(stubbed, damage):
     stubbed.tasks("def test_a(trial): ask(trial)")
@@ -161,6 +168,7 @@ def test_a_damaged_result_harms_no_other(stubbed, damage):
     assert (stubbed.folder() / "attempts/mcp/a/1/1/result.json").read_text() == damage
 
 
+@pytest.mark.slow
 def test_a_result_from_a_later_version_is_never_replaced(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial)")
     stubbed.run("--arm", "mcp")
@@ -169,6 +177,7 @@ def test_a_result_from_a_later_version_is_never_replaced(stubbed):
     assert len(stubbed.starts()) == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_harms_no_result(stubbed):
     stubbed.tasks("""
         def test_a(trial, monkeypatch):
@@ -186,6 +195,7 @@ def test_a_full_disk_stops_the_run_and_harms_no_result(stubbed):
     assert stubbed.results()["a[mcp-2]"]["cost_usd"] == 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["agent", "fixture"])
 def test_a_crashed_worker_is_an_error_and_is_counted_once(stubbed, where):
     stubbed.tasks(f"""
@@ -206,6 +216,7 @@ def test_a_crashed_worker_is_an_error_and_is_counted_once(stubbed, where):
     assert leftovers() == []
 
 
+@pytest.mark.slow
 def test_last_failed_keeps_the_runs_budget_and_model(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, cost=1)")
     stubbed.run("--arm", "mcp", "--trials", "9", "--budget", "2", "--model", "small")
@@ -213,6 +224,7 @@ def test_last_failed_keeps_the_runs_budget_and_model(stubbed):
     assert len(stubbed.starts()) == 2
 
 
+@pytest.mark.slow
 def test_a_rehearsal_of_nothing_but_errors_cannot_go_on_live(stubbed):
     stubbed.tasks("def test_a(trial): 1 / 0")
     stubbed.run("--rehearse")

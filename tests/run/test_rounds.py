@@ -13,6 +13,7 @@ def test_a(trial, task):
 UNTIL_DECIDED = ("--arm", "skill,mcp", "--trials", "6", "--clivsmcp-until-decided")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("skill", "noise", "workers", "rounds", "kind"),
     [
@@ -35,6 +36,7 @@ def test_until_decided(stubbed, skill, noise, workers, rounds, kind):
     assert len(stubbed.starts()) == 6 * rounds
 
 
+@pytest.mark.slow
 def test_until_decided_outlives_a_crashed_worker(stubbed):
     crash = "(task, trial.arm, trial.number) == ('a', 'mcp', 2)"
     stubbed.tasks(NOISY.format(skill=2000, noise=20, crash=crash))

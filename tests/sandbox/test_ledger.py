@@ -1,9 +1,12 @@
 """The record of cleanup actions that are still to be done."""
 
+import pytest
+
 from helpers import leftovers
 from pytest_clivsmcp.sandbox.ledger import CleanupAction, LedgerEntry, sweep
 
 
+@pytest.mark.slow
 def test_a_clean_up_that_fails_stays_in_the_ledger(stubbed):
     stubbed.tasks("def test_a(trial): trial.defer('rm', 'later'); ask(trial)")
     assert "`clivsmcp clean` tries again" in stubbed.run("--arm", "mcp").out

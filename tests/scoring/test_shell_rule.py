@@ -147,6 +147,7 @@ def command_with_a_text(rng):
     return "".join(part + rng.choice(PIECES) * (rng.random() < 0.25) for part in parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "share"), [(any_command, 1), (command_with_a_text, 0.3)])
 def test_bash_starts_nothing_else_for_commands_judged_in(tmp_path, make, share):
     """With an empty PATH, bash tells its not-found handler of every program that it starts."""

@@ -87,6 +87,7 @@ def test_which_variables_are_credentials():
     assert found == {f"value-of-{name}": name for name in names.split()[:7]}
 
 
+@pytest.mark.slow
 def test_nothing_stored_or_shown_holds_a_secret_but_the_check_sees_it(stubbed, monkeypatch):
     monkeypatch.setenv("DB", "plain-secret-value")
     stubbed.configure('plugins = ["stub_agent"]\nsecrets = ["DB"]')
@@ -112,6 +113,7 @@ def test_nothing_stored_or_shown_holds_a_secret_but_the_check_sees_it(stubbed, m
     assert stubbed.result()["files_left_out"] == ["binary: a binary file that holds a credential"]
 
 
+@pytest.mark.slow
 def test_redact_applies_to_a_stored_run(stubbed, monkeypatch):
     stubbed.tasks("""
         def test_a(trial):

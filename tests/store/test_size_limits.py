@@ -4,6 +4,8 @@ import json
 import os
 import tracemalloc
 
+import pytest
+
 from pytest_clivsmcp.store import kept, transcripts
 from pytest_clivsmcp.store.redaction import Redactor
 
@@ -43,6 +45,7 @@ def test_a_transcript_has_a_limit_and_flat_memory(tmp_path, monkeypatch):
     assert peak < 2**18
 
 
+@pytest.mark.slow
 def test_a_line_over_the_limit_is_passed_over(stubbed):
     result = json.dumps({"type": "result", "result": "done", "total_cost_usd": 1})
     program = f"head -c 40000000 /dev/zero | tr '\\0' x; echo; echo '{result}'; echo $HOME >&2"

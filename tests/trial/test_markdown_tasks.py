@@ -7,6 +7,7 @@ import pytest
 from markdown_project import SHEET, markdown_only, write_task
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_tasks_own_commands_is_an_error(project):
     markdown_only(project)
     write_task(project, "setup", "setup: |\n  false\n  true\nchecks: {file: a}")
@@ -22,6 +23,7 @@ def test_a_fault_in_the_tasks_own_commands_is_an_error(project):
     assert results["script[cli-1]"]["outcome"] == "failed"
 
 
+@pytest.mark.slow
 def test_checks_have_every_arms_programs_and_folders_are_copied_whole(project):
     project.write("experiment.toml", 'plugins = ["stub_agent"]\n[arms.none]\nkind = "baseline"')
     project.write("tools/notes.md", "---\npath: bin\n---\n")
@@ -32,6 +34,7 @@ def test_checks_have_every_arms_programs_and_folders_are_copied_whole(project):
     assert project.outcomes() == {"a[none-1]": "clean", "a[notes-1]": "clean"}
 
 
+@pytest.mark.slow
 def test_a_task_with_no_check_is_labelled_wherever_it_is_shown(project):
     markdown_only(project)
     project.write("tools/other.md", SHEET.format(""))
@@ -55,6 +58,7 @@ def test_a_task_with_no_check_is_labelled_wherever_it_is_shown(project):
     )
 
 
+@pytest.mark.slow
 def test_false_claims_are_counted_for_each_arm(project):
     markdown_only(project)
     project.write("tools/other.md", SHEET.format(""))
@@ -75,6 +79,7 @@ def test_false_claims_are_counted_for_each_arm(project):
     assert "Claimed, but failed: a[cli-1]." in done.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "change"),
     [
@@ -94,6 +99,7 @@ def test_a_run_is_not_resumed_after_its_files_change(project, file, change):
     assert (done.returncode, change in done.out, len(project.starts())) == (4, True, 1)
 
 
+@pytest.mark.slow
 def test_a_broken_task_stops_the_run_before_any_trial(project):
     markdown_only(project)
     write_task(project, "good", "tier: 1")

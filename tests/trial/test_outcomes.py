@@ -55,6 +55,7 @@ def test_skipped(trial): pytest.skip("not today")
 JUNIT = {"clean": "passed", "error": "error"}
 
 
+@pytest.mark.slow
 def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
     stubbed.tasks(EVERY_OUTCOME)
     stubbed.write(
@@ -104,6 +105,7 @@ def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
     assert "escaped: Bash starts base64: notes get 1 | base64" in done.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "verdict", "outcome", "said"),
     [
@@ -120,6 +122,7 @@ def test_an_arm_expected_to_fail(stubbed, body, verdict, outcome, said):
     assert stubbed.result()["outcome"] == outcome
 
 
+@pytest.mark.slow
 def test_an_xfail_mark_hides_no_error(stubbed):
     stubbed.tasks("""
         pytestmark = pytest.mark.xfail(reason="known")
@@ -129,6 +132,7 @@ def test_an_xfail_mark_hides_no_error(stubbed):
     assert "1 xfailed, 1 error" in stubbed.run("--arm", "mcp").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "most"), [("0", 1), ("2", 2)])
 def test_exitfirst_starts_no_further_trial(stubbed, workers, most):
     stubbed.tasks("def test_a(trial): ask(trial, sleep=trial.number > 1); assert trial.number > 1")
@@ -136,6 +140,7 @@ def test_exitfirst_starts_no_further_trial(stubbed, workers, most):
     assert 1 <= len(stubbed.starts()) <= most
 
 
+@pytest.mark.slow
 def test_single_cli_command(stubbed):
     stubbed.tasks("""
         def test_a(trial):
@@ -162,6 +167,7 @@ def test_env_file_is_loaded_and_the_shell_wins(stubbed, monkeypatch):
     assert stubbed.run("--arm", "mcp").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_conftest_can_replace_the_classifier_and_hear_results(stubbed):
     stubbed.write(
         "conftest.py",
@@ -186,6 +192,7 @@ def test_a_conftest_can_replace_the_classifier_and_hear_results(stubbed):
     assert "hooks that only pytest loads" in stubbed.cli("recompute", stubbed.folder()).out
 
 
+@pytest.mark.slow
 def test_a_broken_hook_loses_no_result(stubbed):
     stubbed.write(
         "conftest.py",
@@ -200,6 +207,7 @@ def test_a_broken_hook_loses_no_result(stubbed):
     assert stubbed.result()["cost_usd"] == 0.01
 
 
+@pytest.mark.slow
 def test_a_task_without_a_script_is_skipped_in_a_rehearsal(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial)")
     done = stubbed.run("--rehearse")
@@ -207,6 +215,7 @@ def test_a_task_without_a_script_is_skipped_in_a_rehearsal(stubbed):
     assert "3 skipped: the task has no rehearsal script" in done.out
 
 
+@pytest.mark.slow
 def test_the_fixture_server_stops_at_teardown(stubbed):
     stubbed.tasks("""
         import httpx
@@ -228,6 +237,7 @@ def test_the_fixture_server_stops_at_teardown(stubbed):
     assert "1 failed, 2 deselected in" in done.out
 
 
+@pytest.mark.slow
 def test_subtests_are_checks_and_end_nothing(stubbed):
     stubbed.tasks("""
         def test_a(trial, subtests):
@@ -240,6 +250,7 @@ def test_subtests_are_checks_and_end_nothing(stubbed):
     assert (stubbed.result()["outcome"], stubbed.result()["score"]) == ("failed", 2 / 3)
 
 
+@pytest.mark.slow
 def test_a_check_in_a_teardown_is_refused(stubbed):
     stubbed.tasks("""
         @pytest.fixture
@@ -252,6 +263,7 @@ def test_a_check_in_a_teardown_is_refused(stubbed):
     assert "came after the result was stored" in stubbed.run("--arm", "mcp").out
 
 
+@pytest.mark.slow
 def test_a_parser_that_fails_too_does_not_hide_an_adapters_error(stubbed):
     hooks = """
         def pytest_clivsmcp_run_agent(launch): raise RuntimeError("adapter broke")
