@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..records.base import Kind
 from ..records.result import Result
 from ..records.run import RunSettings
-from .pairs import grouped
+from .results import by_arm, without_errors
 from .statistics import Rate
 
 _OWN_SURFACES: dict[Kind, set[str]] = {
@@ -15,13 +15,23 @@ _OWN_SURFACES: dict[Kind, set[str]] = {
     "mcp": {"mcp"},
     "both": {"cli", "mcp"},
 }
-CHOICES = {"cli": ["cli"], "mcp": ["mcp"], "both": ["cli", "mcp"], "neither": []}
+# What an agent with both surfaces can do, and the surfaces that it has then used.
+_CHOICES: dict[str, set[str]] = {
+    "cli": {"cli"},
+    "mcp": {"mcp"},
+    "both": {"cli", "mcp"},
+    "neither": set(),
+}
 
 
 @dataclass(frozen=True)
 class Adoption:
-    """Over one arm's scored trials. A baseline has no `used`, and only an arm of the kind "both"
-    has `chose`. `reached_other` counts the trials that got at another arm's surface."""
+    """Which surfaces one arm's scored trials used.
+
+    `used` is how many used the arm's own surface, and is None for a baseline.
+    `chose` is how many made each choice, and is set only for an arm of the kind "both".
+    `reached_other` is how many used another arm's surface.
+    """
 
     arm: str
     kind: Kind
@@ -30,24 +40,27 @@ class Adoption:
     reached_other: int
 
 
-def adoption(settings: RunSettings, results: Sequence[Result]) -> list[Adoption]:
-    """For each arm whose results say what they used."""
-    known = [r for r in results if r.outcome != "error" and r.used is not None]
-    found = []
-    for arm, trials in grouped(known, lambda result: result.arm).items():
+def measure_adoption(settings: RunSettings, results: Sequence[Result]) -> list[Adoption]:
+    """Return the adoption of each arm whose results record which surfaces they used."""
+    recorded = [result for result in without_errors(results) if result.used is not None]
+    adoptions = []
+    for arm, trials in by_arm(recorded).items():
         if arm in settings.arms:
             uses = [set[str](trial.used or []) for trial in trials]
-            found.append(_adoption(arm, settings.arms[arm].surface.kind, uses))
-    return found
+            adoptions.append(_adoption_of_arm(arm, settings.arms[arm].surface.kind, uses))
+    return adoptions
 
 
-def _adoption(arm: str, kind: Kind, uses: list[set[str]]) -> Adoption:
+def _adoption_of_arm(arm: str, kind: Kind, uses: list[set[str]]) -> Adoption:
+    """Count one arm's uses. `uses` has, for each trial, the surfaces that it used."""
     own = _OWN_SURFACES[kind]
-    used = chose = None
+    used = None
     if own:
-        used = Rate.of(sum(bool(use & own) for use in uses), len(uses))
+        used = Rate.of(sum(bool(surfaces & own) for surfaces in uses), len(uses))
+    chose = None
     if kind == "both":
         chose = {}
-        for name, surfaces in CHOICES.items():
-            chose[name] = Rate.of(uses.count(set(surfaces)), len(uses))
-    return Adoption(arm, kind, used, chose, sum(bool(use - own) for use in uses))
+        for choice, surfaces in _CHOICES.items():
+            chose[choice] = Rate.of(uses.count(surfaces), len(uses))
+    reached_other = sum(bool(surfaces - own) for surfaces in uses)
+    return Adoption(arm, kind, used, chose, reached_other)

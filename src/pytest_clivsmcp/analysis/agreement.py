@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .comparison import Comparison
 from .summary import Summary
-from .verdict import Comparison, Verdict
+from .verdict import Verdict
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """Two arms' comparison in each run that has both. `holds` is None if no two verdicts conflict,
-    but they are not all the same."""
+    """The comparison of two arms in each run, or None for a run that lacks it.
+
+    `holds` is True if every run found the same, False if two conflict, and otherwise None.
+    """
 
     a: str
     b: str
@@ -18,14 +21,32 @@ class Agreement:
     holds: bool | None
 
 
-def finding_of(verdict: Verdict) -> str | None:
-    """What a run found, in words that are equal for equal findings. Success comes first."""
+def agreements(summaries: Sequence[Summary]) -> list[Agreement]:
+    """Return an agreement for every two arms that any of the runs compares."""
+    by_arms: dict[tuple[str, str], list[Comparison | None]] = {}
+    for index, summary in enumerate(summaries):
+        for comparison in summary.comparisons:
+            arms = (comparison.verdict.a, comparison.verdict.b)
+            in_each_run = by_arms.setdefault(arms, [None] * len(summaries))
+            in_each_run[index] = comparison
+    return [Agreement(a, b, found, _holds(found)) for (a, b), found in by_arms.items()]
+
+
+def finding_of(comparison: Comparison | None) -> str | None:
+    """Say what a run found, if anything, in words that are equal for equal findings.
+
+    A finding on success takes the place of one on tokens.
+    """
+    if comparison is None:
+        return None
+    verdict = comparison.verdict
     if verdict.right_more_often:
         return f"{verdict.right_more_often} is right more often"
     return _finding_on_tokens(verdict)
 
 
 def _finding_on_tokens(verdict: Verdict) -> str | None:
+    """Say what a run found about tokens, if anything."""
     if verdict.cheaper:
         return f"{verdict.cheaper} uses fewer tokens"
     if verdict.kind == "same":
@@ -34,24 +55,13 @@ def _finding_on_tokens(verdict: Verdict) -> str | None:
 
 
 def _holds(comparisons: Sequence[Comparison | None]) -> bool | None:
-    """Runs conflict only where they answer the same question differently."""
-    findings = {finding_of(each.verdict) if each else None for each in comparisons}
+    """Say whether the runs agree. They conflict only if they answer one question differently."""
+    findings = {finding_of(comparison) for comparison in comparisons}
     if len(findings) == 1 and None not in findings:
         return True
-    verdicts = [each.verdict for each in comparisons if each]
+    verdicts = [comparison.verdict for comparison in comparisons if comparison]
     on_success = {verdict.right_more_often for verdict in verdicts} - {None}
     on_tokens = {_finding_on_tokens(verdict) for verdict in verdicts} - {None}
     if len(on_success) > 1 or len(on_tokens) > 1:
         return False
     return None
-
-
-def agreements(summaries: Sequence[Summary]) -> list[Agreement]:
-    by_arms = [
-        {(c.verdict.a, c.verdict.b): c for c in summary.comparisons} for summary in summaries
-    ]
-    found = []
-    for arms in dict.fromkeys(arms for run in by_arms for arms in run):
-        each = [run.get(arms) for run in by_arms]
-        found.append(Agreement(*arms, each, _holds(each)))
-    return found

@@ -1,11 +1,12 @@
-"""Where an arm's tokens went, on average."""
+"""Where an arm's tokens went on average, and why two arms' tokens differ."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..records.result import Result
-from .pairs import LIKE_FOR_LIKE, Figure, Matching, grouped
+from .pairs import LIKE_FOR_LIKE, Matching, all_pairs
+from .results import Figure, by_task
 from .starting_context import START_PARTS, start_parts, turns_carried
 
 PARTS = ("start", "skill", "schemas", "tools", "output", "side", "remainder")
@@ -13,8 +14,11 @@ PARTS = ("start", "skill", "schemas", "tools", "output", "side", "remainder")
 
 @dataclass(frozen=True)
 class Breakdown:
-    """Tokens per trial, with tasks weighted equally. `tools` splits that part, costliest first.
-    `start_parts` splits the starting context, if every trial recorded it."""
+    """One arm's mean tokens per trial, by part. Every task weighs the same.
+
+    `tools` splits the part "tools" by tool, the costliest first.
+    `start_parts` splits the part "start", if every trial recorded what that was made of.
+    """
 
     arm: str
     trials: int
@@ -25,14 +29,16 @@ class Breakdown:
 
     @property
     def total(self) -> float:
+        """The mean tokens per trial."""
         return sum(self.parts.values())
 
 
 @dataclass(frozen=True)
 class Gap:
-    """Arm a's tokens a trial less arm b's, by cause. The three add up to it.
+    """Arm a's tokens per trial less arm b's, split into three causes that add up to it.
 
-    `built_in_tools` is what would go if every arm had the same, or None if that is not known.
+    `built_in_tools` is what would go if every arm had the same ones, or None if that is not known.
+    `turns` comes from the number of turns, and `turn_size` from the tokens in each.
     """
 
     built_in_tools: float | None
@@ -40,24 +46,14 @@ class Gap:
     turn_size: float
 
 
-def _weighted(results: Sequence[Result]) -> Iterator[tuple[Result, float]]:
-    """Each result with its share of a mean in which tasks weigh the same."""
-    tasks = grouped(results, lambda result: result.task)
-    for result in results:
-        yield result, 1 / len(tasks) / len(tasks[result.task])
-
-
-def _mean(results: Sequence[Result], figure: Figure) -> float:
-    return sum(weight * (figure(result) or 0) for result, weight in _weighted(results))
-
-
 def breakdown(results: Iterable[Result]) -> Breakdown | None:
-    known = [result for result in results if result.parts]
-    if not known:
+    """Average the parts of one arm's results. Return None if none of them recorded its parts."""
+    recorded = [result for result in results if result.parts]
+    if not recorded:
         return None
     parts = dict.fromkeys(PARTS, 0.0)
     tools: dict[str, float] = defaultdict(float)
-    for result, weight in _weighted(known):
+    for result, weight in _with_weights(recorded):
         assert result.parts
         for part in PARTS:
             if part != "tools":
@@ -65,35 +61,63 @@ def breakdown(results: Iterable[Result]) -> Breakdown | None:
         for tool, tokens in result.parts.tools.items():
             tools[tool] += weight * tokens
     parts["tools"] = sum(tools.values())
-    ranked = dict(sorted(tools.items(), key=lambda entry: (-entry[1], entry[0])))
-    turns = _mean(known, turns_carried)
-    return Breakdown(known[0].arm, len(known), parts, ranked, _mean_start_parts(known), turns)
+    costliest_first = sorted(tools, key=lambda tool: (-tools[tool], tool))
+    return Breakdown(
+        arm=recorded[0].arm,
+        trials=len(recorded),
+        parts=parts,
+        tools={tool: tools[tool] for tool in costliest_first},
+        start_parts=_mean_start_parts(recorded),
+        turns=_mean(recorded, turns_carried),
+    )
 
 
-def _mean_start_parts(results: Sequence[Result]) -> dict[str, float] | None:
-    means = dict.fromkeys(START_PARTS, 0.0)
-    for result, weight in _weighted(results):
-        if (parts := start_parts(result)) is None:
-            return None
-        for name, tokens in parts.items():
-            means[name] += weight * tokens
-    return means
-
-
-def explain(matching: Matching) -> tuple[list[Breakdown], Gap | None]:
-    """Both arms' breakdowns over the pairs that passed, and the causes of the gap between them."""
-    pairs = [(a, b) for task in matching.passed.values() for a, b in task if a.parts and b.parts]
-    sides = [a for a, _ in pairs], [b for _, b in pairs]
-    first, second = map(breakdown, sides)
+def explain_gap(matching: Matching) -> tuple[list[Breakdown], Gap | None]:
+    """Return both arms' breakdowns over the pairs that passed, and the causes of their gap."""
+    pairs = [(a, b) for a, b in all_pairs(matching.passed) if a.parts and b.parts]
+    results_a = [a for a, _ in pairs]
+    results_b = [b for _, b in pairs]
+    first = breakdown(results_a)
+    second = breakdown(results_b)
     if first is None or second is None:
         return [], None
     if not (first.turns and second.turns):
         return [first, second], None
-    total_a, total_b, built_in_tools = first.total, second.total, None
+
+    total_a = first.total
+    total_b = second.total
+    from_built_in_tools = None
     if matching.knows_built_in_tools:
-        total_a, total_b = (_mean(side, matching.figure(LIKE_FOR_LIKE)) for side in sides)
-        built_in_tools = (first.total - second.total) - (total_a - total_b)
+        like_for_like = matching.figure(LIKE_FOR_LIKE)
+        total_a = _mean(results_a, like_for_like)
+        total_b = _mean(results_b, like_for_like)
+        from_built_in_tools = (first.total - second.total) - (total_a - total_b)
     # Each extra turn is priced halfway between the two arms' average turns.
     average_turn = (total_a / first.turns + total_b / second.turns) / 2
-    turns = (first.turns - second.turns) * average_turn
-    return [first, second], Gap(built_in_tools, turns, total_a - total_b - turns)
+    from_turns = (first.turns - second.turns) * average_turn
+    from_turn_size = total_a - total_b - from_turns
+    return [first, second], Gap(from_built_in_tools, from_turns, from_turn_size)
+
+
+def _with_weights(results: Sequence[Result]) -> Iterator[tuple[Result, float]]:
+    """Yield each result with its weight in a mean in which every task weighs the same."""
+    tasks = by_task(results)
+    for result in results:
+        yield result, 1 / len(tasks) / len(tasks[result.task])
+
+
+def _mean(results: Sequence[Result], figure: Figure) -> float:
+    """Return the weighted mean of a figure, which counts as 0 where it is not known."""
+    return sum(weight * (figure(result) or 0) for result, weight in _with_weights(results))
+
+
+def _mean_start_parts(results: Sequence[Result]) -> dict[str, float] | None:
+    """Return the weighted mean of each part of the starting context, if every result has them."""
+    means = dict.fromkeys(START_PARTS, 0.0)
+    for result, weight in _with_weights(results):
+        parts = start_parts(result)
+        if parts is None:
+            return None
+        for name, tokens in parts.items():
+            means[name] += weight * tokens
+    return means

@@ -1,23 +1,32 @@
-"""How many trials an answer will take, judging by those that have run."""
+"""Forecast how many trials an answer will take, by a power analysis of those that have run."""
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
-from .pairs import METRICS, Matching, log_ratios
+from ..records.result import Result
+from .pairs import Matching, log_ratios
+from .results import METRICS, Figure, known_values, without_errors
 from .statistics import paired_difference, t_quantile, variance
 from .success import lone_passes
 
+# A ratio between 1 / MARGIN and MARGIN counts as no difference.
 MARGIN = 1.1
+# How often the forecast number of trials should be enough.
 POWER = 0.8
+# No forecast asks for more trials of each task than this.
 MOST_TRIALS = 10_000
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """`per_task` is the value for --trials. The rest is what two arms would need on top of
-    the trials that they have."""
+    """What it would take to get an answer.
+
+    `per_task` is the value for --trials. The other fields are what two arms would need on top of
+    the trials that they have.
+    """
 
     per_task: int
     trials: int
@@ -26,67 +35,113 @@ class Forecast:
 
 
 def to_decide(matching: Matching, alpha: float) -> Forecast | None:
-    """For an interval that leaves out 1 or lies within the margin, four times in five, if the
-    ratio and its spread are as seen so far."""
+    """Forecast the trials for a ratio of tokens whose interval excludes 1 or is within the margin.
+
+    They are enough four times in five, if the ratio and its spread are as seen so far.
+    """
     strata = _leading_log_ratios(matching)
-    distance = abs(fmean(map(fmean, strata))) if strata else 0.0
-    return _forecast(matching, alpha, max(distance, math.log(MARGIN) - distance), POWER)
+    distance_from_one = abs(fmean(map(fmean, strata))) if strata else 0.0
+    distance_to_margin = math.log(MARGIN) - distance_from_one
+    half_width = max(distance_from_one, distance_to_margin)
+    return _to_reach_half_width(matching, alpha, half_width, POWER)
 
 
 def to_narrow(matching: Matching, alpha: float, precision: float) -> Forecast | None:
-    """For an interval that reaches no further than `precision` from the ratio, on average."""
-    return _forecast(matching, alpha, math.log(1 + precision), power=0.5)
+    """Forecast the trials for an interval that is within `precision` of the ratio, on average."""
+    return _to_reach_half_width(matching, alpha, math.log(1 + precision), power=0.5)
 
 
 def to_tell_success(matching: Matching, alpha: float) -> Forecast:
-    """For an interval that shows the gap in pass rates, four times in five, if it is as seen."""
-    pairs = len(matching.scored_pairs())
+    """Forecast the trials for a Bonett-Price interval that shows the gap in pass rates.
+
+    They are enough four times in five, if the gap is as seen so far.
+    """
+    pairs_so_far = len(matching.scored_pairs())
     only_a, only_b = lone_passes(matching)
     tasks = sum(bool(scored) for scored in matching.scored.values())
 
-    def suffices(per_task: int) -> bool:
-        growth = per_task * tasks / pairs
-        low, high = paired_difference(
-            only_a * growth, only_b * growth, per_task * tasks, alpha, POWER
-        )
+    def is_enough(per_task: int) -> bool:
+        pairs = per_task * tasks
+        growth = pairs / pairs_so_far
+        low, high = paired_difference(only_a * growth, only_b * growth, pairs, alpha, POWER)
         return low > 0 or high < 0
 
-    return forecast_for(matching, 1 + bisect_left(range(1, MOST_TRIALS), True, key=suffices))
-
-
-def _leading_log_ratios(matching: Matching) -> list[list[float]]:
-    return log_ratios(matching.passed.values(), matching.figure(matching.leading_metric))
-
-
-def _forecast(matching: Matching, alpha: float, reach: float, power: float) -> Forecast | None:
-    strata = _leading_log_ratios(matching)
-    kept = sum(map(len, strata))
-    if kept < 2:
-        return None
-    repeated = [values for values in strata if len(values) > 1]
-    # With one pair a task, the spread between tasks is an upper bound on that within them.
-    spread = fmean(map(variance, repeated or [[values[0] for values in strata]]))
-    tasks = len(strata)
-
-    def suffices(pairs: int) -> bool:
-        factor = t_quantile(1 - alpha / 2, tasks * (pairs - 1)) + NormalDist().inv_cdf(power)
-        return factor * math.sqrt(spread / (tasks * pairs)) <= reach
-
-    passed_pairs = 2 + bisect_left(range(2, MOST_TRIALS), True, key=suffices)
-    passed_share = kept / len(matching.scored_pairs())
-    return forecast_for(matching, min(MOST_TRIALS, math.ceil(passed_pairs / passed_share)))
+    return forecast_for(matching, _fewest(is_enough, at_least=1))
 
 
 def forecast_for(matching: Matching, per_task: int) -> Forecast:
-    trials = 0
-    totals: dict[str, float | None] = {"dollars": 0.0, "time": 0.0}
-    everything = matching.results()
-    for results in (arm for both in matching.trials.values() for arm in both):
-        scored = [result for result in results if result.outcome != "error"]
-        trials += (more := max(0, per_task - len(scored)))
-        for metric, total in totals.items():
-            known = [v for v in map(METRICS[metric], scored) if v is not None] or [
-                v for v in map(METRICS[metric], everything) if v is not None
-            ]
-            totals[metric] = total + more * fmean(known) if known and total is not None else None
-    return Forecast(per_task, trials, totals["dollars"], totals["time"])
+    """Return what it would take for both arms to have this many scored trials of each task."""
+    # For each arm in each task: its scored results, and how many more it needs.
+    shortfalls = []
+    for both_arms in matching.trials.values():
+        for results in both_arms:
+            scored = without_errors(results)
+            shortfalls.append((scored, max(0, per_task - len(scored))))
+    all_results = matching.results()
+    return Forecast(
+        per_task=per_task,
+        trials=sum(needed for _, needed in shortfalls),
+        dollars=_expected_total(METRICS["dollars"], shortfalls, all_results),
+        seconds=_expected_total(METRICS["time"], shortfalls, all_results),
+    )
+
+
+def _expected_total(
+    figure: Figure, shortfalls: list[tuple[list[Result], int]], all_results: list[Result]
+) -> float | None:
+    """Add up a figure for the trials still needed, or return None if no result has it.
+
+    A trial is expected to take the mean of its own arm and task, or failing that of all results.
+    """
+    total = 0.0
+    for scored, needed in shortfalls:
+        known = known_values(scored, figure) or known_values(all_results, figure)
+        if not known:
+            return None
+        total += needed * fmean(known)
+    return total
+
+
+def _to_reach_half_width(
+    matching: Matching, alpha: float, half_width: float, power: float
+) -> Forecast | None:
+    """Forecast the trials for a t interval on the log ratio of tokens that is this narrow.
+
+    Return None if too few pairs have passed to show the spread.
+    """
+    strata = _leading_log_ratios(matching)
+    passed_so_far = sum(map(len, strata))
+    if passed_so_far < 2:
+        return None
+    spread = _variance_within_tasks(strata)
+    tasks = len(strata)
+
+    def is_enough(pairs_per_task: int) -> bool:
+        degrees_of_freedom = tasks * (pairs_per_task - 1)
+        factor = t_quantile(1 - alpha / 2, degrees_of_freedom) + NormalDist().inv_cdf(power)
+        standard_error = math.sqrt(spread / (tasks * pairs_per_task))
+        return factor * standard_error <= half_width
+
+    passed_needed = _fewest(is_enough, at_least=2)
+    passed_share = passed_so_far / len(matching.scored_pairs())
+    per_task = math.ceil(passed_needed / passed_share)
+    return forecast_for(matching, min(MOST_TRIALS, per_task))
+
+
+def _leading_log_ratios(matching: Matching) -> list[list[float]]:
+    """Return each task's log ratios, in the metric that the verdict goes by."""
+    return log_ratios(matching.passed.values(), matching.figure(matching.leading_metric))
+
+
+def _variance_within_tasks(strata: list[list[float]]) -> float:
+    """Return the mean of the tasks' variances."""
+    repeated = [values for values in strata if len(values) > 1]
+    if repeated:
+        return fmean(map(variance, repeated))
+    # With one pair a task, the variance between tasks is an upper bound on that within them.
+    return variance([values[0] for values in strata])
+
+
+def _fewest(is_enough: Callable[[int], bool], *, at_least: int) -> int:
+    """Find the lowest number that is enough, by bisection. Return `MOST_TRIALS` if none is."""
+    return at_least + bisect_left(range(at_least, MOST_TRIALS), True, key=is_enough)

@@ -1,44 +1,34 @@
-"""Two arms' trials, matched by task and number, and the ratios between them."""
+"""Match two arms' trials by task and number, and estimate the ratios between the arms."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import TypeVar
 
 from ..records.result import Result
+from .results import METRICS, Figure, by_task, known_values, without_errors
 from .starting_context import all_built_in_tools, tokens_with
-from .statistics import Rate, stratified
+from .statistics import ratio_bounds, stratified
 
-Key = TypeVar("Key", bound=Hashable)
+# The results of arms a and b for the same task and trial number.
 Pair = tuple[Result, Result]
-Figure = Callable[[Result], float | None]
 
-METRICS: dict[str, Figure] = {
-    "tokens": lambda result: result.tokens.total if result.tokens else None,
-    "dollars": lambda result: result.cost_usd,
-    "turns": lambda result: result.turns,
-    "time": lambda result: result.seconds,
-}
-# Tokens, if every arm had carried every arm's built-in tools.
+# One more metric: the tokens, if every arm had carried every arm's built-in tools.
 LIKE_FOR_LIKE = "tokens_like_for_like"
-# A pair that did not pass in both arms is dropped for the first of these that it has.
+
+# A pair that did not pass in both arms is dropped for the first of these outcomes that it has.
 _DROP_ORDER = ("error", "timeout", "failed")
-
-
-def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
-    groups = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
-    return dict(groups)
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """Arm a over arm b. `ratio` is paired, with an interval at `level`; `ratio_of_means` is
-    over each arm's passed trials, paired or not."""
+    """Arm a's figure over arm b's: for one task, for one tier, or overall if both are None.
+
+    `ratio` is the geometric mean over the pairs, and `low` and `high` bound it at `level`.
+    `ratio_of_means` is over each arm's passed trials, paired or not.
+    """
 
     task: str | None
     a: str
@@ -54,9 +44,16 @@ class Ratio:
 
 
 class Matching:
-    """The tasks that both arms ran, and their pairs.
+    """The trials of arms `a` and `b`, matched in pairs.
 
-    `built_in_tools` has the sizes of every compared arm's; by default, of these results' arms.
+    These attributes have an entry for each task that both arms ran:
+
+    - `trials`: a's results and b's results, paired or not.
+    - `pairs`: all the pairs.
+    - `scored`: the pairs without an error.
+    - `passed`: the pairs that both arms passed.
+
+    `unshared` lists the tasks that only one of the arms ran.
     """
 
     def __init__(
@@ -66,36 +63,73 @@ class Matching:
         results: Iterable[Result],
         built_in_tools: Mapping[str, int] | None = None,
     ) -> None:
-        self.a, self.b = a, b
+        """Match the results.
+
+        `built_in_tools` has the size of each built-in tool of every arm that is compared in the
+        run. By default, only these two arms' tools count.
+        """
+        self.a = a
+        self.b = b
         self.trials: dict[str, tuple[list[Result], list[Result]]] = {}
         self.pairs: dict[str, list[Pair]] = {}
         self.unshared: list[str] = []
-        own = [result for result in results if result.arm in (a, b)]
-        for task, group in grouped(own, lambda r: r.task).items():
-            first, second = ([r for r in group if r.arm == arm] for arm in (a, b))
-            if first and second:
-                partners = {result.trial: result for result in second}
-                self.trials[task] = first, second
-                self.pairs[task] = [(r, partners[r.trial]) for r in first if r.trial in partners]
+        of_either_arm = [result for result in results if result.arm in (a, b)]
+        for task, task_results in by_task(of_either_arm).items():
+            of_a = [result for result in task_results if result.arm == a]
+            of_b = [result for result in task_results if result.arm == b]
+            if of_a and of_b:
+                self.trials[task] = (of_a, of_b)
+                self.pairs[task] = _pair_by_number(of_a, of_b)
             else:
                 self.unshared.append(task)
-        self.passed = self._pairs_where(lambda result: result.got_it_right)
-        self.scored = self._pairs_where(lambda result: result.outcome != "error")
-        self._built_in_tools = built_in_tools or all_built_in_tools(own)
+        self.passed = self._pairs_where_both(lambda result: result.got_it_right)
+        self.scored = self._pairs_where_both(lambda result: result.outcome != "error")
+        self._built_in_tools = built_in_tools or all_built_in_tools(of_either_arm)
+
+    def _pairs_where_both(self, holds: Callable[[Result], bool]) -> dict[str, list[Pair]]:
+        """Return each task's pairs in which both results meet a condition."""
+        kept = {}
+        for task, pairs in self.pairs.items():
+            kept[task] = [pair for pair in pairs if holds(pair[0]) and holds(pair[1])]
+        return kept
 
     def results(self) -> list[Result]:
-        """Both arms' trials of the tasks that they share."""
-        return [result for both in self.trials.values() for arm in both for result in arm]
+        """Return both arms' results for the tasks that they share."""
+        results = []
+        for of_a, of_b in self.trials.values():
+            results += of_a
+            results += of_b
+        return results
 
     def scored_pairs(self) -> list[Pair]:
-        return [pair for pairs in self.scored.values() for pair in pairs]
+        """Return the pairs without an error, of all tasks."""
+        return all_pairs(self.scored)
+
+    def count_pairs(self) -> int:
+        """Count the pairs, whatever their outcomes."""
+        return sum(len(pairs) for pairs in self.pairs.values())
+
+    def count_unpartnered(self) -> int:
+        """Count the trials of shared tasks whose number the other arm has not run."""
+        trials = sum(len(of_a) + len(of_b) for of_a, of_b in self.trials.values())
+        return trials - 2 * self.count_pairs()
+
+    def count_dropped(self) -> dict[str, int]:
+        """Count the pairs that did not pass in both arms, by reason, the commonest first."""
+        counts: Counter[str] = Counter()
+        for pair in all_pairs(self.pairs):
+            reason = _reason_to_drop(pair)
+            if reason:
+                counts[reason] += 1
+        return dict(counts.most_common())
 
     def in_tier(self, tier: int) -> "Matching":
+        """Return a matching of only the tasks in this tier."""
         results = [result for result in self.results() if result.tier == tier]
         return Matching(self.a, self.b, results, self._built_in_tools)
 
     def without_escapes(self) -> "Matching":
-        """The same, but a trial that left its surface does not count as passed."""
+        """Return a matching in which an escaped trial counts as failed: this one, if none did."""
         results = self.results()
         if not any(result.outcome == "escaped" for result in results):
             return self
@@ -106,45 +140,28 @@ class Matching:
 
     @cached_property
     def knows_built_in_tools(self) -> bool:
-        """Whether every trial recorded what its built-in tools weigh."""
-        scored = [result for result in self.results() if result.outcome != "error"]
+        """Whether every scored trial recorded the sizes of its built-in tools."""
+        scored = without_errors(self.results())
         return bool(scored) and all(result.first_request for result in scored)
 
     @cached_property
     def leading_metric(self) -> str:
-        """The count of tokens that the verdict goes by: like for like, if that is another."""
-        if self.knows_built_in_tools:
-            for result in self.results():
-                request = result.first_request
-                if request and request.built_in_tools.keys() != self._built_in_tools.keys():
-                    return LIKE_FOR_LIKE
+        """The metric that the verdict goes by: like for like if the built-in tools differ."""
+        if not self.knows_built_in_tools:
+            return "tokens"
+        for result in self.results():
+            request = result.first_request
+            if request and request.built_in_tools.keys() != self._built_in_tools.keys():
+                return LIKE_FOR_LIKE
         return "tokens"
 
     def figure(self, metric: str) -> Figure:
+        """Return the function that reads this metric from a result."""
         if metric != LIKE_FOR_LIKE:
             return METRICS[metric]
         if not self.knows_built_in_tools:
             return lambda result: None
         return lambda result: tokens_with(result, self._built_in_tools)
-
-    def _pairs_where(self, holds: Callable[[Result], bool]) -> dict[str, list[Pair]]:
-        return {t: [p for p in pairs if all(map(holds, p))] for t, pairs in self.pairs.items()}
-
-    def count(self) -> int:
-        return sum(map(len, self.pairs.values()))
-
-    def unpartnered(self) -> int:
-        return sum(len(a) + len(b) for a, b in self.trials.values()) - 2 * self.count()
-
-    def dropped(self) -> dict[str, int]:
-        """How many pairs did not pass in both arms, by the reason."""
-        reasons: Counter[str] = Counter()
-        for pair in (pair for pairs in self.pairs.values() for pair in pairs):
-            outcomes = [result.outcome for result in pair]
-            if worst := next((outcome for outcome in _DROP_ORDER if outcome in outcomes), None):
-                arms = " and ".join(result.arm for result in pair if result.outcome == worst)
-                reasons[f"{worst} in {arms}"] += 1
-        return dict(reasons.most_common())
 
     def ratio(
         self,
@@ -155,18 +172,23 @@ class Matching:
         tier: int | None = None,
         pairs: Mapping[str, list[Pair]] | None = None,
     ) -> Ratio:
-        """Over one task, one tier or all, and by default over the pairs that passed."""
-        tasks = (
-            [task]
-            if task
-            else [t for t, (a, _) in self.trials.items() if tier in (None, a[0].tier)]
-        )
-        strata = log_ratios([(pairs or self.passed)[each] for each in tasks], self.figure(metric))
-        estimate = stratified(strata) if strata else None
-        bounds = estimate.interval(alpha) if estimate else None
-        if metric == "turns" and bounds and bounds[0] == bounds[1]:
-            bounds = None  # whole numbers tie by chance, which proves no certainty
-        low, high = ratio_bounds(bounds)
+        """Estimate a metric's ratio over one task, one tier or all tasks.
+
+        The method is a paired t interval on the log ratios, stratified by task. It uses the pairs
+        that passed, unless other `pairs` are given.
+        """
+        tasks = [task] if task else self._tasks_in_tier(tier)
+        pairs_by_task = pairs or self.passed
+        strata = log_ratios([pairs_by_task[name] for name in tasks], self.figure(metric))
+        ratio = None
+        log_bounds = None
+        if strata:
+            estimate = stratified(strata)
+            ratio = math.exp(estimate.mean)
+            log_bounds = estimate.interval(alpha)
+        if metric == "turns" and log_bounds and log_bounds[0] == log_bounds[1]:
+            log_bounds = None  # whole numbers can tie by chance, so no spread is not certainty
+        low, high = ratio_bounds(log_bounds)
         return Ratio(
             task=task,
             tier=tier,
@@ -174,54 +196,77 @@ class Matching:
             b=self.b,
             metric=metric,
             pairs=sum(map(len, strata)),
-            ratio=math.exp(estimate.mean) if estimate else None,
+            ratio=ratio,
             low=low,
             high=high,
             ratio_of_means=self._ratio_of_means(metric, tasks),
             level=1 - alpha,
         )
 
+    def _tasks_in_tier(self, tier: int | None) -> list[str]:
+        """Return the shared tasks of this tier, or all of them for None."""
+        if tier is None:
+            return list(self.trials)
+        return [task for task, (of_a, _) in self.trials.items() if of_a[0].tier == tier]
+
     def _ratio_of_means(self, metric: str, tasks: Sequence[str]) -> float | None:
-        over = under = 0.0
-        for task in tasks:
-            first, second = (self._passed_values(trials, metric) for trials in self.trials[task])
-            if first and second:
-                over, under = over + fmean(first), under + fmean(second)
-        return over / under if under else None
-
-    def _passed_values(self, results: Iterable[Result], metric: str) -> list[float]:
+        """Return a's mean over b's, in the passed trials of the tasks that both have passed."""
         figure = self.figure(metric)
-        values = (figure(result) for result in results if result.got_it_right)
-        return [value for value in values if value is not None]
+        total_a = 0.0
+        total_b = 0.0
+        for task in tasks:
+            of_a, of_b = self.trials[task]
+            values_a = _passed_values(of_a, figure)
+            values_b = _passed_values(of_b, figure)
+            if values_a and values_b:
+                total_a += fmean(values_a)
+                total_b += fmean(values_b)
+        return total_a / total_b if total_b else None
 
 
-def was_cut_short(result: Result) -> bool:
-    """Whether its tokens and dollars are only lower bounds."""
-    inexact = result.mode == "live" and result.tokens is not None and not result.tokens.exact
-    return result.outcome == "timeout" or inexact
-
-
-def clean_rate(results: Sequence[Result]) -> Rate:
-    return Rate.of(sum(result.outcome == "clean" for result in results), len(results))
-
-
-def ratio_bounds(log_bounds: tuple[float, float] | None) -> tuple[float | None, float | None]:
-    if log_bounds is None:
-        return None, None
-    # With two pairs and a widened level, a bound can be beyond any float.
-    low, high = (math.exp(min(bound, 700)) for bound in log_bounds)
-    return low, high
-
-
-def clean_values(results: Iterable[Result], metric: str) -> list[float]:
-    values = (METRICS[metric](result) for result in results if result.outcome == "clean")
-    return [value for value in values if value is not None]
+def all_pairs(pairs_by_task: Mapping[str, list[Pair]]) -> list[Pair]:
+    """Return the pairs of all tasks in one list."""
+    pairs = []
+    for task_pairs in pairs_by_task.values():
+        pairs += task_pairs
+    return pairs
 
 
 def log_ratios(tasks: Iterable[list[Pair]], figure: Figure) -> list[list[float]]:
-    """For each task that has any. A figure that is unknown or zero makes no ratio."""
-    strata = (
-        [math.log(a / b) for pair in pairs if (a := figure(pair[0])) and (b := figure(pair[1]))]
-        for pairs in tasks
-    )
-    return [values for values in strata if values]
+    """Return log(a / b) for each pair, in one list for each task that has any.
+
+    A pair is left out if either figure is unknown or zero.
+    """
+    strata = []
+    for pairs in tasks:
+        logs = []
+        for result_a, result_b in pairs:
+            value_a = figure(result_a)
+            value_b = figure(result_b)
+            if value_a and value_b:
+                logs.append(math.log(value_a / value_b))
+        if logs:
+            strata.append(logs)
+    return strata
+
+
+def _pair_by_number(of_a: Iterable[Result], of_b: Iterable[Result]) -> list[Pair]:
+    """Pair the results of one task that have the same trial number."""
+    partners = {result.trial: result for result in of_b}
+    return [(result, partners[result.trial]) for result in of_a if result.trial in partners]
+
+
+def _reason_to_drop(pair: Pair) -> str | None:
+    """Say why a pair is not in the ratio, as "timeout in mcp", or return None if it passed."""
+    outcomes = (pair[0].outcome, pair[1].outcome)
+    for outcome in _DROP_ORDER:
+        if outcome in outcomes:
+            arms = [result.arm for result in pair if result.outcome == outcome]
+            return f"{outcome} in {' and '.join(arms)}"
+    return None
+
+
+def _passed_values(results: Iterable[Result], figure: Figure) -> list[float]:
+    """Return the figure of each passed trial for which it is known."""
+    passed = [result for result in results if result.got_it_right]
+    return known_values(passed, figure)

@@ -1,4 +1,4 @@
-"""What attempts cost, for a budget: one of unknown cost is never free."""
+"""Add up what attempts cost, for a budget. An attempt of unknown cost is never taken as free."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,19 +12,26 @@ FALLBACK_USD = 1.0
 
 @dataclass
 class Spend:
-    """A running total. `costliest` is the highest known cost with its tokens, and `unknown` has the
-    tokens of each attempt whose cost is not known."""
+    """A running total of what attempts cost.
+
+    `known` is the sum of the known costs, in dollars.
+    `costliest` is the highest known cost, with the tokens of that attempt.
+    `unknown` has the tokens of each attempt whose cost is not known.
+    """
 
     known: float = 0.0
     costliest: tuple[float, int] = (0.0, 0)
     unknown: list[int] = field(default_factory=list)
 
     def add(self, attempt: Result | Opinion | None) -> None:
-        """None stands for an attempt whose result is damaged."""
-        tokens = attempt.tokens.total if attempt and attempt.tokens else 0
-        if attempt and not attempt.agent_started:
+        """Count an attempt. None stands for one whose stored result is damaged."""
+        if attempt is None:
+            self.unknown.append(0)
             return
-        if attempt is None or attempt.cost_usd is None:
+        if not attempt.agent_started:
+            return
+        tokens = attempt.tokens.total if attempt.tokens else 0
+        if attempt.cost_usd is None:
             self.unknown.append(tokens)
         else:
             self.known += attempt.cost_usd
@@ -32,14 +39,19 @@ class Spend:
 
     @property
     def charged(self) -> float:
-        """Each unknown cost is taken as the highest known, scaled up if it used more tokens."""
-        cost, tokens = self.costliest
-        if not (cost and tokens):
-            return self.known + len(self.unknown) * (cost or FALLBACK_USD)
-        return self.known + cost * sum(max(1.0, used / tokens) for used in self.unknown)
+        """The dollars that count against the budget.
+
+        Each unknown cost is taken as the highest known, scaled up if it used more tokens.
+        """
+        highest_cost, its_tokens = self.costliest
+        if not (highest_cost and its_tokens):
+            return self.known + len(self.unknown) * (highest_cost or FALLBACK_USD)
+        multiples = sum(max(1.0, tokens / its_tokens) for tokens in self.unknown)
+        return self.known + highest_cost * multiples
 
 
 def charged(attempts: Iterable[Result | Opinion | None]) -> float:
+    """Return the dollars that these attempts count against a budget."""
     spend = Spend()
     for attempt in attempts:
         spend.add(attempt)

@@ -12,35 +12,27 @@ START_PARTS = ("agent", "built_in_tools", "tool", "task")
 
 
 def turns_carried(result: Result) -> float | None:
-    """How many requests carried the starting context. A subagent's have their own."""
+    """Return how many requests carried the starting context. A subagent's carry their own."""
     if result.parts is None or not result.start_context:
         return None
     return result.parts.start / result.start_context
 
 
-def _tokens_paid_per_estimated_token(result: Result) -> float | None:
-    request, turns = result.first_request, turns_carried(result)
-    if request is None or turns is None or not result.start_context:
-        return None
-    if request.tool is None:  # with a part unknown, there is nothing to scale by
-        return turns
-    return turns * result.start_context / request.total
-
-
 def start_parts(result: Result) -> dict[str, float] | None:
-    """Split what the trial paid for its starting context, over all its turns."""
-    request, rate = result.first_request, _tokens_paid_per_estimated_token(result)
-    if request is None or rate is None or result.parts is None:
+    """Split the tokens that the trial paid for its starting context, over all its turns."""
+    request = result.first_request
+    scale = _tokens_paid_per_estimated_token(result)
+    if request is None or scale is None or result.parts is None:
         return None
-    agent = rate * request.agent
-    built_in_tools = rate * sum(request.built_in_tools.values())
-    task = rate * request.task
+    agent = scale * request.agent
+    built_in_tools = scale * sum(request.built_in_tools.values())
+    task = scale * request.task
     tool = result.parts.start - agent - built_in_tools - task
     return {"agent": agent, "built_in_tools": built_in_tools, "tool": tool, "task": task}
 
 
 def all_built_in_tools(results: Iterable[Result]) -> dict[str, int]:
-    """The estimated size of each built-in tool that any of these trials had."""
+    """Return the estimated size of each built-in tool that any of these trials had."""
     sizes: dict[str, int] = {}
     for result in results:
         if result.first_request:
@@ -49,17 +41,29 @@ def all_built_in_tools(results: Iterable[Result]) -> dict[str, int]:
 
 
 def tokens_with(result: Result, tools: Mapping[str, int]) -> float | None:
-    """The trial's tokens if each request had also carried those of these tools that it lacked."""
+    """Return the trial's tokens if each request had carried all of these built-in tools."""
     if result.tokens is None or result.first_request is None:
         return None
-    had = result.first_request.built_in_tools
-    lacked = sum(size for name, size in tools.items() if name not in had)
-    return result.tokens.total + lacked * (_tokens_paid_per_estimated_token(result) or 0)
+    own_tools = result.first_request.built_in_tools
+    size_lacked = sum(size for name, size in tools.items() if name not in own_tools)
+    scale = _tokens_paid_per_estimated_token(result) or 0
+    return result.tokens.total + size_lacked * scale
 
 
 def tokens_for(result: Result, tools: Collection[str]) -> float:
-    """What the trial paid to carry these built-in tools, or 0 if that is not known."""
-    rate = _tokens_paid_per_estimated_token(result)
-    if result.first_request is None or rate is None:
+    """Return the tokens that the trial paid to carry these built-in tools, or 0 if not known."""
+    scale = _tokens_paid_per_estimated_token(result)
+    if result.first_request is None or scale is None:
         return 0
-    return rate * sum(result.first_request.built_in_tools.get(name, 0) for name in tools)
+    return scale * sum(result.first_request.built_in_tools.get(name, 0) for name in tools)
+
+
+def _tokens_paid_per_estimated_token(result: Result) -> float | None:
+    """Return what one estimated token of the starting context cost, over all the trial's turns."""
+    request = result.first_request
+    turns = turns_carried(result)
+    if request is None or turns is None or not result.start_context:
+        return None
+    if request.tool is None:  # with a part unknown, the estimates have no total to scale by
+        return turns
+    return turns * result.start_context / request.total

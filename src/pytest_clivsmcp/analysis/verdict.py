@@ -1,15 +1,14 @@
 """The verdict on two arms: who is right more often, what a pass costs, who uses fewer tokens."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ..records.result import Result
-from .breakdown import Breakdown, Gap, explain
 from .forecast import MARGIN, Forecast, forecast_for, to_decide, to_tell_success
-from .pairs import LIKE_FOR_LIKE, METRICS, Matching, Ratio, clean_rate
+from .pairs import LIKE_FOR_LIKE, Matching, Ratio
+from .results import clean_rate, without_errors
 from .starting_context import all_built_in_tools
 from .statistics import ALPHA, Rate
 from .success import CostPerPass, Success, costs_per_pass, success_of
@@ -18,18 +17,20 @@ from .success import CostPerPass, Success, costs_per_pass, success_of
 FINDINGS = 2
 
 # What the tokens show. Only the first names an arm.
-#   set_up        the ratio like for like and the measured one point different ways
-#   disagreement  the ratios over passed pairs and over all pairs do
-#   dropout       no pair passed in both arms
-Kind = Literal["cheaper", "same", "undecided", "set_up", "disagreement", "dropout", "unpaired"]
+Kind = Literal[
+    "cheaper",  # one arm uses fewer
+    "same",  # the interval is within the margin
+    "undecided",  # the interval is too wide to tell
+    "set_up",  # the ratio like for like and the measured one point different ways
+    "disagreement",  # the ratios over passed pairs and over all pairs point different ways
+    "dropout",  # no pair passed in both arms
+    "unpaired",  # there is no pair
+]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`tokens` is the measured ratio over the pairs that passed, and `all_pairs` that over the
-    pairs without errors. `like_for_like` is set if the arms' built-in tools are known to differ.
-    `escaped` counts each arm's escapes in the pairs without errors. `forecast` is what it takes
-    to settle the verdict."""
+    """What a run shows about arms `a` and `b`. Each tuple has a's figure and then b's."""
 
     a: str
     b: str
@@ -38,18 +39,25 @@ class Verdict:
     cost_per_pass: tuple[CostPerPass, CostPerPass]
     kind: Kind
     cheaper: str | None
+    # The ratio of tokens over the pairs that passed: as measured, and like for like. The second is
+    # set only if the arms' built-in tools are known to differ.
     tokens: Ratio
     like_for_like: Ratio | None
+    # The same two, over all the pairs without an error.
     all_pairs: Ratio
     all_pairs_like_for_like: Ratio | None
     clean: tuple[Rate, Rate]
+    # How many trials escaped, in the pairs without an error.
     escaped: tuple[int, int]
     pairs: int
+    # How many pairs did not pass in both arms, by reason.
     dropped: dict[str, int]
     unpartnered: int
     unshared_tasks: list[str]
+    # The tasks that have pairs, but none that passed in both arms.
     never_clean_tasks: list[str]
     timeouts: int
+    # What it would take to settle the verdict.
     forecast: Forecast | None
 
     @property
@@ -58,8 +66,13 @@ class Verdict:
         return self.like_for_like or self.tokens
 
     @property
+    def leading_over_all_pairs(self) -> Ratio:
+        """The same ratio as `leading`, with the failed pairs too."""
+        return self.all_pairs_like_for_like or self.all_pairs
+
+    @property
     def is_settled(self) -> bool:
-        """Whether more trials are unlikely to change it. Success comes before tokens."""
+        """Whether more trials are unlikely to change the verdict. Success comes before tokens."""
         if self.right_more_often:
             return True
         if self.success.is_open:
@@ -69,73 +82,58 @@ class Verdict:
         return self.kind in ("cheaper", "same")
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """`ratios` has each metric for each task, each tier and overall, over the pairs that passed.
-    `clean_ratios` has the same without the pairs in which a trial escaped. `unmeasured_tools`
-    means that the arms' built-in tools differed, by an amount that the run did not record."""
-
-    verdict: Verdict
-    ratios: list[Ratio]
-    clean_ratios: list[Ratio]
-    tier_verdicts: dict[int, Verdict]
-    breakdowns: list[Breakdown]
-    gap: Gap | None
-    unmeasured_tools: bool
-
-    def overall(self, metric: str, *, clean: bool = False) -> Ratio:
-        ratios = self.clean_ratios if clean else self.ratios
-        return next(r for r in ratios if (r.task, r.tier, r.metric) == (None, None, metric))
-
-
 def matchings(results: Sequence[Result], order: Sequence[str]) -> list[Matching]:
-    """One for each two arms that are compared. A baseline comes last, as the yardstick."""
+    """Return a matching for every two arms that are compared.
+
+    A baseline is the yardstick, so it is arm b, and its matchings come last.
+    """
     compared = [result for result in results if result.is_compared]
     is_baseline = {result.arm: result.expect == "either" for result in compared}
     arms = [arm for arm in dict.fromkeys([*order, *is_baseline]) if arm in is_baseline]
     arms.sort(key=lambda arm: is_baseline[arm])
-    pairs = sorted(itertools.combinations(arms, 2), key=lambda pair: is_baseline[pair[1]])
-    tools = all_built_in_tools(compared)
-    return [Matching(a, b, results, tools) for a, b in pairs]
+    arm_pairs = sorted(itertools.combinations(arms, 2), key=lambda pair: is_baseline[pair[1]])
+    built_in_tools = all_built_in_tools(compared)
+    return [Matching(a, b, results, built_in_tools) for a, b in arm_pairs]
 
 
 def alpha_for(comparisons: int, looks: int = 1) -> float:
-    """Bonferroni's correction: each comparison, and each look at it, is a chance to be fooled."""
+    """Return the chance of a false alarm that one verdict may have, by Bonferroni's correction.
+
+    Each comparison, and each look that the stop rule takes at it, is one more chance of one.
+    """
     return ALPHA / comparisons / looks
 
 
-def is_decisive(ratio: Ratio) -> bool:
-    return _within_margin(ratio) or _excludes_one(ratio)
-
-
-def _within_margin(ratio: Ratio) -> bool:
-    return bool(ratio.low and ratio.high and ratio.low >= 1 / MARGIN and ratio.high <= MARGIN)
-
-
-def _excludes_one(ratio: Ratio) -> bool:
-    return ratio.low is not None and ratio.high is not None and not ratio.low <= 1 <= ratio.high
-
-
-def _are_opposed(first: Ratio, second: Ratio) -> bool:
-    return ((first.ratio or 1) - 1) * ((second.ratio or 1) - 1) < 0
+def is_decided(results: Sequence[Result], order: Sequence[str], looks: int) -> bool:
+    """Apply the stop rule: say whether every verdict is settled, allowing for this many looks."""
+    all_matchings = matchings(results, order)
+    if not all_matchings:
+        return False
+    alpha = alpha_for(len(all_matchings), looks)
+    return all(judge(matching, alpha).is_settled for matching in all_matchings)
 
 
 def judge(matching: Matching, alpha: float) -> Verdict:
-    """`alpha` is the chance of a false alarm that the whole verdict may have."""
+    """Compute the verdict on two arms. `alpha` is the whole verdict's chance of a false alarm."""
     alpha /= FINDINGS
     success = success_of(matching, alpha)
-    tokens = leading = matching.ratio("tokens", alpha)
-    all_pairs = all_leading = matching.ratio("tokens", alpha, pairs=matching.scored)
-    is_adjusted = matching.leading_metric == LIKE_FOR_LIKE
-    if is_adjusted:
-        leading = matching.ratio(LIKE_FOR_LIKE, alpha)
-        all_leading = matching.ratio(LIKE_FOR_LIKE, alpha, pairs=matching.scored)
-    kind = _kind(matching, tokens, leading, all_leading)
-    cheaper = matching.b if (leading.ratio or 1) > 1 else matching.a
-    scored = [result for result in matching.results() if result.outcome != "error"]
-    first = [result for result in scored if result.arm == matching.a]
-    second = [result for result in scored if result.arm == matching.b]
-    pairs = matching.scored_pairs()
+
+    tokens = matching.ratio("tokens", alpha)
+    all_pairs = matching.ratio("tokens", alpha, pairs=matching.scored)
+    like_for_like = None
+    all_pairs_like_for_like = None
+    if matching.leading_metric == LIKE_FOR_LIKE:
+        like_for_like = matching.ratio(LIKE_FOR_LIKE, alpha)
+        all_pairs_like_for_like = matching.ratio(LIKE_FOR_LIKE, alpha, pairs=matching.scored)
+    leading = like_for_like or tokens
+    kind = _kind(matching, tokens, leading, all_pairs_like_for_like or all_pairs)
+    cheaper = None
+    if kind == "cheaper":
+        cheaper = matching.b if (leading.ratio or 1) > 1 else matching.a
+
+    scored = without_errors(matching.results())
+    scored_a = [result for result in scored if result.arm == matching.a]
+    scored_b = [result for result in scored if result.arm == matching.b]
     return Verdict(
         a=matching.a,
         b=matching.b,
@@ -143,47 +141,86 @@ def judge(matching: Matching, alpha: float) -> Verdict:
         right_more_often=success.leader,
         cost_per_pass=costs_per_pass(matching),
         kind=kind,
-        cheaper=cheaper if kind == "cheaper" else None,
+        cheaper=cheaper,
         tokens=tokens,
-        like_for_like=leading if is_adjusted else None,
+        like_for_like=like_for_like,
         all_pairs=all_pairs,
-        all_pairs_like_for_like=all_leading if is_adjusted else None,
-        clean=(clean_rate(first), clean_rate(second)),
-        escaped=(
-            sum(a.outcome == "escaped" for a, _ in pairs),
-            sum(b.outcome == "escaped" for _, b in pairs),
-        ),
-        pairs=matching.count(),
-        dropped=matching.dropped(),
-        unpartnered=matching.unpartnered(),
+        all_pairs_like_for_like=all_pairs_like_for_like,
+        clean=(clean_rate(scored_a), clean_rate(scored_b)),
+        escaped=_count_escaped(matching),
+        pairs=matching.count_pairs(),
+        dropped=matching.count_dropped(),
+        unpartnered=matching.count_unpartnered(),
         unshared_tasks=matching.unshared,
-        never_clean_tasks=[
-            task for task, pairs in matching.pairs.items() if pairs and not matching.passed[task]
-        ],
+        never_clean_tasks=_tasks_without_a_passed_pair(matching),
         timeouts=sum(r.outcome == "timeout" and r.tokens is not None for r in scored),
-        forecast=_more_trials(matching, success, kind, alpha),
+        forecast=_trials_to_settle(matching, success, kind, alpha),
     )
 
 
 def _kind(matching: Matching, measured: Ratio, leading: Ratio, all_pairs: Ratio) -> Kind:
-    if matching.count() == 0:
+    """Decide what the tokens show. `all_pairs` is the `leading` ratio with the failed pairs too."""
+    if matching.count_pairs() == 0:
         return "unpaired"
     if not any(matching.passed.values()):
         return "dropout"
-    opposed = _are_opposed(leading, all_pairs)
+    opposed = are_opposed(leading.ratio, all_pairs.ratio)
     # Two ratios that are both about 1 do not disagree.
-    alike = 1 / MARGIN <= (all_pairs.ratio or 1) <= MARGIN
-    if _within_margin(leading) and (alike or not opposed):
+    all_pairs_about_one = 1 / MARGIN <= (all_pairs.ratio or 1) <= MARGIN
+    if _within_margin(leading) and (all_pairs_about_one or not opposed):
         return "same"
-    if opposed and (is_decisive(leading) or not alike):
+    if opposed and (is_decisive(leading) or not all_pairs_about_one):
         return "disagreement"
     if not _excludes_one(leading):
         return "undecided"
-    return "set_up" if _are_opposed(leading, measured) else "cheaper"
+    if are_opposed(leading.ratio, measured.ratio):
+        return "set_up"
+    return "cheaper"
 
 
-def _more_trials(matching: Matching, success: Success, kind: Kind, alpha: float) -> Forecast | None:
-    """At least one more round, if those so far left success or tokens open."""
+def is_decisive(ratio: Ratio) -> bool:
+    """Say whether the ratio's interval shows a difference, or shows that there is none."""
+    return _within_margin(ratio) or _excludes_one(ratio)
+
+
+def _within_margin(ratio: Ratio) -> bool:
+    """Say whether the whole interval is close enough to 1 to count as no difference."""
+    if not (ratio.low and ratio.high):
+        return False
+    return ratio.low >= 1 / MARGIN and ratio.high <= MARGIN
+
+
+def _excludes_one(ratio: Ratio) -> bool:
+    """Say whether the whole interval is on one side of 1."""
+    if ratio.low is None or ratio.high is None:
+        return False
+    return not ratio.low <= 1 <= ratio.high
+
+
+def are_opposed(first: float | None, second: float | None) -> bool:
+    """Say whether one ratio is over 1 and the other under it."""
+    if not (first and second):
+        return False
+    return (first - 1) * (second - 1) < 0
+
+
+def _count_escaped(matching: Matching) -> tuple[int, int]:
+    """Count each arm's escaped trials, in the pairs without an error."""
+    pairs = matching.scored_pairs()
+    escaped_a = sum(a.outcome == "escaped" for a, _ in pairs)
+    escaped_b = sum(b.outcome == "escaped" for _, b in pairs)
+    return escaped_a, escaped_b
+
+
+def _tasks_without_a_passed_pair(matching: Matching) -> list[str]:
+    """Return the tasks that have pairs, but none that passed in both arms."""
+    return [task for task, pairs in matching.pairs.items() if pairs and not matching.passed[task]]
+
+
+def _trials_to_settle(
+    matching: Matching, success: Success, kind: Kind, alpha: float
+) -> Forecast | None:
+    """Forecast at least one more round, if the trials so far leave success or tokens open."""
     forecast = None
     if success.is_open:
         forecast = to_tell_success(matching, alpha)
@@ -191,58 +228,7 @@ def _more_trials(matching: Matching, success: Success, kind: Kind, alpha: float)
         forecast = to_decide(matching, alpha)
     if forecast is None:
         return None
-    done = max(map(len, matching.pairs.values()))
-    return forecast if forecast.per_task > done else forecast_for(matching, done + 1)
-
-
-def compare_arms(
-    matching: Matching, comparisons: int, looks: int, *, same_tools: bool
-) -> Comparison:
-    """`same_tools` says whether the arms were given the same built-in tools."""
-    alpha = alpha_for(comparisons)
-    tiers = sorted({result.tier for result in matching.results() if result.tier is not None})
-    ratios = clean_ratios = _ratios(matching, tiers, alpha, looks, same_tools)
-    if (clean := matching.without_escapes()) is not matching:
-        clean_ratios = _ratios(clean, tiers, alpha, looks, same_tools)
-    breakdowns, gap = explain(matching)
-    return Comparison(
-        verdict=judge(matching, alpha_for(comparisons, looks)),
-        ratios=ratios,
-        clean_ratios=clean_ratios,
-        tier_verdicts={tier: judge(matching.in_tier(tier), alpha) for tier in tiers},
-        breakdowns=breakdowns,
-        gap=gap,
-        unmeasured_tools=not (same_tools or matching.knows_built_in_tools),
-    )
-
-
-def _ratios(
-    matching: Matching, tiers: Sequence[int], alpha: float, looks: int, same_tools: bool
-) -> list[Ratio]:
-    """Each metric for each task, for each tier, and overall."""
-    scopes: list[tuple[str | None, int | None]] = [(task, None) for task in matching.trials]
-    scopes += [(None, tier) for tier in tiers]
-    scopes.append((None, None))
-    is_known = same_tools or matching.knows_built_in_tools
-    needs_no_adjusting = is_known and matching.leading_metric == "tokens"
-    ratios = []
-    for task, tier in scopes:
-        # The stop rule has looked at the overall ratio of tokens, and at no other.
-        alpha_of_tokens = alpha / looks if (task, tier) == (None, None) else alpha
-        tokens = matching.ratio("tokens", alpha_of_tokens, task=task, tier=tier)
-        ratios.append(tokens)
-        for metric in METRICS:
-            if metric != "tokens":
-                ratios.append(matching.ratio(metric, alpha, task=task, tier=tier))
-        if needs_no_adjusting:
-            ratios.append(dataclasses.replace(tokens, metric=LIKE_FOR_LIKE))
-        else:
-            ratios.append(matching.ratio(LIKE_FOR_LIKE, alpha_of_tokens, task=task, tier=tier))
-    return ratios
-
-
-def is_decided(results: Sequence[Result], order: Sequence[str], looks: int) -> bool:
-    """The stop rule: every verdict is settled, with its intervals widened for the looks."""
-    each = matchings(results, order)
-    verdicts = (judge(matching, alpha_for(len(each), looks)) for matching in each)
-    return bool(each) and all(verdict.is_settled for verdict in verdicts)
+    rounds_done = max(map(len, matching.pairs.values()))
+    if forecast.per_task > rounds_done:
+        return forecast
+    return forecast_for(matching, rounds_done + 1)

@@ -1,4 +1,4 @@
-"""Asking the judge: through the run's agent with no tools, from the cache, within a budget."""
+"""Put questions to the judge: through the run's agent with no tools, cached, within a budget."""
 
 import secrets
 from collections.abc import Callable, Generator
@@ -23,17 +23,21 @@ from ..store.run_folder import RunFolder
 from ..store.transcripts import TranscriptWriter
 from .questions import Question
 
-TIMEOUT = 600
+TIMEOUT_SECONDS = 600
+# How often a question is asked in all, if the answers are not valid.
 TRIES = 2
 
 
 class BudgetReached(Exception):
-    pass
+    """The judge's calls for this run have used up the budget."""
 
 
 class JudgeClient:
-    """`preparation` has one arm, with no tools. `tell` hears of each opinion, and whether it
-    came from the cache."""
+    """Asks the judge about one run, and stores every call in the run's folder.
+
+    `preparation` has one arm, with no tools.
+    `tell` is called with each opinion, and with whether it came from the cache.
+    """
 
     def __init__(
         self,
@@ -43,58 +47,70 @@ class JudgeClient:
         budget: float | None,
         tell: Callable[[Opinion, bool], None],
     ) -> None:
-        self._run, self._hooks, self._preparation = run, hooks, preparation
-        self._budget, self._tell = budget, tell
+        self._run = run
+        self._hooks = hooks
+        self._preparation = preparation
+        self._budget = budget
+        self._tell = tell
         self._mode: Mode = "live" if preparation.pays else "rehearsal"
-        self._stored = run.opinions()
+        self._stored_opinions = run.opinions()
 
     @property
     def _prepared_arm(self) -> PreparedArm:
+        """The arm with no tools in which the judge runs."""
         return self._preparation.prepared_arms[0]
 
     @cached_property
     def _agent(self) -> Agent:
-        """Prepared only when needed, so that a cached answer needs no credentials."""
+        """The agent, prepared on first use so that a cached answer needs no credentials."""
         readiness = self._hooks.prepare(self._preparation)
-        for fault in readiness.faults.values():
-            raise SetupError(f"the judge cannot start: {fault}")
+        faults = list(readiness.faults.values())
+        if faults:
+            raise SetupError(f"the judge cannot start: {faults[0]}")
         return readiness.record(self._preparation.experiment.prices)
 
     def ask(self, question: Question) -> Opinion:
+        """Return the judge's opinion, which has a `problem` if no try gave a valid answer."""
         prompt = question.prompt()
-        asked = digest(
-            [
-                prompt,
-                question.outcomes,
-                self._preparation.agent,
-                self._preparation.model,
-                self._mode,
-            ]
-        )
-        same = [o for o in self._stored if o and (o.task, o.arm) == (question.task, question.arm)]
-        valid = [opinion for opinion in same if not opinion.problem]
-        if cached := next((opinion for opinion in valid if opinion.question == asked), None):
-            if cached is not valid[-1]:  # reports show the latest
-                self._run.write_opinion(cached.model_copy(update={"asked_at": datetime.now(UTC)}))
+        agent = self._preparation.agent
+        model = self._preparation.model
+        question_digest = digest([prompt, question.outcomes, agent, model, self._mode])
+        cached = self._reuse_stored_answer(question, question_digest)
+        if cached:
             self._tell(cached, True)
             return cached
         correction = ""
         for _ in range(TRIES):
-            opinion = self._call(question, asked, prompt + correction)
+            opinion = self._call(question, question_digest, prompt + correction)
             if opinion.problem is None:
                 break
             correction = f"\n\nAn earlier try failed, as {opinion.problem}. Keep to the form."
         return opinion
 
-    def _call(self, question: Question, asked: str, prompt: str) -> Opinion:
-        spent = charged(self._stored)
-        if self._budget is not None and round(spent, 9) >= self._budget:
-            raise BudgetReached(f"${spent:.2f} counted, of ${self._budget:g}")
+    def _reuse_stored_answer(self, question: Question, question_digest: str) -> Opinion | None:
+        """Return a stored valid answer to this very question, if there is one.
+
+        Reports show the latest opinion on each task and arm, so an older one is given a new date.
+        """
+        subject = (question.task, question.arm)
+        valid = [opinion for opinion in self._stored_opinions if opinion and not opinion.problem]
+        on_subject = [opinion for opinion in valid if (opinion.task, opinion.arm) == subject]
+        for opinion in on_subject:
+            if opinion.question == question_digest:
+                if opinion is not on_subject[-1]:
+                    redated = opinion.model_copy(update={"asked_at": datetime.now(UTC)})
+                    self._run.write_opinion(redated)
+                return opinion
+        return None
+
+    def _call(self, question: Question, question_digest: str, prompt: str) -> Opinion:
+        """Ask the model once, and store what came of it. Raise `SetupError` if the agent failed."""
+        self._check_budget()
         opinion = Opinion(
             id=secrets.token_hex(8),
             task=question.task,
             arm=question.arm,
-            question=asked,
+            question=question_digest,
             outcomes=question.outcomes,
             mode=self._mode,
             agent=self._agent,
@@ -102,63 +118,74 @@ class JudgeClient:
             problem="the call never ended",
         )
         self._run.write_opinion(opinion)  # so that a killed call still counts as spent
+
         redactor = Redactor(ArmEnvironment(self._prepared_arm, {}).secrets())
-        transcript, fault = self._start(opinion, prompt, _saying(question), redactor)
-        used = measure_usage(transcript, self._mode, opinion.agent)
-        fields = {"cost_usd": used.cost_usd, "tokens": used.tokens, "problem": fault}
-        try:
-            fields |= {} if fault else question.read(redactor.text(transcript.answer))
-        except ValueError as error:
-            fields["problem"] = f"the answer was not valid: {error}"
+        transcript, fault = self._run_agent(opinion, prompt, _rehearsal_script(question), redactor)
+        usage = measure_usage(transcript, self._mode, opinion.agent)
+        fields = {"cost_usd": usage.cost_usd, "tokens": usage.tokens, "problem": fault}
+        if not fault:
+            try:
+                fields |= question.read(redactor.text(transcript.answer))
+            except ValueError as error:
+                fields["problem"] = f"the answer was not valid: {error}"
+
         opinion = opinion.model_copy(update=map_strings(fields, redactor.text))
         self._run.write_opinion(opinion)
-        self._stored.append(opinion)
+        self._stored_opinions.append(opinion)
         if fault:
             raise SetupError(f"the judge stopped: {opinion.problem}")
         self._tell(opinion, False)
         return opinion
 
-    def _start(
+    def _check_budget(self) -> None:
+        """Raise `BudgetReached` if the stored calls have used up the budget."""
+        spent = charged(self._stored_opinions)
+        # Rounded, because sums of cents are not exact in binary.
+        if self._budget is not None and round(spent, 9) >= self._budget:
+            raise BudgetReached(f"${spent:.2f} counted, of ${self._budget:g}")
+
+    def _run_agent(
         self, opinion: Opinion, prompt: str, script: Script, redactor: Redactor
     ) -> tuple[Transcript, str | None]:
-        preparation, folder = (
-            self._preparation,
-            TrialFolder(self._preparation.owner, self._prepared_arm.hidden),
-        )
-        file = self._run.opinion_file(opinion).with_suffix(".jsonl")
+        """Run the agent in an empty folder. Return its transcript, and what went wrong if any."""
+        preparation = self._preparation
+        arm = self._prepared_arm
+        folder = TrialFolder(preparation.owner, arm.hidden)
+        transcript_file = self._run.opinion_file(opinion).with_suffix(".jsonl")
         try:
-            with TranscriptWriter.open(
-                file, folder.root, self._hooks.scrubber(self._prepared_arm.surface), redactor
-            ) as writer:
-                ending = self._hooks.run_agent(
-                    new_launch(
-                        self._prepared_arm,
-                        folder,
-                        agent=preparation.agent,
-                        prompt=prompt,
-                        model=opinion.agent.model,
-                        mode=self._mode,
-                        timeout=TIMEOUT,
-                        script=None if preparation.pays else script,
-                        executable=preparation.executable,
-                        record=writer.record,
-                        trial_env={},
-                    )
+            scrubber = self._hooks.scrubber(arm.surface)
+            with TranscriptWriter.open(transcript_file, folder.root, scrubber, redactor) as writer:
+                launch = new_launch(
+                    arm,
+                    folder,
+                    agent=preparation.agent,
+                    prompt=prompt,
+                    model=opinion.agent.model,
+                    mode=self._mode,
+                    timeout=TIMEOUT_SECONDS,
+                    script=None if preparation.pays else script,
+                    executable=preparation.executable,
+                    record=writer.record,
+                    trial_env={},
                 )
+                agent_exit = self._hooks.run_agent(launch)
                 transcript = self._hooks.parse(writer)
         finally:
             folder.close()
-        fault = writer.fault or ending.error or transcript.error
-        if not (fault or transcript.ending in ("completed", "limit")):
-            fault = (
-                f"no answer came in {TIMEOUT} s" if ending.timed_out else "the agent gave no result"
-            )
-        return transcript, fault
+
+        fault = writer.fault or agent_exit.error or transcript.error
+        if fault or transcript.ending in ("completed", "limit"):
+            return transcript, fault
+        if agent_exit.timed_out:
+            return transcript, f"no answer came in {TIMEOUT_SECONDS} s"
+        return transcript, "the agent gave no result"
 
 
-def _saying(question: Question) -> Script:
+def _rehearsal_script(question: Question) -> Script:
+    """Return a script that uses no tool, and gives a valid answer to the question."""
+
     def script(prompt: str, arm: str) -> Generator[Action, Reply, str]:
-        yield from ()
+        yield from ()  # a script must be a generator
         return question.rehearsed_answer()
 
     return script

@@ -1,85 +1,115 @@
-"""What the judge is shown of a trial, and the rule by which long transcripts are cut."""
+"""Choose what the judge is shown of a trial, and cut long transcripts to size."""
 
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..agents.hooks import Hooks
-from ..analysis.pairs import METRICS, grouped
+from ..analysis.results import METRICS, grouped
 from ..records.result import Result
 from ..records.transcript import Transcript
 from ..store.run_folder import Slot
 from ..store.transcripts import Lines
 
+# The most trials that are shown of one arm in one task.
 TRIAL_LIMIT = 10
+# The most characters that are shown of one text, of the task's prompt, and of a trial's steps.
 TEXT_LIMIT = 1500
 PROMPT_LIMIT = 20_000
 STEPS_LIMIT = 25_000
 
+# A JSON object in the judge's prompt.
 Data = dict[str, Any]
 
 
 def chosen_trials(results: Sequence[Result]) -> list[Result]:
-    """Each outcome in turn gives its lowest number, so that a rare failure is among them."""
-    groups = grouped(sorted(results, key=lambda r: r.trial), lambda r: r.outcome).values()
-    ranked = sorted((place, r.trial) for group in groups for place, r in enumerate(group))
-    numbers = {number for _, number in ranked[:TRIAL_LIMIT]}
-    return sorted((r for r in results if r.trial in numbers), key=lambda r: r.trial)
+    """Choose which of one arm's trials of a task to show, in order of number.
+
+    Each outcome in turn gives its lowest number, so that a rare failure is among them.
+    """
+    in_order = sorted(results, key=lambda result: result.trial)
+    candidates = []
+    for same_outcome in grouped(in_order, lambda result: result.outcome).values():
+        for place, result in enumerate(same_outcome):
+            candidates.append((place, result.trial))
+    chosen_numbers = {number for _, number in sorted(candidates)[:TRIAL_LIMIT]}
+    return [result for result in in_order if result.trial in chosen_numbers]
 
 
 def figures_of(result: Result) -> Data:
-    scored = "the agent's own word" if result.self_reported else "checks"
-    return {
+    """Return a trial's outcome and what it used."""
+    figures: Data = {
         "trial": result.trial,
         "outcome": result.outcome,
-        "scored_by": scored,
-        **{name: figure(result) for name, figure in METRICS.items()},
+        "scored_by": "the agent's own word" if result.self_reported else "checks",
     }
+    for metric, figure in METRICS.items():
+        figures[metric] = figure(result)
+    return figures
 
 
 def prompt_of(slot: Slot) -> str:
+    """Return the prompt that a trial's agent was given, cut to size."""
     return _cut(slot.read_prompt(), PROMPT_LIMIT)
 
 
 def evidence(result: Result, slot: Slot, hooks: Hooks) -> Data:
-    transcript = hooks.parse(Lines(slot.transcript)) if slot.transcript.is_file() else Transcript()
+    """Return all that is shown of one trial: its figures, its tool calls and its answer."""
+    transcript = Transcript()
+    if slot.transcript.is_file():
+        transcript = hooks.parse(Lines(slot.transcript))
     return figures_of(result) | {
-        "why_it_failed": result.detail and _cut(result.detail),
+        "why_it_failed": None if result.detail is None else _cut(result.detail),
         "steps": _both_ends(list(_steps(transcript, result))),
         "final_answer": _cut(transcript.answer),
     }
 
 
 def _steps(transcript: Transcript, result: Result) -> Iterator[Data]:
-    escapes = {call.number: call.reason for call in result.escapes}
-    turn = None
+    """Yield a step for each tool call, without its empty fields.
+
+    The first call of each turn also has what the model said in that turn.
+    """
+    escape_reasons = {call.number: call.reason for call in result.escapes}
+    last_quoted_turn = None
     for number, call in enumerate(transcript.tool_calls, 1):
         step: Data = {}
-        if call.turn != turn and call.turn < len(transcript.turns):
-            turn = call.turn
-            step["said"] = _cut(transcript.turns[turn].text)
+        if call.turn != last_quoted_turn and call.turn < len(transcript.turns):
+            step["said"] = _cut(transcript.turns[call.turn].text)
+            last_quoted_turn = call.turn
         step |= {
             "tool": _cut(call.name),
             "input": _cut(call.request),
             "result": _cut(call.result or ""),
             "failed": call.is_error,
-            "left_the_surface": escapes.get(number),
+            "left_the_surface": escape_reasons.get(number),
         }
         yield {key: value for key, value in step.items() if value}
 
 
 def _both_ends(steps: list[Data]) -> list[Data]:
-    sizes = [len(json.dumps(step)) for step in steps]
-    head, tail, room = 0, len(steps), STEPS_LIMIT
+    """Keep steps from the start and the end in turn, while they fit. Count those in between."""
+    # `steps[:head]` and `steps[tail:]` are kept so far.
+    head = 0
+    tail = len(steps)
+    room = STEPS_LIMIT
     while head < tail:
-        from_head = head <= len(steps) - tail
-        if (room := room - sizes[head if from_head else tail - 1]) < 0:
+        take_from_start = head <= len(steps) - tail
+        step = steps[head] if take_from_start else steps[tail - 1]
+        room -= len(json.dumps(step))
+        if room < 0:
             return [*steps[:head], {"steps_left_out": tail - head}, *steps[tail:]]
-        head, tail = head + from_head, tail - (not from_head)
+        if take_from_start:
+            head += 1
+        else:
+            tail -= 1
     return steps
 
 
 def _cut(text: str, limit: int = TEXT_LIMIT) -> str:
+    """Replace the middle of a long text with a count of the characters left out."""
     if len(text) <= limit:
         return text
-    return f"{text[: limit // 2]}[{len(text) - limit} characters left out]{text[-limit // 2 :]}"
+    start = text[: limit // 2]
+    end = text[-limit // 2 :]
+    return f"{start}[{len(text) - limit} characters left out]{end}"

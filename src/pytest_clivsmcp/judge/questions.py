@@ -1,4 +1,4 @@
-"""The judge's two questions, and what counts as an answer to each."""
+"""The judge's two questions, and the checks on an answer to each."""
 
 import json
 import re
@@ -38,10 +38,19 @@ Name each arm exactly once, and cite trials of that arm which support its reason
 reasons where the trials are too few or too close to tell two arms apart."""
 _REHEARSED = "A script wrote this in a rehearsal: no model has read the trials."
 
+# With these characters escaped, the data cannot close its tag, or name a file for the agent to
+# attach.
+_UNSAFE_IN_DATA = re.compile(r"[<@$\u2028\u2029\ud800-\udfff]")
+_START_OF_OBJECT = re.compile(r'\{\s*"')
+
 
 @dataclass(frozen=True)
 class Question:
-    """`arm` is None for a ranking. `citable` has each arm's trial numbers."""
+    """A request for notes on one arm in a task, or with no `arm` for a ranking of the arms.
+
+    `data` is the evidence. `citable` has the trial numbers that an answer may cite, by arm.
+    `outcomes` are those of all the trials that the question is about.
+    """
 
     task: str
     arm: str | None
@@ -50,43 +59,57 @@ class Question:
     outcomes: dict[str, str]
 
     def prompt(self) -> str:
-        # With these escaped, nothing can close the tag, or name a file for the agent to attach.
-        text = json.dumps(self.data, ensure_ascii=False, separators=(",", ":"))
-        text = re.sub(r"[<@$\u2028\u2029\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", text)
-        return f"{_SETTING}\n<data>\n{text}\n</data>\n\n{_NOTES if self.arm else _RANKING}"
+        """Return the text that is sent to the model."""
+        data = json.dumps(self.data, ensure_ascii=False, separators=(",", ":"))
+        data = _UNSAFE_IN_DATA.sub(lambda found: f"\\u{ord(found[0]):04x}", data)
+        request = _NOTES if self.arm else _RANKING
+        return f"{_SETTING}\n<data>\n{data}\n</data>\n\n{request}"
 
     def rehearsed_answer(self) -> str:
+        """Return a valid answer for a rehearsal, which says that no model wrote it."""
         if self.arm:
             finding = {"text": _REHEARSED, "trials": list(self.citable[self.arm])}
             return json.dumps({"worked": [finding], "failed": [], "improve": []})
-        places = [
-            {"arm": a, "reason": _REHEARSED, "trials": list(n)} for a, n in self.citable.items()
-        ]
+        places = []
+        for arm, trials in self.citable.items():
+            places.append({"arm": arm, "reason": _REHEARSED, "trials": list(trials)})
         return json.dumps({"ranking": places})
 
     def read(self, answer: str) -> dict[str, Any]:
-        """The fields of an opinion. Raises `ValueError`, saying what is wrong with the answer."""
-        # Models like to fence their JSON, or to lead up to it.
-        if (start := re.search(r'\{\s*"', answer)) is None:
+        """Check an answer, and return it as fields for an `Opinion`.
+
+        Raise `ValueError`, saying what is wrong, if the answer is not valid.
+        """
+        parsed = self._parse(answer)
+        if isinstance(parsed, Notes):
+            for finding in (*parsed.worked, *parsed.failed, *parsed.improve):
+                self._check_citation(self.arm or "", finding.trials)
+            return {"notes": parsed}
+        if sorted(place.arm for place in parsed.ranking) != sorted(self.citable):
+            raise ValueError(f"it must rank each of {', '.join(self.citable)} once")
+        for place in parsed.ranking:
+            self._check_citation(place.arm, place.trials)
+        return {"ranking": parsed.ranking}
+
+    def _parse(self, answer: str) -> Notes | Ranking:
+        """Parse the first JSON object in an answer."""
+        # Models often put their JSON in a code fence, or write an introduction before it.
+        found = _START_OF_OBJECT.search(answer)
+        if found is None:
             raise ValueError("it holds no JSON object")
+        form = Notes if self.arm else Ranking
         try:
-            data = json.JSONDecoder().raw_decode(answer, start.start())[0]
-            said = (Notes if self.arm else Ranking).model_validate_json(json.dumps(data))
+            data, _ = json.JSONDecoder().raw_decode(answer, found.start())
+            return form.model_validate_json(json.dumps(data))
         except ValidationError as error:
             problem = error.errors()[0]
-            raise ValueError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+            field = ".".join(map(str, problem["loc"]))
+            raise ValueError(f"{field}: {problem['msg']}") from None
         except (ValueError, RecursionError):
             raise ValueError("its JSON is broken") from None
-        if isinstance(said, Notes):
-            for finding in (*said.worked, *said.failed, *said.improve):
-                self._check_citation(self.arm or "", finding.trials)
-            return {"notes": said}
-        if sorted(place.arm for place in said.ranking) != sorted(self.citable):
-            raise ValueError(f"it must rank each of {', '.join(self.citable)} once")
-        for place in said.ranking:
-            self._check_citation(place.arm, place.trials)
-        return {"ranking": said.ranking}
 
     def _check_citation(self, arm: str, trials: list[int]) -> None:
-        if unknown := set(trials) - set(self.citable[arm]):
+        """Raise `ValueError` if the answer cites a trial that the judge was not shown."""
+        unknown = set(trials) - set(self.citable[arm])
+        if unknown:
             raise ValueError(f"it cites trial {min(unknown)} of {arm}, which is not in the data")

@@ -1,17 +1,23 @@
-"""The pieces that a report is made of. Their text is plain: each format escapes it."""
+"""The pieces that a report is made of. Their text is plain: each format escapes it.
+
+Three places render them: `terminal.py`, `markdown.py` and `html/templates/blocks.html`.
+The template tells them apart by the names of these classes.
+"""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading. Level 1 is the report's title, and level 2 starts a section."""
+
     text: str
     level: int = 2
 
 
 @dataclass(frozen=True)
 class Paragraph:
-    """A `lead` paragraph is the one to read if no other is."""
+    """A paragraph. A `lead` one stands out, as the one to read if no other is."""
 
     text: str
     lead: bool = False
@@ -19,7 +25,7 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Table:
-    """The first `labels` columns are names; the rest are figures."""
+    """A table. The first `labels` columns hold names. The rest hold figures, aligned right."""
 
     header: list[str]
     rows: list[list[str]]

@@ -1,4 +1,4 @@
-"""A report for programs: JSON of the summary, and CSV of the trials."""
+"""Reports for programs to read: JSON of the summary, and CSV of the trials."""
 
 import csv
 import io
@@ -9,61 +9,80 @@ from dataclasses import asdict
 from pydantic_core import to_jsonable_python
 
 from .._util.text import printable
-from ..analysis.summary import Summary, side_tokens
-from ..records.result import Result
+from ..analysis.comparison import Comparison
+from ..analysis.opinions import ShownOpinion
+from ..analysis.results import side_tokens
+from ..analysis.summary import Escape, Summary
+from ..records.result import Result, TrialKey
 from .verdict_text import verdict_sentence
 
-_COLUMNS = (
-    *("experiment", "run", "mode", "backend", "arm", "task", "tier", "trial"),
-    *("outcome", "passed", "score", "claim", "self_reported"),
-    *("in_surface", "single_command", "turns", "seconds", "cost_usd"),
-    *("start_context", "peak_context"),
+_SETTINGS_KEYS = {"format", "experiment", "run", "mode", "design", "backend", "agent", "looks"}
+_OPINION_KEYS = {"task", "arm", "mode", "agent", "notes", "ranking"}
+
+# The CSV's columns come in three groups. The first are fields of `Result`.
+_RESULT_COLUMNS = (
+    "experiment",
+    "run",
+    "mode",
+    "backend",
+    "arm",
+    "task",
+    "tier",
+    "trial",
+    "outcome",
+    "passed",
+    "score",
+    "claim",
+    "self_reported",
+    "in_surface",
+    "single_command",
+    "turns",
+    "seconds",
+    "cost_usd",
+    "start_context",
+    "peak_context",
 )
-_TOKEN_COLUMNS = ("total", "input", "output", "cache_read", "cache_write", "exact")
+# Each of these holds a field of `Tokens`.
+_TOKEN_COLUMNS = {
+    "tokens": "total",
+    "tokens_input": "input",
+    "tokens_output": "output",
+    "tokens_cache_read": "cache_read",
+    "tokens_cache_write": "cache_write",
+    "tokens_exact": "exact",
+}
+# `_csv_row` fills these in the same order.
+_OTHER_COLUMNS = ("tokens_side", "agent", "model", "error", "detail", "escapes", "design", "used")
 
 
 def to_json(summary: Summary) -> str:
+    """Return the JSON report."""
     return json.dumps(to_data(summary), indent=1) + "\n"
 
 
 def to_data(summary: Summary) -> object:
-    settings = summary.settings
-    ratios = [ratio for comparison in summary.comparisons for ratio in comparison.clean_ratios]
+    """Return the JSON report as plain dicts and lists."""
+    clean_ratios = []
+    for comparison in summary.comparisons:
+        clean_ratios += comparison.clean_ratios
+    errors = [{"error": error, "trials": _names(keys)} for error, keys in summary.errors.items()]
+    gaps = [{"gap": gap, "trials": _names(keys)} for gap, keys in summary.gaps.items()]
     document = {
-        **settings.model_dump(
-            include={"format", "experiment", "run", "mode", "design", "backend", "agent", "looks"}
-        ),
-        "verdicts": [
-            {
-                "sentence": verdict_sentence(comparison, summary),
-                **asdict(comparison.verdict),
-                "ratios": comparison.ratios,
-                "breakdowns": comparison.breakdowns,
-                "gap": comparison.gap,
-            }
-            for comparison in summary.comparisons
-        ],
+        **summary.settings.model_dump(include=_SETTINGS_KEYS),
+        "verdicts": [_verdict_data(comparison, summary) for comparison in summary.comparisons],
         "success": [comparison.verdict.success for comparison in summary.comparisons],
         "adoption": summary.adoption,
-        "comparisons": [ratio for ratio in ratios if ratio.tier is None],
-        "tier_comparisons": [ratio for ratio in ratios if ratio.tier is not None],
+        "comparisons": [ratio for ratio in clean_ratios if ratio.tier is None],
+        "tier_comparisons": [ratio for ratio in clean_ratios if ratio.tier is not None],
         "cells": summary.cells,
         "totals": summary.totals,
         "self_reported": summary.self_reported,
-        "false_claims": list(map(str, summary.false_claims)),
-        "opinions": [
-            each.opinion.model_dump(include={"task", "arm", "mode", "agent", "notes", "ranking"})
-            | {"outdated": each.outdated}
-            for each in summary.opinions
-        ],
+        "false_claims": _names(summary.false_claims),
+        "opinions": [_opinion_data(shown) for shown in summary.opinions],
         "breakdowns": summary.breakdowns,
-        "escapes": [{**vars(e), "trials": list(map(str, e.trials))} for e in summary.escapes],
-        "errors": [
-            {"error": e, "trials": list(map(str, keys))} for e, keys in summary.errors.items()
-        ],
-        "gaps": [
-            {"gap": gap, "trials": list(map(str, keys))} for gap, keys in summary.gaps.items()
-        ],
+        "escapes": [_escape_data(escape) for escape in summary.escapes],
+        "errors": errors,
+        "gaps": gaps,
         "spent_usd": summary.spent,
         "attempts": summary.attempts,
         "attempts_of_unknown_cost": summary.attempts_of_unknown_cost,
@@ -73,31 +92,68 @@ def to_data(summary: Summary) -> object:
     return to_jsonable_python(document)
 
 
+def _verdict_data(comparison: Comparison, summary: Summary) -> dict[str, object]:
+    """Return one entry of "verdicts"."""
+    return {
+        "sentence": verdict_sentence(comparison, summary),
+        **asdict(comparison.verdict),
+        "ratios": comparison.ratios,
+        "breakdowns": comparison.breakdowns,
+        "gap": comparison.gap,
+    }
+
+
+def _opinion_data(shown: ShownOpinion) -> dict[str, object]:
+    """Return one entry of "opinions"."""
+    return {**shown.opinion.model_dump(include=_OPINION_KEYS), "outdated": shown.outdated}
+
+
+def _escape_data(escape: Escape) -> dict[str, object]:
+    """Return one entry of "escapes"."""
+    return {**vars(escape), "trials": _names(escape.trials)}
+
+
+def _names(trials: Iterable[TrialKey]) -> list[str]:
+    """Return each trial's name, as "task[arm-1]"."""
+    return [str(trial) for trial in trials]
+
+
 def to_csv(results: Iterable[Result]) -> str:
+    """Return the CSV report, which has a row for each trial."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    tokens = ["tokens", *(f"tokens_{kind}" for kind in _TOKEN_COLUMNS[1:])]
-    others = ["tokens_side", "agent", "model", "error", "detail", "escapes", "design", "used"]
-    writer.writerow([*_COLUMNS, *tokens, *others])
-    writer.writerows(map(_cell, _row(result)) for result in results)
+    writer.writerow([*_RESULT_COLUMNS, *_TOKEN_COLUMNS, *_OTHER_COLUMNS])
+    for result in results:
+        writer.writerow(map(_csv_value, _csv_row(result)))
     return text.getvalue()
 
 
-def _row(result: Result) -> list[object]:
-    return [
-        *(getattr(result, column) for column in _COLUMNS),
-        *(result.tokens and getattr(result.tokens, kind) for kind in _TOKEN_COLUMNS),
-        *(side_tokens(result), result.agent.name, result.agent.model),
-        *(result.error, result.detail, "\n".join(call.quote for call in result.escapes)),
-        *(result.design, " ".join(result.used or [])),
+def _csv_row(result: Result) -> list[object]:
+    """Return a result's value for each column."""
+    row = [getattr(result, column) for column in _RESULT_COLUMNS]
+    for field in _TOKEN_COLUMNS.values():
+        row.append(getattr(result.tokens, field) if result.tokens else None)
+    row += [
+        side_tokens(result),
+        result.agent.name,
+        result.agent.model,
+        result.error,
+        result.detail,
+        "\n".join(call.quote for call in result.escapes),
+        result.design,
+        " ".join(result.used or []),
     ]
+    return row
 
 
-def _cell(value: object) -> object:
+def _csv_value(value: object) -> object:
+    """Write a boolean in lower case, and make text safe to open in a spreadsheet."""
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str):
         return value
-    # A spreadsheet would run text that starts like a formula.
     text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    # A spreadsheet would run text that starts like a formula.
+    if text.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{text}"
+    return text

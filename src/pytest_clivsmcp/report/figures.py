@@ -1,65 +1,95 @@
-"""How figures and names are written."""
+"""Write figures and lists of names as text, in the same way in every report."""
 
 from collections.abc import Sequence
 
+from ..analysis.cells import Mean
 from ..analysis.pairs import Ratio
 from ..analysis.regression import Change
 from ..analysis.statistics import Rate
-from ..analysis.summary import Mean, Summary
+from ..analysis.summary import Summary
 from ..records.result import TrialKey
-
-ALL_TASKS = "all tasks"
-
-
-def scope(summary: Summary, task: str | None, tier: int | None) -> str:
-    return summary.label(task) if task else ALL_TASKS if tier is None else f"tier {tier}"
 
 
 def mean(figure: Mean, style: str, unit: float = 1) -> str:
+    """Write a mean in multiples of `unit`, with the format string `style`.
+
+    ">=" before it marks a lower bound, and "*" after it that some trials lack the figure.
+    """
     if figure.value is None:
         return "unknown" if figure.unknown else "-"
-    bound, gap = ">=" if figure.at_least else "", "*" if figure.unknown else ""
-    return f"{bound}{style.format(figure.value / unit)}{gap}"
+    text = style.format(figure.value / unit)
+    if figure.at_least:
+        text = f">={text}"
+    if figure.unknown:
+        text += "*"
+    return text
 
 
 def rate(figure: Rate) -> str:
+    """Write a rate with its interval, as "4/5 (38-96%)"."""
     if figure.low is None or figure.high is None:
         return "-"
     return f"{figure.count}/{figure.total} ({100 * figure.low:.0f}-{figure.high:.0%})"
 
 
 def out_of(figure: Rate) -> str:
+    """Write a rate as "4 of 5"."""
     return f"{figure.count} of {figure.total}"
 
 
 def times(value: float | None) -> str:
+    """Write a multiple with two decimals, or three significant digits if it is tiny or huge."""
     if value is None:
         return "-"
-    return f"{value:.2f}" if 0.2 <= value < 1000 else f"{value:.3g}"
+    if 0.2 <= value < 1000:
+        return f"{value:.2f}"
+    return f"{value:.3g}"
 
 
 def ratio(figure: Ratio | Change) -> str:
+    """Write a ratio with its interval if it has one, as "1.25 (1.10-1.42)"."""
     if figure.low is None:
         return times(figure.ratio)
     return f"{times(figure.ratio)} ({times(figure.low)}-{times(figure.high)})"
 
 
 def level(confidence: float) -> str:
-    return f"{100 * confidence:.{4 if confidence > 0.99 else 3}g}%"
+    """Write a confidence level as a percentage, with one more digit above 99%."""
+    digits = 4 if confidence > 0.99 else 3
+    return f"{100 * confidence:.{digits}g}%"
 
 
 def dollars(amount: float | None) -> str:
-    return "an unknown sum" if amount is None else f"${amount:,.2f}"
+    """Write a sum of money, to fit in a sentence."""
+    if amount is None:
+        return "an unknown sum"
+    return f"${amount:,.2f}"
 
 
 def duration(seconds: float | None) -> str:
+    """Write a time in seconds, minutes or hours, to fit in a sentence."""
     if seconds is None:
         return "an unknown time"
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 def some(names: Sequence[TrialKey] | Sequence[str], most: int = 2) -> str:
+    """Write the first few names and count the rest, as "a, b and 3 more"."""
     named = ", ".join(map(str, names[:most]))
-    return f"{named} and {len(names) - most:,} more" if len(names) > most else named
+    if len(names) > most:
+        return f"{named} and {len(names) - most:,} more"
+    return named
+
+
+def estimate_suffix(summary: Summary) -> str:
+    """Return what follows a heading over figures: a warning in a rehearsal, otherwise nothing."""
+    return " (rehearsal estimates)" if summary.settings.mode == "rehearsal" else ""
+
+
+def estimate_prefix(summary: Summary) -> str:
+    """Return what comes before a verdict: a warning in a rehearsal, otherwise nothing."""
+    return "Rehearsal estimate: " if summary.settings.mode == "rehearsal" else ""

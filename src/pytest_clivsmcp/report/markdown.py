@@ -1,4 +1,4 @@
-"""A report as Markdown, in which text from agents and users stays text."""
+"""Render blocks as Markdown, in which text from agents and users cannot act as markup."""
 
 import re
 from collections.abc import Iterable
@@ -6,28 +6,57 @@ from collections.abc import Iterable
 from .._util.text import printable
 from .blocks import Block, Heading, Paragraph, Quote, Table
 
-# An underscore inside a word is not emphasis, and task names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|^[-+]|:(?=//)|(?<=www)\.")
+_MARKUP = re.compile(
+    r"""
+    [\\`*\[\]<>|~&#$@]
+    # An underscore at the edge of a word. Inside one it is not emphasis, and task names have many.
+    | (?<![^\W_])_ | _(?![^\W_])
+    # The start of a list.
+    | ^[-+]
+    # What would turn an address into a link.
+    | :(?=//) | (?<=www)\.
+    """,
+    re.VERBOSE,
+)
 
 
 def markdown(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(map(_block, blocks)) + "\n"
+    """Return the blocks as a Markdown document."""
+    return "\n\n".join(map(_render, blocks)) + "\n"
 
 
-def _block(block: Block) -> str:
+def _render(block: Block) -> str:
+    """Return one block as Markdown."""
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_escape(text)}"
         case Paragraph(text, lead):
             return f"**{_escape(text)}**" if lead else _escape(text)
-        case Table(header, rows, labels):
-            rule = ["---" if index < labels else "--:" for index in range(len(header))]
-            lines = [map(_escape, header), rule, *(map(_escape, row) for row in rows)]
-            return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        case Quote(caption, text):
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-            return f"{_escape(caption)}\n\n{fence}text\n{printable(text)}\n{fence}"
+        case Table():
+            return _table(block)
+        case Quote():
+            return _quote(block)
+
+
+def _table(table: Table) -> str:
+    """Return a table, with its figures aligned right."""
+    alignments = []
+    for column in range(len(table.header)):
+        alignments.append("---" if column < table.labels else "--:")
+    lines = [[_escape(name) for name in table.header], alignments]
+    for row in table.rows:
+        lines.append([_escape(cell) for cell in row])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _quote(quote: Quote) -> str:
+    """Return a quote as a code block, in a fence that is too long for its text to close."""
+    longest_backticks = max(map(len, re.findall("`+", quote.text)), default=0)
+    fence = "`" * max(3, longest_backticks + 1)
+    return f"{_escape(quote.caption)}\n\n{fence}text\n{printable(quote.text)}\n{fence}"
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    """Put text on one line, with a backslash before anything that Markdown would act on."""
+    one_line = " ".join(printable(text).split())
+    return _MARKUP.sub(r"\\\g<0>", one_line)

@@ -1,151 +1,199 @@
-"""Several runs of one experiment, by agent and model. Each keeps its own figures."""
+"""The report of several runs of one experiment, by agent and model. Nothing is pooled."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 
 from ..analysis.agreement import Agreement, agreements, finding_of
+from ..analysis.comparison import Comparison
 from ..analysis.regression import what_changed
 from ..analysis.summary import Summary
+from ..records.result import Result
 from ..run.loading import LoadedRun
 from . import Report, figures
 from .blocks import Block, Heading, Paragraph, Table
-from .document import REHEARSAL_NOTICE, estimated, self_reported
+from .document import REHEARSAL_NOTICE, self_reported
 from .exports import to_csv, to_data
 from .markdown import markdown
-from .terminal import terminal_lines
+from .terminal import terminal_text
 from .verdict_text import short_finding
 
 
 class SideBySide:
+    """The report of several runs, in any format."""
+
     def __init__(self, runs: Sequence[LoadedRun]) -> None:
-        # One order of arms for all, so that no ratio is the other way up.
-        found = (
-            arm
-            for run in runs
-            for arm in (*run.settings.arm_order, *sorted({r.arm for r in run.results}))
-        )
-        order = {"arm_order": list(dict.fromkeys(found))}
-        self._summaries = [
-            Report(dataclasses.replace(run, settings=run.settings.model_copy(update=order))).summary
-            for run in runs
-        ]
+        self._summaries = _summarise_with_one_arm_order(runs)
         self._agreements = agreements(self._summaries)
-        agents = [summary.settings.agent for summary in self._summaries]
-        names = [f"{agent.name} with {agent.model}" for agent in agents]
-        self._names = [n if names.count(n) == 1 else f"{n} ({i})" for i, n in enumerate(names, 1)]
+        self._names = _run_names(self._summaries)
+
+    @property
+    def _first(self) -> Summary:
+        """The run that the others are compared with. All have its experiment and its mode."""
+        return self._summaries[0]
 
     def render(self, form: str) -> str:
+        """Return the report in one of the `FORMATS`."""
         match form:
             case "terminal":
-                return "".join(f"{line}\n" for line in terminal_lines(self._blocks()))
+                return terminal_text(self._blocks())
             case "md":
                 return markdown(self._blocks())
             case "csv":
-                return to_csv(result for summary in self._summaries for result in summary.results)
+                return to_csv(self._all_results())
             case "json":
-                verdicts = [
-                    {
-                        "a": each.a,
-                        "b": each.b,
-                        "holds": each.holds,
-                        "sentence": self._sentence(each),
-                    }
-                    for each in self._agreements
-                ]
-                runs = list(map(to_data, self._summaries))
-                return json.dumps({"verdicts": verdicts, "runs": runs}, indent=1) + "\n"
-        from .html import page_of
+                return self._to_json()
+        from .html import page_of  # imported late, since only this format needs Jinja
 
-        return page_of(f"{self._summaries[0].settings.experiment}, side by side", self._blocks())
+        return page_of(f"{self._first.settings.experiment}, side by side", self._blocks())
 
-    def _named(self) -> Iterator[tuple[str, Summary]]:
-        return zip(self._names, self._summaries, strict=True)
+    def _all_results(self) -> Iterator[Result]:
+        """Return the results of every run, one run after another."""
+        return itertools.chain.from_iterable(summary.results for summary in self._summaries)
+
+    def _to_json(self) -> str:
+        """Return whether each verdict holds, and each run's own JSON report."""
+        verdicts = []
+        for agreement in self._agreements:
+            verdict = {
+                "a": agreement.a,
+                "b": agreement.b,
+                "holds": agreement.holds,
+                "sentence": self._agreement_sentence(agreement),
+            }
+            verdicts.append(verdict)
+        runs = [to_data(summary) for summary in self._summaries]
+        return json.dumps({"verdicts": verdicts, "runs": runs}, indent=1) + "\n"
 
     def _blocks(self) -> Iterator[Block]:
-        first = self._summaries[0]
-        yield Heading(f"{first.settings.experiment}: {len(self._names)} runs side by side", level=1)
-        for name, summary in self._named():
-            version = summary.settings.agent.version
-            yield Paragraph(
-                f"{name}: run {summary.settings.run}{f', version {version}' * bool(version)}."
-            )
-            yield from (Paragraph(f"{name}: {text}") for text in self._caveats(summary))
-        yield Paragraph("Each figure is of one run: nothing is pooled.")
-        if first.settings.mode == "rehearsal":
-            yield Paragraph(REHEARSAL_NOTICE)
-        yield from self_reported(r for summary in self._summaries for r in summary.results)
+        """Yield the whole report."""
+        yield from self._opening()
         for agreement in self._agreements:
-            yield from self._comparison(agreement)
-        yield Heading(f"Mean per trial{estimated(first)}")
-        yield Table(
-            ["run", "arm", "clean", "errors", "tokens", "dollars", "turns", "time"],
-            [
-                [
-                    *(name, cell.arm, figures.rate(cell.clean), str(cell.errors)),
+            yield from self._verdicts(agreement)
+        yield from self._means()
+
+    def _opening(self) -> Iterator[Block]:
+        """Yield the title, a line on each run, and what a reader must know before the figures."""
+        experiment = self._first.settings.experiment
+        yield Heading(f"{experiment}: {len(self._names)} runs side by side", level=1)
+        for name, summary in zip(self._names, self._summaries, strict=True):
+            description = f"run {summary.settings.run}"
+            if summary.settings.agent.version:
+                description += f", version {summary.settings.agent.version}"
+            yield Paragraph(f"{name}: {description}.")
+            for caveat in self._caveats(summary):
+                yield Paragraph(f"{name}: {caveat}")
+        yield Paragraph("Each figure is of one run: nothing is pooled.")
+        if self._first.settings.mode == "rehearsal":
+            yield Paragraph(REHEARSAL_NOTICE)
+        yield from self_reported(self._all_results())
+
+    def _caveats(self, summary: Summary) -> Iterator[str]:
+        """Say how a run differs from the first besides its agent and model, and what it lacks."""
+        first = self._first
+        changes = what_changed(first.settings, summary.settings, (first.results, summary.results))
+        for subject in ("tool", "tasks"):
+            differences = changes[subject]
+            if differences:
+                yield f"not the same {subject} as in the first run: {'; '.join(differences)}."
+        yield from summary.notes
+        for problem in summary.problems:
+            yield f"left out: {problem}."
+
+    def _verdicts(self, agreement: Agreement) -> Iterator[Block]:
+        """Yield each run's verdict on two arms, and whether they agree."""
+        a, b = agreement.a, agreement.b
+        runs = list(zip(self._names, agreement.comparisons, strict=True))
+        yield Heading(f"Verdict, {a} / {b}{figures.estimate_suffix(self._first)}")
+        yield Paragraph(self._agreement_sentence(agreement), lead=True)
+        header = ["run", "verdict", "pairs", "tokens", "dollars", f"{a} passed", f"{b} passed"]
+        yield Table(header, [_verdict_row(name, comparison) for name, comparison in runs])
+        yield Paragraph("Each interval and verdict is that of the run's own report.")
+        for name, comparison in runs:
+            if comparison is None:
+                continue
+            if comparison.verdict.like_for_like:
+                measured = figures.times(comparison.verdict.tokens.ratio)
+                yield Paragraph(f"{name}: tokens are like for like, and {measured}x as measured.")
+            elif comparison.unmeasured_tools:
+                yield Paragraph(f"{name}: the arms' built-in tools differed.")
+
+    def _agreement_sentence(self, agreement: Agreement) -> str:
+        """Say whether the verdict holds in every run, and if not, what each run found."""
+        runs_by_finding: dict[str, list[str]] = {}
+        for name, comparison in zip(self._names, agreement.comparisons, strict=True):
+            finding = finding_of(comparison) or "there is no verdict"
+            runs_by_finding.setdefault(finding, []).append(name)
+        prefix = figures.estimate_prefix(self._first)
+        if agreement.holds:
+            finding = next(iter(runs_by_finding))
+            return f"{prefix}the verdict holds in all {len(self._names)} runs: {finding}."
+        findings = []
+        for finding, names in runs_by_finding.items():
+            findings.append(f"{finding} in {' and '.join(names)}")
+        if agreement.holds is None:
+            return f"{prefix}cannot tell whether it holds in each: {'; '.join(findings)}."
+        return f"{prefix}the verdict does not hold in each: {'; '.join(findings)}."
+
+    def _means(self) -> Iterator[Block]:
+        """Yield each arm's means over all tasks, in each run."""
+        yield Heading(f"Mean per trial{figures.estimate_suffix(self._first)}")
+        rows = []
+        for name, summary in zip(self._names, self._summaries, strict=True):
+            overall = [cell for cell in summary.cells if cell.task is None and cell.tier is None]
+            for cell in overall:
+                row = [
+                    name,
+                    cell.arm,
+                    figures.rate(cell.clean),
+                    str(cell.errors),
                     figures.mean(cell.tokens, "{:,.0f}"),
                     figures.mean(cell.dollars, "${:.4f}"),
                     figures.mean(cell.turns, "{:.1f}"),
                     figures.mean(cell.time, "{:.1f} s"),
                 ]
-                for name, summary in self._named()
-                for cell in summary.cells
-                if cell.task is None and cell.tier is None
-            ],
-        )
+                rows.append(row)
+        yield Table(["run", "arm", "clean", "errors", "tokens", "dollars", "turns", "time"], rows)
 
-    def _caveats(self, summary: Summary) -> Iterator[str]:
-        """What differs from the first run besides the agent and model."""
-        first = self._summaries[0]
-        changes = what_changed(first.settings, summary.settings, (first.results, summary.results))
-        for subject in ("tool", "tasks"):
-            if differences := changes[subject]:
-                yield f"not the same {subject} as in the first run: {'; '.join(differences)}."
-        yield from summary.notes
-        yield from (f"left out: {problem}." for problem in summary.problems)
 
-    def _comparison(self, agreement: Agreement) -> Iterator[Block]:
-        a, b = agreement.a, agreement.b
-        yield Heading(f"Verdict, {a} / {b}{estimated(self._summaries[0])}")
-        yield Paragraph(self._sentence(agreement), lead=True)
-        yield Table(
-            ["run", "verdict", "pairs", "tokens", "dollars", f"{a} passed", f"{b} passed"],
-            [
-                [
-                    *(name, short_finding(each.verdict), str(each.verdict.tokens.pairs)),
-                    figures.ratio(each.verdict.leading),
-                    figures.ratio(each.overall("dollars")),
-                    *map(figures.out_of, each.verdict.success.passed),
-                ]
-                if each
-                else [name, "not compared", *["-"] * 5]
-                for name, each in zip(self._names, agreement.comparisons, strict=True)
-            ],
-        )
-        yield Paragraph("Each interval and verdict is that of the run's own report.")
-        for name, each in zip(self._names, agreement.comparisons, strict=True):
-            if each and each.verdict.like_for_like:
-                measured = figures.times(each.verdict.tokens.ratio)
-                yield Paragraph(f"{name}: tokens are like for like, and {measured}x as measured.")
-            elif each and each.unmeasured_tools:
-                yield Paragraph(f"{name}: the arms' built-in tools differed.")
+def _summarise_with_one_arm_order(runs: Sequence[LoadedRun]) -> list[Summary]:
+    """Summarise each run with the arms in the same order, so that no ratio is the other way up."""
+    arms = []
+    for run in runs:
+        arms += run.settings.arm_order
+        arms += sorted({result.arm for result in run.results})
+    arm_order = list(dict.fromkeys(arms))
+    summaries = []
+    for run in runs:
+        settings = run.settings.model_copy(update={"arm_order": arm_order})
+        summaries.append(Report(dataclasses.replace(run, settings=settings)).summary)
+    return summaries
 
-    def _sentence(self, agreement: Agreement) -> str:
-        findings: dict[str, list[str]] = {}
-        for name, each in zip(self._names, agreement.comparisons, strict=True):
-            finding = finding_of(each.verdict) if each else None
-            findings.setdefault(finding or "there is no verdict", []).append(name)
-        label = "Rehearsal estimate: " * (self._summaries[0].settings.mode == "rehearsal")
-        if agreement.holds:
-            return (
-                f"{label}the verdict holds in all {len(self._names)} runs: {next(iter(findings))}."
-            )
-        opening = (
-            "cannot tell whether it holds in each"
-            if agreement.holds is None
-            else "the verdict does not hold in each"
-        )
-        said = "; ".join(
-            f"{finding} in {' and '.join(names)}" for finding, names in findings.items()
-        )
-        return f"{label}{opening}: {said}."
+
+def _run_names(summaries: Sequence[Summary]) -> list[str]:
+    """Name each run by its agent and model, with its position if another has the same."""
+    agents = [summary.settings.agent for summary in summaries]
+    names = [f"{agent.name} with {agent.model}" for agent in agents]
+    distinct_names = []
+    for position, name in enumerate(names, 1):
+        if names.count(name) == 1:
+            distinct_names.append(name)
+        else:
+            distinct_names.append(f"{name} ({position})")
+    return distinct_names
+
+
+def _verdict_row(name: str, comparison: Comparison | None) -> list[str]:
+    """Return one run's row in the table of verdicts."""
+    if comparison is None:
+        return [name, "not compared", "-", "-", "-", "-", "-"]
+    verdict = comparison.verdict
+    return [
+        name,
+        short_finding(verdict),
+        str(verdict.tokens.pairs),
+        figures.ratio(verdict.leading),
+        figures.ratio(comparison.overall("dollars")),
+        *map(figures.out_of, verdict.success.passed),
+    ]

@@ -1,4 +1,4 @@
-"""Where things go in the charts. Every position is a percentage of the chart's width."""
+"""Work out where things go in the charts. Every position is a percentage of the chart's width."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,49 +7,74 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from ...analysis.breakdown import PARTS, Breakdown
+from ...analysis.comparison import Comparison
 from ...analysis.forecast import MARGIN
-from ...analysis.pairs import Ratio, grouped
+from ...analysis.pairs import Ratio
+from ...analysis.results import METRICS, by_arm, by_task, known_values
 from ...analysis.summary import Summary
-from ...analysis.verdict import Comparison
 from ...records.result import Result
-from ..document import ratio_rows
+from ..sections.comparisons import ratio_rows
 
 # Shapes tell the outcomes apart where colour cannot.
 MARKS = {"clean": "●", "escaped": "◆", "failed": "✕", "timeout": "▲", "error": "○"}
+
+# An axis makes room for an interval up to this many times above or below its ratio. One from two
+# pairs can be so wide that it would flatten all the others.
 _WIDEST_BOUND = 4
+# Where ticks may go within each power of ten, from the finest choice to the coarsest.
+_TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1,))
+_MOST_TICKS = 7
 
 
 class LogAxis:
+    """A logarithmic axis that spans some values, with a little room at each end."""
+
     def __init__(self, values: Iterable[float]) -> None:
         logs = [math.log(value) for value in values] or [0.0]
         padding = max(0.06 * (max(logs) - min(logs)), 0.05)
-        self._low, self._high = min(logs) - padding, max(logs) + padding
+        self._low = min(logs) - padding
+        self._high = max(logs) + padding
 
     def at(self, value: float) -> float:
-        share = (math.log(max(value, 1e-300)) - self._low) / (self._high - self._low)
+        """Return the position of a value. One that is off the axis is put at its end."""
+        log_value = math.log(max(value, 1e-300))  # 0 has no logarithm
+        share = (log_value - self._low) / (self._high - self._low)
         return round(100 * min(1.0, max(0.0, share)), 2)
 
     def ticks(self) -> list[tuple[float, str]]:
-        """The finest set of round values that leaves room for their labels."""
-        decades = range(math.floor(self._low / math.log(10)), math.ceil(self._high / math.log(10)))
-        for steps in ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1,)):
-            values = [step * 10.0**decade for decade in decades for step in steps]
-            inside = [value for value in values if 2 < self.at(value) < 98]
-            if len(inside) <= 7:
+        """Return positions and labels for the finest round values whose labels have room."""
+        for steps in _TICK_STEPS:
+            values = self._round_values(steps)
+            if len(values) <= _MOST_TICKS:
                 break
-        return [(self.at(value), _short(value)) for value in inside]
+        return [(self.at(value), _tick_label(value)) for value in values]
+
+    def _round_values(self, steps: Sequence[float]) -> list[float]:
+        """Return these multiples of each power of ten, where they are clear of the axis's ends."""
+        first_power = math.floor(self._low / math.log(10))
+        end_power = math.ceil(self._high / math.log(10))
+        values = []
+        for power in range(first_power, end_power):
+            values += [step * 10.0**power for step in steps]
+        return [value for value in values if 2 < self.at(value) < 98]
 
 
-def _short(value: float) -> str:
-    for size, suffix in ((1e6, "M"), (1e3, "k")):
-        if value >= size:
-            return f"{value / size:.3g}{suffix}"
+def _tick_label(value: float) -> str:
+    """Write a value briefly, as "1.5k"."""
+    if value >= 1e6:
+        return f"{value / 1e6:.3g}M"
+    if value >= 1e3:
+        return f"{value / 1e3:.3g}k"
     return f"{value:.3g}"
 
 
 @dataclass(frozen=True)
 class IntervalPlot:
-    """`band` is the span that counts as no difference."""
+    """A chart of ratios with their intervals.
+
+    `band` is the span that counts as no difference.
+    `rows` has the ratios of "tokens" and "dollars", by the name of the row.
+    """
 
     axis: LogAxis
     band: tuple[float, float]
@@ -57,61 +82,79 @@ class IntervalPlot:
 
 
 def interval_plot(summary: Summary, comparison: Comparison) -> IntervalPlot:
+    """Lay out the ratios of two arms. The tokens drawn are those that the verdict goes by."""
+    leading_metric = comparison.verdict.leading.metric
     rows = {}
+    values_to_fit = [1 / MARGIN**2, MARGIN**2]
     for name, row in ratio_rows(summary, comparison).items():
-        # The tokens that are drawn are those that the verdict goes by.
-        rows[name] = {"tokens": row[comparison.verdict.leading.metric], "dollars": row["dollars"]}
-    values = [1 / MARGIN**2, MARGIN**2]
-    for ratio in (row[metric] for row in rows.values() for metric in ("tokens", "dollars")):
-        if centre := ratio.ratio:
-            # An interval from two pairs can be so wide that it would flatten all the others.
-            values.append(max(ratio.low or centre, centre / _WIDEST_BOUND))
-            values.append(min(ratio.high or centre, centre * _WIDEST_BOUND))
-    axis = LogAxis(values)
-    return IntervalPlot(axis, (axis.at(1 / MARGIN), axis.at(MARGIN)), rows)
+        rows[name] = {"tokens": row[leading_metric], "dollars": row["dollars"]}
+        for ratio in rows[name].values():
+            centre = ratio.ratio
+            if centre:
+                values_to_fit.append(max(ratio.low or centre, centre / _WIDEST_BOUND))
+                values_to_fit.append(min(ratio.high or centre, centre * _WIDEST_BOUND))
+    axis = LogAxis(values_to_fit)
+    band = (axis.at(1 / MARGIN), axis.at(MARGIN))
+    return IntervalPlot(axis, band, rows)
 
 
 def by_task_and_arm(summary: Summary) -> dict[str, dict[str, list[Result]]]:
-    tasks = grouped(summary.results, lambda result: result.task)
-    return {task: grouped(group, lambda result: result.arm) for task, group in tasks.items()}
+    """Group the run's results by task, and then by arm."""
+    return {task: by_arm(results) for task, results in by_task(summary.results).items()}
 
 
 def token_axis(summary: Summary) -> LogAxis:
-    return LogAxis(
-        result.tokens.total for result in summary.results if result.tokens and result.tokens.total
-    )
+    """Return an axis that spans the tokens of every trial."""
+    totals = known_values(summary.results, METRICS["tokens"])
+    return LogAxis(total for total in totals if total)
 
 
-# These two are written once for each trial, which is too slow in a template. They hold only
-# numbers and our own words, so nothing in them needs escaping.
+def bar_parts(side: Breakdown, sides: Sequence[Breakdown]) -> list[tuple[str, float]]:
+    """Return the width of each part of one arm's bar, on the scale of the longest bar.
+
+    A part under one token, such as a negative remainder, is not drawn.
+    """
+    longest = max(_bar_length(each) for each in sides) or 1
+    widths = []
+    for part in PARTS:
+        if side.parts[part] >= 1:
+            widths.append((part, round(100 * side.parts[part] / longest, 2)))
+    return widths
+
+
+def _bar_length(side: Breakdown) -> float:
+    """Return the tokens in a bar, without any negative part."""
+    return sum(max(0, size) for size in side.parts.values())
+
+
+# The next two write an element for each trial, which is too slow in a template. The elements hold
+# only numbers and our own words, so nothing in them needs escaping.
 
 
 def dots(results: Iterable[Result], axis: LogAxis) -> Markup:
-    sized = ((result, result.tokens.total) for result in results if result.tokens)
-    return Markup(
-        "".join(
-            f'<b class="{r.outcome}" style="left:{axis.at(size)}%;top:{32 + r.trial * 7 % 5 * 9}%" '
-            f'title="trial {r.trial}: {size:,}">{MARKS[r.outcome]}</b>'
-            for r, size in sized
-            if size
+    """Return a mark for each trial, placed by its tokens."""
+    marks = []
+    for result in results:
+        tokens = result.tokens.total if result.tokens else 0
+        if not tokens:
+            continue
+        # The marks are spread over five heights, so that fewer hide each other.
+        top = 32 + (result.trial * 7 % 5) * 9
+        marks.append(
+            f'<b class="{result.outcome}" style="left:{axis.at(tokens)}%;top:{top}%" '
+            f'title="trial {result.trial}: {tokens:,}">{MARKS[result.outcome]}</b>'
         )
-    )
+    return Markup("".join(marks))
 
 
 def outcome_marks(results: Iterable[Result], anchors: Mapping[tuple[str, int], str]) -> Markup:
-    def mark(r: Result) -> str:
-        link = f' href="#{anchor}"' if (anchor := anchors.get((r.task, r.trial))) else ""
-        title = f"trial {r.trial}: {r.outcome}"
-        return f'<a class="{r.outcome}"{link} title="{title}">{MARKS[r.outcome]}</a>'
-
-    return Markup("".join(map(mark, results)))
-
-
-def stack(side: Breakdown, sides: Sequence[Breakdown]) -> list[tuple[str, float]]:
-    """Each part's width, on the scale of the longest bar. A negative remainder has none."""
-    longest = max(sum(max(0, size) for size in each.parts.values()) for each in sides) or 1
-    return [
-        (part, round(100 * side.parts[part] / longest, 2))
-        for part in PARTS
-        if side.parts[part] >= 1
-    ]
+    """Return a mark for each trial's outcome, linked to its transcript if that is embedded."""
+    marks = []
+    for result in results:
+        anchor = anchors.get((result.task, result.trial))
+        link = f' href="#{anchor}"' if anchor else ""
+        title = f"trial {result.trial}: {result.outcome}"
+        marks.append(
+            f'<a class="{result.outcome}"{link} title="{title}">{MARKS[result.outcome]}</a>'
+        )
+    return Markup("".join(marks))

@@ -1,14 +1,15 @@
-"""The report's section on whether agents used the tools that they were given."""
+"""The section on whether agents used the tools that they were given."""
 
 from collections.abc import Iterator
 
-from .._util.text import plural
-from ..analysis.summary import Summary
-from . import figures
-from .blocks import Block, Heading, Paragraph, Table
+from ..._util.text import plural
+from ...analysis.summary import Summary
+from .. import figures
+from ..blocks import Block, Heading, Paragraph, Table
 
 
 def adoption(summary: Summary) -> Iterator[Block]:
+    """Yield how often each arm used its tool, which it chose, and whether it reached another's."""
     uses = {each.arm: each.used for each in summary.adoption if each.used}
     if uses:
         yield Heading("Use of the tool, with 95% intervals")
@@ -16,9 +17,12 @@ def adoption(summary: Summary) -> Iterator[Block]:
         yield Table(["arm", "used its tool"], rows, labels=1)
     if any(used.count < used.total for used in uses.values()):
         yield Paragraph("A trial that ignored its tool stays in the comparison.")
-    if choices := {each.arm: each.chose for each in summary.adoption if each.chose}:
+
+    choices = {each.arm: each.chose for each in summary.adoption if each.chose}
+    if choices:
         rows = [[arm, *map(figures.rate, chose.values())] for arm, chose in choices.items()]
         yield Table(["arm", "chose the CLI", "chose MCP", "both", "neither"], rows, labels=1)
+
     for each in summary.adoption:
         if each.reached_other:
             yield Paragraph(

@@ -1,0 +1,189 @@
+"""Each arm's own rates, means and totals, with no comparison between arms."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ..records.result import Result
+from .results import (
+    METRICS,
+    Figure,
+    by_arm,
+    by_task,
+    clean_rate,
+    grouped,
+    known_values,
+    side_tokens,
+    was_cut_short,
+    without_errors,
+)
+from .statistics import Rate
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A mean, or in `Totals` a sum, over the trials for which the figure is known.
+
+    `unknown` counts the other trials. `at_least` means that the value is a lower bound.
+    """
+
+    value: float | None
+    unknown: int
+    at_least: bool
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One arm's figures on one task. With no `task`, they are for a tier or for all tasks.
+
+    Trials that ended in an error are counted only in `trials` and `errors`.
+    """
+
+    task: str | None
+    tier: int | None
+    arm: str
+    trials: int
+    errors: int
+    timeouts: int
+    passed: Rate
+    in_surface: Rate
+    clean: Rate
+    tokens: Mean
+    side_tokens: Mean
+    dollars: Mean
+    turns: Mean
+    time: Mean
+    start_context: Mean
+    peak_context: Mean
+    dollars_per_clean: Mean
+    self_reported: bool
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over one arm's scored trials of the tasks that every working arm ran.
+
+    `false_claims` is out of all the arm's claims of success that a check tested, in any task.
+    """
+
+    arm: str
+    passed: Rate
+    dollars: Mean
+    time: Mean
+    tokens: Mean
+    side_tokens: Mean
+    false_claims: Rate
+
+
+def all_cells(
+    results: Sequence[Result], unpooled: Sequence[str], arm_ranks: Mapping[str, int]
+) -> list[Cell]:
+    """Return each arm's cell for each task, then for each tier, then for all tasks.
+
+    The `unpooled` tasks are left out of the last two.
+    """
+    cells = []
+    by_task_and_arm = grouped(results, lambda result: (result.task, result.arm))
+    for (task, arm), trials in by_task_and_arm.items():
+        cells.append(_cell(task, trials[0].tier, arm, trials))
+
+    pooled = [result for result in results if result.task not in unpooled]
+    pooled.sort(key=lambda result: arm_ranks[result.arm])
+    by_tier = grouped(pooled, lambda result: result.tier)
+    for tier in sorted(tier for tier in by_tier if tier is not None):
+        for arm, trials in by_arm(by_tier[tier]).items():
+            cells.append(_cell(None, tier, arm, trials))
+    for arm, trials in by_arm(pooled).items():
+        cells.append(_cell(None, None, arm, trials))
+    return cells
+
+
+def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -> Cell:
+    """Reduce some of one arm's results to a cell."""
+    scored = without_errors(results)
+    tasks = list(by_task(scored).values())
+    timeouts = sum(result.outcome == "timeout" for result in scored)
+    cut_short = any(map(was_cut_short, scored))
+    clean = clean_rate(scored)
+    dollars = _mean(tasks, METRICS["dollars"], at_least=cut_short)
+    return Cell(
+        task=task,
+        tier=tier,
+        arm=arm,
+        trials=len(results),
+        errors=len(results) - len(scored),
+        timeouts=timeouts,
+        passed=_rate(scored, lambda result: result.passed),
+        in_surface=_rate(scored, lambda result: result.in_surface),
+        clean=clean,
+        tokens=_mean(tasks, METRICS["tokens"], at_least=cut_short),
+        side_tokens=_mean(tasks, side_tokens, at_least=cut_short),
+        dollars=dollars,
+        turns=_mean(tasks, METRICS["turns"], at_least=timeouts > 0),
+        time=_mean(tasks, METRICS["time"], at_least=timeouts > 0),
+        start_context=_mean(tasks, lambda result: result.start_context),
+        peak_context=_mean(tasks, lambda result: result.peak_context),
+        dollars_per_clean=_dollars_per_clean(scored, dollars, clean.count),
+        self_reported=any(result.self_reported for result in results),
+    )
+
+
+def _rate(results: Sequence[Result], holds: Callable[[Result], bool | None]) -> Rate:
+    """Return how many of the results meet a condition, out of all of them."""
+    return Rate.of(sum(bool(holds(result)) for result in results), len(results))
+
+
+def _mean(tasks: list[list[Result]], figure: Figure, *, at_least: bool = False) -> Mean:
+    """Return the mean of each task's mean.
+
+    Every task weighs the same, so that errors in a costly one do not make an arm look cheap.
+    """
+    task_means = []
+    unknown = 0
+    for results in tasks:
+        known = known_values(results, figure)
+        unknown += len(results) - len(known)
+        if known:
+            task_means.append(fmean(known))
+    value = fmean(task_means) if task_means else None
+    return Mean(value, unknown, at_least)
+
+
+def _dollars_per_clean(scored: Sequence[Result], dollars: Mean, clean_count: int) -> Mean:
+    """Divide what all these results cost by the number of them that were clean."""
+    at_least = dollars.at_least or dollars.unknown > 0
+    if not clean_count:
+        return Mean(None, 0, at_least)
+    if dollars.value is None:
+        return Mean(None, dollars.unknown, at_least)
+    spent = sum(result.cost_usd or 0 for result in scored)
+    return Mean(spent / clean_count, dollars.unknown, at_least)
+
+
+def totals_of_arm(scored: Sequence[Result], unpooled: Sequence[str]) -> Totals:
+    """Add up one arm's scored results."""
+    pooled = [result for result in scored if result.task not in unpooled]
+    cut_short = any(map(was_cut_short, pooled))
+    timed_out = any(result.outcome == "timeout" for result in pooled)
+    claims = [result for result in scored if has_tested_claim(result)]
+    return Totals(
+        arm=scored[0].arm,
+        passed=_rate(pooled, lambda result: result.passed),
+        dollars=_sum(pooled, METRICS["dollars"], at_least=cut_short),
+        time=_sum(pooled, METRICS["time"], at_least=timed_out),
+        tokens=_sum(pooled, METRICS["tokens"], at_least=cut_short),
+        side_tokens=_sum(pooled, side_tokens, at_least=cut_short),
+        false_claims=_rate(claims, lambda result: not result.passed),
+    )
+
+
+def _sum(results: Sequence[Result], figure: Figure, *, at_least: bool) -> Mean:
+    """Add up a figure over the results for which it is known."""
+    known = known_values(results, figure)
+    value = sum(known) if known else None
+    return Mean(value, len(results) - len(known), at_least)
+
+
+def has_tested_claim(result: Result) -> bool:
+    """Say whether the agent claimed success, and a check tested the claim."""
+    return result.claim == "success" and not result.self_reported and result.outcome != "error"

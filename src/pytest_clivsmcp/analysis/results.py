@@ -1,0 +1,70 @@
+"""Group and filter results, and read figures from them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from ..records.result import Result
+from .statistics import Rate
+
+Key = TypeVar("Key", bound=Hashable)
+
+# Reads one number from a result, or returns None if the number is not known.
+Figure = Callable[[Result], float | None]
+
+METRICS: dict[str, Figure] = {
+    "tokens": lambda result: result.tokens.total if result.tokens else None,
+    "dollars": lambda result: result.cost_usd,
+    "turns": lambda result: result.turns,
+    "time": lambda result: result.seconds,
+}
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    """Group results by a key, in the order in which they come."""
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
+
+
+def by_arm(results: Iterable[Result]) -> dict[str, list[Result]]:
+    """Group results by their arm."""
+    return grouped(results, lambda result: result.arm)
+
+
+def by_task(results: Iterable[Result]) -> dict[str, list[Result]]:
+    """Group results by their task."""
+    return grouped(results, lambda result: result.task)
+
+
+def without_errors(results: Iterable[Result]) -> list[Result]:
+    """Return the scored results. An error is not the agent's doing, so it is not scored."""
+    return [result for result in results if result.outcome != "error"]
+
+
+def self_reported_tasks(results: Iterable[Result]) -> list[str]:
+    """Return the tasks in which no check tested the agent's claim of success."""
+    return list(dict.fromkeys(result.task for result in results if result.self_reported))
+
+
+def known_values(results: Iterable[Result], figure: Figure) -> list[float]:
+    """Return the figure of each result for which it is known."""
+    return [value for value in map(figure, results) if value is not None]
+
+
+def side_tokens(result: Result) -> int | None:
+    """Return the tokens used by models other than the main one, if that is known."""
+    return result.parts.side if result.parts else None
+
+
+def was_cut_short(result: Result) -> bool:
+    """Say whether the result's tokens and dollars are only lower bounds."""
+    if result.outcome == "timeout":
+        return True
+    return result.mode == "live" and result.tokens is not None and not result.tokens.exact
+
+
+def clean_rate(results: Sequence[Result]) -> Rate:
+    """Return how many of the results are clean, out of all of them."""
+    return Rate.of(sum(result.outcome == "clean" for result in results), len(results))

@@ -1,0 +1,77 @@
+"""The sections on each arm's tokens, cost and time: per trial, and in total."""
+
+from collections.abc import Iterator
+
+from ..._util.text import plural
+from ...analysis.summary import Summary
+from .. import figures
+from ..blocks import Block, Heading, Paragraph, Table
+from .scopes import scope_name, shown_cells
+
+
+def usage(summary: Summary) -> Iterator[Block]:
+    """Yield the means per trial, and for a live run what was spent."""
+    yield Heading("Tokens, cost and time: mean per trial" + figures.estimate_suffix(summary))
+    columns = ["tokens", "side", "dollars", "turns", "time", "start ctx", "peak ctx", "per clean"]
+    rows = []
+    all_means = []
+    for cell in shown_cells(summary):
+        means = [
+            figures.mean(cell.tokens, "{:,.0f}"),
+            figures.mean(cell.side_tokens, "{:,.0f}"),
+            figures.mean(cell.dollars, "${:.4f}"),
+            figures.mean(cell.turns, "{:.1f}"),
+            figures.mean(cell.time, "{:.1f} s"),
+            figures.mean(cell.start_context, "{:,.0f}"),
+            figures.mean(cell.peak_context, "{:,.0f}"),
+            figures.mean(cell.dollars_per_clean, "${:.3f}"),
+        ]
+        rows.append([scope_name(summary, cell.task, cell.tier), cell.arm, *means])
+        all_means += means
+    yield Table(["task", "arm", *columns], rows)
+    yield Paragraph(_legend(all_means))
+    if summary.settings.mode == "live":
+        yield Paragraph(_spent_sentence(summary))
+
+
+def _legend(means: list[str]) -> str:
+    """Explain the less obvious columns, and the marks that appear on these means."""
+    sentences = [
+        '"side" is the part of the tokens that side models used.',
+        '"per clean" is all the spend, failures included, for each clean pass.',
+    ]
+    if any(">=" in mean for mean in means):
+        sentences.append(">= marks a lower bound: a trial was cut short.")
+    if any("*" in mean for mean in means):
+        sentences.append("* marks a figure that leaves out trials for which it is unknown.")
+    return " ".join(sentences)
+
+
+def _spent_sentence(summary: Summary) -> str:
+    """Say what all the run's attempts cost."""
+    sentence = f"Spent: ${summary.spent:,.2f} in {plural(summary.attempts, 'attempt')}"
+    if summary.attempts_of_unknown_cost:
+        sentence += f", of which {summary.attempts_of_unknown_cost} cost an unknown sum more"
+    return f"{sentence}."
+
+
+def totals(summary: Summary) -> Iterator[Block]:
+    """Yield each arm's sums over its scored trials."""
+    rows = []
+    for arm_totals in summary.totals:
+        if not arm_totals.passed.total:
+            continue
+        row = [
+            arm_totals.arm,
+            str(arm_totals.passed.total),
+            f"{arm_totals.passed.value:.0%}",
+            figures.mean(arm_totals.tokens, "{:,.0f}"),
+            figures.mean(arm_totals.side_tokens, "{:,.0f}"),
+            figures.mean(arm_totals.dollars, "${:,.2f}"),
+            figures.mean(arm_totals.time, "{:,.1f} min", unit=60),
+        ]
+        rows.append(row)
+    if rows:
+        yield Heading("Totals of scored trials" + figures.estimate_suffix(summary))
+        header = ["arm", "trials", "passed", "tokens", "side", "dollars", "time"]
+        yield Table(header, rows, labels=1)
