@@ -1,4 +1,4 @@
-"""Locks between processes, which end with their holder."""
+"""File locks between processes. The system releases a lock when its holder dies."""
 
 import fcntl
 import os
@@ -9,18 +9,32 @@ from pathlib import Path
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Yields whether the lock is held, which it always is after waiting."""
+    """Lock a file, creating it if need be, and yield whether the lock is held.
+
+    With `wait` it always is. Without, yield False at once if someone else holds it.
+    """
+    descriptor = _open_or_create(path)
     try:
-        file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        yield _take_lock(descriptor, wait=wait)
+    finally:
+        os.close(descriptor)
+
+
+def _open_or_create(path: Path) -> int:
+    flags = os.O_RDWR | os.O_CREAT
+    try:
+        return os.open(path, flags, 0o666)
     except FileNotFoundError:
         path.parent.mkdir(parents=True, exist_ok=True)
-        file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        return os.open(path, flags, 0o666)
+
+
+def _take_lock(descriptor: int, *, wait: bool) -> bool:
+    operation = fcntl.LOCK_EX
+    if not wait:
+        operation |= fcntl.LOCK_NB
     try:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            held = True
-        except BlockingIOError:
-            held = False
-        yield held
-    finally:
-        os.close(file)
+        fcntl.flock(descriptor, operation)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""Making a request to end as orderly as Ctrl-C."""
+"""Treating a request to terminate like Ctrl-C, so that clean-up code still runs."""
 
 import signal
 import threading
@@ -8,18 +8,21 @@ from contextlib import contextmanager
 
 @contextmanager
 def interrupt_on_termination() -> Iterator[None]:
-    """SIGTERM and SIGHUP would skip every teardown. One that is ignored or handled, as under
-    nohup, is left so."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    taken = [
-        number
-        for number in (signal.SIGTERM, signal.SIGHUP)
-        if in_main_thread and signal.getsignal(number) == signal.SIG_DFL
-    ]
-    for number in taken:
+    """Make SIGTERM and SIGHUP raise `KeyboardInterrupt`. By default they skip every teardown.
+
+    A signal that is already handled or ignored, as under nohup, is left as it is. Only the main
+    thread can set handlers, so in any other thread this does nothing.
+    """
+    signals_to_handle = []
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signals_to_handle.append(number)
+
+    for number in signals_to_handle:
         signal.signal(number, signal.default_int_handler)
     try:
         yield
     finally:
-        for number in taken:
+        for number in signals_to_handle:
             signal.signal(number, signal.SIG_DFL)

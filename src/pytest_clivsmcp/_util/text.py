@@ -1,34 +1,51 @@
-"""Making text from agents and users fit to show."""
+"""Making text from agents and users fit to show, and wording small parts of messages."""
 
 import difflib
 import re
 from collections.abc import Iterable
 
-# Control codes, direction overrides and lone surrogates: all but newline and tab.
+# Control codes other than newline and tab, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_ELLIPSIS = "..."
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Replace each character that could upset a terminal or a file with its Python escape."""
+    return _UNPRINTABLE.sub(_escape, text)
+
+
+def _escape(match: re.Match[str]) -> str:
+    return ascii(match[0]).strip("'")
 
 
 def shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    """Cut text down to `limit` characters, counting the "..." that shows the cut."""
+    if len(text) <= limit:
+        return text
+    return text[: limit - len(_ELLIPSIS)] + _ELLIPSIS
 
 
 def one_line(text: str, limit: int) -> str:
-    return shorten(printable(text[: limit + 1]).replace("\n", "\\n").replace("\t", " "), limit)
+    """Return text as one printable line of at most `limit` characters."""
+    # The text may be huge, so cut it first. One extra character tells `shorten` that there is more.
+    start = printable(text[: limit + 1])
+    line = start.replace("\n", "\\n").replace("\t", " ")
+    return shorten(line, limit)
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Return a count with its noun, such as "1 trial" or "1,200 trials"."""
+    if count == 1:
+        return f"{count:,} {noun}"
+    return f"{count:,} {noun}s"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about a name that does not exist."""
-    names = {name.lower(): name for name in known}
-    if nearest := difflib.get_close_matches(word.lower(), names, n=1):
-        return f"did you mean {names[nearest[0]]!r}?"
-    return f"choose from {', '.join(names.values())}"
+    """Return the end of a message about an unknown name: the nearest known name, or all of them."""
+    names_by_lowercase = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), names_by_lowercase, n=1)
+    if nearest:
+        return f"did you mean {names_by_lowercase[nearest[0]]!r}?"
+    return f"choose from {', '.join(names_by_lowercase.values())}"

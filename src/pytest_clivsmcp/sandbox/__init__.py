@@ -1,1 +1,6 @@
-"""A trial's folders, environment, confinement and process lifetime, and the tool cache."""
+"""What surrounds an agent in a trial: its folders, variables, programs and confinement.
+
+Start with `prepared_arm.PreparedArm`, which is an arm resolved on this machine. `process` runs the
+agent in a `folders.TrialFolder`, `bubblewrap` confines it, and `ledger` records what must be
+cleaned up even after a crash. `toolcache` installs the programs that arms need.
+"""

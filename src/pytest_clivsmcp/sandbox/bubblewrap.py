@@ -1,4 +1,4 @@
-"""Confinement on Linux: an empty root, with only the system and an arm's needs bound in."""
+"""Confining an agent on Linux: it gets an empty root, with only the system and its arm's needs."""
 
 import shutil
 import subprocess
@@ -7,27 +7,46 @@ from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 
-SYSTEM = tuple(
-    map(Path, ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store"))
+# The folders that every confined agent can read.
+SYSTEM = (
+    Path("/usr"),
+    Path("/etc"),
+    Path("/bin"),
+    Path("/sbin"),
+    Path("/lib"),
+    Path("/lib32"),
+    Path("/lib64"),
+    Path("/nix/store"),
 )
-# From the supervisor: bubblewrap, the first process of its namespace, then the agent.
+# How many processes down from the supervisor a confined agent is: first comes bubblewrap, then the
+# first process of its namespace, and then the agent.
 DEPTH = 3
 
-_ISOLATION = (
-    *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session"),
-    *("--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
-)
+_ISOLATION_OPTIONS = (
+    "--unshare-pid",
+    "--unshare-ipc",
+    "--die-with-parent",
+    "--new-session",
+    "--cap-drop", "ALL",
+    "--proc", "/proc",
+    "--dev", "/dev",
+    "--tmpfs", "/tmp",
+)  # fmt: skip
 
 
 @cache
 def why_unavailable() -> str | None:
+    """Say why bubblewrap cannot be used on this machine, or return None if it can."""
     if sys.platform != "linux":
         return "bubblewrap runs only on Linux"
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed"
-    probe = [*wrapper(shown=(), hidden=(), own=None, cwd=Path("/")), "/bin/sh", "-c", ":"]
-    done = subprocess.run(probe, env={}, capture_output=True, text=True, errors="replace")
-    return f"bubblewrap cannot start here ({done.stderr.strip()})" if done.returncode else None
+    command = wrapper(shown=(), hidden=(), own=None, cwd=Path("/"))
+    command += ["/bin/sh", "-c", ":"]
+    probe = subprocess.run(command, env={}, capture_output=True, text=True, errors="replace")
+    if probe.returncode != 0:
+        return f"bubblewrap cannot start here ({probe.stderr.strip()})"
+    return None
 
 
 def wrapper(
@@ -38,25 +57,35 @@ def wrapper(
     cwd: Path,
     replaced: Mapping[Path, Path] | None = None,
 ) -> list[str]:
-    """The start of a command that can read `shown` and the system, and write only `own`.
+    """Return the words to put before a command in order to confine it.
 
-    A `hidden` path is blanked out wherever it lies inside something that is shown. `replaced` gives
-    the file to show in the place of another.
+    The command can read the system and `shown`, and write only in `own`. A `hidden` path is masked
+    wherever it lies inside something that is shown. `replaced` maps a path in the sandbox to the
+    file to show there.
     """
-    mounts = _mounts({*SYSTEM, Path("/etc/resolv.conf").resolve(), *shown}, hidden)
-    command = [shutil.which("bwrap") or "bwrap", *_ISOLATION]
+    # This file is often a link that leads out of /etc.
+    dns_settings = Path("/etc/resolv.conf").resolve()
+    mounts = _plan_mounts({*SYSTEM, dns_settings, *shown}, hidden)
+
+    command = [shutil.which("bwrap") or "bwrap", *_ISOLATION_OPTIONS]
     for arguments in mounts.values():
         command += arguments
     if own:
         command += ["--bind", str(own), str(own)]
-    for place, file in (replaced or {}).items():
-        command += ["--ro-bind", str(file), str(place)]
-    for path in [*(path for path, how in mounts.items() if how[0] == "--tmpfs"), Path("/")]:
-        command += ["--remount-ro", str(path)]
-    return [*command, "--chdir", str(cwd), "--"]
+    if replaced:
+        for place, file in replaced.items():
+            command += ["--ro-bind", str(file), str(place)]
+    # The masks and the root turn read-only last, once all mount points have been made in them.
+    for path, arguments in mounts.items():
+        if _masks_a_folder(arguments):
+            command += ["--remount-ro", str(path)]
+    command += ["--remount-ro", "/"]
+    command += ["--chdir", str(cwd), "--"]
+    return command
 
 
 def is_visible(path: Path, shown: Collection[Path], hidden: Collection[Path]) -> bool:
+    """Say whether a confined agent can read a path. The nearest shown or hidden folder decides."""
     for place in (path, *path.parents):
         if place in shown or place in SYSTEM:
             return True
@@ -65,32 +94,69 @@ def is_visible(path: Path, shown: Collection[Path], hidden: Collection[Path]) ->
     return False
 
 
-def _mounts(shown: set[Path], hidden: Collection[Path]) -> dict[Path, list[str]]:
-    """Bubblewrap's arguments for each path, parents before their children."""
-    shown = {path for path in shown if path.exists()}
-    shown |= {path.resolve() for path in shown}
-    shown = {path for path in shown if path.parts[1:2] not in (("proc",), ("dev",))}
-    blanked = {
-        path / secret.relative_to(real)
-        for path, real in ((path, path.resolve()) for path in shown if not path.is_symlink())
-        for secret in hidden
-        if secret != real and secret.is_relative_to(real) and secret.exists()
-    }
+def _plan_mounts(shown: set[Path], hidden: Collection[Path]) -> dict[Path, list[str]]:
+    """Return bubblewrap's arguments for each path that needs a mount, parents before children."""
+    shown = _mountable_paths(shown)
+    masked = _paths_to_mask(shown, hidden)
     mounts: dict[Path, list[str]] = {}
-    for path in sorted(shown | blanked, key=lambda path: (len(path.parts), path)):
-        above = next((mounts[parent] for parent in path.parents if parent in mounts), None)
-        covered = above is not None and above[0] != "--tmpfs"
-        name = str(path)
-        if path not in shown:
-            if covered:
-                mounts[path] = ["--tmpfs", name] if path.is_dir() else _blank_file(name)
-        elif not covered:
-            if path.is_symlink():
-                mounts[path] = ["--symlink", str(path.resolve()), name]
-            else:
-                mounts[path] = ["--ro-bind", str(path.resolve()), name]
+    for path in sorted(shown | masked, key=lambda path: (len(path.parts), path)):
+        already_visible = _is_visible_through_parent(path, mounts)
+        if path in shown and not already_visible:
+            mounts[path] = _arguments_to_show(path)
+        elif path not in shown and already_visible:
+            mounts[path] = _arguments_to_mask(path)
     return mounts
 
 
-def _blank_file(name: str) -> list[str]:
-    return ["--dev-bind", "/dev/null", name]
+def _mountable_paths(shown: set[Path]) -> set[Path]:
+    """Return those of the paths that exist, together with what their links lead to."""
+    mountable = set()
+    for path in shown:
+        if path.exists():
+            mountable.add(path)
+            mountable.add(path.resolve())
+    # The sandbox has a /proc and a /dev of its own.
+    return {path for path in mountable if not _is_in_proc_or_dev(path)}
+
+
+def _is_in_proc_or_dev(path: Path) -> bool:
+    return len(path.parts) > 1 and path.parts[1] in ("proc", "dev")
+
+
+def _paths_to_mask(shown: set[Path], hidden: Collection[Path]) -> set[Path]:
+    """Return each place in the sandbox where a hidden path would appear inside a shown folder."""
+    masked = set()
+    for path in shown:
+        if path.is_symlink():
+            continue
+        real_path = path.resolve()
+        for hidden_path in hidden:
+            is_inside = hidden_path != real_path and hidden_path.is_relative_to(real_path)
+            if is_inside and hidden_path.exists():
+                masked.add(path / hidden_path.relative_to(real_path))
+    return masked
+
+
+def _is_visible_through_parent(path: Path, mounts: Mapping[Path, list[str]]) -> bool:
+    """Say whether the nearest mount above a path shows what is in it."""
+    for parent in path.parents:
+        if parent in mounts:
+            return not _masks_a_folder(mounts[parent])
+    return False
+
+
+def _arguments_to_show(path: Path) -> list[str]:
+    if path.is_symlink():
+        return ["--symlink", str(path.resolve()), str(path)]
+    return ["--ro-bind", str(path.resolve()), str(path)]
+
+
+def _arguments_to_mask(path: Path) -> list[str]:
+    """Return the arguments that put an empty folder or an empty file over a path."""
+    if path.is_dir():
+        return ["--tmpfs", str(path)]
+    return ["--dev-bind", "/dev/null", str(path)]
+
+
+def _masks_a_folder(arguments: list[str]) -> bool:
+    return arguments[0] == "--tmpfs"

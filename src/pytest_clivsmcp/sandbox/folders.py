@@ -1,4 +1,4 @@
-"""A trial's own folders: fresh, short, and outside the project."""
+"""A trial's temporary folders, which are new, have short paths, and lie outside the project."""
 
 import secrets
 import tempfile
@@ -10,51 +10,71 @@ from pathlib import Path
 from .._util.logs import trial_log
 from .ledger import CleanupAction, LedgerEntry
 
-# Chromium puts a socket in TMPDIR, and dies if that path is over 62 characters.
-_LONGEST_PARENT = 62 - len("/cvm-0123456789ab/tmp")
+# Chromium puts a socket in TMPDIR, and dies if that path is longer than this.
+_LONGEST_TMPDIR = 62
+_LONGEST_PARENT = _LONGEST_TMPDIR - len("/cvm-0123456789ab/tmp")
 
 
 class TrialFolder:
-    """`work` is the agent's working folder. `setup` holds its configs, which are never kept."""
+    """The temporary folder of one trial. It is in the ledger until `close` removes it.
+
+    `owner` is recorded in the ledger. `avoid` are folders that it should not lie in.
+
+    Attributes:
+        id: A random name for the folder, which also marks the trial's processes.
+        root: The folder that holds all the others.
+        work: The agent's working folder.
+    """
 
     def __init__(self, owner: str, avoid: Iterable[Path]) -> None:
         self.id = secrets.token_hex(6)
-        self.root = _parent(tempfile.gettempdir(), frozenset(avoid)) / f"cvm-{self.id}"
+        parent = _choose_parent(tempfile.gettempdir(), frozenset(avoid))
+        self.root = parent / f"cvm-{self.id}"
         self.work = self.root / "work"
         action = CleanupAction(owner=owner, since=time.time(), folder=self.root, marker=self.id)
-        self._entry = LedgerEntry.open(action)
+        self._ledger_entry = LedgerEntry.open(action)
         try:
-            for folder in (self.root, self.work):
-                folder.mkdir(mode=0o700)
+            self.root.mkdir(mode=0o700)
+            self.work.mkdir(mode=0o700)
         except OSError:
             self.close()
             raise
 
     @cached_property
     def home(self) -> Path:
-        return self._made("home")
+        """The agent's HOME."""
+        return self._make_subfolder("home")
 
     @cached_property
     def tmp(self) -> Path:
-        return self._made("tmp")
+        """The agent's TMPDIR."""
+        return self._make_subfolder("tmp")
 
     @cached_property
     def setup(self) -> Path:
-        return self._made("setup")
+        """The folder for the agent's configs, which are never stored."""
+        return self._make_subfolder("setup")
 
-    def _made(self, name: str) -> Path:
-        (self.root / name).mkdir(mode=0o700, exist_ok=True)
-        return self.root / name
+    def _make_subfolder(self, name: str) -> Path:
+        folder = self.root / name
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return folder
 
     def close(self) -> None:
-        if problem := self._entry.settle():
+        """Remove the folder. If that fails, log a warning and leave it in the ledger."""
+        problem = self._ledger_entry.settle()
+        if problem:
             trial_log.warning("could not remove %s: %s", self.root, problem)
 
 
 @cache
-def _parent(temporary: str, avoid: frozenset[Path]) -> Path:
-    """An agent picks up skills and git state from the folders above its own."""
-    parent = Path(temporary).resolve()
-    if len(bytes(parent)) > _LONGEST_PARENT or any(map(parent.is_relative_to, avoid)):
+def _choose_parent(temporary_folder: str, avoid: frozenset[Path]) -> Path:
+    """Return the user's temporary folder, or /tmp if that is too long or in a folder to avoid.
+
+    The place matters because an agent picks up skills and git state from the folders above its own.
+    """
+    parent = Path(temporary_folder).resolve()
+    is_too_long = len(bytes(parent)) > _LONGEST_PARENT
+    if is_too_long or any(parent.is_relative_to(folder) for folder in avoid):
         return Path("/tmp").resolve()
     return parent

@@ -1,4 +1,4 @@
-"""Hiding the other arms' programs from an agent's shell, but not from its own tool.
+"""Hiding the other arms' programs from an agent's shell, but not from the tool under test.
 
 The shell gets a PATH without them. Under bubblewrap, one that is installed system-wide is also
 covered by a script, so that the shell cannot start it by its full path either.
@@ -10,90 +10,115 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-# Set in the agent's shell, and empty for the agent itself and the tool under test.
+# This variable is set in the agent's shell, and empty for the agent itself and the tool under test.
 IN_SHELL = "CLIVSMCP_IN_SHELL"
 
 _SYSTEM_FOLDERS = ("/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/bin", "/sbin")
+
+# Takes the place of a hidden program, and starts it for anyone but the agent's shell.
 # With -p, bash ignores BASH_ENV, through which some agents set up their shells.
-_COVER = """#!/bin/bash -p
+_COVER_SCRIPT = """#!/bin/bash -p
 if [ -n "${variable}" ]; then
     echo "$0: command not found" >&2
     exit 127
 fi
 exec -a "$0" {program} "$@"
 """
+# Starts one of the arm's own CLIs with nothing hidden from it.
+_LAUNCHER_SCRIPT = """#!/bin/sh
+export PATH={path} {variable}=
+exec {program} "$@"
+"""
 
 
 def shell_path(
     whole_path: str, hidden: Collection[str], own_commands: Collection[str], scratch: Path
 ) -> str:
-    """A PATH that finds all but the hidden programs. Its stand-in folders are made in `scratch`."""
+    """Return a PATH that finds all that `whole_path` does, except the hidden programs.
+
+    Each folder that holds a hidden program is replaced by a stand-in, which is made in `scratch`.
+    """
     folders = []
     if own_commands:
-        folders.append(str(_launchers(own_commands, whole_path, scratch)))
+        folders.append(str(_write_launchers(own_commands, whole_path, scratch)))
     for folder in whole_path.split(os.pathsep):
-        if any(os.path.lexists(Path(folder, name)) for name in hidden):
-            folders.append(str(_folder_without(Path(folder).resolve(), hidden, scratch)))
+        has_hidden_program = any(os.path.lexists(Path(folder, name)) for name in hidden)
+        if has_hidden_program:
+            stand_in = _make_stand_in(Path(folder).resolve(), hidden, scratch)
+            folders.append(str(stand_in))
         else:
             folders.append(folder)
     return os.pathsep.join(dict.fromkeys(folders))
 
 
-def _launchers(commands: Collection[str], whole_path: str, scratch: Path) -> Path:
-    """Scripts that start the arm's own CLIs with nothing hidden, as its servers are started."""
+def _write_launchers(commands: Collection[str], whole_path: str, scratch: Path) -> Path:
+    """Write a script for each of the arm's CLIs, and return their folder.
+
+    The scripts start a CLI with nothing hidden, which is how the arm's servers are started too.
+    """
     folder = scratch / "launchers"
     folder.mkdir(exist_ok=True)
     for name in commands:
-        if program := shutil.which(name, path=whole_path):
-            path, program = shlex.quote(whole_path), shlex.quote(program)
-            script = f'#!/bin/sh\nexport PATH={path} {IN_SHELL}=\nexec {program} "$@"\n'
-            (folder / name).write_text(script)
-            (folder / name).chmod(0o755)
+        program = shutil.which(name, path=whole_path)
+        if program:
+            script = _LAUNCHER_SCRIPT.format(
+                path=shlex.quote(whole_path), variable=IN_SHELL, program=shlex.quote(program)
+            )
+            _write_script(folder / name, script)
     return folder
 
 
-def _folder_without(folder: Path, names: Collection[str], scratch: Path) -> Path:
-    """A folder of links to all else in this one."""
-    stand_in = scratch / "path" / str(folder).strip("/").replace("/", "+") / "bin"
+def _make_stand_in(folder: Path, hidden: Collection[str], scratch: Path) -> Path:
+    """Return a folder of links to everything in `folder` but the hidden programs."""
+    flat_name = str(folder).strip("/").replace("/", "+")
+    stand_in = scratch / "path" / flat_name / "bin"
     if stand_in.exists():
         return stand_in
     stand_in.mkdir(parents=True)
     for entry in folder.iterdir():
-        if entry.name not in names:
+        if entry.name not in hidden:
             (stand_in / entry.name).symlink_to(entry)
     # A virtualenv's Python looks for its packages beside the folder that it is started from.
     if (folder.parent / "pyvenv.cfg").is_file():
-        for part in ("pyvenv.cfg", "lib", "lib64"):
-            (stand_in.parent / part).symlink_to(folder.parent / part)
+        for name in ("pyvenv.cfg", "lib", "lib64"):
+            (stand_in.parent / name).symlink_to(folder.parent / name)
     return stand_in
 
 
 def covering_mounts(names: Collection[str], scratch: Path) -> dict[Path, Path]:
-    """What to mount where, by its place in the sandbox: a script over each system-wide program,
-    and the program itself where only that script looks for it."""
+    """Return the mounts that hide system-wide programs, as a map from a sandbox path to its file.
+
+    A script is mounted over each program. The program itself is mounted in `scratch`, where only
+    that script looks for it.
+    """
     mounts = {}
-    for program in _system_programs(names):
-        moved = scratch / "programs" / program.relative_to("/")
-        cover = moved.with_name(f"{moved.name}.cover")
-        moved.parent.mkdir(parents=True, exist_ok=True)
-        cover.write_text(_COVER.format(variable=IN_SHELL, program=shlex.quote(str(moved))))
-        cover.chmod(0o755)
-        mounts[moved] = program
+    for program in _movable_system_programs(names):
+        new_place = scratch / "programs" / program.relative_to("/")
+        new_place.parent.mkdir(parents=True, exist_ok=True)
+        cover = new_place.with_name(f"{new_place.name}.cover")
+        script = _COVER_SCRIPT.format(variable=IN_SHELL, program=shlex.quote(str(new_place)))
+        _write_script(cover, script)
+        mounts[new_place] = program
         mounts[program] = cover
     return mounts
 
 
-def _system_programs(names: Collection[str]) -> set[Path]:
-    """The files behind these names that are safe to move.
+def _movable_system_programs(names: Collection[str]) -> set[Path]:
+    """Return the system's files for these program names, where they are safe to move.
 
-    A link into a package's own folder is not: such a program finds its other files by where it
-    lies. Nor is a link to a program of many names, such as busybox.
+    A link into a package's own folder is not safe, as such a program finds its other files by
+    where it lies. Nor is a link to a program with many names, such as busybox.
     """
     folders = {Path(folder).resolve() for folder in _SYSTEM_FOLDERS}
-    found = set()
+    programs = set()
     for folder in folders:
         for name in names:
             file = (folder / name).resolve()
             if file.is_file() and file.parent in folders and file.name.startswith(name):
-                found.add(file)
-    return found
+                programs.add(file)
+    return programs
+
+
+def _write_script(file: Path, script: str) -> None:
+    file.write_text(script)
+    file.chmod(0o755)

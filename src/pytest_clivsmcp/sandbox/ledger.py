@@ -1,6 +1,7 @@
-"""The ledger: what must be undone, written down before it is done.
+"""The ledger: a folder that records what must be cleaned up, even if pytest is killed.
 
-Each entry is a file that its owner keeps locked, so one that can be locked was left behind.
+An entry is written before the thing to be cleaned up is made, and deleted after the clean-up. Each
+entry is a file that its owner keeps locked. So if an entry can be locked, its owner has gone.
 """
 
 import contextlib
@@ -23,14 +24,28 @@ from .._util.text import one_line
 from ..records.base import Record, SetupError
 from .toolcache import cache_folder
 
+# The environment variable that marks each process of a trial with the id of the trial's folder.
 MARKER = "CLIVSMCP_TRIAL"
-UNDO_TIMEOUT = 120
 
-_OUR_FOLDERS = re.compile(r"cvm-[0-9a-f]{12}|clivsmcp-[\w-]+")
+_COMMAND_TIMEOUT_SECONDS = 120
+_LONGEST_ERROR = 200
+# A process's start time is counted from a boot time that is known only to the second.
+_START_TIME_MARGIN_SECONDS = 2
+# Whatever an entry says, only folders with these names are ever removed.
+_OUR_FOLDER_NAMES = re.compile(r"cvm-[0-9a-f]{12}|clivsmcp-[\w-]+")
 
 
 class CleanupAction(Record):
-    """A folder to remove, with the processes that bear `marker`, or a command to run."""
+    """A folder to remove, or else a command to run.
+
+    Ledgers that earlier versions left behind hold these fields, so they cannot be renamed.
+
+    Attributes:
+        owner: Whose action this is, so that a session can clean up after itself alone.
+        since: When the action was recorded, in seconds since the epoch.
+        marker: The value of `MARKER` in the processes to kill if the owner has gone.
+        cwd: The folder in which to run the command.
+    """
 
     owner: str
     since: float
@@ -40,16 +55,24 @@ class CleanupAction(Record):
     cwd: Path | None = None
 
     def __str__(self) -> str:
-        return str(self.folder) if self.folder else shlex.join(self.command)
+        if self.folder:
+            return str(self.folder)
+        return shlex.join(self.command)
 
 
 class LedgerEntry:
+    """An action's file in the ledger, which this process holds open and locked."""
+
     def __init__(self, action: CleanupAction, path: Path, file: IO[str]) -> None:
-        self.action, self._path, self._file = action, path, file
+        self.action = action
+        self._path = path
+        self._file = file
 
     @classmethod
     def open(cls, action: CleanupAction) -> "LedgerEntry":
+        """Add an action to the ledger. Raise `SetupError` if it cannot be written."""
         path = cache_folder("ledger") / f"{time.time_ns()}-{secrets.token_hex(4)}.json"
+        # The file gets its real name last, so that nobody finds it unlocked or half written.
         draft = path.with_suffix(".draft")
         try:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -66,17 +89,24 @@ class LedgerEntry:
         return cls(action, path, file)
 
     def settle(self) -> str | None:
-        """Undo it and strike it out, or else keep it and say what went wrong."""
-        with self._file:
-            problem = _remove(self.action.folder) if self.action.folder else _run(self.action)
+        """Do the clean-up and delete the entry. If it fails, keep the entry and return why."""
+        with self._file:  # Closing the file releases the lock.
+            if self.action.folder:
+                problem = _remove_folder(self.action.folder)
+            else:
+                problem = _run_command(self.action)
             if problem is None:
                 self._path.unlink(missing_ok=True)
             return problem
 
 
 def sweep(owner: str | None = None) -> Iterator[tuple[str, str | None]]:
-    """Settle what dead processes left, newest first. Yields each with its problem, if any."""
+    """Do the clean-ups that dead processes left, newest first, for one owner or for all.
+
+    Yield a description of each, together with what went wrong, or None if nothing did.
+    """
     for path in sorted(cache_folder("ledger").glob("*.json"), reverse=True):
+        # Skip an entry that has just been deleted, or that its owner still has locked.
         with contextlib.suppress(FileNotFoundError, BlockingIOError), path.open() as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             try:
@@ -85,59 +115,69 @@ def sweep(owner: str | None = None) -> Iterator[tuple[str, str | None]]:
                 if owner is None:
                     yield str(path), "this entry is damaged: look at it, then delete it"
                 continue
-            if owner in (None, action.owner):
-                if action.marker:
-                    kill_marked(action.marker, action.since)
-                yield str(action), LedgerEntry(action, path, file).settle()
+            if owner is not None and owner != action.owner:
+                continue
+            if action.marker:
+                kill_marked(action.marker, action.since)
+            problem = LedgerEntry(action, path, file).settle()
+            yield str(action), problem
 
 
 def kill_marked(marker: str, since: float) -> None:
-    """Kill the processes that a trial started, known by a variable, and their descendants."""
-    doomed = []
+    """Kill the processes started after `since` whose `MARKER` is `marker`, with all descendants."""
+    earliest_start = since - _START_TIME_MARGIN_SECONDS
+    to_kill = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            # Start times are counted from a boot time that is known only to the second.
-            if process.create_time() > since - 2 and process.environ().get(MARKER) == marker:
-                doomed += [process, *process.children(recursive=True)]
-    for process in doomed:
+            if process.create_time() > earliest_start and process.environ().get(MARKER) == marker:
+                to_kill += [process, *process.children(recursive=True)]
+    for process in to_kill:
         with contextlib.suppress(psutil.Error):
             process.kill()
-    psutil.wait_procs(doomed, timeout=1)
+    psutil.wait_procs(to_kill, timeout=1)
 
 
-def _remove(folder: Path) -> str | None:
-    if not _OUR_FOLDERS.fullmatch(folder.name) or folder.is_symlink():
+def _remove_folder(folder: Path) -> str | None:
+    """Remove one of our temporary folders. Return what went wrong, if anything did."""
+    if not _OUR_FOLDER_NAMES.fullmatch(folder.name) or folder.is_symlink():
         return "it is not one of our temporary folders"
     shutil.rmtree(folder, ignore_errors=True)
     if not folder.exists():
         return None
     try:
         # Agents and their tools leave folders that not even their owner may write.
-        folder.chmod(0o700)
-        for parent, names, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in names):
-                if not child.is_symlink():
-                    child.chmod(0o700)
+        _make_folders_writable(folder)
         shutil.rmtree(folder)
     except OSError as error:
         return str(error)
     return None
 
 
-def _run(action: CleanupAction) -> str | None:
+def _make_folders_writable(root: Path) -> None:
+    root.chmod(0o700)
+    for parent, folder_names, _ in os.walk(root):
+        for name in folder_names:
+            folder = Path(parent, name)
+            if not folder.is_symlink():
+                folder.chmod(0o700)
+
+
+def _run_command(action: CleanupAction) -> str | None:
+    """Run an action's command. Return what went wrong, if anything did."""
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             action.command,
             cwd=action.cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=UNDO_TIMEOUT,
-            start_new_session=True,  # a Ctrl-C must not reach the clean-up that it causes
+            timeout=_COMMAND_TIMEOUT_SECONDS,
+            start_new_session=True,  # A Ctrl-C must not reach the clean-up that it causes.
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
-    if done.returncode:
-        return f"it exited with {done.returncode}: {one_line(done.stderr.strip(), 200)}"
+    if process.returncode != 0:
+        message = one_line(process.stderr.strip(), _LONGEST_ERROR)
+        return f"it exited with {process.returncode}: {message}"
     return None

@@ -1,6 +1,12 @@
-"""Running an agent under a supervisor: its output line by line, its time limit, and its end."""
+"""Running an agent: passing on its output line by line, timing it, and stopping it.
+
+The agent is started by `supervisor.py`, which kills all that the agent leaves running. We hold one
+end of a pipe to the supervisor, called the lifeline. Closing it tells the supervisor to kill the
+agent, and that also happens if this process dies.
+"""
 
 import contextlib
+import dataclasses
 import marshal
 import os
 import selectors
@@ -21,20 +27,31 @@ from .ledger import MARKER, kill_marked
 
 LINE_LIMIT = 32 * 2**20
 STDERR_LIMIT = 2**20
-GRACE = 3.0
+# How long an agent has to exit by itself after giving its result, and again after SIGINT.
+GRACE_SECONDS = 3.0
+# This is passed on in the place of a line that is over the limit.
 OVERLONG_LINE = '{"type": "clivsmcp", "subtype": "line_over_limit"}'
 
-# What a line of the stream says of the agent: it has given its result, it is at work (again),
-# it has only shown a sign of life, or it should be stopped now.
+_POLL_SECONDS = 0.25
+_READ_SIZE = 2**16
+
+# What a caller can tell `AgentProcess` about the agent:
+#   finished: it has given its result, and should exit soon.
+#   working:  it is at work, even if it had finished before.
+#   active:   it has only shown a sign of life.
+#   stop:     it should be stopped now.
 Cue = Literal["finished", "working", "active", "stop"]
 
 
 @dataclass(frozen=True)
 class AgentExit:
-    """How an agent ended.
+    """How an agent's process ended.
 
-    `seconds` runs from its start to its result. `silent_seconds` is how long it had said
-    nothing when it timed out. `error` is a fault that was not the agent's doing.
+    Attributes:
+        code: Its exit code.
+        seconds: The time from its start to its result.
+        silent_seconds: If it timed out, how long it had printed nothing by then.
+        error: A fault that was not the agent's doing.
     """
 
     code: int | None = 0
@@ -46,8 +63,12 @@ class AgentExit:
 
 
 class AgentProcess:
-    """`depth` is how many processes down from the supervisor the agent itself is. `poll` is
-    asked while the agent prints nothing."""
+    """Runs one agent, once.
+
+    `on_line` is called with each line that the agent prints, and `poll` a few times a second while
+    it prints nothing. Either may return a `Cue`. `depth` is how many processes down from the
+    supervisor the agent itself is.
+    """
 
     def __init__(
         self,
@@ -57,13 +78,17 @@ class AgentProcess:
         *,
         depth: int,
     ) -> None:
-        self._folder, self._on_line, self._depth = folder, on_line, depth
+        self._folder = folder
+        self._on_line = on_line
         self._poll = poll
-        self._line: bytearray | None = bytearray()  # None while a line over the limit passes
+        self._depth = depth
+        # The line that is arriving. It is None while the rest of an overlong line is skipped.
+        self._partial_line: bytearray | None = bytearray()
         self._stderr = bytearray()
-        self._started = self._heard = time.monotonic()
-        self._finished: float | None = None
-        self._stop = False
+        self._started_at = time.monotonic()
+        self._last_active_at = self._started_at
+        self._finished_at: float | None = None
+        self._stop_requested = False
 
     def run(
         self,
@@ -74,8 +99,9 @@ class AgentProcess:
         timeout: float,
         pass_fds: Sequence[int] = (),
     ) -> AgentExit:
+        """Run the agent until it exits, is stopped or times out, and leave nothing running."""
         job = marshal.dumps((list(command), dict(environment)))
-        since = time.time()
+        wall_clock_start = time.time()
         supervisor_end, our_end = os.pipe()
         with os.fdopen(our_end, "wb") as lifeline, selectors.DefaultSelector() as streams:
             try:
@@ -84,43 +110,42 @@ class AgentProcess:
                 os.close(supervisor_end)
             with supervisor:
                 assert supervisor.stdout and supervisor.stderr
-                streams.register(supervisor.stdout, selectors.EVENT_READ, self._take_stdout)
-                streams.register(supervisor.stderr, selectors.EVENT_READ, self._take_stderr)
+                streams.register(supervisor.stdout, selectors.EVENT_READ, self._handle_stdout)
+                streams.register(supervisor.stderr, selectors.EVENT_READ, self._handle_stderr)
                 try:
                     lifeline.write(job)
                     lifeline.flush()
-                    self._started = self._heard = time.monotonic()
-                    ended = self._pump(supervisor, streams, lambda: self._deadline(timeout))
-                    now, heard, finished = time.monotonic(), self._heard, self._finished
-                    timed_out = not (ended or finished or self._stop)
+                    timing = self._watch_agent(supervisor, streams, timeout)
                 finally:
                     try:
-                        self._interrupt(supervisor, streams)
+                        self._interrupt_agent(supervisor, streams)
                     finally:
                         lifeline.close()
-                        if supervisor.wait() < 0 or sys.platform != "linux":
-                            kill_marked(self._folder.id, since)
-        if self._line:
-            self._on_line(self._line.decode(errors="replace"))
-        return AgentExit(
-            code=supervisor.returncode,
-            seconds=(finished or now) - self._started,
-            timed_out=timed_out,
-            silent_seconds=now - heard if timed_out else 0.0,
-            stderr=self._stderr.decode(errors="replace"),
-        )
+                        self._wait_for_clean_up(supervisor, wall_clock_start)
+
+        if self._partial_line:
+            self._on_line(self._partial_line.decode(errors="replace"))
+        stderr = self._stderr.decode(errors="replace")
+        return dataclasses.replace(timing, code=supervisor.returncode, stderr=stderr)
 
     def _start_supervisor(
         self, lifeline: int, stdin: str, pass_fds: Sequence[int]
     ) -> subprocess.Popen[bytes]:
-        loader = {k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")}
+        """Start the supervisor. The agent will inherit its folder and its standard streams."""
+        # Python itself may need these to find its shared libraries.
+        environment = {
+            name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")
+        }
+        environment[MARKER] = self._folder.id
+        script = Path(__file__).with_name("supervisor.py")
         with tempfile.TemporaryFile(dir=self._folder.root) as prompt:
             prompt.write(stdin.encode(errors="replace"))
             prompt.seek(0)
             return subprocess.Popen(
-                [sys.executable, "-IS", Path(__file__).with_name("supervisor.py"), str(lifeline)],
+                # -I ignores the user's Python settings, and -S saves loading site-packages.
+                [sys.executable, "-IS", script, str(lifeline)],
                 cwd=self._folder.work,
-                env=loader | {MARKER: self._folder.id},
+                env=environment,
                 stdin=prompt,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -128,73 +153,129 @@ class AgentProcess:
                 start_new_session=True,
             )
 
-    def _deadline(self, timeout: float) -> float:
-        if self._stop:
-            return 0.0
-        return self._finished + GRACE if self._finished else self._started + timeout
+    def _watch_agent(
+        self, supervisor: subprocess.Popen[bytes], streams: selectors.BaseSelector, timeout: float
+    ) -> AgentExit:
+        """Pass output on until the agent exits or must be stopped, and return only its timing.
 
-    def _pump(
+        The timing is taken here so that what the agent prints while being stopped cannot change it.
+        """
+        self._started_at = time.monotonic()
+        self._last_active_at = self._started_at
+        exited = self._pass_output_on(supervisor, streams, lambda: self._deadline(timeout))
+        now = time.monotonic()
+
+        if self._finished_at is not None:
+            return AgentExit(seconds=self._finished_at - self._started_at)
+        seconds = now - self._started_at
+        if exited or self._stop_requested:
+            return AgentExit(seconds=seconds)
+        return AgentExit(seconds=seconds, timed_out=True, silent_seconds=now - self._last_active_at)
+
+    def _deadline(self, timeout: float) -> float:
+        """Return when to stop waiting for the agent. Cues move this while it runs."""
+        if self._stop_requested:
+            return 0.0
+        if self._finished_at is not None:
+            return self._finished_at + GRACE_SECONDS
+        return self._started_at + timeout
+
+    def _pass_output_on(
         self,
         supervisor: subprocess.Popen[bytes],
         streams: selectors.BaseSelector,
         deadline: Callable[[], float],
     ) -> bool:
-        """Pass output on until the agent has ended (True) or the deadline has come."""
+        """Handle the agent's output. Return True when it exits, or False at the deadline."""
         while streams.get_map():
-            left = deadline() - time.monotonic()
-            if left <= 0:
+            seconds_left = deadline() - time.monotonic()
+            if seconds_left <= 0:
                 return False
-            ready = streams.select(min(left, 0.25))
-            # Where there is no subreaper, a daemon can hold the pipes open.
-            if not ready and supervisor.poll() is not None:
-                break
+            ready = streams.select(min(seconds_left, _POLL_SECONDS))
             if not ready:
-                self._take_cue(self._poll())
-            for key, _ in ready:
-                if chunk := os.read(key.fd, 2**16):
-                    key.data(chunk)
+                # Outside Linux, a daemon can outlive the supervisor and hold the pipes open.
+                if supervisor.poll() is not None:
+                    break
+                self._handle_cue(self._poll())
+            for stream, _ in ready:
+                chunk = os.read(stream.fd, _READ_SIZE)
+                if chunk:
+                    handle_chunk = stream.data
+                    handle_chunk(chunk)
                 else:
-                    streams.unregister(key.fileobj)
+                    streams.unregister(stream.fileobj)
         supervisor.wait()
         return True
 
-    def _interrupt(
+    def _interrupt_agent(
         self, supervisor: subprocess.Popen[bytes], streams: selectors.BaseSelector
     ) -> None:
-        """SIGINT comes before any kill, because it makes the agent report its totals."""
+        """Send SIGINT to an agent that is still running, and give it time to exit.
+
+        This comes before any kill, because it makes the agent report its totals.
+        """
         if supervisor.poll() is not None:
             return
+        # `min` raises ValueError if a process has no children left.
         with contextlib.suppress(psutil.Error, ValueError):
+            # The agent is the oldest child at each level.
             agent = psutil.Process(supervisor.pid)
             for _ in range(self._depth):
                 agent = min(agent.children(), key=lambda child: (child.create_time(), child.pid))
             agent.send_signal(signal.SIGINT)
-            deadline = time.monotonic() + GRACE
-            self._pump(supervisor, streams, lambda: deadline)
+            deadline = time.monotonic() + GRACE_SECONDS
+            self._pass_output_on(supervisor, streams, lambda: deadline)
 
-    def _take_stdout(self, chunk: bytes) -> None:
-        self._heard = time.monotonic()
-        for index, piece in enumerate(chunk.split(b"\n")):
-            if index:
-                line, self._line = self._line, bytearray()
-                text = OVERLONG_LINE if line is None else line.decode(errors="replace")
-                self._take_cue(self._on_line(text))
-            if self._line is not None:
-                self._line += piece
-                if len(self._line) > LINE_LIMIT:
-                    self._line = None
+    def _wait_for_clean_up(self, supervisor: subprocess.Popen[bytes], since: float) -> None:
+        """Wait for the supervisor to exit, and kill any processes that it may have missed."""
+        supervisor_was_killed = supervisor.wait() < 0
+        # Only on Linux can the supervisor find processes that have detached themselves.
+        if supervisor_was_killed or sys.platform != "linux":
+            kill_marked(self._folder.id, since)
 
-    def _take_cue(self, cue: Cue | None) -> None:
+    def _handle_stdout(self, chunk: bytes) -> None:
+        self._last_active_at = time.monotonic()
+        *line_endings, next_line_start = chunk.split(b"\n")
+        for line_ending in line_endings:
+            self._extend_line(line_ending)
+            self._finish_line()
+        self._extend_line(next_line_start)
+
+    def _extend_line(self, piece: bytes) -> None:
+        if self._partial_line is None:
+            return
+        self._partial_line += piece
+        if len(self._partial_line) > LINE_LIMIT:
+            self._partial_line = None
+
+    def _finish_line(self) -> None:
+        if self._partial_line is None:
+            line = OVERLONG_LINE
+        else:
+            line = self._partial_line.decode(errors="replace")
+        self._partial_line = bytearray()
+        self._handle_cue(self._on_line(line))
+
+    def _handle_cue(self, cue: Cue | None) -> None:
+        """Note what the caller says about the agent."""
         if cue == "stop":
-            self._stop = True
+            self._stop_requested = True
         elif cue == "active":
-            self._heard = time.monotonic()
-        elif cue:
-            self._finished = time.monotonic() if cue == "finished" else None
+            self._last_active_at = time.monotonic()
+        elif cue == "finished":
+            self._finished_at = time.monotonic()
+        elif cue == "working":
+            self._finished_at = None
 
-    def _take_stderr(self, chunk: bytes) -> None:
+    def _handle_stderr(self, chunk: bytes) -> None:
+        """Keep the end of the agent's standard error, up to the limit."""
         self._stderr += chunk
-        if len(self._stderr) > STDERR_LIMIT:
-            # Whole lines only, since half a secret would get past redaction.
-            cut = self._stderr.find(b"\n", len(self._stderr) - STDERR_LIMIT) + 1
-            del self._stderr[: cut or len(self._stderr)]
+        excess = len(self._stderr) - STDERR_LIMIT
+        if excess <= 0:
+            return
+        # Drop whole lines only, since half a secret would get past redaction.
+        line_break = self._stderr.find(b"\n", excess)
+        if line_break == -1:
+            self._stderr.clear()
+        else:
+            del self._stderr[: line_break + 1]

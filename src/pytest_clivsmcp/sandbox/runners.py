@@ -1,4 +1,8 @@
-"""Servers that are started by a package runner, which downloads them into each trial's new home."""
+"""MCP servers that are started by a package runner, such as npx.
+
+Each trial has a new home, so a runner would download the server again every time. If the experiment
+pins the package, the copy in the tool cache is started instead.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,42 +14,74 @@ from .toolcache import own_programs
 
 RUNNERS = {"npx", "bunx", "uvx", "pipx", "pnpx"}
 
+# The options of npx that do not change what it runs.
+_IGNORED_NPX_OPTIONS = {"-y", "--yes", "-q", "--quiet", "--"}
+# NAME or @SCOPE/NAME, and perhaps @VERSION.
+_PACKAGE = re.compile(r"(?P<name>(?:@\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<version>.+))?", re.ASCII)
+
 
 class NpxCall(NamedTuple):
+    """What an npx command runs. `version` is None if it asks for none, or for the latest."""
+
     package: str
     version: str | None
     arguments: list[str]
 
 
 def npx_call(words: Sequence[str]) -> NpxCall | None:
-    """For the plain form, `npx [-y] PACKAGE[@VERSION] ARGUMENTS`."""
-    rest = list(words[1:])
-    while rest[:1] in (["-y"], ["--yes"], ["-q"], ["--quiet"], ["--"]):
-        del rest[0]
-    named = rest and re.fullmatch(r"((?:@\w[\w.-]*/)?\w[\w.-]*)(?:@(.+))?", rest[0], re.ASCII)
-    if not (named and Path(words[0]).name == "npx"):
+    """Read a command of the form `npx [-y] PACKAGE[@VERSION] ARGUMENTS`, or else return None."""
+    if not words or Path(words[0]).name != "npx":
         return None
-    return NpxCall(named[1], None if named[2] == "latest" else named[2], rest[1:])
+    remaining = list(words[1:])
+    while remaining and remaining[0] in _IGNORED_NPX_OPTIONS:
+        del remaining[0]
+    if not remaining:
+        return None
+
+    package = _PACKAGE.fullmatch(remaining[0])
+    if package is None:
+        return None
+    version: str | None = package["version"]
+    if version == "latest":
+        version = None
+    return NpxCall(package["name"], version, arguments=remaining[1:])
 
 
 def pinned_program(call: NpxCall, pins: Mapping[str, str]) -> str | None:
-    """The name of the program that npx would run, if the tool cache has that package."""
-    if call.package not in pins or call.version not in (None, pins[call.package]):
+    """Return the name of the program that npx would run, if that version is pinned.
+
+    It is the program that is named after the package, or else the package's only one.
+    """
+    if call.package not in pins:
         return None
-    names = [file.name for file in own_programs(call.package, pins[call.package]).iterdir()]
-    named = [name for name in names if name == call.package.rpartition("/")[2]]
-    return (named or names)[0] if len(named or names) == 1 else None
+    pinned_version = pins[call.package]
+    if call.version is not None and call.version != pinned_version:
+        return None
+
+    programs = [file.name for file in own_programs(call.package, pinned_version).iterdir()]
+    name_without_scope = call.package.rpartition("/")[2]
+    if name_without_scope in programs:
+        return name_without_scope
+    if len(programs) == 1:
+        return programs[0]
+    return None
 
 
 def from_the_cache(server: Server, pins: Mapping[str, str]) -> Server:
+    """Return the server, changed to start from the tool cache if npx would run a pinned package."""
     call = npx_call([server.command or "", *server.args])
-    if call and (program := pinned_program(call, pins)):
-        return server.model_copy(update={"command": program, "args": call.arguments})
-    return server
+    if call is None:
+        return server
+    program = pinned_program(call, pins)
+    if program is None:
+        return server
+    return server.model_copy(update={"command": program, "args": call.arguments})
 
 
 def download_notice(name: str, server: Server) -> str | None:
-    if (runner := Path(server.command or "").name) not in RUNNERS:
+    """Return a notice for the user if every trial would download this server."""
+    runner = Path(server.command or "").name
+    if runner not in RUNNERS:
         return None
     remedy = "pin its package in `npm`" if runner == "npx" else "install it, and name its program"
     return f"{runner} fetches {name} anew in each trial, which adds to the arm's time: {remedy}"

@@ -16,15 +16,22 @@ from .._util.logs import setup_log
 from ..records.base import SetupError
 from .environment import installer_environment
 
+# A version in npm's JSON output, such as "1.2.3" or "1.2.3-beta.1".
+_QUOTED_VERSION = re.compile(r'"(\d+\.\d+\.\d+[\w.+-]*)"')
+_ERROR_LINES_SHOWN = 6
+
 
 def cache_folder(part: str) -> Path:
+    """Return the path of one of the cache's folders, such as "npm". It may not exist yet."""
     root = os.environ.get("CLIVSMCP_CACHE_DIR") or platformdirs.user_cache_path("clivsmcp")
-    return Path(os.path.realpath(os.path.expanduser(root)), part)  # noqa: PTH111 - much faster
+    # Every trial comes here, and os.path is much faster than pathlib.
+    real_root = os.path.realpath(os.path.expanduser(root))  # noqa: PTH111
+    return Path(real_root, part)
 
 
 @contextmanager
 def installing(folder: Path) -> Iterator[None]:
-    """Hold the lock on a folder of the cache."""
+    """Hold the lock on a folder of the cache, and turn any `OSError` into a `SetupError`."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with locked(Path(f"{folder}.lock")):
@@ -36,78 +43,109 @@ def installing(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _require_program(name: str, purpose: str) -> str:
-    if program := shutil.which(name):
-        return program
-    raise SetupError(f"{name} is not on PATH, and {purpose}: install Node.js 20 or later")
-
-
 def npm_package(name: str, version: str) -> Path:
     """Install a package unless it is there, and return the node_modules that holds it."""
     folder = cache_folder("npm") / f"{name.replace('/', '+')}@{version}"
-    complete = folder / ".complete"
-    if not complete.exists():
+    complete_marker = folder / ".complete"
+    if not complete_marker.exists():
         with installing(folder):
-            if not complete.exists():
+            # Another process may have installed it while we waited for the lock.
+            if not complete_marker.exists():
                 _install(f"{name}@{version}", folder)
-                complete.touch()
+                complete_marker.touch()
     return folder / "node_modules"
 
 
 def tool_folders(pins: Mapping[str, str]) -> list[Path]:
-    """The folders of an experiment's npm programs."""
+    """Install an experiment's pinned packages, and return the folders to put on PATH for them."""
     for name in pins:
-        _require_program("node", f"{name} runs on it")
+        _require_node_program("node", f"{name} runs on it")
     return [own_programs(name, version) for name, version in pins.items()]
 
 
 def own_programs(name: str, version: str) -> Path:
-    """npm's .bin has the dependencies' programs too, and one of those can be an agent."""
-    modules = npm_package(name, version)
-    folder = modules / ".programs"
-    if not folder.exists():
-        with installing(modules.parent):
-            draft = Path(tempfile.mkdtemp(dir=modules))
-            draft.chmod(0o755)
-            for link in (modules / ".bin").glob("*"):
-                if link.readlink().is_relative_to(f"../{name}"):
-                    (draft / link.name).symlink_to(link.readlink())
-            shutil.rmtree(draft) if folder.exists() else draft.rename(folder)
+    """Install a package, and return a folder of links to its own programs.
+
+    npm's .bin will not do. It has the dependencies' programs too, and one of those can be an agent.
+    """
+    node_modules = npm_package(name, version)
+    folder = node_modules / ".programs"
+    if folder.exists():
+        return folder
+    with installing(node_modules.parent):
+        draft = Path(tempfile.mkdtemp(dir=node_modules))
+        draft.chmod(0o755)
+        for link in (node_modules / ".bin").glob("*"):
+            target = link.readlink()
+            if target.is_relative_to(f"../{name}"):
+                (draft / link.name).symlink_to(target)
+        if folder.exists():
+            shutil.rmtree(draft)  # Another process made it while we waited for the lock.
+        else:
+            draft.rename(folder)
     return folder
 
 
 def published_version(name: str, wanted: str | None) -> str:
-    """The newest that fits `wanted`, which is a version, a range or a tag."""
-    npm = _require_program("npm", f"{name} comes from it")
-    command = [npm, "view", f"{name}@{wanted or 'latest'}", "version", "--json"]
-    done = subprocess.run(command, env=installer_environment(), capture_output=True, text=True)
-    versions = re.findall(r'"(\d+\.\d+\.\d+[\w.+-]*)"', done.stdout)
-    if done.returncode or not versions:
-        raise SetupError(f"npm knows no {command[2]}: check the name, and the network")
-    return str(max(versions, key=lambda v: [int(n) for n in re.findall(r"\d+", v)[:3]]))
+    """Ask npm for a package's newest version that fits `wanted`: a version, a range or a tag."""
+    npm = _require_node_program("npm", f"{name} comes from it")
+    package = f"{name}@{wanted or 'latest'}"
+    process = subprocess.run(
+        [npm, "view", package, "version", "--json"],
+        env=installer_environment(),
+        capture_output=True,
+        text=True,
+    )
+    versions: list[str] = _QUOTED_VERSION.findall(process.stdout)
+    if process.returncode != 0 or not versions:
+        raise SetupError(f"npm cannot find {package}: check the name, and the network")
+    return max(versions, key=_major_minor_patch)
+
+
+def _major_minor_patch(version: str) -> list[int]:
+    numbers = re.findall(r"\d+", version)
+    return [int(number) for number in numbers[:3]]
+
+
+def _require_node_program(name: str, purpose: str) -> str:
+    """Return the path of node or npm. Raise `SetupError`, giving the purpose, if it is missing."""
+    program = shutil.which(name)
+    if not program:
+        raise SetupError(f"{name} is not on PATH, and {purpose}: install Node.js 20 or later")
+    return program
 
 
 def _install(pin: str, folder: Path) -> None:
-    prefix = Path(_require_program("node", f"installing {pin} needs it")).resolve().parent.parent
-    # A native module is then built with no download of Node's headers.
-    headers = {"npm_config_nodedir": str(prefix)} if (prefix / "include/node").is_dir() else {}
-    npm = _require_program("npm", f"installing {pin} needs it")
+    """Install NAME@VERSION into a new folder. If npm fails, remove the folder and raise."""
+    node = _require_node_program("node", f"installing {pin} needs it")
+    environment = _node_header_variables(Path(node)) | installer_environment()
+    npm = _require_node_program("npm", f"installing {pin} needs it")
+
     setup_log.info("installing %s into %s", pin, folder)
-    shutil.rmtree(folder, ignore_errors=True)  # what an interrupted install left
+    shutil.rmtree(folder, ignore_errors=True)  # An interrupted install may have left it.
     folder.mkdir()
     (folder / "package.json").write_text('{"private": true}\n')
-    done = subprocess.run(
+    process = subprocess.run(
         [npm, "install", "--no-audit", "--no-fund", "--loglevel=error", "--save-exact", pin],
         cwd=folder,
-        env=headers | installer_environment(),
+        env=environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
     )
-    if done.returncode:
+    if process.returncode != 0:
         shutil.rmtree(folder, ignore_errors=True)
-        said = "\n".join(done.stderr.strip().splitlines()[:6])
+        npm_errors = "\n".join(process.stderr.strip().splitlines()[:_ERROR_LINES_SHOWN])
         raise SetupError(
-            f"npm could not install {pin}: check `npm` in experiment.toml, and the network.\n{said}"
+            f"npm could not install {pin}: check `npm` in experiment.toml, and the network.\n"
+            f"{npm_errors}"
         )
+
+
+def _node_header_variables(node: Path) -> dict[str, str]:
+    """Point npm to Node's installed headers, if any, so that a native module needs no download."""
+    prefix = node.resolve().parent.parent
+    if (prefix / "include/node").is_dir():
+        return {"npm_config_nodedir": str(prefix)}
+    return {}

@@ -1,1 +1,5 @@
-"""The run folder, and redaction on the way in."""
+"""Storing a run on disk, with credentials taken out on the way in.
+
+Start with `run_folder.RunFolder`, which has a `slot.Slot` for each trial's files. `transcripts`
+stores what an agent printed and `kept` the files that it left, both through `redaction.Redactor`.
+"""

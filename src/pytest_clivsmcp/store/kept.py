@@ -1,4 +1,4 @@
-"""Keeping the files that an agent left."""
+"""Copying the files that an agent left in its working folder into the store."""
 
 import os
 import stat
@@ -14,42 +14,60 @@ _NOTES_LIMIT = 20
 
 
 def keep_files(workdir: Path, destination: Path, redactor: Redactor) -> list[str]:
-    """Copy the working folder, redacted. Returns what was left out, each with the reason."""
+    """Copy the working folder, redacted. Return notes on which files were left out, and why."""
     left_out: list[str] = []
-    total = 0
+    bytes_kept = 0
     for count, file in enumerate(files_in(workdir)):
-        name = redactor.text(str(file.relative_to(workdir)))
         if count >= COUNT_LIMIT:
             return [*left_out[:_NOTES_LIMIT], f"all files after the first {COUNT_LIMIT}"]
+        name = redactor.text(str(file.relative_to(workdir)))
         try:
             status = file.lstat()
             if not stat.S_ISREG(status.st_mode):
                 left_out.append(f"{name}: a link or a special file")
-            elif status.st_size > min(FILE_LIMIT, TOTAL_LIMIT - total):
+                continue
+            if status.st_size > min(FILE_LIMIT, TOTAL_LIMIT - bytes_kept):
                 left_out.append(f"{name}: over the size limit")
-            elif (content := redact_content(file.read_bytes(), redactor)) is None:
+                continue
+            content = redact_content(file.read_bytes(), redactor)
+            if content is None:
                 left_out.append(f"{name}: a binary file that holds a credential")
-            else:
-                (destination / name).parent.mkdir(parents=True, exist_ok=True)
-                total += (destination / name).write_bytes(content)
+                continue
+            copy = destination / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            bytes_kept += copy.write_bytes(content)
         except OSError as error:
             left_out.append(f"{name}: {error.strerror}")
     return left_out[:_NOTES_LIMIT]
 
 
 def redact_content(content: bytes, redactor: Redactor) -> bytes | None:
-    """None for a binary file with a credential in it, which an edit would only corrupt."""
+    """Redact a file's content.
+
+    An edit would corrupt a binary file. So one is returned as it is, or as None if it holds a
+    credential.
+    """
     text = content.decode(errors="surrogateescape")
-    if b"\0" in content:
-        return content if redactor.credentials(text) == text else None
-    return redactor.text(text).encode(errors="surrogateescape")
+    is_binary = b"\0" in content
+    if not is_binary:
+        return redactor.text(text).encode(errors="surrogateescape")
+    if redactor.credentials(text) != text:
+        return None
+    return content
 
 
 def files_in(workdir: Path) -> Iterator[Path]:
+    """Yield the files and links under a folder, in a fixed order, without following any link."""
     if workdir.is_symlink():
         return
-    for parent, folders, names in os.walk(workdir):
-        # The skill was ours. Dot folders hold tools' logs, which come last in the limits.
-        folders[:] = sorted(set(folders) - {".claude"}, key=lambda n: (n.startswith("."), n))
-        links = [name for name in folders if Path(parent, name).is_symlink()]
-        yield from (Path(parent, name) for name in sorted(names + links))
+    for parent, folders, files in os.walk(workdir):
+        # .claude holds the skill, which we put there. Editing `folders` steers the walk.
+        folders[:] = sorted(set(folders) - {".claude"}, key=_dot_folders_last)
+        links_to_folders = [name for name in folders if Path(parent, name).is_symlink()]
+        for name in sorted(files + links_to_folders):
+            yield Path(parent, name)
+
+
+def _dot_folders_last(name: str) -> tuple[bool, str]:
+    """Sort dot folders last. They hold tools' logs, which are the first to drop at a limit."""
+    return name.startswith("."), name

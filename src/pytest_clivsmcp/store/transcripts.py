@@ -1,4 +1,4 @@
-"""Writing an agent's stream to the store as it arrives, and reading one back."""
+"""Writing an agent's stream of JSON lines to the store as it arrives, and reading one back."""
 
 import json
 import tempfile
@@ -11,14 +11,17 @@ from .redaction import Redactor, map_strings
 
 TRANSCRIPT_LIMIT = 128 * 2**20
 STRING_LIMIT = 2 * 2**20
+# A string that is cut must fit the limit together with the note that says so.
+_ROOM_FOR_NOTE = 100
 
+# One line of a stream, decoded.
 Event = dict[str, Any]
-# Gives the event as it may be stored, or None if it may not.
+# Returns an event as it may be stored, or None if it may not be stored at all.
 Scrubber = Callable[[Event], Event | None]
 
 
 class Lines:
-    """The lines of a file, from the top each time."""
+    """The lines of a file. Each loop over them reads the file again from the top."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -29,42 +32,59 @@ class Lines:
 
 
 def decode_event(line: str) -> Event | None:
+    """Decode a line of a stream, or return None if it is not a JSON object."""
     try:
         event = json.loads(line)
     except (ValueError, RecursionError):
         return None
-    return event if isinstance(event, dict) else None
+    if not isinstance(event, dict):
+        return None
+    return event
 
 
 def storable(line: str, scrub: Scrubber, redactor: Redactor) -> str | None:
-    """A line of a stream as it may be stored, or None if it may not."""
+    """Return a line of a stream scrubbed and redacted, or None if it may not be stored."""
 
-    def clean(text: str) -> str:
+    def redact_and_cut(text: str) -> str:
         text = redactor.text(text)
         if len(text) > STRING_LIMIT:
-            return f"{text[: STRING_LIMIT - 100]}[cut from {len(text)} characters]"
+            return f"{text[: STRING_LIMIT - _ROOM_FOR_NOTE]}[cut from {len(text)} characters]"
         return text
 
-    if (event := decode_event(line)) is None:
+    event = decode_event(line)
+    if event is None:
         # An event that was cut short can end in half a secret, or be part of a withheld read.
-        return None if line.lstrip().startswith("{") else clean(line.rstrip("\n")) or None
-    if (scrubbed := scrub(event)) is None:
+        if line.lstrip().startswith("{"):
+            return None
+        return redact_and_cut(line.rstrip("\n")) or None
+
+    scrubbed = scrub(event)
+    if scrubbed is None:
         return None
     try:
-        return json.dumps(map_strings(scrubbed, clean), separators=(",", ":"))
+        return json.dumps(map_strings(scrubbed, redact_and_cut), separators=(",", ":"))
     except RecursionError:
         return None
 
 
 class TranscriptWriter:
-    """Keeps two copies: the redacted one in the store, and the agent's own words in `raw`,
-    which has no name on disk. Checks and verdicts go by the second."""
+    """Writes two copies of an agent's stream.
+
+    The redacted copy goes to the store. The raw copy goes to a temporary file with no name on
+    disk. Checks and verdicts go by the raw copy, which is read by looping over the writer.
+
+    Attributes:
+        fault: Why the agent must be stopped, if the transcript is too long or cannot be written.
+        disk_failed: Whether a write failed. Nothing more goes to the store after that.
+    """
 
     def __init__(self, file: BinaryIO, raw: TextIO, scrub: Scrubber, redactor: Redactor) -> None:
         self.fault: str | None = None
         self.disk_failed = False
-        self._file = file
-        self._raw, self._scrub, self._redactor = raw, scrub, redactor
+        self._stored_file = file
+        self._raw_file = raw
+        self._scrub = scrub
+        self._redactor = redactor
         self._size = 0
 
     @classmethod
@@ -72,6 +92,7 @@ class TranscriptWriter:
     def open(
         cls, path: Path, scratch: Path, scrub: Scrubber, redactor: Redactor
     ) -> Iterator["TranscriptWriter"]:
+        """Yield a writer that stores to `path`, and keeps its raw copy in the folder `scratch`."""
         with (
             path.open("wb", buffering=0) as file,
             tempfile.TemporaryFile(
@@ -81,28 +102,32 @@ class TranscriptWriter:
             yield cls(file, raw, scrub, redactor)
 
     def record(self, line: str) -> bool:
-        """Whether the agent may go on."""
-        self._write(line)
+        """Write one line of the stream, and return whether the agent may go on."""
+        stored_line = storable(line, self._scrub, self._redactor)
+        if stored_line is not None:
+            self._size += len(line)
+            if self._size > TRANSCRIPT_LIMIT:
+                self.fault = f"the transcript passed its limit of {TRANSCRIPT_LIMIT // 2**20} MB"
+            # Go a little past the limit, to catch the totals that the agent prints as it stops.
+            if self._size <= TRANSCRIPT_LIMIT + STRING_LIMIT:
+                self._write_both_copies(line, stored_line)
         return self.fault is None
 
-    def _write(self, line: str) -> None:
-        stored = storable(line, self._scrub, self._redactor)
-        if stored is None:
-            return
-        self._size += len(line)
-        if self._size > TRANSCRIPT_LIMIT:
-            self.fault = f"the transcript passed its limit of {TRANSCRIPT_LIMIT // 2**20} MB"
-            if self._size > TRANSCRIPT_LIMIT + STRING_LIMIT:  # room for the agent's totals
-                return
+    def _write_both_copies(self, raw_line: str, stored_line: str) -> None:
+        """Write a line to each copy. A failure is noted as the fault, and not raised."""
         try:
-            self._raw.write(line.rstrip("\n") + "\n")
-            data = stored.encode(errors="replace") + b"\n"
-            while data and not self.disk_failed:
-                data = data[self._file.write(data) :]
+            self._raw_file.write(raw_line.rstrip("\n") + "\n")
+            if self.disk_failed:
+                return
+            # The file has no buffer, so one write may take only a part of the line.
+            remaining = stored_line.encode(errors="replace") + b"\n"
+            while remaining:
+                bytes_written = self._stored_file.write(remaining)
+                remaining = remaining[bytes_written:]
         except OSError as error:
             self.disk_failed = True
-            self.fault = f"cannot write {self._file.name}: {error.strerror}"
+            self.fault = f"cannot write {self._stored_file.name}: {error.strerror}"
 
     def __iter__(self) -> Iterator[str]:
-        self._raw.seek(0)
-        return iter(self._raw)
+        self._raw_file.seek(0)
+        return iter(self._raw_file)

@@ -1,4 +1,4 @@
-"""The built-in classifier: a verdict and a reason for each tool call."""
+"""The built-in classifier, which gives each tool call a verdict and a reason."""
 
 from ...config.arm import BANNED_TOOLS
 from ...config.servers import tool_prefix
@@ -9,17 +9,24 @@ from .shell import judge_deployed_shell, judge_shell
 from .skill_files import skill_in
 
 PLANNING_TOOLS = {
-    *("TodoWrite", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet"),
-    *("EnterPlanMode", "ExitPlanMode", "AskUserQuestion"),
+    "TodoWrite",
+    "TaskCreate",
+    "TaskUpdate",
+    "TaskList",
+    "TaskGet",
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "AskUserQuestion",
 }
-# It runs code that can reach nothing but the agent's other tools.
+# This tool runs code that can reach nothing but the agent's other tools.
 SCRIPT_TOOL = "Script"
 RESOURCE_TOOLS = {"ListMcpResourcesTool", "ReadMcpResourceTool", "ReadMcpResourceDirTool"}
 
 
 @hookimpl(trylast=True)
 def pytest_clivsmcp_classify(call: ToolCall, surface: Surface) -> Judgement:
-    judgement = _as_if_it_ran(call, surface)
+    """Judge one call. One that the agent's own program stopped is "blocked", not an escape."""
+    judgement = _judge_as_if_it_ran(call, surface)
     if judgement.escapes and call.refused:
         return Judgement(verdict="blocked", reason=f"{judgement.reason}, but was refused")
     if call.denied:
@@ -27,55 +34,64 @@ def pytest_clivsmcp_classify(call: ToolCall, surface: Surface) -> Judgement:
     return judgement
 
 
-def _as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
+def _judge_as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
+    """Say whether the call is in surface. The first rule that applies decides."""
     if call.name in BANNED_TOOLS:
-        return _out(f"uses {call.name}, which is outside every surface")
+        return _out_of_surface(f"uses {call.name}, which is outside every surface")
     if call.name in PLANNING_TOOLS:
-        return _in("only plans")
+        return _in_surface("only plans")
     if call.name == SCRIPT_TOOL:
-        return _in("only calls other tools, which are judged by themselves")
+        return _in_surface("only calls other tools, which are judged by themselves")
     if call.name.startswith("mcp__"):
-        return _judge_mcp(call.name, surface)
-    # Some agents cannot be rid of these, but with no server they find nothing.
+        return _judge_mcp_call(call.name, surface)
+    # These tools cannot be removed from some agents, but with no server they find nothing.
     if call.name in RESOURCE_TOOLS and (surface.servers or not call.refused):
-        return _in("reads the resources of the arm's servers")
+        return _in_surface("reads the resources of the arm's servers")
+
     is_deployed = surface.design == "deployed"
-    # A deployed agent has only what every arm has, so a built-in tool that ran is one of those.
-    if call.name not in surface.tools and (call.refused or not is_deployed):
-        return _out(f"uses {call.name}, which is not one of the arm's tools")
-    if call.command is not None and is_deployed:
-        return judge_deployed_shell(call, surface)
+    # A deployed agent has only the built-in tools that every arm has, so any that ran is allowed.
+    is_shared_tool = is_deployed and not call.refused
+    if call.name not in surface.tools and not is_shared_tool:
+        return _out_of_surface(f"uses {call.name}, which is not one of the arm's tools")
+
     if call.command is not None:
+        if is_deployed:
+            return judge_deployed_shell(call, surface)
         return judge_shell(call.command, surface, _usable_skill(call, surface), call.cwd or "")
-    is_a_stranger = call.skill is not None and surface.skill not in (call.skill, ANY_SKILL)
-    if is_a_stranger and not is_deployed:
-        return _out(f"loads the skill {call.skill!r}, which is not the arm's")
-    return _in("is one of the arm's tools")
+
+    loads_another_skill = call.skill is not None and surface.skill not in (call.skill, ANY_SKILL)
+    if loads_another_skill and not is_deployed:
+        return _out_of_surface(f"loads the skill {call.skill!r}, which is not the arm's")
+    return _in_surface("is one of the arm's tools")
 
 
 def _usable_skill(call: ToolCall, surface: Surface) -> str | None:
-    """The skill whose files this shell call may use."""
+    """Return the skill whose files this shell call may use."""
     if surface.skill == ANY_SKILL:
         return skill_in(call.command or "") or skill_in(call.cwd or "")
-    # The first rules allow it only to an agent that loads skills through its shell.
+    # Version 1 of the rules allows that only to an agent that loads skills through its shell.
     if surface.rules_version == 1 and call.skill != surface.skill:
         return None
     return surface.skill
 
 
-def _judge_mcp(name: str, surface: Surface) -> Judgement:
+def _judge_mcp_call(name: str, surface: Surface) -> Judgement:
+    """Judge a call to an MCP tool by its full name, such as `mcp__github__get_issue`."""
+    # Longest first, because one server's prefix can be the start of another's.
     for server in sorted(surface.servers, key=len, reverse=True):
-        if name.startswith(prefix := tool_prefix(server)):
-            tool = name.removeprefix(prefix)
-            if tool in surface.forbid or name in surface.forbid:
-                return _out(f"calls {tool}, which the arm forbids")
-            return _in(f"is a tool of the server {server}")
-    return _out(f"calls {name}, whose server is not the arm's")
+        prefix = tool_prefix(server)
+        if not name.startswith(prefix):
+            continue
+        tool = name.removeprefix(prefix)
+        if tool in surface.forbid or name in surface.forbid:
+            return _out_of_surface(f"calls {tool}, which the arm forbids")
+        return _in_surface(f"is a tool of the server {server}")
+    return _out_of_surface(f"calls {name}, whose server is not the arm's")
 
 
-def _in(reason: str) -> Judgement:
+def _in_surface(reason: str) -> Judgement:
     return Judgement(verdict="in", reason=reason)
 
 
-def _out(reason: str) -> Judgement:
+def _out_of_surface(reason: str) -> Judgement:
     return Judgement(verdict="out", reason=reason)

@@ -1,107 +1,155 @@
-"""The shell rules.
+"""The rules that decide whether a shell call is in surface.
 
-In an isolated arm, a command is in surface if the shell starts only the arm's programs. In a
-deployed arm any command is, unless it runs something that the arm forbids.
+In an isolated arm, it is in surface if the shell starts only the arm's programs. In a deployed arm
+any call is in surface, unless it runs something that the arm forbids.
 """
+
+from collections.abc import Iterable, Sequence
 
 from ..._util.text import one_line
 from ...records.surface import Judgement, Surface
 from ...records.transcript import ToolCall
-from .programs import started_by
+from .errors import NotSimple, unparsed
+from .programs import programs_started_by
 from .skill_files import SkillUse, skill_uses
-from .syntax import Command, NotSimple, simple_commands
+from .syntax import Command, simple_commands
 from .words import Word
+
+_LONGEST_WORD_IN_REASON = 60
 
 
 def judge_shell(text: str, surface: Surface, skill: str | None = None, cwd: str = "") -> Judgement:
-    """Judge an isolated arm's command. It may use the files of `skill`. `cwd` is where it ran, if
-    that is known."""
+    """Judge a shell call in an isolated arm.
+
+    The call may use the files of `skill`. `cwd` is the folder in which it ran, if that is known.
+    """
     try:
         commands = simple_commands(text, literal_heredocs=surface.rules_version > 1)
-        if not commands:
-            raise NotSimple("out", "runs no command")
-        uses = skill_uses(commands, skill, cwd) if skill else [None] * len(commands)
-        programs = [
-            _program(command, use, surface) for command, use in zip(commands, uses, strict=True)
-        ]
+        programs = _allowed_programs(commands, surface, skill, cwd)
     except NotSimple as problem:
         return Judgement(verdict=problem.verdict, reason=problem.reason, single=False)
-    single = len(commands) == 1 and commands[0].plain
+
+    single = _is_one_plain_command(commands)
     if surface.single_cli_command and not single:
         reason = "is more than one plain command, which --single-cli-command rules out"
         return Judgement(verdict="out", reason=reason, single=False)
-    reason = f"starts only {', '.join(dict.fromkeys(programs))}"
-    return Judgement(verdict="in", reason=reason, single=single)
+    return Judgement(verdict="in", reason=f"starts only {', '.join(programs)}", single=single)
 
 
 def judge_deployed_shell(call: ToolCall, surface: Surface) -> Judgement:
-    """Judge a deployed arm's command. Only what can be seen to be forbidden is out."""
-    for start in started_by(call, surface):
-        # An expansion is taken as it is written, since it cannot be seen to be forbidden.
-        as_written = [Word(word.text, fixed=True) for word in start.arguments]
-        if name := _forbidden(start.name, as_written, surface):
-            reason = f"runs {name}, which the arm forbids"
+    """Judge a shell call in a deployed arm. It is out only if it is visibly forbidden."""
+    for invocation in programs_started_by(call, surface):
+        # Take an expansion as it is written, since it cannot be seen to be forbidden.
+        arguments = [Word(word.text, fixed=True) for word in invocation.arguments]
+        forbidden = _forbidden_command(invocation.name, arguments, surface)
+        if forbidden:
+            reason = f"runs {forbidden}, which the arm forbids"
             return Judgement(verdict="out", reason=reason, single=False)
+
     try:
-        commands = simple_commands(call.command or "")
+        single = _is_one_plain_command(simple_commands(call.command or ""))
     except NotSimple:
-        commands = []
-    single = len(commands) == 1 and commands[0].plain
+        single = False
     return Judgement(verdict="in", reason="runs nothing that the arm forbids", single=single)
 
 
-def _program(command: Command, use: SkillUse | None, surface: Surface) -> str:
-    """Name what the command starts, or raise if that is not in surface."""
-    if use == "read" or (use and surface.rules_version > 1):
-        return f"{one_line(command.words[0].text, 60)} on the arm's skill"
+def _is_one_plain_command(commands: Sequence[Command]) -> bool:
+    return len(commands) == 1 and commands[0].plain
+
+
+def _allowed_programs(
+    commands: Sequence[Command], surface: Surface, skill: str | None, cwd: str
+) -> list[str]:
+    """Name what the commands start, without repeats. Raise `NotSimple` if any is not allowed."""
+    if not commands:
+        raise NotSimple("out", "runs no command")
+    uses: Iterable[SkillUse | None] = [None] * len(commands)
+    if skill:
+        uses = skill_uses(commands, skill, cwd)
+
+    programs = []
+    for command, use in zip(commands, uses, strict=True):
+        if _is_allowed_skill_use(use, surface):
+            programs.append(f"{_shown(command.words[0])} on the arm's skill")
+        else:
+            programs.append(_allowed_program(command, surface))
+    return list(dict.fromkeys(programs))
+
+
+def _is_allowed_skill_use(use: SkillUse | None, surface: Surface) -> bool:
+    """Say whether a command may use the skill so. Version 1 of the rules allows only reading."""
+    if surface.rules_version > 1:
+        return use is not None
+    return use == "read"
+
+
+def _allowed_program(command: Command, surface: Surface) -> str:
+    """Return the program that a command starts. Raise `NotSimple` if it is not allowed."""
     if not command.words:
         raise NotSimple("out", "has a redirect with no command")
     program, *arguments = command.words
     if not program.fixed:
-        raise NotSimple("out", f"takes its program from an expansion: {one_line(program.text, 60)}")
-    if program.text not in (*surface.commands, *surface.helpers):
-        raise NotSimple("out", f"starts {one_line(program.text, 60)}")
-    if name := _forbidden(program.text, arguments, surface):
-        raise NotSimple("out", f"runs {name}, which the arm forbids")
+        raise NotSimple("out", f"takes its program from an expansion: {_shown(program)}")
+    if program.text not in surface.commands and program.text not in surface.helpers:
+        raise NotSimple("out", f"starts {_shown(program)}")
+    forbidden = _forbidden_command(program.text, arguments, surface)
+    if forbidden:
+        raise NotSimple("out", f"runs {forbidden}, which the arm forbids")
     return program.text
 
 
-def _forbidden(program: str, arguments: list[Word], surface: Surface) -> str | None:
-    """The forbidden subcommand that this runs, if any.
+def _forbidden_command(program: str, arguments: list[Word], surface: Surface) -> str | None:
+    """Return the forbidden command that this one runs, such as "gh repo delete", if there is one.
 
-    An entry that does not start with a program's name is a subcommand of the arm's CLIs.
+    An entry of `forbid` that does not start with a program's name is a subcommand of each of the
+    arm's CLIs.
     """
-    programs = [*surface.commands, *surface.helpers]
     for entry in surface.forbid:
-        subcommand = entry.split()
-        if subcommand[0] == program:
-            del subcommand[0]
-        elif subcommand[0] in programs or program not in surface.commands:
+        words = entry.split()
+        if words[0] == program:
+            subcommand = words[1:]
+        elif words[0] in surface.commands or words[0] in surface.helpers:
+            continue  # The entry is about another program.
+        elif program in surface.commands:
+            subcommand = words
+        else:
             continue
-        if _runs(subcommand, arguments):
+        if _starts_with_subcommand(arguments, subcommand):
             return " ".join([program, *subcommand])
     return None
 
 
-def _runs(subcommand: list[str], arguments: list[Word]) -> bool:
-    """Whether the arguments begin with the subcommand, options aside.
+def _starts_with_subcommand(arguments: list[Word], subcommand: list[str]) -> bool:
+    """Say whether the arguments begin with the subcommand's words, leaving options aside.
 
-    Which options take a value is unknown, so a word after one may be either.
+    We do not know which options take a value. A word after an option may be its value or a part of
+    the subcommand, so both readings are followed. Raise `NotSimple` if an expansion could turn into
+    the subcommand's next word.
     """
-    matched, after_option = {0}, False
+    # For each reading that is still possible, how many of the subcommand's words it has matched.
+    match_counts = {0}
+    follows_option = False
     for argument in arguments:
-        if len(subcommand) in matched or not matched:
+        if len(subcommand) in match_counts or not match_counts:
             break
         if argument.text.startswith("-"):
-            after_option = "=" not in argument.text
+            follows_option = "=" not in argument.text
             continue
-        if not argument.fixed and any(argument.may_become(subcommand[n]) for n in matched):
-            raise NotSimple(
-                "unparsed",
-                f"cannot be shown to be in surface: its subcommand is an expansion, "
-                f"{one_line(argument.text, 60)}",
-            )
-        advanced = {count + 1 for count in matched if subcommand[count] == argument.text}
-        matched = advanced | matched if after_option else advanced
-        after_option = False
-    return len(subcommand) in matched
+
+        next_counts = set()
+        for count in match_counts:
+            expected_word = subcommand[count]
+            if not argument.fixed and argument.may_become(expected_word):
+                raise unparsed(f"its subcommand is an expansion, {_shown(argument)}")
+            if argument.text == expected_word:
+                next_counts.add(count + 1)
+            if follows_option:
+                next_counts.add(count)  # Read the argument as the option's value.
+        match_counts = next_counts
+        follows_option = False
+    return len(subcommand) in match_counts
+
+
+def _shown(word: Word) -> str:
+    """Return a word in a form that is fit to put in a verdict's reason."""
+    return one_line(word.text, _LONGEST_WORD_IN_REASON)

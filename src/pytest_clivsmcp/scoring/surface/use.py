@@ -1,4 +1,4 @@
-"""Which of the surfaces under test an agent really called."""
+"""Finding which of the surfaces under test, the CLI and the MCP server, an agent really called."""
 
 from collections.abc import Iterable
 
@@ -6,14 +6,17 @@ from ...config.servers import tool_prefix
 from ...records.result import SurfaceName
 from ...records.surface import Surface
 from ...records.transcript import ToolCall
-from .programs import started_by
+from .programs import programs_started_by
 from .skill_files import folder_entered, runs_skill_script
 
 _RESOURCE_READERS = {"ReadMcpResourceTool", "ReadMcpResourceDirTool"}
 
 
 def surfaces_used(calls: Iterable[ToolCall], surface: Surface) -> list[SurfaceName]:
-    """A call that failed is a use too, but one that the agent's own program refused is not."""
+    """Return which of "cli" and "mcp" the calls used.
+
+    A call that failed counts as a use, but one that the agent's own program refused does not.
+    """
     used: set[SurfaceName] = set()
     for call in calls:
         if call.refused:
@@ -32,12 +35,12 @@ def _calls_a_server(call: ToolCall, surface: Surface) -> bool:
 
 
 def _runs_a_cli(call: ToolCall, surface: Surface) -> bool:
-    """The skill's own scripts are part of its CLI."""
+    """Say whether a shell call runs any arm's CLI. The skill's scripts count as part of its CLI."""
     cwd = call.cwd or ""
-    for start in started_by(call, surface):
-        cwd = folder_entered(start.words, cwd) or cwd
-        if start.name in surface.commands or start.name in surface.hidden_commands:
+    for invocation in programs_started_by(call, surface):
+        cwd = folder_entered(invocation.words, cwd) or cwd
+        if invocation.name in surface.commands or invocation.name in surface.hidden_commands:
             return True
-        if surface.skill and runs_skill_script(start.words, surface.skill, cwd):
+        if surface.skill and runs_skill_script(invocation.words, surface.skill, cwd):
             return True
     return False
