@@ -21,6 +21,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
 
 
 def _open_or_create(path: Path) -> int:
+    """Open a file, creating it and its folders if need be, and return its descriptor."""
     flags = os.O_RDWR | os.O_CREAT
     try:
         return os.open(path, flags, 0o666)
@@ -30,6 +31,7 @@ def _open_or_create(path: Path) -> int:
 
 
 def _take_lock(descriptor: int, *, wait: bool) -> bool:
+    """Lock an open file, and return whether that worked."""
     operation = fcntl.LOCK_EX
     if not wait:
         operation |= fcntl.LOCK_NB

@@ -17,6 +17,7 @@ def printable(text: str) -> str:
 
 
 def _escape(match: re.Match[str]) -> str:
+    """Return the matched character as Python would write it in a string."""
     return ascii(match[0]).strip("'")
 
 

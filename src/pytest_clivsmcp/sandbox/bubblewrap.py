@@ -120,6 +120,7 @@ def _mountable_paths(shown: set[Path]) -> set[Path]:
 
 
 def _is_in_proc_or_dev(path: Path) -> bool:
+    """Say whether a path is /proc or /dev, or lies in one of them."""
     return len(path.parts) > 1 and path.parts[1] in ("proc", "dev")
 
 
@@ -146,6 +147,7 @@ def _is_visible_through_parent(path: Path, mounts: Mapping[Path, list[str]]) -> 
 
 
 def _arguments_to_show(path: Path) -> list[str]:
+    """Return the arguments that show a path read-only. A link stays a link."""
     if path.is_symlink():
         return ["--symlink", str(path.resolve()), str(path)]
     return ["--ro-bind", str(path.resolve()), str(path)]
@@ -159,4 +161,5 @@ def _arguments_to_mask(path: Path) -> list[str]:
 
 
 def _masks_a_folder(arguments: list[str]) -> bool:
+    """Say whether these mount arguments put an empty folder over a path."""
     return arguments[0] == "--tmpfs"

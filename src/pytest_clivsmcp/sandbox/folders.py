@@ -56,6 +56,7 @@ class TrialFolder:
         return self._make_subfolder("setup")
 
     def _make_subfolder(self, name: str) -> Path:
+        """Make a folder in `root` that only this user can enter, and return it."""
         folder = self.root / name
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder

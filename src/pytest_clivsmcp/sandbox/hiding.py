@@ -120,5 +120,6 @@ def _movable_system_programs(names: Collection[str]) -> set[Path]:
 
 
 def _write_script(file: Path, script: str) -> None:
+    """Write a script and make it executable."""
     file.write_text(script)
     file.chmod(0o755)

@@ -1,6 +1,6 @@
-"""The ledger: a folder that records what must be cleaned up, even if pytest is killed.
+"""The ledger: a folder of cleanup actions, so that they can be run even if pytest is killed.
 
-An entry is written before the thing to be cleaned up is made, and deleted after the clean-up. Each
+An action is recorded before the thing that it cleans up is made, and deleted once it has run. Each
 entry is a file that its owner keeps locked. So if an entry can be locked, its owner has gone.
 """
 
@@ -61,7 +61,7 @@ class CleanupAction(Record):
 
 
 class LedgerEntry:
-    """An action's file in the ledger, which this process holds open and locked."""
+    """A cleanup action's file in the ledger, which this process holds open and locked."""
 
     def __init__(self, action: CleanupAction, path: Path, file: IO[str]) -> None:
         self.action = action
@@ -70,7 +70,7 @@ class LedgerEntry:
 
     @classmethod
     def open(cls, action: CleanupAction) -> "LedgerEntry":
-        """Add an action to the ledger. Raise `SetupError` if it cannot be written."""
+        """Add a cleanup action to the ledger. Raise `SetupError` if it cannot be written."""
         path = cache_folder("ledger") / f"{time.time_ns()}-{secrets.token_hex(4)}.json"
         # The file gets its real name last, so that nobody finds it unlocked or half written.
         draft = path.with_suffix(".draft")
@@ -89,7 +89,7 @@ class LedgerEntry:
         return cls(action, path, file)
 
     def settle(self) -> str | None:
-        """Do the clean-up and delete the entry. If it fails, keep the entry and return why."""
+        """Run the cleanup action and delete the entry. If it fails, keep it and return why."""
         with self._file:  # Closing the file releases the lock.
             if self.action.folder:
                 problem = _remove_folder(self.action.folder)
@@ -101,7 +101,7 @@ class LedgerEntry:
 
 
 def sweep(owner: str | None = None) -> Iterator[tuple[str, str | None]]:
-    """Do the clean-ups that dead processes left, newest first, for one owner or for all.
+    """Run the cleanup actions that dead processes left, newest first, for one owner or for all.
 
     Yield a description of each, together with what went wrong, or None if nothing did.
     """
@@ -154,6 +154,7 @@ def _remove_folder(folder: Path) -> str | None:
 
 
 def _make_folders_writable(root: Path) -> None:
+    """Give the owner full access to a folder and all folders in it, without following links."""
     root.chmod(0o700)
     for parent, folder_names, _ in os.walk(root):
         for name in folder_names:
@@ -163,7 +164,7 @@ def _make_folders_writable(root: Path) -> None:
 
 
 def _run_command(action: CleanupAction) -> str | None:
-    """Run an action's command. Return what went wrong, if anything did."""
+    """Run a cleanup action's command. Return what went wrong, if anything did."""
     try:
         process = subprocess.run(
             action.command,
@@ -173,7 +174,7 @@ def _run_command(action: CleanupAction) -> str | None:
             text=True,
             errors="replace",
             timeout=_COMMAND_TIMEOUT_SECONDS,
-            start_new_session=True,  # A Ctrl-C must not reach the clean-up that it causes.
+            start_new_session=True,  # A Ctrl-C must not reach the cleanup that it causes.
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)

@@ -234,6 +234,7 @@ class AgentProcess:
             kill_marked(self._folder.id, since)
 
     def _handle_stdout(self, chunk: bytes) -> None:
+        """Pass on each line that this chunk completes, and keep the start of the next."""
         self._last_active_at = time.monotonic()
         *line_endings, next_line_start = chunk.split(b"\n")
         for line_ending in line_endings:
@@ -242,6 +243,7 @@ class AgentProcess:
         self._extend_line(next_line_start)
 
     def _extend_line(self, piece: bytes) -> None:
+        """Add to the line that is arriving, and drop that line if it passes the limit."""
         if self._partial_line is None:
             return
         self._partial_line += piece
@@ -249,6 +251,7 @@ class AgentProcess:
             self._partial_line = None
 
     def _finish_line(self) -> None:
+        """Pass the line that has arrived to `on_line`, and start a new one."""
         if self._partial_line is None:
             line = OVERLONG_LINE
         else:

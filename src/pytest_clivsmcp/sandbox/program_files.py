@@ -54,6 +54,7 @@ class ProgramFiles:
             self._add_path(path)
 
     def _add_path(self, path: Path) -> None:
+        """Add one file or folder, unless it is missing, is private or holds a private folder."""
         real_path = path.resolve()
         holds_private_folder = any(folder.is_relative_to(real_path) for folder in self._private)
         if path.exists() and not holds_private_folder:
@@ -77,6 +78,7 @@ class ProgramFiles:
             self._add_launched_command(header)
 
     def _add_interpreter(self, header: str) -> None:
+        """If the file is a script, add the program that its first lines name."""
         interpreter = _PIP_SHELL_HEADER.match(header) or _SHEBANG.match(header)
         if interpreter:
             self.add_program(interpreter[1])
@@ -154,4 +156,5 @@ def _editable_sources(virtualenv: Path) -> Iterator[Path]:
 
 
 def _read_text(file: Path) -> str:
+    """Read a file, replacing any bytes that cannot be decoded."""
     return file.read_text(errors="replace")

@@ -114,6 +114,7 @@ def list_children() -> list[int]:
 
 
 def read_parent(pid: int) -> int:
+    """Return the id of a process's parent."""
     # The file reads "PID (NAME) STATE PARENT ...", and NAME may hold blanks and brackets.
     with open(f"/proc/{pid}/stat", "rb") as file:
         after_name = file.read().rpartition(b")")[2]
@@ -121,10 +122,12 @@ def read_parent(pid: int) -> int:
 
 
 def kill_group(leader: int) -> None:
+    """Kill every process in the group that `leader` started."""
     kill(-leader)
 
 
 def kill(pid: int) -> None:
+    """Send SIGKILL. Ignore a process that has gone, or that we may not signal."""
     try:  # noqa: SIM105 - contextlib would be one more import
         os.kill(pid, signal.SIGKILL)
     except (ProcessLookupError, PermissionError):

@@ -63,6 +63,7 @@ def install_system_package(names: Mapping[str, str] | str) -> None:
 
 
 def _find_package_manager() -> str | None:
+    """Return the first package manager that is on PATH, if any is."""
     for manager in _INSTALL_ARGUMENTS:
         if shutil.which(manager):
             return manager
@@ -70,7 +71,7 @@ def _find_package_manager() -> str | None:
 
 
 def run_installer(command: list[str], **variables: str) -> None:
-    """Run an installer with extra environment variables. If it fails, only log its first line."""
+    """Run an installer with extra environment variables. A failure is logged, and not raised."""
     process = subprocess.run(
         command, env=installer_environment() | variables, capture_output=True, text=True
     )

@@ -103,6 +103,7 @@ def published_version(name: str, wanted: str | None) -> str:
 
 
 def _major_minor_patch(version: str) -> list[int]:
+    """Return a version's first three numbers, by which versions are ordered."""
     numbers = re.findall(r"\d+", version)
     return [int(number) for number in numbers[:3]]
 

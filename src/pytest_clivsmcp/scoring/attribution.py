@@ -15,8 +15,9 @@ from ..config.servers import tool_prefix
 from ..records.result import Parts
 from ..records.surface import Surface
 from ..records.transcript import Tokens, ToolCall, Transcript, Turn, saved_output_in
+from .surface.errors import NotSimple
 from .surface.skill_files import skill_in
-from .surface.syntax import Command, NotSimple, simple_commands
+from .surface.syntax import Command, simple_commands
 
 # A shell call is named after its first few commands, as in "git log + head".
 _MOST_NAMES = 3
@@ -74,6 +75,7 @@ def attribute(transcript: Transcript, surface: Surface) -> Parts | None:
 
 
 def _main_turns(transcript: Transcript, surface: Surface) -> list[_MainTurn]:
+    """Return the agent's own turns, each with the calls that it made."""
     calls_by_turn = defaultdict(list)
     for call, part in _calls_with_parts(transcript.tool_calls, surface):
         calls_by_turn[call.turn].append((call, part))

@@ -1,5 +1,7 @@
 """One run on disk: its settings, a slot for each trial, and the judge's opinions.
 
+The folder holds:
+
 run.json                      the settings
 results/ARM/TASK/N.json       a trial's result, beside a folder N of the agent's files
 transcripts/ARM/TASK/N.jsonl  its transcript, beside its prompt and its standard error
@@ -55,6 +57,7 @@ class RunFolder:
         return cls(path.resolve())
 
     def settings(self) -> RunSettings:
+        """Read the run's settings. Raise `Damaged` if they are invalid."""
         try:
             return read_record(self.settings_file, RunSettings)
         except Damaged as error:
@@ -88,6 +91,7 @@ class RunFolder:
         return stored_settings.extended(new_settings)
 
     def slot(self, key: TrialKey) -> Slot:
+        """Return a trial's slot, whether or not it has any files yet."""
         return Slot(self.path, key)
 
     def slots(self) -> Iterator[Slot]:
@@ -99,6 +103,7 @@ class RunFolder:
         return self._slots_in(".work")
 
     def _slots_in(self, folder: str) -> Iterator[Slot]:
+        """Return the slots that have a file FOLDER/ARM/TASK/N.json, sorted by key."""
         # This is much faster than Path.glob.
         names = glob.iglob("*/*/*.json", root_dir=self.path / folder)  # noqa: PTH207
         keys = set()
@@ -164,9 +169,11 @@ class RunFolder:
         return [read_if_whole(file) for file in self.attempt_files()]
 
     def opinion_file(self, opinion: Opinion) -> Path:
+        """Return the path at which an opinion is stored."""
         return self.path / "judge" / f"{opinion.id}.json"
 
     def write_opinion(self, opinion: Opinion) -> None:
+        """Store one opinion of the judge."""
         write_record(self.opinion_file(opinion), opinion)
 
     def opinions(self) -> list[Opinion | None]:
@@ -176,6 +183,7 @@ class RunFolder:
 
 
 def _time_asked(opinion: Opinion | None) -> float:
+    """Return the key by which opinions are sorted. Damaged ones come first."""
     if opinion is None:
         return 0
     return opinion.asked_at.timestamp()

@@ -90,8 +90,10 @@ def _judge_mcp_call(name: str, surface: Surface) -> Judgement:
 
 
 def _in_surface(reason: str) -> Judgement:
+    """Return the verdict "in", with its reason."""
     return Judgement(verdict="in", reason=reason)
 
 
 def _out_of_surface(reason: str) -> Judgement:
+    """Return the verdict "out", with its reason."""
     return Judgement(verdict="out", reason=reason)

@@ -24,6 +24,7 @@ def unparsed(why: str) -> NotSimple:
 
 
 def syntax_error() -> NotSimple:
+    """Return the exception for text that is not valid shell."""
     return unparsed("it does not parse as shell")
 
 

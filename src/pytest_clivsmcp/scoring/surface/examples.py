@@ -59,6 +59,7 @@ def _inline_commands(text: str, surface: Surface) -> list[str]:
 
 
 def _starts_with_cli(text: str, surface: Surface) -> bool:
+    """Say whether the first word, after any prompt, is one of the arm's CLIs."""
     words = text.removeprefix("$ ").split()
     return bool(words) and words[0] in surface.commands
 

@@ -40,6 +40,7 @@ def without_heredocs(source: bytes) -> tuple[bytes, set[int]]:
 
 
 def unclear_heredoc_start() -> NotSimple:
+    """Return the exception for a heredoc that bash may take to start somewhere else."""
     return unparsed("a heredoc starts in an unclear place")
 
 
@@ -91,6 +92,7 @@ def _check_line_ends(before_body: bytes, heredoc_start: int) -> None:
 
 
 def _closing_line_pattern(opener: re.Match[bytes]) -> re.Pattern[bytes]:
+    """Return a pattern for the line that ends the heredoc with this opener."""
     # Each way to write the delimiter has its own group, so take the last group that matched.
     delimiter = re.escape(opener[opener.lastindex or 0])
     indent = rb"\t*" if opener["strips_tabs"] else b""

@@ -70,6 +70,7 @@ class Invocation(NamedTuple):
 
     @property
     def arguments(self) -> list[Word]:
+        """The words after the program."""
         return self.words[1:]
 
 

@@ -54,6 +54,7 @@ def judge_deployed_shell(call: ToolCall, surface: Surface) -> Judgement:
 
 
 def _is_one_plain_command(commands: Sequence[Command]) -> bool:
+    """Say whether there is just one command, in the foreground and with no redirect."""
     return len(commands) == 1 and commands[0].plain
 
 

@@ -81,6 +81,7 @@ def commands_anywhere(text: str) -> Iterator[list[Word]]:
 
 
 def _commands_in_script(text: str) -> Iterator[list[Word]]:
+    """Yield the words of each command that tree-sitter finds, even if the text has errors."""
     for node in walk(parse(text.encode(errors="replace"))):
         if node.type == "command":
             children = node.children_by_field_name("name") + node.children_by_field_name("argument")
@@ -88,11 +89,13 @@ def _commands_in_script(text: str) -> Iterator[list[Word]]:
 
 
 def _word_of_node(node: Node) -> Word:
+    """Return a node's text as a word. One that is not harmless is kept as it was written."""
     raw = (node.text or b"").decode(errors="replace")
     return read_word(raw) or Word(raw, fixed=False)
 
 
 def _read_commands(text: str) -> list[Command]:
+    """Cut out the heredocs, split the rest into tokens, and group those into commands."""
     source, heredoc_positions = without_heredocs(text.encode(errors="replace") + b"\n")
     tokens = tokenize(source)
     # Each heredoc must have become an input redirect, and not a part of a word or a comment.
@@ -148,6 +151,7 @@ class _CommandReader:
         self._current = None
 
     def _add_redirect(self, operator: str) -> None:
+        """Take in a redirect operator. The next word is its target, unless it closes a stream."""
         if self._expects_target:
             raise syntax_error()
         self._current_command().plain = False

@@ -68,6 +68,7 @@ class Token(NamedTuple):
 
 @cache
 def _language() -> Language:
+    """Return the bash grammar, which is loaded on first use."""
     return Language(tree_sitter_bash.language())
 
 
@@ -136,6 +137,7 @@ def _token_pieces(source: bytes, root: Node) -> Iterator[Token]:
 
 
 def _gap_pieces(source: bytes, start: int, end: int) -> Iterator[Token]:
+    """Yield the line breaks and the pieces of words that lie between two nodes."""
     for piece in _GAP_PIECE.finditer(source, start, end):
         if piece.lastgroup is not None:
             yield Token(piece.lastgroup, piece.start(), piece.end())

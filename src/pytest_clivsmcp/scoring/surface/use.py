@@ -29,6 +29,7 @@ def surfaces_used(calls: Iterable[ToolCall], surface: Surface) -> list[SurfaceNa
 
 
 def _calls_a_server(call: ToolCall, surface: Surface) -> bool:
+    """Say whether a call uses a tool of one of the arm's MCP servers, or reads a resource."""
     if call.name in _RESOURCE_READERS:
         return bool(surface.servers)
     return any(call.name.startswith(tool_prefix(server)) for server in surface.servers)

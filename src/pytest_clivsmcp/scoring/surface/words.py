@@ -81,6 +81,7 @@ def read_word(raw: str) -> Word | None:
 
 
 def _without_escapes(kind: str, content: str) -> str:
+    """Return a piece of a word without the backslashes that the shell removes."""
     if kind == "double_quoted":
         return _DOUBLE_QUOTED_ESCAPE.sub(r"\1", content)
     if kind == "escaped" and content == "\n":
