@@ -1,26 +1,49 @@
-"""Arguments that several commands take."""
+"""Arguments that several commands take, and the functions that read their values."""
 
 import argparse
 import re
 import shutil
-from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
-from .._util.text import suggest
-from ..config.experiment import FILE_NAME, Experiment, load_experiment
-from ..records.base import Design, SetupError
-from ..run.abandoned import close_abandoned
-from ..sandbox.environment import load_env_files
-from ..store.run_folder import RunFolder
+from ..config.experiment import DEFAULT_AGENT
+from ..records.base import Design
+from ..sandbox.visibility import Confine
 
-AddCommand = Callable[..., argparse.ArgumentParser]
+_PERCENTAGE = r"\d+(\.\d+)? ?%"  # 10%, 2.5 %
+_FRACTION_BELOW_ONE = r"0|0?\.\d+"  # 0, 0.1, .1
+_DOLLARS = r"\$?(\d+\.?\d*|\.\d+)"  # 2, 2.50, $2.50, .5
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "run", type=Path, metavar="RUN", help="a run's folder, such as experiments/git/runs/NAME"
+    )
+
+
+def add_experiment(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "experiment", type=Path, metavar="EXPERIMENT", help="an experiment's folder"
+    )
+
+
+def add_experiments(parser: argparse.ArgumentParser) -> None:
+    """Add any number of experiments. `inputs.find_experiments` applies the default."""
+    parser.add_argument(
+        "experiments",
+        nargs="*",
+        type=Path,
+        metavar="EXPERIMENT",
+        help="an experiment's folder (default: this folder, or those in experiments/)",
+    )
 
 
 def add_names(parser: argparse.ArgumentParser, flag: str, description: str) -> None:
+    """Add an option whose value is a list of names: `--arm a,b --arm c` gives three."""
     parser.add_argument(
         flag,
         action="extend",
-        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
+        type=names,
         default=[],
         metavar="NAME",
         help=f"{description} (repeatable or comma-separated)",
@@ -28,72 +51,82 @@ def add_names(parser: argparse.ArgumentParser, flag: str, description: str) -> N
 
 
 def add_tiers(parser: argparse.ArgumentParser) -> None:
-    def tier(text: str) -> list[int]:
-        return [int(part) for part in text.split(",")]
+    parser.add_argument(
+        "--tier",
+        action="extend",
+        type=tier,
+        default=[],
+        help="only the tasks of these tiers, which are numbered groups of tasks "
+        "(repeatable or comma-separated)",
+    )
 
-    parser.add_argument("--tier", action="extend", type=tier, default=[], help="only these tiers")
+
+def add_agent_options(
+    parser: argparse.ArgumentParser,
+    default_agent: str = DEFAULT_AGENT,
+    default_model: str = "the experiment's",
+) -> None:
+    """Add the options that `arms.build_preparation` reads. The defaults are only for the help."""
+    parser.add_argument(
+        "--agent",
+        metavar="NAME",
+        help=f"the agent: claude, codex, opencode or one from a plugin (default: {default_agent})",
+    )
+    parser.add_argument("--model", help=f"the model (default: {default_model})")
+    parser.add_argument(
+        "--claude", type=program, metavar="PATH", help="use this Claude Code, not the pinned one"
+    )
+    parser.add_argument(
+        "--confine",
+        choices=get_args(Confine),
+        default="auto",
+        help="whether to keep the agent from your files with bubblewrap: require fails without "
+        "it, and auto uses it where it works (default: auto)",
+    )
+
+
+def add_design(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--design",
+        choices=get_args(Design),
+        help="isolated gives each arm only its own tool, and deployed also gives it the agent's "
+        "usual tools (default: the experiment's)",
+    )
+
+
+# The functions below are for `type=`. argparse shows their names: "invalid tier value: 'x'".
+
+
+def names(text: str) -> list[str]:
+    """Split a comma-separated list, and drop any empty name."""
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def tier(text: str) -> list[int]:
+    """Read one tier, or several with commas between them."""
+    return [int(number) for number in text.split(",")]
+
+
+def program(text: str) -> Path:
+    """Return the absolute path of a program, given its path or its name on PATH."""
+    path = shutil.which(text) or text
+    return Path(path).expanduser().absolute()
 
 
 def percentage(text: str) -> float:
-    """Without its sign, 10 could mean ten percent or ten times."""
-    if re.fullmatch(r"\d+(\.\d+)? ?%", text):
+    """Read a share, written as 10% or as 0.1.
+
+    A bare 10 is refused, because it could mean ten percent or ten times.
+    """
+    if re.fullmatch(_PERCENTAGE, text):
         return float(text.removesuffix("%")) / 100
-    if re.fullmatch(r"0|0?\.\d+", text):
+    if re.fullmatch(_FRACTION_BELOW_ONE, text):
         return float(text)
     raise argparse.ArgumentTypeError(f"give a percentage such as 10%, or 0.1, not {text!r}")
 
 
 def dollars(text: str) -> float:
-    if not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", text):
+    """Read a sum of money, with or without a dollar sign."""
+    if not re.fullmatch(_DOLLARS, text):
         raise argparse.ArgumentTypeError(f"give a sum of 0 or more, such as 2.50, not {text!r}")
     return float(text.removeprefix("$"))
-
-
-def add_agent_options(
-    parser: argparse.ArgumentParser, whose_model: str = "the experiment's"
-) -> None:
-    def program(text: str) -> Path:
-        return Path(shutil.which(text) or text).expanduser().absolute()
-
-    parser.add_argument("--agent", metavar="NAME", help="claude, codex, opencode or a plugin's")
-    parser.add_argument("--model", help=f"default: {whose_model}")
-    parser.add_argument("--claude", type=program, metavar="PATH", help="default: the pinned one")
-    parser.add_argument("--confine", choices=["require", "auto", "off"], default="auto")
-
-
-def add_design(parser: argparse.ArgumentParser) -> None:
-    choices = ["isolated", "deployed"]
-    parser.add_argument("--design", choices=choices, help="default: the experiment's")
-
-
-def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
-
-
-def open_run(path: Path) -> RunFolder:
-    run = RunFolder.open(path)
-    close_abandoned(run)
-    return run
-
-
-def add_experiments(parser: argparse.ArgumentParser) -> None:
-    description = "default: this folder, or those in experiments/"
-    parser.add_argument("experiments", nargs="*", type=Path, metavar="EXPERIMENT", help=description)
-
-
-def found_experiments(arguments: argparse.Namespace) -> list[Path]:
-    found = [*Path().glob(FILE_NAME), *sorted(Path().glob(f"experiments/*/{FILE_NAME}"))]
-    return arguments.experiments or found
-
-
-def open_experiment(path: Path, design: Design | None = None) -> Experiment:
-    experiment = load_experiment(path.parent if path.name == FILE_NAME else path, design)
-    load_env_files(experiment.folder, Path.cwd())
-    return experiment
-
-
-def chosen_arms(asked: list[str], known: list[str]) -> list[str]:
-    for name in asked:
-        if name not in known:
-            raise SetupError(f"--arm {name} is not an arm here: {suggest(name, known)}")
-    return [name for name in known if name in asked or not asked]

@@ -1,4 +1,4 @@
-"""Making an experiment's arms ready outside pytest, for the commands that start them."""
+"""Making an experiment's arms ready outside pytest, for the commands that start an agent."""
 
 import argparse
 import secrets
@@ -11,24 +11,32 @@ from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..records.base import read_user_file
 from ..run.prepare_arms import distinct, prepare_arms, suited_to_model
-from ..sandbox.arm_check import check_arm
+from ..sandbox.arm_check import arm_notices, check_arm
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.visibility import private_paths
 from ..scoring.surface.examples import examples
 
+_LONGEST_QUOTED_EXAMPLE = 120
 
-def hooks_of(experiment: Experiment) -> Hooks:
+
+def load_hooks(experiment: Experiment) -> Hooks:
+    """Return the built-in hooks, together with those of the experiment's `plugins`."""
     return Hooks(import_plugins(experiment.plugins, experiment.folder))
 
 
-def preparation_of(
+def build_preparation(
     experiment: Experiment, arms: list[str], arguments: argparse.Namespace, *, pays: bool = False
 ) -> Preparation:
+    """Resolve and check these arms on this machine, and return what `Hooks.prepare` takes.
+
+    `arguments` holds the options of `add_agent_options`. `pays` means that a real model will be
+    called, so the agent needs credentials.
+    """
     experiment = suited_to_model(experiment, arguments.agent, arguments.model)
-    tiers = {arm: experiment.arms[arm].config_tiers for arm in arms}
-    prepared_arms = distinct(
-        prepare_arms(experiment, tiers, arguments.confine, private_paths(Path.cwd(), experiment))
-    )
+    tiers_by_arm = {arm: experiment.arms[arm].config_tiers for arm in arms}
+    hidden_paths = private_paths(Path.cwd(), experiment)
+    arms_by_tier = prepare_arms(experiment, tiers_by_arm, arguments.confine, hidden_paths)
+    prepared_arms = distinct(arms_by_tier)
     for prepared_arm in prepared_arms:
         check_arm(prepared_arm)
     return Preparation.of(
@@ -42,22 +50,53 @@ def preparation_of(
     )
 
 
-def toolless(folder: Path, npm: dict[str, str]) -> Experiment:
-    """An experiment of one arm, "plain", which has no tools at all."""
+def experiment_without_tools(folder: Path, npm: dict[str, str]) -> Experiment:
+    """Make up an experiment of one arm, "plain", which has no tools at all."""
     arm = Arm(name="plain", file=folder, kind="baseline", tool_search=False, max_turns=2)
     return Experiment(folder=folder, arms={arm.name: arm}, npm=npm)
 
 
-def faults_of(prepared_arm: PreparedArm, readiness: Readiness) -> list[str]:
-    folder = prepared_arm.skill_folder
-    files = sorted(folder.rglob("*.md")) if folder else []
-    texts = {str(f.relative_to(folder)): read_user_file(f) for f in files if folder}
-    if prepared_arm.arm.commands:
-        texts[prepared_arm.arm.file.name] = prepared_arm.arm.sheet
-    return [*filter(None, [readiness.faults.get(prepared_arm.label)])] + [
-        f"an example in {name} {example.judgement.reason}: {one_line(example.command, 120)} "
-        "(change it, or add the program to `helpers`)"
-        for name, text in texts.items()
-        for example in examples(text, prepared_arm.surface)
-        if example.judgement.escapes
-    ]
+def describe_agent(readiness: Readiness) -> str:
+    """Return the agent's name, and its version if that is known."""
+    return f"{readiness.name} {readiness.version or ''}".strip()
+
+
+def find_notices(preparation: Preparation, readiness: Readiness) -> list[str]:
+    """Return what the user should know about the agent, and then about each arm."""
+    notices = list(readiness.notices)
+    for prepared_arm in preparation.prepared_arms:
+        notices += arm_notices(prepared_arm)
+    return notices
+
+
+def find_faults(prepared_arm: PreparedArm, readiness: Readiness) -> list[str]:
+    """Return why the arm did not start, and each example in its instructions that it forbids.
+
+    An agent that copied such an example would be scored as having left the arm's surface.
+    """
+    faults = []
+    start_fault = readiness.faults.get(prepared_arm.label)
+    if start_fault:
+        faults.append(start_fault)
+    for file_name, text in _instructions(prepared_arm).items():
+        for example in examples(text, prepared_arm.surface):
+            if example.judgement.escapes:
+                command = one_line(example.command, _LONGEST_QUOTED_EXAMPLE)
+                faults.append(
+                    f"an example in {file_name} {example.judgement.reason}: {command} "
+                    "(change it, or add the program to `helpers`)"
+                )
+    return faults
+
+
+def _instructions(prepared_arm: PreparedArm) -> dict[str, str]:
+    """Return the text of the arm's skill files and cheat sheet, by file name."""
+    texts = {}
+    skill_folder = prepared_arm.skill_folder
+    if skill_folder is not None:
+        for file in sorted(skill_folder.rglob("*.md")):
+            texts[str(file.relative_to(skill_folder))] = read_user_file(file)
+    arm = prepared_arm.arm
+    if arm.commands:
+        texts[arm.file.name] = arm.sheet
+    return texts

@@ -1,9 +1,9 @@
-"""clivsmcp audit"""
+"""`clivsmcp audit`: measure one transcript, and judge each of its tool calls."""
 
 import argparse
 import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -13,126 +13,240 @@ from ..config.arm import default_tools
 from ..records.base import Kind, Mode, SetupError
 from ..records.result import Agent
 from ..records.surface import ANY_SKILL, Surface
+from ..records.transcript import Tokens, Transcript
 from ..report.terminal import WIDTH, wrap
 from ..run.abandoned import stored_hooks
-from ..scoring.measures import judge_calls, measure_usage
+from ..scoring.measures import CallVerdicts, Usage, judge_calls, measure_usage
 from ..store.run_folder import RunFolder
 from ..store.transcripts import Lines
-from .arguments import AddCommand, add_names
-from .follow import follow, next_transcript, wait_for
+from . import glossary
+from .arguments import add_names
+from .follow import follow, transcript_to_follow, wait_for_transcript
+
+SUMMARY = "measure a transcript and judge each of its calls"
+DESCRIPTION = (
+    "Count the turns, tokens and cost in an agent's transcript, and say of each tool call whether "
+    f"it stayed in the arm's surface. {glossary.ARM} {glossary.SURFACE} With neither --commands "
+    "nor --server, a transcript in a run's folder is judged as its own arm, and any other as a "
+    "baseline: an arm without the tool."
+)
+
+_REASON_INDENT = " " * 15  # under the name of the tool
+_LONGEST_SUMMARY_LINE = 400
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command(
-        "audit",
-        help="measure a transcript and judge each of its calls",
-        description="With neither --commands nor --server, a transcript in a run's folder is "
-        "judged as its own arm, and any other as a baseline.",
+@dataclass(frozen=True)
+class _Context:
+    """What a transcript does not say about itself. A run's folder knows all of it."""
+
+    surface: Surface
+    hooks: Hooks
+    mode: Mode
+    agent: Agent | None
+
+
+@dataclass(frozen=True)
+class _Audit:
+    """What the command found.
+
+    Attributes:
+        ending: How the agent ended, or None if the transcript is cut short.
+        judged_as: The kind of arm against which the calls were judged.
+    """
+
+    usage: Usage
+    verdicts: CallVerdicts
+    error: str | None
+    ending: str | None
+    judged_as: Kind
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "transcript",
+        type=Path,
+        metavar="TRANSCRIPT",
+        help="an agent's output as JSON lines, such as RUN/transcripts/ARM/TASK/1.jsonl",
     )
-    parser.add_argument("transcript", type=Path, metavar="TRANSCRIPT", help="an agent's stream")
-    add_names(parser, "--commands", "judge it as a cli arm of these programs")
-    add_names(parser, "--server", "judge it as an mcp arm of these servers")
-    add_names(parser, "--helpers", "further programs that are in surface")
-    add_names(parser, "--forbid", "MCP tools or subcommands that are not")
-    parser.add_argument("--single-cli-command", action="store_true", help="one command a call")
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print one JSON object")
-    form.add_argument(
+    add_names(parser, "--commands", "judge it as a CLI arm that may run these programs")
+    add_names(parser, "--server", "judge it as an MCP arm that may call these servers")
+    add_names(parser, "--helpers", "further programs that the agent may run")
+    add_names(parser, "--forbid", "MCP tools or subcommands that the agent may not use")
+    parser.add_argument(
+        "--single-cli-command",
+        action="store_true",
+        help="allow only one command in each shell call",
+    )
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print one JSON object")
+    output.add_argument(
         "--follow",
         action="store_true",
-        help="show calls and results as they arrive; for a run's folder, its newest trial's",
+        help="show calls and results as they arrive; given a run's folder, follow its newest trial",
     )
-    parser.set_defaults(handler=audit)
 
 
-def audit(arguments: argparse.Namespace) -> int:
-    file: Path = arguments.transcript.resolve()
-    if arguments.follow and (file / "run.json").is_file():
-        print(file := next_transcript(RunFolder(file)), flush=True)
+def main(arguments: argparse.Namespace) -> int:
+    """Print the audit. Return 0 whatever it finds, so long as the file could be read."""
+    file = _find_transcript(arguments)
+    context = _find_context(file, arguments)
     if arguments.follow:
-        wait_for(file)
+        follow(file, context.surface, context.hooks)
+    audit = _audit(context.hooks.parse(Lines(file)), context)
+    if arguments.json:
+        _print_json(audit)
+        return 0
+    if not arguments.follow:  # which has shown the calls already
+        _print_calls(audit.verdicts)
+    _print_summary(audit, context.mode)
+    return 0
+
+
+def _find_transcript(arguments: argparse.Namespace) -> Path:
+    """Return the file to audit. With --follow, wait for it if its trial has yet to start."""
+    file: Path = arguments.transcript.resolve()
+    if arguments.follow:
+        if _is_a_run(file):
+            file = transcript_to_follow(RunFolder(file))
+            print(file, flush=True)
+        wait_for_transcript(file)
     if not file.is_file():
         raise SetupError(
             f"{arguments.transcript} is not a file: name a transcript, "
             "such as RUN/transcripts/ARM/TASK/1.jsonl"
         )
-    surface, hooks, mode, agent = _context(arguments, file)
-    if arguments.follow:
-        follow(file, surface, hooks)
-    transcript = hooks.parse(Lines(file))
-    error = transcript.error
-    if not (transcript.offer or transcript.turns or transcript.tool_calls or transcript.ending):
-        error = error or "the file holds no agent's events: it should be JSON lines, in UTF-8"
-    found = to_jsonable_python(measure_usage(transcript, mode, agent))
-    found |= to_jsonable_python(judge_calls(transcript, surface, hooks.classify))
-    found |= {"error": error, "ending": transcript.ending, "judged_as": surface.kind}
-    if arguments.json:
-        print(json.dumps(found, indent=1))
-        return 0
-    if not arguments.follow:
-        _print_calls(found)
-    _print_facts(found, mode)
-    return 0
+    return file
 
 
-def _context(
-    arguments: argparse.Namespace, file: Path
-) -> tuple[Surface, Hooks, Mode, Agent | None]:
-    kind: Kind = "cli" if arguments.commands else "mcp" if arguments.server else "baseline"
-    surface = Surface(
-        kind=kind,
-        tools=default_tools(kind),
-        commands=arguments.commands,
-        servers=arguments.server,
-        skill=ANY_SKILL if kind == "cli" else None,
-    )
+def _find_context(file: Path, arguments: argparse.Namespace) -> _Context:
+    """Work out how to judge the transcript, from the options and from any run that holds it."""
+    surface = _surface_from_options(arguments.commands, arguments.server)
     hooks = Hooks()
     mode: Mode = "live"
     agent = None
-    if folder := next((p for p in file.parents[3:6] if (p / "run.json").is_file()), None):
-        run = RunFolder(folder)
+    run_folder = _enclosing_run(file)
+    if run_folder is not None:
+        run = RunFolder(run_folder)
         settings = run.settings()
-        hooks, mode, agent = stored_hooks(run, settings), settings.mode, settings.agent
-        if kind == "baseline" and (arm := settings.arms.get(file.relative_to(folder).parts[1])):
-            surface = arm.surface
-    stricter = {
+        hooks = stored_hooks(run, settings)
+        mode = settings.mode
+        agent = settings.agent
+        arm_name = file.relative_to(run_folder).parts[1]
+        if surface.kind == "baseline" and arm_name in settings.arms:
+            surface = settings.arms[arm_name].surface
+    further_rules = {
         "helpers": surface.helpers + arguments.helpers,
         "forbid": surface.forbid + arguments.forbid,
         "single_cli_command": surface.single_cli_command or arguments.single_cli_command,
     }
-    return surface.model_copy(update=stricter), hooks, mode, agent
+    return _Context(surface.model_copy(update=further_rules), hooks, mode, agent)
 
 
-def _print_calls(found: dict[str, Any]) -> None:
-    for number, call in enumerate(found["tool_calls"], 1):
-        print(
-            one_line(f"{number:>3}  {call['verdict']:<8}  {call['name']}  {call['quote']}", WIDTH)
-        )
-        print(*wrap(call["reason"], indent=" " * 15), sep="\n")
+def _surface_from_options(commands: list[str], servers: list[str]) -> Surface:
+    """Return the surface that --commands and --server describe: with neither, a baseline's."""
+    kind: Kind = "baseline"
+    skill = None
+    if commands:
+        kind = "cli"
+        skill = ANY_SKILL
+    elif servers:
+        kind = "mcp"
+    return Surface(
+        kind=kind, tools=default_tools(kind), commands=commands, servers=servers, skill=skill
+    )
 
 
-def _print_facts(found: dict[str, Any], mode: Mode) -> None:
-    facts = {
-        "judged as": found["judged_as"],
-        "in surface": "yes" if found["in_surface"] else "no",
-        "used": " and ".join(found["used"]) or "neither a CLI nor a server",
-        "single command": "yes" if found["single_command"] else "no",
-        "turns": found["turns"],
-        "tokens": found["tokens"] and _tokens(found["tokens"], mode),
-        "context": found["start_context"]
-        and f"{found['start_context']:,} at the start, {found['peak_context']:,} at its peak",
-        "cost": None if found["cost_usd"] is None else f"${found['cost_usd']:.4f}",
-        "ending": found["ending"] or "cut short",
-        "claim": found["claim"] or "none",
-        "error": found["error"] or "none",
+def _enclosing_run(file: Path) -> Path | None:
+    """Return the folder of the run that holds this transcript, if one does."""
+    # From RUN/transcripts/ARM/TASK/1.jsonl to RUN/attempts/ARM/TASK/1/1/transcript.jsonl.
+    for folder in file.parents[3:6]:
+        if _is_a_run(folder):
+            return folder
+    return None
+
+
+def _is_a_run(folder: Path) -> bool:
+    return (folder / "run.json").is_file()
+
+
+def _audit(transcript: Transcript, context: _Context) -> _Audit:
+    """Measure the transcript, and judge its calls."""
+    error = transcript.error
+    has_events = transcript.offer or transcript.turns or transcript.tool_calls or transcript.ending
+    if not error and not has_events:
+        error = "the file holds no agent's events: it should be JSON lines, in UTF-8"
+    return _Audit(
+        usage=measure_usage(transcript, context.mode, context.agent),
+        verdicts=judge_calls(transcript, context.surface, context.hooks.classify),
+        error=error,
+        ending=transcript.ending,
+        judged_as=context.surface.kind,
+    )
+
+
+def _print_json(audit: _Audit) -> None:
+    """Print the audit as one flat object. Other programs rely on its keys."""
+    document = {
+        **to_jsonable_python(audit.usage),
+        **to_jsonable_python(audit.verdicts),
+        "error": audit.error,
+        "ending": audit.ending,
+        "judged_as": audit.judged_as,
+    }
+    print(json.dumps(document, indent=1))
+
+
+def _print_calls(verdicts: CallVerdicts) -> None:
+    for call in verdicts.tool_calls:
+        print(one_line(f"{call.number:>3}  {call.verdict:<8}  {call.name}  {call.quote}", WIDTH))
+        print("\n".join(wrap(call.reason, indent=_REASON_INDENT)))
+
+
+def _print_summary(audit: _Audit, mode: Mode) -> None:
+    """Print a line for each measure of the whole transcript."""
+    usage = audit.usage
+    verdicts = audit.verdicts
+    values = {
+        "judged as": audit.judged_as,
+        "in surface": _yes_or_no(verdicts.in_surface),
+        "used": " and ".join(verdicts.used) or "neither a CLI nor a server",
+        "single command": _yes_or_no(verdicts.single_command),
+        "turns": "unknown" if usage.turns is None else str(usage.turns),
+        "tokens": _describe_tokens(usage.tokens, mode),
+        "context": _describe_context_size(usage),
+        "cost": "unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}",
+        "ending": audit.ending or "cut short",
+        "claim": usage.claim or "none",
+        "error": audit.error or "none",
     }
     print()
-    for name, value in facts.items():
-        print(one_line(f"{name + ':':<16}{'unknown' if value is None else value}", 400))
+    for name, value in values.items():
+        label = f"{name}:"
+        print(one_line(f"{label:<16}{value}", _LONGEST_SUMMARY_LINE))
 
 
-def _tokens(tokens: dict[str, Any], mode: Mode) -> str:
-    kinds = ("input", "output", "cache_read", "cache_write")
-    parts = ", ".join(f"{tokens[kind]:,} {kind.replace('_', ' ')}" for kind in kinds)
-    label = "rehearsal estimate " if mode == "rehearsal" else "" if tokens["exact"] else "at least "
-    return f"{label}{tokens['total']:,} ({parts})"
+def _yes_or_no(value: bool | None) -> str:
+    return "yes" if value else "no"
+
+
+def _describe_tokens(tokens: Tokens | None, mode: Mode) -> str:
+    """Give the total and its four parts, and say so if they are not exact."""
+    if tokens is None:
+        return "unknown"
+    counts = (
+        f"{tokens.total:,} ({tokens.input:,} input, {tokens.output:,} output, "
+        f"{tokens.cache_read:,} cache read, {tokens.cache_write:,} cache write)"
+    )
+    if mode == "rehearsal":
+        return f"rehearsal estimate {counts}"
+    if not tokens.exact:
+        return f"at least {counts}"
+    return counts
+
+
+def _describe_context_size(usage: Usage) -> str:
+    if usage.start_context is None:
+        return "unknown"
+    if usage.start_context == 0:
+        return "0"
+    return f"{usage.start_context:,} at the start, {usage.peak_context:,} at its peak"

@@ -1,24 +1,33 @@
-"""clivsmcp clean"""
+"""`clivsmcp clean`: carry out the clean-ups that a killed run left in the ledger."""
 
 import argparse
 
 from .._util.text import printable
 from ..sandbox.ledger import sweep
-from .arguments import AddCommand
+
+SUMMARY = "remove what a killed run left behind"
+DESCRIPTION = (
+    "Remove what a killed run left behind, such as processes, temporary folders and test "
+    "repositories. A run notes each of these in a ledger in the cache folder, and nothing else is "
+    "touched. Exits with 1 if something could not be removed."
+)
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command("clean", help="remove what a killed run left, as named in the ledger")
-    parser.set_defaults(handler=clean)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add nothing: this command takes no arguments."""
 
 
-def clean(arguments: argparse.Namespace) -> int:
-    problems = []
+def main(arguments: argparse.Namespace) -> int:
+    """Print a line for each entry in the ledger. Return 1 if any clean-up failed."""
+    had_entries = False
+    exit_code = 0
     for name, problem in sweep():
-        print(
-            printable(f"could not clean up {name}: {problem}" if problem else f"cleaned up {name}")
-        )
-        problems.append(problem)
-    if not problems:
+        had_entries = True
+        if problem:
+            print(printable(f"could not clean up {name}: {problem}"))
+            exit_code = 1
+        else:
+            print(printable(f"cleaned up {name}"))
+    if not had_entries:
         print("nothing to clean up")
-    return 1 if any(problems) else 0
+    return exit_code

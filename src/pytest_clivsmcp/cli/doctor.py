@@ -1,4 +1,4 @@
-"""clivsmcp doctor"""
+"""`clivsmcp doctor`: check this machine and each arm, and say how to fix what is wrong."""
 
 import argparse
 import dataclasses
@@ -15,134 +15,180 @@ from ..config.experiment import Experiment
 from ..config.front_matter import markdown_files
 from ..config.task_file import load_task
 from ..records.base import SetupError
-from ..report.terminal import wrap
+from ..report.terminal import WIDTH, wrap
 from ..sandbox import bubblewrap
-from ..sandbox.arm_check import arm_notices
 from ..sandbox.environment import installer_environment, load_env_files
 from ..targets.registry import TARGETS, is_used
-from .arguments import (
-    AddCommand,
-    add_agent_options,
-    add_design,
-    add_experiments,
-    found_experiments,
-    open_experiment,
+from . import glossary
+from .arguments import add_agent_options, add_design, add_experiments
+from .arms import (
+    build_preparation,
+    describe_agent,
+    experiment_without_tools,
+    find_faults,
+    find_notices,
+    load_hooks,
 )
-from .arms import faults_of, hooks_of, preparation_of, toolless
+from .inputs import find_experiments, open_experiment
+
+SUMMARY = "check this machine and each arm, and say how to fix them"
+DESCRIPTION = (
+    "Check Node.js, the agent, your credentials, and each experiment's Markdown tasks and arms, "
+    "and say how to fix what is wrong. It calls no model. Exits with 1 on a fault, and with 0 if "
+    f"there are only warnings, which do not stop a rehearsal. {glossary.ARM} {glossary.REHEARSAL}"
+)
 
 OLDEST_NODE = 20
 
+_STATE_COLUMN_WIDTH = 9
+
 
 class Finding(NamedTuple):
-    """A warning is about something that a rehearsal can do without."""
+    """The result of one check. A warning is about something that a rehearsal can do without."""
 
     state: Literal["ok", "warning", "FAULT"]
     subject: str
     text: str
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command("doctor", help="check this machine and each arm, and say how to mend them")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_experiments(parser)
     add_agent_options(parser)
     add_design(parser)
-    parser.set_defaults(handler=doctor)
 
 
-def doctor(arguments: argparse.Namespace) -> int:
-    states = []
+def main(arguments: argparse.Namespace) -> int:
+    """Print each finding as soon as it is made. Return 1 if any is a fault."""
+    exit_code = 0
     with interrupt_on_termination():
-        for finding in _findings(arguments):
-            first, *rest = wrap(f"{finding.subject}: {finding.text}", width=91)
-            print(f"{finding.state:<9}{first}", *rest, sep="\n" + " " * 9, flush=True)
-            states.append(finding.state)
-    return 1 if "FAULT" in states else 0
+        for finding in _check_everything(arguments):
+            _print_finding(finding)
+            if finding.state == "FAULT":
+                exit_code = 1
+    return exit_code
 
 
-def _findings(arguments: argparse.Namespace) -> Iterator[Finding]:
+def _print_finding(finding: Finding) -> None:
+    lines = wrap(f"{finding.subject}: {finding.text}", width=WIDTH - _STATE_COLUMN_WIDTH)
+    line_break = "\n" + " " * _STATE_COLUMN_WIDTH
+    print(finding.state.ljust(_STATE_COLUMN_WIDTH) + line_break.join(lines), flush=True)
+
+
+def _check_everything(arguments: argparse.Namespace) -> Iterator[Finding]:
+    """Load the experiments, check the machine, and then check each experiment."""
     experiments = []
-    for path in found_experiments(arguments):
+    for path in find_experiments(arguments.experiments):
         try:
             experiments.append(open_experiment(path, arguments.design))
         except SetupError as error:
             yield Finding("FAULT", "experiment", str(error))
     if not experiments:
         load_env_files(Path.cwd(), Path.cwd())
-    yield _node()
-    yield from _targets(experiments)
-    yield _confinement()
-    yield from _agent(experiments[0] if experiments else toolless(Path.cwd(), {}), arguments)
+
+    yield _check_node()
+    yield from _check_targets(experiments)
+    yield _check_confinement()
+    if experiments:
+        yield from _check_agent(experiments[0], arguments)
+    else:
+        yield from _check_agent(experiment_without_tools(Path.cwd(), npm={}), arguments)
+
     for experiment in experiments:
-        yield from _tasks(experiment)
+        yield from _check_markdown_tasks(experiment)
         for arm in experiment.arms:
-            yield from _arm(experiment, arm, arguments)
+            yield from _check_arm(experiment, arm, arguments)
 
 
-def _node() -> Finding:
+def _check_node() -> Finding:
+    """Check that npm and a recent enough Node.js are on PATH."""
     remedy = f"install Node.js {OLDEST_NODE} or later, with npm"
     if not (shutil.which("node") and shutil.which("npm")):
         return Finding("FAULT", "Node", f"node or npm is not on PATH: {remedy}")
-    said = subprocess.run(
+    process = subprocess.run(
         ["node", "--version"], env=installer_environment(), capture_output=True, text=True
-    ).stdout.strip()
-    if (major := re.match(r"v(\d+)", said)) and int(major[1]) >= OLDEST_NODE:
-        return Finding("ok", "Node", said)
-    return Finding("FAULT", "Node", f"{said or 'it does not start'}: {remedy}")
+    )
+    version = process.stdout.strip()  # such as v22.1.0
+    major_version = re.match(r"v(\d+)", version)
+    if major_version and int(major_version[1]) >= OLDEST_NODE:
+        return Finding("ok", "Node", version)
+    return Finding("FAULT", "Node", f"{version or 'it does not start'}: {remedy}")
 
 
-def _targets(experiments: list[Experiment]) -> Iterator[Finding]:
+def _check_targets(experiments: list[Experiment]) -> Iterator[Finding]:
     """Say what this machine has of each target. A missing one is a fault only if it is used."""
     for target in TARGETS:
         try:
-            found = target().diagnose()
+            diagnosis = target().diagnose()
         except SetupError as error:
-            is_needed = any(is_used(target, experiment) for experiment in experiments)
-            yield Finding("FAULT" if is_needed else "warning", target.name, str(error))
+            if any(is_used(target, experiment) for experiment in experiments):
+                yield Finding("FAULT", target.name, str(error))
+            else:
+                yield Finding("warning", target.name, str(error))
             continue
-        if found is not None:
-            yield Finding("ok", target.name, found)
+        if diagnosis is not None:
+            yield Finding("ok", target.name, diagnosis)
 
 
-def _confinement() -> Finding:
-    if (reason := bubblewrap.why_unavailable()) is None:
+def _check_confinement() -> Finding:
+    """Check that bubblewrap can keep an agent from the user's files."""
+    reason = bubblewrap.why_unavailable()
+    if reason is None:
         return Finding("ok", "confinement", "bubblewrap")
-    remedy = "run trials in a Linux container or virtual machine"
-    if sys.platform == "linux":
-        remedy = "install the package bubblewrap"
     if shutil.which("bwrap"):
         remedy = (
             "allow user namespaces (on Ubuntu, `sysctl -w "
             "kernel.apparmor_restrict_unprivileged_userns=0`; in Docker, --privileged)"
         )
+    elif sys.platform == "linux":
+        remedy = "install the package bubblewrap"
+    else:
+        remedy = "run trials in a Linux container or virtual machine"
     return Finding("warning", "confinement", f"{reason}, so an agent can read your files: {remedy}")
 
 
-def _agent(like: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]:
-    """The credentials are looked for, and sent nowhere."""
-    plain = toolless(like.folder, {}).arms
-    bare = {"arms": plain, "system": []} | {target.name: False for target in TARGETS}
-    experiment = like.model_copy(update=bare)
+def _check_agent(experiment: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]:
+    """Check that the agent starts with no tools, and then that it has credentials.
+
+    The credentials are only looked for. They are sent nowhere.
+    """
+    experiment = _with_tools_removed(experiment)
     try:
-        hooks, preparation = (
-            hooks_of(experiment),
-            preparation_of(experiment, list(plain), arguments),
-        )
+        hooks = load_hooks(experiment)
+        preparation = build_preparation(experiment, list(experiment.arms), arguments)
         readiness = hooks.prepare(preparation)
-        for fault in readiness.faults.values():
-            raise SetupError(fault)
     except SetupError as error:
         yield Finding("FAULT", "agent", str(error))
         return
-    yield Finding("ok", "agent", f"{readiness.name} {readiness.version or ''}".strip())
+    faults = list(readiness.faults.values())
+    if faults:
+        yield Finding("FAULT", "agent", faults[0])
+        return
+    yield Finding("ok", "agent", describe_agent(readiness))
+
     try:
         hooks.prepare(dataclasses.replace(preparation, pays=True))
-        found = "none is needed" if readiness.free else "found, but not tried against the API"
-        yield Finding("ok", "credentials", found)
     except SetupError as error:
         yield Finding("warning", "credentials", str(error))
+        return
+    if readiness.free:
+        yield Finding("ok", "credentials", "none is needed")
+    else:
+        yield Finding("ok", "credentials", "found, but not tried against the API")
 
 
-def _tasks(experiment: Experiment) -> Iterator[Finding]:
+def _with_tools_removed(experiment: Experiment) -> Experiment:
+    """Return a copy that needs only the agent: one toolless arm, no programs and no targets."""
+    changes: dict[str, object] = {
+        "arms": experiment_without_tools(experiment.folder, npm={}).arms,
+        "system": [],
+    }
+    for target in TARGETS:
+        changes[target.name] = False
+    return experiment.model_copy(update=changes)
+
+
+def _check_markdown_tasks(experiment: Experiment) -> Iterator[Finding]:
+    """Yield a fault for each task file that does not load."""
     for file in markdown_files(experiment.folder / "tasks"):
         try:
             load_task(file, experiment)
@@ -150,24 +196,23 @@ def _tasks(experiment: Experiment) -> Iterator[Finding]:
             yield Finding("FAULT", f"{experiment.name}, task {file.stem}", str(error))
 
 
-def _arm(experiment: Experiment, arm: str, arguments: argparse.Namespace) -> Iterator[Finding]:
+def _check_arm(
+    experiment: Experiment, arm: str, arguments: argparse.Namespace
+) -> Iterator[Finding]:
+    """Start the agent with this arm's tools, and yield the arm's faults and notices."""
     subject = f"{experiment.name}, arm {arm}"
+    faults = []
     try:
-        preparation = preparation_of(experiment, [arm], arguments)
-        readiness = hooks_of(experiment).prepare(preparation)
-        faults = [
-            fault
-            for prepared_arm in preparation.prepared_arms
-            for fault in faults_of(prepared_arm, readiness)
-        ]
+        preparation = build_preparation(experiment, [arm], arguments)
+        readiness = load_hooks(experiment).prepare(preparation)
+        for prepared_arm in preparation.prepared_arms:  # one for each of the arm's MCP configs
+            faults += find_faults(prepared_arm, readiness)
     except SetupError as error:
         yield Finding("FAULT", subject, str(error))
         return
-    yield from (Finding("FAULT", subject, fault) for fault in faults)
+    for fault in faults:
+        yield Finding("FAULT", subject, fault)
     if not faults:
         yield Finding("ok", subject, "it starts with its surface")
-    for notice in (
-        *readiness.notices,
-        *(n for prepared_arm in preparation.prepared_arms for n in arm_notices(prepared_arm)),
-    ):
+    for notice in find_notices(preparation, readiness):
         yield Finding("warning", experiment.name, notice)

@@ -1,4 +1,4 @@
-"""clivsmcp export"""
+"""`clivsmcp export`: write each trial of a run in a format that other tools read."""
 
 import argparse
 import json
@@ -11,38 +11,59 @@ from ..report import write_text
 from ..report.atif import trajectory
 from ..run.abandoned import stored_hooks
 from ..store.transcripts import Lines
-from .arguments import AddCommand, add_run, open_run
+from . import glossary
+from .arguments import add_run
+from .inputs import open_run
+
+SUMMARY = "write each trial as a trajectory, for other tools"
+DESCRIPTION = (
+    "Write each trial of a run as a trajectory: a JSON file of the agent's steps, which other "
+    f"tools can read. Exits with 1 if a result or a transcript could not be read. {glossary.TRIAL}"
+)
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command("export", help="write each trial as a trajectory, for other tools")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--format", choices=["atif"], default="atif", help="Harbor's format")
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="DIR", help="default: atif/ in the run"
+        "--format",
+        choices=["atif"],
+        default="atif",
+        help="the only format is ATIF, Harbor's Agent Trajectory Interchange Format",
     )
-    parser.set_defaults(handler=export)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="the folder to write in (default: atif/ in the run's folder)",
+    )
 
 
-def export(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> int:
+    """Write ARM/TASK/N.json for each trial whose agent started. Return 1 if any is incomplete."""
     run = open_run(arguments.run)
-    hooks, folder = stored_hooks(run, run.settings()), arguments.output or arguments.run / "atif"
+    hooks = stored_hooks(run, run.settings())
+    folder: Path = arguments.output or arguments.run / "atif"
     if folder.resolve() in (run.path / "results", run.path / ".work"):
         raise SetupError(f"{folder} holds the run's own results: name another folder")
+
     results, problems = run.results()
-    started = [result for result in results if result.agent_started]
-    for result in started:
+    started_results = [result for result in results if result.agent_started]
+    for result in started_results:
         slot = run.slot(result.key)
-        if not slot.transcript.is_file():
+        if slot.transcript.is_file():
+            transcript = hooks.parse(Lines(slot.transcript))
+        else:
+            transcript = Transcript()
             problems.append(f"{result.key} has no transcript, so only its totals are written")
-        transcript = (
-            hooks.parse(Lines(slot.transcript)) if slot.transcript.is_file() else Transcript()
-        )
-        text = json.dumps(
-            trajectory(result, slot.read_prompt(), transcript), indent=1, ensure_ascii=False
-        )
+        document = trajectory(result, slot.read_prompt(), transcript)
+        text = json.dumps(document, indent=1, ensure_ascii=False)
         write_text(folder / result.arm / result.task / f"{result.trial}.json", text + "\n")
-    print(*problems, f"wrote {plural(len(started), 'file')} in {folder}", sep="\n")
-    if unstarted := len(results) - len(started):
-        print(f"left out: {plural(unstarted, 'trial')} whose agent never started")
+
+    for problem in problems:
+        print(problem)
+    print(f"wrote {plural(len(started_results), 'file')} in {folder}")
+    unstarted_count = len(results) - len(started_results)
+    if unstarted_count:
+        print(f"left out: {plural(unstarted_count, 'trial')} whose agent never started")
     return 1 if problems else 0

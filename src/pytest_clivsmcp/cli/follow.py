@@ -1,9 +1,8 @@
-"""clivsmcp audit --follow: a trial's calls and results, as they arrive."""
+"""`clivsmcp audit --follow`: show a trial's calls and results as they arrive."""
 
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -17,110 +16,174 @@ from ..report.terminal import wrap
 from ..store.run_folder import RunFolder, Slot
 from ..store.transcripts import Lines
 
-POLL = 0.1
-# How long a file that no program holds open must rest, to count as finished.
-PATIENCE = 3.0
-SHOWN_LINES = 40
+_POLL_SECONDS = 0.1
+# A file that no program holds open counts as finished once it has not changed for this long.
+_QUIET_FILE_SECONDS = 3.0
+# We stop waiting for a trial to start once its run has had none under way for this long.
+_IDLE_RUN_SECONDS = 30.0
+# The most lines that are shown of one message, call or result.
+_MOST_LINES = 40
 
 
-def slot_of(file: Path) -> Slot | None:
-    """If the file is where a run keeps a trial's transcript."""
-    run, place = file.parents[3:4], file.parts[-4:-1]
-    if (
-        run
-        and place[0] == "transcripts"
-        and file.stem.isdecimal()
-        and (run[0] / "run.json").exists()
-    ):
-        return Slot(run[0], TrialKey(place[1], place[2], int(file.stem)))
-    return None
+def transcript_to_follow(run: RunFolder) -> Path:
+    """Return the transcript of the newest trial under way, or else the run's newest of all.
 
-
-def next_transcript(run: RunFolder) -> Path:
-    """That of the newest trial under way, or else the newest of all."""
+    The file does not exist yet if that trial's agent has still to start.
+    """
     under_way = [slot.transcript for slot in run.pending() if _is_under_way(slot)]
-    started = [file for file in under_way if file.exists()]
-    stored = [] if under_way else list(run.path.glob("transcripts/*/*/*.jsonl"))
-    if files := started or stored:
-        return max(files, key=lambda file: file.stat().st_mtime_ns)
     if under_way:
+        started = [file for file in under_way if file.exists()]
+        if started:
+            return _newest(started)
         return under_way[0]
-    raise SetupError(f"{run.path} has no transcript, and no trial is under way")
+    stored = list(run.path.glob("transcripts/*/*/*.jsonl"))
+    if not stored:
+        raise SetupError(f"{run.path} has no transcript, and no trial is under way")
+    return _newest(stored)
 
 
-def wait_for(file: Path) -> None:
-    """For a trial that the run has planned, while that run is busy."""
-    if file.exists() or (slot := slot_of(file)) is None:
+def wait_for_transcript(file: Path) -> None:
+    """Wait for a missing transcript, if its run has planned that trial and is still busy."""
+    if file.exists():
         return
-    run, busy_at = RunFolder(slot.run), time.monotonic()
-    if slot.key.number <= run.settings().planned.get(slot.key.arm, {}).get(slot.key.task, 0):
-        print(f"waiting for {slot.key} to start", file=sys.stderr, flush=True)
-        while not file.exists() and time.monotonic() - busy_at < 10 * PATIENCE:
-            busy_at = time.monotonic() if any(map(_is_under_way, run.pending())) else busy_at
-            time.sleep(POLL)
+    slot = _slot_of(file)
+    if slot is None:
+        return
+    run = RunFolder(slot.run)
+    last_busy = time.monotonic()
+    planned_trials = run.settings().planned.get(slot.key.arm, {}).get(slot.key.task, 0)
+    if slot.key.number > planned_trials:
+        return
+    print(f"waiting for {slot.key} to start", file=sys.stderr, flush=True)
+    while not file.exists() and time.monotonic() - last_busy < _IDLE_RUN_SECONDS:
+        if any(_is_under_way(pending) for pending in run.pending()):
+            last_busy = time.monotonic()
+        time.sleep(_POLL_SECONDS)
 
 
 def follow(file: Path, surface: Surface, hooks: Hooks) -> None:
-    slot, shown, size = slot_of(file), set(), -1
+    """Print what the agent says and does as its transcript grows, until the trial ends."""
+    slot = _slot_of(file)
+    printer = _TranscriptPrinter(surface, hooks)
     transcript = Transcript()
+    last_size = None
     while True:
-        # Asked first, so that the last reading comes after the last line.
-        going = _is_under_way(slot) if slot else not transcript.ending and _is_being_written(file)
-        if size != (size := file.stat().st_size) or not going:
+        # Ask this before reading, so that the last reading comes after the last line is written.
+        if slot is not None:
+            has_ended = not _is_under_way(slot)
+        else:
+            has_ended = bool(transcript.ending) or not _is_being_written(file)
+        size = file.stat().st_size
+        if size != last_size or has_ended:
+            last_size = size
             transcript = hooks.parse(Lines(file))
-            for key, lines in _events(transcript, surface, hooks, ended=not going):
-                if key not in shown:
-                    shown.add(key)
-                    print(*lines, sep="\n", flush=True)
-        if not going:
+            printer.print_new_parts(transcript, has_ended=has_ended)
+        if has_ended:
             return
-        time.sleep(POLL)
+        time.sleep(_POLL_SECONDS)
+
+
+def _newest(files: list[Path]) -> Path:
+    return max(files, key=lambda file: file.stat().st_mtime_ns)
+
+
+def _slot_of(file: Path) -> Slot | None:
+    """Return the trial's place in its run, if the file is RUN/transcripts/ARM/TASK/NUMBER.jsonl."""
+    task_folder = file.parent
+    arm_folder = task_folder.parent
+    transcripts_folder = arm_folder.parent
+    run_folder = transcripts_folder.parent
+    if transcripts_folder.name != "transcripts" or not file.stem.isdecimal():
+        return None
+    if not (run_folder / "run.json").exists():
+        return None
+    return Slot(run_folder, TrialKey(arm_folder.name, task_folder.name, int(file.stem)))
 
 
 def _is_under_way(slot: Slot) -> bool:
+    """Whether the trial has begun, and the process that runs it still holds its lock."""
     if not slot.pending.exists():
         return False
-    with slot.lock(wait=False) as is_abandoned:
-        return not is_abandoned
+    with slot.lock(wait=False) as lock_was_free:
+        return not lock_was_free
 
 
 def _is_being_written(file: Path) -> bool:
-    if time.time() - file.stat().st_mtime < PATIENCE:
+    """Whether the file has changed lately, or some process has it open for writing."""
+    if time.time() - file.stat().st_mtime < _QUIET_FILE_SECONDS:
         return True
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            opened = (each for each in process.open_files() if each.path == str(file))
-            if any(getattr(each, "mode", "w") != "r" for each in opened):
-                return True
+            for open_file in process.open_files():
+                mode = getattr(open_file, "mode", "w")  # psutil knows the mode only on Linux
+                if open_file.path == str(file) and mode != "r":
+                    return True
     return False
 
 
-def _events(
-    transcript: Transcript, surface: Surface, hooks: Hooks, *, ended: bool
-) -> Iterator[tuple[object, Iterator[str]]]:
-    """Each with a key that stays the same as the transcript grows."""
-    texts = {number: turn.text for number, turn in enumerate(transcript.turns) if turn.text}
-    for number, call in enumerate(transcript.tool_calls, 1):
-        for turn in [turn for turn in texts if turn <= call.turn]:
-            yield ("said", turn), _quoted(texts.pop(turn), "     ")
-        yield ("call", number), _quoted(f"{number:>3}  {call.name}  {call.request}", "")
-        if call.result is not None or ended:
-            yield ("result", number), _result(number, call, surface, hooks)
-    # The last turn may yet say more.
-    for turn in (turn for turn in texts if ended or turn < len(transcript.turns) - 1):
-        yield ("said", turn), _quoted(texts[turn], "     ")
+class _TranscriptPrinter:
+    """Prints each message, call and result once, however often the transcript is read again."""
+
+    def __init__(self, surface: Surface, hooks: Hooks) -> None:
+        self._surface = surface
+        self._hooks = hooks
+        self._printed_turns: set[int] = set()
+        self._printed_calls: set[int] = set()
+        self._printed_results: set[int] = set()
+
+    def print_new_parts(self, transcript: Transcript, *, has_ended: bool) -> None:
+        """Print whatever has been added, with each turn's text before that turn's calls."""
+        for number, call in enumerate(transcript.tool_calls, 1):
+            self._print_texts(transcript, last_turn=call.turn)
+            self._print_call(number, call)
+            if call.result is not None or has_ended:
+                self._print_result(number, call)
+        last_complete_turn = len(transcript.turns) - 1
+        if not has_ended:
+            last_complete_turn -= 1  # the newest turn may yet say more
+        self._print_texts(transcript, last_turn=last_complete_turn)
+
+    def _print_texts(self, transcript: Transcript, last_turn: int) -> None:
+        """Print what the model said in each turn, up to and including `last_turn`."""
+        for index, turn in enumerate(transcript.turns):
+            if index > last_turn:
+                return
+            if turn.text and index not in self._printed_turns:
+                self._printed_turns.add(index)
+                _print_lines(_excerpt(turn.text, indent="     "))
+
+    def _print_call(self, number: int, call: ToolCall) -> None:
+        if number in self._printed_calls:
+            return
+        self._printed_calls.add(number)
+        _print_lines(_excerpt(f"{number:>3}  {call.name}  {call.request}", indent=""))
+
+    def _print_result(self, number: int, call: ToolCall) -> None:
+        """Print the verdict on a call, and then what the tool returned."""
+        if number in self._printed_results:
+            return
+        self._printed_results.add(number)
+        judgement = self._hooks.classify(call, self._surface)
+        if call.result is None:
+            status = "no result"
+        elif call.is_error:
+            status = "failed"
+        else:
+            status = "result"
+        heading = wrap(f"{number:>3}  {status} ({judgement.verdict}: {judgement.reason})")
+        _print_lines(heading + _excerpt(call.result or "", indent="     | "))
 
 
-def _result(number: int, call: ToolCall, surface: Surface, hooks: Hooks) -> Iterator[str]:
-    judgement = hooks.classify(call, surface)
-    ending = "no result" if call.result is None else "failed" if call.is_error else "result"
-    yield from wrap(f"{number:>3}  {ending} ({judgement.verdict}: {judgement.reason})")
-    yield from _quoted(call.result or "", "     | ")
+def _excerpt(text: str, indent: str) -> list[str]:
+    """Wrap and indent the text. If it is long, keep the start and say how much is left out."""
+    lines = []
+    for paragraph in text.replace("\r\n", "\n").rstrip().split("\n"):
+        lines += wrap(paragraph, indent=indent)
+    left_out = len(lines) - _MOST_LINES
+    if left_out <= 0:
+        return lines
+    return [*lines[:_MOST_LINES], f"{indent}... and {left_out:,} more lines"]
 
 
-def _quoted(text: str, indent: str) -> Iterator[str]:
-    parts = text.replace("\r\n", "\n").rstrip().split("\n")
-    lines = [line for part in parts for line in wrap(part, indent=indent)]
-    yield from lines[:SHOWN_LINES]
-    if len(lines) > SHOWN_LINES:
-        yield f"{indent}... and {len(lines) - SHOWN_LINES:,} more lines"
+def _print_lines(lines: list[str]) -> None:
+    print("\n".join(lines), flush=True)

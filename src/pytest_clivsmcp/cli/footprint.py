@@ -1,4 +1,4 @@
-"""clivsmcp footprint"""
+"""`clivsmcp footprint`: show how many tokens each arm costs before the agent does any work."""
 
 import argparse
 import dataclasses
@@ -6,126 +6,175 @@ import json
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
-from pathlib import Path
 
 from .._util.signals import interrupt_on_termination
+from ..agents.hooks import Hooks
+from ..agents.launch import Preparation, Readiness
 from ..agents.rehearsal.usage import BYTES_PER_TOKEN
 from ..records.base import SetupError
 from ..report.blocks import Block, Heading, Paragraph, Table
 from ..report.terminal import terminal_lines
 from ..run.footprint import Footprint, Start, footprint
-from .arguments import (
-    AddCommand,
-    add_agent_options,
-    add_design,
-    add_names,
-    chosen_arms,
-    open_experiment,
-)
-from .arms import hooks_of, preparation_of
+from ..sandbox.prepared_arm import PreparedArm
+from . import glossary
+from .arguments import add_agent_options, add_design, add_experiment, add_names
+from .arms import build_preparation, load_hooks
+from .inputs import choose_arms, open_experiment
 
-METHOD = (
+SUMMARY = "estimate the tokens that each arm costs before any work, free of charge"
+DESCRIPTION = (
+    "Estimate the tokens in the agent's first request in each arm: its system prompt, tool "
+    "definitions and skill listing. It calls no model, so it needs no key and costs nothing. "
+    f"{glossary.ARM}"
+)
+
+_METHOD = (
     f"Tokens are estimates: the bytes of the agent's real requests, at {BYTES_PER_TOKEN} a token."
 )
+_ARMS_AT_ONCE = 4
+_WHOLE_NUMBER = r"\d+([,_]\d{3})*"  # 5000, 5,000, 5_000
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command("footprint", help="show what each arm puts in front of the model, free")
-    parser.add_argument("experiment", type=Path, metavar="EXPERIMENT")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_experiment(parser)
     add_names(parser, "--arm", "only these arms")
     parser.add_argument(
         "--max-tokens",
-        type=_count,
+        type=_token_count,
         metavar="N",
-        help="exit with 1 if a tool's own tokens, with everything loaded, are over this",
+        help="exit with 1 if an arm's tool adds more tokens than this, with its skill and all its "
+        "MCP tool definitions loaded",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_agent_options(parser)
     add_design(parser)
-    parser.set_defaults(handler=_footprint)
 
 
-def _count(text: str) -> int:
-    if not re.fullmatch(r"\d+([,_]\d{3})*", text, re.ASCII):
+def _token_count(text: str) -> int:
+    if not re.fullmatch(_WHOLE_NUMBER, text, re.ASCII):
         raise argparse.ArgumentTypeError(f"give a whole number, such as 5000, not {text!r}")
     return int(text.replace(",", ""))
 
 
-def _footprint(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> int:
+    """Print each arm's footprint. Return 1 if any is over --max-tokens."""
     experiment = open_experiment(arguments.experiment, arguments.design)
-    arms, hooks = chosen_arms(arguments.arm, list(experiment.arms)), hooks_of(experiment)
-    preparation = preparation_of(experiment, arms, arguments)
-    with interrupt_on_termination(), ThreadPoolExecutor(max_workers=4) as pool:
+    arms = choose_arms(arguments.arm, list(experiment.arms))
+    hooks = load_hooks(experiment)
+    preparation = build_preparation(experiment, arms, arguments)
+    with interrupt_on_termination():
         readiness = hooks.prepare(preparation)
-        for arm, fault in readiness.faults.items():
-            raise SetupError(f"arm {arm} cannot start: {fault}")
-        preparation = dataclasses.replace(preparation, model=readiness.model)
-        found = list(
-            pool.map(
-                lambda prepared_arm: footprint(
-                    preparation, hooks, prepared_arm, can_search=readiness.tool_search
-                ),
-                preparation.prepared_arms,
-            )
-        )
-    limit = arguments.max_tokens
-    over = [each for each in found if limit is not None and each.own_loaded > limit]
-    agent = {"name": readiness.name, "version": readiness.version, "model": preparation.model}
+        footprints = _measure_arms(preparation, hooks, readiness)
+
+    limit: int | None = arguments.max_tokens
+    over_limit = []
+    if limit is not None:
+        over_limit = [measured for measured in footprints if measured.own_loaded > limit]
     if arguments.json:
-        document = {
-            "experiment": experiment.name,
-            "agent": agent,
-            "estimated": True,
-            "method": METHOD,
-        }
-        limits = {"max_tokens": limit, "over": [each.arm for each in over]}
-        print(json.dumps(document | {"arms": list(map(asdict, found))} | limits, indent=1))
-        return 1 if over else 0
+        _print_json(experiment.name, readiness, footprints, limit, over_limit)
+    else:
+        _print_tables(experiment.name, readiness, footprints, limit, over_limit)
+    return 1 if over_limit else 0
+
+
+def _measure_arms(preparation: Preparation, hooks: Hooks, readiness: Readiness) -> list[Footprint]:
+    """Measure the arms, several at once. Raise SetupError if one of them could not start."""
+    if readiness.faults:
+        arm, fault = next(iter(readiness.faults.items()))
+        raise SetupError(f"arm {arm} cannot start: {fault}")
+    with_model = dataclasses.replace(preparation, model=readiness.model)
+
+    def measure(prepared_arm: PreparedArm) -> Footprint:
+        return footprint(with_model, hooks, prepared_arm, can_search=readiness.tool_search)
+
+    with ThreadPoolExecutor(max_workers=_ARMS_AT_ONCE) as pool:
+        return list(pool.map(measure, with_model.prepared_arms))
+
+
+def _print_json(
+    experiment_name: str,
+    readiness: Readiness,
+    footprints: list[Footprint],
+    limit: int | None,
+    over_limit: list[Footprint],
+) -> None:
+    """Print the footprints as one object. Other programs rely on its keys."""
+    document = {
+        "experiment": experiment_name,
+        "agent": {"name": readiness.name, "version": readiness.version, "model": readiness.model},
+        "estimated": True,
+        "method": _METHOD,
+        "arms": [dataclasses.asdict(measured) for measured in footprints],
+        "max_tokens": limit,
+        "over": [measured.arm for measured in over_limit],
+    }
+    print(json.dumps(document, indent=1))
+
+
+def _print_tables(
+    experiment_name: str,
+    readiness: Readiness,
+    footprints: list[Footprint],
+    limit: int | None,
+    over_limit: list[Footprint],
+) -> None:
+    """Print a section for each arm, and then a line for each that is over the limit."""
     blocks: list[Block] = [
-        Heading(f"Footprint of {experiment.name}", level=1),
-        Paragraph(f"{readiness.name} {readiness.version} with {preparation.model}. {METHOD}"),
+        Heading(f"Footprint of {experiment_name}", level=1),
+        Paragraph(f"{readiness.name} {readiness.version} with {readiness.model}. {_METHOD}"),
     ]
-    blocks += (block for each in found for block in _blocks(each))
-    blocks += (
-        Paragraph(
-            f"OVER THE LIMIT of {limit:,}: {each.arm} brings about {each.own_loaded:,}.", lead=True
-        )
-        for each in over
-    )
-    print(*terminal_lines(blocks), sep="\n")
-    return 1 if over else 0
+    for measured in footprints:
+        blocks += _section_for_arm(measured)
+    for measured in over_limit:
+        text = f"OVER THE LIMIT of {limit:,}: {measured.arm} brings about {measured.own_loaded:,}."
+        blocks.append(Paragraph(text, lead=True))
+    print("\n".join(terminal_lines(blocks)))
 
 
-def _blocks(found: Footprint) -> Iterator[Block]:
-    modes = {"tool search on": found.tool_search_on, "tool search off": found.tool_search_off}
-    columns = {mode: _rows(start) for mode, start in modes.items() if start}
-    names = dict.fromkeys(name for rows in columns.values() for name in rows)
-    names = {n: None for n in names if any(rows.get(n) for rows in columns.values())}
-    table = [[name, *(f"{rows.get(name, 0):,}" for rows in columns.values())] for name in names]
-    yield Heading(found.arm)
-    yield Table(["estimated tokens", *columns], table, labels=1)
-    if found.skill_body:
-        yield Paragraph(f"The skill's body adds about {found.skill_body:,} once it is loaded.")
-    if found.own_loaded:
-        yield Paragraph(f"With everything loaded, the tool brings about {found.own_loaded:,}.")
+def _section_for_arm(measured: Footprint) -> Iterator[Block]:
+    yield Heading(measured.arm)
+    yield _table_of_parts(measured)
+    if measured.skill_body:
+        yield Paragraph(f"The skill's body adds about {measured.skill_body:,} once it is loaded.")
+    if measured.own_loaded:
+        yield Paragraph(f"With everything loaded, the tool brings about {measured.own_loaded:,}.")
 
 
-def _rows(start: Start) -> dict[str, int]:
-    own = {
-        name.removeprefix("mcp__").replace("__", ": ", 1): n for name, n in start.mcp_tools.items()
-    }
-    notes = {
-        "servers' instructions and notes": start.mcp_notes,
-        "skill listing": start.skill_listing,
-    }
-    return {
-        "system prompt": start.system_prompt,
-        **{f"built-in tool {name}": size for name, size in start.built_in_tools.items()},
-        "the agent's other context": start.other_context,
-        **own,
-        **notes,
-        "cheat sheet": start.cheat_sheet,
-        "the first request": start.total,
-        "of which the tool's own": start.own,
-    }
+def _table_of_parts(measured: Footprint) -> Table:
+    """Make a table with a row for each part of the first request, unless it has no tokens."""
+    columns = {}
+    if measured.tool_search_on is not None:
+        columns["tool search on"] = _tokens_by_part(measured.tool_search_on)
+    if measured.tool_search_off is not None:
+        columns["tool search off"] = _tokens_by_part(measured.tool_search_off)
+
+    parts = []
+    for column in columns.values():
+        for part in column:
+            if part not in parts:
+                parts.append(part)
+
+    rows = []
+    for part in parts:
+        counts = [column.get(part, 0) for column in columns.values()]
+        if any(counts):
+            cells = [f"{count:,}" for count in counts]
+            rows.append([part, *cells])
+    return Table(["estimated tokens", *columns], rows, labels=1)
+
+
+def _tokens_by_part(start: Start) -> dict[str, int]:
+    """Return the tokens of each part of a first request, by the label of its row."""
+    parts = {"system prompt": start.system_prompt}
+    for name, tokens in start.built_in_tools.items():
+        parts[f"built-in tool {name}"] = tokens
+    parts["the agent's other context"] = start.other_context
+    for name, tokens in start.mcp_tools.items():
+        label = name.removeprefix("mcp__").replace("__", ": ", 1)  # mcp__git__log -> git: log
+        parts[label] = tokens
+    parts["servers' instructions and notes"] = start.mcp_notes
+    parts["skill listing"] = start.skill_listing
+    parts["cheat sheet"] = start.cheat_sheet
+    parts["the first request"] = start.total
+    parts["of which the tool's own"] = start.own
+    return parts

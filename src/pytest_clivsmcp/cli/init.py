@@ -1,4 +1,4 @@
-"""clivsmcp init"""
+"""`clivsmcp init`: start an experiment. The `scaffold` package makes its files."""
 
 import argparse
 from pathlib import Path
@@ -6,46 +6,68 @@ from pathlib import Path
 from ..config.experiment import load_experiment
 from ..records.base import PLAIN_NAME_RULE, SetupError, is_plain_name
 from ..targets.registry import targets_of
-from .arguments import AddCommand
-from .scaffold import write_new
 from .scaffold.bundled import bundled_files, bundled_names
-from .scaffold.own_tool import Scaffold
+from .scaffold.own_tool import draft_experiment
+from .scaffold.writing import write_new_files
+
+SUMMARY = "start an experiment in experiments/NAME"
+DESCRIPTION = (
+    "Start an experiment in experiments/NAME. With --cli or --mcp, it is about your own tool. "
+    "With neither, it is a copy of a bundled example. No file is overwritten."
+)
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command(
-        "init",
-        help="start an experiment in experiments/NAME",
-        description="With --cli or --mcp, it starts an experiment on your own tool. With neither, "
-        "it copies a bundled one. It overwrites nothing.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "name", metavar="NAME", help="your tool's, or playwright, github or terminal"
+        "name",
+        metavar="NAME",
+        help="your tool's name, or a bundled experiment: playwright, github or terminal",
     )
-    parser.add_argument("--cli", metavar="COMMAND", help="how the CLI is started")
-    parser.add_argument("--mcp", metavar="SERVER", help="its command, its URL, or a config file")
-    parser.set_defaults(handler=init)
+    parser.add_argument("--cli", metavar="COMMAND", help="the command that starts your CLI")
+    parser.add_argument(
+        "--mcp",
+        metavar="SERVER",
+        help="your MCP server: the command that starts it, its URL, or a JSON config file",
+    )
 
 
-def init(arguments: argparse.Namespace) -> int:
-    name, folder = arguments.name, Path("experiments", arguments.name)
+def main(arguments: argparse.Namespace) -> int:
+    """Write the experiment's files, and tell the user what to do next."""
+    name = arguments.name
     if not is_plain_name(name):
         raise SetupError(f"the name {name!r} must be {PLAIN_NAME_RULE}")
-    scaffold = Scaffold(name)
     if arguments.cli or arguments.mcp:
-        files = scaffold.files(arguments.cli, arguments.mcp)
+        draft = draft_experiment(name, arguments.cli, arguments.mcp)
+        files = draft.files_to_write()
+        advice = draft.advice
     elif name in bundled_names():
         files = bundled_files(name)
+        advice = []
     else:
         raise SetupError(
             f"{name} is not a bundled experiment ({', '.join(bundled_names())}): "
             "for your own tool, add --cli COMMAND and --mcp SERVER"
         )
-    new = write_new(files)
+
+    written = write_new_files(files)
     for path in files:
-        print(f"{'wrote' if path in new else 'kept '} {path}")
-    experiment, steps = load_experiment(folder), list(scaffold.advice)
+        if path in written:
+            print(f"wrote {path}")
+        else:
+            print(f"kept  {path}")
+
+    steps = advice + _steps_to_a_rehearsal(Path("experiments", name))
+    print("\nNext, free of charge:")
+    for step in steps:
+        print(f"  {step}")
+    return 0
+
+
+def _steps_to_a_rehearsal(folder: Path) -> list[str]:
+    """Return what the user must install for this experiment, and the command that rehearses it."""
+    experiment = load_experiment(folder)
     targets = targets_of(experiment)
+    steps = []
     for target in targets:
         if target.lacks_python_extra():
             steps.append(
@@ -53,5 +75,5 @@ def init(arguments: argparse.Namespace) -> int:
             )
     if targets or experiment.system:
         steps.append(f"clivsmcp setup {folder}")
-    print("\nNext, free of charge:", *steps, f"pytest {folder} --rehearse", sep="\n  ")
-    return 0
+    steps.append(f"pytest {folder} --rehearse")
+    return steps

@@ -1,7 +1,6 @@
-"""clivsmcp judge"""
+"""`clivsmcp judge`: ask a model for its opinion of a run. The `judge` package does the asking."""
 
 import argparse
-from pathlib import Path
 
 from .._util.locks import locked
 from .._util.signals import interrupt_on_termination
@@ -17,18 +16,23 @@ from ..report.opinions import opinions
 from ..report.terminal import terminal_lines
 from ..run.abandoned import stored_hooks
 from ..run.loading import load_run
-from ..sandbox.environment import load_env_files
 from ..store.run_folder import RunFolder
-from .arguments import AddCommand, add_agent_options, add_run, dollars, open_run
-from .arms import preparation_of, toolless
+from . import glossary
+from .arguments import add_agent_options, add_run, dollars
+from .arms import build_preparation, experiment_without_tools
+from .inputs import load_env_files_of_run, open_run
+
+SUMMARY = "ask a model what worked and what failed, and to rank the arms"
+DESCRIPTION = (
+    "Ask a model what worked and what failed in a run, and to rank the arms. This calls a model "
+    "with your credentials. Its opinion goes in the report, and changes no outcome. "
+    f"{glossary.ARM} {glossary.REHEARSAL}"
+)
+
+_LONGEST_PROGRESS_LINE = 300
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command(
-        "judge",
-        help="ask a model what worked and what failed, and to rank the arms",
-        description="This calls a model with your credentials. Its opinion changes no outcome.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument(
         "--budget",
@@ -36,56 +40,90 @@ def register(add_command: AddCommand) -> None:
         metavar="USD",
         help="stop once the judge has spent this on the run",
     )
-    parser.add_argument("--rehearse", action="store_true", help="a scripted judge, for a rehearsal")
-    add_agent_options(parser, "the run's")
-    parser.set_defaults(handler=judge)
+    parser.add_argument(
+        "--rehearse",
+        action="store_true",
+        help="use a scripted judge: no key, no cost; only for a run that is itself a rehearsal",
+    )
+    add_agent_options(parser, default_agent="the run's", default_model="the run's")
 
 
-def judge(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> int:
+    """Judge the run and print the opinions. Return 1 if some question has no valid answer."""
     run = open_run(arguments.run)
     settings = run.settings()
     if arguments.rehearse and settings.mode == "live":
         raise SetupError(
             "--rehearse would put a script's words in a live run's report: leave it out"
         )
-    if not any(map(is_judged, run.results()[0])):
+    if not _has_trials_to_judge(run):
         raise SetupError(f"{arguments.run} has no scored trial of a working arm to judge")
-    load_env_files((run.path / (settings.source or ".")).resolve(), Path.cwd())
-    hooks, preparation = stored_hooks(run, settings), _preparation(run, settings, arguments)
-    stop = None
-    # A second judge waits, and then finds the first one's answers.
+    load_env_files_of_run(run, settings)
+    hooks = stored_hooks(run, settings)
+    preparation = _prepare_judge(run, settings, arguments)
+
+    why_unfinished = None
+    # A second judge waits for the lock, and then finds the first one's answers.
     with interrupt_on_termination(), locked(run.path / ".work" / "judge.lock"):
         try:
-            whole = judge_run(
-                run, hooks, JudgeClient(run, hooks, preparation, arguments.budget, _tell).ask
-            )
+            client = JudgeClient(run, hooks, preparation, arguments.budget, _print_progress)
+            all_answers_valid = judge_run(run, hooks, client.ask)
+            if not all_answers_valid:
+                why_unfinished = (
+                    "some answers were not valid: the same command asks for those again"
+                )
         except BudgetReached as reached:
-            whole, stop = False, f"the budget is reached ({reached}): raise it to judge the rest"
+            why_unfinished = f"the budget is reached ({reached}): raise it to judge the rest"
         finally:
+            # Even after an error, the run's report files should show the answers so far.
             report = Report(load_run(run.path))
-            files = report.write_in_folder([])
-    print(*terminal_lines(opinions(report.summary)), *(f"report: {f}" for f in files), sep="\n")
-    if not whole:
-        print(stop or "some answers were not valid: the same command asks for those again")
-    return 0 if whole else 1
+            report_files = report.write_in_folder([])
+
+    lines = list(terminal_lines(opinions(report.summary)))
+    lines += [f"report: {file}" for file in report_files]
+    print("\n".join(lines))
+    if why_unfinished:
+        print(why_unfinished)
+        return 1
+    return 0
 
 
-def _tell(opinion: Opinion, cached: bool) -> None:
-    about = "~" * (opinion.mode == "rehearsal")
-    cost = "cost unknown" if opinion.cost_usd is None else f"{about}${opinion.cost_usd:.3f}"
-    facts = ", ".join(filter(None, ["cached" if cached else cost, opinion.problem]))
-    print(one_line(f"{opinion.task}, {opinion.arm or 'the ranking'}: {facts}", 300), flush=True)
+def _has_trials_to_judge(run: RunFolder) -> bool:
+    results, _ = run.results()
+    return any(is_judged(result) for result in results)
 
 
-def _preparation(
+def _prepare_judge(
     run: RunFolder, settings: RunSettings, arguments: argparse.Namespace
 ) -> Preparation:
-    """The run stands in for its experiment, which may be far away."""
-    arguments.agent = arguments.agent or settings.agent.name
-    experiment = toolless(run.path, settings.npm).model_copy(
-        update={
-            "models": {settings.agent.name: settings.agent.model},
-            "prices": settings.agent.prices,
-        }
+    """Prepare an agent with no tools: by default the run's own agent, with the run's model.
+
+    All of it comes from run.json, because the experiment may not be on this machine.
+    """
+    run_agent = settings.agent
+    if not arguments.agent:
+        arguments.agent = run_agent.name
+    experiment = experiment_without_tools(run.path, settings.npm).model_copy(
+        update={"models": {run_agent.name: run_agent.model}, "prices": run_agent.prices}
     )
-    return preparation_of(experiment, list(experiment.arms), arguments, pays=not arguments.rehearse)
+    arms = list(experiment.arms)
+    return build_preparation(experiment, arms, arguments, pays=not arguments.rehearse)
+
+
+def _print_progress(opinion: Opinion, is_cached: bool) -> None:
+    """Print a line on an answer that has just come: what it is about, and what it cost."""
+    subject = opinion.arm or "the ranking"
+    line = f"{opinion.task}, {subject}: {_describe_cost(opinion, is_cached)}"
+    if opinion.problem:
+        line += f", {opinion.problem}"
+    print(one_line(line, _LONGEST_PROGRESS_LINE), flush=True)
+
+
+def _describe_cost(opinion: Opinion, is_cached: bool) -> str:
+    if is_cached:
+        return "cached"
+    if opinion.cost_usd is None:
+        return "cost unknown"
+    if opinion.mode == "rehearsal":
+        return f"~${opinion.cost_usd:.3f}"  # only an estimate
+    return f"${opinion.cost_usd:.3f}"

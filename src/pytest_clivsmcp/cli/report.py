@@ -1,4 +1,4 @@
-"""clivsmcp report"""
+"""`clivsmcp report`: report on stored runs. The `report` package does the rendering."""
 
 import argparse
 import gc
@@ -10,69 +10,102 @@ from ..records.base import SetupError
 from ..report import FORMATS, Report, write_text
 from ..report.side_by_side import SideBySide
 from ..run.loading import LoadedRun, kind_of, load_run, narrowed
-from .arguments import AddCommand, add_tiers
+from . import glossary
+from .arguments import add_tiers
+
+SUMMARY = "report on a stored run"
+DESCRIPTION = (
+    "Report how often each arm of a stored run passed, and its tokens, time and cost. With no "
+    "option, it prints the report and rebuilds the run's report.md. Several runs are set side by "
+    f"side. {glossary.ARM}"
+)
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command(
-        "report",
-        help="report on a stored run",
-        description="With no option, it prints the report and rebuilds the run's report.md. "
-        "Several runs are set side by side.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder")
     add_tiers(parser)
     parser.add_argument(
         "--single-cli-command",
         action="store_true",
-        help="count a call of several commands as an escape",
+        help="count a shell call of several commands as an escape: a breach of the arm's rules",
     )
-    parser.add_argument("--format", choices=FORMATS, help="default: by --output, else terminal")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="default: standard output")
-    theirs = parser.add_argument_group("for scripts written for the TypeScript harness")
-    theirs.add_argument("--all-tiers", action="store_true", help="cancels --tier")
+    parser.add_argument(
+        "--format",
+        choices=FORMATS,
+        help="the report's format (default: terminal; with --output, the file's ending or else md)",
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write the report to this file (default: standard output)",
+    )
+    legacy = parser.add_argument_group("for scripts written for the TypeScript harness")
+    legacy.add_argument("--all-tiers", action="store_true", help="ignore --tier")
     for flag in ("--crossover-analysis", "--include-cost"):
-        theirs.add_argument(flag, action="store_true", help="always on")
-    parser.set_defaults(handler=report)
+        legacy.add_argument(flag, action="store_true", help="does nothing: this is always on")
 
 
-def report(arguments: argparse.Namespace) -> int:
-    # Collecting would go over a large run's objects again and again, and free none.
+def main(arguments: argparse.Namespace) -> int:
+    # The garbage collector would go over a large run's objects again and again, and free none.
     gc.disable()
     try:
-        return _report(arguments)
+        _make_report(arguments)
     finally:
         gc.enable()
+    return 0
 
 
-def _check_alike(runs: list[LoadedRun]) -> None:
+def _make_report(arguments: argparse.Namespace) -> None:
+    """Load the runs, and print their report or write it to --output."""
+    tiers = [] if arguments.all_tiers else arguments.tier
+    whole_runs = [load_run(path) for path in arguments.runs]
+    runs = [
+        narrowed(run, tiers, single_cli_command=arguments.single_cli_command) for run in whole_runs
+    ]
+    _check_comparable(runs)
+    report: Report | SideBySide = Report(runs[0]) if len(runs) == 1 else SideBySide(runs)
+
+    output: Path | None = arguments.output
+    if output is not None:
+        write_text(output, report.render(arguments.format or _format_for(output)))
+        print(f"report: {output}", file=sys.stderr)
+        return
+    print(report.render(arguments.format or "terminal"), end="")
+
+    if arguments.format or not isinstance(report, Report):
+        return
+    is_whole_run = runs[0] is whole_runs[0]  # `narrowed` returns the same run if no option applies
+    if is_whole_run and not runs[0].settings.imported:
+        _rebuild_report_files(report, arguments.runs[0])
+
+
+def _check_comparable(runs: list[LoadedRun]) -> None:
+    """Raise SetupError unless these are different runs of one experiment, and of one kind."""
     kinds = {f"a {kind_of(run.settings)} run of {run.settings.experiment}" for run in runs}
     if len(kinds) > 1:
         raise SetupError(f"only like runs stand side by side, not {' and '.join(sorted(kinds))}")
-    if len({run.folder.path for run in runs}) < len(runs):
+    folders = {run.folder.path for run in runs}
+    if len(folders) < len(runs):
         raise SetupError("one run is named twice")
 
 
-def _report(arguments: argparse.Namespace) -> int:
-    tiers = [] if arguments.all_tiers else arguments.tier
-    wholes = list(map(load_run, arguments.runs))
-    runs = [narrowed(run, tiers, single_cli_command=arguments.single_cli_command) for run in wholes]
-    _check_alike(runs)
-    made, output = Report(runs[0]) if len(runs) == 1 else SideBySide(runs), arguments.output
-    if output:
-        suffix = output.suffix.lower().removeprefix(".")
-        write_text(output, made.render(arguments.format or (suffix if suffix in FORMATS else "md")))
-        print(f"report: {output}", file=sys.stderr)
-        return 0
-    print(made.render(arguments.format or "terminal"), end="")
-    is_whole = runs[0] is wholes[0] and not runs[0].settings.imported
-    if isinstance(made, Report) and is_whole and not arguments.format:
-        try:
-            files = made.write_in_folder(["md"])
-        except OSError as error:
-            trial_log.warning(
-                "report.md is not rebuilt in %s: %s", arguments.runs[0], error.strerror
-            )
-        else:
-            print(*(f"\nreport: {file}" for file in files))
-    return 0
+def _format_for(file: Path) -> str:
+    """Return the format that the file's ending names, or else Markdown."""
+    ending = file.suffix.lower().removeprefix(".")
+    if ending in FORMATS:
+        return ending
+    return "md"
+
+
+def _rebuild_report_files(report: Report, run_path: Path) -> None:
+    """Write the run's report.md, and its report.html if it has one.
+
+    A failure is only a warning, so that a run in a read-only folder can still be reported on.
+    """
+    try:
+        files = report.write_in_folder(["md"])
+    except OSError as error:
+        trial_log.warning("report.md is not rebuilt in %s: %s", run_path, error.strerror)
+        return
+    print(" ".join(f"\nreport: {file}" for file in files))

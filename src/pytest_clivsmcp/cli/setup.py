@@ -1,4 +1,4 @@
-"""clivsmcp setup"""
+"""`clivsmcp setup`: install the agents, and whatever experiments need."""
 
 import argparse
 import dataclasses
@@ -12,45 +12,74 @@ from ..sandbox import bubblewrap
 from ..sandbox.system_packages import get_programs
 from ..sandbox.toolcache import tool_folders
 from ..targets.registry import targets_of
-from .arguments import AddCommand, add_experiments, add_names, found_experiments, open_experiment
-from .arms import hooks_of, toolless
+from .arguments import add_experiments, add_names
+from .arms import describe_agent, experiment_without_tools, load_hooks
+from .inputs import find_experiments, open_experiment
+
+SUMMARY = "install the pinned agent, and what experiments need"
+DESCRIPTION = (
+    "Install the pinned version of the agent, and the npm packages and other programs that the "
+    "experiments need. Agents and npm packages go in the cache folder (CLIVSMCP_CACHE_DIR). A "
+    "missing system program is installed with the system's package manager."
+)
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command("setup", help="install the pinned agent, and what experiments need")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_experiments(parser)
-    add_names(parser, "--agent", "the agents to install; default: claude")
-    parser.set_defaults(handler=setup)
+    add_names(parser, "--agent", f"the agents to install, by default {DEFAULT_AGENT}")
 
 
-def setup(arguments: argparse.Namespace) -> int:
-    experiments = list(map(open_experiment, found_experiments(arguments)))
-    for line in dict.fromkeys(
-        _install_agent(agent, experiment)
-        for agent in arguments.agent or [DEFAULT_AGENT]
-        for experiment in experiments or [toolless(Path.cwd(), {})]
-    ):
-        print(line)
+def main(arguments: argparse.Namespace) -> int:
+    """Install whatever is missing, and print a line on each program."""
+    experiments = [open_experiment(path) for path in find_experiments(arguments.experiments)]
+    for description in _install_agents(arguments.agent or [DEFAULT_AGENT], experiments):
+        print(f"agent: {description}")
     for experiment in experiments:
-        get_programs(experiment.system)
-        for name in experiment.system:
-            print(f"{experiment.name}: {name} at {shutil.which(name)}")
-        pins = tool_pins(experiment)
-        tool_folders(pins)  # installs them
-        for name, version in pins.items():
-            print(f"{experiment.name}: {name} {version}")
-        for target in targets_of(experiment):
-            for line in target.install(experiment):
-                print(f"{experiment.name}: {line}")
+        _install_programs(experiment)
     reason = bubblewrap.why_unavailable()
-    print(f"confinement: {f'no bubblewrap, as {reason}' if reason else 'bubblewrap'}")
+    if reason:
+        print(f"confinement: no bubblewrap, as {reason}")
+    else:
+        print("confinement: bubblewrap")
     return 0
 
 
+def _install_agents(agents: list[str], experiments: list[Experiment]) -> list[str]:
+    """Install each agent for each experiment, since one may pin its own version.
+
+    Return the name and version of each, without repeats.
+    """
+    if not experiments:
+        experiments = [experiment_without_tools(Path.cwd(), npm={})]
+    descriptions = []
+    for agent in agents:
+        for experiment in experiments:
+            description = _install_agent(agent, experiment)
+            if description not in descriptions:
+                descriptions.append(description)
+    return descriptions
+
+
 def _install_agent(agent: str, experiment: Experiment) -> str:
-    """An agent that is prepared for no arm is only installed."""
+    """Install the agent by preparing it for no arms, and return its name and version."""
     preparation = Preparation.of(
         agent, experiment, [], model=None, pays=False, executable=None, owner=""
     )
-    readiness = hooks_of(experiment).prepare(dataclasses.replace(preparation, sets_up=True))
-    return f"agent: {readiness.name} {readiness.version or ''}".strip()
+    readiness = load_hooks(experiment).prepare(dataclasses.replace(preparation, sets_up=True))
+    return describe_agent(readiness)
+
+
+def _install_programs(experiment: Experiment) -> None:
+    """Install the experiment's system programs, its npm packages and what its targets need."""
+    get_programs(experiment.system)
+    for program in experiment.system:
+        print(f"{experiment.name}: {program} at {shutil.which(program)}")
+
+    pins = tool_pins(experiment)
+    tool_folders(pins)  # installs any that is not in the cache
+    for package, version in pins.items():
+        print(f"{experiment.name}: {package} {version}")
+
+    for target in targets_of(experiment):
+        for line in target.install(experiment):
+            print(f"{experiment.name}: {line}")

@@ -1,57 +1,73 @@
-"""clivsmcp verify-arms"""
+"""`clivsmcp verify-arms`: start each arm as a trial would, and show what the agent was given."""
 
 import argparse
-from pathlib import Path
 
 from .._util.signals import interrupt_on_termination
+from ..records.transcript import AvailableTools
 from ..report.terminal import wrap
-from ..sandbox.arm_check import arm_notices
-from .arguments import (
-    AddCommand,
-    add_agent_options,
-    add_design,
-    add_names,
-    chosen_arms,
-    open_experiment,
+from ..sandbox.prepared_arm import PreparedArm
+from . import glossary
+from .arguments import add_agent_options, add_design, add_experiment, add_names
+from .arms import build_preparation, find_faults, find_notices, load_hooks
+from .inputs import choose_arms, open_experiment
+
+SUMMARY = "start each arm as a trial does, free of charge"
+DESCRIPTION = (
+    "Start the agent in each arm as a trial does, and list the MCP servers, skills and tools that "
+    f"it was given. It calls no model. Exits with 1 if an arm is faulty. {glossary.ARM}"
 )
-from .arms import faults_of, hooks_of, preparation_of
 
 
-def register(add_command: AddCommand) -> None:
-    parser = add_command("verify-arms", help="start each arm as a trial does, free of charge")
-    parser.add_argument("experiment", type=Path, metavar="EXPERIMENT")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_experiment(parser)
     add_names(parser, "--arm", "only these arms")
     add_agent_options(parser)
     add_design(parser)
-    parser.set_defaults(handler=verify_arms)
 
 
-def verify_arms(arguments: argparse.Namespace) -> int:
+def main(arguments: argparse.Namespace) -> int:
+    """Print a section for each arm. Return 1 if any has a fault."""
     experiment = open_experiment(arguments.experiment, arguments.design)
-    arms = chosen_arms(arguments.arm, list(experiment.arms))
-    preparation = preparation_of(experiment, arms, arguments)
+    arms = choose_arms(arguments.arm, list(experiment.arms))
+    preparation = build_preparation(experiment, arms, arguments)
     with interrupt_on_termination():
-        readiness = hooks_of(experiment).prepare(preparation)
+        readiness = load_hooks(experiment).prepare(preparation)
     print(f"{readiness.name} {readiness.version or ''} with {readiness.model}")
-    sound = True
+
+    exit_code = 0
     for prepared_arm in preparation.prepared_arms:
-        faults = faults_of(prepared_arm, readiness)
-        sound = sound and not faults
-        state = "FAULTY" if faults else "ok"
-        print(f"\n{prepared_arm.label}: {state} (confinement: {prepared_arm.confinement})")
-        facts = [f"fault: {fault}" for fault in faults]
-        if offer := readiness.offers.get(prepared_arm.label):
-            facts += [f"server {name}: {status}" for name, status in offer.servers.items()]
-            facts += [f"skill: {skill}" for skill in offer.skills]
-            facts += [f"tools: {', '.join(offer.tools)}"]
-            if prepared_arm.hidden_programs:
-                facts.append(f"hidden from its shell: {', '.join(prepared_arm.hidden_programs)}")
-            facts += [f"cannot be removed: {', '.join(offer.fixed)}"] * bool(offer.fixed)
-        for fact in facts:
-            print(*wrap(fact, indent="  "), sep="\n")
-    for notice in (
-        *readiness.notices,
-        *(n for prepared_arm in preparation.prepared_arms for n in arm_notices(prepared_arm)),
-    ):
+        faults = find_faults(prepared_arm, readiness)
+        _print_arm(prepared_arm, faults, readiness.offers.get(prepared_arm.label))
+        if faults:
+            exit_code = 1
+    for notice in find_notices(preparation, readiness):
         print(f"\n{notice}")
-    return 0 if sound else 1
+    return exit_code
+
+
+def _print_arm(
+    prepared_arm: PreparedArm, faults: list[str], available: AvailableTools | None
+) -> None:
+    """Print the arm's state and faults, and its tools if the agent told of them."""
+    state = "FAULTY" if faults else "ok"
+    print(f"\n{prepared_arm.label}: {state} (confinement: {prepared_arm.confinement})")
+    lines = [f"fault: {fault}" for fault in faults]
+    if available is not None:
+        lines += _describe_tools(prepared_arm, available)
+    for line in lines:
+        print("\n".join(wrap(line, indent="  ")))
+
+
+def _describe_tools(prepared_arm: PreparedArm, available: AvailableTools) -> list[str]:
+    """Return lines on what the agent was given, and on what was kept from it."""
+    lines = []
+    for server, status in available.servers.items():
+        lines.append(f"server {server}: {status}")
+    for skill in available.skills:
+        lines.append(f"skill: {skill}")
+    lines.append(f"tools: {', '.join(available.tools)}")
+    if prepared_arm.hidden_programs:
+        lines.append(f"hidden from its shell: {', '.join(prepared_arm.hidden_programs)}")
+    if available.fixed:
+        lines.append(f"cannot be removed: {', '.join(available.fixed)}")
+    return lines

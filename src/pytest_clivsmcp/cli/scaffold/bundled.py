@@ -1,35 +1,55 @@
-"""The example experiments. A wheel has them in the package, and a checkout at its top."""
+"""The example experiments that come with the package."""
 
 from pathlib import Path
 
-from ...config.experiment import FILE_NAME, load_experiment
-from . import Files
-
-_PACKAGE = Path(__file__).resolve().parents[2]
-_ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
+from ...config.experiment import FILE_NAME, Experiment, load_experiment
+from .writing import Files
 
 
 def bundled_names() -> list[str]:
-    return sorted(file.parent.name for file in _ROOT.glob(f"experiments/*/{FILE_NAME}"))
+    return sorted(file.parent.name for file in _bundle_root().glob(f"experiments/*/{FILE_NAME}"))
 
 
 def bundled_files(name: str) -> Files:
-    """The experiment's folder, and the skills and configs that its arms name."""
-    experiment = load_experiment(_ROOT / "experiments" / name)
-    named = [
-        path
-        for arm in experiment.arms.values()
-        for path in (arm.skill, *map(arm.config_for, arm.config_tiers))
-        if path and not path.startswith("npm:")
-    ]
-    places = [experiment.folder, *map(experiment.resolve, named)]
-    files = (file for place in places for file in [place, *sorted(place.rglob("*"))])
-    return {
-        path: file.read_bytes()
-        for file in files
-        if file.is_file() and not any(map(_is_local, (path := file.relative_to(_ROOT)).parts))
-    }
+    """Return the files in the experiment's folder, and the skills and configs that it names."""
+    root = _bundle_root()
+    experiment = load_experiment(root / "experiments" / name)
+    files = {}
+    for file_or_folder in [experiment.folder, *_skills_and_configs(experiment)]:
+        for file in [file_or_folder, *sorted(file_or_folder.rglob("*"))]:
+            if not file.is_file():
+                continue
+            path = file.relative_to(root)
+            if not _is_local_clutter(path):
+                files[path] = file.read_bytes()
+    return files
 
 
-def _is_local(name: str) -> bool:
-    return name in ("runs", "__pycache__") or name.startswith(".")
+def _bundle_root() -> Path:
+    """Return the folder that holds experiments/, skills/ and mcp_configs/.
+
+    A wheel has them in pytest_clivsmcp/bundled/ (see pyproject.toml), and a checkout at its top.
+    """
+    # This file is pytest_clivsmcp/cli/scaffold/bundled.py. If it moves, change the count.
+    package_folder = Path(__file__).resolve().parents[2]
+    in_wheel = package_folder / "bundled"
+    if in_wheel.is_dir():
+        return in_wheel
+    src_folder = package_folder.parent
+    return src_folder.parent
+
+
+def _skills_and_configs(experiment: Experiment) -> list[Path]:
+    """Return the paths of the arms' skills and MCP configs, except those in npm packages."""
+    paths = []
+    for arm in experiment.arms.values():
+        configs = [arm.config_for(tier) for tier in arm.config_tiers]
+        for path in [arm.skill, *configs]:
+            if path and not path.startswith("npm:"):
+                paths.append(experiment.resolve(path))
+    return paths
+
+
+def _is_local_clutter(path: Path) -> bool:
+    """Whether this is a stored run, a cache or a hidden file such as .env, and not the example."""
+    return any(part in ("runs", "__pycache__") or part.startswith(".") for part in path.parts)

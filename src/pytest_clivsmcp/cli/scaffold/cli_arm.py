@@ -1,0 +1,139 @@
+"""Turning `init --cli COMMAND` into a CLI arm, and a skill that holds the tool's own help."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._util.text import printable
+from ...config.servers import anchor
+from ...records.base import SetupError
+from ...sandbox.environment import inherited_variables
+from ...sandbox.runners import npx_call
+from ...sandbox.toolcache import own_programs
+from .draft import Draft, split_command
+
+_HELP_FLAG = "--help"
+_HELP_TIMEOUT_SECONDS = 10
+_MOST_HELP_CHARACTERS = 6000
+_COLOUR_CODE = r"\x1b\[[\d;]*m"
+
+
+@dataclass(frozen=True)
+class CliArm:
+    """What the templates know as `cli`.
+
+    Attributes:
+        command: The one word with which the agent starts the tool.
+        path: The folders to add to PATH so that it is found.
+        flag: The flag that makes the tool describe itself, or None if that failed.
+        usage: What it then printed.
+        fence: Enough backticks to put that in a Markdown code block.
+    """
+
+    command: str
+    path: list[str]
+    flag: str | None
+    usage: str
+    fence: str
+
+
+def add_cli_arm(draft: Draft, typed_command: str) -> CliArm:
+    """Find the user's CLI and read its help. Add a launcher to the draft if it needs one."""
+    words, executable = _find_program(draft, split_command("--cli", typed_command))
+    program, *arguments = words
+    if arguments:
+        # The arm allows a program by its name. Without a launcher, `python -m tool` would allow
+        # `python`, with all that it can do.
+        command = draft.name
+        path = ["bin"]
+        draft.texts[f"bin/{command}"] = _launcher_script(command, words, executable)
+    else:
+        command = Path(program).name
+        path = []
+        if "/" in program:
+            path.append(draft.path_to(executable.parent))
+
+    usage = _read_help([str(executable.absolute()), *_with_absolute_paths(arguments)])
+    if usage is None:
+        return CliArm(command, path, flag=None, usage="", fence=_code_fence(""))
+    return CliArm(command, path, flag=_HELP_FLAG, usage=usage, fence=_code_fence(usage))
+
+
+def _find_program(draft: Draft, words: list[str]) -> tuple[list[str], Path]:
+    """Return the command to run, and the file of its program.
+
+    In an npx call, the pinned package's own program takes the place of npx.
+    """
+    program = os.path.expanduser(words[0])  # noqa: PTH111 - ./tool must keep its dot
+    call = npx_call(words)
+    if call is not None:
+        pinned_name = draft.pin_npx_package(words)
+        if pinned_name:
+            folder = own_programs(call.package, draft.npm_pins[call.package])
+            program = str(folder / pinned_name)
+            words = [pinned_name, *call.arguments]
+    executable = shutil.which(program)
+    if not executable:
+        raise SetupError(f"--cli: {words[0]} is not a program, here or on PATH")
+    return words, Path(executable)
+
+
+def _launcher_script(launcher_name: str, words: list[str], executable: Path) -> str:
+    """Return a shell script that runs the command from any folder, with further arguments."""
+    program, *arguments = words
+    # By its bare name, a program that is called the same as the launcher would be the launcher.
+    if "/" in program or program == launcher_name:
+        program = str(executable.absolute())
+    command_line = shlex.join(_with_absolute_paths([program, *arguments]))
+    return f'#!/bin/sh\nexec {command_line} "$@"\n'
+
+
+def _with_absolute_paths(words: list[str]) -> list[str]:
+    """Return the words, with each relative path in them made absolute."""
+    new_words = []
+    for word in words:
+        flag, path = anchor(word, Path.cwd())
+        if path is None:
+            new_words.append(word)
+        else:
+            new_words.append(f"{flag}{path}")
+    return new_words
+
+
+def _read_help(command: list[str]) -> str | None:
+    """Run the command with --help in an empty home. Return its output, or None if it fails."""
+    with tempfile.TemporaryDirectory() as home:
+        try:
+            process = subprocess.run(
+                [*command, _HELP_FLAG],
+                cwd=home,
+                env=inherited_variables() | {"PATH": os.environ.get("PATH", ""), "HOME": home},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_HELP_TIMEOUT_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+    if process.returncode != 0:
+        return None
+    output = process.stdout or process.stderr
+    usage = printable(re.sub(_COLOUR_CODE, "", output)).strip()
+    if len(usage) <= _MOST_HELP_CHARACTERS:
+        return usage
+    whole_lines, _, _ = usage[:_MOST_HELP_CHARACTERS].rpartition("\n")
+    return whole_lines
+
+
+def _code_fence(text: str) -> str:
+    """Return three backticks, or more if the text has so many that they would end the block."""
+    fence = "```"
+    while fence in text:
+        fence += "`"
+    return fence

@@ -1,0 +1,70 @@
+"""An experiment that is being put together, and what its CLI and MCP arms both need."""
+
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...records.base import SetupError
+from ...sandbox.runners import npx_call, pinned_program
+from ...sandbox.toolcache import published_version
+from .writing import Files
+
+_SHELL_OPERATORS = {"|", "&&", "||", ";", ">", "<"}
+
+
+@dataclass
+class Draft:
+    """An experiment for the user's own tool, before it is written.
+
+    Attributes:
+        texts: The text of each file, by its path from the experiment's folder.
+        npm_pins: The version of each npm package that the tool runs through npx.
+        advice: What the user must still do.
+    """
+
+    name: str
+    texts: dict[str, str] = field(default_factory=dict)
+    npm_pins: dict[str, str] = field(default_factory=dict)
+    advice: list[str] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        return Path("experiments", self.name)
+
+    def files_to_write(self) -> Files:
+        return {self.folder / path: text.encode() for path, text in sorted(self.texts.items())}
+
+    def pin_npx_package(self, command: list[str]) -> str | None:
+        """If the command is an npx call, pin its package and put that in the tool cache.
+
+        Return the name of the package's program, if there is one to run in place of npx.
+        """
+        call = npx_call(command)
+        if call is None:
+            return None
+        self.npm_pins[call.package] = published_version(call.package, call.version)
+        return pinned_program(call._replace(version=None), self.npm_pins)
+
+    def path_to(self, path: Path) -> str:
+        """Return a path as the experiment's files should give it.
+
+        It is relative to the experiment if it is in the user's project, and otherwise absolute.
+        """
+        path = Path(os.path.abspath(path))  # noqa: PTH100 - a virtualenv's link must stay a link
+        if path.is_relative_to(Path.cwd()):
+            return os.path.relpath(path, self.folder)
+        return str(path)
+
+
+def split_command(option: str, command: str) -> list[str]:
+    """Split the value of --cli or --mcp into words. Raise SetupError unless it is one command."""
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise SetupError(f"{option}: cannot read {command!r}: {error}") from None
+    if not words or _SHELL_OPERATORS.intersection(words):
+        raise SetupError(
+            f"{option} takes one command, with no pipe or chain: put those in a script"
+        )
+    return words

@@ -1,0 +1,132 @@
+"""Turning `init --mcp SERVER` into an MCP config, with no credential written in it."""
+
+import itertools
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ...config.server_files import load_servers
+from ...config.servers import anchor
+from ...records.base import SetupError
+from ...sandbox.environment import secret_values
+from .draft import Draft, split_command
+
+_CONFIG_FILE = "servers.json"
+
+_URL = r"https?://\S+$"
+_SSE_URL = r"/sse/?(\?|$)"  # the URL's path ends in /sse
+_QUERY_PARAMETER = r"(?P<separator>[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)"  # ?key=abc
+_ASSIGNMENT = r"(?P<name>[A-Za-z_]\w*)=(?P<value>.*)"  # API_KEY=abc
+_FLAG_WITH_VALUE = r"(?P<name>--[\w-]+)=(?P<value>.+)"  # --api-key=abc
+_FLAG = r"--[\w-]+"  # --api-key
+
+
+def add_mcp_config(draft: Draft, server: str) -> str:
+    """Return the path of the arm's MCP config, given a URL, a config file or a command.
+
+    For a URL or a command, add a new config to the draft.
+    """
+    if re.match(_URL, server):
+        entry = _entry_for_url(draft, server)
+    elif _is_config_file(server):
+        return _use_config_file(draft, Path(server).expanduser())
+    else:
+        entry = _entry_for_command(draft, split_command("--mcp", server))
+    config = {"mcpServers": {draft.name: entry}}
+    draft.texts[_CONFIG_FILE] = json.dumps(config, indent=2) + "\n"
+    return _CONFIG_FILE
+
+
+def _is_config_file(server: str) -> bool:
+    return server.endswith((".json", ".jsonc")) and Path(server).expanduser().is_file()
+
+
+def _use_config_file(draft: Draft, file: Path) -> str:
+    """Pin the npx packages in the user's own config, and return the path to it."""
+    servers = load_servers(file.resolve(), draft.folder.resolve())
+    for server in servers.values():
+        draft.pin_npx_package([server.command or "", *server.args])
+    return draft.path_to(file)
+
+
+def _entry_for_url(draft: Draft, url: str) -> dict[str, Any]:
+    """Return the config's entry for a remote server."""
+
+    def without_secret(parameter: re.Match[str]) -> str:
+        value = _hide_if_secret(draft, parameter["name"], parameter["value"])
+        return f"{parameter['separator']}{parameter['name']}={value}"
+
+    url = re.sub(_QUERY_PARAMETER, without_secret, url)
+    transport = "sse" if re.search(_SSE_URL, url) else "http"
+    return {"type": transport, "url": url}
+
+
+def _entry_for_command(draft: Draft, words: list[str]) -> dict[str, Any]:
+    """Return the config's entry for a local server, from `[NAME=value...] program [word...]`."""
+    variables, words = _split_off_variables(draft, words)
+    program, *arguments = _hide_secret_flags(draft, words)
+
+    program_path = Path(program).expanduser()
+    is_a_path = "/" in program
+    if not shutil.which(str(program_path.absolute()) if is_a_path else program):
+        raise SetupError(f"--mcp: {program} is not a program, a URL or a config file")
+    draft.pin_npx_package([program, *arguments])
+    if is_a_path:
+        program = draft.path_to(program_path)
+
+    entry: dict[str, Any] = {
+        "command": program,
+        "args": [_with_path_from_experiment(draft, argument) for argument in arguments],
+    }
+    if variables:
+        entry["env"] = variables
+    return entry
+
+
+def _split_off_variables(draft: Draft, words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Return the variables that a command sets in front of its program, and the rest of it."""
+    variables = {}
+    while len(words) > 1:
+        assignment = re.fullmatch(_ASSIGNMENT, words[0])
+        if assignment is None:
+            break
+        name = assignment["name"]
+        variables[name] = _hide_if_secret(draft, name, assignment["value"])
+        words = words[1:]
+    return variables, words
+
+
+def _hide_secret_flags(draft: Draft, words: list[str]) -> list[str]:
+    """Return the command with a variable for each secret in `--flag=value` or `--flag value`."""
+    new_words = [words[0]]
+    for previous_word, word in itertools.pairwise(words):
+        flag = re.fullmatch(_FLAG_WITH_VALUE, word)
+        if flag:
+            value = _hide_if_secret(draft, flag["name"], flag["value"])
+            new_words.append(f"{flag['name']}={value}")
+        elif re.fullmatch(_FLAG, previous_word) and not word.startswith("-"):
+            new_words.append(_hide_if_secret(draft, previous_word, word))
+        else:
+            new_words.append(word)
+    return new_words
+
+
+def _hide_if_secret(draft: Draft, name: str, value: str) -> str:
+    """Return the value, or `${VARIABLE}` if it is a credential: the config will be committed."""
+    variable = name.lstrip("-").replace("-", "_").upper()  # --api-key -> API_KEY
+    is_secret = bool(secret_values({variable: value}))
+    is_a_variable_already = value.startswith("${")
+    if not is_secret or is_a_variable_already:
+        return value
+    draft.advice.append(f"set {variable} in the shell or in .env: it is not written down")
+    return "${" + variable + "}"
+
+
+def _with_path_from_experiment(draft: Draft, argument: str) -> str:
+    """If the argument holds a path from the user's folder, make it one from the experiment's."""
+    flag, path = anchor(argument, Path.cwd())
+    if path is None:
+        return argument
+    return flag + draft.path_to(path)
