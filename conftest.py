@@ -8,8 +8,19 @@ EXPERIMENTS = Path(__file__).resolve().parent / "experiments"
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
-    if not collection_path.resolve().is_relative_to(EXPERIMENTS):
-        return None
-    typed = [] if config.args_source is config.ArgsSource.INVOCATION_DIR else config.args
-    paths = ((config.invocation_params.dir / argument).resolve() for argument in typed)
-    return None if any(path.is_relative_to(EXPERIMENTS) for path in paths) else True
+    """Ignore experiments/ unless it is asked for. None leaves the decision to other hooks."""
+    if _is_in_experiments(collection_path) and not _names_an_experiment(config):
+        return True
+    return None
+
+
+def _names_an_experiment(config: pytest.Config) -> bool:
+    """Whether pytest was given a path in experiments/."""
+    if config.args_source is config.ArgsSource.INVOCATION_DIR:
+        return False  # it was given no path, and took the current folder
+    current_folder = config.invocation_params.dir
+    return any(_is_in_experiments(current_folder / argument) for argument in config.args)
+
+
+def _is_in_experiments(path: Path) -> bool:
+    return path.resolve().is_relative_to(EXPERIMENTS)

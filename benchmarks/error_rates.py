@@ -1,14 +1,19 @@
-"""How often the statistics are wrong, on simulated runs whose truth is known.
+"""Count how often the statistics are wrong, on simulated runs whose truth is known.
 
-.venv/bin/python benchmarks/error_rates.py [--runs 4000]
+Coverage is how often a 95% interval holds the true value. A false alarm is a difference that is
+found between arms, or runs, that are in truth the same.
+
+    .venv/bin/python benchmarks/error_rates.py [--runs 4000]
 """
 
 import argparse
 import math
 import random
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
@@ -16,75 +21,118 @@ from made_up import simulated
 from pytest_clivsmcp.analysis.pairs import Matching
 from pytest_clivsmcp.analysis.regression import regressions
 from pytest_clivsmcp.analysis.statistics import paired_difference
-from pytest_clivsmcp.analysis.verdict import alpha_for, is_decided, judge, matchings
+from pytest_clivsmcp.analysis.verdict import Verdict, alpha_for, is_decided, judge, matchings
 
 ARMS = ("skill", "mcp")
+ALPHA = 0.05
+TOKEN_RATIO = 1.5
+BLOW_UP_FACTOR = 10  # as in `simulated`
+
+# A case simulates one run and answers yes or no, or None if that run does not count.
+# `run_shape` holds further arguments for `simulated`, such as `tasks` and `trials`.
+Case = Callable[[random.Random], bool | None]
 
 
-def covers(rng, blow_ups=0.0, **shape):
-    results = simulated(rng, ratio=1.5, unclean=0.1, blow_ups=blow_ups, **shape)
-    ratio = Matching(*ARMS, results).ratio("tokens", 0.05)
-    return None if ratio.low is None else ratio.low <= 1.5 * math.pow(10, blow_ups) <= ratio.high
+def ratio_is_covered(rng: random.Random, blow_ups: float = 0.0, **run_shape: Any) -> bool | None:
+    """Whether the interval of the token ratio holds the truth, or None if there is no interval.
+
+    `blow_ups` is the share of the first arm's trials that take ten times the tokens.
+    """
+    results = simulated(rng, ratio=TOKEN_RATIO, unclean=0.1, blow_ups=blow_ups, **run_shape)
+    ratio = Matching(*ARMS, results).ratio("tokens", ALPHA)
+    if ratio.low is None or ratio.high is None:
+        return None
+    true_ratio = TOKEN_RATIO * math.pow(BLOW_UP_FACTOR, blow_ups)  # a geometric mean
+    return ratio.low <= true_ratio <= ratio.high
 
 
-def success_covers(rng, pairs, rates):
-    passes = [[rng.random() < rate for rate in rates] for _ in range(pairs)]
-    only_a, only_b = passes.count([True, False]), passes.count([False, True])
-    low, high = paired_difference(only_a, only_b, pairs, 0.05)
-    return low <= rates[0] - rates[1] <= high
+def success_is_covered(rng: random.Random, pairs: int, rates: tuple[float, float]) -> bool:
+    """Whether the interval of the difference between two pass rates holds the truth."""
+    rate_a, rate_b = rates
+    only_a_passed = 0
+    only_b_passed = 0
+    for _ in range(pairs):
+        a_passed = rng.random() < rate_a
+        b_passed = rng.random() < rate_b
+        if a_passed and not b_passed:
+            only_a_passed += 1
+        if b_passed and not a_passed:
+            only_b_passed += 1
+    low, high = paired_difference(only_a_passed, only_b_passed, pairs, ALPHA)
+    return low <= rate_a - rate_b <= high
 
 
-def names_an_arm(verdict):
+def names_a_winner(verdict: Verdict) -> bool:
+    """Whether the verdict says that one arm is cheaper, or right more often."""
     return bool(verdict.cheaper or verdict.right_more_often)
 
 
-def verdict_alarm(rng, arms=ARMS, **shape):
-    each = matchings(simulated(rng, arms=arms, **shape), arms)
-    return any(names_an_arm(judge(matching, alpha_for(len(each)))) for matching in each)
+def verdict_false_alarm(rng: random.Random, arms: tuple[str, ...] = ARMS, **run_shape: Any) -> bool:
+    """Whether any verdict names a winner among equal arms."""
+    comparisons = matchings(simulated(rng, arms=arms, **run_shape), arms)
+    for matching in comparisons:
+        verdict = judge(matching, alpha_for(len(comparisons)))
+        if names_a_winner(verdict):
+            return True
+    return False
 
 
-def gate_alarm(rng):
+def compare_false_alarm(rng: random.Random) -> bool:
+    """Whether `clivsmcp compare` finds a regression between equal runs."""
     changes = regressions(simulated(rng), simulated(rng), allowed=0)
     return any(change.tokens_rose or change.clean_fell for change in changes)
 
 
-def stop_alarm(rng, ceiling=10, **shape):
-    results = simulated(rng, trials=ceiling, **shape)
-    for last in range(2, ceiling + 1):
-        so_far = [result for result in results if result.trial <= last]
-        if is_decided(so_far, ARMS, ceiling - 1):
-            return names_an_arm(judge(Matching(*ARMS, so_far), alpha_for(1, ceiling - 1)))
+def stop_rule_false_alarm(rng: random.Random, ceiling: int = 10, **run_shape: Any) -> bool:
+    """Whether a run of equal arms names a winner, if it stops as soon as it is decided.
+
+    It looks after each trial of a task from the second, up to `ceiling` trials.
+    """
+    results = simulated(rng, trials=ceiling, **run_shape)
+    looks = ceiling - 1
+    for trials_done in range(2, ceiling + 1):
+        so_far = [result for result in results if result.trial <= trials_done]
+        if is_decided(so_far, ARMS, looks):
+            verdict = judge(Matching(*ARMS, so_far), alpha_for(1, looks))
+            return names_a_winner(verdict)
     return False
 
 
-CASES = {
-    "coverage, 6 tasks x 5 trials": covers,
-    "coverage, 6 tasks x 2 trials": partial(covers, trials=2),
-    "coverage, 1 task x 5 trials": partial(covers, tasks=1),
-    "coverage with blow-ups, 6 tasks x 5 trials": partial(covers, blow_ups=0.05),
-    "coverage with blow-ups, 1 task x 5 trials": partial(covers, tasks=1, blow_ups=0.05),
+CASES: dict[str, Case] = {
+    "coverage, 6 tasks x 5 trials": ratio_is_covered,
+    "coverage, 6 tasks x 2 trials": partial(ratio_is_covered, trials=2),
+    "coverage, 1 task x 5 trials": partial(ratio_is_covered, tasks=1),
+    "coverage with blow-ups, 6 tasks x 5 trials": partial(ratio_is_covered, blow_ups=0.05),
+    "coverage with blow-ups, 1 task x 5 trials": partial(ratio_is_covered, tasks=1, blow_ups=0.05),
     "coverage of success, 5 pairs at 90% and 50%": partial(
-        success_covers, pairs=5, rates=(0.9, 0.5)
+        success_is_covered, pairs=5, rates=(0.9, 0.5)
     ),
     "coverage of success, 30 pairs at 90% and 70%": partial(
-        success_covers, pairs=30, rates=(0.9, 0.7)
+        success_is_covered, pairs=30, rates=(0.9, 0.7)
     ),
-    "false alarms, verdict": verdict_alarm,
-    "false alarms, verdict with 40% failing": partial(verdict_alarm, unclean=0.4),
+    "false alarms, verdict": verdict_false_alarm,
+    "false alarms, verdict with 40% failing": partial(verdict_false_alarm, unclean=0.4),
     "false alarms, verdict on 1 task x 5 trials, 40% failing": partial(
-        verdict_alarm, tasks=1, unclean=0.4
+        verdict_false_alarm, tasks=1, unclean=0.4
     ),
-    "false alarms, verdict with three arms": partial(verdict_alarm, arms=(*ARMS, "third")),
-    "false alarms, compare --max-increase 0%": gate_alarm,
-    "false alarms, stop rule with a ceiling of 10": stop_alarm,
-    "false alarms, stop rule with 40% failing": partial(stop_alarm, unclean=0.4),
+    "false alarms, verdict with three arms": partial(verdict_false_alarm, arms=(*ARMS, "third")),
+    "false alarms, compare --max-increase 0%": compare_false_alarm,
+    "false alarms, stop rule with a ceiling of 10": stop_rule_false_alarm,
+    "false alarms, stop rule with 40% failing": partial(stop_rule_false_alarm, unclean=0.4),
 }
 
-if __name__ == "__main__":
+
+def main() -> None:
+    """Print, for each case, the share of its runs that answer yes."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=4000)
+    parser.add_argument("--runs", type=int, default=4000, help="simulated runs for each figure")
     runs = parser.parse_args().runs
     for name, case in CASES.items():
-        generator = random.Random(1)
-        found = [hit for _ in range(runs) if (hit := case(generator)) is not None]
-        print(f"{sum(found) / len(found):6.1%}  {name}", flush=True)
+        rng = random.Random(1)
+        answers = [case(rng) for _ in range(runs)]
+        counted = [answer for answer in answers if answer is not None]
+        print(f"{sum(counted) / len(counted):6.1%}  {name}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

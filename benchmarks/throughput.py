@@ -1,4 +1,4 @@
-"""Trials a minute at `-n 8`, against one worker, with a model that takes 2 s a turn.
+"""Count trials a minute at `-n 8`, against one worker, with a model that takes 2 s a turn.
 
 The real Claude Code runs on the live path, against a loopback API. A trial has five turns and no
 browser. Each side is a whole pytest command, start-up and report included, with the same number of
@@ -14,53 +14,78 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from pairs import clean_environment, report, take_pairs
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pytest_clivsmcp._util.web import serving
 from pytest_clivsmcp.agents.rehearsal.messages_api import messages_api
 from pytest_clivsmcp.agents.rehearsal.player import Use
 
-TURNS, SECONDS_A_TURN, WORKERS = 5, 2, 8
+TURNS = 5
+SECONDS_A_TURN = 2
+WORKERS = 8
 
 
-def answer(request):
-    turn = 1 + sum(message["role"] == "assistant" for message in request["messages"])
-    return Use("Bash", {"command": "uname"}, id=f"toolu_{turn}") if turn < TURNS else "Done."
+def answer(request: dict[str, Any]) -> Use | str:
+    """Play the model: run one command in each turn, and finish in the last."""
+    earlier_turns = sum(message["role"] == "assistant" for message in request["messages"])
+    turn = earlier_turns + 1
+    if turn < TURNS:
+        return Use("Bash", {"command": "uname"}, id=f"toolu_{turn}")
+    return "Done."
 
 
-def slowed(app):
-    async def slow(scope, receive, send):
-        await asyncio.sleep(SECONDS_A_TURN * (scope.get("method") == "POST"))
+def slowed(app: ASGIApp) -> ASGIApp:
+    """Return the API with a wait before each turn, which is a POST request."""
+
+    async def slow_app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_a_turn = scope.get("method") == "POST"
+        await asyncio.sleep(SECONDS_A_TURN if is_a_turn else 0)
         await app(scope, receive, send)
 
-    return slow
+    return slow_app
+
+
+def write_experiment(folder: Path) -> None:
+    """Make an experiment of one arm and one task."""
+    folder.mkdir()
+    (folder / "experiment.toml").write_text('[arms.cli]\nkind = "cli"\ncommands = ["uname"]')
+    (folder / "test_it.py").write_text("def test_it(trial): trial.run('Go.')")
+
+
+def trials_a_minute(folder: Path, api_url: str, workers: int, trials_each: int) -> float:
+    """Run pytest once with this many workers, and return its rate."""
+    trials = workers * trials_each
+    xdist_workers = workers if workers > 1 else 0  # -n 0 runs trials in pytest's own process
+    login = {"ANTHROPIC_BASE_URL": api_url, "ANTHROPIC_API_KEY": "dummy"}
+    started = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "--trials", str(trials), "-n", str(xdist_workers)],
+        cwd=folder,
+        env=clean_environment(folder) | login,
+        capture_output=True,
+        check=True,
+    )
+    return 60 * trials / (time.perf_counter() - started)
 
 
 def main() -> None:
+    """Measure both sides in turn, and print their ratio."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=3)
-    parser.add_argument("--trials-each", type=int, default=8)
+    parser.add_argument("--pairs", type=int, default=3, help="how often to time each side")
+    parser.add_argument("--trials-each", type=int, default=8, help="trials for each worker")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, serving(slowed(messages_api(answer))) as url:
-        (folder := Path(scratch, "project")).mkdir()
-        (folder / "experiment.toml").write_text('[arms.cli]\nkind = "cli"\ncommands = ["uname"]')
-        (folder / "test_it.py").write_text("def test_it(trial): trial.run('Go.')")
-        login = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy"}
-
-        def per_minute(workers: int) -> float:
-            trials, started = workers * arguments.trials_each, time.perf_counter()
-            options = ["--trials", str(trials), "-n", str(workers if workers > 1 else 0)]
-            subprocess.run(
-                [sys.executable, "-m", "pytest", *options],
-                cwd=folder,
-                env=clean_environment(folder) | login,
-                capture_output=True,
-                check=True,
-            )
-            return 60 * trials / (time.perf_counter() - started)
-
-        pairs = take_pairs(lambda: per_minute(WORKERS), lambda: per_minute(1), arguments.pairs)
+    api = slowed(messages_api(answer))
+    with tempfile.TemporaryDirectory() as scratch, serving(api) as url:
+        folder = Path(scratch, "project")
+        write_experiment(folder)
+        pairs = take_pairs(
+            lambda: trials_a_minute(folder, url, WORKERS, arguments.trials_each),
+            lambda: trials_a_minute(folder, url, 1, arguments.trials_each),
+            arguments.pairs,
+        )
     report(f"-n {WORKERS} over one worker", pairs, "trials a minute", "at least 6x")
 
 
