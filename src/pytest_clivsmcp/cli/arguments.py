@@ -16,12 +16,14 @@ _DOLLARS = r"\$?(\d+\.?\d*|\.\d+)"  # 2, 2.50, $2.50, .5
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
+    """Add one run's folder. `inputs.open_run` opens it."""
     parser.add_argument(
         "run", type=Path, metavar="RUN", help="a run's folder, such as experiments/git/runs/NAME"
     )
 
 
 def add_experiment(parser: argparse.ArgumentParser) -> None:
+    """Add one experiment's folder. `inputs.open_experiment` opens it."""
     parser.add_argument(
         "experiment", type=Path, metavar="EXPERIMENT", help="an experiment's folder"
     )
@@ -51,6 +53,7 @@ def add_names(parser: argparse.ArgumentParser, flag: str, description: str) -> N
 
 
 def add_tiers(parser: argparse.ArgumentParser) -> None:
+    """Add --tier, whose value is a list of numbers. An empty list means every tier."""
     parser.add_argument(
         "--tier",
         action="extend",
@@ -86,6 +89,7 @@ def add_agent_options(
 
 
 def add_design(parser: argparse.ArgumentParser) -> None:
+    """Add --design, whose value is None if the experiment's own design applies."""
     parser.add_argument(
         "--design",
         choices=get_args(Design),

@@ -62,6 +62,7 @@ class _Audit:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp audit`."""
     parser.add_argument(
         "transcript",
         type=Path,
@@ -166,6 +167,7 @@ def _enclosing_run(file: Path) -> Path | None:
 
 
 def _is_a_run(folder: Path) -> bool:
+    """Whether this is a run's folder."""
     return (folder / "run.json").is_file()
 
 
@@ -197,6 +199,7 @@ def _print_json(audit: _Audit) -> None:
 
 
 def _print_calls(verdicts: CallVerdicts) -> None:
+    """Print each call with its verdict, and the reason under it."""
     for call in verdicts.tool_calls:
         print(one_line(f"{call.number:>3}  {call.verdict:<8}  {call.name}  {call.quote}", WIDTH))
         print("\n".join(wrap(call.reason, indent=_REASON_INDENT)))
@@ -226,6 +229,7 @@ def _print_summary(audit: _Audit, mode: Mode) -> None:
 
 
 def _yes_or_no(value: bool | None) -> str:
+    """Return "yes" for True, and "no" for False or None."""
     return "yes" if value else "no"
 
 
@@ -245,6 +249,7 @@ def _describe_tokens(tokens: Tokens | None, mode: Mode) -> str:
 
 
 def _describe_context_size(usage: Usage) -> str:
+    """Give the tokens in the first request and in the largest."""
     if usage.start_context is None:
         return "unknown"
     if usage.start_context == 0:

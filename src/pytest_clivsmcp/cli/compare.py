@@ -32,6 +32,7 @@ _MOST_UNMATCHED_LISTED = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp compare`."""
     parser.add_argument("old", type=Path, metavar="OLD", help="the earlier run's folder")
     parser.add_argument("new", type=Path, metavar="NEW", help="the later run's folder")
     parser.add_argument(

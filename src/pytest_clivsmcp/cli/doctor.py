@@ -52,6 +52,7 @@ class Finding(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp doctor`."""
     add_experiments(parser)
     add_agent_options(parser)
     add_design(parser)
@@ -69,6 +70,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _print_finding(finding: Finding) -> None:
+    """Print the state in one column, and the wrapped text beside it."""
     lines = wrap(f"{finding.subject}: {finding.text}", width=WIDTH - _STATE_COLUMN_WIDTH)
     line_break = "\n" + " " * _STATE_COLUMN_WIDTH
     print(finding.state.ljust(_STATE_COLUMN_WIDTH) + line_break.join(lines), flush=True)
@@ -177,7 +179,7 @@ def _check_agent(experiment: Experiment, arguments: argparse.Namespace) -> Itera
 
 
 def _with_tools_removed(experiment: Experiment) -> Experiment:
-    """Return a copy that needs only the agent: one toolless arm, no programs and no targets."""
+    """Return a copy that needs only the agent: one arm, and no tools, programs or targets."""
     changes: dict[str, object] = {
         "arms": experiment_without_tools(experiment.folder, npm={}).arms,
         "system": [],

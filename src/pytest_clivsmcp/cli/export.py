@@ -23,6 +23,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp export`."""
     add_run(parser)
     parser.add_argument(
         "--format",

@@ -84,6 +84,7 @@ def follow(file: Path, surface: Surface, hooks: Hooks) -> None:
 
 
 def _newest(files: list[Path]) -> Path:
+    """Return the file that was changed last."""
     return max(files, key=lambda file: file.stat().st_mtime_ns)
 
 
@@ -153,6 +154,7 @@ class _TranscriptPrinter:
                 _print_lines(_excerpt(turn.text, indent="     "))
 
     def _print_call(self, number: int, call: ToolCall) -> None:
+        """Print the tool's name and what the agent asked of it."""
         if number in self._printed_calls:
             return
         self._printed_calls.add(number)
@@ -186,4 +188,5 @@ def _excerpt(text: str, indent: str) -> list[str]:
 
 
 def _print_lines(lines: list[str]) -> None:
+    """Print the lines at once, even into a pipe."""
     print("\n".join(lines), flush=True)

@@ -36,6 +36,7 @@ _WHOLE_NUMBER = r"\d+([,_]\d{3})*"  # 5000, 5,000, 5_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp footprint`."""
     add_experiment(parser)
     add_names(parser, "--arm", "only these arms")
     parser.add_argument(
@@ -51,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _token_count(text: str) -> int:
+    """Read the value of --max-tokens."""
     if not re.fullmatch(_WHOLE_NUMBER, text, re.ASCII):
         raise argparse.ArgumentTypeError(f"give a whole number, such as 5000, not {text!r}")
     return int(text.replace(",", ""))
@@ -132,6 +134,7 @@ def _print_tables(
 
 
 def _section_for_arm(measured: Footprint) -> Iterator[Block]:
+    """Yield an arm's heading, its table, and what its tool adds once it is loaded."""
     yield Heading(measured.arm)
     yield _table_of_parts(measured)
     if measured.skill_body:

@@ -18,6 +18,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp init`."""
     parser.add_argument(
         "name",
         metavar="NAME",

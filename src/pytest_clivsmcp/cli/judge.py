@@ -33,6 +33,7 @@ _LONGEST_PROGRESS_LINE = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp judge`."""
     add_run(parser)
     parser.add_argument(
         "--budget",
@@ -89,6 +90,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _has_trials_to_judge(run: RunFolder) -> bool:
+    """Whether the run has a scored trial of an arm that is expected to pass."""
     results, _ = run.results()
     return any(is_judged(result) for result in results)
 
@@ -120,6 +122,7 @@ def _print_progress(opinion: Opinion, is_cached: bool) -> None:
 
 
 def _describe_cost(opinion: Opinion, is_cached: bool) -> str:
+    """Say what one answer cost."""
     if is_cached:
         return "cached"
     if opinion.cost_usd is None:

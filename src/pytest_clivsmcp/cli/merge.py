@@ -15,6 +15,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp merge`."""
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a shard's folder")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="the new run's folder"

@@ -25,6 +25,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp plan`."""
     parser.add_argument("run", type=Path, metavar="PILOT", help="the pilot run's folder")
     parser.add_argument(
         "--precision",

@@ -20,6 +20,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp recompute`."""
     add_run(parser)
     add_names(parser, "--arm", "only these arms")
     add_tiers(parser)

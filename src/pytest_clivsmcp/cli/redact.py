@@ -20,6 +20,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp redact`."""
     add_run(parser)
     add_names(parser, "--secret", "further environment variables whose values are secret")
 

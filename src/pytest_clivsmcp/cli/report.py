@@ -22,6 +22,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp report`."""
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder")
     add_tiers(parser)
     parser.add_argument(
@@ -47,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    """Make the report, with the garbage collector switched off."""
     # The garbage collector would go over a large run's objects again and again, and free none.
     gc.disable()
     try:

@@ -25,6 +25,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp setup`."""
     add_experiments(parser)
     add_names(parser, "--agent", f"the agents to install, by default {DEFAULT_AGENT}")
 

@@ -19,6 +19,7 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `clivsmcp verify-arms`."""
     add_experiment(parser)
     add_names(parser, "--arm", "only these arms")
     add_agent_options(parser)

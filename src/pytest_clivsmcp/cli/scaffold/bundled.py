@@ -7,6 +7,7 @@ from .writing import Files
 
 
 def bundled_names() -> list[str]:
+    """Return the names of the example experiments."""
     return sorted(file.parent.name for file in _bundle_root().glob(f"experiments/*/{FILE_NAME}"))
 
 

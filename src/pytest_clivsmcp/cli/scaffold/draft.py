@@ -30,9 +30,11 @@ class Draft:
 
     @property
     def folder(self) -> Path:
+        """The experiment's folder, from the user's."""
         return Path("experiments", self.name)
 
     def files_to_write(self) -> Files:
+        """Return each file's bytes, by its path from the user's folder."""
         return {self.folder / path: text.encode() for path, text in sorted(self.texts.items())}
 
     def pin_npx_package(self, command: list[str]) -> str | None:

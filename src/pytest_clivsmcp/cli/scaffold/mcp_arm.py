@@ -40,6 +40,7 @@ def add_mcp_config(draft: Draft, server: str) -> str:
 
 
 def _is_config_file(server: str) -> bool:
+    """Whether the value of --mcp names a JSON file that exists."""
     return server.endswith((".json", ".jsonc")) and Path(server).expanduser().is_file()
 
 

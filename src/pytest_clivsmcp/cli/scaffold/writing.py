@@ -33,6 +33,7 @@ def write_new_files(files: Files) -> list[Path]:
 
 
 def _has_content(path: Path, content: bytes) -> bool:
+    """Whether the path is a file that holds exactly these bytes."""
     return path.is_file() and path.read_bytes() == content
 
 
