@@ -6,47 +6,66 @@ from urllib.parse import urlsplit
 
 from ...records.base import SetupError
 
-OWNER = "GITHUB_SANDBOX_OWNER"
-CONTROLLER = "GITHUB_CONTROLLER_TOKEN"
-READER = "GITHUB_AGENT_TOKEN"
-WRITER = "GITHUB_AGENT_TOKEN_RW"
+# The names of environment variables.
+OWNER = "GITHUB_SANDBOX_OWNER"  # the account in which repositories are made
+CONTROLLER = "GITHUB_CONTROLLER_TOKEN"  # our own token, which no agent is given
+READER = "GITHUB_AGENT_TOKEN"  # the agent's token in tasks that only read
+WRITER = "GITHUB_AGENT_TOKEN_RW"  # the agent's token in tasks that write
+
 FIRST_WRITING_TIER = 2
 
 
-def choose(asked: str | None) -> str:
-    return asked or ("real" if os.environ.get(OWNER, "").strip() else "local")
+def choose_backend(requested: str | None) -> str:
+    """Return "real" or "local". If neither was requested, it is real when an owner is set."""
+    if requested:
+        return requested
+    if os.environ.get(OWNER, "").strip():
+        return "real"
+    return "local"
 
 
 def token_variable(tier: int | None) -> str:
-    return WRITER if (tier or 0) >= FIRST_WRITING_TIER else READER
+    """Return the name of the variable that holds the agent's token for a task of this tier."""
+    if tier is not None and tier >= FIRST_WRITING_TIER:
+        return WRITER
+    return READER
 
 
-def setting(name: str) -> str:
-    if value := os.environ.get(name, "").strip():
-        return value
-    raise SetupError(
-        f"{name} is not set, and real GitHub needs it: set it in the shell or .env, "
-        "or use the embedded GitHub with --clivsmcp-github=local"
-    )
+def required_setting(name: str) -> str:
+    """Return a variable that real GitHub needs. Raise `SetupError` if it is missing or blank."""
+    value = os.environ.get(name, "").strip()
+    if not value:
+        raise SetupError(
+            f"{name} is not set, and real GitHub needs it: set it in the shell or .env, "
+            "or use the embedded GitHub with --clivsmcp-github=local"
+        )
+    return value
 
 
 @dataclass(frozen=True)
 class Host:
-    """`web` is where its pages are, such as https://github.com."""
+    """A GitHub installation. `web` is where its pages are, such as https://github.com."""
 
     web: str
 
     @classmethod
     def configured(cls) -> "Host":
-        name = os.environ.get("GITHUB_HOST", "").strip().rstrip("/") or "github.com"
-        parts = urlsplit(name if "://" in name else f"https://{name}")
+        """Return the host that GITHUB_HOST names, or github.com."""
+        address = os.environ.get("GITHUB_HOST", "").strip().rstrip("/") or "github.com"
+        if "://" not in address:
+            address = f"https://{address}"
+        parts = urlsplit(address)
         return cls(f"{parts.scheme}://{parts.netloc.removeprefix('api.')}")
 
     @property
     def name(self) -> str:
+        """The host's name, with its port if it has one."""
         return urlsplit(self.web).netloc
 
     @property
     def api(self) -> str:
+        """The address of the REST API."""
         is_cloud = self.name == "github.com" or self.name.endswith(".ghe.com")
-        return f"https://api.{self.name}" if is_cloud else f"{self.web}/api/v3"
+        if is_cloud:
+            return f"https://api.{self.name}"
+        return f"{self.web}/api/v3"

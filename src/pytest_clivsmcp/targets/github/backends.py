@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..._util.web import serving
-from .account import CONTROLLER, OWNER, READER, WRITER, Host, setting
+from .account import CONTROLLER, OWNER, READER, WRITER, Host, required_setting
 from .embedded.app import PLAIN_HOST, github_app
-from .embedded.proxy import authority, proxying
+from .embedded.proxy import certificate_authority, proxying
 from .embedded.state import PERMISSIONS, Token, World
 from .programs import AUTHORITY, PROXY, schema_file
 
@@ -23,17 +23,22 @@ OUTAGE = re.compile(
     r"|error connecting to [\w.-]+|i/o timeout|TLS handshake timeout"
 )
 
-_READS = dict.fromkeys(("contents", "issues", "pull_requests", "actions"), "read")
+_READ_ONLY = {"contents": "read", "issues": "read", "pull_requests": "read", "actions": "read"}
+# What each token of the embedded GitHub may do.
 _GRANTS = {
     CONTROLLER: dict.fromkeys(PERMISSIONS, "write"),
-    READER: _READS,
-    WRITER: _READS | dict.fromkeys(("contents", "issues", "pull_requests"), "write"),
+    READER: _READ_ONLY,
+    WRITER: _READ_ONLY | {"contents": "write", "issues": "write", "pull_requests": "write"},
 }
 
 
 @dataclass(frozen=True)
 class Backend:
-    """`env` is for the agent. `gaps` grows as it asks for what the embedded GitHub lacks."""
+    """The GitHub that one trial uses.
+
+    `env` holds the agent's variables. `gaps` grows as the agent asks for things that the embedded
+    GitHub lacks.
+    """
 
     api: str
     owner: str
@@ -44,18 +49,30 @@ class Backend:
 
 
 def real_github(agent_variable: str) -> Backend:
-    host, token = Host.configured(), setting(agent_variable)
-    env = {"GH_TOKEN": token}
+    """Return the user's own GitHub. The agent gets the token in the named variable."""
+    host = Host.configured()
+    agent_token = required_setting(agent_variable)
+    env = {"GH_TOKEN": agent_token}
     if host.name != "github.com":
-        env |= {"GH_HOST": host.name, "GH_ENTERPRISE_TOKEN": token, "GITHUB_HOST": host.web}
-    return Backend(host.api, setting(OWNER), setting(CONTROLLER), token, env)
+        env |= {"GH_HOST": host.name, "GH_ENTERPRISE_TOKEN": agent_token, "GITHUB_HOST": host.web}
+    return Backend(
+        api=host.api,
+        owner=required_setting(OWNER),
+        controller_token=required_setting(CONTROLLER),
+        agent_token=agent_token,
+        env=env,
+    )
 
 
 def new_world(*, organisation: bool = True) -> tuple[World, dict[str, str]]:
-    """An account, and its three tokens by their variables' names."""
-    world = World("sandbox-org" if organisation else "sandbox-user", organisation=organisation)
-    tokens = {name: f"github_pat_{secrets.token_hex(41)}" for name in _GRANTS}
-    world.tokens = {tokens[name]: Token("sandbox-user", grants) for name, grants in _GRANTS.items()}
+    """Return an empty embedded account, and its three tokens by their variables' names."""
+    owner = "sandbox-org" if organisation else "sandbox-user"
+    world = World(owner, organisation=organisation)
+    tokens = {}
+    for variable, grants in _GRANTS.items():
+        secret = f"github_pat_{secrets.token_hex(41)}"
+        tokens[variable] = secret
+        world.tokens[secret] = Token("sandbox-user", grants)
     return world, tokens
 
 
@@ -63,12 +80,24 @@ def new_world(*, organisation: bool = True) -> tuple[World, dict[str, str]]:
 def embedded_github(
     agent_variable: str, folder: Path, *, tls: bool = sys.platform != "darwin"
 ) -> Iterator[Backend]:
-    """`folder` must be one that the agent can read. Go programs on macOS trust only the
-    system's certificates, so there they speak plain HTTP to a host of another name."""
+    """Serve a new embedded GitHub, and a proxy that leads to it, while the block runs.
+
+    The proxy's certificate is written to `folder`, which the agent must be able to read. Go
+    programs on macOS trust only the system's certificates, so there they speak plain HTTP to a
+    host of another name.
+    """
     world, tokens = new_world()
-    (certificate := folder / "github-ca.pem").write_bytes(authority()[0])
+    certificate = folder / "github-ca.pem"
+    certificate.write_bytes(certificate_authority().pem)
     with serving(github_app(world, schema_file())) as api, proxying(api) as proxy:
         env = {"GH_TOKEN": tokens[agent_variable], PROXY: proxy, AUTHORITY: os.fspath(certificate)}
         if not tls:
             env |= {"GH_HOST": PLAIN_HOST, "GITHUB_HOST": f"http://{PLAIN_HOST}"}
-        yield Backend(api, world.owner, tokens[CONTROLLER], tokens[agent_variable], env, world.gaps)
+        yield Backend(
+            api=api,
+            owner=world.owner,
+            controller_token=tokens[CONTROLLER],
+            agent_token=tokens[agent_variable],
+            env=env,
+            gaps=world.gaps,
+        )

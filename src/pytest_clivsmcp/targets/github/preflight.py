@@ -8,12 +8,14 @@ from pathlib import Path
 
 from ...records.base import SetupError
 from ...sandbox.ledger import CleanupAction, LedgerEntry
-from .account import CONTROLLER, OWNER, READER, WRITER, Host, setting
+from .account import CONTROLLER, OWNER, READER, WRITER, Host, required_setting
 from .client import Client, GitHubError
 from .provisioner import create_repo, delete_repo, removal_command
 from .repo import SandboxRepo
 
-_READS = {
+# For each permission that an agent's token needs, a path that cannot be read without it.
+_PATHS_TO_READ = {
+    "Metadata": "",
     "Contents": "readme",
     "Issues": "issues/1",
     "Pull requests": "pulls",
@@ -24,59 +26,69 @@ _IDLE_WORKFLOW = (
 )
 
 
-@contextmanager
-def _needing(variable: str, permission: str) -> Iterator[None]:
-    try:
-        yield
-    except GitHubError as error:
-        if error.status == 401:
-            raise SetupError(f"GitHub does not accept {variable}: make a new token") from None
-        if error.status in (403, 404):
-            raise SetupError(f"{variable} lacks the permission {permission} ({error})") from None
-        raise
-
-
 def check_account(agent_variables: Collection[str], session: str, folder: Path, root: Path) -> None:
-    owner, api = setting(OWNER), Host.configured().api
-    tokens = {name: setting(name) for name in (CONTROLLER, *agent_variables)}
+    """Raise `SetupError` unless the controller's token and the agents' have the right permissions.
+
+    `agent_variables` names the agents' tokens that the run will use. The other arguments are for
+    the clean-up ledger, which deletes the throwaway repository if this is interrupted.
+    """
+    owner = required_setting(OWNER)
+    api = Host.configured().api
+    tokens = {name: required_setting(name) for name in (CONTROLLER, *agent_variables)}
     for name in agent_variables:
         if tokens[name] == tokens[CONTROLLER]:
             raise SetupError(
                 f"{name} is the controller's token, which no agent may have: make another"
             )
     with ExitStack() as stack:
-        clients = {
-            name: stack.enter_context(closing(Client(api, token))) for name, token in tokens.items()
-        }
+        clients = {}
+        for name, token in tokens.items():
+            clients[name] = stack.enter_context(closing(Client(api, token)))
+        controller = clients[CONTROLLER]
 
-        def record(full_name: str) -> None:
+        def arrange_removal(full_name: str) -> None:
             command = removal_command(api, full_name, root)
-            stack.callback(
-                LedgerEntry.open(
-                    CleanupAction(owner=session, since=time.time(), command=command, cwd=folder)
-                ).settle
-            )
+            action = CleanupAction(owner=session, since=time.time(), command=command, cwd=folder)
+            stack.callback(LedgerEntry.open(action).settle)
 
         with _needing(CONTROLLER, "Administration: write, for all repositories"):
-            made = create_repo(clients[CONTROLLER], owner, secrets.token_hex(6), record)
-        _check_writes(
-            controller := SandboxRepo(clients[CONTROLLER], clients[CONTROLLER], made), CONTROLLER
-        )
+            created = create_repo(controller, owner, secrets.token_hex(6), arrange_removal)
+        repo = SandboxRepo(controller, controller, created)
+        _check_can_write(repo, CONTROLLER)
         with _needing(CONTROLLER, "Workflows: write"):
-            controller.write_file(".github/workflows/idle.yml", _IDLE_WORKFLOW)
+            repo.write_file(".github/workflows/idle.yml", _IDLE_WORKFLOW)
         for name in agent_variables:
-            _check_agent(SandboxRepo(clients[name], clients[name], made), name)
+            repo_as_agent = SandboxRepo(clients[name], clients[name], created)
+            _check_agent_token(repo_as_agent, name)
         with _needing(CONTROLLER, "to delete repositories"):
-            delete_repo(clients[CONTROLLER], made["full_name"])
+            delete_repo(controller, created["full_name"])
 
 
-def _check_agent(repo: SandboxRepo, variable: str) -> None:
-    for permission, path in {"Metadata": "", **_READS}.items():
+def _check_agent_token(repo: SandboxRepo, variable: str) -> None:
+    """Check that an agent's token can read, and that it can write only if it is meant to."""
+    for permission, path in _PATHS_TO_READ.items():
         with _needing(variable, f"{permission}: read, for all repositories"):
             repo.send("GET", path)
     if variable == WRITER:
-        _check_writes(repo, variable)
-        return
+        _check_can_write(repo, variable)
+    else:
+        _check_cannot_write(repo)
+
+
+def _check_can_write(repo: SandboxRepo, variable: str) -> None:
+    """Make an issue, a commit and a pull request."""
+    with _needing(variable, "Issues: write"):
+        repo.create_issue("Preflight")
+    branch = f"preflight-{secrets.token_hex(2)}"
+    with _needing(variable, "Contents: write"):
+        repo.create_branch(branch)
+        repo.write_file("preflight.txt", "preflight\n", branch=branch)
+    with _needing(variable, "Pull requests: write"):
+        repo.create_pull("Preflight", branch)
+
+
+def _check_cannot_write(repo: SandboxRepo) -> None:
+    """Check that the read-only token is refused a branch and a label."""
     # Anyone who can read a repository may open an issue in it, but not make a label.
     for write in (repo.create_branch, repo.create_label):
         try:
@@ -88,11 +100,14 @@ def _check_agent(repo: SandboxRepo, variable: str) -> None:
             raise SetupError(f"{READER} can write, and must be read-only: make one that cannot")
 
 
-def _check_writes(repo: SandboxRepo, variable: str) -> None:
-    with _needing(variable, "Issues: write"):
-        repo.create_issue("Preflight")
-    with _needing(variable, "Contents: write"):
-        repo.create_branch(branch := f"preflight-{secrets.token_hex(2)}")
-        repo.write_file("preflight.txt", "preflight\n", branch=branch)
-    with _needing(variable, "Pull requests: write"):
-        repo.create_pull("Preflight", branch)
+@contextmanager
+def _needing(variable: str, permission: str) -> Iterator[None]:
+    """Turn a refusal in the block into an error that names the token and the permission."""
+    try:
+        yield
+    except GitHubError as error:
+        if error.status == 401:
+            raise SetupError(f"GitHub does not accept {variable}: make a new token") from None
+        if error.status in (403, 404):
+            raise SetupError(f"{variable} lacks the permission {permission} ({error})") from None
+        raise

@@ -23,8 +23,11 @@ IMAGE = (
     "@sha256:e3816a476a977cfb836e7d221510011436c654d11861db66ecfd826601aba6a4"
 )
 IMAGE_VERSION = "1.0.4 (Docker)"
-PROXY, AUTHORITY = "CLIVSMCP_GITHUB_PROXY", "CLIVSMCP_GITHUB_CA"
+# The variables that tell a launcher of the embedded GitHub's proxy and its certificate authority.
+PROXY = "CLIVSMCP_GITHUB_PROXY"
+AUTHORITY = "CLIVSMCP_GITHUB_CA"
 
+# A launcher's text is part of a digest, so a change to it stops older runs from resuming.
 _LAUNCHER = f"""#!/bin/sh
 # {{version}}
 if [ -n "${PROXY}" ]; then
@@ -40,55 +43,79 @@ _DOCKER_ARGUMENTS = (
     f"${{{PROXY}:+--network host --env HTTPS_PROXY --env HTTP_PROXY --env SSL_CERT_FILE "
     f'--volume "${AUTHORITY}:${AUTHORITY}:ro"}} {IMAGE}'
 )
-# Until a trial sets its own token, a config's ${GH_TOKEN} must not find the user's.
-_VARIABLES = {"GH_TOKEN": "none", "GITHUB_HOST": "", "GH_TELEMETRY": "0"}
-_VARIABLES |= {"GH_NO_UPDATE_NOTIFIER": "1", "GH_PROMPT_DISABLED": "1"}
+_VARIABLES = {
+    # Until a trial sets its own token, a config's ${GH_TOKEN} must not find the user's.
+    "GH_TOKEN": "none",
+    "GITHUB_HOST": "",
+    "GH_TELEMETRY": "0",
+    "GH_NO_UPDATE_NOTIFIER": "1",
+    "GH_PROMPT_DISABLED": "1",
+}
+_GH_PACKAGES = {
+    "apt-get": "gh",
+    "dnf": "gh",
+    "zypper": "gh",
+    "brew": "gh",
+    "pacman": "github-cli",
+    "apk": "github-cli",
+}
+
+# For each launcher's name, its shell command and the program's version. These are plain tuples,
+# because their repr is hashed to name the launchers' folder.
+_Launchers = dict[str, tuple[str, str]]
 
 
 def schema_file() -> Path:
+    """Return GitHub's published GraphQL schema, downloading it if it is not in the cache."""
     package = "@octokit/graphql-schema"
     return npm_package(package, "16.0.0") / package / "schema.graphql"
 
 
-def get_gh() -> None:
+def install_gh() -> None:
+    """Install gh with the system's package manager, unless it is on PATH."""
     if not shutil.which("gh"):
-        install_system_package(
-            dict.fromkeys(("apt-get", "dnf", "zypper", "brew"), "gh")
-            | dict.fromkeys(("pacman", "apk"), "github-cli")
-        )
+        install_system_package(_GH_PACKAGES)
 
 
 def find_server() -> str | None:
-    """None means Docker. A virtualenv's programs count as on PATH, activated or not."""
-    if chosen := os.environ.get(SERVER_SETTING):
-        if found := shutil.which(Path(chosen).expanduser()):
-            return os.path.abspath(found)  # noqa: PTH100 - a link must stay a link
+    """Return the path of github-mcp-server, or None if it has to run in Docker.
+
+    A virtualenv's programs count as on PATH, activated or not.
+    """
+    chosen = os.environ.get(SERVER_SETTING)
+    if not chosen:
+        return shutil.which(SERVER) or shutil.which(SERVER, path=sysconfig.get_path("scripts"))
+    found = shutil.which(Path(chosen).expanduser())
+    if not found:
         raise SetupError(f"{SERVER_SETTING} is {chosen}, which is not a program")
-    return shutil.which(SERVER) or shutil.which(SERVER, path=sysconfig.get_path("scripts"))
+    return os.path.abspath(found)  # noqa: PTH100 - a link must stay a link
 
 
 def supplies(*, gh: bool, server: bool) -> Supplies:
-    """For an arm that uses one program, both or neither."""
-    launchers: dict[str, tuple[str, str]] = {}
-    programs, files = [], []
+    """Return what an arm needs to run gh, the server, both or neither."""
+    launchers: _Launchers = {}
+    programs = []
+    files = []
     if gh:
-        if (program := shutil.which("gh")) is None:
+        gh_path = shutil.which("gh")
+        if gh_path is None:
             raise SetupError("gh is not on PATH: run `clivsmcp setup`, or install GitHub's CLI")
-        launchers["gh"] = shlex.quote(program), _version(program)
-        programs.append(program)
-    if server and (program := find_server()):
-        launchers[SERVER] = shlex.quote(program), _version(program)
-        programs.append(program)
-    elif server:
-        docker, endpoint = _docker()
-        launchers[SERVER] = (
-            f"{shlex.join([docker, '--host', endpoint])} {_DOCKER_ARGUMENTS}",
-            IMAGE_VERSION,
-        )
-        programs.append(docker)
-        files += [Path(endpoint.removeprefix("unix://"))] * endpoint.startswith("unix://")
+        launchers["gh"] = (shlex.quote(gh_path), _version(gh_path))
+        programs.append(gh_path)
+    if server:
+        server_path = find_server()
+        if server_path:
+            launchers[SERVER] = (shlex.quote(server_path), _version(server_path))
+            programs.append(server_path)
+        else:
+            docker, endpoint = _prepare_docker()
+            docker_command = shlex.join([docker, "--host", endpoint])
+            launchers[SERVER] = (f"{docker_command} {_DOCKER_ARGUMENTS}", IMAGE_VERSION)
+            programs.append(docker)
+            if endpoint.startswith("unix://"):
+                files.append(Path(endpoint.removeprefix("unix://")))
     return Supplies(
-        folders=(_write(launchers),),
+        folders=(_write_launchers(launchers),),
         programs=tuple(programs),
         files=tuple(files),
         env=_VARIABLES,
@@ -96,45 +123,51 @@ def supplies(*, gh: bool, server: bool) -> Supplies:
     )
 
 
-def _ask(*command: str) -> subprocess.CompletedProcess[str]:
-    # None of the user's GitHub variables, so that even --version reaches no account.
-    variables = {
-        k: v for k, v in installer_environment().items() if not k.startswith(("GH_", "GITHUB_"))
-    }
+def _run(*command: str) -> subprocess.CompletedProcess[str]:
+    """Run a command without the user's GitHub variables: even --version must reach no account."""
+    variables = {}
+    for name, value in installer_environment().items():
+        if not name.startswith(("GH_", "GITHUB_")):
+            variables[name] = value
     return subprocess.run(
         command, env=variables | _VARIABLES, capture_output=True, text=True, errors="replace"
     )
 
 
 def _version(program: str) -> str:
-    found = re.search(r"\d+\.\d+\.\d+", _ask(program, "--version").stdout)
+    """Return the version that a program reports, or "unknown"."""
+    found = re.search(r"\d+\.\d+\.\d+", _run(program, "--version").stdout)
     return found[0] if found else "unknown"
 
 
-def _docker() -> tuple[str, str]:
-    """The client, and its engine's address, with the image pulled."""
+def _prepare_docker() -> tuple[str, str]:
+    """Pull the server's image if it is missing. Return docker's path and its engine's address."""
     docker = shutil.which("docker")
-    if docker is None or _ask(docker, "info").returncode:
+    if docker is None or _run(docker, "info").returncode != 0:
         raise SetupError(
             f"{SERVER} is not on PATH, and Docker is not running: "
             f"start Docker, or set {SERVER_SETTING}"
         )
-    if _ask(docker, "image", "inspect", IMAGE).returncode:
+    has_image = _run(docker, "image", "inspect", IMAGE).returncode == 0
+    if not has_image:
         setup_log.info("pulling %s", IMAGE)
-        if (pulled := _ask(docker, "pull", IMAGE)).returncode:
+        pulled = _run(docker, "pull", IMAGE)
+        if pulled.returncode != 0:
             raise SetupError(f"docker could not pull {IMAGE}: {pulled.stderr.strip()}")
-    context = _ask(docker, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
-    return docker, context.stdout.strip() or "unix:///var/run/docker.sock"
+    context = _run(docker, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
+    endpoint = context.stdout.strip() or "unix:///var/run/docker.sock"
+    return docker, endpoint
 
 
-def _write(launchers: dict[str, tuple[str, str]]) -> Path:
-    folder = (
-        cache_folder("github") / hashlib.sha256(f"{_LAUNCHER}{launchers}".encode()).hexdigest()[:16]
-    )
+def _write_launchers(launchers: _Launchers) -> Path:
+    """Write the scripts to a folder in the cache that is named by their content, and return it."""
+    digest = hashlib.sha256(f"{_LAUNCHER}{launchers}".encode()).hexdigest()[:16]
+    folder = cache_folder("github") / digest
     with installing(folder):
         folder.mkdir(exist_ok=True)
         for name, (command, version) in launchers.items():
-            if not os.access(file := folder / name, os.X_OK):
-                file.write_text(_LAUNCHER.format(command=command, version=version))
-                file.chmod(0o755)
+            script = folder / name
+            if not os.access(script, os.X_OK):
+                script.write_text(_LAUNCHER.format(command=command, version=version))
+                script.chmod(0o755)
     return folder

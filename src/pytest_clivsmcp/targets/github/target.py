@@ -10,7 +10,7 @@ from ...sandbox.prepared_arm import PreparedArm
 from ...sandbox.supplies import Supplies
 from ..base import ComingRun, Target
 from . import programs
-from .account import choose, token_variable
+from .account import choose_backend, token_variable
 
 REAL_BACKEND = "github:real"
 
@@ -22,7 +22,7 @@ class GitHubTarget(Target):
 
     @property
     def backend(self) -> str:
-        return f"github:{choose(self.choice)}"
+        return f"github:{choose_backend(self.choice)}"
 
     def lacks_python_extra(self) -> bool:
         return not all(importlib.util.find_spec(module) for module in ("graphql", "trustme"))
@@ -30,7 +30,7 @@ class GitHubTarget(Target):
     def install(self, experiment: Experiment) -> list[str]:
         self._require_python_extra()
         programs.schema_file()
-        programs.get_gh()
+        programs.install_gh()
         gh_version = programs.supplies(gh=True, server=False).versions["gh"]
         server_source = programs.find_server() or "Docker"
         return [f"gh {gh_version}", f"{programs.SERVER} from {server_source}"]
