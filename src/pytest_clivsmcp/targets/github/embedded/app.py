@@ -11,32 +11,57 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from .graphql_api import answer, load_schema
+from .graphql_api import answer_query, load_schema
 from .payloads import API
 from .routes import ROUTES, Call
 from .state import Refusal, Token, World
 
+# The host that stands in for github.com where programs cannot be made to trust our certificate.
 PLAIN_HOST = "github.localhost"
-_REQUIRED_FIELDS = {
-    *("q", "name", "names", "title", "body", "labels", "head", "base"),
-    *("content", "message", "ref", "sha", "tree", "path", "mode"),
-}
+
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+# What GitHub Enterprise Server puts before a path: /api/v3, or /api before /graphql.
+_ENTERPRISE_PREFIX = re.compile(r"^/api(/v3|(?=/graphql))")
+# Handlers look these up without checking, so a KeyError for one means that the client left it out.
+_REQUIRED_FIELDS = {
+    "base",
+    "body",
+    "content",
+    "head",
+    "labels",
+    "message",
+    "mode",
+    "name",
+    "names",
+    "path",
+    "q",
+    "ref",
+    "sha",
+    "title",
+    "tree",
+}
 
 
 def github_app(world: World, schema_file: Path) -> ASGIApp:
+    """Return an app that serves this account. The schema is read at the first GraphQL request."""
+
     async def respond(request: Request) -> Response:
         try:
-            call = _call(world, request, await request.body())
+            call = _read_call(world, request, await request.body())
+            content: object
             if call.path == "/graphql":
                 body = call.body if isinstance(call.body, dict) else {}
-                content: object = answer(load_schema(schema_file), world, call.token, body)
+                content = answer_query(load_schema(schema_file), world, call.token, body)
             else:
                 content = _dispatch(call, request.method.replace("HEAD", "GET"))
             return _response(request, content, call.status, call.headers)
         except Refusal as refusal:
-            body = {"message": str(refusal), "documentation_url": "https://docs.github.com/rest"}
-            return _response(request, body | {"status": str(refusal.status)}, refusal.status, {})
+            error = {
+                "message": str(refusal),
+                "documentation_url": "https://docs.github.com/rest",
+                "status": str(refusal.status),
+            }
+            return _response(request, error, refusal.status, {})
 
     app = Starlette(routes=[Route("/{path:path}", respond, methods=_METHODS)])
 
@@ -48,60 +73,78 @@ def github_app(world: World, schema_file: Path) -> ASGIApp:
     return behind_a_proxy
 
 
-def _call(world: World, request: Request, content: bytes) -> Call:
+def _read_call(world: World, request: Request, content: bytes) -> Call:
+    """Return the request as handlers take it. Refuse it if its host, token or JSON is wrong."""
     host = request.headers.get("host", "")
-    path = re.sub(r"^/api(/v3|(?=/graphql))", "", request.scope["path"]).rstrip("/") or "/"
+    path = _ENTERPRISE_PREFIX.sub("", request.scope["path"]).rstrip("/") or "/"
     if host.startswith("raw."):
         path = f"/raw{path}"
     elif host == "github.com":
         world.note_gap("github.com itself: git over HTTPS, and its pages")
         raise Refusal(501, "The embedded GitHub serves only its API")
-    token = world.tokens.get(request.headers.get("authorization", "").rpartition(" ")[2])
-    if path.startswith("/signed/") or (
-        path.startswith("/raw/") and "token" in request.query_params
-    ):
-        token = Token("", {"contents": "read"})
-    if token is None:
-        raise Refusal(401, "Bad credentials")
+    token = _authenticate(world, request, path)
     try:
         body = json.loads(content or "{}")
     except ValueError:
         raise Refusal(400, "Problems parsing JSON") from None
-    return Call(
-        world, token, path, dict(request.query_params), body, request.headers.get("accept", "")
-    )
+    accept = request.headers.get("accept", "")
+    return Call(world, token, path, dict(request.query_params), body, accept)
+
+
+def _authenticate(world: World, request: Request, path: str) -> Token:
+    """Return the request's token. A signed link to a log or a file needs none of its own."""
+    is_signed_log = path.startswith("/signed/")
+    is_signed_file = path.startswith("/raw/") and "token" in request.query_params
+    if is_signed_log or is_signed_file:
+        return Token("", {"contents": "read"})
+    secret = request.headers.get("authorization", "").rpartition(" ")[2]
+    token = world.tokens.get(secret)
+    if token is None:
+        raise Refusal(401, "Bad credentials")
+    return token
 
 
 def _dispatch(call: Call, method: str) -> object:
+    """Give a REST request to the first route that matches it, and return the handler's answer."""
     for route in ROUTES:
-        if not (route.method == method and (found := route.pattern.match(call.path))):
+        arguments = route.match(method, call.path)
+        if arguments is None:
             continue
-        given = {
-            name: route.convertors[name].convert(text) for name, text in found.groupdict().items()
-        }
-        if "owner" in given:
-            call.repo = call.world.repo(given.pop("owner"), given.pop("name"))
+        if "owner" in arguments:
+            call.repo = call.world.repo(arguments.pop("owner"), arguments.pop("name"))
         if route.permission:
-            call.token.require(route.permission, "read" if method == "GET" else "write")
+            level = "read" if method == "GET" else "write"
+            call.token.require(route.permission, level)
         call.status = route.status
         try:
-            return route.handler(call, **given)
+            return route.handler(call, **arguments)
         except NotImplementedError:
             break
         except (KeyError, TypeError, ValueError, AttributeError) as error:
-            if isinstance(error, KeyError) and error.args[0] in _REQUIRED_FIELDS:
-                raise Refusal(
-                    422, f'Invalid request.\n\n"{error.args[0]}" wasn\'t supplied.'
-                ) from None
-            # A value of the wrong type, or our own bug: we cannot tell, so the trial is flagged.
-            call.world.note_gap(f"{method} {route.path} could not take what it was sent")
-            raise Refusal(422, "Invalid request.\n\nA value is not of the right type.") from None
-    shape = re.sub(r"/\d+\b", "/N", re.sub(r"^/repos/[^/]+/[^/]+", "/repos/OWNER/REPO", call.path))
+            raise _invalid_request(call.world, f"{method} {route.path}", error) from None
+    raise _not_implemented(call, method)
+
+
+def _invalid_request(world: World, route_name: str, error: Exception) -> Refusal:
+    """Return the refusal for a request that made its handler raise."""
+    if isinstance(error, KeyError) and error.args[0] in _REQUIRED_FIELDS:
+        return Refusal(422, f'Invalid request.\n\n"{error.args[0]}" wasn\'t supplied.')
+    # A value of the wrong type, or our own bug: we cannot tell, so the trial is flagged.
+    world.note_gap(f"{route_name} could not take what it was sent")
+    return Refusal(422, "Invalid request.\n\nA value is not of the right type.")
+
+
+def _not_implemented(call: Call, method: str) -> Refusal:
+    """Note a request that no route answers as a gap, and return its refusal."""
+    # Without the repository and numbers, the same gap reads the same in every trial.
+    shape = re.sub(r"^/repos/[^/]+/[^/]+", "/repos/OWNER/REPO", call.path)
+    shape = re.sub(r"/\d+\b", "/N", shape)
     call.world.note_gap(f"{method} {shape[:200]}")
-    raise Refusal(501, f"The embedded GitHub does not implement {method} {shape}")
+    return Refusal(501, f"The embedded GitHub does not implement {method} {shape}")
 
 
 def _response(request: Request, content: object, status: int, headers: dict[str, str]) -> Response:
+    """Turn a handler's answer into an HTTP response."""
     if isinstance(content, Response):
         return content
     if content is None:
@@ -111,6 +154,5 @@ def _response(request: Request, content: object, status: int, headers: dict[str,
     text = json.dumps(content, separators=(",", ":"), ensure_ascii=False)
     if request.headers.get("host") == f"api.{PLAIN_HOST}":  # gh follows links in a payload
         text = text.replace(API, f"http://api.{PLAIN_HOST}")
-    return Response(
-        text.encode(errors="replace"), status, headers, "application/json; charset=utf-8"
-    )
+    body = text.encode(errors="replace")
+    return Response(body, status, headers, "application/json; charset=utf-8")

@@ -2,16 +2,21 @@
 
 import difflib
 import hashlib
-from collections.abc import Iterator, Mapping
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 # A tree, flattened: each file's path and the hash of its blob.
 Files = Mapping[str, str]
 
+_NO_BLOB = "0000000"
+
 
 @dataclass(frozen=True)
 class Commit:
+    """A commit. `tree` and `parents` are hashes, and `author` is a login."""
+
     sha: str
     tree: str
     parents: list[str]
@@ -22,17 +27,31 @@ class Commit:
 
 @dataclass(frozen=True)
 class Entry:
+    """A file or folder in a tree. `type` is "blob" or "tree"."""
+
     path: str
     type: str
     sha: str
 
     @property
+    def name(self) -> str:
+        """The last part of the path."""
+        return self.path.rpartition("/")[2]
+
+    @property
     def mode(self) -> str:
+        """Git's file mode. No file here is a program or a link."""
         return "040000" if self.type == "tree" else "100644"
+
+    def inside(self, folder: str) -> "Entry":
+        """Return this entry with a folder's path put before its own."""
+        return Entry(posixpath.join(folder, self.path), self.type, self.sha)
 
 
 @dataclass(frozen=True)
 class FileChange:
+    """A change to one file. `before` and `after` are blobs' hashes, or None for no file."""
+
     path: str
     before: str | None
     after: str | None
@@ -40,37 +59,57 @@ class FileChange:
 
     @property
     def status(self) -> str:
-        return "added" if not self.before else "modified" if self.after else "removed"
+        """The kind of change, in the REST API's words."""
+        if not self.before:
+            return "added"
+        if not self.after:
+            return "removed"
+        return "modified"
 
-    def count(self, sign: str) -> int:
-        return sum(line.startswith(sign) for line in self.patch.splitlines())
+    @property
+    def additions(self) -> int:
+        """The number of lines added."""
+        return sum(line.startswith("+") for line in self.patch.splitlines())
+
+    @property
+    def deletions(self) -> int:
+        """The number of lines removed."""
+        return sum(line.startswith("-") for line in self.patch.splitlines())
 
     def as_diff(self) -> str:
-        old, new = (sha[:7] if sha else "0" * 7 for sha in (self.before, self.after))
-        mode = {"added": "new file mode 100644\n", "removed": "deleted file mode 100644\n"}
-        return (
-            f"diff --git a/{self.path} b/{self.path}\n{mode.get(self.status, '')}"
-            f"index {old}..{new}{' 100644' * (self.status == 'modified')}\n"
-            f"--- {f'a/{self.path}' if self.before else '/dev/null'}\n"
-            f"+++ {f'b/{self.path}' if self.after else '/dev/null'}\n{self.patch}\n"
-        )
-
-
-def _hash(kind: str, content: bytes) -> str:
-    return hashlib.sha1(f"{kind} {len(content)}\0".encode() + content).hexdigest()
+        """Return the change as `git diff` prints it."""
+        old_blob = (self.before or _NO_BLOB)[:7]
+        new_blob = (self.after or _NO_BLOB)[:7]
+        index = f"index {old_blob}..{new_blob}"
+        lines = [f"diff --git a/{self.path} b/{self.path}"]
+        if self.status == "added":
+            lines += ["new file mode 100644", index]
+        elif self.status == "removed":
+            lines += ["deleted file mode 100644", index]
+        else:
+            lines.append(f"{index} 100644")
+        old_path = f"a/{self.path}" if self.before else "/dev/null"
+        new_path = f"b/{self.path}" if self.after else "/dev/null"
+        lines += [f"--- {old_path}", f"+++ {new_path}", self.patch]
+        return "\n".join(lines) + "\n"
 
 
 class Objects:
+    """One repository's blobs, trees and commits, by their hashes."""
+
     def __init__(self) -> None:
         self.blobs: dict[str, bytes] = {}
-        self.commits: dict[str, Commit] = {}
+        self.commits: dict[str, Commit] = {}  # oldest first
         self.trees: dict[str, list[Entry]] = {}
 
     def add_blob(self, content: bytes) -> str:
-        self.blobs[sha := _hash("blob", content)] = content
+        """Store a file's content, and return its hash."""
+        sha = _hash("blob", content)
+        self.blobs[sha] = content
         return sha
 
     def add_tree(self, files: Files) -> str:
+        """Store a tree for each folder that these files are in, and return the top one's hash."""
         folders: dict[str, dict[str, str]] = {}
         entries = []
         for path, blob in files.items():
@@ -79,73 +118,128 @@ class Objects:
                 folders.setdefault(name, {})[rest] = blob
             else:
                 entries.append(Entry(name, "blob", blob))
-        entries += [Entry(name, "tree", self.add_tree(inner)) for name, inner in folders.items()]
-        entries.sort(key=lambda entry: entry.path + "/" * (entry.type == "tree"))
-        rows = (f"{e.mode.lstrip('0')} {e.path}\0".encode() + bytes.fromhex(e.sha) for e in entries)
-        self.trees[sha := _hash("tree", b"".join(rows))] = entries
+        for name, files_inside in folders.items():
+            entries.append(Entry(name, "tree", self.add_tree(files_inside)))
+        entries.sort(key=_sort_key)
+        rows = []
+        for entry in entries:
+            heading = f"{entry.mode.lstrip('0')} {entry.path}\0"
+            rows.append(heading.encode() + bytes.fromhex(entry.sha))
+        sha = _hash("tree", b"".join(rows))
+        self.trees[sha] = entries
         return sha
 
     def add_commit(
         self, tree: str, parents: list[str], message: str, author: str, date: str
     ) -> Commit:
-        signed = f"{author} <{email(author)}> {int(datetime.fromisoformat(date).timestamp())} +0000"
-        lines = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
-        text = "\n".join([*lines, f"author {signed}", f"committer {signed}", "", message])
-        commit = Commit(_hash("commit", text.encode()), tree, parents, message, author, date)
-        return self.commits.setdefault(commit.sha, commit)
+        """Store a commit and return it. If the same one is stored already, return that."""
+        timestamp = int(datetime.fromisoformat(date).timestamp())
+        signature = f"{author} <{email(author)}> {timestamp} +0000"
+        lines = [f"tree {tree}"]
+        lines += [f"parent {parent}" for parent in parents]
+        lines += [f"author {signature}", f"committer {signature}", "", message]
+        sha = _hash("commit", "\n".join(lines).encode())
+        return self.commits.setdefault(sha, Commit(sha, tree, parents, message, author, date))
 
     def walk(self, tree: str, prefix: str = "") -> Iterator[Entry]:
+        """Yield every file and folder under a tree, with its whole path."""
         for entry in self.trees[tree]:
             yield Entry(prefix + entry.path, entry.type, entry.sha)
             if entry.type == "tree":
                 yield from self.walk(entry.sha, f"{prefix}{entry.path}/")
 
     def files(self, tree: str) -> dict[str, str]:
+        """Return the path and blob of every file under a tree."""
         return {entry.path: entry.sha for entry in self.walk(tree) if entry.type == "blob"}
 
     def find(self, tree: str, path: str) -> Entry | None:
-        found = (entry for entry in self.walk(tree) if entry.path == path)
-        return next(found, None) if path else Entry("", "tree", tree)
+        """Return the file or folder at a path, if there is one. The empty path is the tree."""
+        if not path:
+            return Entry("", "tree", tree)
+        for entry in self.walk(tree):
+            if entry.path == path:
+                return entry
+        return None
 
     def history(self, sha: str) -> list[Commit]:
-        """Newest first."""
-        reached, waiting = set(), [sha]
-        while waiting:
-            if (each := waiting.pop()) not in reached:
-                reached.add(each)
-                waiting += self.commits[each].parents
+        """Return a commit and all its ancestors, newest first."""
+        reached = set()
+        to_visit = [sha]
+        while to_visit:
+            current = to_visit.pop()
+            if current not in reached:
+                reached.add(current)
+                to_visit += self.commits[current].parents
         return [commit for commit in reversed(self.commits.values()) if commit.sha in reached]
 
     def ahead(self, base: str, head: str) -> list[Commit]:
-        """The commits that `head` has and `base` lacks, oldest first."""
-        known = {commit.sha for commit in self.history(base)}
-        return [commit for commit in reversed(self.history(head)) if commit.sha not in known]
+        """Return the commits that `head` has and `base` lacks, oldest first."""
+        in_base = {commit.sha for commit in self.history(base)}
+        return [commit for commit in reversed(self.history(head)) if commit.sha not in in_base]
 
     def merge_base(self, base: str, head: str) -> Commit | None:
-        known = {commit.sha for commit in self.history(base)}
-        return next((commit for commit in self.history(head) if commit.sha in known), None)
+        """Return the newest commit that both have, if they share any."""
+        in_base = {commit.sha for commit in self.history(base)}
+        for commit in self.history(head):
+            if commit.sha in in_base:
+                return commit
+        return None
 
     def changes(self, base: str | None, head: str) -> list[FileChange]:
-        """What `head` has changed since it left `base`."""
+        """Return what `head` has changed since it left `base`. With no base, every file is new."""
         fork = self.merge_base(base, head) if base else None
-        old, new = self.files(fork.tree) if fork else {}, self.files(self.commits[head].tree)
-        return [
-            FileChange(
-                path, old.get(path), new.get(path), self._patch(old.get(path), new.get(path))
-            )
-            for path in sorted(old | new)
-            if old.get(path) != new.get(path)
-        ]
+        old_files = self.files(fork.tree) if fork else {}
+        new_files = self.files(self.commits[head].tree)
+        changes = []
+        for path in sorted(old_files | new_files):
+            before = old_files.get(path)
+            after = new_files.get(path)
+            if before != after:
+                changes.append(FileChange(path, before, after, self._patch(before, after)))
+        return changes
+
+    def changes_in(self, commit: Commit) -> list[FileChange]:
+        """Return what a commit changed from its first parent."""
+        parent = commit.parents[0] if commit.parents else None
+        return self.changes(parent, commit.sha)
 
     def text(self, blob: str | None) -> str:
-        return self.blobs[blob].decode(errors="replace") if blob else ""
+        """Return a blob's content as text, which is empty if there is no blob."""
+        if not blob:
+            return ""
+        return self.blobs[blob].decode(errors="replace")
 
     def _patch(self, before: str | None, after: str | None) -> str:
-        old, new = (self.text(blob).splitlines(keepends=True) for blob in (before, after))
-        lines = list(difflib.unified_diff(old, new))[2:]
-        unended = "\n\\ No newline at end of file\n"
-        return "".join(line if line.endswith("\n") else line + unended for line in lines)[:-1]
+        """Return the hunks of a unified diff between two blobs, with no final newline."""
+        old_lines = self.text(before).splitlines(keepends=True)
+        new_lines = self.text(after).splitlines(keepends=True)
+        diff = list(difflib.unified_diff(old_lines, new_lines))
+        pieces = []
+        for line in diff[2:]:  # the first two lines name the files
+            pieces.append(line)
+            if not line.endswith("\n"):
+                pieces.append("\n\\ No newline at end of file\n")
+        return "".join(pieces).removesuffix("\n")
+
+
+def as_diff(changes: Iterable[FileChange]) -> str:
+    """Return changes as `git diff` prints them."""
+    return "".join(change.as_diff() for change in changes)
 
 
 def email(login: str) -> str:
+    """Return the address that GitHub puts on a user's commits."""
     return f"{login}@users.noreply.github.com"
+
+
+def _hash(kind: str, content: bytes) -> str:
+    """Return the hash that git gives an object."""
+    header = f"{kind} {len(content)}\0"
+    return hashlib.sha1(header.encode() + content).hexdigest()
+
+
+def _sort_key(entry: Entry) -> str:
+    """Return the name by which git sorts an entry: a folder's ends with a slash."""
+    if entry.type == "tree":
+        return f"{entry.path}/"
+    return entry.path

@@ -5,82 +5,111 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from .git import Entry
-from .payloads import languages
 from .state import Issue, Repo, Token, World
 
+# Its groups are a minus sign, a qualifier, and a value either in quotes or bare.
 _TERM = re.compile(r'(-?)(?:([a-z]+):)?(?:"([^"]*)"|([^\s()]+))')
-_Tests = Mapping[str, Callable[[str], bool]]
 # These limit a whole search, on whichever side of an OR they stand.
-_SCOPES = {"repo", "user", "org", "owner", "is", "type", "state"}
+_SCOPE_QUALIFIERS = {"repo", "user", "org", "owner", "is", "type", "state"}
+
+# Says whether the thing being searched has a qualifier's value, which is in lower case.
+_Test = Callable[[str], bool]
 
 
 class _Term(NamedTuple):
-    """`name` is a qualifier's, or empty for words."""
+    """One part of a query, such as -label:bug. Plain words have an empty qualifier."""
 
-    wanted: bool
-    name: str
+    wanted: bool  # false after a minus sign or NOT
+    qualifier: str
     value: str
 
 
-def _whole(words: str) -> re.Pattern[str]:
-    """GitHub matches whole words, whatever stands between them, and their plurals."""
-    return re.compile(
-        r"(?<![^\W_])" + r"[\W_]+".join(re.findall(r"[^\W_]+", words)) + r"s?(?![^\W_])", re.I
-    )
-
-
 class Query:
+    """A parsed search, and what one token finds with it."""
+
     def __init__(self, world: World, token: Token, text: str) -> None:
-        self._world, self._token = world, token
+        self._world = world
+        self._token = token
         # Any one of the clauses must hold, and all the terms in it.
         self._clauses: list[list[_Term]] = [[]]
         self._scope: list[_Term] = []
+        # The fields that `in:` names. If it names none, all are searched.
         self._fields: set[str] = set()
-        self._oldest_first = negated = False
-        for minus, name, quoted, bare in _TERM.findall(text):
-            term = _Term(not (minus or negated), name, (quoted or bare).lower())
-            negated = bare == "NOT" and not name
-            if name == "in":
-                self._fields |= set(term.value.split(","))
-            elif name == "sort":
+        self._oldest_first = False
+        self._parse(text)
+
+    def _parse(self, text: str) -> None:
+        """Sort the terms into clauses, the scope and settings."""
+        follows_not = False
+        for minus, qualifier, quoted, bare in _TERM.findall(text):
+            is_negated = bool(minus) or follows_not
+            term = _Term(not is_negated, qualifier, (quoted or bare).lower())
+            is_operator = not qualifier and bare in ("AND", "OR", "NOT")
+            follows_not = is_operator and bare == "NOT"
+            if is_operator:
+                if bare == "OR":
+                    self._clauses.append([])
+            elif qualifier == "in":
+                self._fields.update(term.value.split(","))
+            elif qualifier == "sort":
                 self._oldest_first = term.value.endswith("-asc")
-            elif name in _SCOPES:
+            elif qualifier in _SCOPE_QUALIFIERS:
                 self._scope.append(term)
-            elif bare == "OR" and not name:
-                self._clauses.append([])
-            elif name or bare not in ("AND", "NOT"):
+            else:
                 self._clauses[-1].append(term)
 
-    def _matches(self, repo: Repo, texts: Mapping[str, str], tests: _Tests) -> bool:
-        owned = dict.fromkeys(("user", "org", "owner"), repo.owner.lower().__eq__)
-        searched = " ".join(
-            t for name, t in texts.items() if name in (self._fields or texts)
-        ).lower()
-        tests = {
-            "repo": repo.full_name.lower().__eq__,
-            "language": [name.lower() for name in languages(repo)].__contains__,
-            "": lambda words: bool(_whole(words).search(searched)),
-            **owned,
-            **tests,
-        }
+    def repos(self) -> Iterator[Repo]:
+        """Yield the repositories that match."""
+        for repo in self._world.repos.values():
+            texts = {
+                "name": repo.full_name,
+                "description": repo.description or "",
+                "topics": " ".join(repo.topics),
+            }
+            tests = {
+                "topic": _one_of(*repo.topics),
+                "is": _one_of("private" if repo.private else "public"),
+                "fork": _one_of("true"),
+            }
+            if self._matches(repo, texts, tests):
+                yield repo
 
-        def holds(term: _Term) -> bool:
-            if term.name not in tests:
-                self._world.note_gap(f"the search qualifier {term.name}:")
-                return True
-            value = term.value.replace("@me", self._token.login.lower())
-            choices = value.split(",") if term.name else [value]
-            return any(tests[term.name](choice.strip('"')) for choice in choices) == term.wanted
+    def issues(self) -> Iterator[tuple[Repo, Issue]]:
+        """Yield the issues and pull requests that match and that the token may read."""
+        for repo in self._world.repos.values():
+            in_order = repo.issues if self._oldest_first else reversed(repo.issues)
+            for issue in in_order:
+                texts = {
+                    "title": issue.title,
+                    "body": issue.body or "",
+                    "comments": " ".join(comment.body for comment in issue.comments),
+                }
+                if not self._token.can(issue.permission, "read"):
+                    continue
+                if self._matches(repo, texts, _issue_tests(issue)):
+                    yield repo, issue
 
-        return all(map(holds, self._scope)) and any(
-            all(map(holds, terms)) for terms in self._clauses
-        )
+    def code(self) -> Iterator[tuple[Repo, Entry]]:
+        """Yield the files on default branches that match."""
+        for repo in self._world.repos.values():
+            for path, blob in repo.files_on(repo.default_branch).items():
+                texts = {"file": repo.git.text(blob), "path": path}
+                in_path = _part_of(path.lower())
+                tests = {"path": in_path, "filename": in_path, "extension": in_path}
+                if self._matches(repo, texts, tests):
+                    yield repo, Entry(path, "blob", blob)
 
     def text_matches(self, text: str) -> Iterator[dict[str, object]]:
-        words = [t.value for terms in self._clauses for t in terms if t.wanted and not t.name]
+        """Yield each line that has words of the query, as an item of GitHub's `text_matches`."""
+        phrases = []
+        for clause in self._clauses:
+            phrases += [term.value for term in clause if term.wanted and not term.qualifier]
         for line in text.splitlines():
-            found = (match for each in words for match in _whole(each).finditer(line))
-            if matches := [{"text": match[0], "indices": match.span()} for match in found]:
+            matches = []
+            for phrase in phrases:
+                for match in _phrase_pattern(phrase).finditer(line):
+                    matches.append({"text": match[0], "indices": match.span()})
+            if matches:
                 yield {
                     "object_type": "FileContent",
                     "property": "content",
@@ -88,47 +117,96 @@ class Query:
                     "matches": matches,
                 }
 
-    def repos(self) -> Iterator[Repo]:
-        for repo in self._world.repos.values():
-            texts = {"name": repo.full_name, "description": repo.description or ""}
-            texts["topics"] = " ".join(repo.topics)
-            visibility = ("private" if repo.private else "public").__eq__
-            tests = {"topic": repo.topics.__contains__, "is": visibility, "fork": "true".__eq__}
-            if self._matches(repo, texts, tests):
-                yield repo
+    def _matches(
+        self, repo: Repo, texts: Mapping[str, str], own_tests: Mapping[str, _Test]
+    ) -> bool:
+        """Say whether the query matches one thing in a repository.
 
-    def issues(self) -> Iterator[tuple[Repo, Issue]]:
-        for repo in self._world.repos.values():
-            for issue in repo.issues if self._oldest_first else reversed(repo.issues):
-                texts = {"title": issue.title, "body": issue.body or ""}
-                texts["comments"] = " ".join(comment.body for comment in issue.comments)
-                if self._token.can(issue.permission, "read") and self._matches(
-                    repo, texts, _issue_tests(issue)
-                ):
-                    yield repo, issue
+        `texts` holds the thing's fields, in which words are looked for. `own_tests` holds the
+        qualifiers that apply to its kind.
+        """
+        fields = self._fields or texts.keys()
+        searched = " ".join(text for field, text in texts.items() if field in fields).lower()
+        is_owner = _one_of(repo.owner.lower())
+        languages = [language.lower() for language in repo.languages()]
+        tests: dict[str, _Test] = {
+            "": lambda phrase: bool(_phrase_pattern(phrase).search(searched)),
+            "repo": _one_of(repo.full_name.lower()),
+            "language": _one_of(*languages),
+            "user": is_owner,
+            "org": is_owner,
+            "owner": is_owner,
+            **own_tests,
+        }
+        if not all(self._holds(term, tests) for term in self._scope):
+            return False
+        for clause in self._clauses:
+            if all(self._holds(term, tests) for term in clause):
+                return True
+        return False
 
-    def code(self) -> Iterator[tuple[Repo, Entry]]:
-        for repo in self._world.repos.values():
-            for path, blob in repo.files_on(repo.default_branch).items():
-                tests = dict.fromkeys(("path", "filename", "extension"), path.lower().__contains__)
-                if self._matches(repo, {"file": repo.git.text(blob), "path": path}, tests):
-                    yield repo, Entry(path, "blob", blob)
+    def _holds(self, term: _Term, tests: Mapping[str, _Test]) -> bool:
+        """Say whether one term is satisfied. An unknown qualifier is, and is noted as a gap."""
+        test = tests.get(term.qualifier)
+        if test is None:
+            self._world.note_gap(f"the search qualifier {term.qualifier}:")
+            return True
+        value = term.value.replace("@me", self._token.login.lower())
+        choices = value.split(",") if term.qualifier else [value]
+        is_present = any(test(choice.strip('"')) for choice in choices)
+        return is_present == term.wanted
 
 
-def _issue_tests(issue: Issue) -> _Tests:
+def _issue_tests(issue: Issue) -> dict[str, _Test]:
+    """Return a test for each qualifier that applies to issues and pull requests."""
     pull = issue.pull
-    facts = {issue.state, "private", "unlocked", *(("pr", "pull-request") if pull else ("issue",))}
+    facts = [issue.state, "private", "unlocked"]
     if pull:
-        facts |= {"merged" if pull.merge_commit else "unmerged", *["draft"] * pull.draft}
-    absent = {"milestone", "project", *["label"] * (not issue.labels)}
-    absent |= {"assignee"} if not issue.assignees else set()
+        facts += ["pr", "pull-request"]
+        facts.append("merged" if pull.merge_commit else "unmerged")
+        if pull.draft:
+            facts.append("draft")
+    else:
+        facts.append("issue")
+    absent = ["milestone", "project"]
+    if not issue.labels:
+        absent.append("label")
+    if not issue.assignees:
+        absent.append("assignee")
+    is_fact = _one_of(*facts)
+    is_author = _one_of(issue.author.lower())
+    labels = [label.name.lower() for label in issue.labels]
     return {
-        **dict.fromkeys(("is", "type", "state"), facts.__contains__),
-        **dict.fromkeys(("author", "involves"), issue.author.lower().__eq__),
-        "label": [label.name.lower() for label in issue.labels].__contains__,
-        "assignee": issue.assignees.__contains__,
-        "no": absent.__contains__,
-        "head": (pull.head.lower() if pull else "").__eq__,
-        "base": (pull.base.lower() if pull else "").__eq__,
-        "draft": str(bool(pull and pull.draft)).lower().__eq__,
+        "is": is_fact,
+        "type": is_fact,
+        "state": is_fact,
+        "author": is_author,
+        "involves": is_author,
+        "label": _one_of(*labels),
+        "assignee": _one_of(*issue.assignees),
+        "no": _one_of(*absent),
+        "head": _one_of(pull.head.lower() if pull else ""),
+        "base": _one_of(pull.base.lower() if pull else ""),
+        "draft": _one_of("true" if "draft" in facts else "false"),
     }
+
+
+def _one_of(*accepted: str) -> _Test:
+    """Return a test that accepts exactly these values."""
+    return lambda value: value in accepted
+
+
+def _part_of(text: str) -> _Test:
+    """Return a test that accepts any part of the text."""
+    return lambda value: value in text
+
+
+def _phrase_pattern(phrase: str) -> re.Pattern[str]:
+    """Return a pattern that finds a phrase as GitHub does.
+
+    GitHub matches whole words, whatever stands between them, and their plurals.
+    """
+    letter_or_digit = r"[^\W_]"
+    words = re.findall(f"{letter_or_digit}+", phrase)
+    joined = r"[\W_]+".join(words)
+    return re.compile(f"(?<!{letter_or_digit}){joined}s?(?!{letter_or_digit})", re.IGNORECASE)

@@ -1,6 +1,21 @@
-"""The REST routes. Importing a module of them adds them to the table."""
+"""The REST routes, with a module for each part of GitHub's API.
 
-from . import accounts, actions, code, issues, pulls
+Start with `table.py`. Importing any other module adds its routes to the table.
+"""
+
+from . import accounts, actions, commits, contents, git_data, issues, labels, pulls, search
 from .table import ROUTES, Call
 
-__all__ = ["ROUTES", "Call", "accounts", "actions", "code", "issues", "pulls"]
+__all__ = [
+    "ROUTES",
+    "Call",
+    "accounts",
+    "actions",
+    "commits",
+    "contents",
+    "git_data",
+    "issues",
+    "labels",
+    "pulls",
+    "search",
+]

@@ -1,70 +1,92 @@
 """Pull requests."""
 
+from ..git import as_diff
 from ..payloads import Json
 from ..state import Refusal
-from .code import as_diff, wants_diff
-from .issues import edit, in_state
+from .issues import edit_issue, select_and_order
 from .table import Call, route
 
 
 @route("GET pulls", "pull_requests")
 def list_pulls(call: Call) -> list[Json]:
-    head, base = call.query.get("head", "").rpartition(":")[2], call.query.get("base", "")
-    chosen = (
-        issue
-        for issue in call.repo.issues
-        if issue.pull and head in ("", issue.pull.head) and base in ("", issue.pull.base)
-    )
-    return list(map(call.show.listed_pull, call.page(in_state(call, chosen))))
+    """List the pull requests that pass the query's filters."""
+    head = call.query.get("head", "").rpartition(":")[2]  # it may be OWNER:BRANCH
+    base = call.query.get("base", "")
+    chosen = []
+    for issue in call.repo.issues:
+        if not issue.pull:
+            continue
+        if head and head != issue.pull.head:
+            continue
+        if base and base != issue.pull.base:
+            continue
+        chosen.append(issue)
+    page = call.page(select_and_order(call, chosen))
+    return [call.payloads.listed_pull(issue) for issue in page]
 
 
 @route("POST pulls", "pull_requests", 201)
 def create_pull(call: Call) -> Json:
-    body = call.body
-    branches = body["head"], body["base"], bool(body.get("draft"))
-    return call.show.pull(
-        call.repo.add_pull(body["title"], body.get("body"), call.token.login, *branches)
+    """Open a pull request."""
+    issue = call.repo.add_pull(
+        head=call.body["head"],
+        base=call.body["base"],
+        draft=bool(call.body.get("draft")),
+        title=call.body["title"],
+        body=call.body.get("body"),
+        author=call.token.login,
     )
+    return call.payloads.pull(issue)
 
 
 @route("GET pulls/{number:int}", "pull_requests")
 def get_pull(call: Call, number: int) -> Json | str:
-    issue = call.repo.issue(number, pull=True)
-    return as_diff(call.repo.changes(issue)) if wants_diff(call) else call.show.pull(issue)
+    """Return a pull request, or its diff."""
+    issue = call.repo.pull_request(number)
+    if call.wants_diff:
+        return as_diff(call.repo.changes(issue))
+    return call.payloads.pull(issue)
 
 
 @route("PATCH pulls/{number:int}", "pull_requests")
 def update_pull(call: Call, number: int) -> Json | str:
-    issue = call.repo.issue(number, pull=True)
+    """Change a pull request."""
+    issue = call.repo.pull_request(number)
     assert issue.pull
-    if (base := call.body.get("base") or issue.pull.base) not in call.repo.branches:
+    base = call.body.get("base") or issue.pull.base
+    if base not in call.repo.branches:
         raise Refusal(422, "Validation Failed: base is invalid")
-    edit(call, issue)
+    edit_issue(call, issue)
     issue.pull.base = base
     return get_pull(call, number)
 
 
 @route("GET pulls/{number:int}/files", "pull_requests")
-def files(call: Call, number: int) -> list[Json]:
-    issue = call.repo.issue(number, pull=True)
-    head = call.repo.ends(issue)[1]
-    return [call.show.change(change, head) for change in call.page(call.repo.changes(issue))]
+def list_pull_files(call: Call, number: int) -> list[Json]:
+    """List the files that a pull request changes."""
+    issue = call.repo.pull_request(number)
+    _, head = call.repo.base_and_head(issue)
+    return [call.payloads.change(change, head) for change in call.page(call.repo.changes(issue))]
 
 
 @route("GET pulls/{number:int}/commits", "pull_requests")
-def commits(call: Call, number: int) -> list[Json]:
-    ends = call.repo.ends(call.repo.issue(number, pull=True))
-    return call.page(map(call.show.commit, call.repo.git.ahead(*ends)))
+def list_pull_commits(call: Call, number: int) -> list[Json]:
+    """List a pull request's commits, oldest first."""
+    base, head = call.repo.base_and_head(call.repo.pull_request(number))
+    commits = call.repo.git.ahead(base, head)
+    return [call.payloads.commit(commit) for commit in call.page(commits)]
 
 
 @route("GET pulls/{number:int}/reviews", "pull_requests")
 @route("GET pulls/{number:int}/comments", "pull_requests")
-def reviews(call: Call, number: int) -> list[Json]:
-    call.repo.issue(number, pull=True)
+def list_reviews(call: Call, number: int) -> list[Json]:
+    """List a pull request's reviews or review comments, of which there are never any."""
+    call.repo.pull_request(number)  # refuses an unknown number
     return []
 
 
 @route("PUT pulls/{number:int}/merge", "pull_requests")
-def merge(call: Call, number: int) -> Json:
-    commit = call.repo.merge(call.repo.issue(number, pull=True), call.token)
+def merge_pull(call: Call, number: int) -> Json:
+    """Merge a pull request."""
+    commit = call.repo.merge(call.repo.pull_request(number), call.token)
     return {"sha": commit.sha, "merged": True, "message": "Pull Request successfully merged"}
