@@ -21,7 +21,13 @@ from made_up import simulated
 from pytest_clivsmcp.analysis.pairs import Matching
 from pytest_clivsmcp.analysis.regression import regressions
 from pytest_clivsmcp.analysis.statistics import paired_difference
-from pytest_clivsmcp.analysis.verdict import Verdict, alpha_for, is_decided, judge, matchings
+from pytest_clivsmcp.analysis.verdict import (
+    Verdict,
+    alpha_for,
+    compute_verdict,
+    is_decided,
+    matchings,
+)
 
 ARMS = ("skill", "mcp")
 ALPHA = 0.05
@@ -71,7 +77,7 @@ def verdict_false_alarm(rng: random.Random, arms: tuple[str, ...] = ARMS, **run_
     """Whether any verdict names a winner among equal arms."""
     comparisons = matchings(simulated(rng, arms=arms, **run_shape), arms)
     for matching in comparisons:
-        verdict = judge(matching, alpha_for(len(comparisons)))
+        verdict = compute_verdict(matching, alpha_for(len(comparisons)))
         if names_a_winner(verdict):
             return True
     return False
@@ -93,7 +99,7 @@ def stop_rule_false_alarm(rng: random.Random, ceiling: int = 10, **run_shape: An
     for trials_done in range(2, ceiling + 1):
         so_far = [result for result in results if result.trial <= trials_done]
         if is_decided(so_far, ARMS, looks):
-            verdict = judge(Matching(*ARMS, so_far), alpha_for(1, looks))
+            verdict = compute_verdict(Matching(*ARMS, so_far), alpha_for(1, looks))
             return names_a_winner(verdict)
     return False
 

@@ -26,7 +26,7 @@ import pytest_clivsmcp
 from pytest_clivsmcp import hookspecs
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.arm import ArmKeys
-from pytest_clivsmcp.config.experiment import _TopKeys
+from pytest_clivsmcp.config.experiment import TopKeys
 from pytest_clivsmcp.records.result import FirstRequest, JudgedCall, Parts
 
 CASES = Path(__file__).parent / "cases"
@@ -140,7 +140,7 @@ def interface():
         "fixtures": fixtures,
         "pytest options": pytest_options(),
         "commands": commands(),
-        "experiment keys": dict.fromkeys(_TopKeys.model_fields, "key"),
+        "experiment keys": dict.fromkeys(TopKeys.model_fields, "key"),
         "arm keys": dict.fromkeys(ArmKeys.model_fields, "key"),
     }
 

@@ -12,7 +12,7 @@ from pytest_clivsmcp import Surface
 from pytest_clivsmcp.analysis.agreement import agreements
 from pytest_clivsmcp.analysis.forecast import to_decide
 from pytest_clivsmcp.analysis.pairs import Matching
-from pytest_clivsmcp.analysis.regression import as_first_set_up, regressions
+from pytest_clivsmcp.analysis.regression import regressions, without_read_tokens
 from pytest_clivsmcp.analysis.statistics import (
     Rate,
     chance_of_so_few,
@@ -20,7 +20,13 @@ from pytest_clivsmcp.analysis.statistics import (
     paired_difference,
     stratified,
 )
-from pytest_clivsmcp.analysis.verdict import alpha_for, is_decided, is_decisive, judge, matchings
+from pytest_clivsmcp.analysis.verdict import (
+    alpha_for,
+    compute_verdict,
+    is_decided,
+    is_decisive,
+    matchings,
+)
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.result import FirstRequest, Parts
 from pytest_clivsmcp.records.run import ArmSettings
@@ -191,8 +197,8 @@ def test_our_own_gift_of_read_is_no_regression():
     request = FirstRequest(agent=6, built_in_tools={"Read": 4}, tool=0)
     now = result("mcp", tokens=140, first_request=request, start_context=10, parts=Parts(start=100))
     new = settings(arms=arms("Read"), setup_version=2)
-    assert as_first_set_up(now, settings(arms=arms()), new).tokens.total == 100
-    assert as_first_set_up(now, settings(arms=arms(), setup_version=2), new) == now
+    assert without_read_tokens(now, settings(arms=arms()), new).tokens.total == 100
+    assert without_read_tokens(now, settings(arms=arms(), setup_version=2), new) == now
 
 
 def test_no_arm_is_named_when_survivors_point_the_other_way():
@@ -262,7 +268,9 @@ def names_an_arm(verdict):
 def test_identical_arms_rarely_get_a_winner(arms, unclean):
     def alarm(rng):
         each = matchings(simulated(rng, arms=arms, unclean=unclean), arms)
-        return any(names_an_arm(judge(matching, alpha_for(len(each)))) for matching in each)
+        return any(
+            names_an_arm(compute_verdict(matching, alpha_for(len(each)))) for matching in each
+        )
 
     assert share(alarm, 1) <= ABOUT_5_PERCENT
 
@@ -284,7 +292,9 @@ def test_the_stop_rule_rarely_stops_on_a_false_difference():
         for last in range(2, 9):
             so_far = [r for r in results if r.trial <= last]
             if is_decided(so_far, ["skill", "mcp"], looks=7):
-                return names_an_arm(judge(Matching("skill", "mcp", so_far), alpha_for(1, 7)))
+                return names_an_arm(
+                    compute_verdict(Matching("skill", "mcp", so_far), alpha_for(1, 7))
+                )
         return False
 
     assert share(alarm, 3) <= 0.05

@@ -94,7 +94,7 @@ def _raise_if_a_program_is_missing(stderr: str, experiment_folder: Path) -> None
         raise SetupError(f"the task's own command needs {program}: {problem}")
 
 
-def set_up(launch: Launch, command: str | None = None, whose: str = "") -> None:
+def run_setup_command(launch: Launch, command: str | None = None, whose: str = "") -> None:
     """Run a `setup` command, by default the arm's, and raise `SetupError` if it fails.
 
     `whose` names the command's owner in that error.

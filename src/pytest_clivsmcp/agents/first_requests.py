@@ -6,7 +6,7 @@ and its skill.
 
 from collections.abc import Mapping, Sequence
 
-from ..config.arm import with_sheet
+from ..config.arm import with_cheat_sheet
 from ..records.result import FirstRequest
 from ..sandbox.prepared_arm import PreparedArm
 from .rehearsal.usage import RequestSize, estimate_text
@@ -53,7 +53,7 @@ def split_first_requests(
             continue
         tool_tokens = None
         if request is not None:
-            sheet_tokens = estimate_text(with_sheet("", prepared_arm.arm))
+            sheet_tokens = estimate_text(with_cheat_sheet("", prepared_arm.arm))
             tool_tokens = request.total - bare_request.total + sheet_tokens
         built_in_tokens = sum(bare_request.tools.values())
         first_requests[prepared_arm.label] = FirstRequest(

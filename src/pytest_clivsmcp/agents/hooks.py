@@ -25,7 +25,7 @@ from .adapter import AdapterHooks
 from .built_in import ADAPTERS
 from .launch import Launch, Preparation, Readiness
 
-PREFIX = "pytest_clivsmcp_"
+HOOK_PREFIX = "pytest_clivsmcp_"
 _ADAPTER_HOOKS = [AdapterHooks(adapter) for adapter in ADAPTERS]
 _BUILT_IN = (*_ADAPTER_HOOKS, classifier)
 
@@ -34,7 +34,7 @@ class _Manager(pluggy.PluginManager):
     """Takes any function with the right name for a hook, with no decorator, as pytest does."""
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        if name.startswith(PREFIX) and inspect.isroutine(getattr(plugin, name)):
+        if name.startswith(HOOK_PREFIX) and inspect.isroutine(getattr(plugin, name)):
             return super().parse_hookimpl_opts(plugin, name) or {}
         return None
 
@@ -58,7 +58,7 @@ class Hooks:
         """Return the user's plugins that implement these hooks, named without their prefix."""
         plugins = []
         for name in names:
-            for implementation in getattr(self._hook, PREFIX + name).get_hookimpls():
+            for implementation in getattr(self._hook, HOOK_PREFIX + name).get_hookimpls():
                 if implementation.plugin in _BUILT_IN:
                     continue
                 is_wrapper = implementation.wrapper or implementation.hookwrapper

@@ -20,7 +20,7 @@ from ..sandbox.process import AgentExit
 from ..scoring.surface.delivery import delivery_faults
 from ..store.redaction import Redactor
 from . import ollama
-from .commands import command_fault, set_up
+from .commands import command_fault, run_setup_command
 from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness, new_launch
 from .rehearsal.usage import RequestSize
@@ -71,7 +71,7 @@ def probe(
             record=record,
             trial_env=prepared_arm.arm.probe_env,
         )
-        set_up(launch)
+        run_setup_command(launch)
         yield launch
     finally:
         folder.close()

@@ -9,7 +9,7 @@ from ..records.run import RunSettings
 from .breakdown import Breakdown, Gap, explain_gap
 from .pairs import LIKE_FOR_LIKE, Matching, Ratio
 from .results import METRICS
-from .verdict import Verdict, alpha_for, judge, matchings
+from .verdict import Verdict, alpha_for, compute_verdict, matchings
 
 # What a figure covers: (task, None) for a task, (None, tier) for a tier, or `OVERALL`.
 Scope = tuple[str | None, int | None]
@@ -58,10 +58,10 @@ def _compare(settings: RunSettings, matching: Matching, comparison_count: int) -
         clean_ratios = _all_ratios(clean_matching, tiers, alpha, settings.looks, same_tools)
     breakdowns, gap = explain_gap(matching)
     return Comparison(
-        verdict=judge(matching, alpha_for(comparison_count, settings.looks)),
+        verdict=compute_verdict(matching, alpha_for(comparison_count, settings.looks)),
         ratios=ratios,
         clean_ratios=clean_ratios,
-        tier_verdicts={tier: judge(matching.in_tier(tier), alpha) for tier in tiers},
+        tier_verdicts={tier: compute_verdict(matching.in_tier(tier), alpha) for tier in tiers},
         breakdowns=breakdowns,
         gap=gap,
         unmeasured_tools=not (same_tools or matching.knows_built_in_tools),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..records.base import Record
 from ..records.result import Result
-from ..records.run import RunSettings, differences
+from ..records.run import RunSettings, changed_fields
 from .results import METRICS, clean_rate, grouped, known_values, without_errors
 from .starting_context import tokens_for
 from .statistics import ALPHA, Rate, chance_of_so_few, difference, ratio_bounds
@@ -123,7 +123,7 @@ def gained_read(arm: str, old: RunSettings, new: RunSettings) -> bool:
     return "Read" in new.arms[arm].surface.tools and "Read" not in old.arms[arm].surface.tools
 
 
-def as_first_set_up(result: Result, old: RunSettings, new: RunSettings) -> Result:
+def without_read_tokens(result: Result, old: RunSettings, new: RunSettings) -> Result:
     """Take the tokens of Read off a new result, if only our later set-up gave its arm that tool.
 
     They would otherwise look like a regression in the user's tool.
@@ -214,7 +214,9 @@ def _record_changes(
         elif name not in new:
             changes.append(f"{name} (removed)")
         else:
-            fields = [field for field in differences(old[name], new[name]) if field not in ignored]
+            fields = [
+                field for field in changed_fields(old[name], new[name]) if field not in ignored
+            ]
             if fields:
                 changes.append(f"{name} ({', '.join(fields)})")
     return changes

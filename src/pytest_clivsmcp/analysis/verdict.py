@@ -110,10 +110,10 @@ def is_decided(results: Sequence[Result], order: Sequence[str], looks: int) -> b
     if not all_matchings:
         return False
     alpha = alpha_for(len(all_matchings), looks)
-    return all(judge(matching, alpha).is_settled for matching in all_matchings)
+    return all(compute_verdict(matching, alpha).is_settled for matching in all_matchings)
 
 
-def judge(matching: Matching, alpha: float) -> Verdict:
+def compute_verdict(matching: Matching, alpha: float) -> Verdict:
     """Compute the verdict on two arms. `alpha` is the whole verdict's chance of a false alarm."""
     alpha /= FINDINGS
     success = success_of(matching, alpha)

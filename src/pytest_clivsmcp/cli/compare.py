@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._util.text import plural
-from ..analysis.regression import Change, as_first_set_up, gained_read, regressions, what_changed
+from ..analysis.regression import (
+    Change,
+    gained_read,
+    regressions,
+    what_changed,
+    without_read_tokens,
+)
 from ..records.base import SetupError
 from ..records.result import Result
 from ..report import figures
@@ -61,7 +67,9 @@ def main(arguments: argparse.Namespace) -> int:
             f"{arguments.old} is a {old_kind} run and {arguments.new} a {new_kind} one: "
             "only runs of one mode, design and back end can be compared"
         )
-    new_results = [as_first_set_up(result, old.settings, new.settings) for result in new.results]
+    new_results = [
+        without_read_tokens(result, old.settings, new.settings) for result in new.results
+    ]
     changes = regressions(old.results, new_results, arguments.max_increase)
     if not changes:
         raise SetupError("the two runs have no working arm with scored trials of the same task")

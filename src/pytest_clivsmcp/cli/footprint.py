@@ -14,7 +14,7 @@ from ..agents.rehearsal.usage import BYTES_PER_TOKEN
 from ..records.base import SetupError
 from ..report.blocks import Block, Heading, Paragraph, Table
 from ..report.terminal import terminal_lines
-from ..run.footprint import Footprint, Start, footprint
+from ..run.footprint import FirstRequestParts, Footprint, measure_footprint
 from ..sandbox.prepared_arm import PreparedArm
 from . import glossary
 from .arguments import add_agent_options, add_design, add_experiment, add_names
@@ -87,7 +87,7 @@ def _measure_arms(preparation: Preparation, hooks: Hooks, readiness: Readiness) 
     with_model = dataclasses.replace(preparation, model=readiness.model)
 
     def measure(prepared_arm: PreparedArm) -> Footprint:
-        return footprint(with_model, hooks, prepared_arm, can_search=readiness.tool_search)
+        return measure_footprint(with_model, hooks, prepared_arm, can_search=readiness.tool_search)
 
     with ThreadPoolExecutor(max_workers=_ARMS_AT_ONCE) as pool:
         return list(pool.map(measure, with_model.prepared_arms))
@@ -166,7 +166,7 @@ def _table_of_parts(measured: Footprint) -> Table:
     return Table(["estimated tokens", *columns], rows, labels=1)
 
 
-def _tokens_by_part(start: Start) -> dict[str, int]:
+def _tokens_by_part(start: FirstRequestParts) -> dict[str, int]:
     """Return the tokens of each part of a first request, by the label of its row."""
     parts = {"system prompt": start.system_prompt}
     for name, tokens in start.built_in_tools.items():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from .._util.text import suggest
-from ..config.experiment import FILE_NAME, Experiment, load_experiment
+from ..config.experiment import EXPERIMENT_FILE, Experiment, load_experiment
 from ..records.base import Design, SetupError
 from ..records.run import RunSettings
 from ..run.abandoned import close_abandoned
@@ -29,12 +29,12 @@ def find_experiments(named_paths: list[Path]) -> list[Path]:
     if named_paths:
         return named_paths
     here = Path()
-    return [*here.glob(FILE_NAME), *sorted(here.glob(f"experiments/*/{FILE_NAME}"))]
+    return [*here.glob(EXPERIMENT_FILE), *sorted(here.glob(f"experiments/*/{EXPERIMENT_FILE}"))]
 
 
 def open_experiment(path: Path, design: Design | None = None) -> Experiment:
     """Load an experiment and its .env files, given its folder or its experiment.toml."""
-    folder = path.parent if path.name == FILE_NAME else path
+    folder = path.parent if path.name == EXPERIMENT_FILE else path
     experiment = load_experiment(folder, design)
     load_env_files(experiment.folder, Path.cwd())
     return experiment

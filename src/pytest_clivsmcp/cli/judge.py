@@ -12,7 +12,7 @@ from ..records.base import SetupError
 from ..records.opinion import Opinion, is_judged
 from ..records.run import RunSettings
 from ..report import Report
-from ..report.opinions import opinions
+from ..report.sections.opinions import opinions
 from ..report.terminal import terminal_lines
 from ..run.abandoned import stored_hooks
 from ..run.loading import load_run

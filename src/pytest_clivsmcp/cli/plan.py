@@ -7,7 +7,7 @@ from pathlib import Path
 from .._util.text import plural
 from ..analysis.forecast import MOST_TRIALS, Forecast, to_narrow
 from ..analysis.pairs import Matching
-from ..analysis.verdict import Verdict, alpha_for, judge, matchings
+from ..analysis.verdict import Verdict, alpha_for, compute_verdict, matchings
 from ..records.base import SetupError
 from ..report import figures
 from ..report.blocks import Block, Heading, Paragraph, Table
@@ -70,7 +70,7 @@ def _plan_for_two_arms(
     matching: Matching, alpha: float, precision: float, workers: int
 ) -> Iterator[Block]:
     """Yield what the pilot shows of two arms, and what it takes to learn more."""
-    verdict = judge(matching, alpha)
+    verdict = compute_verdict(matching, alpha)
     yield Heading(f"{matching.a} / {matching.b}")
     precision_forecast = to_narrow(matching, alpha, precision)
     rows = []

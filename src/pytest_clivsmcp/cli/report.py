@@ -9,7 +9,7 @@ from .._util.logs import trial_log
 from ..records.base import SetupError
 from ..report import FORMATS, Report, write_text
 from ..report.side_by_side import SideBySide
-from ..run.loading import LoadedRun, kind_of, load_run, narrowed
+from ..run.loading import LoadedRun, kind_of, load_run, narrow_run
 from . import glossary
 from .arguments import add_tiers
 
@@ -63,7 +63,8 @@ def _make_report(arguments: argparse.Namespace) -> None:
     tiers = [] if arguments.all_tiers else arguments.tier
     whole_runs = [load_run(path) for path in arguments.runs]
     runs = [
-        narrowed(run, tiers, single_cli_command=arguments.single_cli_command) for run in whole_runs
+        narrow_run(run, tiers, single_cli_command=arguments.single_cli_command)
+        for run in whole_runs
     ]
     _check_comparable(runs)
     report: Report | SideBySide = Report(runs[0]) if len(runs) == 1 else SideBySide(runs)
@@ -77,7 +78,9 @@ def _make_report(arguments: argparse.Namespace) -> None:
 
     if arguments.format or not isinstance(report, Report):
         return
-    is_whole_run = runs[0] is whole_runs[0]  # `narrowed` returns the same run if no option applies
+    is_whole_run = (
+        runs[0] is whole_runs[0]
+    )  # `narrow_run` returns the same run if no option applies
     if is_whole_run and not runs[0].settings.imported:
         _rebuild_report_files(report, arguments.runs[0])
 

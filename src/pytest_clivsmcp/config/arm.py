@@ -269,7 +269,7 @@ def _check_needed_tools(arm: Arm, terms: Terms) -> None:
             )
 
 
-def with_sheet(prompt: str, arm: Arm) -> str:
+def with_cheat_sheet(prompt: str, arm: Arm) -> str:
     """Return the prompt, followed by the arm's cheat sheet if it has one."""
     if not arm.sheet:
         return prompt

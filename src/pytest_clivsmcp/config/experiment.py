@@ -16,7 +16,7 @@ from .front_matter import markdown_files
 from .problems import Problem, main_problem, problems_in
 from .tool_file import read_tool
 
-FILE_NAME = "experiment.toml"
+EXPERIMENT_FILE = "experiment.toml"
 DEFAULT_AGENT = "claude"
 DEFAULT_MODEL = "claude-sonnet-4-6"
 DEFAULT_TIMEOUT = 240.0
@@ -40,7 +40,7 @@ class TargetKeys(Record):
     github: bool = False
 
 
-class _TopKeys(TargetKeys, SharedKeys):
+class TopKeys(TargetKeys, SharedKeys):
     """The top-level keys of experiment.toml, as the user wrote them."""
 
     design: Design | None = None
@@ -98,7 +98,7 @@ class Experiment(TargetKeys):
     @property
     def file(self) -> Path:
         """The path of its experiment.toml."""
-        return self.folder / FILE_NAME
+        return self.folder / EXPERIMENT_FILE
 
     @property
     def task_files(self) -> list[Path]:
@@ -119,9 +119,9 @@ def load_experiment(
         design: Overrules the design in experiment.toml.
         stored: The terms of the run that is being resumed, if there is one.
     """
-    file = folder / FILE_NAME
+    file = folder / EXPERIMENT_FILE
     if not file.is_file():
-        raise SetupError(f"{folder} is not an experiment: it has no {FILE_NAME}")
+        raise SetupError(f"{folder} is not an experiment: it has no {EXPERIMENT_FILE}")
     top = _read_top_keys(file)
     terms = stored or Terms()
     terms = terms.model_copy(update={"design": design or top.design or terms.design})
@@ -144,20 +144,20 @@ def load_experiment(
     )
 
 
-def _read_top_keys(file: Path) -> _TopKeys:
+def _read_top_keys(file: Path) -> TopKeys:
     """Parse and validate experiment.toml."""
     try:
         keys = tomllib.loads(read_user_file(file))
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{file} is not valid TOML: {error}") from None
     try:
-        return _TopKeys.model_validate(keys)
+        return TopKeys.model_validate(keys)
     except ValidationError as error:
         problem = main_problem(problems_in(error))
         raise SetupError(f"{file}: {_explain(problem)}") from None
 
 
-def _read_arms(file: Path, top: _TopKeys, terms: Terms) -> list[Arm]:
+def _read_arms(file: Path, top: TopKeys, terms: Terms) -> list[Arm]:
     """Return the arms of experiment.toml, followed by those in tools/."""
     arms = [complete_arm(name, keys, top, file, terms) for name, keys in top.arms.items()]
     for tool_file in markdown_files(file.parent / "tools"):
@@ -209,7 +209,7 @@ def _explain(problem: Problem) -> str:
         return _explain_unknown_arm_key(problem)
     if problem.key in ArmKeys.model_fields:
         return f"{problem.key} belongs in an [arms.NAME] table"
-    return f"unknown key {problem.key}: {suggest(problem.key, _TopKeys.model_fields)}"
+    return f"unknown key {problem.key}: {suggest(problem.key, TopKeys.model_fields)}"
 
 
 def _explain_unknown_arm_key(problem: Problem) -> str:
@@ -219,6 +219,6 @@ def _explain_unknown_arm_key(problem: Problem) -> str:
     # TOML reads [arms.v1.2] as a table "2" inside the arm "v1".
     if isinstance(problem.given, dict) and "kind" in problem.given:
         return f'an arm\'s name with a dot needs quotes: write [arms."{arm_name}.{key}"]'
-    if key in _TopKeys.model_fields:
+    if key in TopKeys.model_fields:
         return f"{problem.key} belongs at the top, above every table"
     return f"unknown key {problem.key}: {suggest(key, ArmKeys.model_fields)}"

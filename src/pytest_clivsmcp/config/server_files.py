@@ -17,7 +17,7 @@ from .._util.text import suggest
 from ..records.base import SetupError, read_user_file
 from .front_matter import Document, read_document
 from .problems import problems_in
-from .servers import Server, anchor
+from .servers import Server, find_relative_path
 
 # The next two match strings as well, so that nothing inside a string is taken for group 1.
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
@@ -229,7 +229,7 @@ class _ServerTranslator:
         """Rewrite an argument or a variable's value, if it is a path."""
         if not isinstance(value, str):
             return value
-        flag, path = anchor(value, base)
+        flag, path = find_relative_path(value, base)
         if path is None and self._is_in_project(value):
             path = Path(value)
         if path is None:

@@ -98,7 +98,7 @@ class Server(Record):
 
         def fill_argument(text: str) -> str:
             argument = fill(text)
-            flag, path = anchor(argument, folder)
+            flag, path = find_relative_path(argument, folder)
             if path is None:
                 return argument
             return f"{flag}{path}"
@@ -148,7 +148,7 @@ def _fill_variables(text: str, variables: Mapping[str, str]) -> str:
     return _VARIABLE.sub(replacement, text)
 
 
-def anchor(argument: str, folder: Path) -> tuple[str, Path | None]:
+def find_relative_path(argument: str, folder: Path) -> tuple[str, Path | None]:
     """Find a relative path in an argument, such as ./data or --root=./data.
 
     Return the flag in front of it ("--root=", or "" if there is none), and the path as taken from

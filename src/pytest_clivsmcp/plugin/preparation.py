@@ -8,7 +8,7 @@ import pytest
 
 from _clivsmcp_session import channel_to_controller, shared_folder
 
-from ..agents.hooks import PREFIX, Hooks, import_plugins
+from ..agents.hooks import HOOK_PREFIX, Hooks, import_plugins
 from ..records.base import SetupError
 from ..run.digests import task_file_digest
 from ..run.plan import PlannedTrial, RunPlan
@@ -142,7 +142,7 @@ class _ExperimentItems:
         """List those that apply to this item, in the order in which pytest registered them."""
         plugin_ids = set()
         for name in dir(self._config.hook):
-            if name.startswith(PREFIX):
+            if name.startswith(HOOK_PREFIX):
                 for implementation in getattr(item.ihook, name).get_hookimpls():
                     plugin_ids.add(id(implementation.plugin))
         registered = self._config.pluginmanager.list_name_plugin()

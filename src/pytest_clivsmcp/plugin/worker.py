@@ -9,7 +9,7 @@ import pytest
 
 from .._util.logs import trial_log
 from .._util.text import shorten
-from ..agents.commands import set_up
+from ..agents.commands import run_setup_command
 from ..config.experiment import load_experiment
 from ..records.base import SetupError
 from ..records.result import Result
@@ -45,7 +45,7 @@ def open_trial(item: pytest.Item, experiment_folder: Path | None) -> Iterator[Tr
     try:
         trial = Trial(attempt)
         if attempt.spec.prepared_arm.arm.setup:
-            set_up(attempt.resources.launch())
+            run_setup_command(attempt.resources.launch())
         try:
             yield trial
         finally:

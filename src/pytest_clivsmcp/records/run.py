@@ -170,7 +170,7 @@ class RunSettings(Record):
         )
 
 
-def differences(old: Record, new: Record) -> list[str]:
+def changed_fields(old: Record, new: Record) -> list[str]:
     """Name the settings in which two arms differ, or two tasks."""
     before = _flattened(old)
     after = _flattened(new)
@@ -193,6 +193,6 @@ def _changed(
 ) -> Iterator[str]:
     """Describe each arm or task that has finished trials, and differs between `old` and `new`."""
     for name in sorted(finished & set(old) & set(new)):
-        changed_settings = differences(old[name], new[name])
+        changed_settings = changed_fields(old[name], new[name])
         if changed_settings:
             yield f"{noun} {name} has changed ({', '.join(changed_settings)})"

@@ -3,7 +3,8 @@
 The real agent is started with the whole arm, then without its skill, then without its servers too.
 Each part is a difference between the first requests, so it is found wherever the agent puts it.
 
-The field names of `Start` and `Footprint` are keys in the output of `clivsmcp footprint --json`.
+The field names of `FirstRequestParts` and `Footprint` are keys in the output of
+`clivsmcp footprint --json`.
 """
 
 import dataclasses
@@ -15,13 +16,13 @@ from ..agents.launch import Preparation
 from ..agents.probing import probe
 from ..agents.rehearsal.actions import Action, Reply
 from ..agents.rehearsal.usage import RequestSize, estimate_text
-from ..config.arm import with_sheet
+from ..config.arm import with_cheat_sheet
 from ..records.base import SetupError
 from ..sandbox.prepared_arm import PreparedArm
 
 
 @dataclass(frozen=True)
-class Start:
+class FirstRequestParts:
     """The parts of the first request, in estimated tokens. They add up to `total`.
 
     Attributes:
@@ -59,13 +60,13 @@ class Footprint:
 
     arm: str
     tool_search: bool
-    tool_search_on: Start | None
-    tool_search_off: Start | None
+    tool_search_on: FirstRequestParts | None
+    tool_search_off: FirstRequestParts | None
     skill_body: int
     own_loaded: int
 
 
-def footprint(
+def measure_footprint(
     preparation: Preparation, hooks: Hooks, prepared_arm: PreparedArm, *, can_search: bool
 ) -> Footprint:
     """Measure an arm. `can_search` says whether the agent has tool search at all."""
@@ -104,7 +105,7 @@ class _RequestMeter:
         # Starting an agent is slow, so each variant of the arm is started only once.
         self._requests_by_variant: dict[tuple[bool, bool, bool], list[RequestSize]] = {}
 
-    def measure_start(self, *, tool_search: bool) -> Start:
+    def measure_start(self, *, tool_search: bool) -> FirstRequestParts:
         """Split the arm's first request into its parts."""
         bare = self._requests(tool_search, servers=False, skill=False)[0]
         with_servers = self._requests(tool_search, servers=self.has_servers, skill=False)[0]
@@ -124,8 +125,8 @@ class _RequestMeter:
         bare_tools_size = sum(bare.tools.values())
         # Servers can make the agent add tools of its own, such as the search tool.
         added_built_in = sum(built_in.values()) - bare_tools_size
-        cheat_sheet = estimate_text(with_sheet("", self._prepared_arm.arm))
-        return Start(
+        cheat_sheet = estimate_text(with_cheat_sheet("", self._prepared_arm.arm))
+        return FirstRequestParts(
             system_prompt=bare.system,
             built_in_tools=built_in,
             other_context=bare.total - bare.system - bare_tools_size,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import permutations
 from pathlib import Path
 
-from ..config.experiment import FILE_NAME
+from ..config.experiment import EXPERIMENT_FILE
 from ..records.base import SetupError
 from ..records.result import TrialKey
 from ..records.run import RunSettings
@@ -135,6 +135,6 @@ def _path_to_experiment(parts: Sequence[_RunAndSettings], output: Path) -> str |
         if settings.source:
             candidates.append(run.path / settings.source)
     for folder in candidates:
-        if (folder / FILE_NAME).is_file():
+        if (folder / EXPERIMENT_FILE).is_file():
             return os.path.relpath(folder, output)
     return None

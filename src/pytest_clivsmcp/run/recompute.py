@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from ..agents.hooks import Hooks
-from ..config.experiment import FILE_NAME, load_experiment
+from ..config.experiment import EXPERIMENT_FILE, load_experiment
 from ..records.base import RULES_VERSION, SetupError
 from ..records.result import Result
 from ..records.run import RunSettings
@@ -22,7 +22,7 @@ def take_prices(run: RunFolder) -> bool:
     """Copy the experiment's present `prices` into run.json. Return whether that changed it."""
     settings = run.settings()
     folder = run.path / (settings.source or ".")
-    if not (folder / FILE_NAME).is_file():
+    if not (folder / EXPERIMENT_FILE).is_file():
         return False
     prices = load_experiment(folder).prices
     if not prices or prices == settings.agent.prices:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..agents.rehearsal.actions import Script
-from ..config.arm import with_sheet
+from ..config.arm import with_cheat_sheet
 from ..records.transcript import Transcript
 from ..sandbox.process import AgentExit
 from ..store.transcripts import TranscriptWriter
@@ -79,7 +79,7 @@ def run_agent(
 
 def _full_prompt(spec: TrialSpec, task_prompt: str) -> str:
     """Add the arm's cheat sheet and the single-command rule, where they apply."""
-    prompt = with_sheet(task_prompt, spec.prepared_arm.arm)
+    prompt = with_cheat_sheet(task_prompt, spec.prepared_arm.arm)
     if spec.prepared_arm.surface.single_cli_command:
         prompt += f"\n\n{SINGLE_COMMAND_RULE}"
     return prompt

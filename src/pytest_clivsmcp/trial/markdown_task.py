@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from .._util.text import one_line
-from ..agents.commands import set_up
+from ..agents.commands import run_setup_command
 from ..agents.rehearsal.actions import Action, ArmName, Call, Reply, Script, Shell, Write
 from ..config.placeholders import Values, fill, fill_command, fill_data
 from ..config.task_file import TaskFile
@@ -32,7 +32,9 @@ def run_task(task: TaskFile, trial: Trial) -> None:
     attempt = attempt_of(trial)
     own_values = values | {"experiment": str(attempt.spec.prepared_arm.experiment.folder)}
     if task.setup:
-        set_up(attempt.resources.launch(), fill_command(task.setup, own_values), task.name)
+        run_setup_command(
+            attempt.resources.launch(), fill_command(task.setup, own_values), task.name
+        )
     answer = trial.run(prompt, rehearsal=script).answer
     for check in task.checks:
         run_check(check, trial, without_markers(answer), own_values)

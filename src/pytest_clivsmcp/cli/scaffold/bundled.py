@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from ...config.experiment import FILE_NAME, Experiment, load_experiment
+from ...config.experiment import EXPERIMENT_FILE, Experiment, load_experiment
 from .writing import Files
 
 
 def bundled_names() -> list[str]:
     """Return the names of the example experiments."""
-    return sorted(file.parent.name for file in _bundle_root().glob(f"experiments/*/{FILE_NAME}"))
+    return sorted(
+        file.parent.name for file in _bundle_root().glob(f"experiments/*/{EXPERIMENT_FILE}")
+    )
 
 
 def bundled_files(name: str) -> Files:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._util.text import printable
-from ...config.servers import anchor
+from ...config.servers import find_relative_path
 from ...records.base import SetupError
 from ...sandbox.environment import inherited_variables
 from ...sandbox.runners import npx_call
@@ -97,7 +97,7 @@ def _with_absolute_paths(words: list[str]) -> list[str]:
     """Return the words, with each relative path in them made absolute."""
     new_words = []
     for word in words:
-        flag, path = anchor(word, Path.cwd())
+        flag, path = find_relative_path(word, Path.cwd())
         if path is None:
             new_words.append(word)
         else:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...config.server_files import load_servers
-from ...config.servers import anchor
+from ...config.servers import find_relative_path
 from ...records.base import SetupError
 from ...sandbox.environment import secret_values
 from .draft import Draft, split_command
@@ -127,7 +127,7 @@ def _hide_if_secret(draft: Draft, name: str, value: str) -> str:
 
 def _with_path_from_experiment(draft: Draft, argument: str) -> str:
     """If the argument holds a path from the user's folder, make it one from the experiment's."""
-    flag, path = anchor(argument, Path.cwd())
+    flag, path = find_relative_path(argument, Path.cwd())
     if path is None:
         return argument
     return flag + draft.path_to(path)

@@ -13,10 +13,10 @@ from ...records.run import RunSettings
 from ...store.run_folder import RunFolder
 from ..abandoned import close_abandoned
 from .loaded import LoadedRun
-from .narrowing import narrowed
+from .narrowing import narrow_run
 from .typescript import is_typescript_run, load_typescript_run
 
-__all__ = ["LoadedRun", "kind_of", "load_run", "narrowed"]
+__all__ = ["LoadedRun", "kind_of", "load_run", "narrow_run"]
 
 
 def load_run(path: Path) -> LoadedRun:

@@ -12,7 +12,7 @@ _ONE_COMMAND_NOTE = "A shell call of more than one plain command counts as an es
 _CHAINED_CALL = {"verdict": "out", "reason": "is more than one plain command"}
 
 
-def narrowed(run: LoadedRun, tiers: Collection[int], *, single_cli_command: bool) -> LoadedRun:
+def narrow_run(run: LoadedRun, tiers: Collection[int], *, single_cli_command: bool) -> LoadedRun:
     """Return the run as a report's options ask to see it.
 
     Args:

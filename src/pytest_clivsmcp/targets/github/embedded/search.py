@@ -138,12 +138,12 @@ class Query:
             "owner": is_owner,
             **own_tests,
         }
-        if not all(self._holds(term, tests) for term in self._scope):
+        if not self._all_hold(self._scope, tests):
             return False
-        for clause in self._clauses:
-            if all(self._holds(term, tests) for term in clause):
-                return True
-        return False
+        return any(self._all_hold(clause, tests) for clause in self._clauses)
+
+    def _all_hold(self, terms: list[_Term], tests: Mapping[str, _Test]) -> bool:
+        return all(self._holds(term, tests) for term in terms)
 
     def _holds(self, term: _Term, tests: Mapping[str, _Test]) -> bool:
         """Say whether one term is satisfied. An unknown qualifier is, and is noted as a gap."""
