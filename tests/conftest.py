@@ -17,6 +17,7 @@ from pytest_clivsmcp.targets.browser import find_browser
 # Read while HOME is still the developer's.
 TOOL_CACHE = cache_folder("npm")
 BROWSER = find_browser()
+tempfile.gettempdir()  # remembered from here on, so tmp_path outlasts any one test's TMPDIR
 KEPT_VARIABLES = ("PATH", "CI", "LD_LIBRARY_PATH", "SHELL_RULE_", "PYTEST_CURRENT", *CERTIFICATES)
 
 
