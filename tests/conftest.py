@@ -55,7 +55,8 @@ def project(tmp_path):
 @pytest.fixture
 def stubbed(project):
     """The same, with a stub agent attached by hook."""
-    project.configure('plugins = ["stub_agent"]')
+    project.has_stub = True
+    project.configure()
     return project
 
 

@@ -72,6 +72,7 @@ class Project:
     def __init__(self, root, experiment="notes"):
         self.root, self.experiment = root, root / experiment
         self._started = []
+        self.has_stub = False
         if experiment == "notes":
             self.write("../pytest.ini", "[pytest]\n")
             self.configure()
@@ -92,6 +93,8 @@ class Project:
         return path
 
     def configure(self, top="", arms=ARMS):
+        if self.has_stub and "plugins" not in top:
+            top = f'plugins = ["stub_agent"]\n{top}'
         self.write("experiment.toml", f'path = ["bin"]\n{top}\n{arms}')
 
     def server(self, **table):
