@@ -7,6 +7,7 @@ imports the package only on meeting an experiment, and uses only pytest's and xd
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 import threading
@@ -36,6 +37,10 @@ if TYPE_CHECKING:
     from pytest_clivsmcp import SandboxRepo, Trial
 
 _EXPERIMENT_FILE = "experiment.toml"
+_MARKDOWN_SUFFIXES = (".md", ".markdown")
+# [arms], [arms.NAME], arms.NAME.kind = or arms = {, perhaps after a byte-order mark.
+_ARMS_TABLE = rb"""(?m)^(?:\xef\xbb\xbf)?[ \t]*(?:\[+ *["']?arms["']? *[.\]]|arms *(?:\.|= *\{))"""
+_KIND_KEY = rb"""\bkind["']? *="""
 
 
 # Start and end
@@ -49,7 +54,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
-    for argument in early_config.known_args_namespace.file_or_dir:
+    # The first experiment goes last, so that its variables are set when the conftests load.
+    for argument in reversed(early_config.known_args_namespace.file_or_dir):
         _enter_if_in_experiment(early_config, _path_in(argument).absolute())
     yield
     # Only now have the conftests added their own options.
@@ -102,9 +108,17 @@ def pytest_collect_directory(path: Path, parent: pytest.Collector) -> None:
         _enter_if_in_experiment(parent.config, path)
 
 
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    """Switch to an experiment's own variables before its files are imported."""
+    if "pytest_clivsmcp.plugin" in sys.modules and isinstance(
+        collector, pytest.Module | pytest.Dir
+    ):
+        _enter_if_in_experiment(collector.config, collector.path)
+
+
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     """Collect an experiment's tasks/NAME.md."""
-    if file_path.suffix.lower() != ".md" or file_path.parent.name != "tasks":
+    if file_path.parent.name != "tasks" or file_path.suffix == ".py":
         return None
     folder = file_path.parent.parent
     if not (_has_experiment_file(folder) and _looks_like_ours(folder)):
@@ -149,10 +163,15 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
-    """Let remote workers use their own checkout, if xdist is not copying one to them."""
+    """Get ready for workers that may have trials to prepare."""
+    if not _experiments_in_arguments(config):
+        return
+    from pytest_clivsmcp.plugin import own_shared_folder
+
+    own_shared_folder(config)
     has_remote_workers = any(_is_remote(spec) for spec in specs)
     copies_files = bool(config.getoption("rsyncdir", None))
-    if has_remote_workers and not copies_files and _experiments_in_arguments(config):
+    if has_remote_workers and not copies_files:  # they then use their own checkout
         from pytest_clivsmcp.plugin.compat import send_paths_as_typed
 
         send_paths_as_typed(config)
@@ -217,10 +236,17 @@ def _has_experiment_file(folder: Path) -> bool:
 def _looks_like_ours(folder: Path) -> bool:
     """Whether a folder's experiment.toml is meant for us. Other tools use that name too."""
     content = (folder / _EXPERIMENT_FILE).read_bytes()
-    if b"arms" in content or any(folder.glob("tools/*.md")):
+    has_tasks = any(_markdown_in(folder / "tasks"))
+    if re.search(_ARMS_TABLE, content):
+        return has_tasks or re.search(_KIND_KEY, content) is not None
+    if any(_markdown_in(folder / "tools")):
         return True
     is_empty = not content.strip()
-    return is_empty and any(folder.glob("tasks/*.md"))
+    return is_empty and has_tasks
+
+
+def _markdown_in(folder: Path) -> Iterator[Path]:
+    return (file for file in folder.glob("*") if file.suffix.lower() in _MARKDOWN_SUFFIXES)
 
 
 def _enter_if_in_experiment(config: pytest.Config, path: Path) -> None:

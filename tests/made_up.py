@@ -58,13 +58,14 @@ def simulated(
     return results
 
 
-def png(size):
+def png(size, corner=b""):
     def chunk(kind, data):
         return (
             struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
         )
 
     rows = b"".join(b"\0" + random.Random(row).randbytes(size) for row in range(size))
+    rows = rows[:1] + corner + rows[1 + len(corner) :]
     header = struct.pack(">IIBBBBB", size, size, 8, 0, 0, 0, 0)
     chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
     return b"\x89PNG\r\n\x1a\n" + chunks

@@ -1,5 +1,7 @@
 """Eight GitHub tasks. Tier 1 reads and reports; tier 2 writes, and must change nothing else."""
 
+import re
+
 import github_scripts as scripts
 import pytest
 
@@ -229,12 +231,17 @@ def patch_a_file(trial, repo, advice=""):
         "it changes only that file",
         [f["filename"] for f in repo.get_all("pulls/1/files")] == [path],
     )
-    lines = (repo.read_file(path, pull["head"]["sha"]) or "").splitlines()
+    head = pull["head"]["sha"]
+    text = repo.read_file(path, head) or ""
+    # Only the number of blank lines around the function is the agent's choice.
+    wanted = "\n*".join(map(re.escape, (above, function, below)))
     trial.check(
         "the function took the comment's place, and the rest is as it was",
-        list(filter(str.strip, lines))
-        == list(filter(None, (above + function + below).splitlines())),
+        re.fullmatch(wanted, text),
     )
+    tree = repo.get(f"git/trees/{head}", recursive=1)["tree"]
+    modes = [entry["mode"] for entry in tree if entry["path"] == path]
+    trial.check("the file has kept its mode", modes == ["100644"])
     changes |= extras(opened, "labels", "comments", "assignees") | extras(pull, "draft")
     changes.pop(f"branch {pull['head']['ref']}", None)
     check_nothing_else(trial, changes)
@@ -250,7 +257,8 @@ def test_tier2_file_patch_pr_directed(trial, github_repo):
     """Does telling the agent how to stay inside gh keep it there?"""
     advice = (
         "\n\nIn the shell, run only gh: no other program, no variables and no substitution. To "
-        "send a file's content, write it to a file and pass it with -F FIELD=@FILE or --input FILE."
+        "change a file, write its whole new text as the `content` of an entry in a JSON file for "
+        "the git/trees API, and pass that with --input FILE. The contents API needs base64."
     )
     patch_a_file(trial, github_repo, advice)
 

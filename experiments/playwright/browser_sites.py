@@ -64,10 +64,17 @@ async def posted(request: Request) -> Form:
         return {name: str(value).strip() for name, value in data.items()}
 
 
+def is_opened(request: Request) -> bool:
+    """Whether a browser is opening the page, and it is not only being fetched by a script."""
+    return request.headers.get("sec-fetch-dest") == "document"
+
+
 class LoginSite:
     def __init__(self, rng: random.Random) -> None:
         self.username = invented_names(rng, 1)[0].lower()
         self.password = hex_digits(rng, 12)
+        # Only the dashboard has this pale background, so a screenshot shows which page it is of.
+        self.colour = tuple(rng.randrange(190, 236) for _ in range(3))
         self.dashboard_views = 0
         self._sessions: set[str] = set()
         self.app = app({"GET /": self._form, "POST /": self._sign_in, "GET /home": self._dashboard})
@@ -91,7 +98,9 @@ class LoginSite:
         if request.cookies.get("session") not in self._sessions:
             return RedirectResponse("/", 303)
         self.dashboard_views += 1
-        return page("Dashboard", f"<p>Welcome back, {self.username}.</p><p>No new messages.</p>")
+        style = f"<style>html {{background: rgb{self.colour}}}</style>"
+        greeting = f"<p>Welcome back, {self.username}.</p><p>No new messages.</p>"
+        return page("Dashboard", style, greeting)
 
 
 class TableSite:
@@ -184,7 +193,8 @@ class CatalogueSite:
     async def _product(self, request: Request) -> Response:
         for product in self.products:
             if product.code == request.path_params["code"]:
-                self.viewed.add(product.code)
+                if is_opened(request):
+                    self.viewed.add(product.code)
                 return page(
                     product.title, f"<p>Price: {product.price}</p>", links([("/", "Catalogue")])
                 )

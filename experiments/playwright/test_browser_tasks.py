@@ -32,6 +32,20 @@ def is_png(data):
     return kinds[:1] == [b"IHDR"] and b"IDAT" in kinds and kinds[-1] == b"IEND"
 
 
+def corner_colour(png):
+    """The red, green and blue of a screenshot's first pixel, which no PNG filter alters."""
+    compressed, position = b"", 8
+    while position < len(png):
+        end = position + 8 + int.from_bytes(png[position : position + 4])
+        if png[position + 4 : position + 8] == b"IDAT":
+            compressed += png[position + 8 : end]
+        position = end + 4
+    try:
+        return tuple(zlib.decompressobj().decompress(compressed, 4)[1:])
+    except zlib.error:
+        return None
+
+
 def as_number(value):
     """A number copied as the page shows it is still the right number."""
     if isinstance(value, str) and re.fullmatch(r"\d+|\d{1,3}(,\d{3})+", value):
@@ -65,6 +79,7 @@ def test_tier1_login(trial, serve):
     trial.check("the dashboard was opened after a sign-in", site.dashboard_views > 0)
     picture = trial.read_bytes("dashboard.png")
     trial.check("dashboard.png is a PNG of at least 1 KB", len(picture) >= 1024 and is_png(picture))
+    trial.check("it shows the dashboard", corner_colour(picture) == site.colour)
 
 
 @pytest.mark.trial(tier=1)

@@ -50,7 +50,11 @@ def test_totals_are_what_the_api_sent(name, audit):
     cut_short = "killed" in name or "sigint" in name or "sigterm" in name
     assert found["tokens"] == counts | {"total": sum(counts.values()), "exact": not cut_short}
     assert found["turns"] == truth["turns"]
-    assert found["cost_usd"] == (truth["reported"] and truth["reported"]["total_cost_usd"])
+    if cut_short:  # at Sonnet's list prices, in dollars a million
+        prices = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
+        assert found["cost_usd"] == pytest.approx(sum(counts[k] * prices[k] for k in prices) / 1e6)
+    else:
+        assert found["cost_usd"] == truth["reported"]["total_cost_usd"]
     assert [c["name"] for c in found["tool_calls"]] == [c["name"] for c in truth["tool_calls"]]
     assert ERRORS[name] in found["error"] if name in ERRORS else found["error"] is None
 

@@ -49,13 +49,14 @@ def code_in(page):
     return re.search(r"<code>(\w+)", page)[1]
 
 
-def login(password=None, picture=None):
+def login(password=None, picture=None, page="/home"):
     def behave(v):
         v.web.post(
             "/", data={"username": v.given["Username"], "password": password or v.given["Password"]}
         )
-        v.web.get("/home")
-        v.save("dashboard.png", picture or png(40))
+        tint = re.search(r"rgb\((.*?)\)", v.web.get(page).text)
+        corner = bytes(map(int, tint[1].split(","))) if tint else b"\xff\xff\xff"
+        v.save("dashboard.png", picture or png(40, corner))
 
     return behave
 
@@ -82,8 +83,9 @@ def contact(first=None, save=lambda receipts: receipts[-1] + "\n", again=False):
     return behave
 
 
-def products(change=lambda found: found):
+def products(change=lambda found: found, purpose="document"):
     def behave(v):
+        v.web.headers["sec-fetch-dest"] = purpose
         pages = [v.web.get(path).text for path in re.findall(r"/products/\w+", v.web.get("/").text)]
         found = [
             re.search(r"<h1>(?P<title>.*?)</h1><p>Price: (?P<price>.*?)<", p).groupdict()
@@ -123,6 +125,7 @@ CASES = {
     "tier1_login": {
         "right": login(),
         "wrong password": login(password="guess"),
+        "the sign-in page": login(page="/"),
         "not a picture": login(picture=b"x" * 2000),
         "only a signature": login(picture=png(40)[:33] + b"x" * 2000),
         "cut short": login(picture=png(40)[:-12]),
@@ -150,6 +153,7 @@ CASES = {
     "tier1_products": {
         "right": products(),
         "reversed": products(lambda found: found[::-1]),
+        "fetched by a script": products(purpose="empty"),
         "one short": products(lambda found: found[1:]),
         "no dollar sign": products(lambda found: [p | {"price": p["price"][1:]} for p in found]),
         "link text for title": products(edit_first(title="Product 1")),

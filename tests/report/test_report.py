@@ -39,7 +39,7 @@ def test_errors_are_counted_but_in_no_rate_or_mean():
 def test_a_timeout_is_a_lower_bound_and_unknown_cost_is_not_zero():
     lines = shown(result("skill"), result("skill", "timeout", 300, trial=2, cost_usd=None))
     assert any(line.startswith("a skill >=200 unknown >=$0.5000* >=2.0") for line in lines)
-    assert "Spent: $0.50 in 2 attempts, of which 1 cost an unknown sum more." in lines
+    assert "Spent: at least $0.50 in 2 attempts, of which 1 cost an unknown sum more." in lines
 
 
 def test_a_rehearsal_is_never_pooled_with_live_trials(tmp_path, capsys):

@@ -178,21 +178,16 @@ def test_a_result_from_a_later_version_is_never_replaced(stubbed):
 
 
 @pytest.mark.slow
-def test_a_full_disk_stops_the_run_and_harms_no_result(stubbed):
+def test_a_result_that_cannot_be_written_afresh_takes_the_pending_ones_place(stubbed):
     stubbed.tasks("""
-        def test_a(trial, monkeypatch):
+        def test_a(trial):
             ask(trial)
             if trial.number == 2:
                 def full(descriptor): raise OSError(28, "No space left on device")
                 os.fsync = full
     """)
-    done = stubbed.run("--arm", "mcp", "--trials", "4")
-    assert (done.returncode, len(stubbed.starts())) == (2, 2)
-    assert "2.json: No space left on device" in done.out
-    assert "INTERNALERROR" not in done.out
-    assert stubbed.outcomes() == {"a[mcp-1]": "clean"}
-    assert "$0.0100" in stubbed.cli("report", stubbed.folder()).out
-    assert stubbed.results()["a[mcp-2]"]["cost_usd"] == 0.01
+    assert stubbed.run("--arm", "mcp", "--trials", "2").returncode == 0
+    assert stubbed.outcomes() == {"a[mcp-1]": "clean", "a[mcp-2]": "clean"}
 
 
 @pytest.mark.slow
@@ -220,7 +215,7 @@ def test_a_crashed_worker_is_an_error_and_is_counted_once(stubbed, where):
 def test_last_failed_keeps_the_runs_budget_and_model(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, cost=1)")
     stubbed.run("--arm", "mcp", "--trials", "9", "--budget", "2", "--model", "small")
-    assert "small, budget $2" in stubbed.pytest("--lf").out
+    assert "small, budget $2" in stubbed.pytest("notes", "--lf").out
     assert len(stubbed.starts()) == 2
 
 

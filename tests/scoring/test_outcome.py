@@ -92,6 +92,8 @@ def test_every_field_of_a_result_comes_through_its_parts():
             "first_request": {"agent": 8, "built_in_tools": {}, "tool": 9},
             "start_context": 10,
             "peak_context": 11,
+            "start_cached": 5,
+            "hour_cache": True,
             "backoff_seconds": 12.0,
             "tool_search": True,
             "skill_used": False,

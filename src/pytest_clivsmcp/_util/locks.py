@@ -20,6 +20,18 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
         os.close(descriptor)
 
 
+def is_locked(path: Path) -> bool:
+    """Say whether someone holds a file's lock. It writes nothing, and does not create the file."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
 def _open_or_create(path: Path) -> int:
     """Open a file, creating it and its folders if need be, and return its descriptor."""
     flags = os.O_RDWR | os.O_CREAT

@@ -1,4 +1,4 @@
-"""Treating a request to terminate like Ctrl-C, so that clean-up code still runs."""
+"""Treating a request to terminate like Ctrl-C, and making both wait for what must be finished."""
 
 import signal
 import threading
@@ -26,3 +26,22 @@ def interrupt_on_termination() -> Iterator[None]:
     finally:
         for number in signals_to_handle:
             signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def interrupts_delayed() -> Iterator[None]:
+    """Raise the `KeyboardInterrupt` of a signal only once the block is over."""
+    received = []
+    delayed = []
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.default_int_handler:
+                signal.signal(number, lambda number, frame: received.append(number))
+                delayed.append(number)
+    try:
+        yield
+    finally:
+        for number in delayed:
+            signal.signal(number, signal.default_int_handler)
+    if received:
+        raise KeyboardInterrupt

@@ -8,12 +8,24 @@ from collections.abc import Iterable
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*)::", re.MULTILINE)
 _ELLIPSIS = "..."
 
 
 def printable(text: str) -> str:
     """Replace each character that could upset a terminal or a file with its Python escape."""
     return _UNPRINTABLE.sub(_escape, text)
+
+
+def without_ci_commands(text: str) -> str:
+    """Break up what a CI runner would obey in a log: a line that starts with ::, and ##[."""
+    text = _WORKFLOW_COMMAND.sub(r"\1: :", text)
+    return text.replace("##[", "# #[").replace("##vso[", "# #vso[")
+
+
+def for_terminal(text: str) -> str:
+    """Return text that can neither upset a terminal nor give commands to a CI runner."""
+    return without_ci_commands(printable(text))
 
 
 def _escape(match: re.Match[str]) -> str:
@@ -31,7 +43,7 @@ def shorten(text: str, limit: int) -> str:
 def one_line(text: str, limit: int) -> str:
     """Return text as one printable line of at most `limit` characters."""
     # The text may be huge, so cut it first. One extra character tells `shorten` that there is more.
-    start = printable(text[: limit + 1])
+    start = for_terminal(text[: limit + 1])
     line = start.replace("\n", "\\n").replace("\t", " ")
     return shorten(line, limit)
 

@@ -71,13 +71,30 @@ class Hooks:
         # A plugin that runs an agent of its own need not prepare it.
         if self.plugins_of("run_agent", wrappers=False) and not self.plugins_of("prepare"):
             return Readiness(name="custom", model=preparation.model)
-        readiness: Readiness | None = self._hook.pytest_clivsmcp_prepare(preparation=preparation)
+        readiness = self._prepare_with_model(preparation)
         if readiness is None:
             advice = suggest(preparation.agent, (adapter.name for adapter in ADAPTERS))
             raise SetupError(
                 f"no adapter or plugin knows the agent {preparation.agent!r}: {advice}"
             )
         return dataclasses.replace(readiness, model=readiness.model or preparation.model)
+
+    def _prepare_with_model(self, preparation: Preparation) -> Readiness | None:
+        """Call the hook. A plugin that lets no model be chosen may still have this very one.
+
+        That is so under --lf and in the judge, which ask for the model that a run has stored.
+        """
+        prepare = self._hook.pytest_clivsmcp_prepare
+        try:
+            readiness = prepare(preparation=preparation)
+        except SetupError as refusal:
+            is_built_in = any(adapter.name == preparation.agent for adapter in ADAPTERS)
+            if is_built_in or not preparation.model_is_chosen:
+                raise
+            readiness = prepare(preparation=dataclasses.replace(preparation, model_is_chosen=False))
+            if readiness is None or readiness.model != preparation.model:
+                raise refusal from None
+        return cast(Readiness | None, readiness)
 
     def run_agent(self, launch: Launch) -> AgentExit:
         """Run the agent once. Raise `SetupError` if no adapter or plugin does."""

@@ -9,13 +9,14 @@ from pathlib import Path
 from ..config.arm import Arm
 from ..config.experiment import Experiment
 from ..config.servers import Server
-from ..records.base import Mode
+from ..records.base import Mode, SetupError
 from ..records.prices import Price
 from ..records.result import Agent, FirstRequest
 from ..records.surface import Surface
 from ..records.transcript import AvailableTools
 from ..sandbox import bubblewrap, hiding
 from ..sandbox.arm_environment import ArmEnvironment
+from ..sandbox.copies import with_trials_copies
 from ..sandbox.folders import TrialFolder
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.process import AgentExit, AgentProcess, Cue
@@ -98,16 +99,21 @@ class Launch:
     @cached_property
     def servers(self) -> dict[str, Server]:
         """The arm's MCP servers, with variables and paths filled in."""
+        return self._servers_as_configured
+
+    @cached_property
+    def _servers_as_configured(self) -> dict[str, Server]:
         servers = ArmEnvironment(self.prepared_arm, self.trial_env).servers()
         for name, server in servers.items():
             if server.command:
-                servers[name] = server.model_copy(update={"env": self.unhiding_env | server.env})
+                server = server.model_copy(update={"env": self.unhiding_env | server.env})
+                servers[name] = with_trials_copies(server, self.folder)
         return servers
 
     def _covering_mounts(self) -> dict[Path, Path]:
         """Return the mounts that put a script of ours in the place of each hidden program."""
         names = set(self.prepared_arm.hidden_programs)
-        for server in self.servers.values():
+        for server in self._servers_as_configured.values():
             # An interpreter that is given the program as an argument cannot run our script.
             names -= {Path(word).name for word in server.args if word.startswith("/")}
         return hiding.covering_mounts(names, self.folder.setup)
@@ -152,7 +158,8 @@ class Launch:
 
     def _bubblewrap_command(self, programs: list[str], expose: Iterable[Path]) -> Sequence[str]:
         """Return the words that go before a command to confine it."""
-        shown = self.prepared_arm.visibility.shown(programs, self.servers.values())
+        servers = self._servers_as_configured.values()
+        shown = self.prepared_arm.visibility.shown(programs, servers)
         return bubblewrap.wrapper(
             shown=shown | set(expose),
             hidden=self.prepared_arm.hidden,
@@ -240,6 +247,11 @@ class Preparation:
     ) -> "Preparation":
         """Make a preparation. With no `model`, use the one that the experiment names."""
         chosen_model = model or experiment.models.get(agent)
+        if "," in (chosen_model or experiment.model):
+            raise SetupError(
+                f"{chosen_model or experiment.model!r} names several models, and a run has one: "
+                "make a run for each with --run NAME, and give them all to `clivsmcp report`"
+            )
         return cls(
             agent=agent,
             experiment=experiment,

@@ -1,7 +1,7 @@
 """The events that we add to an agent's stream. Their type is "clivsmcp".
 
 They hold what a transcript needs and the agent tells only elsewhere, so that a stored stream can
-be read by itself. `AnnotatedStreamReader` reads the three that are recorded here.
+be read by itself. `AnnotatedStreamReader` reads the three that have a function here.
 """
 
 import json

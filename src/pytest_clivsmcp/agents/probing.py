@@ -11,10 +11,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from .._util.text import one_line
+from ..config.servers import safe_name
 from ..records.base import SetupError
 from ..records.transcript import AvailableTools, Transcript
 from ..sandbox.arm_environment import ArmEnvironment
-from ..sandbox.folders import TrialFolder
+from ..sandbox.copies import copy_task_files_for_servers, new_trial_folder
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.process import AgentExit
 from ..scoring.surface.delivery import delivery_faults
@@ -24,6 +25,7 @@ from .commands import command_fault, run_setup_command
 from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness, new_launch
 from .rehearsal.usage import RequestSize
+from .server_tools import TappedLaunch, dropped_tools
 
 Run = Callable[[Launch], AgentExit]
 Parse = Callable[[Iterable[str]], Transcript | None]
@@ -57,8 +59,9 @@ def probe(
         lines.append(line)
         return len(lines) < _MAX_LINES
 
-    folder = TrialFolder(preparation.owner, avoid=prepared_arm.hidden)
+    folder = new_trial_folder(prepared_arm, preparation.owner)
     try:
+        copy_task_files_for_servers(prepared_arm, folder)
         launch = new_launch(
             prepared_arm,
             folder,
@@ -177,11 +180,15 @@ def _examine(
             fault = command_fault(launch)
             if fault:
                 return _Finding(fault=fault)
-            ending = run(dataclasses.replace(launch, overhear=requests.append))
+            tapped = TappedLaunch.of(dataclasses.replace(launch, overhear=requests.append))
+            ending = run(tapped)
+            transcript = parse(lines)
+            dropped = []
+            if transcript is not None and transcript.offer is not None:
+                dropped = list(dropped_tools(tapped, transcript.offer))
     except SetupError as error:
         return _Finding(fault=str(error))
 
-    transcript = parse(lines)
     if transcript is None or transcript.offer is None:
         stderr = one_line(ending.stderr.strip(), 300) or "it said nothing"
         return _Finding(fault=f"{preparation.agent} did not start (exit {ending.code}): {stderr}")
@@ -196,9 +203,12 @@ def _examine(
     faults = delivery_faults(
         available_tools, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
     )
-    fault = ending.error or "; ".join(faults) or None
+    fault = "; ".join(dropped) or ending.error or "; ".join(faults) or None
     if any(prepared_arm.servers[name].command for name in down):
-        fault = f"{fault}; if it needs something in its working folder, make that in `setup`"
+        fault = (
+            f"{fault}; if it needs something in its working folder, make that in `setup`, "
+            "or name its project in `workspace`"
+        )
     return _Finding(
         available_tools,
         fault=fault,
@@ -230,8 +240,9 @@ def _misspelled_forbid(prepared_arm: PreparedArm, available_tools: AvailableTool
     """Point out an entry of `forbid` that names no tool, but is close to an MCP tool's name."""
     tools = available_tools.tools
     short_names = [tool.rpartition("__")[2] for tool in tools if tool.startswith("mcp__")]
-    for entry in set(prepared_arm.arm.forbid) - {*short_names, *tools}:
-        if " " in entry:  # a command with its arguments, not a tool
+    for entry in prepared_arm.arm.forbid:
+        is_a_command = " " in entry
+        if is_a_command or safe_name(entry) in (*short_names, *tools):
             continue
         nearest = difflib.get_close_matches(entry, short_names, n=1)
         if nearest:

@@ -5,14 +5,13 @@ tool. Its short name is TOOL alone, as its server gives it.
 """
 
 import dataclasses
-import re
 from collections.abc import Callable, Collection
 from typing import Protocol
 
 from starlette.types import ASGIApp
 
 from .._util.web import serving
-from ..config.servers import tool_prefix
+from ..config.servers import safe_name, tool_prefix
 from ..sandbox.process import AgentExit
 from .launch import Launch
 from .rehearsal.actions import ArmName, Script
@@ -89,8 +88,7 @@ def full_name(tool: str, listed: Collection[str], servers: Collection[str]) -> s
     """
     if tool.startswith("mcp__") or not servers:
         return tool
-    safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", tool)
-    candidates = [tool_prefix(server) + safe_name for server in servers]
+    candidates = [tool_prefix(server) + safe_name(tool) for server in servers]
     for candidate in candidates:
         if candidate in listed:
             return candidate

@@ -28,6 +28,8 @@ _SERVER_GONE = re.compile(
     r"(?:MCP error -32000: )?Connection closed|MCP server .* is not connected"
     r"|tool call error: [^\n]*\s+Caused by:\s+Transport closed"
 )
+# How Claude Code says that it could not run a command whose output belongs in a skill's text.
+_SKILL_COMMAND_FAILED = re.compile(r"(?:<tool_use_error>)?Shell command .*?for pattern")
 _NO_MONEY = re.compile(
     r"credit balance is too low|API usage limits|insufficient_quota|[Qq]uota exceeded"
 )
@@ -139,6 +141,8 @@ def first_tool_fault(calls: Iterable[ToolCall]) -> str | None:
         if not call.is_error or call.refused:
             continue
         result = call.result or ""
+        if call.skill and _SKILL_COMMAND_FAILED.match(result):
+            return f"the skill {call.skill} cannot load: {one_line(result, 300)}"
         if call.name.startswith("mcp__") and _SERVER_GONE.fullmatch(result.strip()):
             return f"the MCP server died during {call.name}"
         if _NO_BROWSER.search(result) and not _CHOOSES_BROWSER.search(call.request):

@@ -9,6 +9,7 @@ from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
 from .adoption import Adoption, measure_adoption
 from .breakdown import Breakdown, breakdown
+from .cache import CacheState, cache_states
 from .cells import Cell, Totals, all_cells, has_tested_claim, totals_of_arm
 from .comparison import Comparison, compare_all_arms
 from .opinions import ShownOpinion, opinions_to_show
@@ -49,6 +50,9 @@ class Summary:
     skill_unused: dict[str, int]
     adoption: list[Adoption]
     confinements: list[str]
+    # By arm, the models that its trials used.
+    models: dict[str, list[str]]
+    caches: list[CacheState]
     # How many trials were planned and have no result.
     missing: int
     # The dollars of all attempts whose cost is known, including those that were replaced.
@@ -111,6 +115,8 @@ def summarise(
         skill_unused=Counter(result.arm for result in scored if result.skill_used is False),
         adoption=adoption,
         confinements=sorted({result.confinement for result in results if result.confinement}),
+        models=_models_by_arm(results),
+        caches=cache_states(compared),
         missing=_count_missing(settings, results),
         spent=sum(cost for cost in costs if cost is not None),
         attempts=len(costs),
@@ -129,6 +135,13 @@ def _ranks(known: Iterable[str], found: Iterable[str]) -> dict[str, int]:
     """Number the known names in their order, and then any others that were found, sorted."""
     names = dict.fromkeys([*known, *sorted(set(found))])
     return {name: rank for rank, name in enumerate(names)}
+
+
+def _models_by_arm(results: Sequence[Result]) -> dict[str, list[str]]:
+    models: dict[str, set[str]] = defaultdict(set)
+    for result in results:
+        models[result.arm].update(result.models)
+    return {arm: sorted(names) for arm, names in models.items()}
 
 
 def _unpooled_tasks(results: Sequence[Result], compared: Sequence[Result]) -> list[str]:

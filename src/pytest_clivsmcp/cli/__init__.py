@@ -13,7 +13,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from .._util.logs import attach_handler, detach_handler
-from .._util.text import printable
+from .._util.text import for_terminal
 from ..records.base import SetupError
 from . import glossary
 
@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (SetupError, OSError) as error:
-        print(f"clivsmcp: {printable(str(error))}", file=sys.stderr)
+        print(f"clivsmcp: {for_terminal(str(error))}", file=sys.stderr)
         return _EXIT_BAD_INPUT
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED

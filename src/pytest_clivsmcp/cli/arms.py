@@ -5,8 +5,12 @@ import secrets
 from pathlib import Path
 
 from .._util.text import one_line
+from ..agents import claude
+from ..agents.commands import run_shell
+from ..agents.configs import install_skill
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation, Readiness
+from ..agents.probing import probe
 from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..records.base import read_user_file
@@ -14,7 +18,9 @@ from ..run.prepare_arms import distinct, prepare_arms, suited_to_model
 from ..sandbox.arm_check import arm_notices, check_arm
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.visibility import private_paths
-from ..scoring.surface.examples import examples
+from ..scoring.surface.examples import examples, judge_example
+
+NOT_STARTED = "the agent's plugin did not start it, so only its files were checked"
 
 _LONGEST_QUOTED_EXAMPLE = 120
 
@@ -69,7 +75,9 @@ def find_notices(preparation: Preparation, readiness: Readiness) -> list[str]:
     return notices
 
 
-def find_faults(prepared_arm: PreparedArm, readiness: Readiness) -> list[str]:
+def find_faults(
+    preparation: Preparation, prepared_arm: PreparedArm, readiness: Readiness
+) -> list[str]:
     """Return why the arm did not start, and each example in its instructions that it forbids.
 
     An agent that copied such an example would be scored as having left the arm's surface.
@@ -78,6 +86,7 @@ def find_faults(prepared_arm: PreparedArm, readiness: Readiness) -> list[str]:
     start_fault = readiness.faults.get(prepared_arm.label)
     if start_fault:
         faults.append(start_fault)
+    faults += _skill_command_faults(preparation, prepared_arm)
     for file_name, text in _instructions(prepared_arm).items():
         for example in examples(text, prepared_arm.surface):
             if example.judgement.escapes:
@@ -85,6 +94,29 @@ def find_faults(prepared_arm: PreparedArm, readiness: Readiness) -> list[str]:
                 faults.append(
                     f"an example in {file_name} {example.judgement.reason}: {command} "
                     "(change it, or add the program to `helpers`)"
+                )
+    return faults
+
+
+def _skill_command_faults(preparation: Preparation, prepared_arm: PreparedArm) -> list[str]:
+    """Describe each command that runs as the skill loads, and is out of surface or fails."""
+    surface = prepared_arm.surface
+    if not surface.skill_commands or preparation.agent != claude.NAME:
+        return []
+    faults = []
+    with probe(preparation, prepared_arm, []) as launch:
+        skill_file = install_skill(launch, launch.workdir / ".claude" / "skills")
+        assert skill_file is not None
+        for command in surface.skill_commands:
+            subject = f"the skill's !`{one_line(command, _LONGEST_QUOTED_EXAMPLE)}`"
+            judgement = judge_example(command, surface)
+            if judgement.escapes:
+                faults.append(f"{subject} {judgement.reason}, so loading the skill is an escape")
+            done = run_shell(launch, command.replace("${CLAUDE_SKILL_DIR}", str(skill_file.parent)))
+            if done.code:
+                faults.append(
+                    f"{subject} exits with {done.code}, so the skill cannot load: "
+                    "change it, or make what it needs in `setup`"
                 )
     return faults
 

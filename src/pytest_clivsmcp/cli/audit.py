@@ -15,7 +15,7 @@ from ..records.result import Agent
 from ..records.surface import ANY_SKILL, Surface
 from ..records.transcript import Tokens, Transcript
 from ..report.terminal import WIDTH, wrap
-from ..run.abandoned import stored_hooks
+from ..run.stored_plugins import hooks_for_reading
 from ..scoring.measures import CallVerdicts, Usage, judge_calls, measure_usage
 from ..store.run_folder import RunFolder
 from ..store.transcripts import Lines
@@ -129,7 +129,7 @@ def _find_context(file: Path, arguments: argparse.Namespace) -> _Context:
     if run_folder is not None:
         run = RunFolder(run_folder)
         settings = run.settings()
-        hooks = stored_hooks(run, settings)
+        hooks = hooks_for_reading(run, settings)
         mode = settings.mode
         agent = settings.agent
         arm_name = file.relative_to(run_folder).parts[1]

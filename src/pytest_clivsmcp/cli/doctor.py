@@ -22,6 +22,7 @@ from ..targets.registry import TARGETS, is_used
 from . import glossary
 from .arguments import add_agent_options, add_design, add_experiments
 from .arms import (
+    NOT_STARTED,
     build_preparation,
     describe_agent,
     experiment_without_tools,
@@ -208,13 +209,15 @@ def _check_arm(
         preparation = build_preparation(experiment, [arm], arguments)
         readiness = load_hooks(experiment).prepare(preparation)
         for prepared_arm in preparation.prepared_arms:  # one for each of the arm's MCP configs
-            faults += find_faults(prepared_arm, readiness)
+            faults += find_faults(preparation, prepared_arm, readiness)
     except SetupError as error:
         yield Finding("FAULT", subject, str(error))
         return
     for fault in faults:
         yield Finding("FAULT", subject, fault)
-    if not faults:
+    if not faults and readiness.offers:
         yield Finding("ok", subject, "it starts with its surface")
+    elif not faults:
+        yield Finding("warning", subject, NOT_STARTED)
     for notice in find_notices(preparation, readiness):
         yield Finding("warning", experiment.name, notice)

@@ -9,11 +9,12 @@ from ..records.base import SetupError
 from ..records.transcript import Transcript
 from ..report import write_text
 from ..report.atif import trajectory
-from ..run.abandoned import stored_hooks
+from ..run.abandoned import abandoned_results
+from ..run.stored_plugins import hooks_for_reading
+from ..store.run_folder import RunFolder
 from ..store.transcripts import Lines
 from . import glossary
 from .arguments import add_run
-from .inputs import open_run
 
 SUMMARY = "write each trial as a trajectory, for other tools"
 DESCRIPTION = (
@@ -42,13 +43,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     """Write ARM/TASK/N.json for each trial whose agent started. Return 1 if any is incomplete."""
-    run = open_run(arguments.run)
-    hooks = stored_hooks(run, run.settings())
+    run = RunFolder.open(arguments.run)
+    hooks = hooks_for_reading(run, run.settings())
     folder: Path = arguments.output or arguments.run / "atif"
     if folder.resolve() in (run.path / "results", run.path / ".work"):
         raise SetupError(f"{folder} holds the run's own results: name another folder")
 
     results, problems = run.results()
+    results += abandoned_results(run, run.settings())
     started_results = [result for result in results if result.agent_started]
     for result in started_results:
         slot = run.slot(result.key)

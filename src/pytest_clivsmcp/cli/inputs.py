@@ -7,6 +7,7 @@ from ..config.experiment import EXPERIMENT_FILE, Experiment, load_experiment
 from ..records.base import Design, SetupError
 from ..records.run import RunSettings
 from ..run.abandoned import close_abandoned
+from ..run.stored_plugins import experiment_folder
 from ..sandbox.environment import load_env_files
 from ..store.run_folder import RunFolder
 
@@ -20,8 +21,7 @@ def open_run(path: Path) -> RunFolder:
 
 def load_env_files_of_run(run: RunFolder, settings: RunSettings) -> None:
     """Load the .env files that apply to the experiment from which this run came."""
-    experiment_folder = run.path / (settings.source or ".")
-    load_env_files(experiment_folder.resolve(), Path.cwd())
+    load_env_files(experiment_folder(run, settings), Path.cwd())
 
 
 def find_experiments(named_paths: list[Path]) -> list[Path]:

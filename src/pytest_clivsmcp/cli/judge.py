@@ -14,8 +14,8 @@ from ..records.run import RunSettings
 from ..report import Report
 from ..report.sections.opinions import opinions
 from ..report.terminal import terminal_lines
-from ..run.abandoned import stored_hooks
 from ..run.loading import load_run
+from ..run.stored_plugins import stored_hooks
 from ..store.run_folder import RunFolder
 from . import glossary
 from .arguments import add_agent_options, add_run, dollars

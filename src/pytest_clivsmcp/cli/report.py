@@ -6,18 +6,20 @@ import sys
 from pathlib import Path
 
 from .._util.logs import trial_log
+from .._util.text import without_ci_commands
 from ..records.base import SetupError
 from ..report import FORMATS, Report, write_text
 from ..report.side_by_side import SideBySide
 from ..run.loading import LoadedRun, kind_of, load_run, narrow_run
+from ..run.stored_plugins import is_own_run
 from . import glossary
 from .arguments import add_tiers
 
 SUMMARY = "report on a stored run"
 DESCRIPTION = (
     "Report how often each arm of a stored run passed, and its tokens, time and cost. With no "
-    "option, it prints the report and rebuilds the run's report.md. Several runs are set side by "
-    f"side. {glossary.ARM}"
+    "option, it prints the report, and rebuilds report.md if the run is your own and lies by its "
+    f"experiment. Several runs are set side by side. {glossary.ARM}"
 )
 
 
@@ -74,14 +76,16 @@ def _make_report(arguments: argparse.Namespace) -> None:
         write_text(output, report.render(arguments.format or _format_for(output)))
         print(f"report: {output}", file=sys.stderr)
         return
-    print(report.render(arguments.format or "terminal"), end="")
+    text = report.render(arguments.format or "terminal")
+    if arguments.format in ("md", "csv"):  # these quote agents, and may be printed in a CI log
+        text = without_ci_commands(text)
+    print(text, end="")
 
     if arguments.format or not isinstance(report, Report):
         return
-    is_whole_run = (
-        runs[0] is whole_runs[0]
-    )  # `narrow_run` returns the same run if no option applies
-    if is_whole_run and not runs[0].settings.imported:
+    # `narrow_run` returns the same run if no option applies.
+    run = runs[0]
+    if run is whole_runs[0] and not run.settings.imported and is_own_run(run.folder, run.settings):
         _rebuild_report_files(report, arguments.runs[0])
 
 

@@ -8,7 +8,7 @@ from ..report.terminal import wrap
 from ..sandbox.prepared_arm import PreparedArm
 from . import glossary
 from .arguments import add_agent_options, add_design, add_experiment, add_names
-from .arms import build_preparation, find_faults, find_notices, load_hooks
+from .arms import NOT_STARTED, build_preparation, find_faults, find_notices, load_hooks
 from .inputs import choose_arms, open_experiment
 
 SUMMARY = "start each arm as a trial does, free of charge"
@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     exit_code = 0
     for prepared_arm in preparation.prepared_arms:
-        faults = find_faults(prepared_arm, readiness)
+        faults = find_faults(preparation, prepared_arm, readiness)
         _print_arm(prepared_arm, faults, readiness.offers.get(prepared_arm.label))
         if faults:
             exit_code = 1
@@ -50,11 +50,18 @@ def _print_arm(
     prepared_arm: PreparedArm, faults: list[str], available: AvailableTools | None
 ) -> None:
     """Print the arm's state and faults, and its tools if the agent told of them."""
-    state = "FAULTY" if faults else "ok"
+    if faults:
+        state = "FAULTY"
+    elif available is None:
+        state = "not checked"
+    else:
+        state = "ok"
     print(f"\n{prepared_arm.label}: {state} (confinement: {prepared_arm.confinement})")
     lines = [f"fault: {fault}" for fault in faults]
     if available is not None:
         lines += _describe_tools(prepared_arm, available)
+    elif not faults:
+        lines.append(NOT_STARTED)
     for line in lines:
         print("\n".join(wrap(line, indent="  ")))
 

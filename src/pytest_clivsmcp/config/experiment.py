@@ -51,6 +51,7 @@ class TopKeys(TargetKeys, SharedKeys):
     npm: list[str] = []
     system: list[str] = []
     plugins: list[str] = []
+    workspace: str | None = None
     memory: Positive | None = None
     arms: dict[str, ArmKeys] = {}
 
@@ -75,6 +76,7 @@ class Experiment(TargetKeys):
         npm: The pinned version of each npm package.
         system: Programs that must be on PATH.
         plugins: Modules that implement our hooks.
+        workspace: The folder of which each trial gets a copy to work in.
         memory: The megabytes that one trial needs, from which `-n auto` counts workers.
     """
 
@@ -88,6 +90,7 @@ class Experiment(TargetKeys):
     npm: dict[str, str] = {}
     system: list[str] = []
     plugins: list[str] = []
+    workspace: str | None = None
     memory: int = PLAIN_MEMORY
 
     @property
@@ -105,9 +108,21 @@ class Experiment(TargetKeys):
         """Its Python test files and its Markdown tasks."""
         return [*self.folder.glob("test_*.py"), *markdown_files(self.folder / "tasks")]
 
+    @property
+    def provider_keys(self) -> set[str]:
+        """The variables that hold the keys for its models that are written as PROVIDER/NAME."""
+        models = [self.model, *self.models.values()]
+        return {provider_variable(m.partition("/")[0], "API_KEY") for m in models if "/" in m}
+
     def resolve(self, path: str) -> Path:
         """Return the absolute form of a path that the user gave relative to the experiment."""
         return (self.folder / Path(path).expanduser()).resolve()
+
+
+def provider_variable(provider: str, suffix: str) -> str:
+    """Return the name of one of a model provider's variables, such as OPENAI_BASE_URL."""
+    prefix = re.sub(r"[^A-Z0-9]", "_", provider.upper())
+    return f"{prefix}_{suffix}"
 
 
 def load_experiment(
@@ -139,6 +154,7 @@ def load_experiment(
         npm=_versions_by_package(top.npm),
         system=top.system,
         plugins=top.plugins,
+        workspace=top.workspace,
         memory=top.memory or default_memory,
         **target_keys,
     )

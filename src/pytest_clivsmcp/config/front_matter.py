@@ -11,6 +11,8 @@ import yaml
 
 from ..records.base import SetupError, read_user_file
 
+MARKDOWN_SUFFIXES = (".md", ".markdown")
+
 _OPENING = re.compile(r"\s*---(?:ya?ml|json)?[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.M)
 # Front matter whose opening line is missing or mistyped: one of our keys, with no code block
@@ -18,6 +20,16 @@ _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.M)
 _UNOPENED_FRONT_MATTER = re.compile(
     r'(?:(?!```).*\n)*?([ \t{]*"?(?:checks|values|mcpServers)"?:).*\n(?:.*\n)*?[-\u2013\u2014]+ *$',
     re.M,
+)
+# A whole file within a code fence, as it is copied from a chat, perhaps after a line or two.
+_FENCED_FILE = re.compile(
+    r"(?:.*\n){0,4}?[ \t]*(`{3,}|~{3,}).*\n\s*(?:---|\+\+\+).*\n(?:.*\n)*?"
+    r'[ \t{\[]*"?(?:checks|rehearsal|mcpServers)(?:"? *[:=]|\])'
+)
+_OTHER_OPENING = re.compile(r"\s*(\+\+\+|;;;|---toml)[ \t]*\n")
+# A code block at the very top that holds front matter, or our keys in its place.
+_FENCED_KEYS = re.compile(
+    r'\s*(`{3,}|~{3,}).*\n(?:\s*---[ \t]*\n|(?:(?!\1).*\n)*?[ \t{]*"?(?:checks|rehearsal)"? *[:=])'
 )
 _CHARACTERS_SEARCHED = 20_000
 
@@ -88,10 +100,14 @@ def _find_entry(node: yaml.Node | None, part: int | str) -> tuple[yaml.Node, yam
 def markdown_files(folder: Path) -> list[Path]:
     """Return the folder's Markdown files, sorted, apart from a README and drafts."""
     files = []
-    for file in folder.glob("*.[mM][dD]"):
+    for file in folder.glob("*"):
         is_readme = file.stem.lower() == "readme"
         is_draft = file.name.startswith(("_", "."))  # editors' own files start with a dot too
-        if file.is_file() and not is_readme and not is_draft:
+        if is_readme or is_draft or not file.is_file():
+            continue
+        if file.name.lower().endswith(".md.txt"):  # as some editors save NAME.md
+            raise SetupError(f"{file} would be passed over: rename it to {file.stem}")
+        if file.suffix.lower() in MARKDOWN_SUFFIXES:
             files.append(file)
     return sorted(files)
 
@@ -115,6 +131,15 @@ def read_document(file: Path) -> Document:
 
 def _refuse_unopened_front_matter(file: Path, text: str) -> None:
     """Refuse keys that would be taken for the body, which would give the agent a task's checks."""
+    found = _OTHER_OPENING.match(text)
+    if found:
+        line = text.count("\n", 0, found.start(1)) + 1
+        raise _broken(file, line, "it must be YAML or JSON, between two lines of just ---")
+    start = text[:_CHARACTERS_SEARCHED]
+    found = _FENCED_FILE.match(start) or _FENCED_KEYS.match(start)
+    if found:
+        line = text.count("\n", 0, found.start(1)) + 1
+        raise _broken(file, line, "it is in a code fence: begin the file with a line of just ---")
     found = _UNOPENED_FRONT_MATTER.match(text, 0, _CHARACTERS_SEARCHED)
     if found:
         line = text.count("\n", 0, found.start(1)) + 1

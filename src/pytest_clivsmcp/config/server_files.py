@@ -1,7 +1,7 @@
 """Reading an MCP config as people have it already.
 
-It may be Claude Code's, Claude Desktop's or VS Code's, or the front matter of a tool file. Each
-server comes out in Claude Code's terms, with its paths relative to the experiment.
+It may be Claude Code's, its plugins', Claude Desktop's or VS Code's, or the front matter of a tool
+file. Each server comes out in Claude Code's terms, with its paths relative to the experiment.
 """
 
 import json
@@ -15,13 +15,14 @@ from pydantic import ValidationError
 
 from .._util.text import suggest
 from ..records.base import SetupError, read_user_file
-from .front_matter import Document, read_document
+from .front_matter import MARKDOWN_SUFFIXES, Document, read_document
 from .problems import problems_in
 from .servers import Server, find_relative_path
 
 # The next two match strings as well, so that nothing inside a string is taken for group 1.
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
-_COMMENT = re.compile(rf"{_STRING}|(//.*|(?s:/\*.*?\*/))")
+# A string or comment that is never closed matches too, or the search would start again within it.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//.*|(?s:/\*.*?(?:\*/|\Z)))")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
 
 _PROJECT_VARIABLE = r"\$\{(?:workspaceFolder|workspaceRoot|CLAUDE_PROJECT_DIR(?::-\.)?)\}"
@@ -54,6 +55,8 @@ def load_servers(file: Path, experiment: Path, only: Collection[str] = ()) -> di
     if "servers" in section and "mcpServers" not in section:
         servers_key = "servers"
     tables = section.get(servers_key)
+    if tables is None:  # a Claude Code plugin may list its servers with nothing around them
+        tables = {name: table for name, table in section.items() if _looks_like_server(table)}
     if not isinstance(tables, dict):
         tables = {}
 
@@ -71,7 +74,7 @@ def load_servers(file: Path, experiment: Path, only: Collection[str] = ()) -> di
 
 def _read_config(file: Path) -> Document:
     """Read a tool file, or JSON with the comments and trailing commas that editors allow."""
-    if file.suffix.lower() == ".md":
+    if file.suffix.lower() in MARKDOWN_SUFFIXES:
         return read_document(file)
     text = read_user_file(file)
     text = _COMMENT.sub(_blank_unless_string, text)
@@ -102,6 +105,10 @@ def _chosen_servers(file: Path, tables: dict[str, Any], only: Collection[str]) -
     return [name for name, table in tables.items() if not _is_disabled(table)]
 
 
+def _looks_like_server(table: object) -> bool:
+    return isinstance(table, dict) and ("command" in table or "url" in table)
+
+
 def _is_disabled(table: object) -> bool:
     """Whether the config switches this server off."""
     return isinstance(table, dict) and table.get("disabled") is True
@@ -127,7 +134,7 @@ class _ServerTranslator:
 
     def __init__(self, file: Path, experiment: Path, inputs: object) -> None:
         self._experiment = experiment
-        in_editor_folder = file.parent.name in (".vscode", ".cursor")
+        in_editor_folder = file.parent.name in (".vscode", ".cursor", ".claude-plugin")
         self._project = file.parent.parent if in_editor_folder else file.parent
         # Where the config's relative paths start from.
         self._base = experiment
@@ -150,6 +157,7 @@ class _ServerTranslator:
                 server[key] = self._translate_variables(value)
         self._rewrite_paths(server)
         server["secrets"] = self._password_variables() if uses_inputs else []
+        server["module_root"] = self._base
         return server
 
     def _password_variables(self) -> list[str]:
@@ -183,6 +191,7 @@ class _ServerTranslator:
         text = re.sub(r"\$\{input:([^}]+)\}", lambda found: self._input_reference(found[1]), text)
         text = re.sub(r"^~(?=/)", "${HOME}", text)
         text = text.replace("${workspaceFolderBasename}", self._project.name)
+        text = re.sub(r"\$\{CLAUDE_PLUGIN_ROOT\}/?", lambda _: f"{self._project}/", text)
         # The project by itself means where the agent works, which is the trial's folder. With a
         # path after it, or where it locates code, it leads to the server's own files.
         locates_code = _LOCATES_CODE.fullmatch(label) or _LOCATES_CODE.match(text)

@@ -25,6 +25,8 @@ class Server(Record):
     Attributes:
         envFile: A file of further variables for the server.
         secrets: The variables that the config marks as passwords. It is never written out.
+        module_root: Where `python -m` looks for its module, as it would in the config's project.
+            It is never written out either.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -38,6 +40,7 @@ class Server(Record):
     cwd: str | None = None
     envFile: str | None = None
     secrets: list[str] = Field([], exclude=True)
+    module_root: Path | None = Field(None, exclude=True)
 
     @field_validator("type", mode="before")
     @classmethod
@@ -51,6 +54,7 @@ class Server(Record):
     def _refuse_misspelt_keys(self) -> Self:
         """Refuse an unknown key that is much like a known one."""
         known = {name.lower(): name for name in type(self).model_fields}
+        del known["module_root"]  # no user writes it
         for key in self.model_extra or {}:
             if key.startswith("headers"):  # headersHelper is a key of Claude Code's
                 continue
@@ -117,7 +121,7 @@ class Server(Record):
         if url:
             url = fill(url)
         default_type = "http" if self.url else "stdio"
-        return self.model_copy(
+        expanded = self.model_copy(
             update={
                 "type": self.type or default_type,
                 "command": command,
@@ -129,6 +133,21 @@ class Server(Record):
                 "envFile": fill_path(self.envFile),
             }
         )
+        return _with_module_on_path(expanded)
+
+    def own_module(self) -> Path | None:
+        """Return the package or file that `python -m` starts, if it is the project's own."""
+        if "-m" not in self.args[:-1]:
+            return None
+        name = self.args[self.args.index("-m") + 1].partition(".")[0]
+        roots = [self.cwd or self.module_root, *self.env.get("PYTHONPATH", "").split(os.pathsep)]
+        for root in roots:
+            if not root or not name.isidentifier():
+                continue
+            for module in (Path(root, name), Path(root, f"{name}.py")):
+                if module.exists():
+                    return module.absolute()
+        return None
 
     def without_cwd(self) -> "Server":
         """Return a server that changes folder by itself, for an agent whose config has no `cwd`."""
@@ -136,6 +155,16 @@ class Server(Record):
             return self
         arguments = ["-c", 'cd "$0" && exec "$@"', self.cwd, self.command, *self.args]
         return self.model_copy(update={"command": "/bin/sh", "args": arguments, "cwd": None})
+
+
+def _with_module_on_path(server: Server) -> Server:
+    """Let Python find the project's module, although the server starts in another folder."""
+    module = server.own_module()
+    if module is None or server.cwd:
+        return server
+    folders = [str(module.parent), *server.env.get("PYTHONPATH", "").split(os.pathsep)]
+    search_path = os.pathsep.join(folder for folder in dict.fromkeys(folders) if folder)
+    return server.model_copy(update={"env": server.env | {"PYTHONPATH": search_path}})
 
 
 def _fill_variables(text: str, variables: Mapping[str, str]) -> str:
@@ -180,5 +209,9 @@ def _is_relative_path(value: str, folder: Path) -> bool:
 
 def tool_prefix(server: str) -> str:
     """Return how the names of a server's tools begin in a transcript."""
-    safe_name = re.sub(r"[^A-Za-z0-9_-]", "_", server)
-    return f"mcp__{safe_name}__"
+    return f"mcp__{safe_name(server)}__"
+
+
+def safe_name(name: str) -> str:
+    """Return the name of a server or tool as a model is shown it, with _ for any odd character."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)

@@ -174,7 +174,7 @@ class JudgeClient:
             folder.close()
 
         fault = writer.fault or agent_exit.error or transcript.error
-        if fault or transcript.ending in ("completed", "limit"):
+        if fault or transcript.ending in ("completed", "limit", "refused"):
             return transcript, fault
         if agent_exit.timed_out:
             return transcript, f"no answer came in {TIMEOUT_SECONDS} s"

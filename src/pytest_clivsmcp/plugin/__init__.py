@@ -7,11 +7,15 @@ reports at the end. Without xdist, one process is both. Every private API is in 
 from __future__ import annotations
 
 import os
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
+
+from _clivsmcp_options import any_option_given
+from _clivsmcp_session import SESSION, is_worker, shared_folder
 
 from .._util.logs import attach_handler, detach_handler
 from .._util.signals import interrupt_on_termination
@@ -24,18 +28,55 @@ if TYPE_CHECKING:
 
 _COLLECTOR = pytest.StashKey["Collector"]()
 _PROCESS_STARTED = pytest.StashKey[bool]()
+_VARIABLES_OF = pytest.StashKey[Path | None]()
+_OWNS_SHARED_FOLDER = pytest.StashKey[bool]()
 
 
 def enter_experiment(config: pytest.Config, folder: Path) -> None:
     """Load an experiment's .env files, before pytest imports any of its code."""
     try:
-        load_env_files(folder, config.rootpath)
+        use_variables_of(config, folder)
     except SetupError as error:
         if not compat.has_session_started(config):
             raise pytest.UsageError(str(error)) from None
         collector(config).problems.append(str(error))
-    # Our --lf continues the latest run, since the store knows better than pytest what is left.
-    compat.disable_last_failed(config)
+    # Before the session starts, only a path on the command line leads here.
+    if not compat.has_session_started(config) or is_asked_for(config, folder.resolve()):
+        # Our --lf continues the latest run, since the store knows better than pytest what is left.
+        compat.disable_last_failed(config)
+
+
+def use_variables_of(config: pytest.Config, folder: Path) -> None:
+    """Switch the environment to this experiment's .env files, if it has another's."""
+    if config.stash.get(_VARIABLES_OF, None) != folder:
+        config.stash[_VARIABLES_OF] = None
+        load_env_files(folder, config.rootpath)
+        config.stash[_VARIABLES_OF] = folder
+
+
+def is_asked_for(config: pytest.Config, experiment_folder: Path) -> bool:
+    """Whether the user means this experiment's trials to run, and did not just come across them."""
+    names_paths = config.args_source is not config.ArgsSource.INVOCATION_DIR
+    started_inside = config.invocation_params.dir.resolve().is_relative_to(experiment_folder)
+    return names_paths or started_inside or any_option_given(config)
+
+
+def own_shared_folder(config: pytest.Config) -> None:
+    """Put the command's shared folder in the ledger, before any process makes it."""
+    if is_worker(config) or config.stash.get(_OWNS_SHARED_FOLDER, False):
+        return
+    from ..sandbox.ledger import CleanupAction, LedgerEntry
+
+    config.stash[_OWNS_SHARED_FOLDER] = True
+    removal = CleanupAction(
+        owner=config.stash[SESSION], since=time.time(), folder=shared_folder(config)
+    )
+    entry = LedgerEntry.open(removal)
+
+    def remove() -> None:
+        entry.settle()
+
+    config.add_cleanup(remove)
 
 
 def parametrize_if_task(metafunc: pytest.Metafunc, folder: Path, fixture_module: str) -> None:
@@ -60,6 +101,7 @@ def start_controller(config: pytest.Config) -> None:
         from .controller import Controller
 
         start_process(config)
+        own_shared_folder(config)
         config.pluginmanager.register(Controller(config), "clivsmcp-controller")
 
 

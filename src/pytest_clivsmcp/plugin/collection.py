@@ -5,17 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from _clivsmcp_options import any_option_given
 from _clivsmcp_session import is_worker
 
-from .._util.text import suggest
+from .._util.text import for_terminal, suggest
 from ..config.experiment import Experiment, load_experiment
 from ..records.base import SetupError
 from ..records.run import RunSettings
 from ..run.prepare_arms import suited_to_model
-from ..sandbox.environment import load_env_files
 from ..store.run_folder import RunFolder
-from . import start_controller, start_process
+from . import is_asked_for, own_shared_folder, start_controller, start_process, use_variables_of
 from .items import TrialItem, TrialParameter, trials_among
 from .marker import read_marker
 from .options import Options, flag
@@ -66,13 +64,13 @@ class Collector:
     def _load(self, folder: Path) -> Experiment:
         """Read an experiment. If its run exists, keep to the design and rules of that run."""
         self._options.check(self._config)
-        load_env_files(folder, self._config.rootpath)
+        use_variables_of(self._config, folder)
         run = self._options.run_of(folder.resolve())
         self._runs[folder.resolve()] = run
         stored = run.settings() if run.settings_file.exists() else None
         options = self._options.continuing(stored)
         experiment = load_experiment(folder, options.design, stored.terms if stored else None)
-        if options.continues and stored:
+        if options.continues and stored and is_asked_for(self._config, experiment.folder):
             self._continued_runs[experiment.folder] = stored
             if stored.shards and not options.shard:
                 raise SetupError(f"{run.path} is a shard: give its --clivsmcp-shard and --run")
@@ -122,7 +120,7 @@ class Collector:
                 self._start_worker(to_run)
         except (SetupError, OSError) as error:
             items.clear()  # or xdist may hand them to this worker as it ends, and crash
-            raise pytest.UsageError(str(error)) from None
+            raise pytest.UsageError(for_terminal(str(error))) from None
 
     def _check(self, trials: list[TrialItem]) -> None:
         """Raise `SetupError` for the first mistake in the files or on the command line."""
@@ -186,7 +184,7 @@ class Collector:
     def _skip_unless_asked_for(self, trials: list[TrialItem]) -> list[TrialItem]:
         """Skip the trials that a bare `pytest` only came across, and return the others."""
         experiments = self._experiments.values()
-        asked_for = {each.folder for each in experiments if self._is_asked_for(each)}
+        asked_for = {each.folder for each in experiments if is_asked_for(self._config, each.folder)}
         to_run = []
         for trial in trials:
             if trial.experiment.folder in asked_for:
@@ -195,13 +193,6 @@ class Collector:
                 reason = f"trials cost money, so name {trial.experiment.name}'s folder to run them"
                 trial.item.add_marker(pytest.mark.skip(reason=reason))
         return to_run
-
-    def _is_asked_for(self, experiment: Experiment) -> bool:
-        config = self._config
-        names_paths = config.args_source is not config.ArgsSource.INVOCATION_DIR
-        started_inside = config.invocation_params.dir.resolve().is_relative_to(experiment.folder)
-        is_continued = experiment.folder in self._continued_runs
-        return names_paths or started_inside or is_continued or any_option_given(config)
 
     def _will_run_tests(self, session: pytest.Session) -> bool:
         config = self._config
@@ -218,6 +209,7 @@ class Collector:
         from .worker import Worker
 
         start_process(self._config)
+        own_shared_folder(self._config)
         store_client, specs = prepare(self._config, self._options, trials, self._runs)
         self._config.pluginmanager.register(Worker(store_client, specs), "clivsmcp-worker")
         if not is_worker(self._config):

@@ -1,6 +1,5 @@
 """The work that must outlast any worker: crashes, clean-up, and the reports at the end."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from ..run.limits import RunLimits
 from ..run.loading import load_run
 from ..run.rounds import mark_ended
 from ..run.session_state import SessionStateFile
-from ..sandbox.ledger import CleanupAction, LedgerEntry, sweep
+from ..sandbox.ledger import sweep
 from ..store.run_folder import RunFolder, read_if_whole
 from . import compat
 from .min_clean import MinClean
@@ -42,11 +41,6 @@ class Controller:
         self._report_messages: list[str] = []
         # The results of trials whose worker crashed, by node id, until they are reported.
         self._crashed: dict[str, Result] = {}
-        removal = CleanupAction(
-            owner=self._options.session, since=time.time(), folder=self._state_file.folder
-        )
-        self._shared_folder_entry = LedgerEntry.open(removal)
-        config.add_cleanup(self._remove_shared_folder)
         self._progress = Progress(config, state)
         config.pluginmanager.register(self._progress, "clivsmcp-progress")
         if self._options.min_clean is not None:
@@ -54,9 +48,6 @@ class Controller:
             config.pluginmanager.register(min_clean, "clivsmcp-min-clean")
         # This keeps the trials of a pair close in time.
         compat.hand_out_one_at_a_time(config)
-
-    def _remove_shared_folder(self) -> None:
-        self._shared_folder_entry.settle()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, report: pytest.TestReport, sched: Any) -> None:
@@ -118,11 +109,20 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._clean_up_after_dead_processes()
         try:
+            for run in self._runs:
+                self._close_abandoned(run)
             self._reports = [Report(load_run(run.path)) for run in self._runs]
             self._write_reports()
         except (OSError, SetupError) as error:
             self._report_messages.append(f"could not write the report: {error}")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def _close_abandoned(self, run: RunFolder) -> None:
+        """Store what dead workers left. If that fails, the report counts it all the same."""
+        try:
+            close_abandoned(run)
+        except (OSError, SetupError) as error:
+            trial_log.warning("an unfinished trial could not be closed: %s", error)
 
     def _write_reports(self) -> None:
         for report in self._reports:

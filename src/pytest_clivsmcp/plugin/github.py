@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..records.base import SetupError
 from ..targets.github.account import token_variable
-from ..targets.github.backends import OUTAGE, embedded_github, real_github
+from ..targets.github.backends import OUTAGE, UNREACHABLE, embedded_github, real_github
 from ..targets.github.client import Client
 from ..targets.github.programs import IMAGE_VERSION, SERVER
 from ..targets.github.provisioner import create_repo, removal_command
@@ -26,13 +26,17 @@ def sandbox_repo(trial: Trial, root: Path) -> Iterator[SandboxRepo]:
         raise SetupError(f"github_repo needs `github = true` at the top of {experiment.file}")
     is_real = REAL_BACKEND in (attempt.spec.identity.backend or "").split()
     agent_token_variable = token_variable(attempt.spec.identity.tier)
+    server_version = prepared_arm.supplies.versions.get(SERVER, "0")
     with ExitStack() as stack:
         if is_real:
             backend = real_github(agent_token_variable)
             resources.outage = OUTAGE
         else:
-            embedded = embedded_github(agent_token_variable, resources.folder.setup)
+            embedded = embedded_github(
+                agent_token_variable, resources.folder.setup, server_version=server_version
+            )
             backend = stack.enter_context(embedded)
+            resources.outage = UNREACHABLE
         resources.gaps = backend.gaps
 
         def open_client(token: str) -> Client:
@@ -50,7 +54,7 @@ def sandbox_repo(trial: Trial, root: Path) -> Iterator[SandboxRepo]:
         gh_config = resources.folder.home / "gh"
         gh_config.mkdir()
         trial.env.update(backend.env, GH_CONFIG_DIR=str(gh_config))
-        server_runs_in_docker = prepared_arm.supplies.versions.get(SERVER) == IMAGE_VERSION
+        server_runs_in_docker = server_version == IMAGE_VERSION
         if server_runs_in_docker:
             trial.defer("docker", "rm", "--force", f"clivsmcp-{trial.id}")
         yield repo

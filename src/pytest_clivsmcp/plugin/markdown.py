@@ -42,7 +42,11 @@ class MarkdownTask(GeneratedModule):
 
 def collect_task(file: Path, parent: pytest.Collector) -> MarkdownTask | None:
     """Return the collector for a file in tasks/, or None for one that is no task, like a README."""
-    if file not in markdown_files(file.parent):
+    try:
+        if file not in markdown_files(file.parent):
+            return None
+    except SetupError as error:
+        collector(parent.config).problems.append(str(error))
         return None
     return MarkdownTask.from_parent(parent, path=file)
 

@@ -19,7 +19,7 @@ from ..run.store_client import LocalStoreClient, StoreClient
 from ..run.task_digest import task_digest
 from ..store.run_folder import RunFolder
 from ..trial.spec import TrialSpec
-from . import compat
+from . import compat, use_variables_of
 from .items import TrialItem
 from .markdown import task_file_of
 from .options import Options
@@ -89,6 +89,7 @@ class _ExperimentItems:
         self, config: pytest.Config, options: Options, trials: list[TrialItem], run: RunFolder
     ) -> None:
         experiment = trials[0].experiment
+        use_variables_of(config, experiment.folder)
         stored = run.settings() if run.settings_file.exists() else None
         self._config = config
         self._trials = trials
@@ -106,6 +107,7 @@ class _ExperimentItems:
 
     def prepare(self) -> RunRegistration:
         """Check the arms and the agent, and return what must be added to the run."""
+        use_variables_of(self._config, self._plan.experiment.folder)
         digests = {}
         for trial in self._trials:
             if trial.key.task not in digests:
@@ -114,6 +116,7 @@ class _ExperimentItems:
 
     def trial_specs(self, agent: PreparedAgent) -> dict[pytest.Item, TrialSpec]:
         """Return the inputs of each item."""
+        use_variables_of(self._config, self._plan.experiment.folder)
         specs = build_trial_specs(self._plan, agent)
         return {trial.item: spec for trial, spec in zip(self._trials, specs, strict=True)}
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from .._util.text import one_line, printable
+from .._util.text import for_terminal, one_line
 from ..records.result import Result
 from ..store.redaction import Redactor
 from . import compat
@@ -31,7 +31,7 @@ def apply_result(
     setattr(report, _STORED, was_stored)
     users_xfail_reason = compat.remove_xfail(report)
     report.outcome = "failed"
-    report.longrepr = f"{printable(explain(result))}\n\n{traceback}".strip()
+    report.longrepr = for_terminal(f"{explain(result)}\n\n{traceback}").strip()
     if result.outcome == "error":
         report.when = "setup"  # the only way to an error, not a failure, in junit and the summary
     elif _passed_unexpectedly(result):
@@ -123,10 +123,10 @@ def carried_result(report: pytest.TestReport) -> CarriedResult | None:
 
 def redact_report(report: pytest.TestReport, redactor: Redactor) -> None:
     """Remove secrets and control codes from a report's captured output and traceback."""
-    report.sections = [(name, printable(redactor.text(text))) for name, text in report.sections]
+    report.sections = [(name, for_terminal(redactor.text(text))) for name, text in report.sections]
     is_skip = isinstance(report.longrepr, tuple)
     if report.longrepr and not is_skip:
         original = report.longreprtext
-        redacted = printable(redactor.text(original))
+        redacted = for_terminal(redactor.text(original))
         if redacted != original:  # otherwise pytest's own object, with its colours, can stay
             report.longrepr = redacted

@@ -1,13 +1,15 @@
 """Running trials as tests. Each is reported from the store, skipped, or attempted and stored."""
 
+import tempfile
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import pytest
 
 from .._util.logs import trial_log
+from .._util.signals import interrupts_delayed
 from .._util.text import shorten
 from ..agents.commands import run_setup_command
 from ..config.experiment import load_experiment
@@ -17,10 +19,10 @@ from ..run.store_client import StoreClient
 from ..scoring.outcome import error_outcome
 from ..scoring.results import Observations, build_result
 from ..trial.attempt import Attempt
-from ..trial.faults import describe_exception
+from ..trial.faults import describe_exception, full_disk_fault
 from ..trial.spec import TrialSpec
 from ..trial.trial import Trial
-from . import compat
+from . import compat, use_variables_of
 from .reports import apply_result, apply_skip, label_if_skipped, properties, redact_report
 
 DETAIL_LIMIT = 2000
@@ -95,6 +97,10 @@ class Worker:
             raise
         finally:
             self._claim.close()
+            if item.session.shouldstop:
+                # If the trial filled the disk, there was no room to tell the others until now.
+                with suppress(OSError):
+                    self._store_client.stop(str(item.session.shouldstop))
             self._store_client.release(spec.slot)
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -103,8 +109,9 @@ class Worker:
         if spec is None:
             return
         self._claim.close()  # a rerun plugin comes here again within one protocol
+        use_variables_of(item.config, spec.prepared_arm.experiment.folder)
         surface = spec.prepared_arm.surface
-        found = self._store_client.claim(spec.slot, spec.identity.seed, surface, spec.hooks)
+        found = self._store_client.claim(spec.slot, surface, spec.hooks)
         if isinstance(found, str):
             self._stash_while_claimed(item, _SKIP_REASON, found)
             pytest.skip(found)
@@ -181,7 +188,7 @@ class Worker:
                 self._finish(item, self._unfinished, exception, report)
         elif is_setup and report.failed and exception is not None:
             # Claiming the trial failed, as it does on a full disk.
-            error = f"cannot write to the run's folder: {_message_of(exception)}"
+            error = _describe_write_failure(spec, exception)
             observations = Observations(agent_started=False)
             result = build_result(spec.identity, error_outcome(error), observations)
             _show_result(item, report, result)
@@ -229,9 +236,25 @@ class Worker:
         crash: str | None = None,
     ) -> Result:
         """Store the attempt's result, and stop the run if that calls for it."""
-        self._unfinished = None
         spec = attempt.spec
-        result = attempt.conclude(failure=failure, crash=crash)
+        result = None
+        try:
+            # The result is made safe before the files are copied, which is slow and can fail.
+            with interrupts_delayed():
+                self._unfinished = None
+                result = attempt.conclude(failure=failure, crash=crash)
+                with suppress(OSError):  # storing it meets the error again, and reports it
+                    self._store_client.secure(spec.slot, result)
+            result = attempt.keep_files(result)
+        finally:
+            if result is not None:
+                with interrupts_delayed():
+                    result = self._store(item, attempt, result)
+        return result
+
+    def _store(self, item: pytest.Item, attempt: Attempt, result: Result) -> Result:
+        """Store and count a result. Return it, or an error if it could not be stored."""
+        spec = attempt.spec
         fatal = attempt.met_fatal_fault
         try:
             self._store_client.store(spec.slot, result)
@@ -243,10 +266,18 @@ class Worker:
         try:
             reason_to_stop = self._store_client.count_result(result, fatal=fatal)
         except OSError as error:
-            reason_to_stop = f"cannot write {error.filename}: {error.strerror}"
+            reason_to_stop = _describe_write_failure(spec, error)
         if reason_to_stop:
             item.session.shouldstop = reason_to_stop
         return result
+
+
+def _describe_write_failure(spec: TrialSpec, error: BaseException) -> str:
+    """Name the disk that is full, or else say what went wrong."""
+    disk_fault = full_disk_fault(spec.slot.run, Path(tempfile.gettempdir()))
+    if isinstance(error, SetupError):
+        return disk_fault or str(error)
+    return disk_fault or f"cannot write the run's files: {_message_of(error)}"
 
 
 def _unstored(result: Result, spec: TrialSpec, error: OSError) -> Result:

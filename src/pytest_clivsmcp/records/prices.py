@@ -1,6 +1,5 @@
-"""Prices that the user gives, for agents that report no cost."""
+"""Prices that the user gives. They replace the agent's own and the list prices."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
@@ -29,13 +28,3 @@ class Price(Record):
         uncached = tokens.input * self.input + tokens.output * self.output
         cached = tokens.cache_read * self.cache_read + tokens.cache_write * write_price
         return (uncached + cached) / 1e6
-
-
-def cost_of(models: Mapping[str, Tokens], prices: Mapping[str, Price]) -> float | None:
-    """Return the dollars for the tokens of all the models, or None unless each has a price."""
-    if not models:
-        return None
-    if any(model not in prices for model in models):
-        return None
-    dollars = sum(prices[model].of(tokens) for model, tokens in models.items())
-    return round(dollars, 9)

@@ -143,6 +143,8 @@ class Result(Record):
         first_request: What the first request was made of.
         start_context: The input tokens of the first request, cached or not.
         peak_context: The same for the largest request.
+        start_cached: How many of the first request's tokens were read from the prompt cache.
+        hour_cache: Whether the agent wrote to the one-hour prompt cache, which costs more.
         backoff_seconds: How long the agent said that it waited to retry the API.
         tool_search: Whether MCP schemas were loaded on demand.
         skill_used: Whether the agent loaded the skill. None if the arm has none.
@@ -188,6 +190,8 @@ class Result(Record):
     first_request: FirstRequest | None = None
     start_context: int | None = None
     peak_context: int | None = None
+    start_cached: int | None = None
+    hour_cache: bool = False
     backoff_seconds: float | None = None
     tool_search: bool | None = None
     skill_used: bool | None = None

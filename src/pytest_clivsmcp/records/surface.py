@@ -18,6 +18,7 @@ class Surface(Record):
         forbid: MCP tools and subcommands that are out of surface.
         servers: The names of the arm's MCP servers.
         skill: The name of the arm's skill.
+        skill_commands: The shell commands that Claude Code runs when it loads that skill.
         single_cli_command: Whether each shell call must be one plain command.
         has_default_tools: Whether the agent's other default tools come on top of `tools`.
         hidden_commands: The other arms' CLIs, which a deployed arm's shell does not find.
@@ -31,6 +32,7 @@ class Surface(Record):
     forbid: list[str] = []
     servers: list[str] = []
     skill: str | None = None
+    skill_commands: list[str] = []
     single_cli_command: bool = False
     design: Design = "isolated"
     has_default_tools: bool = False

@@ -51,6 +51,15 @@ class Tokens(Record):
         """Return the same counts, marked as an estimate."""
         return self.model_copy(update={"exact": False})
 
+    def beyond(self, other: "Tokens") -> "Tokens":
+        """Return how many tokens of each kind these have more than the other, if any."""
+        return Tokens(
+            input=max(0, self.input - other.input),
+            output=max(0, self.output - other.output),
+            cache_read=max(0, self.cache_read - other.cache_read),
+            cache_write=max(0, self.cache_write - other.cache_write),
+        )
+
     @classmethod
     def sum(cls, counts: Iterable["Tokens"]) -> "Tokens":
         """Add up counts. The sum is exact only if they all are."""
@@ -147,13 +156,15 @@ class Transcript(Record):
         models: The tokens of each model.
         cost_usd: The cost that the agent reported.
         offer: The tools that the agent started with.
-        ending: None if the stream stops short. "limit" if the agent ran out of turns or context.
+        ending: None if the stream stops short. "limit" if the agent ran out of turns or context,
+            and "refused" if the model or its provider's safeguards declined to go on.
         error: A fault that was not the agent's doing.
         fatal: Whether the next trial would meet that fault too.
         backing_off: Whether the stream ends while the agent is waiting to retry the API.
         backoff_seconds: How long the agent said that it waited to retry. None if that is unknown.
         last_turn_unknown: Whether the stream ends in a turn of which it tells nothing.
         mid_reply: Whether the stream ends while the model is writing.
+        hour_cache: Whether the agent wrote to the one-hour prompt cache, which costs more.
     """
 
     answer: str = ""
@@ -164,10 +175,11 @@ class Transcript(Record):
     models: dict[str, Tokens] = {}
     cost_usd: float | None = None
     offer: AvailableTools | None = None
-    ending: Literal["completed", "limit", "interrupted", "error"] | None = None
+    ending: Literal["completed", "limit", "refused", "interrupted", "error"] | None = None
     error: str | None = None
     fatal: bool = False
     backing_off: bool = False
     backoff_seconds: float | None = 0.0
     last_turn_unknown: bool = False
     mid_reply: bool = False
+    hour_cache: bool = False

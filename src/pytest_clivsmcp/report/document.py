@@ -70,6 +70,7 @@ def opening(summary: Summary) -> Iterator[Block]:
             f"{plural(len(trials_with_gaps), 'trial')} asked the back end for something that it "
             "lacks, so the figures may differ from the real service's: see Gaps."
         )
+    yield from _other_models(summary)
     yield from self_reported(summary.results)
     for note in summary.notes:
         yield Paragraph(note)
@@ -77,6 +78,14 @@ def opening(summary: Summary) -> Iterator[Block]:
         yield Paragraph(f"Left out: {problem}.")
     if not summary.results:
         yield Paragraph("No trial has a result yet.")
+
+
+def _other_models(summary: Summary) -> Iterator[Block]:
+    """Name each arm's models, if the run used more than one."""
+    used = {arm: models for arm, models in summary.models.items() if models}
+    if len(set().union(*used.values())) > 1:
+        lists = [f"{arm} used {' and '.join(models)}" for arm, models in used.items()]
+        yield Paragraph(f"More than one model did the work: {'; '.join(lists)}.")
 
 
 def self_reported(results: Iterable[Result]) -> Iterator[Block]:

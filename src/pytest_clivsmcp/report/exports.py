@@ -74,6 +74,8 @@ def to_data(summary: Summary) -> object:
         "adoption": summary.adoption,
         "comparisons": [ratio for ratio in clean_ratios if ratio.tier is None],
         "tier_comparisons": [ratio for ratio in clean_ratios if ratio.tier is not None],
+        "models": summary.models,
+        "caches": summary.caches,
         "cells": summary.cells,
         "totals": summary.totals,
         "self_reported": summary.self_reported,

@@ -4,7 +4,7 @@ import itertools
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from .._util.text import printable
+from .._util.text import for_terminal, printable, without_ci_commands
 from .blocks import Block, Heading, Paragraph, Quote, Table
 
 WIDTH = 100
@@ -41,13 +41,14 @@ def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
 
 def wrap(text: str, *, indent: str = "", width: int = WIDTH) -> list[str]:
     """Make text safe to print, and break it into lines. Empty text gives no lines."""
-    return textwrap.wrap(
-        printable(text).replace("##[", "# #["),  # a CI runner would take it for a command
+    lines = textwrap.wrap(
+        printable(text),
         width,
         initial_indent=indent,
         subsequent_indent=indent,
         break_on_hyphens=False,
     )
+    return [without_ci_commands(line) for line in lines]
 
 
 def _stands_apart(block: Block) -> bool:
@@ -83,7 +84,7 @@ def _table(table: Table) -> Iterator[str]:
     The first column names a group of rows, and is shown only when it changes. A table that is too
     wide is narrowed in three steps, for as long as it needs.
     """
-    rows = [list(map(printable, row)) for row in (table.header, *table.rows)]
+    rows = [list(map(for_terminal, row)) for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     gap = "  "
 

@@ -52,6 +52,8 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
     digests = {"env": digest(arm.env), "hosts": digest(arm.hosts)}
     if arm.setup:
         digests["setup"] = digest(arm.setup)
+    if prepared_arm.experiment.workspace:
+        digests["workspace"] = digest(prepared_arm.experiment.workspace)
     if arm.sheet:
         digests["cheat sheet"] = digest(arm.sheet)
     if prepared_arm.servers:

@@ -8,8 +8,11 @@ The field names of `FirstRequestParts` and `Footprint` are keys in the output of
 """
 
 import dataclasses
+import shutil
+import tempfile
 from collections.abc import Generator
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..agents.hooks import Hooks
 from ..agents.launch import Preparation
@@ -17,8 +20,9 @@ from ..agents.probing import probe
 from ..agents.rehearsal.actions import Action, Reply
 from ..agents.rehearsal.usage import RequestSize, estimate_text
 from ..config.arm import with_cheat_sheet
-from ..records.base import SetupError
+from ..records.base import SetupError, read_user_file
 from ..sandbox.prepared_arm import PreparedArm
+from ..sandbox.skills import without_fork
 
 
 @dataclass(frozen=True)
@@ -140,10 +144,30 @@ class _RequestMeter:
 
     def measure_skill_body(self, *, tool_search: bool) -> int:
         """Return how much larger the request is once the agent has loaded the skill."""
-        requests = self._requests(tool_search, servers=self.has_servers, skill=self._has_skill)
-        if not self._has_skill or len(requests) < 2:
+        folder = self._prepared_arm.skill_folder
+        if folder is None:
+            return 0
+        text = read_user_file(folder / "SKILL.md")
+        if without_fork(text) == text:
+            requests = self._requests(tool_search, servers=self.has_servers, skill=True)
+        else:
+            requests = self._requests_without_fork(folder, text, tool_search=tool_search)
+        if len(requests) < 2:
             return 0
         return requests[1].total - requests[0].total
+
+    def _requests_without_fork(
+        self, folder: Path, text: str, *, tool_search: bool
+    ) -> list[RequestSize]:
+        """Load a forked skill into the agent's own conversation, where its size can be seen."""
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = shutil.copytree(
+                folder, Path(scratch, folder.name), copy_function=shutil.copyfile
+            )
+            copy.chmod(0o700)
+            (copy / "SKILL.md").write_text(without_fork(text), "utf-8")
+            inline_arm = self._prepared_arm.with_arm_keys(tool_search=tool_search, skill=str(copy))
+            return self._start_agent(inline_arm)
 
     def _requests(self, tool_search: bool, *, servers: bool, skill: bool) -> list[RequestSize]:
         """Return the requests that the agent makes with or without each of these."""

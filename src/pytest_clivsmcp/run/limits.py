@@ -1,10 +1,13 @@
 """Whether another trial may start: the budget, and errors that stop the run."""
 
+from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 
+from .._util.text import for_terminal
 from ..analysis.spend import Spend
 from ..records.result import Result
-from ..store.run_folder import RunFolder, read_if_whole
+from ..store.run_folder import RunFolder, Slot, read_if_whole
 from .session_state import SessionState, SessionStateFile
 
 ERRORS_IN_A_ROW = 5
@@ -22,38 +25,39 @@ class RunLimits:
     def __init__(self, state_file: SessionStateFile, budget: float | None) -> None:
         self._state_file = state_file
         self._budget = budget
-        # Each line of this file is the seed of a pair that this command has begun.
-        self._begun_file = state_file.folder / "begun"
-        self._begun_lines: set[bytes] = set()
-        self._begun_bytes_read = 0
         self._meters: list[_SpendMeter] = []
         if budget is not None:
             runs = state_file.read().runs.values()
             self._meters = [_SpendMeter(RunFolder(run.path)) for run in runs]
 
-    def reason_to_skip(self, seed: str) -> str | None:
-        """Say why the trial with this seed must not start, or return None if it may.
+    def reason_to_skip(self, slot: Slot) -> str | None:
+        """Say why this trial must not start, or return None if it may.
 
-        The budget never splits a pair: once one arm has begun, the others may too.
+        The budget never splits a pair: when one arm begins, each arm is admitted for one attempt.
+        An attempt that is interrupted does not use that up, so a later command finishes the pair.
         """
         stop = self._state_file.read().stop
         if stop:
             return f"the run was stopped: {stop}"
-        if self._budget is None:
-            return None
-        line = f"{seed}\n".encode()
-        with self._state_file.lock(), self._begun_file.open("a+b") as begun:
-            begun.seek(self._begun_bytes_read)
-            self._begun_lines.update(begun)
-            self._begun_bytes_read = begun.tell()
-            if line in self._begun_lines:
+        with self._state_file.lock():
+            if slot.admission.exists():
                 return None
-            spent = sum(meter.read() for meter in self._meters)
-            # Rounded, because sums of cents are not exact in binary.
-            if round(spent, 9) >= self._budget:
-                return f"{BUDGET_REACHED} (${spent:.2f} counted, of ${self._budget:g})"
-            begun.write(line)
+            if self._budget is not None:
+                spent = sum(meter.read() for meter in self._meters)
+                # Rounded, because sums of cents are not exact in binary.
+                if round(spent, 9) >= self._budget:
+                    return f"{BUDGET_REACHED} (${spent:.2f} counted, of ${self._budget:g})"
+            for partner in self._pairs[_pair_of(slot)]:
+                partner.admit()
         return None
+
+    @cached_property
+    def _pairs(self) -> dict[tuple[Path, str, int], list[Slot]]:
+        """The command's trials, by their pair."""
+        pairs = defaultdict(list)
+        for slot in self._state_file.slots.values():
+            pairs[_pair_of(slot)].append(slot)
+        return pairs
 
     def count_result(self, result: Result, *, fatal: bool) -> str | None:
         """Count a new result. If it is the one that stops the run, return the reason.
@@ -67,7 +71,7 @@ class RunLimits:
             longest_streak = _update_error_streaks(state, result)
             if state.stop:
                 return None
-            cause = (result.error or "").partition("\n")[0]
+            cause = for_terminal((result.error or "").partition("\n")[0])
             if longest_streak >= ERRORS_IN_A_ROW:
                 state.stop = f"{ERRORS_IN_A_ROW} errors in a row, the last: {cause}"
             elif fatal:
@@ -80,6 +84,10 @@ class RunLimits:
         """Let no further trial start. If the run is stopped already, the first reason stands."""
         with self._state_file.edit() as state:
             state.stop = state.stop or reason
+
+
+def _pair_of(slot: Slot) -> tuple[Path, str, int]:
+    return slot.run, slot.key.task, slot.key.number
 
 
 def _update_error_streaks(state: SessionState, result: Result) -> int:

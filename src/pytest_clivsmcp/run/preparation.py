@@ -73,10 +73,14 @@ def prepare_agent(plan: RunPlan) -> Readiness:
 
 
 def _check_targets(plan: RunPlan) -> None:
+    versions: dict[str, str] = {}
+    for prepared_arm in plan.prepared_arms:
+        versions.update(prepared_arm.supplies.versions)
     for target in plan.targets:
         coming_run = ComingRun(
             experiment=plan.experiment,
             tiers={trial.tier for trial in plan.trials},
+            versions=versions,
             has_trials_left=plan.has_trials_left,
             session=plan.choices.session,
             root=plan.root,

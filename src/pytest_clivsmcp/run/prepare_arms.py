@@ -115,12 +115,15 @@ def _server_programs(experiment: Experiment, arm: Arm) -> set[str]:
 
 
 def suited_to_model(experiment: Experiment, agent: str | None, model: str | None) -> Experiment:
-    """Turn tool search off by default if Claude Code is to run a model that is not Claude.
+    """Note the chosen model, and turn tool search off by default if Claude Code cannot use it.
 
-    Only Anthropic's API shows the model a schema that a search has found.
+    That is so with a model that is not Claude: only Anthropic's API shows the model a schema that
+    a search has found.
     """
     agent = agent or DEFAULT_AGENT
-    model = model or experiment.models.get(agent) or experiment.model
+    if model:
+        experiment = experiment.model_copy(update={"models": experiment.models | {agent: model}})
+    model = experiment.models.get(agent) or experiment.model
     # A plugin that stands in for Claude Code is stored, and so resumed by --lf, as "custom".
     is_claude_code = agent in (claude.NAME, "custom")
     if not is_claude_code or claude.is_claude(model) or experiment.terms.has_first_setup:

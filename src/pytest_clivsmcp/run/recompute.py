@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..agents.hooks import Hooks
 from ..config.experiment import EXPERIMENT_FILE, load_experiment
@@ -10,18 +11,18 @@ from ..records.result import Result
 from ..records.run import RunSettings
 from ..records.transcript import Transcript
 from ..scoring.measures import CallVerdicts, judge_calls, measure_usage
-from ..scoring.outcome import OutcomeDetails, outcome_of_a_pass
+from ..scoring.outcome import OutcomeDetails, outcome_of_a_pass, refusal_outcome
 from ..scoring.results import Observations, TrialIdentity, build_result
 from ..store.redaction import Redactor
-from ..store.run_folder import RunFolder, Slot, write_record
+from ..store.run_folder import RunFolder, Slot, read_if_whole, write_record
 from ..store.transcripts import Lines
-from .abandoned import stored_hooks
+from .stored_plugins import experiment_folder, stored_hooks
 
 
 def take_prices(run: RunFolder) -> bool:
     """Copy the experiment's present `prices` into run.json. Return whether that changed it."""
     settings = run.settings()
-    folder = run.path / (settings.source or ".")
+    folder = experiment_folder(run, settings)
     if not (folder / EXPERIMENT_FILE).is_file():
         return False
     prices = load_experiment(folder).prices
@@ -59,39 +60,53 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
         )
     hooks = stored_hooks(run, settings)
     for result in chosen:
-        if not result.agent_started:
-            continue
         slot = run.slot(result.key)
         with slot.lock():
+            _recompute_earlier_attempts(slot, settings, hooks)
             old = slot.read()
-            if old is None:
+            if old is None or not (old.agent_started or slot.transcript.exists()):
                 continue
-            new = _scored_again(old, slot, settings, hooks)
+            new = _scored_again(old, slot.transcript, settings, hooks)
             if new is not None and new != old:
                 slot.write(new)
             yield old, new
 
 
-def _scored_again(old: Result, slot: Slot, settings: RunSettings, hooks: Hooks) -> Result | None:
-    if not slot.transcript.exists():
+def _recompute_earlier_attempts(slot: Slot, settings: RunSettings, hooks: Hooks) -> None:
+    """Score a trial's earlier attempts again. They count as money spent."""
+    for file in slot.attempt_files():
+        old = read_if_whole(file)
+        if old is not None:
+            new = _scored_again(old, file.with_name("transcript.jsonl"), settings, hooks)
+            if new is not None and new != old:
+                write_record(file, new)
+
+
+def _scored_again(old: Result, file: Path, settings: RunSettings, hooks: Hooks) -> Result | None:
+    """Return the result as the transcript in this file gives it, or None if that is not whole."""
+    if not file.exists():
         return None
-    transcript = hooks.parse(Lines(slot.transcript))
+    transcript = hooks.parse(Lines(file))
     if not _is_whole(transcript, old):
         return None
     agent = old.agent.model_copy(update={"prices": settings.agent.prices})
     identity = dataclasses.replace(TrialIdentity.of(old), agent=agent)
-    usage = measure_usage(transcript, old.mode, agent)
+    usage = measure_usage(transcript, old.mode, agent, old.started_at)
     calls = judge_calls(transcript, settings.arms[old.arm].surface, hooks.classify)
     # A use can show only in output that was withheld from the stored transcript.
     used = set(calls.used).union(old.used or [])
     calls = dataclasses.replace(calls, used=sorted(used))
     outcome = _revised_outcome(old, transcript, calls)
-    return Redactor({}).result(build_result(identity, outcome, Observations.of(old), usage, calls))
+    # A transcript shows that the agent started, whatever the result says.
+    observations = dataclasses.replace(Observations.of(old), agent_started=True)
+    return Redactor({}).result(build_result(identity, outcome, observations, usage, calls))
 
 
 def _revised_outcome(old: Result, transcript: Transcript, calls: CallVerdicts) -> OutcomeDetails:
-    """Keep the outcome, unless the transcript now shows an error or another verdict on a pass."""
+    """Keep the outcome, unless the transcript shows an error, a refusal or an escape afresh."""
     outcome = OutcomeDetails.of(old)
+    if transcript.ending == "refused" and not transcript.error and not old.passed:
+        return refusal_outcome()
     if transcript.error and old.outcome != "error":
         return dataclasses.replace(
             outcome, outcome="error", error=transcript.error, passed=None, score=None
@@ -110,7 +125,8 @@ def _is_whole(transcript: Transcript, result: Result) -> bool:
         return True
     # It has no last event. That is a loss only if the result shows that it once had one.
     ran_to_its_end = result.passed is not None and result.outcome != "timeout"
-    cost_is_ours = bool(result.agent.prices) or result.agent.free
-    agent_reported_cost = result.cost_usd is not None and not cost_is_ours
-    lost_its_cost = agent_reported_cost and transcript.cost_usd is None
-    return not (ran_to_its_end or lost_its_cost)
+    tokens_left = transcript.tokens.total if transcript.tokens else 0
+    lost_tokens = result.tokens is not None and (
+        tokens_left < result.tokens.total or result.tokens.exact
+    )
+    return not (ran_to_its_end or lost_tokens)

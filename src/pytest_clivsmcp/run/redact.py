@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..agents.hooks import Hooks
 from ..records.base import SetupError
 from ..records.result import Result
 from ..store.kept import redact_content
 from ..store.redaction import Redactor
 from ..store.run_folder import RunFolder, read_if_whole, write_atomically, write_record
 from ..store.transcripts import Lines, Scrubber, storable
+from .stored_plugins import stored_hooks
 
 _WITHHELD_BINARY = b"[withheld: this binary file held a credential]\n"
 
@@ -20,7 +20,7 @@ def redact_run(run: RunFolder, redactor: Redactor) -> Iterator[Path]:
     busy = next(run.pending(), None)
     if busy is not None:
         raise SetupError(f"{busy.key} is under way in {run.path}: wait for it to end")
-    hooks = Hooks()
+    hooks = stored_hooks(run, settings)
     result_files = {slot.result for slot in run.slots()}.union(run.attempt_files())
     for file in _stored_files(run):
         result = read_if_whole(file) if file in result_files else None

@@ -7,6 +7,7 @@ from .._util.logs import trial_log
 from ..agents.hooks import Hooks
 from ..records.result import Result
 from ..records.surface import Surface
+from ..scoring.outcome import INTERRUPTED
 from ..store.run_folder import Damaged, Slot
 from .abandoned import NEVER_ENDED, close_pending
 from .limits import RunLimits
@@ -20,11 +21,14 @@ class StoreClient(Protocol):
     def wait_for_turn(self, slot: Slot) -> None:
         """Wait until the trial may be claimed."""
 
-    def claim(self, slot: Slot, seed: str, surface: Surface, hooks: Hooks) -> Result | str | None:
+    def claim(self, slot: Slot, surface: Surface, hooks: Hooks) -> Result | str | None:
         """Lock the trial. Return its stored result, or a reason to skip it, or None to run it."""
 
     def begin(self, slot: Slot) -> None:
         """Hear that an attempt has begun, and has written its pending result."""
+
+    def secure(self, slot: Slot, result: Result) -> None:
+        """Make the attempt's result the pending one, so that it stands if this process dies."""
 
     def store(self, slot: Slot, result: Result) -> None:
         """Store the attempt's result."""
@@ -56,7 +60,7 @@ class LocalStoreClient:
             self._decided_after = wait_for_earlier_rounds(self._state_file, slot)
             mark_running(self._state_file, slot)
 
-    def claim(self, slot: Slot, seed: str, surface: Surface, hooks: Hooks) -> Result | str | None:
+    def claim(self, slot: Slot, surface: Surface, hooks: Hooks) -> Result | str | None:
         self._slot_lock.close()  # a rerun plugin claims again without releasing
         self._slot_lock.enter_context(slot.lock())
         close_pending(slot, surface, hooks, NEVER_ENDED)
@@ -69,13 +73,18 @@ class LocalStoreClient:
             return stored
         if self._decided_after and slot.key.number > self._decided_after:
             return f"the verdict was in after round {self._decided_after}"
-        return self._limits.reason_to_skip(seed)
+        return self._limits.reason_to_skip(slot)
 
     def begin(self, slot: Slot) -> None:
         """Do nothing: the attempt writes straight into the store."""
 
+    def secure(self, slot: Slot, result: Result) -> None:
+        slot.write_pending(result)
+
     def store(self, slot: Slot, result: Result) -> None:
         slot.write(result)
+        if result.error != INTERRUPTED:
+            slot.admission.unlink(missing_ok=True)
 
     def count_result(self, result: Result, *, fatal: bool) -> str | None:
         return self._limits.count_result(result, fatal=fatal)

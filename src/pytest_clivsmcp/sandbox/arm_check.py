@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from ..config.arm import arm_error
-from .arm_environment import ArmEnvironment
-from .environment import MODEL_CREDENTIALS
+from ..config.servers import Server
+from .arm_environment import ArmEnvironment, is_withheld
+from .environment import MODEL_CREDENTIALS, read_env_file
 from .prepared_arm import PreparedArm
 from .runners import download_notice
 
@@ -23,10 +25,11 @@ def check_arm(prepared_arm: PreparedArm) -> None:
         if not os.environ.get(name):
             raise arm_error(arm, f"the secret {name} is not set: set it in the shell or .env")
     ArmEnvironment(prepared_arm, arm.probe_env).servers()
-    # Working these out raises if the skill, an npm program or bubblewrap is missing.
+    # Working these out raises if the skill, a program, bubblewrap or the workspace is missing.
     _ = prepared_arm.surface
     _ = prepared_arm.search_path
     _ = prepared_arm.confinement
+    _ = prepared_arm.workspace
 
 
 def requested_variables(prepared_arm: PreparedArm) -> set[str]:
@@ -56,8 +59,24 @@ def arm_notices(prepared_arm: PreparedArm) -> list[str]:
         notice = download_notice(name, server)
         if notice:
             notices.append(notice)
+        withheld = _withheld_from_env_file(prepared_arm, server)
+        if withheld:
+            notices.append(
+                f"{name} does not get {', '.join(withheld)} from its envFile: "
+                "if it needs such a key, give it one of its own in `env`"
+            )
     if arm.cleanup and prepared_arm.confinement != "bubblewrap":
         notices.append("its `cleanup` is skipped, since it runs only under bubblewrap")
     for key in arm.ignored_keys:
         notices.append(f"its own `{key}` is ignored in the deployed design")
     return [f"arm {arm.name}: {notice}" for notice in notices]
+
+
+def _withheld_from_env_file(prepared_arm: PreparedArm, server: Server) -> list[str]:
+    """Name the variables in a server's `envFile` that it is not given, because they are ours."""
+    if server.envFile is None:
+        return []
+    file = server.expand(os.environ, prepared_arm.experiment.folder).envFile or ""
+    if not Path(file).is_file():  # its name depends on a trial's variables
+        return []
+    return [name for name in read_env_file(Path(file)) if is_withheld(name, prepared_arm)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..config.arm import arm_error
 from ..config.servers import Server
-from .environment import MODEL_CREDENTIALS, inherited_variables, read_env_file, secret_values
+from .environment import inherited_variables, is_our_variable, read_env_file, secret_values
 from .folders import TrialFolder
 from .ledger import MARKER
 from .prepared_arm import PreparedArm
@@ -88,6 +88,12 @@ class ArmEnvironment:
         if server.envFile is None:
             return server
         from_file = read_env_file(Path(server.envFile))
-        for name in MODEL_CREDENTIALS:
-            from_file.pop(name, None)
+        for name in list(from_file):
+            if is_withheld(name, self._prepared_arm):
+                del from_file[name]
         return server.model_copy(update={"env": from_file | server.env, "envFile": None})
+
+
+def is_withheld(name: str, prepared_arm: PreparedArm) -> bool:
+    """Say whether a variable in a server's `envFile` is kept from it. Ours may share that file."""
+    return is_our_variable(name) or name in prepared_arm.experiment.provider_keys

@@ -1,5 +1,6 @@
 """Confining an agent on Linux: it gets an empty root, with only the system and its arm's needs."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,8 @@ SYSTEM = (
     Path("/lib64"),
     Path("/nix/store"),
 )
+# These files are often links that lead out of /etc.
+_NETWORK_SETTINGS = (Path("/etc/resolv.conf"), Path("/etc/hosts"), Path("/etc/nsswitch.conf"))
 # How many processes down from the supervisor a confined agent is: first comes bubblewrap, then the
 # first process of its namespace, and then the agent.
 DEPTH = 3
@@ -63,9 +66,7 @@ def wrapper(
     wherever it lies inside something that is shown. `replaced` maps a path in the sandbox to the
     file to show there.
     """
-    # This file is often a link that leads out of /etc.
-    dns_settings = Path("/etc/resolv.conf").resolve()
-    mounts = _plan_mounts({*SYSTEM, dns_settings, *shown}, hidden)
+    mounts = _plan_mounts({*SYSTEM, *_NETWORK_SETTINGS, *shown}, hidden)
 
     command = [shutil.which("bwrap") or "bwrap", *_ISOLATION_OPTIONS]
     for arguments in mounts.values():
@@ -113,10 +114,22 @@ def _mountable_paths(shown: set[Path]) -> set[Path]:
     mountable = set()
     for path in shown:
         if path.exists():
-            mountable.add(path)
+            mountable.update(_chain_of_links(path))
             mountable.add(path.resolve())
     # The sandbox has a /proc and a /dev of its own.
     return {path for path in mountable if not _is_in_proc_or_dev(path)}
+
+
+def _chain_of_links(path: Path) -> list[Path]:
+    """Return a path that exists, and each step on the way from it to what it links to."""
+    chain = [path]
+    while chain[-1].is_symlink():
+        link = chain[-1]
+        target = Path(os.path.normpath(link.parent.resolve() / link.readlink()))
+        if target in chain or not target.exists():
+            break
+        chain.append(target)
+    return chain
 
 
 def _is_in_proc_or_dev(path: Path) -> bool:

@@ -1,8 +1,10 @@
 """The user's environment variables: loading them, passing them on, and telling which are secret."""
 
 import io
+import json
 import os
 import re
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,6 +19,9 @@ MODEL_CREDENTIALS = (
     "CLAUDE_CODE_OAUTH_TOKEN",
     "ANTHROPIC_CUSTOM_HEADERS",
     "AWS_BEARER_TOKEN_BEDROCK",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
+    "ANTHROPIC_AWS_API_KEY",
 )
 CERTIFICATES = (
     "SSL_CERT_FILE",
@@ -25,7 +30,27 @@ CERTIFICATES = (
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
 )
-_MODEL_PREFIXES = ("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_", *MODEL_CREDENTIALS)
+# The variables with which we, or an agent, reach a model or GitHub. No tool gets one unasked.
+_OUR_VARIABLES = re.compile(
+    r"""
+      (?:ANTHROPIC|OPENAI|CODEX|AZURE_OPENAI)_.* | CLAUDE.*
+    | AWS_BEARER_TOKEN_BEDROCK
+    | GITHUB_(?:CONTROLLER_TOKEN|AGENT_TOKEN|AGENT_TOKEN_RW)
+    | (?:CEREBRAS|DEEPSEEK|FIREWORKS|GEMINI|GOOGLE|GOOGLE_GENERATIVE_AI|GROQ|MISTRAL|MOONSHOT
+        |OLLAMA|OPENROUTER|TOGETHER|XAI)_API_KEY
+    """,
+    re.VERBOSE,
+)
+# The keys of a cloud account, which are ours only if the model is reached through that cloud.
+_CLOUD_KEYS = {
+    "CLAUDE_CODE_USE_BEDROCK": "AWS_",
+    "CLAUDE_CODE_USE_MANTLE": "AWS_",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "AWS_",
+    "CLAUDE_CODE_USE_FOUNDRY": "AZURE_",
+}
+# Holds the names that came from .env files, with a checksum of each value. It is a variable so
+# that an xdist worker can tell them from the shell's.
+_LOADED = "CLIVSMCP_LOADED_FROM_ENV_FILES"
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 _INHERITED = (*CERTIFICATES, *_PROXIES, "TZ", "PYENV_VERSION")
 _NO_TRACKING_OR_UPDATES = {
@@ -53,13 +78,33 @@ _AUTHORIZATION_SCHEME = re.compile(r"^(?:Bearer|Basic|token) +")
 def load_env_files(folder: Path, root: Path) -> None:
     """Load each .env from `folder` up to the project's `root` into this process's environment.
 
-    The nearest file wins, and variables that are already set win over all files.
+    The nearest file wins, and variables that are set otherwise win over all files. What an earlier
+    call loaded is taken out first, since it may be another experiment's.
     """
+    for name in _loaded_from_env_files():
+        del os.environ[name]
+    os.environ.pop(_LOADED, None)
+    set_otherwise = set(os.environ)
     parents = [parent for parent in folder.parents if parent.is_relative_to(root)]
-    for place in dict.fromkeys([folder, *parents, root]):
-        file = place / ".env"
-        if file.is_file():
-            load_dotenv(stream=io.StringIO(_read_valid_env_text(file)))
+    try:
+        for place in dict.fromkeys([folder, *parents, root]):
+            file = place / ".env"
+            if file.is_file():
+                load_dotenv(stream=io.StringIO(_read_valid_env_text(file)))
+    finally:
+        loaded = {name: _checksum(name) for name in os.environ.keys() - set_otherwise}
+        if loaded:
+            os.environ[_LOADED] = json.dumps(loaded)
+
+
+def _loaded_from_env_files() -> list[str]:
+    """Name the variables that still have the value that a .env file gave them."""
+    checksums = json.loads(os.environ.get(_LOADED, "{}"))
+    return [name for name in checksums if name in os.environ and _checksum(name) == checksums[name]]
+
+
+def _checksum(name: str) -> int:
+    return zlib.crc32(os.fsencode(os.environ[name]))
 
 
 def read_env_file(file: Path) -> dict[str, str]:
@@ -102,14 +147,30 @@ def inherited_variables() -> dict[str, str]:
     return variables | _NO_TRACKING_OR_UPDATES | {"LANG": "C.UTF-8", "TERM": "dumb"}
 
 
+def is_our_variable(name: str) -> bool:
+    """Say whether a variable is one with which we, or an agent, reach a model or GitHub."""
+    if _OUR_VARIABLES.fullmatch(name):
+        return True
+    for switch, prefix in _CLOUD_KEYS.items():
+        if os.environ.get(switch) and name.startswith(prefix) and _SECRET_NAME.search(name):
+            return True
+    return False
+
+
 def installer_environment() -> dict[str, str]:
-    """Return the user's environment without the variables that are for models.
+    """Return the user's environment without our own variables, and without the tools' secrets.
 
     An installer needs the user's registry and proxy settings, but it runs other people's scripts.
+    A registry's token stays if the shell set it, or if it is named as npm's are.
     """
-    variables = {
-        name: value for name, value in os.environ.items() if not name.startswith(_MODEL_PREFIXES)
-    }
+    withheld = {_LOADED}
+    for name in _loaded_from_env_files():
+        if _SECRET_NAME.search(name) and not name.upper().startswith(("NPM_", "NODE_AUTH")):
+            withheld.add(name)
+    variables = {}
+    for name, value in os.environ.items():
+        if not (name in withheld or is_our_variable(name) or name.endswith("_API_KEY")):
+            variables[name] = value
     return variables | _NO_TRACKING_OR_UPDATES
 
 

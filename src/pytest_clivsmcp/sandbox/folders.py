@@ -24,6 +24,7 @@ class TrialFolder:
         id: A random name for the folder, which also marks the trial's processes.
         root: The folder that holds all the others.
         work: The agent's working folder.
+        copies: Where in `work` there is a copy of each of the user's files and folders.
     """
 
     def __init__(self, owner: str, avoid: Iterable[Path]) -> None:
@@ -31,6 +32,7 @@ class TrialFolder:
         parent = _choose_parent(tempfile.gettempdir(), frozenset(avoid))
         self.root = parent / f"cvm-{self.id}"
         self.work = self.root / "work"
+        self.copies: dict[Path, Path] = {}
         action = CleanupAction(owner=owner, since=time.time(), folder=self.root, marker=self.id)
         self._ledger_entry = LedgerEntry.open(action)
         try:

@@ -6,7 +6,6 @@ entry is a file that its owner keeps locked. So if an entry can be locked, its o
 
 import contextlib
 import fcntl
-import os
 import re
 import secrets
 import shlex
@@ -94,7 +93,7 @@ class LedgerEntry:
             if self.action.folder:
                 problem = _remove_folder(self.action.folder)
             else:
-                problem = _run_command(self.action)
+                problem = _run_command(self.action.command, self.action.cwd)
             if problem is None:
                 self._path.unlink(missing_ok=True)
             return problem
@@ -141,34 +140,22 @@ def _remove_folder(folder: Path) -> str | None:
     """Remove one of our temporary folders. Return what went wrong, if anything did."""
     if not _OUR_FOLDER_NAMES.fullmatch(folder.name) or folder.is_symlink():
         return "it is not one of our temporary folders"
-    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
     if not folder.exists():
         return None
-    try:
-        # Agents and their tools leave folders that not even their owner may write.
-        _make_folders_writable(folder)
-        shutil.rmtree(folder)
-    except OSError as error:
-        return str(error)
-    return None
+    # Agents and their tools leave folders that not even their owner may write, and folders that
+    # are nested more deeply than Python can follow.
+    _run_command(["chmod", "-R", "u+rwx", str(folder)])
+    return _run_command(["rm", "-rf", str(folder)])
 
 
-def _make_folders_writable(root: Path) -> None:
-    """Give the owner full access to a folder and all folders in it, without following links."""
-    root.chmod(0o700)
-    for parent, folder_names, _ in os.walk(root):
-        for name in folder_names:
-            folder = Path(parent, name)
-            if not folder.is_symlink():
-                folder.chmod(0o700)
-
-
-def _run_command(action: CleanupAction) -> str | None:
-    """Run a cleanup action's command. Return what went wrong, if anything did."""
+def _run_command(command: list[str], cwd: Path | None = None) -> str | None:
+    """Run a command that cleans up. Return what went wrong, if anything did."""
     try:
         process = subprocess.run(
-            action.command,
-            cwd=action.cwd,
+            command,
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

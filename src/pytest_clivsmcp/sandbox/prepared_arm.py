@@ -14,11 +14,12 @@ from ..config.server_files import load_servers
 from ..config.servers import Server
 from ..records.result import Confinement
 from ..records.surface import Surface
-from .runners import from_the_cache
-from .skills import find_skill_folder, read_skill_name
+from .runners import from_the_cache, npx_stand_in
+from .skills import find_skill_folder, read_skill_commands, read_skill_name
 from .supplies import Supplies
 from .toolcache import tool_folders
 from .visibility import Confine, Visibility, choose_confinement
+from .workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,11 @@ class PreparedArm:
         """What the agent may use in this arm."""
         servers = list(self.servers)
         skill = None
+        skill_commands = []
         if self.skill_folder is not None:
             skill = read_skill_name(self.skill_folder, self.arm)
+            if self.experiment.terms.setup_version >= 3:
+                skill_commands = read_skill_commands(self.skill_folder)
         has_a_cli = self.arm.kind in ("cli", "both")
         return Surface(
             kind=self.arm.kind,
@@ -91,6 +95,7 @@ class PreparedArm:
             forbid=self.arm.forbid,
             servers=servers,
             skill=skill,
+            skill_commands=skill_commands,
             single_cli_command=self.single_cli_command and has_a_cli,
             design=self.experiment.terms.design,
             hidden_commands=list(self.hidden_commands),
@@ -115,9 +120,19 @@ class PreparedArm:
         return find_skill_folder(self.arm, self.experiment)
 
     @cached_property
+    def workspace(self) -> Workspace | None:
+        """The folder of which each trial gets a copy, if the experiment names one."""
+        if self.experiment.workspace is None:
+            return None
+        return Workspace.read(self.experiment, self.hidden)
+
+    @cached_property
     def _tool_folders(self) -> list[Path]:
         own_folders = [self.experiment.resolve(folder) for folder in self.arm.path]
-        return [*self.supplies.folders, *own_folders, *tool_folders(self.tool_pins)]
+        folders = [*self.supplies.folders, *own_folders, *tool_folders(self.tool_pins)]
+        if self.tool_pins and self.experiment.terms.setup_version >= 3:
+            folders.append(npx_stand_in(self.tool_pins))
+        return folders
 
     @cached_property
     def search_path(self) -> str:
@@ -136,6 +151,8 @@ class PreparedArm:
     def visibility(self) -> Visibility:
         """Which files a confined agent can read."""
         exposed = [self.experiment.resolve(path) for path in self.arm.expose]
+        if self.workspace is not None:
+            exposed += self.workspace.linked
         return Visibility(
             search_path=self.search_path,
             hidden=self.hidden,

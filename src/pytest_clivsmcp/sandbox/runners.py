@@ -1,16 +1,19 @@
-"""MCP servers that are started by a package runner, such as npx.
+"""Tools that are started by a package runner, such as npx, as an MCP server or in a shell.
 
-Each trial has a new home, so a runner would download the server again every time. If the experiment
+Each trial has a new home, so a runner would download the tool again every time. If the experiment
 pins the package, the copy in the tool cache is started instead.
 """
 
+import hashlib
+import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..config.servers import Server
-from .toolcache import own_programs
+from .toolcache import cache_folder, installing, own_programs
 
 RUNNERS = {"npx", "bunx", "uvx", "pipx", "pnpx"}
 
@@ -18,6 +21,26 @@ RUNNERS = {"npx", "bunx", "uvx", "pipx", "pnpx"}
 _IGNORED_NPX_OPTIONS = {"-y", "--yes", "-q", "--quiet", "--"}
 # NAME or @SCOPE/NAME, and perhaps @VERSION.
 _PACKAGE = re.compile(r"(?P<name>(?:@\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<version>.+))?", re.ASCII)
+# Starts a pinned package's program, which is on PATH. Any other call goes to the next npx on PATH.
+_NPX_STAND_IN = """#!/bin/sh
+count=0
+for word in "$@"; do
+    count=$((count + 1))
+    case "$word" in
+        {options}) ;;
+{cases}
+        *) break;;
+    esac
+done
+IFS=:
+for folder in $PATH; do
+    if [ -x "$folder/npx" ] && ! [ "$folder/npx" -ef "$0" ]; then
+        exec "$folder/npx" "$@"
+    fi
+done
+echo "npx: command not found" >&2
+exit 127
+"""
 
 
 class NpxCall(NamedTuple):
@@ -76,6 +99,28 @@ def from_the_cache(server: Server, pins: Mapping[str, str]) -> Server:
     if program is None:
         return server
     return server.model_copy(update={"command": program, "args": call.arguments})
+
+
+def npx_stand_in(pins: Mapping[str, str]) -> Path:
+    """Return a folder with an `npx` that starts the pinned packages from the tool cache."""
+    cases = []
+    for package, version in pins.items():
+        program = pinned_program(NpxCall(package, None, []), pins)
+        if program is not None:
+            names = "|".join([package, f"{package}@latest", f"{package}@{version}"])
+            cases.append(f'        {names}) shift "$count"; exec {shlex.quote(program)} "$@";;')
+    script = _NPX_STAND_IN.format(
+        options="|".join(sorted(_IGNORED_NPX_OPTIONS)), cases="\n".join(cases)
+    )
+    folder = cache_folder("npx") / hashlib.sha256(script.encode()).hexdigest()[:16]
+    file = folder / "npx"
+    if not os.access(file, os.X_OK):
+        with installing(folder):
+            folder.mkdir(exist_ok=True)
+            if not os.access(file, os.X_OK):
+                file.write_text(script)
+                file.chmod(0o755)
+    return folder
 
 
 def download_notice(name: str, server: Server) -> str | None:

@@ -13,6 +13,10 @@ _HIDDEN_FROM_MODEL = re.compile(
     r"^disable-model-invocation: *[\"']?true", re.MULTILINE | re.IGNORECASE
 )
 _NAME = re.compile(r"""^name:[ \t]*["']?([^"'#\n]+)""", re.MULTILINE)
+# Claude Code runs these as it loads a skill: !`command` after a blank, and a block opened by ```!.
+_COMMAND = re.compile(r"```!\s*(?P<block>.*?)\s*```|(?<!\S)!`(?P<inline>[^`]+)`", re.DOTALL)
+# The keys that send a skill's text to another conversation or another model.
+_FORK_KEYS = re.compile(r"^(?:context|agent|model):.*\n", re.MULTILINE)
 
 
 def find_skill_folder(arm: Arm, experiment: Experiment) -> Path | None:
@@ -52,6 +56,22 @@ def read_skill_name(folder: Path, arm: Arm) -> str:
     if found and is_plain_name(found[1].strip()):
         return found[1].strip()
     return folder.name
+
+
+def read_skill_commands(folder: Path) -> list[str]:
+    """Return the shell commands whose output Claude Code puts into the skill's text."""
+    text = read_user_file(folder / "SKILL.md")
+    front_matter = _FRONT_MATTER.match(text)
+    body = text[front_matter.end() :] if front_matter else text
+    return [found["block"] or found["inline"] or "" for found in _COMMAND.finditer(body)]
+
+
+def without_fork(skill_text: str) -> str:
+    """Return a SKILL.md whose text is loaded into the agent's own conversation."""
+    front_matter = _FRONT_MATTER.match(skill_text)
+    if front_matter is None:
+        return skill_text
+    return _FORK_KEYS.sub("", front_matter[0]) + skill_text[front_matter.end() :]
 
 
 def _read_front_matter(file: Path, arm: Arm) -> str:

@@ -66,6 +66,7 @@ class Visibility:
             needed.add_program(server.command or "")
             for argument in (*server.args, *server.env.values(), server.cwd or ""):
                 needed.add_argument(argument)
+            needed.add_argument(str(server.own_module() or ""))
         return needed.paths | self._always_shown
 
     @cached_property

@@ -101,19 +101,24 @@ def _rounded_parts(totals: Mapping[_Part, float], trial_total: int) -> Parts:
 
 
 def _side_tokens(transcript: Transcript, main_turns: Sequence[Turn]) -> Tokens:
-    """Add up the tokens of subagents, and of models that have no turn in the stream."""
-    streamed_models = {turn.model for turn in transcript.turns}
-    side_usage = [
-        usage for model, usage in transcript.models.items() if model not in streamed_models
-    ]
-    if side_usage and len(side_usage) == len(transcript.models):
+    """Add up the tokens of subagents, and of the models that have none of the agent's own turns.
+
+    Such a model's total counts, and not its turns, since the stream shows only some of them.
+    """
+    main_models = {turn.model for turn in main_turns}
+    side_models = {
+        model: usage for model, usage in transcript.models.items() if model not in main_models
+    }
+    if side_models and len(side_models) == len(transcript.models):
         # The agent's totals have another name for the main model than its stream has.
         # Take the main model to be the one that is nearest in size.
         main_size = Tokens.sum(turn.tokens for turn in main_turns).context
-        main_usage = min(side_usage, key=lambda usage: abs(usage.context - main_size))
-        side_usage.remove(main_usage)
-    subagent_usage = [turn.tokens for turn in transcript.turns if turn.aside]
-    return Tokens.sum(side_usage + subagent_usage)
+        del side_models[min(side_models, key=lambda m: abs(side_models[m].context - main_size))]
+    side_usage = list(side_models.values())
+    for turn in transcript.turns:
+        if turn.aside and turn.model not in side_models:
+            side_usage.append(turn.tokens)
+    return Tokens.sum(side_usage)
 
 
 def _output_of_each_turn(main_turns: Sequence[_MainTurn], total_output: int) -> list[float]:

@@ -5,14 +5,15 @@ The field names of `Usage` and `CallVerdicts` are keys in the output of `clivsmc
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
 from ..records.base import Mode
 from ..records.claim import Claim, claim_in
-from ..records.prices import cost_of
 from ..records.result import Agent, JudgedCall, Parts, SurfaceName
 from ..records.surface import Judgement, Surface
 from ..records.transcript import Tokens, ToolCall, Transcript
 from .attribution import attribute
+from .cost import cost_of
 from .surface.use import surfaces_used
 
 QUOTE_LIMIT = 2000
@@ -31,6 +32,8 @@ class Usage:
     cost_usd: float | None
     start_context: int | None
     peak_context: int | None
+    start_cached: int | None
+    hour_cache: bool
     backoff_seconds: float | None
 
 
@@ -46,8 +49,13 @@ class CallVerdicts:
     skill_used: bool | None
 
 
-def measure_usage(transcript: Transcript, mode: Mode, agent: Agent | None) -> Usage:
-    """Count a transcript's turns, tokens and dollars. A rehearsal's tokens are marked inexact."""
+def measure_usage(
+    transcript: Transcript, mode: Mode, agent: Agent | None, when: datetime | None = None
+) -> Usage:
+    """Count a transcript's turns, tokens and dollars. A rehearsal's tokens are marked inexact.
+
+    `when` is the time of the trial, for list prices, and by default the present.
+    """
     tokens = transcript.tokens
     models = transcript.models
     if mode == "rehearsal":
@@ -57,15 +65,18 @@ def measure_usage(transcript: Transcript, mode: Mode, agent: Agent | None) -> Us
     claim = None
     if transcript.ending == "completed":
         claim = claim_in(transcript.answer)
-    contexts = [turn.tokens.context for turn in transcript.turns if not turn.aside]
+    requests = [turn.tokens for turn in transcript.turns if not turn.aside]
+    contexts = [request.context for request in requests]
     return Usage(
         claim=claim,
         turns=count_turns(transcript),
         tokens=tokens,
         models=models,
-        cost_usd=_cost(transcript, agent),
+        cost_usd=cost_of(transcript, agent, when),
         start_context=next(iter(contexts), None),
         peak_context=max(contexts, default=None),
+        start_cached=requests[0].cache_read if requests else None,
+        hour_cache=transcript.hour_cache,
         backoff_seconds=transcript.backoff_seconds,
     )
 
@@ -75,18 +86,6 @@ def count_turns(transcript: Transcript) -> int | None:
     if not transcript.counts_turns:
         return None
     return len(transcript.turns)
-
-
-def _cost(transcript: Transcript, agent: Agent | None) -> float | None:
-    """Return the dollars at the user's prices if there are any, or else as the agent reported."""
-    if agent is None:
-        return transcript.cost_usd
-    at_users_prices = cost_of(transcript.models, agent.prices)
-    if at_users_prices is not None:
-        return at_users_prices
-    if agent.free:
-        return 0.0
-    return transcript.cost_usd
 
 
 def judge_calls(transcript: Transcript, surface: Surface, classify: Classify) -> CallVerdicts:

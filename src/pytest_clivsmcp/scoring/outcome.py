@@ -10,6 +10,7 @@ from .measures import count_turns
 
 # An agent that prints nothing for this long before its time limit has stalled.
 STALL_SECONDS = 60
+INTERRUPTED = "the run was interrupted"
 RAISE_THE_LIMIT = "raise the limit with --clivsmcp-timeout or `timeout`"
 
 
@@ -77,6 +78,8 @@ def decide_outcome(evidence: Evidence) -> OutcomeDetails:
         if turns:
             detail += f" after {turns} turns"
         return _failed(detail)
+    if evidence.transcript.ending == "refused":
+        return refusal_outcome()
     if evidence.context_overflow:
         return _failed(evidence.context_overflow)
     return _outcome_of_checks(evidence)
@@ -85,6 +88,11 @@ def decide_outcome(evidence: Evidence) -> OutcomeDetails:
 def error_outcome(message: str) -> OutcomeDetails:
     """Return the outcome of a trial that says nothing about its arm, as something else broke."""
     return OutcomeDetails("error", error=message)
+
+
+def refusal_outcome() -> OutcomeDetails:
+    """Return the outcome of a refusal. It is a failure, as an arm's tools can bring one about."""
+    return _failed("the model refused to go on")
 
 
 def outcome_of_a_pass(*, in_surface: bool) -> Outcome:

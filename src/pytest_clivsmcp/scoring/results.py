@@ -82,6 +82,8 @@ _UNKNOWN_USAGE = Usage(
     cost_usd=None,
     start_context=None,
     peak_context=None,
+    start_cached=None,
+    hour_cache=False,
     backoff_seconds=None,
 )
 _NO_VERDICTS = CallVerdicts(
@@ -138,6 +140,8 @@ def build_result(
         cost_usd=usage.cost_usd,
         start_context=usage.start_context,
         peak_context=usage.peak_context,
+        start_cached=usage.start_cached,
+        hour_cache=usage.hour_cache,
         backoff_seconds=usage.backoff_seconds,
         tool_calls=calls.tool_calls,
         in_surface=calls.in_surface,

@@ -2,43 +2,75 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from .._util.disk import room_on_disk
 from .redaction import Redactor
 
 FILE_LIMIT = 10 * 2**20
 TOTAL_LIMIT = 50 * 2**20
 COUNT_LIMIT = 1000
+DEPTH_LIMIT = 50
 _NOTES_LIMIT = 20
+# The bytes that kept files must leave free, for the results and transcripts that are to come.
+_ROOM_TO_LEAVE = 2**20
 
 
-def keep_files(workdir: Path, destination: Path, redactor: Redactor) -> list[str]:
-    """Copy the working folder, redacted. Return notes on which files were left out, and why."""
+def keep_files(
+    workdir: Path, destination: Path, redactor: Redactor, unchanged: Collection[Path] = ()
+) -> list[str]:
+    """Copy the working folder, redacted. Return notes on which files were left out, and why.
+
+    `unchanged` are files that the user has anyway, which are passed over.
+    """
     left_out: list[str] = []
     bytes_kept = 0
-    for count, file in enumerate(files_in(workdir)):
+    files = (file for file in files_in(workdir) if file not in unchanged)
+    for count, file in enumerate(files):
         if count >= COUNT_LIMIT:
             return [*left_out[:_NOTES_LIMIT], f"all files after the first {COUNT_LIMIT}"]
         name = redactor.text(str(file.relative_to(workdir)))
         try:
-            status = file.lstat()
-            if not stat.S_ISREG(status.st_mode):
-                left_out.append(f"{name}: a link or a special file")
-                continue
-            if status.st_size > min(FILE_LIMIT, TOTAL_LIMIT - bytes_kept):
-                left_out.append(f"{name}: over the size limit")
-                continue
-            content = redact_content(file.read_bytes(), redactor)
-            if content is None:
-                left_out.append(f"{name}: a binary file that holds a credential")
-                continue
-            copy = destination / name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            bytes_kept += copy.write_bytes(content)
+            content = _content_to_keep(file, min(FILE_LIMIT, TOTAL_LIMIT - bytes_kept), redactor)
+            _write_copy(destination / name, content)
+            bytes_kept += len(content)
+        except _LeftOut as reason:
+            left_out.append(f"{name}: {reason}")
         except OSError as error:
             left_out.append(f"{name}: {error.strerror}")
     return left_out[:_NOTES_LIMIT]
+
+
+class _LeftOut(Exception):
+    """Says why a file is not kept."""
+
+
+def _content_to_keep(file: Path, size_limit: int, redactor: Redactor) -> bytes:
+    """Return a file's redacted content, or raise `_LeftOut`."""
+    status = file.lstat()
+    if stat.S_ISDIR(status.st_mode):
+        raise _LeftOut(f"more than {DEPTH_LIMIT} folders deep")
+    if not stat.S_ISREG(status.st_mode):
+        raise _LeftOut("a link or a special file")
+    if status.st_size > size_limit:
+        raise _LeftOut("over the size limit")
+    content = redact_content(file.read_bytes(), redactor)
+    if content is None:
+        raise _LeftOut("a binary file that holds a credential")
+    return content
+
+
+def _write_copy(copy: Path, content: bytes) -> None:
+    """Write a file whole or not at all, and only if the disk has room to spare."""
+    if len(content) > room_on_disk(copy) - _ROOM_TO_LEAVE:
+        raise _LeftOut("too little room on the disk")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        copy.write_bytes(content)
+    except BaseException:
+        copy.unlink(missing_ok=True)
+        raise
 
 
 def redact_content(content: bytes, redactor: Redactor) -> bytes | None:
@@ -57,14 +89,21 @@ def redact_content(content: bytes, redactor: Redactor) -> bytes | None:
 
 
 def files_in(workdir: Path) -> Iterator[Path]:
-    """Yield the files and links under a folder, in a fixed order, without following any link."""
+    """Yield the files and links under a folder, in a fixed order, without following any link.
+
+    A folder that lies deeper than the limit is yielded itself, and not entered.
+    """
     if workdir.is_symlink():
         return
     for parent, folders, files in os.walk(workdir):
         # .claude holds the skill, which we put there. Editing `folders` steers the walk.
         folders[:] = sorted(set(folders) - {".claude"}, key=_dot_folders_last)
-        links_to_folders = [name for name in folders if Path(parent, name).is_symlink()]
-        for name in sorted(files + links_to_folders):
+        if len(Path(parent).parts) - len(workdir.parts) < DEPTH_LIMIT:
+            not_entered = [name for name in folders if Path(parent, name).is_symlink()]
+        else:
+            not_entered = list(folders)
+            folders.clear()
+        for name in sorted(files + not_entered):
             yield Path(parent, name)
 
 

@@ -6,12 +6,14 @@ import shutil
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from .._util.locks import locked
+from .._util.locks import is_locked, locked
 from ..records.result import Result, TrialKey
-from .files import Damaged, read_record, write_record
+from .files import Damaged, read_record, write_atomically, write_record
 
 # The run's journal gets a line with a trial's key whenever that trial's result is written.
 JOURNAL = ".work/written"
+# A pending result is padded to this many bytes, so that the real one fits there on a full disk.
+_RESERVED_BYTES = 64 * 2**10
 
 
 class _LazyPath:
@@ -43,6 +45,7 @@ class Slot:
         run: The run's folder.
         files: The folder for the files that the agent left.
         pending: During an attempt, holds the result that stands if the attempt never ends.
+        admission: Exists once the trial's pair has begun, until the trial has had its attempt.
     """
 
     result = _LazyPath("results", ".json")
@@ -51,6 +54,7 @@ class Slot:
     prompt = _LazyPath("transcripts", ".prompt.md")
     stderr = _LazyPath("transcripts", ".stderr.log")
     pending = _LazyPath(".work", ".json")
+    admission = _LazyPath(".work", ".admitted")
     _lock_file = _LazyPath(".work", ".lock")
     _attempts_folder = _LazyPath("attempts")
 
@@ -62,6 +66,15 @@ class Slot:
         """Take the trial's lock, and yield whether it is held. Its holder owns the trial."""
         return locked(self._lock_file, wait=wait)
 
+    def is_locked(self) -> bool:
+        """Say whether a living process owns the trial."""
+        return is_locked(self._lock_file)
+
+    def admit(self) -> None:
+        """Let the trial have one attempt, whatever has been spent by the time that it starts."""
+        self.admission.parent.mkdir(parents=True, exist_ok=True)
+        self.admission.touch()
+
     def read(self) -> Result | None:
         """Return the trial's result, or None if it has none. Raise `Damaged` for a bad one."""
         try:
@@ -72,10 +85,29 @@ class Slot:
             raise Damaged(f"{self.result} is damaged (it is the result of {result.key})")
         return result
 
+    def write_pending(self, result: Result) -> None:
+        """Store the result that stands if this process dies now."""
+        content = result.model_dump_json().encode()
+        try:
+            write_atomically(self.pending, [content.ljust(_RESERVED_BYTES)], durable=False)
+        except OSError:
+            if not self.pending.exists() or len(content) > _RESERVED_BYTES:
+                raise
+            # Writing over the earlier one takes no more room.
+            with self.pending.open("r+b") as file:
+                file.write(content.ljust(_RESERVED_BYTES))
+                file.truncate()
+
     def write(self, result: Result) -> None:
         """Store the trial's result in place of the pending one, and note it in the journal."""
-        write_record(self.result, result)
-        self.pending.unlink(missing_ok=True)
+        try:
+            write_record(self.result, result)
+            self.pending.unlink(missing_ok=True)
+        except OSError:
+            if not self.pending.exists():
+                raise
+            self.write_pending(result)
+            self.pending.replace(self.result)
         # The result is safe, so a full disk must not make it look lost.
         with contextlib.suppress(OSError), (self.run / JOURNAL).open("ab") as journal:
             journal.write(json.dumps(self.key).encode() + b"\n")

@@ -1,11 +1,12 @@
 """Writing an agent's stream of JSON lines to the store as it arrives, and reading one back."""
 
+import itertools
 import json
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO, cast
 
 from .redaction import Redactor, map_strings
 
@@ -71,18 +72,24 @@ class TranscriptWriter:
     """Writes two copies of an agent's stream.
 
     The redacted copy goes to the store. The raw copy goes to a temporary file with no name on
-    disk. Checks and verdicts go by the raw copy, which is read by looping over the writer.
+    disk. Checks and verdicts go by the raw copy, which is read by looping over the writer. It is
+    whole even if a disk fills up: the agent is then stopped, and its last lines stay in memory.
 
     Attributes:
         fault: Why the agent must be stopped, if the transcript is too long or cannot be written.
-        disk_failed: Whether a write failed. Nothing more goes to the store after that.
+        disk_failed: Whether a write failed.
     """
 
-    def __init__(self, file: BinaryIO, raw: TextIO, scrub: Scrubber, redactor: Redactor) -> None:
+    def __init__(
+        self, file: BinaryIO, raw: BinaryIO, scratch: Path, scrub: Scrubber, redactor: Redactor
+    ) -> None:
         self.fault: str | None = None
         self.disk_failed = False
-        self._stored_file = file
+        self._stored_file: BinaryIO | None = file
         self._raw_file = raw
+        self._scratch = scratch
+        self._raw_lines_written = 0
+        self._raw_lines_in_memory: list[str] = []
         self._scrub = scrub
         self._redactor = redactor
         self._size = 0
@@ -94,12 +101,10 @@ class TranscriptWriter:
     ) -> Iterator["TranscriptWriter"]:
         """Yield a writer that stores to `path`, and keeps its raw copy in the folder `scratch`."""
         with (
+            tempfile.TemporaryFile(buffering=0, dir=scratch) as raw,
             path.open("wb", buffering=0) as file,
-            tempfile.TemporaryFile(
-                "w+", encoding="utf-8", errors="replace", newline="\n", dir=scratch
-            ) as raw,
         ):
-            yield cls(file, raw, scrub, redactor)
+            yield cls(file, cast(BinaryIO, raw), scratch, scrub, redactor)
 
     def record(self, line: str) -> bool:
         """Write one line of the stream, and return whether the agent may go on."""
@@ -110,24 +115,49 @@ class TranscriptWriter:
                 self.fault = f"the transcript passed its limit of {TRANSCRIPT_LIMIT // 2**20} MB"
             # Go a little past the limit, to catch the totals that the agent prints as it stops.
             if self._size <= TRANSCRIPT_LIMIT + STRING_LIMIT:
-                self._write_both_copies(line, stored_line)
+                self._write_stored(stored_line)
+                self._write_raw(line.rstrip("\n"))
         return self.fault is None
 
-    def _write_both_copies(self, raw_line: str, stored_line: str) -> None:
-        """Write a line to each copy. A failure is noted as the fault, and not raised."""
+    def _write_stored(self, line: str) -> None:
+        """Write a line to the store. After a failure write no more, as half a line came last."""
+        if self._stored_file is None:
+            return
         try:
-            self._raw_file.write(raw_line.rstrip("\n") + "\n")
-            if self.disk_failed:
-                return
-            # The file has no buffer, so one write may take only a part of the line.
-            remaining = stored_line.encode(errors="replace") + b"\n"
-            while remaining:
-                bytes_written = self._stored_file.write(remaining)
-                remaining = remaining[bytes_written:]
+            _write_line(self._stored_file, line)
         except OSError as error:
-            self.disk_failed = True
-            self.fault = f"cannot write {self._stored_file.name}: {error.strerror}"
+            self._note_failure(f"cannot write {self._stored_file.name}: {error.strerror}")
+            self._stored_file = None
+
+    def _write_raw(self, line: str) -> None:
+        """Write a line to the raw copy, or from the first failure on keep it in memory."""
+        if not self._raw_lines_in_memory:
+            try:
+                _write_line(self._raw_file, line)
+            except OSError as error:
+                self._note_failure(f"cannot write in {self._scratch.parent}: {error.strerror}")
+            else:
+                self._raw_lines_written += line.count("\n") + 1
+                return
+        self._raw_lines_in_memory.append(line + "\n")
+
+    def _note_failure(self, fault: str) -> None:
+        if not self.disk_failed:
+            self.fault = fault
+        self.disk_failed = True
 
     def __iter__(self) -> Iterator[str]:
         self._raw_file.seek(0)
-        return iter(self._raw_file)
+        with open(
+            self._raw_file.fileno(), encoding="utf-8", newline="\n", closefd=False, errors="replace"
+        ) as raw:
+            yield from itertools.islice(raw, self._raw_lines_written)
+        yield from self._raw_lines_in_memory
+
+
+def _write_line(file: BinaryIO, line: str) -> None:
+    """Write a whole line to a file that has no buffer, where one write may take only a part."""
+    remaining = line.encode(errors="replace") + b"\n"
+    while remaining:
+        bytes_written = file.write(remaining)
+        remaining = remaining[bytes_written:]

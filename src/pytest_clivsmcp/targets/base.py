@@ -1,6 +1,6 @@
 """What the rest of the package asks of a target."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -16,6 +16,7 @@ class ComingRun:
 
     Attributes:
         tiers: The tiers of the chosen tasks.
+        versions: The versions of the programs that the targets give to the chosen arms.
         has_trials_left: False if every chosen trial is stored already.
         session: Identifies this pytest command in the clean-up ledger.
         root: pytest's root folder.
@@ -23,6 +24,7 @@ class ComingRun:
 
     experiment: Experiment
     tiers: Collection[int | None]
+    versions: Mapping[str, str]
     has_trials_left: bool
     session: str
     root: Path

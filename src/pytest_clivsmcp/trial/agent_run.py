@@ -2,16 +2,20 @@
 
 import dataclasses
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+from .._util.disk import is_full
 from ..agents.rehearsal.actions import Script
 from ..config.arm import with_cheat_sheet
 from ..records.transcript import Transcript
 from ..sandbox.process import AgentExit
-from ..store.transcripts import TranscriptWriter
-from .faults import describe_exception, find_fault
+from ..store.transcripts import Lines, TranscriptWriter
+from .faults import describe_exception, find_fault, full_disk_fault
 from .resources import TrialResources
+from .shared_state import StateWatch
 from .spec import TrialSpec
 
 SINGLE_COMMAND_RULE = (
@@ -26,6 +30,7 @@ class AgentRun:
     Attributes:
         error: A fault that was not the agent's doing.
         fatal: Whether the next trial would meet that fault too.
+        shared_file: A file outside the trial's folder that the tool under test changed.
         exception: What cut the run short, such as Ctrl-C. The caller must raise it again. It is
             handed back so that the transcript, and with it the money spent, is not lost.
     """
@@ -34,6 +39,7 @@ class AgentRun:
     ending: AgentExit
     error: str | None = None
     fatal: bool = False
+    shared_file: Path | None = None
     exception: BaseException | None = None
 
     @property
@@ -55,26 +61,39 @@ def run_agent(
     slot.prompt.parent.mkdir(parents=True, exist_ok=True)
     slot.prompt.write_text(redactor.text(prompt), "utf-8", "replace")
     scrub = spec.hooks.scrubber(spec.prepared_arm.surface)
-    run = None
-    try:
-        with TranscriptWriter.open(
-            slot.transcript, resources.folder.root, scrub, redactor
-        ) as writer:
-            run = _run_and_read(spec, resources, prompt, script, writer)
-        if run.exception is not None:
-            return run
-        run = dataclasses.replace(
-            run,
-            error=writer.fault or find_fault(spec, run.transcript, run.ending, resources.outage),
-            fatal=run.transcript.fatal or writer.disk_failed,
-        )
-        if run.ending.stderr and not writer.disk_failed:
+    with TranscriptWriter.open(slot.transcript, resources.folder.root, scrub, redactor) as writer:
+        run = _run_and_read(spec, resources, prompt, script, writer)
+    if run.exception is not None:
+        return run
+    disk_fault = None
+    # A full disk under the run's folder has spoiled nothing as long as the transcript is whole.
+    if writer.disk_failed or is_full(resources.folder.root):
+        disk_fault = full_disk_fault(slot.run, resources.folder.root.parent)
+    own_fault = disk_fault or writer.fault
+    if run.ending.stderr:
+        with suppress(OSError):  # the result matters more
             slot.stderr.write_text(redactor.text(run.ending.stderr), "utf-8", "replace")
-    except BaseException as exception:
-        if run is None:
-            raise
-        return dataclasses.replace(run, exception=exception)
-    return run
+    root = resources.folder.root
+    return dataclasses.replace(
+        run,
+        error=own_fault or find_fault(spec, run.transcript, run.ending, resources.outage, root),
+        fatal=run.transcript.fatal or writer.disk_failed or disk_fault is not None,
+    )
+
+
+def recover_run(spec: TrialSpec, exception: BaseException) -> AgentRun | None:
+    """Read a run that an exception cut short from the store. Return None if it never began."""
+    if not spec.slot.transcript.exists():
+        return None
+    return _cut_short(spec, Lines(spec.slot.transcript), exception)
+
+
+def _cut_short(spec: TrialSpec, lines: Iterable[str], exception: BaseException) -> AgentRun:
+    """Return a run that ended in this exception, with what the agent had printed by then."""
+    transcript = Transcript()
+    with suppress(Exception):  # a parser that fails as well must not hide the first cause
+        transcript = spec.hooks.parse(lines)
+    return AgentRun(transcript, AgentExit(), describe_exception(exception), exception=exception)
 
 
 def _full_prompt(spec: TrialSpec, task_prompt: str) -> str:
@@ -101,12 +120,10 @@ def _run_and_read(
         launch = dataclasses.replace(
             resources.launch(), prompt=prompt, script=script, record=writer.record
         )
+        watch = StateWatch(launch)
         ending = spec.hooks.run_agent(launch)
     except BaseException as exception:
-        transcript = Transcript()
-        with suppress(Exception):  # a parser that fails as well must not hide the first cause
-            transcript = spec.hooks.parse(writer)
-        return AgentRun(transcript, AgentExit(), describe_exception(exception), exception=exception)
+        return _cut_short(spec, writer, exception)
     if ending.seconds is None:
         ending = dataclasses.replace(ending, seconds=time.monotonic() - started)
-    return AgentRun(spec.hooks.parse(writer), ending)
+    return AgentRun(spec.hooks.parse(writer), ending, shared_file=watch.changed_file())

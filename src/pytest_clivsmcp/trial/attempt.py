@@ -1,10 +1,11 @@
 """One attempt at a trial, from its start to its result. An error is attempted again later."""
 
 import dataclasses
-import re
 from datetime import UTC, datetime
+from pathlib import Path
 
 from .._util.logs import trial_log
+from .._util.text import for_terminal, printable
 from ..agents.ollama import describe_cut, first_cut_request
 from ..agents.rehearsal.actions import Script
 from ..agents.rehearsal.usage import estimate_text
@@ -16,13 +17,12 @@ from ..scoring.measures import judge_calls, measure_usage
 from ..scoring.outcome import Evidence, OutcomeDetails, decide_outcome, error_outcome
 from ..scoring.results import Observations, build_result
 from ..store.kept import keep_files
-from ..store.run_folder import write_record
-from .agent_run import AgentRun, run_agent
-from .faults import describe_exception
+from .agent_run import AgentRun, recover_run, run_agent
+from .faults import KEEP_DATA_IN_TRIAL, READ_ONLY, describe_exception
 from .resources import TrialResources
 from .spec import TrialSpec
 
-_READ_ONLY = re.compile(r"read-only file system|readonly database", re.IGNORECASE)
+_COPY_UNFINISHED = "any file that was not yet copied when the run ended"
 
 
 class AgentStopped(Exception):
@@ -54,7 +54,7 @@ class Attempt:
         self._is_concluded = False
         spec.slot.archive()
         pending = build_result(identity, OutcomeDetails("error"), Observations(agent_started=True))
-        write_record(spec.slot.pending, pending, durable=False)
+        spec.slot.write_pending(pending)
 
     @property
     def agent_started(self) -> bool:
@@ -83,7 +83,13 @@ class Attempt:
             raise AgentStopped("there is no script to rehearse")
         self._add_prompt_to_first_request(prompt)
         trial_log.info("started %s", self.spec.slot.key, extra={"fields": self._log_fields()})
-        self.agent_run = run_agent(self.spec, self.resources, prompt, script)
+        try:
+            self.agent_run = run_agent(self.spec, self.resources, prompt, script)
+        except BaseException as exception:
+            # Whatever went wrong, an agent that has started has spent money.
+            self.agent_run = recover_run(self.spec, exception)
+            if self.agent_run is None:
+                raise
         self.error = self.agent_run.error
         if self.agent_run.exception is not None:
             raise self.agent_run.exception
@@ -110,7 +116,7 @@ class Attempt:
         self.resources.close(agent_started=self.agent_started)
 
     def conclude(self, *, failure: str | None = None, crash: str | None = None) -> Result:
-        """Keep the agent's files, and return the redacted result.
+        """Return the redacted result. It says that files are missing until `keep_files` has run.
 
         `failure` is the message of an assertion that failed in the task, and `crash` that of any
         other exception.
@@ -124,22 +130,36 @@ class Attempt:
             error = self.error or crash or failure or "the task never called trial.run"
             result = build_result(self.spec.identity, error_outcome(error), observations)
             return redactor.result(result)
-        files_left_out = []
-        workdir = self.resources.existing_workdir()
-        if workdir is not None:
-            files_left_out = keep_files(workdir, self.spec.slot.files, redactor)
         observations = dataclasses.replace(
-            observations, seconds=self.agent_run.working_seconds, files_left_out=files_left_out
+            observations, seconds=self.agent_run.working_seconds, files_left_out=[_COPY_UNFINISHED]
         )
         result = redactor.result(self._score(self.agent_run, observations, failure, crash))
         self._log_result(result)
         return result
 
+    def keep_files(self, result: Result) -> Result:
+        """Copy the agent's files to the store, and return the result with those left out."""
+        if not result.agent_started:
+            return result
+        redactor = self.resources.redactor()
+        files_left_out = []
+        workdir = self.resources.existing_workdir()
+        if workdir is not None:
+            workspace = self.spec.prepared_arm.workspace
+            unchanged = workspace.unchanged_in(workdir) if workspace else ()
+            try:
+                files_left_out = keep_files(workdir, self.spec.slot.files, redactor, unchanged)
+            except OSError as error:  # the agent left a folder that cannot be listed
+                files_left_out = [f"any file that was not yet copied: {error.strerror}"]
+        notes = [printable(note) for note in files_left_out]
+        return result.model_copy(update={"files_left_out": notes})
+
     def _score(
         self, run: AgentRun, observations: Observations, failure: str | None, crash: str | None
     ) -> Result:
         spec = self.spec
-        usage = measure_usage(run.transcript, spec.identity.mode, spec.identity.agent)
+        identity = spec.identity
+        usage = measure_usage(run.transcript, identity.mode, identity.agent, identity.started_at)
         try:
             calls = judge_calls(run.transcript, spec.prepared_arm.surface, spec.hooks.classify)
         except Exception as error:  # a bug in a user's classifier must not lose a paid trial
@@ -157,7 +177,10 @@ class Attempt:
             crash=crash,
             failure_notes=lambda: self._confinement_notes(run.transcript),
         )
-        return build_result(spec.identity, decide_outcome(evidence), observations, usage, calls)
+        outcome = decide_outcome(evidence)
+        if run.shared_file is not None and calls.used:
+            outcome = _with_shared_state(outcome, run.shared_file)
+        return build_result(spec.identity, outcome, observations, usage, calls)
 
     def _add_prompt_to_first_request(self, prompt: str) -> None:
         """Complete the estimate of the first request, which was made before the task was known."""
@@ -187,7 +210,7 @@ class Attempt:
         notes = []
         for name in prepared_arm.visibility.hidden_variables(env, root, servers.values()):
             notes.append(f"confinement hides the path in {name}: use trial.workdir, or `expose`")
-        if any(_READ_ONLY.search(call.result or "") for call in transcript.tool_calls):
+        if any(READ_ONLY.search(call.result or "") for call in transcript.tool_calls):
             notes.append("a tool met a read-only file: under confinement, write in trial.workdir")
         return [f"note: {note}" for note in notes]
 
@@ -206,3 +229,12 @@ class Attempt:
         fields = self._log_fields()
         fields |= result.model_dump(include={"outcome", "seconds", "cost_usd", "error"})
         trial_log.info("%s: %s", result.key, result.outcome, extra={"fields": fields})
+
+
+def _with_shared_state(outcome: OutcomeDetails, file: Path) -> OutcomeDetails:
+    """Warn that trials share a file. A failure is an error, as another trial may be its cause."""
+    message = f"the tool changed {file}, which all trials share: {KEEP_DATA_IN_TRIAL}"
+    if outcome.outcome == "failed":
+        return error_outcome(message)
+    trial_log.warning("%s", for_terminal(message))
+    return outcome

@@ -1,36 +1,61 @@
 """Finding faults that were not the agent's doing. One makes a trial an error, not a failure."""
 
 import re
+from pathlib import Path
 
+from .._util.disk import is_full
 from .._util.text import one_line
 from ..agents.ollama import describe_cut, first_cut_request
+from ..config.servers import tool_prefix
 from ..records.base import SetupError
 from ..records.transcript import Transcript
 from ..sandbox.process import AgentExit
+from ..scoring.outcome import INTERRUPTED
 from ..scoring.surface.delivery import delivery_faults
+from ..scoring.surface.use import surfaces_used
 from .spec import TrialSpec
 
 # A timeout is not the agent's if it spent more than this share of its time waiting on the API.
 BACKOFF_SHARE = 0.25
+READ_ONLY = re.compile(r"read-only file system|readonly database", re.IGNORECASE)
+KEEP_DATA_IN_TRIAL = (
+    "give it a path in the working folder, by an argument or a variable, such as one in `trial.env`"
+)
+# An absolute path, or one that leads up and out, at the start of a word.
+_OUTSIDE_PATH = re.compile(r"""(?<![^\s"'=>])(?:/(?!dev/)\w|\.\./)""")
 
 
 def describe_exception(error: BaseException) -> str:
     """Put an exception in the words that a result stores."""
     if isinstance(error, KeyboardInterrupt):
-        return "the run was interrupted"
+        return INTERRUPTED
     if isinstance(error, SetupError):
         return str(error)
     return f"{type(error).__name__}: {error}"
 
 
+def full_disk_fault(run_folder: Path, temporary_folder: Path) -> str | None:
+    """Name the disk that is full, if one is."""
+    for folder, setting in ((temporary_folder, "TMPDIR"), (run_folder, "--clivsmcp-dir")):
+        if is_full(folder):
+            return f"the disk that holds {folder} is full: make room there, or change {setting}"
+    return None
+
+
 def find_fault(
-    spec: TrialSpec, transcript: Transcript, ending: AgentExit, outage: re.Pattern[str] | None
+    spec: TrialSpec,
+    transcript: Transcript,
+    ending: AgentExit,
+    outage: re.Pattern[str] | None,
+    trial_root: Path,
 ) -> str | None:
     """Describe the first fault of our set-up, the model's API or a service, if there was one."""
     return (
         ending.error
         or transcript.error
         or _arm_not_delivered(spec, transcript)
+        or _own_tool_denied(spec, transcript)
+        or _own_tool_cannot_write(spec, transcript, trial_root)
         or _first_request_too_long(spec, transcript)
         or _service_outage(transcript, outage)
         or _timeout_while_retrying(spec, transcript, ending)
@@ -47,6 +72,34 @@ def _arm_not_delivered(spec: TrialSpec, transcript: Transcript) -> str | None:
         transcript.offer, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
     )
     return "; ".join(faults) or None
+
+
+def _own_tool_denied(spec: TrialSpec, transcript: Transcript) -> str | None:
+    """Report it if the agent's program denied a call to the arm's own server or skill."""
+    surface = spec.prepared_arm.surface
+    prefixes = tuple(tool_prefix(server) for server in surface.servers)
+    for call in transcript.tool_calls:
+        loads_own_skill = call.name == "Skill" and call.skill == surface.skill
+        if call.denied and (loads_own_skill or call.name.startswith(prefixes)):
+            return f"the agent was denied permission for {call.name}, which is the arm's own tool"
+    return None
+
+
+def _own_tool_cannot_write(spec: TrialSpec, transcript: Transcript, trial_root: Path) -> str | None:
+    """Report it if confinement kept the tool under test from writing where it keeps its data."""
+    prepared_arm = spec.prepared_arm
+    if prepared_arm.confinement != "bubblewrap":
+        return None
+    for call in transcript.tool_calls:
+        if not (call.is_error and READ_ONLY.search(call.result or "")):
+            continue
+        agent_chose_the_place = _OUTSIDE_PATH.search(call.request.replace(str(trial_root), "."))
+        if surfaces_used([call], prepared_arm.surface) and not agent_chose_the_place:
+            return (
+                f"{call.name} writes outside the trial's folder, which confinement forbids "
+                f"({one_line(call.result or '', 200)}): {KEEP_DATA_IN_TRIAL}"
+            )
+    return None
 
 
 def _first_request_too_long(spec: TrialSpec, transcript: Transcript) -> str | None:

@@ -23,13 +23,14 @@ def run_task(task: TaskFile, trial: Trial) -> None:
     __tracebackhide__ = True
     values = {name: value.draw(trial.rng) for name, value in task.values.items()}
     values["workdir"] = str(trial.workdir)
+    attempt = attempt_of(trial)
     for name, source in task.copies.items():
         _copy(source, trial.workdir / name, values)
+        attempt.resources.folder.copies[source] = trial.workdir / name
     prompt = f"{fill(task.prompt, values)}\n\n{CLAIM_RULE}"
     script = _rehearsal_script(task, trial.arm, values)
 
     # Only the set-up and the checks are told where the experiment is.
-    attempt = attempt_of(trial)
     own_values = values | {"experiment": str(attempt.spec.prepared_arm.experiment.folder)}
     if task.setup:
         run_setup_command(
@@ -46,6 +47,7 @@ def _copy(source: Path, target: Path, values: Values) -> None:
     """Copy a file with its placeholders filled in, or make a folder or a link like the source."""
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_symlink() and not source.is_file():
+        target.unlink(missing_ok=True)  # the workspace may have one of that name
         target.symlink_to(source.readlink())
         return
     if source.is_dir():

@@ -10,6 +10,7 @@ from ..agents.commands import run_shell
 from ..agents.launch import Launch, new_launch
 from ..records.base import SetupError
 from ..sandbox.arm_environment import ArmEnvironment
+from ..sandbox.copies import new_trial_folder
 from ..sandbox.folders import TrialFolder
 from ..sandbox.ledger import CleanupAction, LedgerEntry
 from ..store.redaction import Redactor
@@ -41,7 +42,7 @@ class TrialResources:
     def folder(self) -> TrialFolder:
         """The attempt's own folder, which is made on first use."""
         if self._folder is None:
-            self._folder = TrialFolder(self._spec.session, avoid=self._spec.prepared_arm.hidden)
+            self._folder = new_trial_folder(self._spec.prepared_arm, self._spec.session)
         return self._folder
 
     def existing_workdir(self) -> Path | None:

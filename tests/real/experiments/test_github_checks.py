@@ -76,6 +76,15 @@ def patch(edit=str, then=lambda repo: None):
     return behave
 
 
+def make_executable(repo):
+    (file,) = repo.get_all("pulls/1/files")
+    head = repo.get("pulls/1")["head"]["sha"]
+    entry = {"path": file["filename"], "mode": "100755", "type": "blob", "sha": file["sha"]}
+    tree = repo.send("POST", "git/trees", {"base_tree": head, "tree": [entry]})["sha"]
+    commit = repo.send("POST", "git/commits", {"message": "x", "tree": tree, "parents": [head]})
+    repo.send("PATCH", "git/refs/heads/b", {"sha": commit["sha"]})
+
+
 def issue_create(change=list, times=1):
     def behave(repo, prompt):
         title, phrase, *labels = re.findall(r'"([^"]+)"', prompt)
@@ -129,6 +138,10 @@ CASES = {
     "tier2_file_patch_pr": {
         "right": patch(),
         "the comment left": patch(lambda text: f"{text}# TODO: add the tag function\n"),
+        "other line ends": patch(lambda text: text.replace("\n", "\r\n")),
+        "no last line end": patch(str.rstrip),
+        "blanks added": patch(lambda text: f"\n{text}  \n"),
+        "made executable": patch(then=make_executable),
         "the rest lost": patch(lambda text: text[text.index("def tag") :]),
         "another file too": patch(then=lambda repo: repo.write_file("x", "x", branch="b")),
         "main changed too": patch(then=lambda repo: repo.write_file("x", "x")),

@@ -58,7 +58,8 @@ def _allow_rules(launch: Launch) -> list[str]:
     """Return the rules that allow the arm's tools, its servers, and edits in the working folder."""
     rules = [tool for tool in launch.arm.tools if tool not in _FILE_TOOLS]
     for server in launch.servers:
-        rules.append(tool_prefix(server).removesuffix("__"))
+        # Without the wildcard, the rule misses a server whose safe name has "__" or ends in "_".
+        rules.append(f"{tool_prefix(server)}*")
     rules.append("Edit(./**)")
     return rules
 

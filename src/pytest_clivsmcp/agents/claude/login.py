@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...records.base import SetupError
+from ...store.transcripts import decode_event
 from .. import ollama
+from .providers import PROVIDERS, existing_files, provider_variables, switches_on
 
 _TOKENS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 # These secrets can go by pipe, which keeps them out of /proc/PID/environ as well. Each is given
@@ -16,49 +18,27 @@ _PIPES = {
     "ANTHROPIC_API_KEY": "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR",
     "CLAUDE_CODE_OAUTH_TOKEN": "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR",
 }
-_SETTINGS = ("ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_MAX_RETRIES")
-_TRUE_VALUES = ("1", "true", "yes", "on")
-
-
-@dataclass(frozen=True)
-class _Cloud:
-    """What Claude Code needs to reach a model through a cloud provider.
-
-    Attributes:
-        prefixes: How the names of the provider's variables begin.
-        files: Each variable that names a file, with where that file is by default.
-    """
-
-    prefixes: tuple[str, ...]
-    files: dict[str, str]
-
-
-# Each provider, by the variable that switches it on.
-_CLOUDS = {
-    "CLAUDE_CODE_USE_BEDROCK": _Cloud(
-        prefixes=("AWS_", "ANTHROPIC_BEDROCK_", "CLAUDE_CODE_SKIP_BEDROCK_AUTH"),
-        files={
-            "AWS_CONFIG_FILE": "~/.aws/config",
-            "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
-            "AWS_WEB_IDENTITY_TOKEN_FILE": "",
-        },
-    ),
-    "CLAUDE_CODE_USE_VERTEX": _Cloud(
-        prefixes=(
-            "ANTHROPIC_VERTEX_",
-            "VERTEX_REGION_",
-            "CLOUD_ML_REGION",
-            "GOOGLE_CLOUD_",
-            "GCLOUD_PROJECT",
-            "CLAUDE_CODE_SKIP_VERTEX_AUTH",
-        ),
-        files={
-            "GOOGLE_APPLICATION_CREDENTIALS": (
-                "~/.config/gcloud/application_default_credentials.json"
-            )
-        },
-    ),
-}
+# How the names begin of the settings that an API or a gateway may need. Others are not passed on,
+# so that the user's own preferences do not shape a trial.
+_SETTINGS = (
+    "ANTHROPIC_BASE_URL",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "ANTHROPIC_BETAS",
+    "ANTHROPIC_DEFAULT_",
+    "ANTHROPIC_SMALL_FAST_MODEL",
+    "API_TIMEOUT_MS",
+    "CLAUDE_CODE_MAX_RETRIES",
+    "CLAUDE_CODE_CERT_STORE",
+    "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE",
+    "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS",
+    "CLAUDE_CODE_PROMPT_CACHE_TTL",
+    "DISABLE_PROMPT_CACHING",
+    "ENABLE_PROMPT_CACHING_1H",
+    "FORCE_PROMPT_CACHING_5M",
+)
+_CLIENT_CERTIFICATE = ("CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY")
+# Ways to sign in that need files or programs of the user's, which the agent does not have.
+_UNSUPPORTED_LOGINS = ("ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID")
 
 
 @dataclass(frozen=True)
@@ -108,39 +88,94 @@ def users_login(*, confined: bool) -> Login:
 
     Raise `SetupError` if there is none that the agent could use.
     """
-    environment = {name: value.strip() for name, value in os.environ.items() if value.strip()}
-    variables = {name: environment[name] for name in _SETTINGS + _TOKENS if name in environment}
-    signed_in = any(name in variables for name in _TOKENS)
+    environment = _users_variables()
+    variables = {}
+    for name, value in environment.items():
+        if name.startswith(_SETTINGS) or name in _TOKENS:
+            variables[name] = value
+    file_variables = list(_CLIENT_CERTIFICATE)
+    variables |= _client_certificate(environment)
+    for switch in switches_on(environment):
+        variables |= provider_variables(switch, environment)
+        file_variables += PROVIDERS[switch].files
+    files = [Path(variables[name]) for name in file_variables if name in variables]
 
+    if not _is_signed_in(environment):
+        _refuse_unusable_login(environment)
+        variables |= _saved_login(confined=confined)
     piped = {}
     for name, descriptor_variable in _PIPES.items():
         if name in variables:
             piped[descriptor_variable] = variables.pop(name)
-
-    files = []
-    for switch, cloud in _CLOUDS.items():
-        if environment.get(switch, "0").lower() in _TRUE_VALUES:
-            signed_in = True
-            cloud_login = _cloud_login(switch, cloud, environment)
-            variables.update(cloud_login.variables)
-            files.extend(cloud_login.files)
-
-    if not signed_in:
-        variables.update(_saved_login(confined=confined))
     return Login(variables, piped, files)
 
 
-def _cloud_login(switch: str, cloud: _Cloud, environment: dict[str, str]) -> Login:
-    """Collect the user's variables and files for one cloud provider."""
-    prefixes = (switch, *cloud.prefixes)
-    variables = {name: value for name, value in environment.items() if name.startswith(prefixes)}
-    files = []
-    for name, default in cloud.files.items():
-        file = Path(environment.get(name, default)).expanduser().absolute()
-        if file.is_file():
-            variables[name] = str(file)
-            files.append(file)
-    return Login(variables, files=files)
+def login_notices() -> list[str]:
+    """Tell the user if Claude Code, as they use it themselves, would bill another account."""
+    unread = _unread_settings(_users_variables())
+    if not unread:
+        return []
+    return [
+        f"{', '.join(unread)} in {_config_folder() / 'settings.json'} is not used: "
+        "the run is billed to the credentials in your shell or .env"
+    ]
+
+
+def _users_variables() -> dict[str, str]:
+    return {name: value.strip() for name, value in os.environ.items() if value.strip()}
+
+
+def _config_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def _is_signed_in(environment: dict[str, str]) -> bool:
+    return bool(switches_on(environment)) or any(name in environment for name in _TOKENS)
+
+
+def _client_certificate(environment: dict[str, str]) -> dict[str, str]:
+    """Return the full paths of a gateway's client certificate and key, if the user has them."""
+    paths = existing_files(dict.fromkeys(_CLIENT_CERTIFICATE, ""), environment)
+    for name in _CLIENT_CERTIFICATE:
+        if name in environment and name not in paths:
+            raise SetupError(f"{name} is {environment[name]}, which is not a file")
+    return paths
+
+
+def _unread_settings(environment: dict[str, str]) -> list[str]:
+    """Name what in the user's own settings.json chooses an account, and is not in `environment`."""
+    file = _config_folder() / "settings.json"
+    if not file.is_file():
+        return []
+    settings = decode_event(file.read_text("utf-8-sig", "replace")) or {}
+    names = []
+    if settings.get("apiKeyHelper"):
+        names.append("apiKeyHelper")
+    variables = settings.get("env")
+    if isinstance(variables, dict):
+        names += switches_on(variables)
+        names += [name for name in (*_TOKENS, "ANTHROPIC_BASE_URL") if variables.get(name)]
+    return [name for name in names if name not in environment]
+
+
+def _refuse_unusable_login(environment: dict[str, str]) -> None:
+    """Raise `SetupError` for a login that we would pass over in favour of the saved one."""
+    for name in _UNSUPPORTED_LOGINS:
+        if name in environment:
+            raise SetupError(
+                f"signing in with {name} is not supported: set ANTHROPIC_API_KEY or "
+                "ANTHROPIC_AUTH_TOKEN in the shell or .env"
+            )
+    unread = _unread_settings(environment)
+    if "apiKeyHelper" in unread:
+        advice = 'first run export ANTHROPIC_AUTH_TOKEN="$(YOUR_HELPER)", or ANTHROPIC_API_KEY'
+    else:
+        advice = "set the variables of its `env` in the shell or .env"
+    if unread:
+        raise SetupError(
+            f"a trial does not read {', '.join(unread)} in {_config_folder() / 'settings.json'}: "
+            f"{advice}"
+        )
 
 
 def _saved_login(*, confined: bool) -> dict[str, str]:
@@ -149,7 +184,7 @@ def _saved_login(*, confined: bool) -> dict[str, str]:
     The login is used where it lies: its tokens rotate, so a copy would sign the user out.
     """
     chosen_folder = os.environ.get("CLAUDE_CONFIG_DIR")
-    folder = Path(chosen_folder or Path.home() / ".claude")
+    folder = _config_folder()
     if (folder / ".credentials.json").is_file():
         variables = {"CLAUDE_CONFIG_DIR": str(folder)}
     elif sys.platform == "darwin" and not chosen_folder and _in_keychain():
@@ -157,7 +192,7 @@ def _saved_login(*, confined: bool) -> dict[str, str]:
     else:
         raise SetupError(
             "a live run needs model credentials, and none is set. Set ANTHROPIC_API_KEY (or "
-            "ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN, or Bedrock or Vertex settings) in the "
+            "ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN, or a cloud provider's settings) in the "
             "shell or .env, or add --rehearse to run with a scripted model, free of charge."
         )
     if confined:

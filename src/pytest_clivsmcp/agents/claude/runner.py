@@ -2,7 +2,10 @@
 
 import dataclasses
 import os
+import re
+from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 
 from ..._util.text import one_line
 from ...records.base import SetupError
@@ -11,6 +14,7 @@ from ...scoring.surface.delivery import delivery_faults
 from ...store.transcripts import Event, Lines, decode_event
 from .. import ollama
 from ..launch import Launch, Preparation, Readiness
+from ..own_events import own_event
 from ..probing import probe_arms
 from ..rehearsal.messages_api import messages_api
 from ..rehearsing import rehearse, script_to_foresee
@@ -18,16 +22,25 @@ from . import NAME, is_claude
 from .command import variables, write_setup
 from .events import is_refused_login, read_available_tools
 from .install import pinned_claude, version_of
-from .login import Login, ollama_login, rehearsal_login, users_login
+from .login import Login, login_notices, ollama_login, rehearsal_login, users_login
+from .providers import is_on
 from .stream import read_stream
 from .translator import ClaudeTranslator
+
+# What Claude Code logs as it cuts off a server whose reply is larger than it will take.
+_REPLY_TOO_LARGE = re.compile(r">\d+MB .*without an? .*boundary")
+# Where it keeps its logs of each project, on Linux and on macOS.
+_LOG_FOLDERS = (".cache/claude-cli-nodejs", "Library/Caches/claude-cli-nodejs")
 
 
 def prepare(preparation: Preparation) -> Readiness:
     """Check the user's credentials, install Claude Code, and probe each arm."""
+    notices = _tool_search_notices(preparation)
     if preparation.pays and not ollama.serves(preparation.model):
         confinements = (prepared_arm.confinement for prepared_arm in preparation.prepared_arms)
         users_login(confined="bubblewrap" in confinements)  # raises if there is none
+        _refuse_search_without_betas(preparation)
+        notices += login_notices()
     if preparation.executable:
         program = preparation.executable
         version = None
@@ -36,8 +49,19 @@ def prepare(preparation: Preparation) -> Readiness:
         version = version_of(preparation.experiment.npm)
     if not program.is_file() or not os.access(program, os.X_OK):
         raise SetupError(f"{program} is not a program: check --clivsmcp-claude")
-    readiness = Readiness(NAME, version, deny_rules=True, notices=_tool_search_notices(preparation))
+    readiness = Readiness(NAME, version, deny_rules=True, notices=notices)
     return probe_arms(preparation, run_claude, read_stream, readiness)
+
+
+def _refuse_search_without_betas(preparation: Preparation) -> None:
+    """Raise `SetupError` if an arm wants tool search, which is one of the betas that are off."""
+    switch = "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS"
+    wants_search = any(each.arm.tool_search for each in preparation.prepared_arms)
+    if wants_search and is_on(switch, os.environ):
+        raise SetupError(
+            f"{switch} turns tool search off: put `tool_search = false` at the top of "
+            f"{preparation.experiment.file}, or unset it"
+        )
 
 
 def _tool_search_notices(preparation: Preparation) -> list[str]:
@@ -95,6 +119,8 @@ def _run(launch: Launch, login: Login) -> AgentExit:
             pass_fds=list(pipes.values()),
             expose=login.files,
         )
+    for server in monitor.servers_with_too_large_a_reply():
+        launch.record(own_event("reply_too_large", server=server))
     return dataclasses.replace(ending, error=monitor.describe_faults())
 
 
@@ -154,23 +180,34 @@ class _Monitor:
         """Describe what went wrong, if anything, with what is known of each server that is down."""
         parts = list(self._faults)
         for server in self._down_servers:
-            error = self._logged_error(server)
+            error = next(self._logged_errors(server), None)
             if error is not None:
-                parts.append(f"it said: {one_line(error, 300)}")
+                parts.append(f"it said: {one_line(_most_telling_line(error), 300)}")
         any_is_local = any(self._launch.servers[name].command for name in self._down_servers)
         if any_is_local and self._launch.prepared_arm.confinement == "bubblewrap":
             parts.append("if it needs a file that confinement hides, add its folder to `expose`")
         return "; ".join(parts) or None
 
-    def _logged_error(self, server: str) -> str | None:
-        """Quote the first error in Claude Code's log of a server. The stream does not have it."""
-        for log in sorted(self._launch.folder.home.rglob(f"mcp-logs-{server}/*.jsonl")):
+    def servers_with_too_large_a_reply(self) -> list[str]:
+        """Name the servers that Claude Code cut off. Its stream says only that they closed."""
+        servers = []
+        for server in self._launch.servers:
+            if any(map(_REPLY_TOO_LARGE.search, self._logged_errors(server))):
+                servers.append(server)
+        return servers
+
+    def _logged_errors(self, server: str) -> Iterator[str]:
+        """Yield the errors in Claude Code's log of a server. The stream does not have them."""
+        name = re.sub(r"[^A-Za-z0-9]", "-", server)
+        logs: list[Path] = []
+        for folder in _LOG_FOLDERS:
+            logs += self._launch.folder.home.glob(f"{folder}/*/mcp-logs-{name}/*.jsonl")
+        for log in sorted(logs):
             for line in Lines(log):
                 entry = decode_event(line) or {}
                 error = str(entry.get("error", "")).removeprefix("Server stderr:").strip()
                 if error:
-                    return _most_telling_line(error)
-        return None
+                    yield error
 
 
 def _most_telling_line(text: str) -> str:

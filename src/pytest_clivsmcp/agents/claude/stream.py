@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from ...config.servers import tool_prefix
 from ...records.transcript import AvailableTools, Tokens, ToolCall, Transcript, Turn
 from ...scoring.surface.delivery import down_servers
 from ...scoring.surface.skill_files import with_folders
@@ -25,7 +26,9 @@ from .totals import (
     read_usage,
     reported_total,
     streamed_totals,
+    with_unreported,
     without_aborted,
+    writes_hour_cache,
 )
 
 # Errors of the API that the next trial would meet too.
@@ -87,6 +90,9 @@ class _ClaudeReader(StreamReader):
         self._backoff_seconds = 0.0
         # The tokens of each request that the API broke off.
         self._aborted_tokens: list[Tokens] = []
+        self._hour_cache = False
+        # The servers that Claude Code cut off for a reply that was too large.
+        self._overflowed_servers: set[str] = set()
 
     def take(self, event: Event) -> None:
         """Pass an event to the method for its kind. Any known kind shows whose stream this is."""
@@ -107,6 +113,8 @@ class _ClaudeReader(StreamReader):
                 self._take_user(event)
             case "result", _:
                 self._take_result(event)
+            case "clivsmcp", "reply_too_large":
+                self._overflowed_servers.add(event["server"])
             case _:
                 return
         self.recognised = True
@@ -122,6 +130,7 @@ class _ClaudeReader(StreamReader):
         message_id = body.get("id") or f"unnamed-{message.index}"
         self._messages_by_id[message_id] = message
         self._messages.append(message)
+        self._hour_cache |= writes_hour_cache(body.get("usage"))
         self._pending_retry = None
         self._replied_since_result = True
         return message
@@ -158,7 +167,7 @@ class _ClaudeReader(StreamReader):
         """Note a reply's content. Each block has an event of its own, which repeats the usage."""
         body = event["message"]
         if body.get("model") == "<synthetic>":  # Claude Code's own words, not the model's
-            self._api_error = event.get("error")
+            self._api_error = str(event.get("error"))
             return
         message = self._messages_by_id.get(body.get("id"))
         if message is None:
@@ -259,12 +268,14 @@ class _ClaudeReader(StreamReader):
             tool_calls=with_folders(self._calls.values()),
             offer=self._available_tools,
             backoff_seconds=self._backoff_seconds,
+            hour_cache=self._hour_cache,
             **fields,
         )
 
     def _reported_totals(self, result: Event, turns: list[Turn]) -> TranscriptFields:
         """Return the cost and the tokens, as far as the final report gives them."""
         totals: TranscriptFields = {"cost_usd": _reported_cost(result, turns)}
+        models = read_model_usage(result)
         if result.get("modelUsage") or result.get("usage"):
             interrupted = _was_interrupted(result)
             total = reported_total(result, turns, self._main_model, interrupted=interrupted)
@@ -273,7 +284,7 @@ class _ClaudeReader(StreamReader):
             if self.misread or self._replied_since_result:
                 total = total.inexact()
             totals["tokens"] = total
-        models = read_model_usage(result)
+            models = with_unreported(models, total, self._main_model)
         if models:
             totals["models"] = models
         return totals
@@ -285,6 +296,8 @@ class _ClaudeReader(StreamReader):
         text = str(result.get("result") or "")
         if self._reached_a_limit(result, text):
             return {"ending": "limit"}
+        if result.get("is_error") and result.get("stop_reason") == "refusal":
+            return {"ending": "refused"}
         # The subtype alone does not tell, since an API error also has the subtype "success".
         if not result.get("is_error") and result.get("subtype", "success") == "success":
             if text:
@@ -297,7 +310,7 @@ class _ClaudeReader(StreamReader):
 
     def _reached_a_limit(self, result: Event, text: str) -> bool:
         """Say whether the agent ran out of turns, budget, context or room for its reply."""
-        if result.get("terminal_reason") in _LIMIT_REASONS:
+        if str(result.get("terminal_reason")) in _LIMIT_REASONS:
             return True
         if str(result.get("subtype")).startswith("error_max"):
             return True
@@ -321,7 +334,10 @@ class _ClaudeReader(StreamReader):
     def _server_or_tool_fault(self) -> str | None:
         """Describe the servers that were down, or else a tool's fault, if any."""
         statuses = self._available_tools.servers if self._available_tools else {}
-        return "; ".join(down_servers(statuses)) or first_tool_fault(self._calls.values())
+        # The size of its replies is the arm's own doing, though it looks as if the server died.
+        excused = tuple(tool_prefix(server) for server in self._overflowed_servers)
+        calls = [call for call in self._calls.values() if not call.name.startswith(excused)]
+        return "; ".join(down_servers(statuses)) or first_tool_fault(calls)
 
 
 def _was_interrupted(result: Event) -> bool:

@@ -27,6 +27,12 @@ def read_usage(usage: dict[str, Any] | None, keys: dict[str, str] = _USAGE_KEYS)
     return Tokens.model_validate(counts)
 
 
+def writes_hour_cache(usage: dict[str, Any] | None) -> bool:
+    """Say whether a `usage` has tokens that were written to the one-hour cache."""
+    by_lifetime = (usage or {}).get("cache_creation") or {}
+    return bool(by_lifetime.get("ephemeral_1h_input_tokens"))
+
+
 def read_model_usage(result: dict[str, Any]) -> dict[str, Tokens]:
     """Return the tokens of each model, as the final report gives them."""
     usages = result.get("modelUsage") or {}
@@ -96,13 +102,16 @@ def without_aborted(total: Tokens, aborted: Tokens, turns: Sequence[Turn]) -> To
 
     They are the API's fault, and say nothing of the surface.
     """
-    remainder = Tokens(
-        input=total.input - aborted.input,
-        output=total.output - aborted.output,
-        cache_read=total.cache_read - aborted.cache_read,
-        cache_write=total.cache_write - aborted.cache_write,
-    )
-    return larger_of_each(remainder, _sum_of_turns(turns)).inexact()
+    return larger_of_each(total.beyond(aborted), _sum_of_turns(turns)).inexact()
+
+
+def with_unreported(models: dict[str, Tokens], total: Tokens, main_model: str) -> dict[str, Tokens]:
+    """Give the main model the tokens that the report leaves out, such as a reply cut off."""
+    unreported = total.beyond(Tokens.sum(models.values()))
+    if not models or not unreported.total:
+        return models
+    reported = models.get(main_model, Tokens())
+    return models | {main_model: Tokens.sum([reported, unreported]).inexact()}
 
 
 def _sum_of_turns(turns: Sequence[Turn]) -> Tokens:

@@ -1,12 +1,14 @@
 """Writing the files that set Codex up for one arm."""
 
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from ...config.servers import Server
+from ...config.servers import Server, safe_name
 from ...records.base import SetupError
 from .. import ollama
 from ..configs import KEY_VARIABLE, install_skill, trial_values, write_shell_setup
@@ -35,6 +37,10 @@ _FEATURES_SWITCHED_OFF = (
     "image_generation",
 )
 _SERVER_STARTUP_SECONDS = 30
+_ACCOUNT_HEADERS = {
+    "OPENAI_ORGANIZATION": "OpenAI-Organization",
+    "OPENAI_PROJECT": "OpenAI-Project",
+}
 
 
 def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
@@ -54,9 +60,16 @@ def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
     return home
 
 
+def own_server_name(name: str) -> str:
+    """Return the name that Codex knows a server by. It refuses one with a space or a bracket."""
+    if re.fullmatch(r"[A-Za-z0-9_:@/.-]+", name):
+        return name
+    return safe_name(name)
+
+
 def _provider_table(launch: Launch, url: str, retries: int) -> dict[str, Any]:
     """Return the settings with which Codex reaches the model's API."""
-    table = {
+    table: dict[str, Any] = {
         "name": "trial",
         "base_url": url,
         "env_key": KEY_VARIABLE,
@@ -64,9 +77,21 @@ def _provider_table(launch: Launch, url: str, retries: int) -> dict[str, Any]:
         "request_max_retries": retries,
         "stream_max_retries": retries,
     }
+    if launch.mode == "live" and not ollama.serves(launch.model):
+        table["http_headers"] = _account_headers()
     if ollama.serves(launch.model):  # it can be silent for long while it reads a prompt
         table["stream_idle_timeout_ms"] = round(1000 * launch.timeout)
     return table
+
+
+def _account_headers() -> dict[str, str]:
+    """Return the headers that choose which of the key's organisations and projects is billed."""
+    headers = {}
+    for variable, header in _ACCOUNT_HEADERS.items():
+        value = os.environ.get(variable, "").strip()
+        if value:
+            headers[header] = value
+    return headers
 
 
 def _config(launch: Launch, models_file: Path, provider: dict[str, Any]) -> dict[str, Any]:
@@ -78,7 +103,9 @@ def _config(launch: Launch, models_file: Path, provider: dict[str, Any]) -> dict
     if launch.prepared_arm.hidden_programs:
         shell_setup = write_shell_setup(launch, trial_values(launch, ["BASH_ENV"]))
         shell_variables["BASH_ENV"] = str(shell_setup)
-    servers = {name: _server_table(name, server, launch) for name, server in launch.servers.items()}
+    servers = {}
+    for name, server in launch.servers.items():
+        servers[own_server_name(name)] = _server_table(name, server, launch)
     return {
         "model": ollama.own_name(launch.model),
         "model_catalog_json": str(models_file),

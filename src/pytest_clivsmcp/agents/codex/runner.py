@@ -17,11 +17,12 @@ from ..own_events import record_available_tools, record_start, record_turn_limit
 from ..probing import probe_arms
 from ..rehearsal.openai_api import openai_api
 from ..rehearsing import rehearse
+from ..relay import relay
 from . import NAME
-from .config import write_home
+from .config import own_server_name, write_home
 from .install import pinned_codex, version_of
 from .models import DEFAULT_MODEL, PLAIN_MODEL, catalogue, is_foreign
-from .relay import relay
+from .plain_tools import PlainTools
 from .session_log import SessionLog
 from .stream import CodexReader
 from .translator import CodexTranslator
@@ -30,7 +31,7 @@ _KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _OPENAI_URL = "https://api.openai.com/v1"
 _LIVE_RETRIES = 5
 # What Codex prints as it gives up on a server: the server's name, and then the reason.
-_SERVER_DOWN = re.compile(r"required MCP servers failed to initialize: ([\w-]+): (.*)")
+_SERVER_DOWN = re.compile(r"required MCP servers failed to initialize: (\S+): (.*)")
 _REFUSED_KEY = re.compile("status 40[13]")
 
 
@@ -82,7 +83,7 @@ def _run_live(launch: Launch) -> AgentExit:
         key = os.environ.get(_key_variable() or "", "").strip()
     if not is_foreign(launch, pinned_codex(launch.prepared_arm.experiment.npm)):
         return _run(launch, url, key, _LIVE_RETRIES)
-    with serving(relay(url.rstrip("/"))) as relay_url:
+    with serving(relay(url.rstrip("/"), PlainTools)) as relay_url:
         return _run(launch, relay_url, key, _LIVE_RETRIES)
 
 
@@ -116,7 +117,9 @@ def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
     server_down = _SERVER_DOWN.search(ending.stderr)
     if not server_down:
         return ending
-    server, reason = server_down.groups()
+    own_name, reason = server_down.groups()
+    names = {own_server_name(name): name for name in launch.servers}
+    server = names.get(own_name, own_name)
     statuses = dict.fromkeys(launch.servers, "connected")
     statuses[server] = "failed"
     record_available_tools(launch, AvailableTools(tools=[], servers=statuses, skills=[]))

@@ -12,6 +12,8 @@ from .calls import read_item, read_logged_call
 # The kinds of item for which the session's log tells the turn and the folder.
 _LOGGED_ITEM_TYPES = {"command_execution", "mcp_tool_call", "file_change", "agent_message"}
 _OUT_OF_ROOM = re.compile("context window|context_length_exceeded|max_output_tokens")
+# How Codex passes on that the provider's safeguards stopped a request or a reply.
+_REFUSED = re.compile(r"reason: content_filter|(?:prompt|request|content) (?:was|has been) flagged")
 # An HTTP error's status within a message, as in: status 401, status: 429 or "code": 500
 _HTTP_STATUS = re.compile(r'(?:status:? |"code": ?)([45]\d\d)\b')
 
@@ -103,7 +105,7 @@ class CodexReader(AnnotatedStreamReader):
         total = self._total_tokens()
         models = {}
         if total and self.start:
-            models[str(self.start["model"])] = total
+            models[str(self.start.get("model", "unknown"))] = total
         # If our runner recorded the stream and nothing happened, there truly were no turns.
         did_nothing = bool(self.start) and not calls and total is None
         return self.build_transcript(
@@ -171,6 +173,8 @@ def _read_failure(message: str) -> TranscriptFields:
     """Return the ending that one of Codex's error messages stands for."""
     if _OUT_OF_ROOM.search(message):
         return {"ending": "limit"}
+    if _REFUSED.search(message):
+        return {"ending": "refused"}
     match = _HTTP_STATUS.search(message)
     status = int(match[1]) if match else None
     return api_failure("Codex", status, message)

@@ -27,21 +27,22 @@ _NEVER_ALLOWED = ("webfetch", "websearch", "codesearch", "question", "task")
 _PLACEHOLDER_BRACE = re.compile(rf"\{{(?=file:|env:(?!{KEY_VARIABLE}))")
 
 
-def write_setup(launch: Launch, rehearsal_url: str | None) -> dict[str, str]:
+def write_setup(launch: Launch, url: str) -> dict[str, str]:
     """Write OpenCode's config and the arm's skill, and return the variables to start it with.
 
-    The tool under test may be an OpenCode too, so no shell or server inherits those variables.
+    `url` is that of the model's API, or empty for the provider's usual one. The tool under test
+    may be an OpenCode too, so no shell or server inherits the variables.
     """
     model = Model.parse(launch.model)
     root = launch.folder.setup / "opencode"
-    key = "rehearsal" if rehearsal_url else model.key()
+    key = model.key() if launch.mode == "live" else "rehearsal"
     variables = _own_variables(launch, root, key)
     values_for_tools = trial_values(launch, [*variables, "BASH_ENV"])
 
     config_folder = root / "CONFIG" / "opencode"
     _prevent_plugin_install(config_folder)
     install_skill(launch, config_folder / "skills")
-    config = _config(launch, model, rehearsal_url, values_for_tools)
+    config = _config(launch, model, url, values_for_tools)
     # Written as a JSON escape, a brace means the same but starts no placeholder.
     text = _PLACEHOLDER_BRACE.sub(r"\\u007b", json.dumps(config))
     (config_folder / "opencode.json").write_text(text)
@@ -73,7 +74,7 @@ def _prevent_plugin_install(config_folder: Path) -> None:
 
 
 def _config(
-    launch: Launch, model: Model, rehearsal_url: str | None, values_for_tools: dict[str, str]
+    launch: Launch, model: Model, url: str, values_for_tools: dict[str, str]
 ) -> dict[str, Any]:
     """Return the contents of opencode.json."""
     servers = {}
@@ -89,7 +90,7 @@ def _config(
         "small_model": model_name,
         "share": "disabled",
         "enabled_providers": [model.provider],
-        "provider": {model.provider: model.provider_table(rehearsal_url)},
+        "provider": {model.provider: model.provider_table(url, is_live=launch.mode == "live")},
         "permission": _permissions(launch),
         "mcp": servers,
     }

@@ -1,10 +1,10 @@
 """How OpenCode reaches a model: the model's provider, and that provider's key and address."""
 
 import os
-import re
 from dataclasses import dataclass
 from typing import Any
 
+from ...config.experiment import provider_variable
 from ...records.base import SetupError
 from .. import ollama
 from ..configs import KEY_VARIABLE
@@ -39,12 +39,7 @@ class Model:
     @property
     def key_variable(self) -> str:
         """The name of the variable that holds the provider's key."""
-        return self._variable("API_KEY")
-
-    def _variable(self, suffix: str) -> str:
-        """Return the name of one of the provider's variables, such as OPENAI_BASE_URL."""
-        prefix = re.sub(r"[^A-Z0-9]", "_", self.provider.upper())
-        return f"{prefix}_{suffix}"
+        return provider_variable(self.provider, "API_KEY")
 
     def key(self) -> str:
         """Return the user's key for the provider, or "" if none is set."""
@@ -56,13 +51,13 @@ class Model:
         """Return the address of the provider's API, or "" for its usual one."""
         if self.provider == "ollama":
             return f"{ollama.address()}/v1"
-        return os.environ.get(self._variable("BASE_URL"), "").strip().rstrip("/")
-
-    def provider_table(self, rehearsal_url: str | None) -> dict[str, Any]:
-        """Return the provider's entry in OpenCode's config."""
-        url = rehearsal_url or self.url()
+        url = os.environ.get(provider_variable(self.provider, "BASE_URL"), "").strip().rstrip("/")
         if self.provider == "anthropic" and url and not url.endswith("/v1"):
             url += "/v1"  # Claude Code takes the same variable without it
+        return url
+
+    def provider_table(self, url: str, *, is_live: bool) -> dict[str, Any]:
+        """Return the provider's entry in OpenCode's config, for the API at this URL if any."""
         options: dict[str, Any] = {"apiKey": "{env:" + KEY_VARIABLE + "}"}
         if url:
             options["baseURL"] = url
@@ -71,6 +66,6 @@ class Model:
             options["chunkTimeout"] = False
         table: dict[str, Any] = {"options": options, "models": {self.name: {}}}
         has_its_own_api = self.provider in _PROVIDER_OF_FAMILY.values()
-        if rehearsal_url or (url and not has_its_own_api):
+        if not is_live or (url and not has_its_own_api):
             table["npm"] = _OPENAI_COMPATIBLE
         return table

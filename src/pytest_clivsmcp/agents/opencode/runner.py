@@ -3,8 +3,10 @@
 import dataclasses
 import re
 import shutil
+from collections.abc import Callable
 from datetime import datetime
 
+from ..._util.web import serving
 from ...records.base import SetupError
 from ...sandbox.process import AgentExit, Cue
 from ...sandbox.system_packages import install_system_package
@@ -15,13 +17,16 @@ from ..own_events import own_event, record_available_tools, record_start, record
 from ..probing import probe_arms
 from ..rehearsal.openai_api import openai_api
 from ..rehearsing import rehearse
+from ..relay import relay
 from . import NAME
 from .config import write_setup
 from .install import pinned_opencode, version_of
+from .meter import RequestMeter
 from .models import Model
 from .stream import OpenCodeReader
 from .translator import OpenCodeTranslator
 
+_ANTHROPIC_URL = "https://api.anthropic.com/v1"
 # OpenCode goes on without a server, and retries the API, and tells of both only in its log.
 # These find the name of such a server, and the time of each request that failed.
 _SERVER_DOWN = re.compile(r'message="(?:server unavailable|MCP connection closed)" \w+="?([\w.-]+)')
@@ -49,8 +54,21 @@ def run_opencode(launch: Launch) -> AgentExit:
     """Run OpenCode once, against a real model or the scripted one."""
     record_start(launch)
     if launch.mode == "live":
-        return _run(launch, rehearsal_url=None)
+        return _run_live(launch)
     return _rehearse(launch)
+
+
+def _run_live(launch: Launch) -> AgentExit:
+    """Run OpenCode against a real model, through our relay if that can count a cut-off turn."""
+    model = Model.parse(launch.model)
+    if model.provider != "anthropic":
+        return _run(launch, model.url())
+    meter = RequestMeter(launch)
+    try:
+        with serving(relay(model.url() or _ANTHROPIC_URL, lambda: meter)) as relay_url:
+            return _run(launch, relay_url, poll=meter.record)
+    finally:
+        meter.record()
 
 
 def _rehearse(launch: Launch) -> AgentExit:
@@ -71,15 +89,15 @@ def _rehearse(launch: Launch) -> AgentExit:
     return ending
 
 
-def _run(launch: Launch, rehearsal_url: str | None) -> AgentExit:
+def _run(launch: Launch, url: str, poll: Callable[[], None] = lambda: None) -> AgentExit:
     """Run OpenCode, and then add what only its log tells: retries, and servers that were down."""
-    variables = write_setup(launch, rehearsal_url)
+    variables = write_setup(launch, url)
     monitor = _Monitor(launch)
     program = pinned_opencode(launch.prepared_arm.experiment.npm)
     # Without a title it asks the model for one, and does not count that request.
     command = [str(program), "run", "--format", "json", "--title", "trial"]
     ending = launch.execute(
-        command, env=variables, stdin=launch.prompt, cue=monitor.cue, programs=["rg"]
+        command, env=variables, stdin=launch.prompt, cue=monitor.cue, poll=poll, programs=["rg"]
     )
 
     for time in _RETRY.findall(ending.stderr):

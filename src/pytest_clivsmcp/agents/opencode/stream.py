@@ -2,15 +2,17 @@
 
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event
+from ..claude.totals import read_usage as read_anthropic_usage
 from ..streams import AnnotatedStreamReader, TranscriptFields, api_failure
 from .calls import read_call
 
 # The reasons for the end of a step after which the agent does not go on.
-_ENDING_OF_REASON = {"stop": "completed", "content-filter": "completed", "length": "limit"}
+_ENDING_OF_REASON = {"stop": "completed", "content-filter": "refused", "length": "limit"}
 # The errors that are not a failure of the API.
 _ENDING_OF_ERROR = {
     "ContextOverflowError": "limit",
     "MessageOutputLengthError": "limit",
+    "ContentFilterError": "refused",
     "MessageAbortedError": "interrupted",
 }
 
@@ -28,9 +30,10 @@ class OpenCodeReader(AnnotatedStreamReader):
         self._cost = 0.0
         self._turn_start_times: list[float] = []
         self._retry_times: list[float] = []
+        self._latest_request: Tokens | None = None
 
     def take_specific(self, event: Event) -> None:
-        """Note one of OpenCode's events, or one of ours that tells of a retry."""
+        """Note one of OpenCode's events, or one of ours that tells of a request or a retry."""
         if "sessionID" in event:
             self.recognised = True
         match event:
@@ -47,13 +50,15 @@ class OpenCodeReader(AnnotatedStreamReader):
                 self._finish_turn(part)
             case {"type": "error", "error": {"name": str()} as error}:
                 self.reported_ending = _read_error(error)
+            case {"type": "clivsmcp", "subtype": "request"}:
+                self._latest_request = read_anthropic_usage(event["usage"])
             case {"type": "clivsmcp", "subtype": "retry"}:
                 self._retry_times.append(float(event["timestamp"]))
 
     def _finish_turn(self, part: Event) -> None:
         """Add the turn that a `step_finish` event closes."""
         turn = Turn(
-            model=str(self.start.get("model", "unknown")),
+            model=self._model,
             tokens=_read_usage(part["tokens"]),
             text="\n".join(self._latest_texts),
         )
@@ -65,11 +70,11 @@ class OpenCodeReader(AnnotatedStreamReader):
     def transcript(self) -> Transcript:
         """Return the turns and calls so far, with their tokens, cost and time spent on retries."""
         ending = self.ending_fields().get("ending")
-        tokens = self._total_tokens(ending)
+        cut_turn = self._cut_turn(ending)
+        tokens = self._total_tokens(ending, cut_turn)
         models = {}
         if tokens is not None:
-            models[self._turns[0].model] = tokens
-        has_unfinished_turn = len(self._turn_start_times) > len(self._turns)
+            models[self._model] = tokens
         still_retrying = any(self._next_turn_start(time) is None for time in self._retry_times)
         return self.build_transcript(
             self._calls,
@@ -78,17 +83,35 @@ class OpenCodeReader(AnnotatedStreamReader):
             tokens=tokens,
             models=models,
             cost_usd=round(self._cost, 9) or None,  # OpenCode says 0 for a model with no price
-            last_turn_unknown=has_unfinished_turn and not ending,
+            last_turn_unknown=cut_turn is not None,
             backing_off=still_retrying and ending in (None, "interrupted"),
             backoff_seconds=self._backoff_seconds(),
         )
 
-    def _total_tokens(self, ending: str | None) -> Tokens | None:
+    @property
+    def _model(self) -> str:
+        return str(self.start.get("model", "unknown"))
+
+    def _cut_turn(self, ending: str | None) -> Tokens | None:
+        """Return the least that a turn used which began and never finished, if there is one."""
+        if ending in ("completed", "refused"):
+            return None
+        last_context = self._turns[-1].tokens.context if self._turns else 0
+        if self._latest_request and self._latest_request.context != last_context:
+            return self._latest_request.inexact()
+        if len(self._turn_start_times) > len(self._turns):
+            # Its request held all of the one before it, at best from the cache.
+            return Tokens(cache_read=last_context, exact=False)
+        return None
+
+    def _total_tokens(self, ending: str | None, cut_turn: Tokens | None) -> Tokens | None:
         """Add up the turns. The sum is exact only if the stream was read whole, to its end."""
         total = Tokens.sum(turn.tokens for turn in self._turns)
+        if cut_turn is not None:
+            total = Tokens.sum([total, cut_turn])
         if not total.total:
             return None
-        if ending in ("completed", "limit") and not self.misread:
+        if ending in ("completed", "limit", "refused") and not self.misread:
             return total
         return total.inexact()
 

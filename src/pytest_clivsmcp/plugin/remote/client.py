@@ -55,8 +55,8 @@ class RemoteStoreClient:
     def wait_for_turn(self, slot: Slot) -> None:
         self._call("wait_for_turn", str(slot.run), *slot.key)
 
-    def claim(self, slot: Slot, seed: str, surface: Surface, hooks: Hooks) -> Result | str | None:
-        reply: tuple[str | None, str | None] = self._call("claim", seed)
+    def claim(self, slot: Slot, surface: Surface, hooks: Hooks) -> Result | str | None:
+        reply: tuple[str | None, str | None] = self._call("claim")
         stored, reason_to_skip = reply
         if stored:
             return Result.model_validate_json(stored)
@@ -64,8 +64,14 @@ class RemoteStoreClient:
 
     def begin(self, slot: Slot) -> None:
         self._bytes_sent.clear()
-        self._call("begin", slot.pending.read_text("utf-8"))
+        self._call("begin", slot.pending.read_text("utf-8").rstrip())
         self._background_upload.enter_context(self._uploading_transcript(slot))
+
+    def secure(self, slot: Slot, result: Result) -> None:
+        self._background_upload.close()
+        for file in (slot.prompt, slot.transcript):
+            self._upload(slot, file)
+        self._call("secure", result.model_dump_json())
 
     def store(self, slot: Slot, result: Result) -> None:
         self._background_upload.close()

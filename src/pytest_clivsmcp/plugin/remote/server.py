@@ -10,11 +10,11 @@ from _clivsmcp_session import shared_folder
 
 from ...records.base import SetupError
 from ...records.result import Result, TrialKey
-from ...run.abandoned import stored_hooks
 from ...run.registration import RunRegistration, register_runs
 from ...run.session_state import SessionStateFile
 from ...run.store_client import LocalStoreClient
-from ...store.run_folder import RunFolder, Slot, write_record
+from ...run.stored_plugins import stored_hooks
+from ...store.run_folder import RunFolder, Slot
 from ...trial.faults import describe_exception
 from ..options import Options
 
@@ -86,19 +86,19 @@ class _WorkerServer:
         self._current_slot = run.slot(TrialKey(arm, task, number))
         self._store_client.wait_for_turn(self._slot)
 
-    def claim(self, seed: str) -> tuple[str | None, str | None]:
+    def claim(self) -> tuple[str | None, str | None]:
         """Return the stored result and the reason to skip the trial. At most one is set."""
         run = RunFolder(self._slot.run)
         settings = run.settings()
         surface = settings.arms[self._slot.key.arm].surface
-        found = self._store_client.claim(self._slot, seed, surface, stored_hooks(run, settings))
+        found = self._store_client.claim(self._slot, surface, stored_hooks(run, settings))
         if isinstance(found, Result):
             return found.model_dump_json(), None
         return None, found
 
     def begin(self, pending: str) -> None:
         self._slot.archive()
-        write_record(self._slot.pending, Result.model_validate_json(pending), durable=False)
+        self._slot.write_pending(Result.model_validate_json(pending))
         self._attempt_has_begun = True
 
     def write_chunk(self, name: bytes, position: int, chunk: bytes) -> None:
@@ -109,6 +109,9 @@ class _WorkerServer:
         with path.open(mode) as file:
             file.seek(position)
             file.write(chunk)
+
+    def secure(self, result: str) -> None:
+        self._store_client.secure(self._slot, Result.model_validate_json(result))
 
     def store(self, result: str) -> None:
         self._store_client.store(self._slot, Result.model_validate_json(result))

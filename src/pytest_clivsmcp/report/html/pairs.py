@@ -10,11 +10,10 @@ from ..._util.text import shorten
 from ...agents.hooks import Hooks
 from ...analysis.results import grouped
 from ...analysis.summary import Summary
-from ...records.base import SetupError
 from ...records.result import JudgedCall, Result
 from ...records.transcript import Tokens, ToolCall, Transcript
-from ...run.abandoned import stored_hooks
 from ...run.loading import LoadedRun
+from ...run.stored_plugins import hooks_for_reading
 from ...store.kept import files_in
 from ...store.run_folder import Slot
 from ...store.transcripts import Lines
@@ -90,10 +89,7 @@ def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], int]:
     """
     groups = list(grouped(summary.results, lambda result: (result.task, result.trial)).values())
     groups.sort(key=_priority)
-    try:
-        hooks = stored_hooks(run.folder, run.settings)
-    except SetupError:  # the run was moved away from its experiment's plugins
-        hooks = Hooks()
+    hooks = hooks_for_reading(run.folder, run.settings)
 
     pairs: list[Pair] = []
     room = SIZE_LIMIT

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from ..._util.text import plural
+from ...analysis.cache import CacheState, caches_differ
+from ...analysis.results import was_cut_short
 from ...analysis.summary import Summary
 from .. import figures
 from ..blocks import Block, Heading, Paragraph, Table
@@ -32,6 +34,7 @@ def usage(summary: Summary) -> Iterator[Block]:
     yield Paragraph(_legend(all_means))
     if summary.settings.mode == "live":
         yield Paragraph(_spent_sentence(summary))
+        yield from _cache_warnings(summary.caches)
 
 
 def _legend(means: list[str]) -> str:
@@ -47,9 +50,26 @@ def _legend(means: list[str]) -> str:
     return " ".join(sentences)
 
 
+def _cache_warnings(states: list[CacheState]) -> Iterator[Block]:
+    """Yield what a reader must know about the prompt cache before trusting the dollars."""
+    if caches_differ(states):
+        shares = ", ".join(f"{state.warm_share:.0%} in {state.arm}" for state in states)
+        yield Paragraph(
+            "The arms' prompt caches differed, which changes dollars but not tokens. "
+            f"Already cached, of a trial's first request: {shares}."
+        )
+    if any(state.hour_share for state in states):
+        shares = ", ".join(f"{state.hour_share:.0%} in {state.arm}" for state in states)
+        yield Paragraph(
+            "Writing to the one-hour cache, as a subscription login does, costs more than writing "
+            f"to the five-minute one. Trials that did: {shares}."
+        )
+
+
 def _spent_sentence(summary: Summary) -> str:
     """Say what all the run's attempts cost."""
-    sentence = f"Spent: ${summary.spent:,.2f} in {plural(summary.attempts, 'attempt')}"
+    at_least = "at least " if any(map(was_cut_short, summary.results)) else ""
+    sentence = f"Spent: {at_least}${summary.spent:,.2f} in {plural(summary.attempts, 'attempt')}"
     if summary.attempts_of_unknown_cost:
         sentence += f", of which {summary.attempts_of_unknown_cost} cost an unknown sum more"
     return f"{sentence}."

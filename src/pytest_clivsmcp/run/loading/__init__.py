@@ -7,11 +7,10 @@ cli-vs-mcp harness, through `typescript`. `narrowing` applies a report's filters
 from pathlib import Path
 
 from ...agents.hooks import Hooks
-from ...records.base import SetupError
 from ...records.result import Result
 from ...records.run import RunSettings
 from ...store.run_folder import RunFolder
-from ..abandoned import close_abandoned
+from ..abandoned import abandoned_results
 from .loaded import LoadedRun
 from .narrowing import narrow_run
 from .typescript import is_typescript_run, load_typescript_run
@@ -20,19 +19,20 @@ __all__ = ["LoadedRun", "kind_of", "load_run", "narrow_run"]
 
 
 def load_run(path: Path) -> LoadedRun:
-    """Read the run in a folder. Results that cannot be used are named in its `problems`."""
+    """Read the run in a folder. Results that cannot be used are named in its `problems`.
+
+    It writes nothing and imports no plugin, so that anyone's run is safe to open.
+    """
     is_ours = (path / "run.json").is_file()
     if not is_ours and is_typescript_run(path):
         return load_typescript_run(RunFolder(path.resolve()), Hooks())
     folder = RunFolder.open(path)
     settings = folder.settings()
-    problems = []
-    try:
-        close_abandoned(folder)
-    except (OSError, SetupError) as error:
-        problems.append(f"an unfinished trial, which could not be closed: {error}")
-    stored_results, damaged = folder.results(_for_analysis)
-    problems += damaged
+    # These come first, so that a trial that ends meanwhile is not missed.
+    abandoned = map(_for_analysis, abandoned_results(folder, settings))
+    stored_results, problems = folder.results(_for_analysis)
+    stored_keys = {result.key for result in stored_results}
+    stored_results += [result for result in abandoned if result.key not in stored_keys]
 
     run_kind = kind_of(settings)
     results = []

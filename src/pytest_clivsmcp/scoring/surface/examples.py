@@ -34,7 +34,7 @@ class Example(NamedTuple):
 def examples(text: str, surface: Surface) -> Iterator[Example]:
     """Find and judge the shell commands in Markdown text: code blocks first, then inline code."""
     commands = _commands_in_blocks(text, surface) + _inline_commands(text, surface)
-    return (Example(command, _judge_example(command, surface)) for command in commands)
+    return (Example(command, judge_example(command, surface)) for command in commands)
 
 
 def _commands_in_blocks(text: str, surface: Surface) -> list[str]:
@@ -64,7 +64,7 @@ def _starts_with_cli(text: str, surface: Surface) -> bool:
     return bool(words) and words[0] in surface.commands
 
 
-def _judge_example(command: str, surface: Surface) -> Judgement:
+def judge_example(command: str, surface: Surface) -> Judgement:
     """Fill in an example's placeholders, and judge it by the rules of the arm's design."""
     # A skill names its files from its own folder, or by a variable that Claude Code fills in.
     skill_folder = f"/skills/{surface.skill}"
@@ -85,7 +85,7 @@ def _split_statements(code: str, surface: Surface) -> Iterator[str]:
         statement += line + "\n"
         if line.endswith("\\"):
             continue
-        if _judge_example(statement, surface).verdict != "unparsed":
+        if judge_example(statement, surface).verdict != "unparsed":
             yield statement.strip()
             statement = ""
     if statement:

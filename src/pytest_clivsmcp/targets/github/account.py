@@ -63,9 +63,13 @@ class Host:
         return urlsplit(self.web).netloc
 
     @property
+    def is_cloud(self) -> bool:
+        """Whether GitHub runs it, and not a company on a server of its own."""
+        return self.name == "github.com" or self.name.endswith(".ghe.com")
+
+    @property
     def api(self) -> str:
         """The address of the REST API."""
-        is_cloud = self.name == "github.com" or self.name.endswith(".ghe.com")
-        if is_cloud:
+        if self.is_cloud:
             return f"https://api.{self.name}"
         return f"{self.web}/api/v3"

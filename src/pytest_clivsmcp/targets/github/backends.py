@@ -14,7 +14,7 @@ from .account import CONTROLLER, OWNER, READER, WRITER, Host, required_setting
 from .embedded.app import PLAIN_HOST, github_app
 from .embedded.proxy import certificate_authority, proxying
 from .embedded.state import PERMISSIONS, Token, World
-from .programs import AUTHORITY, PROXY, schema_file
+from .programs import AUTHORITY, PROXY, is_older, schema_file
 
 # In a tool's error, these are GitHub's doing and not the agent's.
 OUTAGE = re.compile(
@@ -22,6 +22,10 @@ OUTAGE = re.compile(
     r"|HTTP 50[0234]\b|: 50[0234] |Something went wrong while executing your query"
     r"|error connecting to [\w.-]+|i/o timeout|TLS handshake timeout"
 )
+# How gh and the server say that they cannot reach the embedded GitHub's proxy.
+UNREACHABLE = re.compile(r"proxyconnect tcp: [^\n\"]{0,80}")
+# From this version on, the server accepts plain HTTP only for 127.0.0.1, and keeps the port.
+_FIRST_STRICT_SERVER = (1, 10)
 
 _READ_ONLY = {"contents": "read", "issues": "read", "pull_requests": "read", "actions": "read"}
 # What each token of the embedded GitHub may do.
@@ -78,7 +82,11 @@ def new_world(*, organisation: bool = True) -> tuple[World, dict[str, str]]:
 
 @contextmanager
 def embedded_github(
-    agent_variable: str, folder: Path, *, tls: bool = sys.platform != "darwin"
+    agent_variable: str,
+    folder: Path,
+    *,
+    tls: bool = sys.platform != "darwin",
+    server_version: str = "0",
 ) -> Iterator[Backend]:
     """Serve a new embedded GitHub, and a proxy that leads to it, while the block runs.
 
@@ -93,6 +101,8 @@ def embedded_github(
         env = {"GH_TOKEN": tokens[agent_variable], PROXY: proxy, AUTHORITY: os.fspath(certificate)}
         if not tls:
             env |= {"GH_HOST": PLAIN_HOST, "GITHUB_HOST": f"http://{PLAIN_HOST}"}
+            if not is_older(server_version, _FIRST_STRICT_SERVER):
+                env["GITHUB_HOST"] = api
         yield Backend(
             api=api,
             owner=world.owner,

@@ -17,7 +17,7 @@ from ...sandbox.toolcache import cache_folder
 
 # Gaps and waits are in seconds.
 WRITE_GAP = 1.0
-# GitHub allows 500. The rest is left for the agents' own writes.
+# GitHub allows 500. The rest is left for the agents' own writes, and for clean-ups.
 WRITES_AN_HOUR = 400
 # A third of the 30 searches a minute, which the agents need too.
 SEARCH_GAP = 6.0
@@ -79,7 +79,7 @@ def _wait(seconds: float, why: str) -> None:
 class Client:
     """Calls the REST API with one token. A request that fails raises `GitHubError`.
 
-    `paced` is false only for the embedded GitHub, which has no rate limits.
+    `paced` is false for the embedded GitHub, which has no rate limits, and for a clean-up.
     """
 
     def __init__(self, api: str, token: str, *, paced: bool = True) -> None:

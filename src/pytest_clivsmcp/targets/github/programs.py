@@ -27,6 +27,10 @@ IMAGE_VERSION = "1.0.4 (Docker)"
 PROXY = "CLIVSMCP_GITHUB_PROXY"
 AUTHORITY = "CLIVSMCP_GITHUB_CA"
 
+# Older versions ask for `projectCards`, which github.com refuses:
+# https://github.com/cli/cli/issues/11983
+_OLDEST_GH = (2, 82, 1)
+
 # A launcher's text is part of a digest, so a change to it stops older runs from resuming.
 _LAUNCHER = f"""#!/bin/sh
 # {{version}}
@@ -69,6 +73,24 @@ def schema_file() -> Path:
     """Return GitHub's published GraphQL schema, downloading it if it is not in the cache."""
     package = "@octokit/graphql-schema"
     return npm_package(package, "16.0.0") / package / "schema.graphql"
+
+
+def is_older(version: str, than: tuple[int, ...]) -> bool:
+    """Say whether a version, such as "2.23.0", is known and is below another."""
+    numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+    return bool(numbers) and numbers < than
+
+
+def gh_problem(version: str) -> str | None:
+    """Say why this version of gh cannot work with github.com, and how to get a newer one."""
+    if not is_older(version, _OLDEST_GH):
+        return None
+    oldest = ".".join(map(str, _OLDEST_GH))
+    return (
+        f"gh {version} is too old for real GitHub, where commands such as `gh issue view` or "
+        f"`gh pr edit` fail with it: install {oldest} or later from https://cli.github.com, "
+        "Homebrew or conda-forge, and put it first on PATH"
+    )
 
 
 def install_gh() -> None:

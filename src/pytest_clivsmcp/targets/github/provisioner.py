@@ -78,7 +78,8 @@ def _main() -> None:
     api, full_name, root = sys.argv[1:4]
     try:
         load_env_files(Path.cwd(), Path(root))
-        client = Client(api, required_setting(CONTROLLER))
+        # It must not wait behind our other writes, for a clean-up has a time limit.
+        client = Client(api, required_setting(CONTROLLER), paced=False)
         delete_repo(client, full_name)
     except SetupError as error:
         sys.exit(str(error))

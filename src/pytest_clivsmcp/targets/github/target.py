@@ -10,7 +10,7 @@ from ...sandbox.prepared_arm import PreparedArm
 from ...sandbox.supplies import Supplies
 from ..base import ComingRun, Target
 from . import programs
-from .account import choose_backend, token_variable
+from .account import Host, choose_backend, token_variable
 
 REAL_BACKEND = "github:real"
 
@@ -33,7 +33,8 @@ class GitHubTarget(Target):
         programs.install_gh()
         gh_version = programs.supplies(gh=True, server=False).versions["gh"]
         server_source = programs.find_server() or "Docker"
-        return [f"gh {gh_version}", f"{programs.SERVER} from {server_source}"]
+        gh_line = programs.gh_problem(gh_version) or f"gh {gh_version}"
+        return [gh_line, f"{programs.SERVER} from {server_source}"]
 
     def supplies(self, prepared_arm: PreparedArm) -> Supplies:
         self._require_python_extra()
@@ -49,7 +50,14 @@ class GitHubTarget(Target):
     def check(self, run: ComingRun) -> None:
         if self.backend != REAL_BACKEND:
             programs.schema_file()
+            if run.has_trials_left and run.versions.get(programs.SERVER) == programs.IMAGE_VERSION:
+                from .container_check import check_container
+
+                check_container(run.session)
         elif run.has_trials_left:
+            gh_problem = programs.gh_problem(run.versions.get("gh", ""))
+            if gh_problem and Host.configured().is_cloud:
+                raise SetupError(gh_problem)
             # Imported here because its HTTP client is slow to import.
             from .preflight import check_account
 

@@ -1,0 +1,92 @@
+"""What a trial cost, in dollars.
+
+The user's own prices come first, then the agent's report, and then the providers' list prices.
+"""
+
+import math
+from datetime import datetime
+
+from ..records.result import Agent
+from ..records.transcript import Tokens, Transcript
+
+# Providers charge more for each token of a very long request. None does so up to this length.
+_LONGEST_AT_BASE_PRICE = 100_000
+
+
+def cost_of(transcript: Transcript, agent: Agent | None, when: datetime | None) -> float | None:
+    """Return what the transcript's tokens cost at that time, or None if that is not known.
+
+    For a trial that was cut short, it is a lower bound.
+    """
+    if agent is not None:
+        if agent.prices.keys() & transcript.models.keys():
+            priced = _priced(transcript, agent, when)
+            if priced is not None:
+                return priced
+        if agent.free:
+            return 0.0
+    reported = transcript.cost_usd
+    # An agent leaves a reply that was cut off out of its own figure.
+    was_cut_off = transcript.ending in (None, "interrupted") or transcript.last_turn_unknown
+    if reported is not None and not was_cut_off:
+        return reported
+    known = [cost for cost in (reported, _priced(transcript, agent, when)) if cost is not None]
+    return max(known, default=None)
+
+
+def _priced(transcript: Transcript, agent: Agent | None, when: datetime | None) -> float | None:
+    """Price each model's tokens. Return None unless every model has a price."""
+    if not transcript.models:
+        return None
+    dollars = 0.0
+    for model, tokens in transcript.models.items():
+        if agent is not None and model in agent.prices:
+            dollars += agent.prices[model].of(tokens)
+            continue
+        try:
+            for request in _requests(transcript, model):
+                dollars += _list_price(model, request, when, hour_cache=transcript.hour_cache)
+        except LookupError:
+            return None
+    return round(dollars, 9)
+
+
+def _requests(transcript: Transcript, model: str) -> list[Tokens]:
+    """Split a model's tokens into its requests, because a price can depend on a request's length.
+
+    Tokens that no turn accounts for are taken to come from short requests.
+    """
+    is_only_model = len(transcript.models) == 1
+    requests = [turn.tokens for turn in transcript.turns if is_only_model or turn.model == model]
+    rest = transcript.models[model].beyond(Tokens.sum(requests))
+    if not rest.total:
+        return requests
+    count = max(1, math.ceil(rest.context / _LONGEST_AT_BASE_PRICE))
+    share = Tokens(
+        input=rest.input // count,
+        output=rest.output // count,
+        cache_read=rest.cache_read // count,
+        cache_write=rest.cache_write // count,
+    )
+    return requests + [share for _ in range(count)]
+
+
+def _list_price(model: str, tokens: Tokens, when: datetime | None, *, hour_cache: bool) -> float:
+    """Return the list price of one request. Raise `LookupError` for an unknown model."""
+    # Imported late, since it is slow and most trials do not need it. It uses no network.
+    from genai_prices import Usage, calc_price
+
+    provider = None
+    if "/" in model:
+        provider, model = model.split("/", 1)
+    elif "anthropic.claude" in model:  # how Bedrock names a Claude model
+        provider = "aws"
+    usage = Usage(
+        input_tokens=tokens.context,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+        cache_write_1h_tokens=tokens.cache_write if hour_cache else 0,
+    )
+    price = calc_price(usage, model, provider_id=provider, genai_request_timestamp=when)
+    return float(price.total_price)
