@@ -1,7 +1,10 @@
-"""Run many trials of the real Claude Code against a faulty test API, and kill workers at random.
+"""Run many trials of the real Claude Code against a faulty test API, and break things at random.
+
+Workers are killed, commands get Ctrl-C at random moments, and the agent's command fills TMPDIR,
+which is a small disk of its own. That needs bubblewrap.
 
 It resumes until every trial has a result, then checks that each is accounted for exactly once,
-that the stored tokens are the ones the API sent, and that nothing is left behind.
+that the run counted the tokens and dollars that the API billed, and that nothing is left behind.
 
     .venv/bin/python scripts/soak.py [--trials 100] [--workers 4] [--seed 1]
 """
@@ -9,11 +12,13 @@ that the stored tokens are the ones the API sent, and that nothing is left behin
 import argparse
 import contextlib
 import json
+import math
 import os
 import random
 import re
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -27,7 +32,7 @@ import psutil
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path.insert(0, str(TESTS))
 
-from helpers import Project, leftovers  # noqa: E402
+from helpers import Project, leftovers, on_a_small_disk  # noqa: E402
 from model_api import ModelApi, bash  # noqa: E402
 from pytest_clivsmcp._util.web import serving  # noqa: E402
 from pytest_clivsmcp.sandbox.toolcache import cache_folder  # noqa: E402
@@ -37,10 +42,31 @@ ARMS = ("skill", "mcp")
 TASK = "def test_a(trial): trial.run(f'Attempt {trial.id}')"
 # The agent's one command leaves a detached process behind, which the plugin must end.
 AGENT_COMMAND = "(setsid sleep 600 >/dev/null 2>&1 &); notes get 1"
+FILLING_COMMAND = "cat /dev/zero > $TMPDIR/filler"
+DISK_MEGABYTES = 64
 # The percentage of attempts that meet each fault. A number in a name is an HTTP status. A brief
 # fault strikes once, and the others strike each time that the agent tries again.
-FAULTS = {None: 76, "brief 429": 8, "brief 529": 5, "lasting 429": 6, "hang": 2, "kill": 3}
-MOST_PYTEST_COMMANDS = 12
+FAULTS = {
+    None: 74,
+    "brief 429": 8,
+    "brief 529": 5,
+    "lasting 429": 6,
+    "hang": 2,
+    "kill": 3,
+    "full disk": 2,
+}
+# The first commands get Ctrl-C, each at a moment between these two, in seconds from its start.
+INTERRUPTED_COMMANDS = 15
+INTERRUPTION_SECONDS = (3, 20)
+MOST_PYTEST_COMMANDS = 60
+# The default model's list prices, in dollars for a million tokens.
+PRICES = {"input": 3, "output": 15, "cache_write": 3.75, "cache_read": 0.3}
+BILLED_AS = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cache_write": "cache_creation_input_tokens",
+    "cache_read": "cache_read_input_tokens",
+}
 
 
 class FaultInjector:
@@ -51,7 +77,8 @@ class FaultInjector:
         turns_answered: How many requests were let through.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, api: ModelApi, seed: int) -> None:
+        self._api = api
         self.fault_by_attempt: dict[str, str | None] = {}
         self.turns_answered = 0
         self._rng = random.Random(seed)
@@ -61,7 +88,9 @@ class FaultInjector:
         """Tell `ModelApi` what to do: fail with an HTTP status, "hang", or (None) answer."""
         attempt = re.findall(r"Attempt (\w+)", json.dumps(request))[0]
         fault = self._fault_due(attempt, turn)
-        if fault is None:
+        fills_disk = self.fault_by_attempt[attempt] == "full disk"
+        self._api.steps = [bash(FILLING_COMMAND if fills_disk else AGENT_COMMAND)]
+        if fault is None or fills_disk:
             self.turns_answered += 1
             return None
         self._struck_attempts.add(attempt)
@@ -104,7 +133,7 @@ def isolate_environment(scratch: Path, api_url: str) -> None:
     search_path = os.environ["PATH"]
     os.environ.clear()
     for variable, name in (("HOME", "home"), ("TMPDIR", "t"), ("CLIVSMCP_CACHE_DIR", "cache")):
-        (scratch / name).mkdir()
+        (scratch / name).mkdir(exist_ok=True)
         os.environ[variable] = str(scratch / name)
     (scratch / "cache" / "npm").symlink_to(npm_packages)
     os.environ["PATH"] = search_path
@@ -130,6 +159,14 @@ def trial_names(trials_each_arm: int) -> set[str]:
     return names
 
 
+def interrupt_after(command: subprocess.Popen[str], seconds: float) -> None:
+    """Press Ctrl-C, which a terminal sends to pytest and its workers, unless it has ended."""
+    try:
+        command.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        os.killpg(command.pid, signal.SIGINT)
+
+
 def run_until_done(project: Project, arguments: argparse.Namespace) -> list[object]:
     """Run pytest again until each trial has a result that is not an error, or give up.
 
@@ -141,8 +178,12 @@ def run_until_done(project: Project, arguments: argparse.Namespace) -> list[obje
     )
     trial_count = len(ARMS) * arguments.trials
     left_behind: list[object] = []
+    rng = random.Random(arguments.seed)
     for number in range(1, MOST_PYTEST_COMMANDS + 1):
-        project.begin(*flags.split()).communicate()
+        command = project.begin(*flags.split())
+        if number <= INTERRUPTED_COMMANDS:
+            interrupt_after(command, rng.uniform(*INTERRUPTION_SECONDS))
+        command.communicate()
         left_behind += leftovers()
         outcomes = Counter(project.outcomes().values())
         print(f"command {number}: {dict(outcomes)}", flush=True)
@@ -176,15 +217,26 @@ def check_attempts(
     attempts = read_attempts(project)
     earlier_outcomes = [attempt["outcome"] for attempt in attempts[trial_count:]]
     prompt_files = project.folder().rglob("*prompt.md")
-    stored_ids = sorted(file.read_text().split()[-1] for file in prompt_files)
-    seen_ids = sorted(injector.fault_by_attempt)
-    stored_turns = sum(attempt["turns"] for attempt in attempts)
-    stored_output = sum(attempt["tokens"]["output"] for attempt in attempts)
+    # An attempt that is interrupted early has a prompt, but never reaches the API.
+    stored_ids = Counter(word for file in prompt_files for word in file.read_text().split()[-1:])
+    stored_turns = sum(attempt["turns"] or 0 for attempt in attempts)
+    with_tokens = [attempt["tokens"] for attempt in attempts if attempt["tokens"]]
+    counted = {kind: sum(tokens[kind] for tokens in with_tokens) for kind in PRICES}
+    billed = {kind: api.billed[key] for kind, key in BILLED_AS.items()}
+    counted_dollars = sum(attempt["cost_usd"] or 0 for attempt in attempts)
+    billed_dollars = sum(billed[kind] * PRICES[kind] for kind in PRICES) / 1e6
+    print(f"billed:  {billed}, ${billed_dollars:.6f}, {injector.turns_answered} turns")
+    print(f"counted: {counted}, ${counted_dollars:.6f}, {stored_turns} turns")
+    errors = Counter(attempt["error"].split(":")[0] for attempt in attempts if attempt["error"])
+    print(f"errors: {dict(errors)}")
     return {
-        "each attempt that the API saw is stored once": stored_ids == seen_ids,
+        "each attempt that the API saw is stored once": all(
+            stored_ids[attempt] == 1 for attempt in injector.fault_by_attempt
+        ),
         "only errors ran again": all(outcome == "error" for outcome in earlier_outcomes),
-        "stored turns are those answered": stored_turns == injector.turns_answered,
-        "stored output tokens are those sent": stored_output == api.output_sent,
+        "the counted turns are those answered": stored_turns == injector.turns_answered,
+        "the counted tokens are those billed": counted == billed,
+        "the counted dollars are those billed": math.isclose(counted_dollars, billed_dollars),
     }
 
 
@@ -195,22 +247,31 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workers", type=int, default=4, help="the value for pytest's -n")
     parser.add_argument("--seed", type=int, default=1, help="the seed that draws the faults")
     parser.add_argument("--confine", default="auto", help="the value for --clivsmcp-confine")
+    parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     return parser.parse_args()
+
+
+def restart_with_a_small_disk() -> int:
+    """Run this script again, where the folder that will be TMPDIR is a small disk."""
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="t") as scratch:
+        wrapper = on_a_small_disk(Path(scratch, "t"), DISK_MEGABYTES)
+        return subprocess.call([*wrapper, sys.executable, *sys.argv, "--scratch", scratch])
 
 
 def main() -> int:
     """Run the trials and print each check. Return 1 if any fails."""
     arguments = parse_arguments()
+    if arguments.scratch is None:
+        return restart_with_a_small_disk()
     started = time.monotonic()
-    injector = FaultInjector(arguments.seed)
     api = ModelApi()
+    injector = FaultInjector(api, arguments.seed)
     api.fault = injector
-    api.steps = [bash(AGENT_COMMAND)]
     wanted = trial_names(arguments.trials)
 
-    with tempfile.TemporaryDirectory(dir="/tmp", prefix="t") as scratch, serving(api.app) as url:
-        isolate_environment(Path(scratch), url)
-        project = make_project(Path(scratch, "project"))
+    with serving(api.app) as url:
+        isolate_environment(arguments.scratch, url)
+        project = make_project(arguments.scratch / "project")
         left_behind = run_until_done(project, arguments)
         checks = check_trials(project, wanted)
         checks |= check_attempts(project, len(wanted), api, injector)

@@ -73,6 +73,7 @@ class Project:
         self.root, self.experiment = root, root / experiment
         self._started = []
         self.has_stub = False
+        self.wrapper = []  # words to put before each command
         if experiment == "notes":
             self.write("../pytest.ini", "[pytest]\n")
             self.configure()
@@ -106,7 +107,7 @@ class Project:
     def start(self, *arguments, module="pytest"):
         command = [sys.executable, "-m", module] if module == "pytest" else [module]
         process = subprocess.Popen(
-            [*command, *map(str, arguments)],
+            [*self.wrapper, *command, *map(str, arguments)],
             cwd=self.root,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -183,6 +184,13 @@ def assert_refused(project, done, *phrases):
     assert "Traceback" not in done.out
     assert not (project.experiment / "runs").exists()
     assert not list(Path(os.environ["TMPDIR"]).glob("c*-*"))
+
+
+def on_a_small_disk(folder, megabytes):
+    """The words before a command that give it alone a nearly empty disk of this size there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    mount = ["--size", str(megabytes * 2**20), "--tmpfs", str(folder)]
+    return ["bwrap", "--dev-bind", "/", "/", *mount, "--"]
 
 
 def plant(path, text="CANARY"):

@@ -3,9 +3,10 @@
 import asyncio
 import json
 import re
+from collections import Counter
 
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
@@ -23,7 +24,8 @@ ERRORS = {
 class ModelApi:
     """Plays the tool calls in `steps`.
 
-    `fault(turn, request)` may give a status, "hang" or "midway".
+    `fault(turn, request)` may give a status, "hang", "midway", "refuse" or "stream for ever".
+    `billed` adds up the usage of the replies that were sent whole.
     """
 
     KEY = "dummy-key-0123456789"
@@ -33,6 +35,7 @@ class ModelApi:
         self.fault = lambda turn, request: None
         self.requests, self.headers = [], []
         self.output_sent = 0
+        self.billed = Counter()
         self.app = Starlette(routes=[Route("/v1/messages", self._messages, methods=["POST"])])
 
     def replies(self):
@@ -63,7 +66,9 @@ class ModelApi:
                 f"{start}event: error\ndata: {json.dumps(error)}\n\n",
                 media_type="text/event-stream",
             )
-        if fault:
+        if fault == "stream for ever":
+            return StreamingResponse(endless_reply(body["model"]), media_type="text/event-stream")
+        if isinstance(fault, int):
             error = dict(zip(("type", "message"), ERRORS[fault], strict=True))
             return JSONResponse({"type": "error", "error": error}, fault)
         block = {"type": "text", "text": self.answer}
@@ -77,7 +82,20 @@ class ModelApi:
             "cache_read_input_tokens": 3000 * (turn + 1),
         }
         events = message_events(body["model"], json.loads(json.dumps(block)), usage)
-        return Response("".join(events), media_type="text/event-stream")
+        self.billed.update(usage, output_tokens=estimate(block))
+        text = "".join(events)
+        if fault == "refuse":
+            text = text.replace("end_turn", "refusal")
+        return Response(text, media_type="text/event-stream")
+
+
+async def endless_reply(model):
+    block = {"type": "text", "text": "and "}
+    start, block_start, delta, *_ = message_events(model, block, {"input_tokens": 150_000})
+    yield start + block_start
+    while True:
+        yield delta
+        await asyncio.sleep(0.2)
 
 
 def bash(command):

@@ -52,7 +52,9 @@ def test_totals_are_what_the_api_sent(name, audit):
     assert found["turns"] == truth["turns"]
     if cut_short:  # at Sonnet's list prices, in dollars a million
         prices = {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}
-        assert found["cost_usd"] == pytest.approx(sum(counts[k] * prices[k] for k in prices) / 1e6)
+        dollars = sum(counts[kind] * prices[kind] for kind in prices) / 1e6
+        # One version adds a guess of a few output tokens to its own figure.
+        assert found["cost_usd"] == pytest.approx(dollars, abs=5e-5)
     else:
         assert found["cost_usd"] == truth["reported"]["total_cost_usd"]
     assert [c["name"] for c in found["tool_calls"]] == [c["name"] for c in truth["tool_calls"]]

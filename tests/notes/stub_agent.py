@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def pytest_clivsmcp_run_agent(launch):
 
     if "program" in order:
         return launch.execute(["/bin/sh", "-c", order["program"]])
+    if "run" in order:
+        subprocess.run(order["run"], shell=True, cwd=launch.workdir, env=launch.env)
     usage = {"input_tokens": order.get("tokens", 100), "output_tokens": 10}
     for number, (name, arguments, result) in enumerate(order.get("calls", [])):
         call = {"type": "tool_use", "id": f"t{number}", "name": name, "input": arguments}

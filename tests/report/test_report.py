@@ -182,3 +182,15 @@ def test_totals_are_sums_and_side_models_have_their_own_column():
     assert "skill 3 67% 300 60 $1.50 4.0 min" in lines
     assert "mcp 1 100% 100 unknown unknown 0.1 min" in lines
     assert any(line.startswith("a skill 100 20 $0.5000") for line in lines)
+
+
+def test_it_says_when_the_arms_caches_differ():
+    def lines(skill_cached, **fields):
+        warm = result("mcp", start_context=100, start_cached=90)
+        return " ".join(
+            shown(result("skill", start_context=100, start_cached=skill_cached, **fields), warm)
+        )
+
+    assert "first request: 0% in skill, 90% in mcp." in lines(0)
+    assert "cache" not in lines(85)
+    assert "Trials that did: 100% in skill, 0% in mcp." in lines(85, hour_cache=True)

@@ -207,6 +207,21 @@ def _is_relative_path(value: str, folder: Path) -> bool:
     return (folder / value).exists()
 
 
+def with_usable_names(servers: Mapping[str, Server]) -> dict[str, Server]:
+    """Rename each server whose name ends in an odd character: "Notes (dev)" becomes Notes_dev.
+
+    Agents disagree on where such a name ends within the name of a tool.
+    """
+    renamed = {}
+    for name, server in servers.items():
+        if safe_name(name).endswith("_"):
+            name = re.sub("_+", "_", safe_name(name)).strip("_") or "server"
+            while name in servers or name in renamed:
+                name += "2"
+        renamed[name] = server
+    return renamed
+
+
 def tool_prefix(server: str) -> str:
     """Return how the names of a server's tools begin in a transcript."""
     return f"mcp__{safe_name(server)}__"

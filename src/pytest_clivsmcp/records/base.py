@@ -15,7 +15,8 @@ FORMAT = 1
 # A stored run resumes with the versions that it started with, so that its trials stay comparable.
 # Set-up 2: CLI and MCP arms have Read, a model gets only the settings that suit it, and a
 # rehearsal loads MCP schemas together and reads saved outputs.
-# Set-up 3: a shell's npx uses the pinned packages, and a skill's own commands are judged.
+# Set-up 3: a shell's npx uses the pinned packages, a skill's own commands are judged, and a server
+# whose name ends in an odd character is renamed.
 SETUP_VERSION = 3
 # Rules 2: a skill's own files and scripts, and text passed by a quoted heredoc, are in surface.
 RULES_VERSION = 2

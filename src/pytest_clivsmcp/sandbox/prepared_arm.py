@@ -11,7 +11,7 @@ from typing import Any
 from ..config.arm import Arm, arm_error
 from ..config.experiment import Experiment
 from ..config.server_files import load_servers
-from ..config.servers import Server
+from ..config.servers import Server, with_usable_names
 from ..records.result import Confinement
 from ..records.surface import Surface
 from .runners import from_the_cache, npx_stand_in
@@ -111,6 +111,8 @@ class PreparedArm:
         if not file.is_file():
             raise arm_error(self.arm, f"`config` names {self.config}, but {file} is not a file")
         servers = load_servers(file, self.experiment.folder, self.arm.servers)
+        if self.experiment.terms.setup_version >= 3:
+            servers = with_usable_names(servers)
         pins = self.experiment.npm
         return {name: from_the_cache(server, pins) for name, server in servers.items()}
 

@@ -228,3 +228,6 @@ def test_the_manuals_example_adds_an_agent(project, bwrap):
     assert (result["agent"]["name"], result["confinement"]) == ("echo", "bubblewrap")
     assert (result["turns"], result["tokens"]["total"], result["cost_usd"]) == (1, 7, None)
     assert project.cli("recompute", project.folder()).out.endswith("0 changed\n")
+    assert "(2 already stored)" in project.pytest("notes", "--lf").out
+    assert "no model to choose" not in project.cli("judge", project.folder()).out
+    assert "skill: not checked" in project.cli("verify-arms", "notes", "--agent", "echo").out

@@ -5,14 +5,19 @@ import json
 import os
 import re
 import shutil
+import socket
 import types
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import httpx
 import pytest
 
 from helpers import ROOT, Project, leftovers, require
 from model_api import bash
 from pytest_clivsmcp.targets.github import programs
+from pytest_clivsmcp.targets.github.account import READER
+from pytest_clivsmcp.targets.github.backends import embedded_github
 
 
 @pytest.fixture
@@ -87,6 +92,13 @@ def test_without_a_server_docker_runs_the_pinned_image(checkout, monkeypatch, tm
     log = (tmp_path / "docker.log").read_text()
     assert f"pull {programs.IMAGE}" in log
     assert re.search(r"--name (clivsmcp-\w+) [^\n]*--network host.*rm --force \1", log, re.S)
+    # As in Docker Desktop, nothing listens on the container's own loopback.
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    docker.write_text(
+        docker.read_text().replace("exec ", f"HTTPS_PROXY=http://127.0.0.1:{port} exec ")
+    )
+    assert "cannot reach the embedded GitHub" in checkout.run(*flags, run="desktop").out
     docker.write_text("#!/bin/sh\nexit 1")
     assert "Docker is not running" in checkout.run(*flags, run="other").out
 
@@ -107,3 +119,13 @@ def test_scripts_use_the_tools_that_the_server_lists(monkeypatch):
         ("create_issue", None),
         ("issue_write", "create"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("version", "host"), [("1.0.4", "github.localhost"), ("1.10.0", "127.0.0.1")]
+)
+def test_plain_http_uses_a_host_that_the_server_accepts(tmp_path, version, host):
+    with embedded_github(READER, tmp_path, tls=False, server_version=version) as backend:
+        assert urlsplit(backend.env["GITHUB_HOST"]).hostname == host
+        headers = {"Authorization": f"Bearer {backend.agent_token}"}
+        assert httpx.get(f"{backend.api}/api/v3/user", headers=headers).is_success

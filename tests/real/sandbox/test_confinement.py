@@ -9,6 +9,7 @@ import pytest
 
 from helpers import ARMS, plant
 from model_api import bash
+from pytest_clivsmcp.sandbox import bubblewrap
 
 TASK = "def test_a(trial): trial.run('Go.')  # CANARY"
 
@@ -125,3 +126,15 @@ def test_without_bubblewrap_deny_rules_apply_and_the_header_says_so(
         assert [call["verdict"] for call in result["tool_calls"]] == ["blocked", "blocked", "in"]
     refused = project.run("--clivsmcp-confine=require", run="other")
     assert (refused.returncode, "--clivsmcp-confine=require, but" in refused.out) == (4, True)
+
+
+def test_network_settings_behind_a_chain_of_links_can_be_read(bwrap, tmp_path, monkeypatch):
+    etc, run = tmp_path / "etc", tmp_path / "run"
+    for folder in (etc, run / "resolved"):
+        folder.mkdir(parents=True)
+    (run / "resolved/stub.conf").write_text("nameserver")
+    (run / "resolv.conf").symlink_to("resolved/stub.conf")
+    (etc / "resolv.conf").symlink_to("../run/resolv.conf")
+    monkeypatch.setattr(bubblewrap, "_NETWORK_SETTINGS", [etc / "resolv.conf"])
+    wrapper = bubblewrap.wrapper(shown=[etc], hidden=[], own=None, cwd=etc)
+    assert subprocess.check_output([*wrapper, "cat", "resolv.conf"]) == b"nameserver"

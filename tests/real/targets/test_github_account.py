@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import signal
+import subprocess
 import threading
 import types
 
@@ -18,7 +19,7 @@ from pytest_clivsmcp.targets.github.backends import new_world
 from pytest_clivsmcp.targets.github.client import Client, GitHubError, Limiter
 from pytest_clivsmcp.targets.github.embedded.app import github_app
 from pytest_clivsmcp.targets.github.preflight import check_account
-from pytest_clivsmcp.targets.github.provisioner import create_repo, delete_repo
+from pytest_clivsmcp.targets.github.provisioner import create_repo, delete_repo, removal_command
 
 ID = "0123456789ab"
 ARM = '[arms.skill]\nkind = "cli"\ncommands = ["notes"]'
@@ -249,3 +250,11 @@ def test_clean_deletes_the_repository_of_a_killed_run(real, hub):
     assert "github_pat_" not in "".join(file.read_text() for file in leftovers() if file.is_file())
     assert real.cli("clean").returncode == 0
     assert (hub.world.repos, leftovers()) == ({}, [])
+
+
+def test_a_removal_does_not_wait_behind_other_writes(hub, tmp_path):
+    created = create_repo(hub.client, hub.world.owner, ID, lambda name: None)
+    command = removal_command(Host.configured().api, created["full_name"], tmp_path)
+    with Limiter(hub.tokens[CONTROLLER], "writes", 1, 400).turn():
+        subprocess.run(command, cwd=tmp_path, check=True, timeout=60)
+    assert hub.client.find(f"/repos/{created['full_name']}") is None

@@ -1,0 +1,230 @@
+"""An arm that is not delivered is refused, or its trial is an error. It never fails."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+from helpers import require
+from model_api import bash
+from notes.server import respond
+
+MCP_ARM = '[arms.mcp]\nkind = "mcp"\nconfig = "servers.json"'
+UNION = {"type": "object", "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
+# A server like the notes one, whose tool `add` appends to a file and returns the file's text.
+STORE_SERVER = """
+    import pathlib, sys, server
+    file = pathlib.Path(sys.argv[1] if sys.argv[1:] else __file__ + ".data")
+
+    def respond(request, usual=server.respond):
+        try:
+            return usual(request)
+        except OSError as error:
+            failure = {"content": [{"type": "text", "text": str(error)}], "isError": True}
+            return {"jsonrpc": "2.0", "id": request["id"], "result": failure}
+
+    def add():
+        with file.open("a") as opened:
+            opened.write("x")
+        return file.read_text()
+
+    server.TOOLS["add"], server.respond = add, respond
+    server.main()
+"""
+
+
+def calling(project, call, check="reply.text"):
+    project.tasks(f"""
+        def script(prompt, arm):
+            reply = yield {call}
+            return str({check})
+
+        def test_a(trial):
+            assert trial.run("Go.", rehearsal=script).answer.endswith(("blue", "True"))
+    """)
+
+
+def skill_with(project, text, keys=""):
+    project.write(
+        "skill/SKILL.md", f"---\nname: notes\ndescription: Read notes.\n{keys}---\n{text}"
+    )
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_a_server_may_have_any_name(project, agent):
+    server = {"command": sys.executable, "args": ["server.py"]}
+    names = ["Notes (dev)", "my  notes"]
+    project.write("servers.json", json.dumps({"mcpServers": dict.fromkeys(names, server)}))
+    project.tasks("""
+        def script(prompt, arm):
+            first = yield Call("mcp__Notes_dev__get", {})
+            second = yield Call("mcp__my__notes__get", {})
+            return first.text + second.text
+
+        def test_a(trial): assert trial.run("Go.", rehearsal=script).answer.count("blue") == 2
+    """)
+    project.run("--rehearse", "--arm", "mcp", "--agent", agent)
+    assert project.outcomes() == {"a[mcp-1]": "clean"}
+
+
+def test_a_denied_call_to_the_arms_own_tool_is_an_error(project):
+    patch = "from pytest_clivsmcp.agents.claude import command\ncommand.tool_prefix = str"
+    project.write("conftest.py", patch)
+    calling(project, 'Call("get", {})')
+    project.run("--rehearse", "--arm", "mcp")
+    assert "denied permission for mcp__notes__get" in project.result()["error"]
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_a_tool_that_the_agent_drops_is_named(project, serve, transport):
+    async def over_http(request):
+        message = await request.json()
+        if "id" not in message:
+            return Response(status_code=202)
+        reply = respond(message)
+        if message["method"] == "tools/list":
+            reply["result"]["tools"][0]["inputSchema"] = UNION
+        return Response(f"data: {json.dumps(reply)}\n\n", media_type="text/event-stream")
+
+    if transport == "http":
+        project.server(url=serve(Starlette(routes=[Route("/", over_http, methods=["POST"])])))
+    else:
+        source = (project.experiment / "server.py").read_text()
+        changed = f'"inputSchema": {UNION} if n == "get" else schema'
+        project.write("server.py", source.replace('"inputSchema": schema', changed))
+    project.configure(arms=f'{MCP_ARM}\n{MCP_ARM.replace("mcp]", "without]")}\nforbid = ["get"]')
+    done = project.cli("verify-arms", "notes")
+    said = " ".join(done.out.split())
+    assert "dropped the tool get of the server notes, whose inputSchema has anyOf" in said
+    assert (done.returncode, "without: ok" in said) == (1, True)
+
+
+def test_a_server_that_keeps_its_data_beside_its_code(project, confine):
+    project.write("../code/store.py", STORE_SERVER)
+    shutil.copy(project.experiment / "server.py", project.root / "code")
+    project.server(command=sys.executable, args=["../code/store.py"])
+    calling(project, 'Call("add", {})', "reply.text.strip() == 'x'")
+    done = project.run("--rehearse", "--arm", "mcp", "--trials", "2", confine)
+    first = "clean" if "off" in confine else "error"
+    assert project.outcomes() == {"a[mcp-1]": first, "a[mcp-2]": "error"}
+    assert "give it a path in the working folder" in done.out
+
+
+def test_a_server_gets_the_trials_copy_of_a_seed_file(project):
+    # It also writes as it starts, which it does before the run too.
+    project.write("store.py", STORE_SERVER.replace("server.main()", "add(); server.main()"))
+    seed = project.write("seed.txt", "a")
+    project.server(command=sys.executable, args=["store.py", "seed.txt"])
+    keys = "files: [{notes.txt: seed.txt}]\nchecks: [{file: notes.txt, equals: axx}]"
+    project.write("tasks/a.md", f"---\n{keys}\nrehearsal: {{mcp: [call: add]}}\n---\nAdd.")
+    project.run("--rehearse", "--arm", "mcp", "--clivsmcp-confine=off")
+    assert (project.outcomes(), seed.read_text()) == ({"a[mcp-1]": "clean"}, "a")
+
+
+def test_a_projects_config_can_start_a_module_of_that_project(project):
+    project.write("../package/server.py", (project.experiment / "server.py").read_text())
+    server = {"command": sys.executable, "args": ["-m", "package.server"]}
+    project.write("../.mcp.json", json.dumps({"mcpServers": {"notes": server}}))
+    project.configure(arms=MCP_ARM.replace("servers.json", "../.mcp.json"))
+    assert project.cli("verify-arms", "notes").returncode == 0
+
+
+def test_each_trial_works_on_its_own_copy_of_the_workspace(project):
+    project.write("../src/store.py", STORE_SERVER)
+    shutil.copy(project.experiment / "server.py", project.root / "src")
+    for private in (".env", ".claude/settings.json"):
+        project.write(f"../{private}", "")
+    project.server(command=sys.executable, args=["src/store.py"])
+    project.configure('workspace = ".."')
+    project.tasks("""
+        def script(prompt, arm): return (yield Call("add", {})).text
+
+        def test_a(trial):
+            assert not {"notes", ".env", ".claude"} & set(os.listdir(trial.workdir))
+            assert trial.run("Go.", rehearsal=script).answer.strip() == "x"
+    """)
+    assert "2 passed" in project.run("--rehearse", "--arm", "mcp", "--trials", "2").out
+    kept = project.folder() / "results/mcp/a/2/src"
+    assert [file.name for file in kept.glob("store*")] == ["store.py.data"]
+
+
+def test_a_shells_npx_uses_the_pinned_package(project):
+    arm = '[arms.cli]\nkind = "cli"\ncommands = ["npx"]'
+    project.configure('npm = ["@playwright/cli@0.1.13"]\nenv = {npm_config_offline = "true"}', arm)
+    command = "npx -y @playwright/cli@latest --version; npx --version"
+    calling(
+        project, f"Shell({command!r})", "reply.text.startswith('0.1.13') and not reply.is_error"
+    )
+    assert project.run("--rehearse").returncode == 0
+
+
+def test_a_forked_skill_is_measured_and_its_model_is_named(project, api):
+    skill_with(project, "A rule of some length.\n" * 300, "context: fork\nmodel: haiku\n")
+    done = project.cli("footprint", "notes", "--arm", "skill", "--max-tokens", "500", "--json")
+    assert done.returncode == 1
+    assert 1800 < json.loads(done.out)["arms"][0]["skill_body"] < 2000
+
+    def choose_steps(turn, request):
+        is_fork = "haiku" in request["model"]
+        api.steps = [bash("notes get 1") if is_fork else ("Skill", {"skill": "notes"})]
+
+    api.fault = choose_steps
+    project.tasks("def test_a(trial): trial.run('Go.')")
+    assert "skill used claude-haiku" in " ".join(project.run("--arm", "skill").out.split())
+    haiku, _ = sorted(project.result()["models"].items())
+    assert project.result()["parts"]["side"] == haiku[1]["total"]
+
+
+@pytest.mark.parametrize(
+    ("command", "outcome", "fault"),
+    [
+        ("notes get 1 | sed s/a/b/", "escaped", "starts sed"),
+        ("notes get < absent", "error", "cannot load"),
+    ],
+)
+def test_a_skills_own_commands_count(project, command, outcome, fault):
+    skill_with(project, f"Now: !`{command}`")
+    calling(project, 'Shell("notes get 1")')
+    project.run("--rehearse", "--arm", "skill")
+    assert project.result()["outcome"] == outcome
+    done = project.cli("verify-arms", "notes", "--arm", "skill")
+    assert (done.returncode, fault in " ".join(done.out.split())) == (1, True)
+
+
+def test_a_reply_that_is_too_large_is_the_arms_own_failure(project):
+    calling(project, 'Call("get", {"pad": 2_500_000})')
+    project.run("--rehearse", "--arm", "mcp")
+    assert project.result()["outcome"] == "failed"
+    assert project.cli("recompute", project.folder()).out.endswith("0 changed\n")
+
+
+def test_a_models_refusal_is_a_failure(project, api):
+    api.fault = lambda turn, request: "refuse"
+    project.tasks("def test_a(trial): trial.run('Go.')")
+    project.run("--arm", "mcp")
+    result = project.result()
+    assert (result["outcome"], result["detail"]) == ("failed", "the model refused to go on")
+
+
+@pytest.mark.parametrize(("agent", "seconds"), [("claude", "4"), ("opencode", "10")])
+def test_a_reply_that_is_cut_off_counts_against_the_budget(project, api, agent, seconds):
+    require(agent == "claude" or shutil.which("rg"), "run `clivsmcp setup --agent opencode`")
+    ready = "def pytest_clivsmcp_prepare(preparation): return Readiness(preparation.agent)"
+    project.write("conftest.py", f"from pytest_clivsmcp import Readiness\n{ready}")
+    api.fault = lambda turn, request: "stream for ever"
+    project.tasks("def test_a(trial): trial.run('Go.')")
+    flags = f"--arm skill --trials 3 --budget 0.10 --agent {agent} --clivsmcp-timeout {seconds}"
+    assert "Spent: at least $0.45 in 1 attempt." in project.run(*flags.split()).out
+    assert (project.result()["outcome"], project.result()["tokens"]["exact"]) == ("timeout", False)
+
+
+def test_tool_search_is_refused_where_betas_are_off(project, api, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS", "1")
+    project.tasks("def test_a(trial): trial.run('Go.')")
+    assert "put `tool_search = false`" in project.run("--arm", "mcp").out
+    project.configure("tool_search = false")
+    assert project.run("--arm", "mcp").returncode == 0
