@@ -184,7 +184,8 @@ def run_until_done(project: Project, arguments: argparse.Namespace) -> list[obje
         if number <= INTERRUPTED_COMMANDS:
             interrupt_after(command, rng.uniform(*INTERRUPTION_SECONDS))
         command.communicate()
-        left_behind += leftovers()
+        # Our parent is the bubblewrap that mounts TMPDIR, and so has it in its arguments.
+        left_behind += [each for each in leftovers() if each != psutil.Process().parent()]
         outcomes = Counter(project.outcomes().values())
         print(f"command {number}: {dict(outcomes)}", flush=True)
         if outcomes.total() == trial_count and outcomes["error"] == 0:
@@ -278,6 +279,8 @@ def main() -> int:
         checks["no process, folder or ledger entry is left"] = not left_behind
         attempt_count = len(read_attempts(project))
 
+    for leftover in dict.fromkeys(map(str, left_behind)):
+        print(f"left behind: {leftover}")
     print(f"faults drawn: {dict(Counter(injector.fault_by_attempt.values()))}")
     print(f"{attempt_count} attempts in {time.monotonic() - started:.0f} s")
     for claim, holds in checks.items():

@@ -22,6 +22,7 @@ from typing import Literal
 
 import psutil
 
+from .._util.signals import interrupts_delayed
 from .folders import TrialFolder
 from .ledger import MARKER, kill_marked
 
@@ -197,13 +198,15 @@ class AgentProcess:
                 if supervisor.poll() is not None:
                     break
                 self._handle_cue(self._poll())
-            for stream, _ in ready:
-                chunk = os.read(stream.fd, _READ_SIZE)
-                if chunk:
-                    handle_chunk = stream.data
-                    handle_chunk(chunk)
-                else:
-                    streams.unregister(stream.fileobj)
+            # Ctrl-C must not come between reading a chunk and passing it on, or it would be lost.
+            with interrupts_delayed():
+                for stream, _ in ready:
+                    chunk = os.read(stream.fd, _READ_SIZE)
+                    if chunk:
+                        handle_chunk = stream.data
+                        handle_chunk(chunk)
+                    else:
+                        streams.unregister(stream.fileobj)
         supervisor.wait()
         return True
 
@@ -214,17 +217,20 @@ class AgentProcess:
 
         This comes before any kill, because it makes the agent report its totals.
         """
-        if supervisor.poll() is not None:
-            return
         # `min` raises ValueError if a process has no children left.
         with contextlib.suppress(psutil.Error, ValueError):
-            # The agent is the oldest child at each level.
-            agent = psutil.Process(supervisor.pid)
-            for _ in range(self._depth):
-                agent = min(agent.children(), key=lambda child: (child.create_time(), child.pid))
-            agent.send_signal(signal.SIGINT)
-            deadline = time.monotonic() + GRACE_SECONDS
-            self._pass_output_on(supervisor, streams, lambda: deadline)
+            if supervisor.poll() is None:
+                self._find_agent(supervisor).send_signal(signal.SIGINT)
+        # Even one that has exited may have printed what is not read yet.
+        deadline = time.monotonic() + GRACE_SECONDS
+        self._pass_output_on(supervisor, streams, lambda: deadline)
+
+    def _find_agent(self, supervisor: subprocess.Popen[bytes]) -> psutil.Process:
+        """Return the agent's own process, which is the oldest child at each level."""
+        agent = psutil.Process(supervisor.pid)
+        for _ in range(self._depth):
+            agent = min(agent.children(), key=lambda child: (child.create_time(), child.pid))
+        return agent
 
     def _wait_for_clean_up(self, supervisor: subprocess.Popen[bytes], since: float) -> None:
         """Wait for the supervisor to exit, and kill any processes that it may have missed."""
