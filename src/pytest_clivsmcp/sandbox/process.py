@@ -39,9 +39,10 @@ _READ_SIZE = 2**16
 # What a caller can tell `AgentProcess` about the agent:
 #   finished: it has given its result, and should exit soon.
 #   working:  it is at work, even if it had finished before.
+#   asking:   it has sent a request, and the model has not begun to reply.
 #   active:   it has only shown a sign of life.
 #   stop:     it should be stopped now.
-Cue = Literal["finished", "working", "active", "stop"]
+Cue = Literal["finished", "working", "asking", "active", "stop"]
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class AgentProcess:
         self._last_active_at = self._started_at
         self._finished_at: float | None = None
         self._stop_requested = False
+        self._is_asking = False
 
     def run(
         self,
@@ -220,10 +222,30 @@ class AgentProcess:
         # `min` raises ValueError if a process has no children left.
         with contextlib.suppress(psutil.Error, ValueError):
             if supervisor.poll() is None:
-                self._find_agent(supervisor).send_signal(signal.SIGINT)
+                agent = self._find_agent(supervisor)
+                self._wait_for_reply_to_begin(supervisor, streams)
+                agent.send_signal(signal.SIGINT)
         # Even one that has exited may have printed what is not read yet.
         deadline = time.monotonic() + GRACE_SECONDS
         self._pass_output_on(supervisor, streams, lambda: deadline)
+
+    def _wait_for_reply_to_begin(
+        self, supervisor: subprocess.Popen[bytes], streams: selectors.BaseSelector
+    ) -> None:
+        """If the agent has just sent a request, wait a little for the start of the reply.
+
+        The request is billed in any case, but its tokens are known only from the reply.
+        """
+        patience = time.monotonic() + GRACE_SECONDS
+
+        def deadline() -> float:
+            has_unread_output = bool(streams.select(0))
+            if has_unread_output or self._is_asking:
+                return patience
+            return 0.0
+
+        if not self._stop_requested:
+            self._pass_output_on(supervisor, streams, deadline)
 
     def _find_agent(self, supervisor: subprocess.Popen[bytes]) -> psutil.Process:
         """Return the agent's own process, which is the oldest child at each level."""
@@ -267,6 +289,8 @@ class AgentProcess:
 
     def _handle_cue(self, cue: Cue | None) -> None:
         """Note what the caller says about the agent."""
+        if cue in ("asking", "working", "finished"):
+            self._is_asking = cue == "asking"
         if cue == "stop":
             self._stop_requested = True
         elif cue == "active":

@@ -153,6 +153,9 @@ class _Monitor:
                 # The first refusal may only mean that a saved login needs refreshing.
                 if is_refused_login(event) and event.get("attempt") != 1:
                     return "stop"
+                return "working"
+            case "system", "status" if event.get("status") == "requesting":
+                return "asking"
             case "result", _:
                 if self._launch.prompt.lstrip().startswith("/") and not self._model_replied:
                     self._faults.append(
