@@ -39,7 +39,7 @@ _READ_SIZE = 2**16
 # What a caller can tell `AgentProcess` about the agent:
 #   finished: it has given its result, and should exit soon.
 #   working:  it is at work, even if it had finished before.
-#   asking:   it has sent a request, and the model has not begun to reply.
+#   asking:   it is sending a request, and the model has not begun to reply.
 #   active:   it has only shown a sign of life.
 #   stop:     it should be stopped now.
 Cue = Literal["finished", "working", "asking", "active", "stop"]
@@ -232,7 +232,7 @@ class AgentProcess:
     def _wait_for_reply_to_begin(
         self, supervisor: subprocess.Popen[bytes], streams: selectors.BaseSelector
     ) -> None:
-        """If the agent has just sent a request, wait a little for the start of the reply.
+        """If the agent is sending a request, wait a little for the start of the reply.
 
         The request is billed in any case, but its tokens are known only from the reply.
         """

@@ -156,6 +156,8 @@ class _Monitor:
                 return "working"
             case "system", "status" if event.get("status") == "requesting":
                 return "asking"
+            case "user", _:  # a tool's result, which the next request carries at once
+                return "asking"
             case "result", _:
                 if self._launch.prompt.lstrip().startswith("/") and not self._model_replied:
                     self._faults.append(
