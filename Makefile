@@ -21,7 +21,7 @@ demo: setup
 test: setup
 	scripts/install-bubblewrap
 	$(BIN)/clivsmcp setup --agent codex,opencode
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -68,7 +68,7 @@ class ModelApi:
             )
         if fault == "stream for ever":
             return StreamingResponse(endless_reply(body["model"]), media_type="text/event-stream")
-        if isinstance(fault, int):
+        if fault in ERRORS:
             error = dict(zip(("type", "message"), ERRORS[fault], strict=True))
             return JSONResponse({"type": "error", "error": error}, fault)
         block = {"type": "text", "text": self.answer}

@@ -111,7 +111,7 @@ def test_the_playwright_experiment_needs_no_change(agent, browser, tmp_path):
     assert skill["parts"]["skill"] > 0 and "playwright-cli open" in skill["parts"]["tools"]
     # Only Codex holds schemas back, and only OpenCode knows a price.
     assert (mcp["parts"]["schemas"] > 0) == mcp["tool_search"] == (agent == "codex")
-    assert (mcp["cost_usd"] is None) == (agent == "codex")
+    assert mcp["cost_usd"] > 0
     assert "tools that cannot be removed" in done.out and leftovers() == []
 
 

@@ -77,7 +77,7 @@ def test_after_a_killed_worker(project, api, confine):
     worker.kill()
     assert "1 error" in project.finish(process).out
     assert remains(project) == []
-    assert (project.result()["tokens"]["input"], project.result()["cost_usd"]) == (10, None)
+    assert (project.result()["tokens"]["input"], project.result()["cost_usd"] > 0) == (10, True)
 
 
 @linux_only

@@ -303,4 +303,4 @@ def test_payloads_have_githubs_shapes_and_sizes(github):
 def test_hashes_are_gits_own():
     git = Objects()
     assert git.add_blob(b"hello\n") == "ce013625030ba8dba906f756967f9e9ca394464a"
-    assert git.add_tree({}) == "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+    assert git.add_tree({}, modes={}) == "4b825dc642cb6eb9a060e54bf8d69288fbee4904"

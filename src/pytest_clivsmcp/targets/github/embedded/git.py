@@ -4,13 +4,15 @@ import difflib
 import hashlib
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 # A tree, flattened: each file's path and the hash of its blob.
 Files = Mapping[str, str]
 
 _NO_BLOB = "0000000"
+_FOLDER_MODE = "040000"
+_PLAIN_MODE = "100644"
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,16 @@ class Entry:
     path: str
     type: str
     sha: str
+    mode: str = _FOLDER_MODE
 
     @property
     def name(self) -> str:
         """The last part of the path."""
         return self.path.rpartition("/")[2]
 
-    @property
-    def mode(self) -> str:
-        """Git's file mode. No file here is a program or a link."""
-        return "040000" if self.type == "tree" else "100644"
-
     def inside(self, folder: str) -> "Entry":
         """Return this entry with a folder's path put before its own."""
-        return Entry(posixpath.join(folder, self.path), self.type, self.sha)
+        return replace(self, path=posixpath.join(folder, self.path))
 
 
 @dataclass(frozen=True)
@@ -108,8 +106,11 @@ class Objects:
         self.blobs[sha] = content
         return sha
 
-    def add_tree(self, files: Files) -> str:
-        """Store a tree for each folder that these files are in, and return the top one's hash."""
+    def add_tree(self, files: Files, modes: Mapping[str, str], prefix: str = "") -> str:
+        """Store a tree for each folder that these files are in, and return the top one's hash.
+
+        `modes` is by whole path, and `prefix` is this tree's. Any other file is a plain one.
+        """
         folders: dict[str, dict[str, str]] = {}
         entries = []
         for path, blob in files.items():
@@ -117,9 +118,10 @@ class Objects:
             if rest:
                 folders.setdefault(name, {})[rest] = blob
             else:
-                entries.append(Entry(name, "blob", blob))
+                entries.append(Entry(name, "blob", blob, modes.get(prefix + name, _PLAIN_MODE)))
         for name, files_inside in folders.items():
-            entries.append(Entry(name, "tree", self.add_tree(files_inside)))
+            inner_tree = self.add_tree(files_inside, modes, f"{prefix}{name}/")
+            entries.append(Entry(name, "tree", inner_tree))
         entries.sort(key=_sort_key)
         rows = []
         for entry in entries:
@@ -144,13 +146,17 @@ class Objects:
     def walk(self, tree: str, prefix: str = "") -> Iterator[Entry]:
         """Yield every file and folder under a tree, with its whole path."""
         for entry in self.trees[tree]:
-            yield Entry(prefix + entry.path, entry.type, entry.sha)
+            yield replace(entry, path=prefix + entry.path)
             if entry.type == "tree":
                 yield from self.walk(entry.sha, f"{prefix}{entry.path}/")
 
     def files(self, tree: str) -> dict[str, str]:
         """Return the path and blob of every file under a tree."""
         return {entry.path: entry.sha for entry in self.walk(tree) if entry.type == "blob"}
+
+    def modes(self, tree: str) -> dict[str, str]:
+        """Return the path and mode of every file under a tree."""
+        return {entry.path: entry.mode for entry in self.walk(tree) if entry.type == "blob"}
 
     def find(self, tree: str, path: str) -> Entry | None:
         """Return the file or folder at a path, if there is one. The empty path is the tree."""

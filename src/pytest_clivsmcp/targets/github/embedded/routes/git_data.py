@@ -109,12 +109,16 @@ def create_tree(call: Call) -> Json:
     """Store a tree: the request's entries, laid over its `base_tree` if it has one."""
     git = call.repo.git
     files = {}
+    modes = {}
     base_tree = call.body.get("base_tree")
     if base_tree:
-        files = git.files(_find_tree(call, base_tree))
+        base = _find_tree(call, base_tree)
+        files = git.files(base)
+        modes = git.modes(base)
     for entry in call.body["tree"]:
         _apply_entry(git, files, entry)
-    return get_tree(call, git.add_tree(files))
+        modes[entry["path"]] = entry["mode"]
+    return get_tree(call, git.add_tree(files, modes))
 
 
 @route("GET git/blobs/{sha}", "contents")

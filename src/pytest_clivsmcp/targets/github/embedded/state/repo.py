@@ -124,7 +124,8 @@ class Repo(Thing):
         head = self.branches.get(branch)
         if head:
             parents.insert(0, head)
-        tree = self.git.add_tree(files)
+        modes = self.git.modes(self.git.commits[parents[0]].tree) if parents else {}
+        tree = self.git.add_tree(files, modes)
         commit = self.git.add_commit(tree, parents, message, token.login, now())
         self.move_ref(f"heads/{branch}", commit.sha, token)
         return commit
