@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 
 _EXPERIMENT_FILE = "experiment.toml"
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
-# [arms], [arms.NAME], arms.NAME.kind = or arms = {, perhaps after a byte-order mark.
-_ARMS_TABLE = rb"""(?m)^(?:\xef\xbb\xbf)?[ \t]*(?:\[+ *["']?arms["']? *[.\]]|arms *(?:\.|= *\{))"""
+# [arms], [arms.NAME], arms.NAME.kind = or arms = {, after a line break or a byte-order mark.
+_ARMS_TABLE = rb"""(?:^|[\r\n]|\xbf)[ \t]*(?:\[+ *["']?arms["']? *[.\]]|arms *(?:\.|= *\{))"""
 _KIND_KEY = rb"""\bkind["']? *="""
 
 

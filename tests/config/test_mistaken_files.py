@@ -51,6 +51,7 @@ def test_no_task_file_is_passed_over(stubbed):
         ("[arms.control]\nweight = 1", False),
         ("[arms.a]\nkind = 'mcp'", True),
         ('\ufeff[ arms . "a" ]\r\nkind="mcp"', True),
+        ("timeout = 1\r[arms.a]\rkind = 'mcp'", True),
         ("arms.a.kind = 'mcp'", True),
         ("arms = {a = {kind = 'mcp'}}", True),
     ],

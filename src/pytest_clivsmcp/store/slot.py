@@ -72,7 +72,8 @@ class Slot:
 
     def admit(self) -> None:
         """Let the trial have one attempt, whatever has been spent by the time that it starts."""
-        self.admission.parent.mkdir(parents=True, exist_ok=True)
+        if not self.admission.parent.is_dir():
+            self.admission.parent.mkdir(parents=True, exist_ok=True)
         self.admission.touch()
 
     def read(self) -> Result | None:
@@ -87,16 +88,14 @@ class Slot:
 
     def write_pending(self, result: Result) -> None:
         """Store the result that stands if this process dies now."""
-        content = result.model_dump_json().encode()
-        try:
-            write_atomically(self.pending, [content.ljust(_RESERVED_BYTES)], durable=False)
-        except OSError:
-            if not self.pending.exists() or len(content) > _RESERVED_BYTES:
-                raise
-            # Writing over the earlier one takes no more room.
-            with self.pending.open("r+b") as file:
-                file.write(content.ljust(_RESERVED_BYTES))
-                file.truncate()
+        content = result.model_dump_json().encode().ljust(_RESERVED_BYTES)
+        if len(content) > _RESERVED_BYTES or not self.pending.exists():
+            write_atomically(self.pending, [content], durable=False)
+            return
+        # One write over the earlier one takes no more room, and is faster than a new file.
+        with self.pending.open("r+b") as file:
+            file.write(content)
+            file.truncate()
 
     def write(self, result: Result) -> None:
         """Store the trial's result in place of the pending one, and note it in the journal."""
