@@ -62,6 +62,7 @@ def test_exported_aws_keys_win_over_a_profile_whose_region_stays(login):
     plant(Path.home() / ".aws/config", SSO_PROFILE)
     found = login(CLAUDE_CODE_USE_BEDROCK=1, AWS_PROFILE="work", AWS_ACCESS_KEY_ID="k").variables
     assert (found.get("AWS_PROFILE"), found["AWS_REGION"]) == (None, "eu-west-1")
+    assert login(AWS_PROFILE="another").variables["AWS_PROFILE"] == "another"
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,13 @@ def test_retries_obey_the_budget(stubbed):
     assert stubbed.starts() == ["skill", "mcp"]
 
 
+def test_a_retry_leaves_no_right_to_spend_for_a_later_command(stubbed):
+    stubbed.tasks("def test_a(trial): ask(trial, cost=1); 1 / 0")
+    for _ in range(2):
+        stubbed.run("--arm", "skill,mcp", "--budget", "4", "--reruns", "1")
+    assert len(stubbed.starts()) == 4
+
+
 def test_a_resume_at_the_budget_finishes_the_pair_that_was_interrupted(stubbed):
     stubbed.write("once.py", INTERRUPT_ONCE)
     stubbed.tasks("""

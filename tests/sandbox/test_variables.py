@@ -39,11 +39,13 @@ def test_an_env_file_gives_a_server_none_of_our_credentials(project):
 
 
 def test_an_installer_gets_only_a_registrys_token(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ, REGISTRY_TOKEN="value"))
+    monkeypatch.setattr(
+        os, "environ", dict(os.environ, REGISTRY_TOKEN="value", NPM_API_KEY="value")
+    )
     plant(tmp_path / ".env", ENV_FILE)
     load_env_files(tmp_path, tmp_path)
     given = {name for name, value in installer_environment().items() if value == "value"}
-    assert given == {"REGISTRY_TOKEN", "NPM_TOKEN", "LEVEL"}
+    assert given == {"REGISTRY_TOKEN", "NPM_API_KEY", "NPM_TOKEN", "LEVEL"}
 
 
 @pytest.mark.slow

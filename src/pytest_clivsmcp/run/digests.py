@@ -13,6 +13,7 @@ from ..config.servers import Server
 from ..config.task_file import TaskFile
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.program_files import SCRIPT_SUFFIXES
+from ..sandbox.workspace import Workspace
 
 _HEX_DIGITS = 16
 
@@ -52,8 +53,8 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
     digests = {"env": digest(arm.env), "hosts": digest(arm.hosts)}
     if arm.setup:
         digests["setup"] = digest(arm.setup)
-    if prepared_arm.experiment.workspace:
-        digests["workspace"] = digest(prepared_arm.experiment.workspace)
+    if prepared_arm.workspace:
+        digests["workspace"] = _workspace_digest(prepared_arm.workspace)
     if arm.sheet:
         digests["cheat sheet"] = digest(arm.sheet)
     if prepared_arm.servers:
@@ -96,6 +97,15 @@ def _skill_digest(folder: Path) -> str:
         if file.is_file() and not is_hidden:
             files[str(name)] = _file_digest(file)
     return digest(files)
+
+
+def _workspace_digest(workspace: Workspace) -> str:
+    """Hash a workspace's scripts. Its other files may be reports, which each command changes."""
+    scripts = {}
+    for file in workspace.copied:
+        if file.suffix in SCRIPT_SUFFIXES and file.is_file():
+            scripts[str(file.relative_to(workspace.root))] = _file_digest(file)
+    return digest(scripts)
 
 
 def _scripts_of(expanded_server: Server) -> list[Path]:

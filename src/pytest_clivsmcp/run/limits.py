@@ -25,6 +25,8 @@ class RunLimits:
     def __init__(self, state_file: SessionStateFile, budget: float | None) -> None:
         self._state_file = state_file
         self._budget = budget
+        # A rerun plugin retries a trial in the process that first ran it.
+        self._seen: set[Path] = set()
         self._meters: list[_SpendMeter] = []
         if budget is not None:
             runs = state_file.read().runs.values()
@@ -39,6 +41,8 @@ class RunLimits:
         stop = self._state_file.read().stop
         if stop:
             return f"the run was stopped: {stop}"
+        is_retry = slot.admission in self._seen
+        self._seen.add(slot.admission)
         with self._state_file.lock():
             if slot.admission.exists():
                 return None
@@ -47,8 +51,9 @@ class RunLimits:
                 # Rounded, because sums of cents are not exact in binary.
                 if round(spent, 9) >= self._budget:
                     return f"{BUDGET_REACHED} (${spent:.2f} counted, of ${self._budget:g})"
-            for partner in self._pairs[_pair_of(slot)]:
-                partner.admit()
+            if not is_retry:
+                for partner in self._pairs[_pair_of(slot)]:
+                    partner.admit()
         return None
 
     @cached_property

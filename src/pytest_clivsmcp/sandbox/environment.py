@@ -48,6 +48,7 @@ _CLOUD_KEYS = {
     "CLAUDE_CODE_USE_ANTHROPIC_AWS": "AWS_",
     "CLAUDE_CODE_USE_FOUNDRY": "AZURE_",
 }
+_REGISTRY_PREFIXES = ("NPM_", "NODE_AUTH", "ARTIFACTORY_", "JFROG_", "CLOUDSMITH_", "NEXUS_")
 # Holds the names that came from .env files, with a checksum of each value. It is a variable so
 # that an xdist worker can tell them from the shell's.
 _LOADED = "CLIVSMCP_LOADED_FROM_ENV_FILES"
@@ -161,15 +162,16 @@ def installer_environment() -> dict[str, str]:
     """Return the user's environment without our own variables, and without the tools' secrets.
 
     An installer needs the user's registry and proxy settings, but it runs other people's scripts.
-    A registry's token stays if the shell set it, or if it is named as npm's are.
     """
-    withheld = {_LOADED}
-    for name in _loaded_from_env_files():
-        if _SECRET_NAME.search(name) and not name.upper().startswith(("NPM_", "NODE_AUTH")):
-            withheld.add(name)
+    from_env_files = _loaded_from_env_files()
     variables = {}
     for name, value in os.environ.items():
-        if not (name in withheld or is_our_variable(name) or name.endswith("_API_KEY")):
+        is_a_tools_secret = name in from_env_files and _SECRET_NAME.search(name)
+        may_be_a_models_key = name.endswith("_API_KEY")
+        is_a_registrys = name.upper().startswith(_REGISTRY_PREFIXES)
+        if (is_a_tools_secret or may_be_a_models_key) and not is_a_registrys:
+            continue
+        if name != _LOADED and not is_our_variable(name):
             variables[name] = value
     return variables | _NO_TRACKING_OR_UPDATES
 

@@ -1,6 +1,7 @@
 """One attempt at a trial, from its start to its result. An error is attempted again later."""
 
 import dataclasses
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,10 +19,11 @@ from ..scoring.outcome import Evidence, OutcomeDetails, decide_outcome, error_ou
 from ..scoring.results import Observations, build_result
 from ..store.kept import keep_files
 from .agent_run import AgentRun, recover_run, run_agent
-from .faults import KEEP_DATA_IN_TRIAL, READ_ONLY, describe_exception
+from .faults import KEEP_DATA_IN_TRIAL, describe_exception
 from .resources import TrialResources
 from .spec import TrialSpec
 
+_READ_ONLY = re.compile(r"read-only file system|readonly database", re.IGNORECASE)
 _COPY_UNFINISHED = "any file that was not yet copied when the run ended"
 
 
@@ -210,7 +212,7 @@ class Attempt:
         notes = []
         for name in prepared_arm.visibility.hidden_variables(env, root, servers.values()):
             notes.append(f"confinement hides the path in {name}: use trial.workdir, or `expose`")
-        if any(READ_ONLY.search(call.result or "") for call in transcript.tool_calls):
+        if any(_READ_ONLY.search(call.result or "") for call in transcript.tool_calls):
             notes.append("a tool met a read-only file: under confinement, write in trial.workdir")
         return [f"note: {note}" for note in notes]
 
@@ -232,9 +234,12 @@ class Attempt:
 
 
 def _with_shared_state(outcome: OutcomeDetails, file: Path) -> OutcomeDetails:
-    """Warn that trials share a file. A failure is an error, as another trial may be its cause."""
+    """Warn that trials share a file, and say so in a failure's detail.
+
+    The outcome stands. To set aside only the failures would raise the arm's pass rate.
+    """
     message = f"the tool changed {file}, which all trials share: {KEEP_DATA_IN_TRIAL}"
-    if outcome.outcome == "failed":
-        return error_outcome(message)
     trial_log.warning("%s", for_terminal(message))
-    return outcome
+    if outcome.detail is None:
+        return outcome
+    return dataclasses.replace(outcome, detail=f"{outcome.detail}\nnote: {message}")

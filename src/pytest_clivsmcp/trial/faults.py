@@ -17,12 +17,11 @@ from .spec import TrialSpec
 
 # A timeout is not the agent's if it spent more than this share of its time waiting on the API.
 BACKOFF_SHARE = 0.25
-READ_ONLY = re.compile(r"read-only file system|readonly database", re.IGNORECASE)
 KEEP_DATA_IN_TRIAL = (
     "give it a path in the working folder, by an argument or a variable, such as one in `trial.env`"
 )
-# An absolute path, or one that leads up and out, at the start of a word.
-_OUTSIDE_PATH = re.compile(r"""(?<![^\s"'=>])(?:/(?!dev/)\w|\.\./)""")
+# At the start of a word: an absolute path, one that leads up and out, or a variable.
+_OUTSIDE_PATH = re.compile(r"""(?<![^\s"'=>])(?:/(?!dev/)\w|\.\.(?![\w.])|\$[{A-Z])""")
 
 
 def describe_exception(error: BaseException) -> str:
@@ -91,7 +90,7 @@ def _own_tool_cannot_write(spec: TrialSpec, transcript: Transcript, trial_root: 
     if prepared_arm.confinement != "bubblewrap":
         return None
     for call in transcript.tool_calls:
-        if not (call.is_error and READ_ONLY.search(call.result or "")):
+        if not (call.is_error and "read-only file system" in (call.result or "").lower()):
             continue
         agent_chose_the_place = _OUTSIDE_PATH.search(call.request.replace(str(trial_root), "."))
         if surfaces_used([call], prepared_arm.surface) and not agent_chose_the_place:

@@ -109,8 +109,8 @@ def test_a_server_that_keeps_its_data_beside_its_code(project, confine):
     project.server(command=sys.executable, args=["../code/store.py"])
     calling(project, 'Call("add", {})', "reply.text.strip() == 'x'")
     done = project.run("--rehearse", "--arm", "mcp", "--trials", "2", confine)
-    first = "clean" if "off" in confine else "error"
-    assert project.outcomes() == {"a[mcp-1]": first, "a[mcp-2]": "error"}
+    outcomes = ["clean", "failed"] if "off" in confine else ["error", "error"]
+    assert list(project.outcomes().values()) == outcomes
     assert "give it a path in the working folder" in done.out
 
 
@@ -150,6 +150,8 @@ def test_each_trial_works_on_its_own_copy_of_the_workspace(project):
     assert "2 passed" in project.run("--rehearse", "--arm", "mcp", "--trials", "2").out
     kept = project.folder() / "results/mcp/a/2/src"
     assert [file.name for file in kept.glob("store*")] == ["store.py.data"]
+    project.write("../src/store.py", STORE_SERVER + "\n")
+    assert "has changed (workspace)" in project.run("--rehearse", "--arm", "mcp").out
 
 
 def test_a_shells_npx_uses_the_pinned_package(project):

@@ -109,7 +109,7 @@ def existing_files(defaults: Mapping[str, str], environment: Mapping[str, str]) 
 
 
 def _settle_aws_profile(variables: dict[str, str]) -> None:
-    """Make exported keys win over a profile, and refuse a profile that needs single sign-on.
+    """Put exported keys in the place of a profile that needs single sign-on, or else refuse it.
 
     AWS's library prefers the profile, but the agent does not have the user's sign-on cache.
     """
@@ -117,17 +117,24 @@ def _settle_aws_profile(variables: dict[str, str]) -> None:
     with suppress(configparser.Error, UnicodeError):  # the agent reports a broken file itself
         config.read(variables.get("AWS_CONFIG_FILE", ""), "utf-8-sig")
     name = variables.get("AWS_PROFILE", "default")
-    section = name if name == "default" else f"profile {name}"
-    profile = dict(config[section]) if section in config else {}
-
-    if "AWS_ACCESS_KEY_ID" in variables:
-        variables.pop("AWS_PROFILE", None)
-        if "region" in profile and "AWS_DEFAULT_REGION" not in variables:
-            variables.setdefault("AWS_REGION", profile["region"])
-        return
+    profile = _aws_profile(config, name)
+    source_profile = _aws_profile(config, profile.get("source_profile", name))
+    needs_sign_on = any(key.startswith("sso_") for key in profile | source_profile)
     has_api_key = "AWS_BEARER_TOKEN_BEDROCK" in variables or "ANTHROPIC_AWS_API_KEY" in variables
-    if not has_api_key and any(key.startswith("sso_") for key in profile):
+    if has_api_key or not needs_sign_on:
+        return
+    if "AWS_ACCESS_KEY_ID" not in variables:
         raise SetupError(
             f"the AWS profile {name} uses single sign-on, whose cache the agent cannot read: "
             'first run eval "$(aws configure export-credentials --format env)"'
         )
+    variables.pop("AWS_PROFILE", None)
+    if "region" in profile and "AWS_DEFAULT_REGION" not in variables:
+        variables.setdefault("AWS_REGION", profile["region"])
+
+
+def _aws_profile(config: configparser.ConfigParser, name: str) -> dict[str, str]:
+    section = name if name == "default" else f"profile {name}"
+    if section not in config:
+        return {}
+    return dict(config[section])
