@@ -13,6 +13,7 @@ from ..records.base import Mode, SetupError
 from ..records.prices import Price
 from ..records.result import Agent, FirstRequest
 from ..records.surface import Surface
+from ..records.tools import Definition
 from ..records.transcript import AvailableTools
 from ..sandbox import bubblewrap, hiding
 from ..sandbox.arm_environment import ArmEnvironment
@@ -276,6 +277,7 @@ class Readiness:
         faults: What is wrong with an arm, by its label. Any fault refuses the run.
         notices: Remarks for the user, which do not refuse the run.
         first_requests: The tokens that each arm starts with, by its label.
+        definitions: What each arm tells the model about its tool, by its label.
         free: The model costs nothing. This is stored with the agent.
         context_window: How many tokens fit the model's context, if known. This is stored too.
     """
@@ -291,6 +293,7 @@ class Readiness:
     first_requests: Mapping[str, FirstRequest] = field(default_factory=dict)
     free: bool = False
     context_window: int | None = None
+    definitions: Mapping[str, list[Definition]] = field(default_factory=dict)
 
     def record(self, prices: Mapping[str, Price]) -> Agent:
         """Return the agent as a run stores it."""

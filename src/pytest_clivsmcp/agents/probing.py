@@ -8,11 +8,12 @@ import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._util.text import one_line
 from ..config.servers import safe_name
 from ..records.base import SetupError
+from ..records.tools import Definition
 from ..records.transcript import AvailableTools, Transcript
 from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.copies import copy_task_files_for_servers, new_trial_folder
@@ -22,10 +23,11 @@ from ..scoring.surface.delivery import delivery_faults
 from ..store.redaction import Redactor
 from . import ollama
 from .commands import command_fault, run_setup_command
+from .definitions import cli_definitions, mcp_definitions, names_only
 from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness, new_launch
 from .rehearsal.usage import RequestSize
-from .server_tools import TappedLaunch, dropped_tools
+from .server_tools import Listing, TappedLaunch, dropped_tools
 
 Run = Callable[[Launch], AgentExit]
 Parse = Callable[[Iterable[str]], Transcript | None]
@@ -34,6 +36,8 @@ _PROMPT = "Reply with one word."
 _TIMEOUT_SECONDS = 90
 _MAX_LINES = 10_000
 _PROBES_AT_ONCE = 4
+# A description of more characters than this is worth a further probe, to see if it is cut.
+_LONG_DESCRIPTION = 1000
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class _Finding:
     fault: str | None = None
     notice: str | None = None
     first_request: RequestSize | None = None
+    listings: Mapping[str, Listing] = field(default_factory=dict)
+    definitions: list[Definition] = field(default_factory=list)
 
 
 @contextmanager
@@ -98,14 +104,20 @@ def probe_arms(
     def examine(prepared_arm: PreparedArm) -> _Finding:
         """Probe one arm. If that needs tool search off, measure its first request with it on."""
         holds_tools_back = bool(prepared_arm.servers) and prepared_arm.arm.tool_search
+        without_search = prepared_arm.with_arm_keys(tool_search=False)
         if holds_tools_back and not lists_held_back_tools:
-            without_search = prepared_arm.with_arm_keys(tool_search=False)
             finding = _examine(preparation, without_search, run, parse)
+            full_request = finding.first_request
             first_request = _measure_first_request(preparation, prepared_arm, run)
             finding = dataclasses.replace(finding, first_request=first_request)
         else:
             finding = _examine(preparation, prepared_arm, run, parse)
-        return _redacted(finding, prepared_arm)
+            full_request = finding.first_request
+            if holds_tools_back and _has_a_long_description(finding):
+                full_request = _measure_first_request(preparation, without_search, run)
+        holds_back = holds_tools_back and readiness.tool_search
+        definitions = _definitions(prepared_arm, finding, full_request, holds_back=holds_back)
+        return _redacted(dataclasses.replace(finding, definitions=definitions), prepared_arm)
 
     with ThreadPoolExecutor(max_workers=_PROBES_AT_ONCE) as pool:
         pending_findings = pool.map(examine, prepared_arms)
@@ -125,12 +137,40 @@ def probe_arms(
     return ollama.check_model(preparation, readiness)
 
 
+def _has_a_long_description(finding: _Finding) -> bool:
+    """Say whether any of the arm's MCP tools has a description that the agent might cut."""
+    for listing in finding.listings.values():
+        if any(len(str(tool.get("description"))) > _LONG_DESCRIPTION for tool in listing.tools):
+            return True
+    return False
+
+
+def _definitions(
+    prepared_arm: PreparedArm,
+    finding: _Finding,
+    full_request: RequestSize | None,
+    *,
+    holds_back: bool,
+) -> list[Definition]:
+    """Describe all that the arm tells the model about its tool."""
+    surface = prepared_arm.surface
+    request = finding.first_request
+    definitions = mcp_definitions(
+        surface, finding.listings, request, full_request, holds_back=holds_back
+    )
+    if not definitions and finding.available_tools is not None:
+        definitions = names_only(finding.available_tools, surface)
+    return definitions + cli_definitions(prepared_arm, request)
+
+
 def _redacted(finding: _Finding, prepared_arm: PreparedArm) -> _Finding:
-    """Remove secrets from the fault. It quotes the tool, and is printed where CI keeps it."""
+    """Remove secrets from what quotes the tool. It is stored, and printed where CI keeps it."""
     redactor = Redactor(ArmEnvironment(prepared_arm, prepared_arm.arm.probe_env).secrets())
-    if not finding.fault:
-        return finding
-    return dataclasses.replace(finding, fault=redactor.credentials(finding.fault))
+    return dataclasses.replace(
+        finding,
+        fault=finding.fault and redactor.credentials(finding.fault),
+        definitions=redactor.definitions(finding.definitions),
+    )
 
 
 def _with_findings(readiness: Readiness, findings: Mapping[str, _Finding]) -> Readiness:
@@ -151,6 +191,7 @@ def _with_findings(readiness: Readiness, findings: Mapping[str, _Finding]) -> Re
         readiness,
         version=stated_version or readiness.version,
         offers=tools_by_arm,
+        definitions={label: finding.definitions for label, finding in findings.items()},
         faults=faults,
         notices=notices,
     )
@@ -183,9 +224,11 @@ def _examine(
             tapped = TappedLaunch.of(dataclasses.replace(launch, overhear=requests.append))
             ending = run(tapped)
             transcript = parse(lines)
+            listings = {}
             dropped = []
             if transcript is not None and transcript.offer is not None:
-                dropped = list(dropped_tools(tapped, transcript.offer))
+                listings = tapped.listings(transcript.offer)
+                dropped = list(dropped_tools(tapped, listings, transcript.offer))
     except SetupError as error:
         return _Finding(fault=str(error))
 
@@ -196,9 +239,9 @@ def _examine(
 
     statuses = available_tools.servers
     down = [name for name in prepared_arm.servers if statuses.get(name) != "connected"]
-    if down and all(_served_by_a_fixture(prepared_arm, name) for name in down):
+    if down and all(prepared_arm.is_served_by_a_fixture(name) for name in down):
         notice = f"{', '.join(down)} is reached per trial, and checked then"
-        return _Finding(available_tools, notice=notice)
+        return _Finding(available_tools, notice=notice, listings=listings)
 
     faults = delivery_faults(
         available_tools, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
@@ -214,6 +257,7 @@ def _examine(
         fault=fault,
         notice=_first_notice(prepared_arm, available_tools),
         first_request=requests[0] if requests else None,
+        listings=listings,
     )
 
 
@@ -248,9 +292,3 @@ def _misspelled_forbid(prepared_arm: PreparedArm, available_tools: AvailableTool
         if nearest:
             return f"`forbid` has {entry}: is {nearest[0]} meant?"
     return None
-
-
-def _served_by_a_fixture(prepared_arm: PreparedArm, name: str) -> bool:
-    """Say whether the server's URL holds a `${VARIABLE}` that only a trial's fixture can fill."""
-    url = prepared_arm.servers[name].url or ""
-    return any("${" + variable in url for variable in prepared_arm.arm.probe_env)

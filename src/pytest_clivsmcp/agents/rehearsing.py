@@ -40,7 +40,7 @@ def rehearse(
     def answer(request: Json) -> Move:
         move = player.answer(request)
         if launch.overhear:
-            launch.overhear(translator.size())
+            launch.overhear(translator.size()._replace(body=request))
         return move
 
     with serving(make_api(answer)) as url:

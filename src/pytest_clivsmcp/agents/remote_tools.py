@@ -22,7 +22,7 @@ _SESSION_HEADER = "mcp-session-id"
 
 
 def ask_for_tools(server: Server) -> Iterator[Event]:
-    """Yield the server's replies to `tools/list`, one for each page.
+    """Yield the server's greeting, and then its reply to `tools/list` for each page.
 
     A fault only ends the list. The agent has connected, perhaps in a way that we do not know.
     """
@@ -34,6 +34,7 @@ def ask_for_tools(server: Server) -> Iterator[Event]:
     )
     with client, suppress(httpx.HTTPError, LookupError, TypeError):
         greeting = _ask(client, url, "initialize", GREETING)
+        yield greeting
         client.headers["mcp-protocol-version"] = greeting["result"]["protocolVersion"]
         client.post(url, json={"jsonrpc": "2.0", "method": "notifications/initialized"})
         arguments: Event = {}

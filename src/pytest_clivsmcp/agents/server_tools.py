@@ -1,11 +1,12 @@
-"""Finding the tools that a server lists but the agent does not have.
+"""Reading the tools that a server lists, and finding those that the agent does not have.
 
 An agent drops a tool whose definition it cannot use, and says nothing.
 """
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +18,34 @@ from .launch import Launch
 
 # The names that Anthropic's API allows for a tool's arguments.
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a server offers a model. It is empty if that is not known."""
+
+    tools: list[Event]
+    instructions: str
+
+    @classmethod
+    def in_replies(cls, replies: Iterable[Event | None]) -> "Listing":
+        """Pick it out of all that the server answered."""
+        tools: dict[str, Event] = {}
+        instructions = ""
+        for reply in replies:
+            match reply:
+                case {"result": {"tools": list(page)}}:
+                    tools |= {tool["name"]: tool for tool in page if _is_for_the_model(tool)}
+                case {"result": {"instructions": str(text)}}:
+                    instructions = text
+        return cls(list(tools.values()), instructions)
+
+    @classmethod
+    def over_http(cls, server: Server) -> "Listing":
+        """Ask a server for it."""
+        from .remote_tools import ask_for_tools  # slow to import, and few arms need it
+
+        return cls.in_replies(ask_for_tools(server))
 
 
 class TappedLaunch(Launch):
@@ -38,37 +67,31 @@ class TappedLaunch(Launch):
                 servers[name] = server.model_copy(update={"command": "/bin/sh", "args": arguments})
         return servers
 
-    def listed_tools(self, name: str) -> list[Event]:
-        """Return the tools that a server lists, once the agent has run. Empty if unknown."""
-        server = self.servers[name]
-        replies: Iterator[Event | None]
-        if server.type == "http":
-            from .remote_tools import ask_for_tools  # slow to import, and few arms need it
-
-            replies = ask_for_tools(server)
-        elif self._output_file(name).exists():
-            replies = (decode_event(line) for line in Lines(self._output_file(name)))
-        else:
-            return []
-        tools: dict[str, Event] = {}
-        for reply in replies:
-            match reply:
-                case {"result": {"tools": list(page)}}:
-                    tools |= {tool["name"]: tool for tool in page if _is_for_the_model(tool)}
-        return list(tools.values())
+    def listings(self, available: AvailableTools) -> dict[str, Listing]:
+        """Return what each connected server offers, once the agent has run."""
+        listings = {}
+        for name, server in self.servers.items():
+            if available.servers.get(name) != "connected":
+                continue
+            if server.type == "http":
+                listings[name] = Listing.over_http(server)
+            elif self._output_file(name).exists():
+                lines = Lines(self._output_file(name))
+                listings[name] = Listing.in_replies(map(decode_event, lines))
+        return listings
 
     def _output_file(self, name: str) -> Path:
         return self.folder.setup / f"output-of-{safe_name(name)}.jsonl"
 
 
-def dropped_tools(launch: TappedLaunch, available: AvailableTools) -> Iterator[str]:
+def dropped_tools(
+    launch: Launch, listings: Mapping[str, Listing], available: AvailableTools
+) -> Iterator[str]:
     """Describe each tool that a server lists and the agent lacks, unless the arm forbids it."""
-    for server in launch.servers:
-        if available.servers.get(server) != "connected":
-            continue
+    for server, listing in listings.items():
         prefix = tool_prefix(server)
         names = {name for name in available.tools if name.startswith(prefix) and "*" not in name}
-        listed = launch.listed_tools(server)
+        listed = listing.tools
         # An agent may shorten or respell a name, so names count only if some tool must be missing.
         if len(names) >= len(listed):
             continue

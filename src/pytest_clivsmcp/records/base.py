@@ -23,8 +23,8 @@ RULES_VERSION = 2
 # The most bytes that a user's config, task or tool file may have.
 FILE_LIMIT = 1_000_000
 
-# In a rehearsal a script stands in for the model.
-Mode = Literal["live", "rehearsal"]
+# In a rehearsal a script stands in for the model, and in a replay the calls of a live trial do.
+Mode = Literal["live", "rehearsal", "replay"]
 # An isolated arm has only its own surface. A deployed arm also has the agent's usual tools.
 Design = Literal["isolated", "deployed"]
 # What an arm is given: nothing, a CLI, MCP servers, or a CLI and servers.

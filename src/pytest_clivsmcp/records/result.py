@@ -9,6 +9,7 @@ from .base import FORMAT, Design, Expectation, Mode, Record
 from .claim import Claim
 from .prices import Price
 from .surface import Judgement
+from .tools import Definition, ToolAccount
 from .transcript import Tokens
 
 # "clean" and "escaped" both passed, and "escaped" used something outside the arm's surface.
@@ -54,11 +55,13 @@ class JudgedCall(Judgement):
         name: The tool's name.
         number: Its place among the trial's calls, from 1. It is 0 if that is not known.
         quote: Its command or arguments, shortened if they are long.
+        is_error: Whether it failed. None if the result was stored without this.
     """
 
     name: str
     number: int = 0
     quote: str = ""
+    is_error: bool | None = None
 
 
 class Parts(Record):
@@ -140,6 +143,9 @@ class Result(Record):
         stalled: Whether the agent had long been silent when it timed out.
         models: The tokens of each model.
         parts: Where the tokens went.
+        tool_use: The calls to each MCP tool and subcommand, and what they cost.
+        definitions: The tools of a server that run.json does not list, as this trial found them.
+        recorded_outcome: In a replay, the outcome of the live trial.
         first_request: What the first request was made of.
         start_context: The input tokens of the first request, cached or not.
         peak_context: The same for the largest request.
@@ -187,6 +193,9 @@ class Result(Record):
     stalled: bool = False
     models: dict[str, Tokens] = {}
     parts: Parts | None = None
+    tool_use: ToolAccount | None = None
+    definitions: list[Definition] = []
+    recorded_outcome: Outcome | None = None
     first_request: FirstRequest | None = None
     start_context: int | None = None
     peak_context: int | None = None
@@ -208,6 +217,11 @@ class Result(Record):
     def got_it_right(self) -> bool:
         """Whether the trial passed, in surface or not."""
         return self.outcome in ("clean", "escaped")
+
+    @property
+    def escaped_as_recorded(self) -> bool:
+        """Whether this is a replay that passed, and left the surface as its live trial had."""
+        return self.outcome == "escaped" and self.recorded_outcome == "escaped"
 
     @property
     def is_compared(self) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 from pydantic import AwareDatetime, field_validator
 
 from .base import FORMAT, RULES_VERSION, Design, Expectation, Mode, Record
-from .result import Agent, TrialKey
+from .result import Agent, Result, TrialKey
 from .surface import Surface
 from .terms import Terms
+from .tools import Definition
 
 # These fields of a surface follow the run's options or the experiment's other arms, so a change
 # in them is not a change to the arm.
@@ -50,6 +51,24 @@ class TaskSettings(Record):
     code: str
 
 
+class ReplaySource(Record):
+    """The live run that a replay plays again.
+
+    Attributes:
+        updated_at: The live run's, which tells it from a later one of the same name.
+        tool_changes: How what the model is told about the tool has changed since.
+    """
+
+    run: str
+    updated_at: AwareDatetime
+    tool_changes: list[str] = []
+
+
+def arm_label(arm: str, tier: int | None) -> str:
+    """Return what an arm is called in one tier, if it has an MCP config for each tier."""
+    return f"{arm} (tier {tier})"
+
+
 class RunSettings(Record):
     """Everything about a run that is not a result.
 
@@ -60,6 +79,8 @@ class RunSettings(Record):
         single_cli_command: Whether each shell call must be one plain command.
         npm: The pinned version of each npm package.
         arms: The settings of the arms that were run.
+        definitions: What each arm tells the model about its tool, by the arm's name or label.
+        replay_of: The live run, if this is a replay.
         arm_order: The names of all the experiment's arms, run or not.
         planned: The highest trial number that was asked for, by arm and then by task.
         versions: The versions of pytest, this plugin and the targets' programs.
@@ -83,6 +104,8 @@ class RunSettings(Record):
     single_cli_command: bool = False
     npm: dict[str, str] = {}
     arms: dict[str, ArmSettings] = {}
+    definitions: dict[str, list[Definition]] = {}
+    replay_of: ReplaySource | None = None
     arm_order: list[str] = []
     tasks: dict[str, TaskSettings] = {}
     planned: dict[str, dict[str, int]] = {}
@@ -114,6 +137,12 @@ class RunSettings(Record):
             for name, version in self.versions.items()
             if not name.startswith("pytest")
         }
+
+    def definitions_for(self, result: Result) -> list[Definition]:
+        """Return what a trial's model was told about the tool, as far as that was recorded."""
+        of_arm = self.definitions.get(result.arm, [])
+        recorded = self.definitions.get(arm_label(result.arm, result.tier), of_arm)
+        return recorded + result.definitions
 
     def changes(self, new: "RunSettings", finished: Collection[TrialKey]) -> Iterator[str]:
         """Describe each thing that `new` would do differently from the finished trials."""
@@ -161,6 +190,7 @@ class RunSettings(Record):
         return new.model_copy(
             update={
                 "arms": self.arms | new.arms,
+                "definitions": self.definitions | new.definitions,
                 "tasks": self.tasks | new.tasks,
                 "versions": self.versions | new.versions,
                 "planned": planned,

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..agents.definitions import names_only
 from ..agents.hooks import Hooks
 from ..config.experiment import EXPERIMENT_FILE, load_experiment
 from ..records.base import RULES_VERSION, SetupError
@@ -13,6 +14,7 @@ from ..records.transcript import Transcript
 from ..scoring.measures import CallVerdicts, judge_calls, measure_usage
 from ..scoring.outcome import OutcomeDetails, outcome_of_a_pass, refusal_outcome
 from ..scoring.results import Observations, TrialIdentity, build_result
+from ..scoring.tool_use import account_for_tools
 from ..store.redaction import Redactor
 from ..store.run_folder import RunFolder, Slot, read_if_whole, write_record
 from ..store.transcripts import Lines
@@ -92,14 +94,20 @@ def _scored_again(old: Result, file: Path, settings: RunSettings, hooks: Hooks) 
     agent = old.agent.model_copy(update={"prices": settings.agent.prices})
     identity = dataclasses.replace(TrialIdentity.of(old), agent=agent)
     usage = measure_usage(transcript, old.mode, agent, old.started_at)
-    calls = judge_calls(transcript, settings.arms[old.arm].surface, hooks.classify)
+    surface = settings.arms[old.arm].surface
+    calls = judge_calls(transcript, surface, hooks.classify)
     # A use can show only in output that was withheld from the stored transcript.
     used = set(calls.used).union(old.used or [])
     calls = dataclasses.replace(calls, used=sorted(used))
     outcome = _revised_outcome(old, transcript, calls)
     # A transcript shows that the agent started, whatever the result says.
     observations = dataclasses.replace(Observations.of(old), agent_started=True)
-    return Redactor({}).result(build_result(identity, outcome, observations, usage, calls))
+    if transcript.offer is not None and not settings.definitions_for(old):
+        tool_list = names_only(transcript.offer, surface)
+        observations = dataclasses.replace(observations, definitions=tool_list)
+    tool_use = account_for_tools(transcript, surface, agent, usage.cost_usd)
+    result = build_result(identity, outcome, observations, usage, calls, tool_use)
+    return Redactor({}).result(result)
 
 
 def _revised_outcome(old: Result, transcript: Transcript, calls: CallVerdicts) -> OutcomeDetails:

@@ -21,6 +21,10 @@ def redact_run(run: RunFolder, redactor: Redactor) -> Iterator[Path]:
     if busy is not None:
         raise SetupError(f"{busy.key} is under way in {run.path}: wait for it to end")
     hooks = stored_hooks(run, settings)
+    definitions = {arm: redactor.definitions(each) for arm, each in settings.definitions.items()}
+    if definitions != settings.definitions:
+        write_record(run.settings_file, settings.model_copy(update={"definitions": definitions}))
+        yield run.settings_file
     result_files = {slot.result for slot in run.slots()}.union(run.attempt_files())
     for file in _stored_files(run):
         result = read_if_whole(file) if file in result_files else None

@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 
+from ..agents.definitions import cli_definitions
 from ..agents.launch import Readiness
 from ..records.base import SetupError
 from ..records.result import is_compared
 from ..records.run import ArmSettings, RunSettings, TaskSettings
+from ..records.tools import Definition
+from ..store.redaction import Redactor
 from .digests import arm_digests
 from .plan import RunPlan
 from .rounds import FIRST_LOOK
@@ -36,6 +39,7 @@ def build_settings(
         npm=experiment.npm,
         backend=plan.backend,
         arms=_arm_settings(plan, readiness),
+        definitions=_definitions(plan, readiness),
         arm_order=list(experiment.arms),
         tasks=_task_settings(plan, task_digests),
         planned=_highest_trial_numbers(plan),
@@ -91,6 +95,16 @@ def _arm_settings(plan: RunPlan, readiness: Readiness) -> dict[str, ArmSettings]
             digests=arm_digests(prepared_arm),
         )
     return settings
+
+
+def _definitions(plan: RunPlan, readiness: Readiness) -> dict[str, list[Definition]]:
+    """Return what each arm tells the model. A plugin's agent has no probe, and so no tool list."""
+    definitions = dict(readiness.definitions)
+    for prepared_arm in plan.prepared_arms:
+        if prepared_arm.label not in definitions:
+            of_cli = cli_definitions(prepared_arm, None)
+            definitions[prepared_arm.label] = Redactor({}).definitions(of_cli)
+    return definitions
 
 
 def _task_settings(plan: RunPlan, task_digests: Mapping[str, str]) -> dict[str, TaskSettings]:

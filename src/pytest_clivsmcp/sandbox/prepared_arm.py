@@ -13,6 +13,7 @@ from ..config.experiment import Experiment
 from ..config.server_files import load_servers
 from ..config.servers import Server, with_usable_names
 from ..records.result import Confinement
+from ..records.run import arm_label
 from ..records.surface import Surface
 from .runners import from_the_cache, npx_stand_in
 from .skills import find_skill_folder, read_skill_commands, read_skill_name
@@ -62,7 +63,7 @@ class PreparedArm:
     def label(self) -> str:
         """The arm's name, with the tier if the arm has one config for each tier."""
         if isinstance(self.arm.config, dict):
-            return f"{self.arm.name} (tier {self.tier})"
+            return arm_label(self.arm.name, self.tier)
         return self.arm.name
 
     @property
@@ -115,6 +116,11 @@ class PreparedArm:
             servers = with_usable_names(servers)
         pins = self.experiment.npm
         return {name: from_the_cache(server, pins) for name, server in servers.items()}
+
+    def is_served_by_a_fixture(self, server: str) -> bool:
+        """Say whether a server's URL holds a `${VARIABLE}` that only a trial's fixture can fill."""
+        url = self.servers[server].url or ""
+        return any("${" + variable in url for variable in self.arm.probe_env)
 
     @cached_property
     def skill_folder(self) -> Path | None:

@@ -13,6 +13,10 @@ _HIDDEN_FROM_MODEL = re.compile(
     r"^disable-model-invocation: *[\"']?true", re.MULTILINE | re.IGNORECASE
 )
 _NAME = re.compile(r"""^name:[ \t]*["']?([^"'#\n]+)""", re.MULTILINE)
+# The value may go on in indented lines. Agents accept it even where it is not valid YAML.
+_DESCRIPTION = re.compile(
+    r"^description:[ \t]*(?:[>|][-+]?)?(.*(?:\n(?:[ \t].*)?$)*)", re.MULTILINE
+)
 # Claude Code runs these as it loads a skill: !`command` after a blank, and a block opened by ```!.
 _COMMAND = re.compile(r"```!\s*(?P<block>.*?)\s*```|(?<!\S)!`(?P<inline>[^`]+)`", re.DOTALL)
 # The keys that send a skill's text to another conversation or another model.
@@ -64,6 +68,16 @@ def read_skill_commands(folder: Path) -> list[str]:
     front_matter = _FRONT_MATTER.match(text)
     body = text[front_matter.end() :] if front_matter else text
     return [found["block"] or found["inline"] or "" for found in _COMMAND.finditer(body)]
+
+
+def split_skill_text(text: str) -> tuple[str, str]:
+    """Return the description in a SKILL.md's front matter, and the text below that."""
+    front_matter = _FRONT_MATTER.match(text)
+    if front_matter is None:
+        return "", text
+    found = _DESCRIPTION.search(front_matter[1])
+    description = " ".join(found[1].split()).strip("\"'") if found else ""
+    return description, text[front_matter.end() :]
 
 
 def without_fork(skill_text: str) -> str:

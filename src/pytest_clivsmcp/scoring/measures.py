@@ -15,6 +15,7 @@ from ..records.transcript import Tokens, ToolCall, Transcript
 from .attribution import attribute
 from .cost import cost_of
 from .surface.use import surfaces_used
+from .tool_names import has_failed
 
 QUOTE_LIMIT = 2000
 
@@ -52,13 +53,13 @@ class CallVerdicts:
 def measure_usage(
     transcript: Transcript, mode: Mode, agent: Agent | None, when: datetime | None = None
 ) -> Usage:
-    """Count a transcript's turns, tokens and dollars. A rehearsal's tokens are marked inexact.
+    """Count a transcript's turns, tokens and dollars. Only live tokens can be exact.
 
     `when` is the time of the trial, for list prices, and by default the present.
     """
     tokens = transcript.tokens
     models = transcript.models
-    if mode == "rehearsal":
+    if mode != "live":
         models = {model: counts.inexact() for model, counts in models.items()}
         if tokens is not None:
             tokens = tokens.inexact()
@@ -93,9 +94,14 @@ def judge_calls(transcript: Transcript, surface: Surface, classify: Classify) ->
     calls = []
     for number, call in enumerate(transcript.tool_calls, 1):
         judgement = classify(call, surface)
-        calls.append(
-            JudgedCall(name=call.name, number=number, quote=_quote(call), **judgement.model_dump())
+        judged_call = JudgedCall(
+            name=call.name,
+            number=number,
+            quote=_quote(call),
+            is_error=has_failed(call),
+            **judgement.model_dump(),
         )
+        calls.append(judged_call)
     in_surface = not any(call.escapes for call in calls)
     skill_used = None
     if surface.skill:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ..records.base import Design, Expectation, Mode
-from ..records.result import Agent, Check, Confinement, FirstRequest, Result, TrialKey
+from ..records.result import Agent, Check, Confinement, FirstRequest, Outcome, Result, TrialKey
+from ..records.tools import Definition, ToolAccount
 from .measures import CallVerdicts, Usage
 from .outcome import OutcomeDetails
 
@@ -29,6 +30,7 @@ class TrialIdentity:
     confinement: Confinement | None
     first_request: FirstRequest | None
     started_at: datetime | None = None
+    recorded_outcome: Outcome | None = None
 
     @classmethod
     def of(cls, result: Result) -> "TrialIdentity":
@@ -49,6 +51,7 @@ class TrialIdentity:
             confinement=result.confinement,
             first_request=result.first_request,
             started_at=result.started_at,
+            recorded_outcome=result.recorded_outcome,
         )
 
 
@@ -61,6 +64,7 @@ class Observations:
     checks: Sequence[Check] = ()
     gaps: Sequence[str] = ()
     files_left_out: Sequence[str] = ()
+    definitions: Sequence[Definition] = ()
 
     @classmethod
     def of(cls, result: Result) -> "Observations":
@@ -71,6 +75,7 @@ class Observations:
             checks=result.checks,
             gaps=result.gaps,
             files_left_out=result.files_left_out,
+            definitions=result.definitions,
         )
 
 
@@ -97,8 +102,9 @@ def build_result(
     observations: Observations,
     usage: Usage | None = None,
     calls: CallVerdicts | None = None,
+    tool_use: ToolAccount | None = None,
 ) -> Result:
-    """Make the record that is stored. Leave out `usage` and `calls` if there is no transcript.
+    """Make the record that is stored. Leave out the last three if there is no transcript.
 
     A new field that holds free text must also be named in `Redactor.result`.
     """
@@ -122,6 +128,7 @@ def build_result(
         confinement=identity.confinement,
         first_request=identity.first_request,
         started_at=identity.started_at,
+        recorded_outcome=identity.recorded_outcome,
         outcome=outcome.outcome,
         passed=outcome.passed,
         score=outcome.score,
@@ -133,6 +140,8 @@ def build_result(
         checks=list(observations.checks),
         gaps=list(observations.gaps),
         files_left_out=list(observations.files_left_out),
+        definitions=list(observations.definitions),
+        tool_use=tool_use,
         claim=usage.claim,
         turns=usage.turns,
         tokens=usage.tokens,

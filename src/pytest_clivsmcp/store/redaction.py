@@ -4,12 +4,13 @@ import base64
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from ..records.result import Result
+from ..records.tools import Definition
 
 # A shorter value would match ordinary text.
 SHORTEST_SECRET = 6
@@ -50,9 +51,18 @@ _SHORTENED_VALUE = re.compile(r"(?<![^\s'\"])(?P<head>[^\s'\"]{0,400}?)\.\.\.(?P
 _LONGEST_FRAGMENT = 120
 
 # The fields of a result that can hold text from an agent or a task. Others are not redacted.
-_FREE_TEXT_FIELDS = ("error", "detail", "tool_calls", "checks", "files_left_out", "gaps")
+_FREE_TEXT_FIELDS = (
+    "error",
+    "detail",
+    "tool_calls",
+    "tool_use",
+    "definitions",
+    "checks",
+    "files_left_out",
+    "gaps",
+)
 # JSON keys whose values say what kind of thing an object is.
-_TAG_KEYS = {"type", "subtype", "role", "status", "terminal_reason", "verdict"}
+_TAG_KEYS = {"type", "subtype", "role", "status", "terminal_reason", "verdict", "kind"}
 _PLAIN_WORD = re.compile(r"[A-Za-z_]{1,32}")
 _SURROGATES = re.compile(r"[\ud800-\udfff]")
 
@@ -110,6 +120,14 @@ class Redactor:
         for field in _FREE_TEXT_FIELDS:
             data[field] = map_strings(data[field], self._text_for_result)
         return Result.model_validate(data)
+
+    def definitions(self, definitions: Iterable[Definition]) -> list[Definition]:
+        """Return copies of an arm's definitions with their text redacted."""
+        redacted = []
+        for definition in definitions:
+            data = map_strings(definition.model_dump(), self._text_for_result)
+            redacted.append(Definition.model_validate(data))
+        return redacted
 
     def _text_for_result(self, text: str) -> str:
         """Redact text, and replace lone surrogates, which cannot be stored as UTF-8."""

@@ -2,14 +2,18 @@
 
 import dataclasses
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._util.disk import is_full
+from ..agents.definitions import mcp_definitions
+from ..agents.launch import Launch
 from ..agents.rehearsal.actions import Script
+from ..agents.server_tools import Listing
 from ..config.arm import with_cheat_sheet
+from ..records.tools import Definition
 from ..records.transcript import Transcript
 from ..sandbox.process import AgentExit
 from ..store.transcripts import Lines, TranscriptWriter
@@ -31,6 +35,7 @@ class AgentRun:
         error: A fault that was not the agent's doing.
         fatal: Whether the next trial would meet that fault too.
         shared_file: A file outside the trial's folder that the tool under test changed.
+        definitions: The tools of the servers that only this trial could reach.
         exception: What cut the run short, such as Ctrl-C. The caller must raise it again. It is
             handed back so that the transcript, and with it the money spent, is not lost.
     """
@@ -40,6 +45,7 @@ class AgentRun:
     error: str | None = None
     fatal: bool = False
     shared_file: Path | None = None
+    definitions: Sequence[Definition] = ()
     exception: BaseException | None = None
 
     @property
@@ -126,4 +132,22 @@ def _run_and_read(
         return _cut_short(spec, writer, exception)
     if ending.seconds is None:
         ending = dataclasses.replace(ending, seconds=time.monotonic() - started)
-    return AgentRun(spec.hooks.parse(writer), ending, shared_file=watch.changed_file())
+    return AgentRun(
+        spec.hooks.parse(writer),
+        ending,
+        shared_file=watch.changed_file(),
+        definitions=_tools_served_by_fixtures(spec, launch),
+    )
+
+
+def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definition]:
+    """Ask for the tools of the HTTP servers that no probe could reach before the run."""
+    first_request = spec.identity.first_request
+    if first_request is None or first_request.tool is not None:
+        return []
+    listings = {}
+    for name, server in launch.servers.items():
+        if server.type == "http" and spec.prepared_arm.is_served_by_a_fixture(name):
+            listings[name] = Listing.over_http(server)
+    holds_back = bool(spec.identity.tool_search)
+    return mcp_definitions(launch.surface, listings, None, None, holds_back=holds_back)

@@ -12,12 +12,15 @@ from ..agents.rehearsal.actions import Script
 from ..agents.rehearsal.usage import estimate_text
 from ..records.base import SetupError
 from ..records.result import Check, Result
+from ..records.tools import ToolAccount
 from ..records.transcript import Transcript
 from ..sandbox.arm_environment import ArmEnvironment
 from ..scoring.measures import judge_calls, measure_usage
 from ..scoring.outcome import Evidence, OutcomeDetails, decide_outcome, error_outcome
 from ..scoring.results import Observations, build_result
+from ..scoring.tool_use import account_for_tools
 from ..store.kept import keep_files
+from ..store.transcripts import Lines
 from .agent_run import AgentRun, recover_run, run_agent
 from .faults import KEEP_DATA_IN_TRIAL, describe_exception
 from .resources import TrialResources
@@ -133,7 +136,10 @@ class Attempt:
             result = build_result(self.spec.identity, error_outcome(error), observations)
             return redactor.result(result)
         observations = dataclasses.replace(
-            observations, seconds=self.agent_run.working_seconds, files_left_out=[_COPY_UNFINISHED]
+            observations,
+            seconds=self.agent_run.working_seconds,
+            files_left_out=[_COPY_UNFINISHED],
+            definitions=self.agent_run.definitions,
         )
         result = redactor.result(self._score(self.agent_run, observations, failure, crash))
         self._log_result(result)
@@ -182,7 +188,21 @@ class Attempt:
         outcome = decide_outcome(evidence)
         if run.shared_file is not None and calls.used:
             outcome = _with_shared_state(outcome, run.shared_file)
-        return build_result(spec.identity, outcome, observations, usage, calls)
+        tool_use = self._account_for_tools(usage.cost_usd)
+        return build_result(spec.identity, outcome, observations, usage, calls, tool_use)
+
+    def _account_for_tools(self, cost: float | None) -> ToolAccount | None:
+        """Count the calls to each tool. A transcript too odd for that must not lose the trial."""
+        spec = self.spec
+        try:
+            # The account quotes errors, so it goes by the stored copy, which withholds some output.
+            transcript = spec.hooks.parse(Lines(spec.slot.transcript))
+            return account_for_tools(
+                transcript, spec.prepared_arm.surface, spec.identity.agent, cost
+            )
+        except Exception:
+            trial_log.exception("%s is left out of the table of tools", self.spec.slot.key)
+            return None
 
     def _add_prompt_to_first_request(self, prompt: str) -> None:
         """Complete the estimate of the first request, which was made before the task was known."""

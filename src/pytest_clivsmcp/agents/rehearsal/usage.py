@@ -29,12 +29,14 @@ class RequestSize(NamedTuple):
         system: Those of the system prompt.
         tools: Those of each tool's schema, with MCP tools named mcp__SERVER__TOOL.
         named: The tools that the request lists by name alone.
+        body: The request itself.
     """
 
     total: int
     system: int
     tools: dict[str, int]
     named: frozenset[str] = frozenset()
+    body: Json | None = None
 
 
 def estimate(value: object) -> int:
