@@ -17,9 +17,9 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-from made_up import simulated
+from made_up import settings, simulated, with_tool_tokens
 from pytest_clivsmcp.analysis.pairs import Matching
-from pytest_clivsmcp.analysis.regression import regressions
+from pytest_clivsmcp.analysis.regression import Side, regressions
 from pytest_clivsmcp.analysis.statistics import paired_difference
 from pytest_clivsmcp.analysis.verdict import (
     Verdict,
@@ -85,8 +85,9 @@ def verdict_false_alarm(rng: random.Random, arms: tuple[str, ...] = ARMS, **run_
 
 def compare_false_alarm(rng: random.Random) -> bool:
     """Whether `clivsmcp compare` finds a regression between equal runs."""
-    changes = regressions(simulated(rng), simulated(rng), allowed=0)
-    return any(change.tokens_rose or change.clean_fell for change in changes)
+    old = Side(settings(), with_tool_tokens(rng, simulated(rng)))
+    new = Side(settings(), with_tool_tokens(rng, simulated(rng)))
+    return any(change.is_worse for change in regressions(old, new, allowed=0))
 
 
 def stop_rule_false_alarm(rng: random.Random, ceiling: int = 10, **run_shape: Any) -> bool:

@@ -96,6 +96,11 @@ _WITH_SHORT_NAMES: dict[str, dict[str, Any]] = {
         "choices": ["isolated", "deployed"],
     },
     "rehearse": {"help": "use a scripted model: no key, no cost", "action": "store_true"},
+    "replay": {
+        "help": "play the passed trials of this live run again, against today's tool: no key, "
+        "no cost",
+        "metavar": "RUN",
+    },
     "single-cli-command": {
         "help": "tell CLI arms to put one command in each shell call, and count more as an escape",
         "action": "store_true",

@@ -10,6 +10,7 @@ from pytest_clivsmcp import Result, Tokens
 from pytest_clivsmcp.analysis.summary import summarise
 from pytest_clivsmcp.records.result import Agent
 from pytest_clivsmcp.records.run import RunSettings
+from pytest_clivsmcp.records.tools import Cost, ToolAccount, ToolUse
 from pytest_clivsmcp.store.run_folder import RunFolder
 
 AGENT = Agent(name="claude", model="m")
@@ -56,6 +57,21 @@ def simulated(
                 outcome = "failed" if rng.random() < unclean else "clean"
                 results.append(result(arm, outcome, tokens, task=f"t{task}", trial=trial))
     return results
+
+
+def tool_use(**reply_tokens):
+    """One call to each of these tools, whose reply one later turn carried."""
+    tools = [
+        ToolUse(name=name, calls=1, reply_tokens=round(size), replies=Cost(tokens=size))
+        for name, size in reply_tokens.items()
+    ]
+    return ToolAccount(tools=tools, start_rate=Cost(tokens=2))
+
+
+def with_tool_tokens(rng, results):
+    """The same results, each with replies whose size is independent of its total."""
+    uses = (tool_use(get=1000 * math.exp(rng.gauss(0, 0.3))) for _ in results)
+    return [r.model_copy(update={"tool_use": use}) for r, use in zip(results, uses, strict=True)]
 
 
 def png(size, corner=b""):

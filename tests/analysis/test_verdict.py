@@ -12,7 +12,8 @@ from pytest_clivsmcp import Surface
 from pytest_clivsmcp.analysis.agreement import agreements
 from pytest_clivsmcp.analysis.forecast import to_decide
 from pytest_clivsmcp.analysis.pairs import Matching
-from pytest_clivsmcp.analysis.regression import regressions, without_read_tokens
+from pytest_clivsmcp.analysis.regression import Side, regressions
+from pytest_clivsmcp.analysis.run_changes import without_read_tokens
 from pytest_clivsmcp.analysis.statistics import (
     Rate,
     chance_of_so_few,
@@ -304,8 +305,8 @@ def test_the_stop_rule_rarely_stops_on_a_false_difference():
 def test_the_gate_is_quiet_on_noise_and_loud_on_a_regression():
     def alarm(**worse):
         def trial(rng):
-            changes = regressions(simulated(rng), simulated(rng, **worse), allowed=0)
-            return any(change.tokens_rose or change.clean_fell for change in changes)
+            old, new = Side(settings(), simulated(rng)), Side(settings(), simulated(rng, **worse))
+            return any(change.is_worse for change in regressions(old, new, allowed=0))
 
         return trial
 

@@ -1,17 +1,26 @@
 """clivsmcp compare"""
 
+import json
 import random
 
 import pytest
 
-from made_up import AGENT, result, simulated, store
+from made_up import AGENT, result, simulated, store, tool_use
 from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.records.run import ReplaySource
+from pytest_clivsmcp.records.tools import Definition
+from pytest_clivsmcp.store.run_folder import RunFolder
 
 
 @pytest.fixture
 def compare(tmp_path, capsys):
-    def run(old, new, *flags, **changed):
-        folders = store(tmp_path / "old", old), store(tmp_path / "new", new, **changed)
+    def run(old, new, *flags, before=None, **changed):
+        before = {"mode": old[0].mode, **(before or {})}
+        folders = [store(tmp_path / "old", old, **before)]
+        if new[0].mode == "replay":
+            made_at = RunFolder(folders[0]).settings().updated_at
+            changed.setdefault("replay_of", ReplaySource(run="r", updated_at=made_at))
+        folders.append(store(tmp_path / "new", new, **{"mode": new[0].mode, **changed}))
         code = main(["compare", *map(str, folders), *flags])
         return code, " ".join("".join(capsys.readouterr()).split())
 
@@ -69,4 +78,100 @@ def test_compare_names_a_changed_tool(stubbed):
     stubbed.write("skill/SKILL.md", "---\nname: notes\n---\nlonger")
     stubbed.run("--arm", "skill", run="new")
     done = stubbed.cli("compare", stubbed.folder("old"), stubbed.folder("new"))
-    assert "Tool: skill (skill text).\nAgent: no change seen." in done.out
+    assert "Tool: skill (skill text); in skill, the description of the skill shrank" in done.out
+
+
+def trials(*outcomes, tokens=10_000, **fields):
+    return [result("mcp", each, tokens, trial=n, **fields) for n, each in enumerate(outcomes, 1)]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "allowed", "code"), [(11_500, "0%", 1), (11_500, "20%", 0), (10_040, "0%", 0)]
+)
+def test_rehearsals_of_one_trial_are_compared_directly(compare, tokens, allowed, code):
+    old, new = (trials("clean", tokens=each, mode="rehearsal") for each in (10_000, tokens))
+    assert compare(old, new, "--max-increase", allowed)[0] == code
+
+
+def test_one_rehearsed_task_is_not_diluted_by_the_others(compare):
+    others = [result("mcp", task=task, mode="rehearsal") for task in "bcdefg"]
+    old, new = (trials("clean", tokens=each, mode="rehearsal") for each in (10_000, 13_000))
+    code, out = compare(old + others, new + others)
+    assert (code, "mcp uses 1.30x the tokens in a," in out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "code", "text"),
+    [
+        ("rehearsal", 1, "REGRESSION: mcp was clean in 4 of 4 and now in 2 of 4 (a)."),
+        ("live", 2, "a fell from always clean to never"),
+    ],
+)
+def test_a_task_that_always_fails_now_never_passes_the_gate(compare, mode, code, text):
+    other = trials("clean", "clean", task="b", mode=mode)
+    new = trials("failed", "failed", mode=mode, detail="no such tool")
+    found, out = compare(trials("clean", "clean", mode=mode) + other, new + other)
+    assert (found, text in out, "a[mcp-2]: no such tool" in out) == (code, True, True)
+
+
+def test_live_runs_too_small_to_test_exit_with_2(compare):
+    code, out = compare(trials("clean"), trials("clean", tokens=90_000))
+    assert (code, "too few clean trials to test anything" in out) == (2, True)
+
+
+@pytest.mark.parametrize("mode", ["live", "rehearsal"])
+def test_a_reply_that_the_agents_prompt_dilutes_is_caught(compare, mode):
+    old = trials("clean", "clean", mode=mode, tool_use=tool_use(get=50))
+    new = trials("clean", "clean", tokens=10_500, mode=mode, tool_use=tool_use(get=550))
+    code, out = compare(old, new)
+    assert (code, "the tool itself brings 11.00x the tokens" in out) == (1, True)
+    assert "mcp get 1.0 -> 1.0 50 -> 550 +500" in out
+
+
+def tool(name, description, **properties):
+    arguments = {"properties": properties}
+    return Definition(
+        name=name, kind="mcp", description=description, arguments=arguments, start_tokens=9
+    )
+
+
+def test_compare_shows_how_the_tool_list_changed(compare):
+    old = [tool("get", "Give one note."), tool("add", "Add.", text={}), tool("drop", "Remove it.")]
+    new = [tool("read", "Give one note."), tool("add", "Add a note.", body={}), tool("ls", "List.")]
+    run = trials("clean", mode="rehearsal")
+    _, out = compare(run, run, before={"definitions": {"mcp": old}}, definitions={"mcp": new})
+    assert (
+        "Tool: in mcp, get was renamed to read; in mcp, the description of add grew from 4 to 11 "
+        "characters; in mcp, the arguments of add changed (text removed, body added); in mcp, "
+        "drop was removed; in mcp, ls was added. Agent:"
+    ) in out
+
+
+def test_definitions_that_only_one_run_recorded_are_no_regression(compare):
+    run = trials("clean", mode="rehearsal", tool_use=tool_use(get=5))
+    definitions = {"mcp": [tool("get", "Give.").model_copy(update={"start_tokens": 900})]}
+    code, out = compare(run, run, definitions=definitions)
+    assert (code, "the tool's tokens are only its replies'" in out) == (0, True)
+
+
+def test_a_dearer_model_shows_in_dollars_and_in_json(compare):
+    old, new = (trials("clean", "clean", cost_usd=cost) for cost in (0.037, 0.061))
+    code, out = compare(old, new, "--format", "json")
+    data = json.loads(out)
+    assert (code, data["outcome"]) == (0, "passed")
+    assert data["arms"][0]["dollars"]["ratio"] == pytest.approx(0.061 / 0.037)
+    assert data["tasks"][0]["dollars"] == {"old": 0.037, "new": 0.061}
+    assert data["notes"][0].startswith("mcp costs 1.65x the dollars")
+
+
+def test_a_replay_is_compared_with_the_trials_that_it_played(compare):
+    live = [*trials("clean", "escaped", "failed"), result("mcp", "failed", task="b")]
+    replay = trials("clean", "escaped", mode="replay", recorded_outcome="escaped")
+    code, out = compare(live, replay)
+    assert (code, "2 of 2 -> 2 of 2" in out, "Not compared" in out) == (0, True, False)
+
+
+def test_a_replay_of_another_recording_is_refused(compare):
+    other = ReplaySource(run="r", updated_at="2020-01-01T00:00:00Z")
+    code, out = compare(trials("clean"), trials("clean", mode="replay"), replay_of=other)
+    assert (code, "replays another recording" in out) == (2, True)

@@ -56,13 +56,20 @@ def test_growth_with_no_call_is_a_remainder():
         ("pw --raw eval 'a.b'", "pw eval"),
         ("pw -s main snapshot", "pw snapshot"),
         ("pw --help", "pw"),
-        ("pw open x && pw snapshot | head", "pw open + pw snapshot + head"),
-        ("for a in b; do pw; done", "Bash (a script)"),
+        ("sleep 1; pw snapshot | head", "pw snapshot"),
+        ("for a in b; do pw click $a; done", "pw click"),
+        ("for a in b; do ls; done", "Bash (a script)"),
     ],
 )
 def test_a_shell_call_goes_by_its_subcommand(command, name):
     made = transcript([(100, 0), (150, 0)], [ToolCall(name="Bash", command=command)])
     assert attribute(made, SURFACE).tools == {name: 50}
+
+
+def test_the_subcommands_of_a_chain_share_its_reply():
+    call = ToolCall(name="Bash", command="pw open x && pw snapshot | head")
+    parts = attribute(transcript([(100, 0), (150, 0)], [call]), SURFACE)
+    assert parts.tools == {"pw open": 25, "pw snapshot": 25}
 
 
 def test_the_parts_add_up_even_when_the_context_shrinks():

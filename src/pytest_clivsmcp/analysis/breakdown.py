@@ -1,12 +1,12 @@
 """Where an arm's tokens went on average, and why two arms' tokens differ."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..records.result import Result
 from .pairs import LIKE_FOR_LIKE, Matching, all_pairs
-from .results import Figure, by_task
+from .results import Figure, with_weights
 from .starting_context import START_PARTS, start_parts, turns_carried
 
 PARTS = ("start", "skill", "schemas", "tools", "output", "side", "remainder")
@@ -53,7 +53,7 @@ def breakdown(results: Iterable[Result]) -> Breakdown | None:
         return None
     parts = dict.fromkeys(PARTS, 0.0)
     tools: dict[str, float] = defaultdict(float)
-    for result, weight in _with_weights(recorded):
+    for result, weight in with_weights(recorded):
         assert result.parts
         for part in PARTS:
             if part != "tools":
@@ -99,22 +99,15 @@ def explain_gap(matching: Matching) -> tuple[list[Breakdown], Gap | None]:
     return [first, second], Gap(from_built_in_tools, from_turns, from_turn_size)
 
 
-def _with_weights(results: Sequence[Result]) -> Iterator[tuple[Result, float]]:
-    """Yield each result with its weight in a mean in which every task weighs the same."""
-    tasks = by_task(results)
-    for result in results:
-        yield result, 1 / len(tasks) / len(tasks[result.task])
-
-
 def _mean(results: Sequence[Result], figure: Figure) -> float:
     """Return the weighted mean of a figure, which counts as 0 where it is not known."""
-    return sum(weight * (figure(result) or 0) for result, weight in _with_weights(results))
+    return sum(weight * (figure(result) or 0) for result, weight in with_weights(results))
 
 
 def _mean_start_parts(results: Sequence[Result]) -> dict[str, float] | None:
     """Return the weighted mean of each part of the starting context, if every result has them."""
     means = dict.fromkeys(START_PARTS, 0.0)
-    for result, weight in _with_weights(results):
+    for result, weight in with_weights(results):
         parts = start_parts(result)
         if parts is None:
             return None

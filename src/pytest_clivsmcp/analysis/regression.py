@@ -1,60 +1,164 @@
-"""Whether a new run is worse than an old one beyond noise, and what changed between them.
+"""Whether a new run is worse than an old one.
 
-The trials of two runs are not paired, so the tests here are for independent samples.
+Two live runs are independent samples, and are tested for more than chance explains. A rehearsal or
+a replay has no model to make it noisy, so it is compared directly, task by task.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
 
-from ..records.base import Record
 from ..records.result import Result
-from ..records.run import RunSettings, changed_fields
-from .results import METRICS, clean_rate, grouped, known_values, without_errors
-from .starting_context import tokens_for
+from ..records.run import RunSettings
+from .results import METRICS, Figure, grouped, known_values, without_errors
 from .statistics import ALPHA, Rate, chance_of_so_few, difference, ratio_bounds
+from .tools import tool_tokens
 
-# One arm's results for one task, in the old run and in the new.
-_OldAndNew = tuple[list[Result], list[Result]]
+# Ports, ids and times differ in length between attempts, so a smaller rise is never a regression.
+LEAST_RISE = 0.01
+LEAST_RISE_IN_TOKENS = 25
+# Each arm is tested for its tokens, its tool's tokens and its clean rate.
+_TESTS_OF_AN_ARM = 3
+
+
+class Side(NamedTuple):
+    """One of the two runs."""
+
+    settings: RunSettings
+    results: Sequence[Result]
+
+
+@dataclass(frozen=True)
+class TaskTrials:
+    """One arm's scored trials of one task, in the old run and in the new. `sound` were clean."""
+
+    task: str
+    old: list[Result]
+    new: list[Result]
+    sound_old: list[Result]
+    sound_new: list[Result]
+
+    @property
+    def clean(self) -> tuple[Rate, Rate]:
+        """The old and the new rate of clean trials."""
+        return (
+            Rate.of(len(self.sound_old), len(self.old)),
+            Rate.of(len(self.sound_new), len(self.new)),
+        )
+
+    @property
+    def for_figures(self) -> tuple[list[Result], list[Result]]:
+        """The old and new trials whose figures are compared: none, unless both runs have some."""
+        if not (self.sound_old and self.sound_new):
+            return [], []
+        if self.new[0].mode == "live":
+            return self.sound_old, self.sound_new
+        numbers = {r.trial for r in self.sound_old} & {r.trial for r in self.sound_new}
+        return (
+            [result for result in self.sound_old if result.trial in numbers],
+            [result for result in self.sound_new if result.trial in numbers],
+        )
+
+
+@dataclass(frozen=True)
+class Rise:
+    """A figure of the new run over the old one's. It is None where no task has it in both.
+
+    Attributes:
+        low: With `high`, bounds the ratio of two live runs.
+        is_tested: Whether a rise could have been found.
+        is_too_high: Whether it rose by more than is allowed.
+        by_task: In a direct comparison, the ratio in each task that rose by more than is allowed.
+    """
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+    is_tested: bool
+    is_too_high: bool
+    by_task: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Change:
     """How one arm changed, on the tasks that it has in both runs.
 
-    `ratio` is its new tokens over its old, and `low` and `high` bound that at `level`.
-    `clean` has the old and the new rate of clean trials.
-    `chance` is that of so few clean trials in the new run, if nothing had changed.
+    Attributes:
+        level: That of the intervals, or None in a direct comparison.
+        chance: That of so few clean trials in a new live run, if nothing had changed.
+        fallen_tasks: In a direct comparison, the tasks with a trial that is no longer clean. In
+            live runs, those that fell from always clean, at least twice, to never.
     """
 
     arm: str
-    tasks: int
-    ratio: float | None
-    low: float | None
-    high: float | None
-    level: float
+    tasks: list[TaskTrials]
+    tokens: Rise
+    tool_tokens: Rise
+    dollars: Rise
+    level: float | None
     clean: tuple[Rate, Rate]
-    chance: float
-    tokens_rose: bool
+    chance: float | None
+    is_clean_tested: bool
     clean_fell: bool
+    fallen_tasks: list[str]
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether this is a regression. Dollars depend on the cache, and so do not count."""
+        return self.tokens.is_too_high or self.tool_tokens.is_too_high or self.clean_fell
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether any regression could have been found."""
+        return self.tokens.is_tested or self.tool_tokens.is_tested or self.is_clean_tested
 
 
-def regressions(old: Sequence[Result], new: Sequence[Result], allowed: float) -> list[Change]:
+def regressions(old: Side, new: Side, allowed: float) -> list[Change]:
     """Test each working arm that is in both runs for more tokens and for fewer clean trials.
 
     `allowed` is the rise in tokens that is accepted: 0.1 for 10%.
     """
-    before = _scored_by_arm_and_task(old)
-    after = _scored_by_arm_and_task(new)
-    arms: dict[str, list[_OldAndNew]] = {}
-    for arm, task in after:
-        if (arm, task) in before:
-            arms.setdefault(arm, []).append((before[arm, task], after[arm, task]))
+    arms = _tasks_by_arm(old.results, new.results)
     if not arms:
         return []
-    # Bonferroni's correction: every arm's two one-sided tests share one chance of a false alarm.
-    alpha = ALPHA / 2 / len(arms)
-    return [_test_arm(arm, tasks, allowed, alpha) for arm, tasks in arms.items()]
+    alpha = None
+    if new.settings.mode == "live":
+        # Bonferroni's correction: all the one-sided tests share one chance of a false alarm.
+        alpha = ALPHA / _TESTS_OF_AN_ARM / len(arms)
+    tool_figures = (
+        lambda result: tool_tokens(old.settings, result),
+        lambda result: tool_tokens(new.settings, result),
+    )
+    return [_test_arm(arm, tasks, tool_figures, allowed, alpha) for arm, tasks in arms.items()]
+
+
+def _tasks_by_arm(old: Sequence[Result], new: Sequence[Result]) -> dict[str, list[TaskTrials]]:
+    """Group the trials of the tasks that each working arm has in both runs."""
+    before = _scored_by_arm_and_task(old)
+    arms: dict[str, list[TaskTrials]] = {}
+    for (arm, task), new_trials in _scored_by_arm_and_task(new).items():
+        old_trials = before.get((arm, task), [])
+        mode = new_trials[0].mode
+        if mode != "live":
+            numbers = {r.trial for r in old_trials} & {r.trial for r in new_trials}
+            old_trials = [result for result in old_trials if result.trial in numbers]
+            new_trials = [result for result in new_trials if result.trial in numbers]
+        if not old_trials:
+            continue
+        sound_old = [result for result in old_trials if _is_sound(result)]
+        if mode == "replay" and old_trials[0].mode == "live":
+            # A replay repeats the model's escapes, and they are not the tool's doing.
+            sound_old = [result for result in old_trials if result.got_it_right]
+        sound_new = [result for result in new_trials if _is_sound(result)]
+        trials = TaskTrials(task, old_trials, new_trials, sound_old, sound_new)
+        arms.setdefault(arm, []).append(trials)
+    return arms
+
+
+def _is_sound(result: Result) -> bool:
+    return result.outcome == "clean" or result.escaped_as_recorded
 
 
 def _scored_by_arm_and_task(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
@@ -63,167 +167,89 @@ def _scored_by_arm_and_task(results: Sequence[Result]) -> dict[tuple[str, str], 
     return grouped(working, lambda result: (result.arm, result.task))
 
 
-def _test_arm(arm: str, tasks: list[_OldAndNew], allowed: float, alpha: float) -> Change:
-    """Test one arm's tokens with a Welch t interval, and its clean rate with Fisher's exact test.
+def _test_arm(
+    arm: str,
+    tasks: list[TaskTrials],
+    tool_figures: tuple[Figure, Figure],
+    allowed: float,
+    alpha: float | None,
+) -> Change:
+    """Test one arm: directly if there is no `alpha`.
 
-    Both tests are one-sided at `alpha`, and stratified by task.
+    Otherwise tokens get a Welch t interval, and the clean rate Fisher's exact test. Both are
+    one-sided at `alpha`, and stratified by task.
     """
-    ratio, low, high = _ratio_of_tokens(tasks, 2 * alpha)
-    chance = chance_of_so_few((clean_rate(old), clean_rate(new)) for old, new in tasks)
-    all_old = []
-    all_new = []
-    for old, new in tasks:
-        all_old += old
-        all_new += new
+    clean = (
+        Rate.of(sum(len(t.sound_old) for t in tasks), sum(len(t.old) for t in tasks)),
+        Rate.of(sum(len(t.sound_new) for t in tasks), sum(len(t.new) for t in tasks)),
+    )
+    chance = None
+    if alpha is None:
+        fallen_tasks = [trials.task for trials in tasks if _has_lost_a_trial(trials)]
+        clean_fell = bool(fallen_tasks)
+        is_clean_tested = clean[0].count > 0
+    else:
+        fallen_tasks = [trials.task for trials in tasks if _has_collapsed(trials)]
+        chance = chance_of_so_few(trials.clean for trials in tasks)
+        clean_fell = chance < alpha
+        if_none_were_clean = [(trials.clean[0], Rate.of(0, len(trials.new))) for trials in tasks]
+        is_clean_tested = chance_of_so_few(if_none_were_clean) < alpha
     return Change(
         arm=arm,
-        tasks=len(tasks),
-        ratio=ratio,
-        low=low,
-        high=high,
-        level=1 - 2 * alpha,
-        clean=(clean_rate(all_old), clean_rate(all_new)),
+        tasks=tasks,
+        tokens=_rise(tasks, (METRICS["tokens"], METRICS["tokens"]), allowed, alpha),
+        tool_tokens=_rise(tasks, tool_figures, allowed, alpha),
+        dollars=_rise(tasks, (METRICS["dollars"], METRICS["dollars"]), math.inf, alpha),
+        level=None if alpha is None else 1 - 2 * alpha,
+        clean=clean,
         chance=chance,
-        tokens_rose=low is not None and round(low, 9) > 1 + allowed,
-        clean_fell=chance < alpha,
+        is_clean_tested=is_clean_tested,
+        clean_fell=clean_fell,
+        fallen_tasks=fallen_tasks,
     )
 
 
-def _ratio_of_tokens(
-    tasks: list[_OldAndNew], alpha: float
-) -> tuple[float | None, float | None, float | None]:
-    """Return new tokens over old, and its bounds, in the tasks that were clean in both runs."""
-    old_strata = []
-    new_strata = []
-    for old, new in tasks:
-        old_logs = _log_tokens_of_clean(old)
-        new_logs = _log_tokens_of_clean(new)
-        if old_logs and new_logs:
-            old_strata.append(old_logs)
-            new_strata.append(new_logs)
-    if not new_strata:
-        return None, None, None
-    estimate = difference(new_strata, old_strata)
-    low, high = ratio_bounds(estimate.interval(alpha))
-    return math.exp(estimate.mean), low, high
+def _has_lost_a_trial(trials: TaskTrials) -> bool:
+    """Say whether a trial that was clean is no longer."""
+    still_clean = {result.trial for result in trials.sound_new}
+    return any(result.trial not in still_clean for result in trials.sound_old)
 
 
-def _log_tokens_of_clean(results: Sequence[Result]) -> list[float]:
-    """Return the logarithm of each clean trial's tokens, unless they are unknown or zero."""
-    clean = [result for result in results if result.outcome == "clean"]
-    return [math.log(tokens) for tokens in known_values(clean, METRICS["tokens"]) if tokens]
-
-
-def gained_read(arm: str, old: RunSettings, new: RunSettings) -> bool:
-    """Say whether the arm has the Read tool in the new run only because of our later set-up."""
-    if not old.setup_version == 1 < new.setup_version:
+def _has_collapsed(trials: TaskTrials) -> bool:
+    """Say whether a task was always clean and now never is, in two trials or more of each run."""
+    if min(len(trials.old), len(trials.new)) < 2:
         return False
-    if arm not in old.arms or arm not in new.arms:
-        return False
-    return "Read" in new.arms[arm].surface.tools and "Read" not in old.arms[arm].surface.tools
+    return len(trials.sound_old) == len(trials.old) and not trials.sound_new
 
 
-def without_read_tokens(result: Result, old: RunSettings, new: RunSettings) -> Result:
-    """Take the tokens of Read off a new result, if only our later set-up gave its arm that tool.
-
-    They would otherwise look like a regression in the user's tool.
-    """
-    if not (gained_read(result.arm, old, new) and result.tokens):
-        return result
-    read_tokens = round(tokens_for(result, ["Read", "read"]))
-    tokens = result.tokens.model_copy(update={"input": result.tokens.input - read_tokens})
-    return result.model_copy(update={"tokens": tokens})
-
-
-def what_changed(
-    old: RunSettings, new: RunSettings, results: tuple[Sequence[Result], Sequence[Result]]
-) -> dict[str, list[str] | None]:
-    """List the differences in the tool, the agent, the model and the tasks of two runs.
-
-    `results` are the old run's and the new run's. A subject has None in place of a list if a run
-    did not record it, as a run imported from another harness may not.
-    """
-    changes: dict[str, list[str] | None] = {
-        "tool": _tool_changes(old, new),
-        "agent": _old_to_new("", _agent_name(old), _agent_name(new)),
-        "model": _model_changes(old, new, results),
-        "tasks": _task_changes(old, new),
-    }
-    if old.imported or new.imported:
-        changes["tool"] = None
-        changes["tasks"] = None
-        if not (old.agent.version and new.agent.version):
-            changes["agent"] = None
-    return changes
-
-
-def _tool_changes(old: RunSettings, new: RunSettings) -> list[str]:
-    """List the differences in the arms, and in the versions of their programs."""
-    ignored = ["rules_version"]  # which is ours, and not the tool's
-    if old.agent.name != new.agent.name:
-        ignored += ["fixed_tools", "tool_search"]  # which depend on the agent
-    changes = _record_changes(old.arms, new.arms, ignored)
-    old_versions = old.npm | old.tool_versions
-    new_versions = new.npm | new.tool_versions
-    for name in old_versions | new_versions:
-        changes += _old_to_new(f"{name} ", old_versions.get(name), new_versions.get(name))
-    return changes
-
-
-def _task_changes(old: RunSettings, new: RunSettings) -> list[str]:
-    """List the differences in the tasks, and in the rule that they were run under."""
-    changes = _record_changes(old.tasks, new.tasks)
-    changes += _old_to_new("one command a call: ", old.single_cli_command, new.single_cli_command)
-    return changes
-
-
-def _model_changes(
-    old: RunSettings, new: RunSettings, results: tuple[Sequence[Result], Sequence[Result]]
-) -> list[str]:
-    """List the difference in the model that was asked for, or else in those that answered."""
-    if old.agent.model != new.agent.model:
-        return _old_to_new("", old.agent.model, new.agent.model)
-    # An alias such as "sonnet" can come to mean another model.
-    old_models, new_models = map(_models_that_answered, results)
-    if old_models and new_models:
-        return _old_to_new("", old_models, new_models)
-    return []
-
-
-def _models_that_answered(results: Sequence[Result]) -> str:
-    """Name all the models that these results used."""
-    models: set[str] = set()
-    for result in results:
-        models.update(result.models)
-    return ", ".join(sorted(models))
-
-
-def _agent_name(settings: RunSettings) -> str:
-    """Return the agent's name, with its version if that is known."""
-    return f"{settings.agent.name} {settings.agent.version or ''}".strip()
-
-
-def _record_changes(
-    old: Mapping[str, Record], new: Mapping[str, Record], ignored: Collection[str] = ()
-) -> list[str]:
-    """Name each arm or task that was added, removed, or changed in a field that is not ignored."""
-    changes = []
-    for name in {**old, **new}:
-        if name not in old:
-            changes.append(f"{name} (added)")
-        elif name not in new:
-            changes.append(f"{name} (removed)")
-        else:
-            fields = [
-                field for field in changed_fields(old[name], new[name]) if field not in ignored
-            ]
-            if fields:
-                changes.append(f"{name} ({', '.join(fields)})")
-    return changes
-
-
-def _old_to_new(prefix: str, old: object, new: object) -> list[str]:
-    """Return "old -> new" in a list, or an empty list if the two values are equal."""
-    if old == new:
-        return []
-    return [f"{prefix}{old or 'none'} -> {new or 'none'}"]
+def _rise(
+    tasks: list[TaskTrials], figures: tuple[Figure, Figure], allowed: float, alpha: float | None
+) -> Rise:
+    """Compare one figure. `figures` read it from an old result and from a new one."""
+    old_figure, new_figure = figures
+    values = {}
+    for trials in tasks:
+        old, new = trials.for_figures
+        old_values = [value for value in known_values(old, old_figure) if value > 0]
+        new_values = [value for value in known_values(new, new_figure) if value > 0]
+        if old_values and new_values:
+            values[trials.task] = (old_values, new_values)
+    if not values:
+        return Rise(None, None, None, is_tested=False, is_too_high=False, by_task={})
+    estimate = difference(
+        [list(map(math.log, new)) for _, new in values.values()],
+        [list(map(math.log, old)) for old, _ in values.values()],
+    )
+    ratio = math.exp(estimate.mean)
+    if alpha is not None:
+        low, high = ratio_bounds(estimate.interval(2 * alpha))
+        is_too_high = low is not None and round(low, 9) > 1 + allowed
+        return Rise(ratio, low, high, low is not None, is_too_high, by_task={})
+    by_task = {}
+    for task, (old_values, new_values) in values.items():
+        before = fmean(old_values)
+        after = fmean(new_values)
+        is_beyond_noise = after - before > max(LEAST_RISE * before, LEAST_RISE_IN_TOKENS)
+        if is_beyond_noise and round(after / before, 9) > 1 + allowed:
+            by_task[task] = after / before
+    return Rise(ratio, None, None, is_tested=True, is_too_high=bool(by_task), by_task=by_task)

@@ -1,7 +1,7 @@
 """Group and filter results, and read figures from them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ..records.result import Result
@@ -36,6 +36,13 @@ def by_arm(results: Iterable[Result]) -> dict[str, list[Result]]:
 def by_task(results: Iterable[Result]) -> dict[str, list[Result]]:
     """Group results by their task."""
     return grouped(results, lambda result: result.task)
+
+
+def with_weights(results: Sequence[Result]) -> Iterator[tuple[Result, float]]:
+    """Yield each result with its weight in a mean in which every task weighs the same."""
+    tasks = by_task(results)
+    for result in results:
+        yield result, 1 / len(tasks) / len(tasks[result.task])
 
 
 def without_errors(results: Iterable[Result]) -> list[Result]:

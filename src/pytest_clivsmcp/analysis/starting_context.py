@@ -6,7 +6,7 @@ they add up to the count that the model's server gave for that request.
 
 from collections.abc import Collection, Iterable, Mapping
 
-from ..records.result import Result
+from ..records.result import Result, tokens_per_estimated_token
 
 START_PARTS = ("agent", "built_in_tools", "tool", "task")
 
@@ -60,10 +60,7 @@ def tokens_for(result: Result, tools: Collection[str]) -> float:
 
 def _tokens_paid_per_estimated_token(result: Result) -> float | None:
     """Return what one estimated token of the starting context cost, over all the trial's turns."""
-    request = result.first_request
     turns = turns_carried(result)
-    if request is None or turns is None or not result.start_context:
+    if result.first_request is None or turns is None:
         return None
-    if request.tool is None:  # with a part unknown, the estimates have no total to scale by
-        return turns
-    return turns * result.start_context / request.total
+    return turns * tokens_per_estimated_token(result)

@@ -12,8 +12,10 @@ from .breakdown import Breakdown, breakdown
 from .cache import CacheState, cache_states
 from .cells import Cell, Totals, all_cells, has_tested_claim, totals_of_arm
 from .comparison import Comparison, compare_all_arms
+from .findings import Finding, find_fixes
 from .opinions import ShownOpinion, opinions_to_show
 from .results import by_arm, grouped, self_reported_tasks, without_errors
+from .tools import ToolRow, tool_rows
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,9 @@ class Summary:
     opinions: list[ShownOpinion]
     # The dollars of each paid call to the judge, or None where that is not known.
     judge_costs: list[float | None]
+    tools: list[ToolRow]
+    # The largest saving comes first.
+    findings: list[Finding]
 
     def label(self, task: str) -> str:
         """Return a task's name as reports show it."""
@@ -97,7 +102,12 @@ def summarise(
     scored_by_arm = by_arm(scored)
     compared = [result for result in scored if result.is_compared]
     unpooled = _unpooled_tasks(results, compared)
-    comparisons = compare_all_arms(settings, results, list(arm_ranks))
+    comparisons = []
+    # A replay holds only the trials that passed, so it cannot say which arm is better.
+    if settings.mode != "replay":
+        comparisons = compare_all_arms(settings, results, list(arm_ranks))
+    in_arm_order = sorted(results, key=lambda result: arm_ranks[result.arm])
+    tools = tool_rows(settings, in_arm_order)
     adoption = sorted(measure_adoption(settings, results), key=lambda each: arm_ranks[each.arm])
     totals = [totals_of_arm(scored_by_arm[a], unpooled) for a in arm_ranks if a in scored_by_arm]
     costs = _attempt_costs([*results, *earlier])
@@ -128,6 +138,8 @@ def summarise(
         false_claims=[r.key for r in results if has_tested_claim(r) and not r.passed],
         opinions=opinions_to_show(opinions, results),
         judge_costs=_judge_costs(opinions),
+        tools=tools,
+        findings=find_fixes(settings, in_arm_order, tools),
     )
 
 
@@ -213,7 +225,7 @@ def _attempt_costs(attempts: Iterable[Result | None]) -> list[float | None]:
     for attempt in attempts:
         if attempt is None:
             costs.append(None)
-        elif attempt.agent_started:
+        elif attempt.agent_started and attempt.mode != "replay":
             costs.append(attempt.cost_usd)
     return costs
 

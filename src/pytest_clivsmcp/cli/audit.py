@@ -243,6 +243,8 @@ def _describe_tokens(tokens: Tokens | None, mode: Mode) -> str:
     )
     if mode == "rehearsal":
         return f"rehearsal estimate {counts}"
+    if mode == "replay":
+        return f"estimate of the replay's own requests {counts}"
     if not tokens.exact:
         return f"at least {counts}"
     return counts

@@ -48,3 +48,11 @@ def choose_arms(asked_for: list[str], known: list[str]) -> list[str]:
         if name not in known:
             raise SetupError(f"--arm {name} is not an arm here: {suggest(name, known)}")
     return [name for name in known if name in asked_for]
+
+
+def refuse_replay(settings: RunSettings) -> None:
+    """Raise `SetupError` for a replay, in a command that needs a model's own trials."""
+    if settings.replay_of is not None:
+        raise SetupError(
+            f"the run {settings.run} is a replay: use the live run {settings.replay_of.run}"
+        )

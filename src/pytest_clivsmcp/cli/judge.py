@@ -20,7 +20,7 @@ from ..store.run_folder import RunFolder
 from . import glossary
 from .arguments import add_agent_options, add_run, dollars
 from .arms import build_preparation, experiment_without_tools
-from .inputs import load_env_files_of_run, open_run
+from .inputs import load_env_files_of_run, open_run, refuse_replay
 
 SUMMARY = "ask a model what worked and what failed, and to rank the arms"
 DESCRIPTION = (
@@ -53,6 +53,7 @@ def main(arguments: argparse.Namespace) -> int:
     """Judge the run and print the opinions. Return 1 if some question has no valid answer."""
     run = open_run(arguments.run)
     settings = run.settings()
+    refuse_replay(settings)
     if arguments.rehearse and settings.mode == "live":
         raise SetupError(
             "--rehearse would put a script's words in a live run's report: leave it out"

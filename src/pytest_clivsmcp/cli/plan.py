@@ -16,6 +16,7 @@ from ..report.terminal import terminal_lines
 from ..run.loading import load_run
 from . import glossary
 from .arguments import percentage
+from .inputs import refuse_replay
 
 SUMMARY = "estimate the trials, dollars and time that an answer needs"
 DESCRIPTION = (
@@ -48,6 +49,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.workers < 1 or arguments.precision == 0:
         raise SetupError("--workers and --precision must be above 0")
     pilot = load_run(arguments.run)
+    refuse_replay(pilot.settings)
     comparisons = matchings(pilot.results, pilot.settings.arm_order)
     if not comparisons:
         raise SetupError(

@@ -8,7 +8,7 @@ from ..run.loading import load_run
 from ..run.recompute import recompute, take_prices, take_todays_rules
 from . import glossary
 from .arguments import add_names, add_run, add_tiers
-from .inputs import choose_arms, open_run
+from .inputs import choose_arms, open_run, refuse_replay
 
 SUMMARY = "derive measures and verdicts again from transcripts"
 DESCRIPTION = (
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     """Store the new results, and print each changed outcome. Return 1 if any could not be read."""
     run = open_run(arguments.run)
+    refuse_replay(run.settings())
     arms = choose_arms(arguments.arm, list(run.settings().arms))
     results, problems = run.results()
     chosen = [result for result in results if result.arm in arms]

@@ -11,6 +11,7 @@ from .._util.text import for_terminal, suggest
 from ..config.experiment import Experiment, load_experiment
 from ..records.base import SetupError
 from ..records.run import RunSettings
+from ..replay.recording import Recording
 from ..run.prepare_arms import suited_to_model
 from ..store.run_folder import RunFolder
 from . import is_asked_for, own_shared_folder, start_controller, start_process, use_variables_of
@@ -37,10 +38,11 @@ class Collector:
         self.problems: list[str] = []
         self._config = config
         self._options = Options.of(config)
-        # These three are by the experiment's folder.
+        # These are by the experiment's folder.
         self._experiments: dict[Path, Experiment] = {}
         self._runs: dict[Path, RunFolder] = {}
         self._continued_runs: dict[Path, RunSettings] = {}
+        self._recordings: dict[Path, Recording] = {}
 
     def parametrize(self, metafunc: pytest.Metafunc, folder: Path) -> None:
         """Parametrize a task's `trial` fixture over the arms and trial numbers."""
@@ -68,8 +70,13 @@ class Collector:
         run = self._options.run_of(folder.resolve())
         self._runs[folder.resolve()] = run
         stored = run.settings() if run.settings_file.exists() else None
-        options = self._options.continuing(stored)
-        experiment = load_experiment(folder, options.design, stored.terms if stored else None)
+        recording = self._options.recording_of(folder.resolve())
+        options = self._options.continuing(stored).replaying(recording)
+        terms = stored.terms if stored else None
+        if recording is not None:
+            self._recordings[folder.resolve()] = recording
+            terms = recording.settings.terms
+        experiment = load_experiment(folder, options.design, terms)
         if options.continues and stored and is_asked_for(self._config, experiment.folder):
             self._continued_runs[experiment.folder] = stored
             if stored.shards and not options.shard:
@@ -92,11 +99,13 @@ class Collector:
         return parameters
 
     def _trial_count(self, experiment: Experiment) -> int:
-        """Return --trials, or under --lf the most that the run has been asked for, or else 1."""
+        """Return --trials, or the most that a continued or replayed run has, or else 1."""
         planned_counts: list[int] = []
         if experiment.folder in self._continued_runs:
             for by_task in self._continued_runs[experiment.folder].planned.values():
                 planned_counts += by_task.values()
+        if experiment.folder in self._recordings:
+            planned_counts += [key.number for key in self._recordings[experiment.folder].trials]
         count = self._options.trials or max(planned_counts, default=1)
         if count > TRIALS_LIMIT:
             raise SetupError(f"--trials {count} is over the limit of {TRIALS_LIMIT:,}")
@@ -134,6 +143,8 @@ class Collector:
                 "rename one, or run them apart"
             )
         _check_task_names(trials)
+        if self._recordings and trials and not any(map(self._is_recorded, trials)):
+            raise SetupError(f"{self._options.replay} has no passed trial of these tasks and arms")
 
     def _check_arm_names(self) -> None:
         experiments = self._experiments.values()
@@ -160,12 +171,22 @@ class Collector:
         if options.arms:
             wanted = [trial for trial in wanted if trial.key.arm in options.arms]
         wanted = [trial for trial in wanted if self._fits_continued_run(trial)]
+        if self._recordings:
+            wanted = [trial for trial in wanted if self._is_recorded(trial)]
         wanted_items = {trial.item for trial in wanted}
         unwanted = [trial.item for trial in trials if trial.item not in wanted_items]
         if unwanted:
             self._config.hook.pytest_deselected(items=unwanted)
             _remove(items, unwanted)
         return wanted
+
+    def _is_recorded(self, trial: TrialItem) -> bool:
+        """Whether the run that is replayed has this trial, and it passed."""
+        recording = self._recordings[trial.experiment.folder]
+        # An experiment may have been renamed, but among several only the name tells which it is.
+        if len(self._experiments) > 1 and recording.settings.experiment != trial.experiment.name:
+            return False
+        return trial.key in recording.trials
 
     def _fits_continued_run(self, trial: TrialItem) -> bool:
         """Whether --lf allows this trial. It adds to a run only what --arm or --trials asks for."""

@@ -147,7 +147,7 @@ class Controller:
     def _advice_on_adding_arms(self, settings: RunSettings) -> list[str]:
         """Say how to add the other arms, if the run has only one and so compares nothing."""
         others = [arm for arm in settings.arm_order if arm not in settings.arms]
-        if len(settings.arms) != 1 or not others:
+        if len(settings.arms) != 1 or not others or settings.mode == "replay":
             return []
         lines = [
             "Arms are compared within one run. To add the others to this one:",

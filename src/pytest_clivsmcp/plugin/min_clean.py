@@ -21,7 +21,8 @@ class _ArmTally:
     is_scored: dict[str, bool] = field(default_factory=dict)
 
     def add(self, result: Result) -> None:
-        self.outcomes[result.outcome] += 1
+        outcome = "clean" if result.escaped_as_recorded else result.outcome
+        self.outcomes[outcome] += 1
         self.is_scored.setdefault(result.task, False)
         if result.outcome != "error":
             self.is_scored[result.task] = True

@@ -15,6 +15,7 @@ from _clivsmcp_session import DIST_KEY, SESSION, channel_to_controller, worker_i
 from ..config.experiment import DEFAULT_AGENT
 from ..records.base import PLAIN_NAME_RULE, Design, Mode, SetupError, is_plain_name
 from ..records.run import RunSettings
+from ..replay.recording import Recording
 from ..run.plan import RunChoices
 from ..sandbox.visibility import Confine
 from ..store.run_folder import RunFolder, latest_run
@@ -38,6 +39,8 @@ class Options:
     Attributes:
         session: The id of this pytest command.
         continues: Whether --lf was given.
+        replay: The value of --replay: the name of a run, or the path of its folder.
+        started_in: The folder in which pytest was started.
         target_choices: The values of the targets' own options, by target name.
         folder: The value of --clivsmcp-dir.
         reports: The formats of the reports to write in the run's folder.
@@ -53,6 +56,8 @@ class Options:
     model: str | None
     design: Design | None
     mode: Mode
+    replay: str | None
+    started_in: Path
     single_cli_command: bool
     budget: float | None
     timeout: float | None
@@ -86,6 +91,11 @@ class Options:
             reports.append("md")
         if get("html"):
             reports.append("html")
+        mode: Mode = "live"
+        if get("rehearse"):
+            mode = "rehearsal"
+        elif get("replay") is not None:
+            mode = "replay"
         return cls(
             session=config.stash[SESSION],
             arms=get("arm") or [],
@@ -96,7 +106,9 @@ class Options:
             agent=get("agent"),
             model=get("model"),
             design=get("design"),
-            mode="rehearsal" if get("rehearse") else "live",
+            mode=mode,
+            replay=get("replay"),
+            started_in=config.invocation_params.dir,
             single_cli_command=get("single_cli_command"),
             budget=get("budget"),
             timeout=get("timeout"),
@@ -127,13 +139,65 @@ class Options:
             raise SetupError("a shard sees too little for --clivsmcp-until-decided: leave one out")
         if self.continues and channel_to_controller(config):
             raise SetupError("--lf cannot reach another machine's workers: resume with --run NAME")
+        if self.replay is not None:
+            self._check_replay()
         # A user who took one of these for ours would spend money without meaning to.
         if self.mode == "live":
             _refuse_if_typed_for_another_plugin(config, "rehearse")
+            _refuse_if_typed_for_another_plugin(config, "replay")
         if self.budget is None:
             _refuse_if_typed_for_another_plugin(config, "budget")
         if self.agent is None:
             _refuse_if_typed_for_another_plugin(config, "agent")
+
+    def _check_replay(self) -> None:
+        if not self.replay:
+            raise SetupError("--replay is empty: name a live run")
+        others = {
+            "--rehearse": self.mode == "rehearsal",
+            "--lf": self.continues,
+            "--clivsmcp-until-decided": self.until_decided,
+        }
+        for option, is_given in others.items():
+            if is_given:
+                raise SetupError(f"--replay does not go with {option}: leave one out")
+
+    def recording_of(self, experiment: Path) -> Recording | None:
+        """Read the run that --replay names: a folder, or else one of the experiment's runs."""
+        if self.replay is None:
+            return None
+        path = self.started_in / Path(self.replay).expanduser()
+        if is_plain_name(self.replay) and not (path / "run.json").is_file():
+            path = self.runs_of(experiment) / self.replay
+        return Recording(path)
+
+    def replaying(self, recording: Recording | None) -> "Options":
+        """In a replay, take the agent, the model and the rules from the recording."""
+        if recording is None:
+            return self
+        recorded = recording.settings
+        chosen_and_recorded = {
+            "--agent": (self.agent, recorded.agent.name),
+            "--model": (self.model, recorded.agent.model),
+            "--design": (self.design, recorded.design),
+            "--single-cli-command": (self.single_cli_command, recorded.single_cli_command),
+        }
+        for option, (chosen, value) in chosen_and_recorded.items():
+            if chosen and chosen != value:
+                raise SetupError(f"{option} differs from the recording's ({value}): leave it out")
+        target_choices = {}
+        for backend in (recorded.backend or "").split():
+            target, _, choice = backend.partition(":")
+            target_choices[target] = choice
+        return dataclasses.replace(
+            self,
+            agent=recorded.agent.name,
+            model=recorded.agent.model,
+            design=recorded.design,
+            single_cli_command=recorded.single_cli_command,
+            target_choices=target_choices | self.target_choices,
+            budget=None,  # a replay's dollars are not spent
+        )
 
     def continuing(self, stored: RunSettings | None) -> "Options":
         """Under --lf, fill in what the command leaves out from the run that it continues."""

@@ -91,6 +91,7 @@ class _ExperimentItems:
         experiment = trials[0].experiment
         use_variables_of(config, experiment.folder)
         stored = run.settings() if run.settings_file.exists() else None
+        recording = options.recording_of(experiment.folder)
         self._config = config
         self._trials = trials
         self._experiment_plugins = import_plugins(experiment.plugins, experiment.folder)
@@ -98,11 +99,12 @@ class _ExperimentItems:
         self._plan = RunPlan(
             experiment=experiment,
             trials=[self._planned(trial) for trial in trials],
-            choices=options.continuing(stored).run_choices(),
+            choices=options.continuing(stored).replaying(recording).run_choices(),
             run=run,
             stored_settings=stored,
             root=config.rootpath,
             runs_folder=options.folder or options.runs_of(experiment.folder),
+            recording=recording,
         )
 
     def prepare(self) -> RunRegistration:

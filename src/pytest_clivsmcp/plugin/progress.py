@@ -122,7 +122,7 @@ def _facts(result: Result, *, was_stored: bool) -> str:
 
 
 def _costs(result: Result) -> list[str]:
-    about = "~" if result.mode == "rehearsal" else ""
+    about = "" if result.mode == "live" else "~"
     costs = []
     if result.tokens is None:
         costs.append("tokens unknown")

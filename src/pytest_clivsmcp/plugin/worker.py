@@ -224,7 +224,8 @@ class Worker:
         result = self._conclude_and_store(item, attempt, failure, crash)
         traceback = ""
         # If the agent was stopped, the traceback is of our code and tells the user nothing.
-        if exception is not None and not (attempt.error or attempt.timed_out):
+        was_stopped = attempt.error or attempt.timed_out or attempt.replay_failure
+        if exception is not None and not was_stopped:
             traceback = report.longreprtext
         _show_result(item, report, result, traceback=traceback)
 

@@ -244,6 +244,15 @@ def is_compared(expect: Expectation, mode: Mode) -> bool:
     return expect == "pass"
 
 
+def tokens_per_estimated_token(result: Result) -> float:
+    """Return how many tokens the model's server counted for each one that we estimated."""
+    request = result.first_request
+    # With a part unknown, the estimates have no total to scale by.
+    if request is None or request.tool is None or not result.start_context:
+        return 1
+    return result.start_context / request.total
+
+
 def derive_seed(experiment: str, run: str, task: str, number: int) -> str:
     """Return a trial's seed. It does not depend on the arm, so a pair gets the same task."""
     identity = f"{experiment}:{run}:{task}:{number}"

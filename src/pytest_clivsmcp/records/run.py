@@ -56,12 +56,14 @@ class ReplaySource(Record):
 
     Attributes:
         updated_at: The live run's, which tells it from a later one of the same name.
-        tool_changes: How what the model is told about the tool has changed since.
+        definitions: What its model was told about the tool, by the arm's name or label.
+        digests: The hashes of what its arms were made of, by arm.
     """
 
     run: str
     updated_at: AwareDatetime
-    tool_changes: list[str] = []
+    definitions: dict[str, list[Definition]] = {}
+    digests: dict[str, dict[str, str]] = {}
 
 
 def arm_label(arm: str, tier: int | None) -> str:
@@ -163,6 +165,7 @@ class RunSettings(Record):
             ("the experiment", self.experiment, new.experiment),
             ("the run's name, from which the seeds come,", self.run, new.run),
             ("the version of our set-up", self.setup_version, new.setup_version),
+            ("the run that is replayed", _name_of(self.replay_of), _name_of(new.replay_of)),
             ("the back end", self.backend, new.backend),
             ("the model", self.agent.model, new.agent.model),
             ("the agent", self.agent.name, new.agent.name),
@@ -198,6 +201,12 @@ class RunSettings(Record):
                 "shards": shards,
             }
         )
+
+
+def _name_of(source: ReplaySource | None) -> str | None:
+    if source is None:
+        return None
+    return f"{source.run} of {source.updated_at:%Y-%m-%d %H:%M:%S}"
 
 
 def changed_fields(old: Record, new: Record) -> list[str]:

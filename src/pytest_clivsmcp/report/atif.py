@@ -5,7 +5,7 @@ from typing import Any
 
 from ..records.result import Result
 from ..records.transcript import Tokens, ToolCall, Transcript, Turn
-from .document import REHEARSAL_NOTICE
+from .document import MODE_NOTICES
 
 VERSION = "ATIF-v1.7"
 
@@ -54,8 +54,8 @@ def trajectory(result: Result, prompt: str, transcript: Transcript) -> Json:
             "model_name": result.agent.model,
         },
     }
-    if result.mode == "rehearsal":
-        document["notes"] = REHEARSAL_NOTICE
+    if result.mode in MODE_NOTICES:
+        document["notes"] = MODE_NOTICES[result.mode]
     document["steps"] = [{"step_id": number, **step} for number, step in enumerate(steps, 1)]
     document["final_metrics"] = final_metrics
     document["extra"] = result.model_dump(mode="json", include=_EXTRA_FIELDS)
@@ -89,7 +89,7 @@ def _turn_step(turn: Turn | None, calls: _Calls, result: Result) -> Json:
     """Return the step for one turn: what the model said, its tool calls and their results."""
     step: Json = {"source": "agent", "message": ""}
     if turn:
-        tokens = turn.tokens.inexact() if result.mode == "rehearsal" else turn.tokens
+        tokens = turn.tokens if result.mode == "live" else turn.tokens.inexact()
         step["message"] = turn.text
         step["model_name"] = turn.model
         step["llm_call_count"] = 1

@@ -6,6 +6,8 @@ The template tells them apart by the names of these classes.
 
 from dataclasses import dataclass
 
+from ..records.result import TrialKey
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -17,10 +19,14 @@ class Heading:
 
 @dataclass(frozen=True)
 class Paragraph:
-    """A paragraph. A `lead` one stands out, as the one to read if no other is."""
+    """A paragraph. A `lead` one stands out, as the one to read if no other is.
+
+    If it has a `trial`, it ends with that trial's name, which is a link where the format has links.
+    """
 
     text: str
     lead: bool = False
+    trial: TrialKey | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from .._util.text import plural
+from ..analysis.definitions import changes_since_recording
 from ..analysis.results import self_reported_tasks
 from ..analysis.summary import Summary
 from ..records.result import Result, TrialKey
@@ -15,6 +16,7 @@ from .sections.causes import causes
 from .sections.comparisons import ratios, verdicts
 from .sections.opinions import opinions
 from .sections.outcomes import claims, incidents, validity
+from .sections.tools import table_of_tools, what_to_fix
 from .sections.usage import totals, usage
 
 # A section yields its own heading and content, or nothing if it has nothing to say.
@@ -24,6 +26,7 @@ Section = Callable[[Summary], Iterator[Block]]
 # terminal, Markdown and HTML reports of every run that has a result.
 SECTIONS: list[Section] = [
     verdicts,
+    what_to_fix,
     validity,
     adoption,
     claims,
@@ -31,6 +34,7 @@ SECTIONS: list[Section] = [
     totals,
     ratios,
     causes,
+    table_of_tools,
     incidents,
     opinions,
 ]
@@ -39,6 +43,13 @@ REHEARSAL_NOTICE = (
     "REHEARSAL: the agent and its tools were real, but the model was a script. Tokens and dollars "
     "are estimates from the size of the requests. Nothing here shows how a model behaves."
 )
+REPLAY_NOTICE = (
+    "REPLAY: the agent and its tools were real, but the calls were those of a recorded run. Tokens "
+    "and dollars are the recorded ones, corrected for the size of today's definitions and replies. "
+    "Nothing was spent, and nothing here shows how a model behaves."
+)
+# What a reader must know about a run in which no model took part, by its mode.
+MODE_NOTICES = {"rehearsal": REHEARSAL_NOTICE, "replay": REPLAY_NOTICE}
 _DESIGNS = {
     "isolated": "Isolated design: each arm has only its own surface, and the tools that it needs.",
     "deployed": "Deployed design: every arm has the same built-in tools, plus the tool under test.",
@@ -59,8 +70,7 @@ def opening(summary: Summary) -> Iterator[Block]:
     yield Heading(f"{settings.experiment}, run {settings.run} ({settings.mode})", level=1)
     yield Paragraph("; ".join(_facts_of_run(summary)) + ".")
     yield Paragraph(_DESIGNS[settings.design])
-    if settings.mode == "rehearsal":
-        yield Paragraph(REHEARSAL_NOTICE)
+    yield from mode_notices(settings, summary.results)
 
     trials_with_gaps: set[TrialKey] = set()
     for keys in summary.gaps.values():
@@ -78,6 +88,18 @@ def opening(summary: Summary) -> Iterator[Block]:
         yield Paragraph(f"Left out: {problem}.")
     if not summary.results:
         yield Paragraph("No trial has a result yet.")
+
+
+def mode_notices(settings: RunSettings, results: Iterable[Result]) -> Iterator[Block]:
+    """Yield what a rehearsal or a replay cannot show. A live run needs no notice."""
+    if settings.mode in MODE_NOTICES:
+        yield Paragraph(MODE_NOTICES[settings.mode])
+    changes = changes_since_recording(settings, results)
+    if changes:
+        yield Paragraph(
+            "What the model is told has changed since the recording, and only a live run can tell "
+            f"how a model will respond: {figures.some(changes, 8, separator='; ')}."
+        )
 
 
 def _other_models(summary: Summary) -> Iterator[Block]:
@@ -107,6 +129,8 @@ def _facts_of_run(summary: Summary) -> Iterator[str]:
     for name, version in settings.tool_versions.items():
         if name not in TARGET_NAMES:  # a target is the same in every arm, and is not under test
             yield f"{name} {version}"
+    if settings.replay_of:
+        yield f"recorded in the run {settings.replay_of.run}"
     if settings.backend:
         yield f"back end {settings.backend}"
     if settings.single_cli_command:

@@ -82,6 +82,8 @@ def to_data(summary: Summary) -> object:
         "false_claims": _names(summary.false_claims),
         "opinions": [_opinion_data(shown) for shown in summary.opinions],
         "breakdowns": summary.breakdowns,
+        "tools": summary.tools,
+        "findings": [vars(finding) | {"trial": str(finding.trial)} for finding in summary.findings],
         "escapes": [_escape_data(escape) for escape in summary.escapes],
         "errors": errors,
         "gaps": gaps,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..analysis.cells import Mean
 from ..analysis.pairs import Ratio
-from ..analysis.regression import Change
+from ..analysis.regression import Rise
 from ..analysis.statistics import Rate
 from ..analysis.summary import Summary
 from ..records.result import TrialKey
@@ -46,7 +46,7 @@ def times(value: float | None) -> str:
     return f"{value:.3g}"
 
 
-def ratio(figure: Ratio | Change) -> str:
+def ratio(figure: Ratio | Rise) -> str:
     """Write a ratio with its interval if it has one, as "1.25 (1.10-1.42)"."""
     if figure.low is None:
         return times(figure.ratio)
@@ -66,6 +66,13 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.2f}"
 
 
+def small_dollars(amount: float | None) -> str:
+    """Write what one trial or a part of one costs, to a hundredth of a cent."""
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.4f}"
+
+
 def duration(seconds: float | None) -> str:
     """Write a time in seconds, minutes or hours, to fit in a sentence."""
     if seconds is None:
@@ -77,17 +84,18 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 3600:.1f} h"
 
 
-def some(names: Sequence[TrialKey] | Sequence[str], most: int = 2) -> str:
+def some(names: Sequence[TrialKey] | Sequence[str], most: int = 2, separator: str = ", ") -> str:
     """Write the first few names and count the rest, as "a, b and 3 more"."""
-    named = ", ".join(map(str, names[:most]))
+    named = separator.join(map(str, names[:most]))
     if len(names) > most:
         return f"{named} and {len(names) - most:,} more"
     return named
 
 
 def estimate_suffix(summary: Summary) -> str:
-    """Return what follows a heading over figures: a warning in a rehearsal, otherwise nothing."""
-    return " (rehearsal estimates)" if summary.settings.mode == "rehearsal" else ""
+    """Return what follows a heading over figures: a warning, unless the run is live."""
+    mode = summary.settings.mode
+    return "" if mode == "live" else f" ({mode} estimates)"
 
 
 def estimate_prefix(summary: Summary) -> str:

@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
+from urllib import parse
 
 from .._util.text import printable
+from ..records.result import TrialKey
+from ..store.run_folder import Slot
 from .blocks import Block, Heading, Paragraph, Quote, Table
 
 _MARKUP = re.compile(
@@ -30,12 +34,20 @@ def _render(block: Block) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_escape(text)}"
+        case Paragraph(text, trial=TrialKey() as trial):
+            return f"{_escape(text)} {_link_to(trial)}."
         case Paragraph(text, lead):
             return f"**{_escape(text)}**" if lead else _escape(text)
         case Table():
             return _table(block)
         case Quote():
             return _quote(block)
+
+
+def _link_to(trial: TrialKey) -> str:
+    """Return a link from a report in the run's folder to a trial's transcript."""
+    transcript = Slot(Path(), trial).transcript
+    return f"[{_escape(str(trial))}]({parse.quote(transcript.as_posix())})"
 
 
 def _table(table: Table) -> str:

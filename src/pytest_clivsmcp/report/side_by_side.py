@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from ..analysis.agreement import Agreement, agreements, finding_of
 from ..analysis.comparison import Comparison
-from ..analysis.regression import what_changed
+from ..analysis.run_changes import what_changed
 from ..analysis.summary import Summary
 from ..records.result import Result
 from ..run.loading import LoadedRun
 from . import Report, figures
 from .blocks import Block, Heading, Paragraph, Table
-from .document import REHEARSAL_NOTICE, self_reported
+from .document import mode_notices, self_reported
 from .exports import to_csv, to_data
 from .markdown import markdown
 from .terminal import terminal_text
@@ -85,8 +85,7 @@ class SideBySide:
             for caveat in self._caveats(summary):
                 yield Paragraph(f"{name}: {caveat}")
         yield Paragraph("Each figure is of one run: nothing is pooled.")
-        if self._first.settings.mode == "rehearsal":
-            yield Paragraph(REHEARSAL_NOTICE)
+        yield from mode_notices(self._first.settings, self._first.results)
         yield from self_reported(self._all_results())
 
     def _caveats(self, summary: Summary) -> Iterator[str]:

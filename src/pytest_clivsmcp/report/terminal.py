@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._util.text import for_terminal, printable, without_ci_commands
+from ..records.result import TrialKey
 from .blocks import Block, Heading, Paragraph, Quote, Table
 
 WIDTH = 100
@@ -31,6 +32,8 @@ def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
         match block:
             case Heading():
                 yield from _heading(block)
+            case Paragraph(text, trial=TrialKey() as trial):
+                yield from wrap(f"{text} {trial}.")
             case Paragraph(text):
                 yield from wrap(text)
             case Table():

@@ -12,6 +12,7 @@ from ..config.experiment import Experiment
 from ..records.base import Mode
 from ..records.result import TrialKey
 from ..records.run import RunSettings
+from ..replay.recording import Recording
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.visibility import Confine, private_paths
 from ..store.run_folder import RunFolder
@@ -74,6 +75,7 @@ class RunPlan:
         stored_settings: The run's settings, if it exists already.
         root: pytest's root folder.
         runs_folder: The folder that holds this run and the others, which agents must not read.
+        recording: The live run, if this is a replay of it.
     """
 
     experiment: Experiment
@@ -83,6 +85,7 @@ class RunPlan:
     stored_settings: RunSettings | None
     root: Path
     runs_folder: Path
+    recording: Recording | None = None
 
     def prepared_arm_for(self, trial: PlannedTrial) -> PreparedArm:
         return self._prepared_arms_by_tier[trial.arm.name, trial.tier]
@@ -101,6 +104,8 @@ class RunPlan:
         task_files = {trial.task_file for trial in self.trials}
         hidden = private_paths(self.root, self.experiment, task_files)
         hidden |= {self.runs_folder.resolve(), self.run.path}
+        if self.recording is not None:
+            hidden |= {self.recording.folder.path}
         return prepare_arms(
             self.experiment,
             tiers,

@@ -17,6 +17,7 @@ from ..targets.base import ComingRun
 from ..trial.spec import TrialSpec
 from .plan import RunPlan
 from .registration import RunRegistration
+from .replaying import as_replay, check_replay, replay_notices
 from .session_state import PreparedAgent
 from .settings import build_settings, count_looks
 
@@ -29,6 +30,7 @@ def prepare_run(
     `task_digests` has a hash of each task's code. `conftest_hooks` says whether a plugin that only
     pytest loads will read or judge the transcripts.
     """
+    check_replay(plan)
     looks = count_looks(plan)
     readiness = prepare_agent(plan)
     _check_targets(plan)
@@ -39,12 +41,13 @@ def prepare_run(
         settings=settings,
         trials={trial.node_id: trial.key for trial in plan.trials},
         until_decided=plan.choices.until_decided,
-        notices=_notices(plan, readiness),
+        notices=_notices(plan, readiness) + replay_notices(plan, settings),
         agent=PreparedAgent(
             agent=settings.agent,
             deny_rules=readiness.deny_rules,
             tool_search=readiness.tool_search,
             first_requests=dict(readiness.first_requests),
+            definitions=settings.definitions if plan.recording else {},
         ),
     )
 
@@ -149,6 +152,8 @@ def build_trial_specs(plan: RunPlan, prepared_agent: PreparedAgent) -> list[Tria
             timeout=trial.timeout,
             session=plan.choices.session,
         )
+        if plan.recording is not None:
+            spec = as_replay(spec, plan.recording, prepared_agent)
         specs.append(spec)
     return specs
 

@@ -22,8 +22,14 @@ def redact_run(run: RunFolder, redactor: Redactor) -> Iterator[Path]:
         raise SetupError(f"{busy.key} is under way in {run.path}: wait for it to end")
     hooks = stored_hooks(run, settings)
     definitions = {arm: redactor.definitions(each) for arm, each in settings.definitions.items()}
-    if definitions != settings.definitions:
-        write_record(run.settings_file, settings.model_copy(update={"definitions": definitions}))
+    redacted = settings.model_copy(update={"definitions": definitions})
+    source = settings.replay_of
+    if source is not None:
+        recorded = {arm: redactor.definitions(each) for arm, each in source.definitions.items()}
+        source = source.model_copy(update={"definitions": recorded})
+        redacted = redacted.model_copy(update={"replay_of": source})
+    if redacted != settings:
+        write_record(run.settings_file, redacted)
         yield run.settings_file
     result_files = {slot.result for slot in run.slots()}.union(run.attempt_files())
     for file in _stored_files(run):

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from .._util.locks import locked
 from ..records.result import Agent, FirstRequest, TrialKey
+from ..records.tools import Definition
 from ..store.run_folder import Slot, write_atomically
 
 
@@ -21,12 +22,16 @@ class PreparedRun(BaseModel):
 
 
 class PreparedAgent(BaseModel):
-    """What the first worker learned about the agent, from its `Readiness`."""
+    """What the first worker learned about the agent, from its `Readiness`.
+
+    Only a replay has `definitions`, since every trial reads the file that holds this.
+    """
 
     agent: Agent
     deny_rules: bool
     tool_search: bool
     first_requests: dict[str, FirstRequest]
+    definitions: dict[str, list[Definition]] = {}
 
 
 class RoundProgress(BaseModel):

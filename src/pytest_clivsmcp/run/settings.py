@@ -14,6 +14,7 @@ from ..records.tools import Definition
 from ..store.redaction import Redactor
 from .digests import arm_digests
 from .plan import RunPlan
+from .replaying import replay_source
 from .rounds import FIRST_LOOK
 
 
@@ -40,6 +41,7 @@ def build_settings(
         backend=plan.backend,
         arms=_arm_settings(plan, readiness),
         definitions=_definitions(plan, readiness),
+        replay_of=replay_source(plan),
         arm_order=list(experiment.arms),
         tasks=_task_settings(plan, task_digests),
         planned=_highest_trial_numbers(plan),

@@ -46,7 +46,8 @@ class Evidence:
         ending: How the agent's process ended.
         time_limit: The trial's limit, in seconds.
         error: A fault that was not the agent's doing.
-        context_overflow: Says which request outgrew the model's context, if one did.
+        ended_by: What failed the trial before its checks: a request that outgrew the model's
+            context, or a call that fails a replay.
         in_surface: Whether every tool call stayed on the arm's surface.
         checks: What the task recorded with `trial.check`.
         failure: The message of the assertion that failed in the task, if one did.
@@ -58,7 +59,7 @@ class Evidence:
     ending: AgentExit
     time_limit: float
     error: str | None
-    context_overflow: str | None
+    ended_by: str | None
     in_surface: bool
     checks: Sequence[Check]
     failure: str | None
@@ -80,8 +81,8 @@ def decide_outcome(evidence: Evidence) -> OutcomeDetails:
         return _failed(detail)
     if evidence.transcript.ending == "refused":
         return refusal_outcome()
-    if evidence.context_overflow:
-        return _failed(evidence.context_overflow)
+    if evidence.ended_by:
+        return _failed(evidence.ended_by)
     return _outcome_of_checks(evidence)
 
 

@@ -46,9 +46,9 @@ def plain_words(text: str) -> set[str]:
     return {plain(word) for word in set(words_in(text))}
 
 
-def replace_words(text: str, replacement: Callable[[str], str]) -> str:
-    """Return a text with each word replaced by what the function gives for it."""
-    return _WORD.sub(lambda found: replacement(found[0]) if found["word"] else found[0], text)
+def replace_words(text: str, replacement: Callable[[re.Match[str]], str]) -> str:
+    """Return a text with each word replaced by what the function gives for its match."""
+    return _WORD.sub(lambda found: replacement(found) if found["word"] else found[0], text)
 
 
 def is_number(word: str) -> bool:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from .._util.disk import is_full
 from ..agents.definitions import mcp_definitions
-from ..agents.launch import Launch
+from ..agents.launch import Launch, with_prepared_arm
 from ..agents.rehearsal.actions import Script
 from ..agents.server_tools import Listing
 from ..config.arm import with_cheat_sheet
 from ..records.tools import Definition
 from ..records.transcript import Transcript
+from ..replay.playback import Playback
 from ..sandbox.process import AgentExit
 from ..store.transcripts import Lines, TranscriptWriter
 from .faults import describe_exception, find_fault, full_disk_fault
@@ -36,6 +37,7 @@ class AgentRun:
         fatal: Whether the next trial would meet that fault too.
         shared_file: A file outside the trial's folder that the tool under test changed.
         definitions: The tools of the servers that only this trial could reach.
+        playback: In a replay, what stood in for the model.
         exception: What cut the run short, such as Ctrl-C. The caller must raise it again. It is
             handed back so that the transcript, and with it the money spent, is not lost.
     """
@@ -46,6 +48,7 @@ class AgentRun:
     fatal: bool = False
     shared_file: Path | None = None
     definitions: Sequence[Definition] = ()
+    playback: Playback | None = None
     exception: BaseException | None = None
 
     @property
@@ -121,11 +124,18 @@ def _run_and_read(
     # A rehearsed baseline has no tool for the script to use, so it gives up at once.
     if spec.identity.mode != "rehearsal" or spec.prepared_arm.arm.kind == "baseline":
         script = None
+    playback = None
     started = time.monotonic()
     try:
         launch = dataclasses.replace(
             resources.launch(), prompt=prompt, script=script, record=writer.record
         )
+        if spec.recorded is not None:
+            playback = Playback(spec.recorded, spec.recorded.transcript(spec.hooks), launch)
+            # A replay makes one call in each turn, where the model may have made several.
+            unlimited_arm = spec.prepared_arm.with_arm_keys(max_turns=None)
+            launch = with_prepared_arm(launch, unlimited_arm)
+            launch = dataclasses.replace(launch, script=playback.play)
         watch = StateWatch(launch)
         ending = spec.hooks.run_agent(launch)
     except BaseException as exception:
@@ -137,6 +147,7 @@ def _run_and_read(
         ending,
         shared_file=watch.changed_file(),
         definitions=_tools_served_by_fixtures(spec, launch),
+        playback=playback,
     )
 
 

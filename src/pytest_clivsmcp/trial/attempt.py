@@ -14,8 +14,10 @@ from ..records.base import SetupError
 from ..records.result import Check, Result
 from ..records.tools import ToolAccount
 from ..records.transcript import Transcript
+from ..replay.correction import Correction, Today
+from ..replay.playback import Playback
 from ..sandbox.arm_environment import ArmEnvironment
-from ..scoring.measures import judge_calls, measure_usage
+from ..scoring.measures import CallVerdicts, judge_calls, measure_usage
 from ..scoring.outcome import Evidence, OutcomeDetails, decide_outcome, error_outcome
 from ..scoring.results import Observations, build_result
 from ..scoring.tool_use import account_for_tools
@@ -45,6 +47,7 @@ class Attempt:
         checks: The checks that the task has recorded.
         error: The first fault that was not the agent's doing.
         lacks_script: Whether this is a rehearsal of a task that has no script.
+        replay_failure: Which call has failed a replay, if one has.
     """
 
     def __init__(self, spec: TrialSpec) -> None:
@@ -55,6 +58,7 @@ class Attempt:
         self.checks: list[Check] = []
         self.error: str | None = None
         self.lacks_script = False
+        self.replay_failure: str | None = None
         self._was_asked_to_run = False
         self._is_concluded = False
         spec.slot.archive()
@@ -100,6 +104,10 @@ class Attempt:
             raise self.agent_run.exception
         if self.error or self.timed_out:
             raise AgentStopped(self.error or "the agent timed out")
+        if self.agent_run.playback is not None:
+            self.replay_failure = self.agent_run.playback.failure(self.agent_run.transcript)
+        if self.replay_failure:
+            raise AgentStopped(self.replay_failure)
         return self.agent_run.transcript
 
     def add_check(self, name: str, *, ok: bool) -> None:
@@ -178,18 +186,45 @@ class Attempt:
             ending=run.ending,
             time_limit=spec.timeout,
             error=self.error,
-            context_overflow=self._context_overflow(run.transcript),
+            ended_by=self.replay_failure or self._context_overflow(run.transcript),
             in_surface=bool(calls.in_surface),
             checks=self.checks,
             failure=failure,
             crash=crash,
-            failure_notes=lambda: self._confinement_notes(run.transcript),
+            failure_notes=lambda: self._failure_notes(run),
         )
         outcome = decide_outcome(evidence)
         if run.shared_file is not None and calls.used:
             outcome = _with_shared_state(outcome, run.shared_file)
+        if run.playback is not None and outcome.outcome != "error":
+            return self._replay_result(run.playback, outcome, observations, calls)
         tool_use = self._account_for_tools(usage.cost_usd)
         return build_result(spec.identity, outcome, observations, usage, calls, tool_use)
+
+    def _replay_result(
+        self,
+        playback: Playback,
+        outcome: OutcomeDetails,
+        observations: Observations,
+        calls: CallVerdicts,
+    ) -> Result:
+        """Return a result with today's outcome and calls, and the recorded tokens corrected."""
+        spec = self.spec
+        today = Today(
+            transcript=spec.hooks.parse(Lines(spec.slot.transcript)),
+            surface=spec.prepared_arm.surface,
+            first_request=spec.identity.first_request,
+            definitions=[*spec.definitions, *observations.definitions],
+        )
+        correction = Correction(playback, today)
+        return build_result(
+            dataclasses.replace(spec.identity, first_request=correction.first_request()),
+            outcome,
+            observations,
+            correction.usage(),
+            correction.verdicts(calls),
+            correction.tool_use(),
+        )
 
     def _account_for_tools(self, cost: float | None) -> ToolAccount | None:
         """Count the calls to each tool. A transcript too odd for that must not lose the trial."""
@@ -220,6 +255,11 @@ class Attempt:
         if request is None:
             return None
         return describe_cut(request, identity.agent)
+
+    def _failure_notes(self, run: AgentRun) -> list[str]:
+        """Return the hints that go with a failed check."""
+        notes = run.playback.notes() if run.playback else []
+        return notes + self._confinement_notes(run.transcript)
 
     def _confinement_notes(self, transcript: Transcript) -> list[str]:
         """Point out signs that confinement caused a failure. Only the task's author can be sure."""

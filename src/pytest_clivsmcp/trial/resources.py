@@ -70,7 +70,8 @@ class TrialResources:
             self.folder,
             agent=spec.agent,
             model=spec.identity.agent.model,
-            mode=spec.identity.mode,
+            # To an agent, a replay is a rehearsal whose script is the recording.
+            mode="live" if spec.identity.mode == "live" else "rehearsal",
             timeout=spec.timeout,
             executable=spec.executable,
             trial_env=dict(self.env),

@@ -1,9 +1,12 @@
 """The inputs of one trial."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..agents.hooks import Hooks
+from ..records.tools import Definition
+from ..replay.recording import RecordedTrial
 from ..sandbox.prepared_arm import PreparedArm
 from ..scoring.results import TrialIdentity
 from ..store.run_folder import Slot
@@ -20,6 +23,8 @@ class TrialSpec:
         slot: Where the trial's files are stored.
         timeout: The agent's time limit, in seconds.
         session: Identifies this pytest command in the clean-up ledger.
+        recorded: In a replay, the live trial.
+        definitions: In a replay, what the arm would tell the model today.
     """
 
     identity: TrialIdentity
@@ -30,3 +35,5 @@ class TrialSpec:
     slot: Slot
     timeout: float
     session: str
+    recorded: RecordedTrial | None = None
+    definitions: Sequence[Definition] = ()

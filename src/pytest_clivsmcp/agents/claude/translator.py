@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...records.surface import Surface
 from ...records.transcript import saved_output_in
-from ..rehearsal.actions import Action, Call, Reply, Script, Shell, Write
+from ..rehearsal.actions import Action, Call, Repeat, Reply, Script, Shell, Write
 from ..rehearsal.player import Moves, Use
 from ..rehearsal.usage import Json, RequestSize, blocks, request_size
 from ..rehearsing import full_name, short_names, tools_to_load
@@ -48,6 +48,9 @@ class ClaudeTranslator:
     def act(self, action: Action) -> Moves[Reply]:
         """Carry out an action, and read back any long output that Claude Code saved to a file."""
         match action:
+            case Repeat(call):
+                yield from self._load_schemas(call.name)
+                return (yield Use(call.name, call.input))
             case Shell(command):
                 reply = yield Use("Bash", {"command": command})
             case Write(path, content):

@@ -10,9 +10,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from ...config.servers import tool_prefix
-from ...records.transcript import AvailableTools
+from ...records.transcript import AvailableTools, ToolCall
 from ..launch import Launch
-from ..rehearsal.actions import Action, Call, Reply, Shell, Write
+from ..rehearsal.actions import Action, Call, Repeat, Reply, Shell, Write
 from ..rehearsal.openai_api import TOOL_SEARCH, prompt_size
 from ..rehearsal.player import Moves, Use
 from ..rehearsal.usage import Json, RequestSize, estimate, estimate_text
@@ -83,6 +83,8 @@ class CodexTranslator:
     def act(self, action: Action) -> Moves[Reply]:
         """Carry out an action, and return the reply for the script."""
         match action:
+            case Repeat(call):
+                return (yield from self._repeat(call))
             case Shell(command):
                 return (yield from self._run_command(command))
             case Write():
@@ -90,9 +92,24 @@ class CodexTranslator:
             case Call(tool, arguments):
                 return (yield from self._call_mcp_tool(tool, arguments))
 
-    def _run_command(self, command: str) -> Moves[Reply]:
+    def _repeat(self, call: ToolCall) -> Moves[Reply]:
+        """Make a recorded call again. A patch comes as the path and content of one file."""
+        if call.command is not None:
+            return (yield from self._run_command(call.command, call.cwd))
+        if call.name == "Write":
+            return (yield from self._apply_patch(Write(**call.input).as_patch()))
+        if call.name.startswith("mcp__"):
+            return (yield from self._call_mcp_tool(call.name, call.input))
+        name = call.own_name or call.name
+        if self._uses_exec():
+            return (yield Use("exec", f"text(await tools.{name}({json.dumps(call.input)}))"))
+        return (yield Use(name, call.input))
+
+    def _run_command(self, command: str, folder: str | None = None) -> Moves[Reply]:
         """Run a shell command, and go on asking for its output until it has ended."""
         arguments = {"cmd": command, "yield_time_ms": _COMMAND_WAIT_MS}
+        if folder:
+            arguments["workdir"] = folder
         if self._uses_exec():
             return (yield Use("exec", _JS_WAIT_LONG + _JS_RUN_COMMAND % json.dumps(arguments)))
         use = Use("exec_command", arguments)

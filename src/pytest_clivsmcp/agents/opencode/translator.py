@@ -8,7 +8,7 @@ from collections.abc import Collection
 from ...config.servers import tool_prefix
 from ...records.transcript import AvailableTools
 from ..launch import Launch
-from ..rehearsal.actions import Action, Call, Reply, Shell, Write
+from ..rehearsal.actions import Action, Call, Repeat, Reply, Shell, Write
 from ..rehearsal.openai_api import prompt_size
 from ..rehearsal.player import Moves, Use
 from ..rehearsal.usage import Json, RequestSize, blocks, estimate
@@ -62,6 +62,8 @@ class OpenCodeTranslator:
     def act(self, action: Action) -> Moves[Reply]:
         """Carry out an action with one call, and return its reply."""
         match action:
+            case Repeat(call):
+                return (yield Use(call.own_name or call.name, call.input))
             case Shell(command):
                 return (yield Use("bash", {"command": command, "description": "Run a command"}))
             case Write() if "apply_patch" in self._schemas():  # for OpenAI's models

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ...records.base import Kind
+from ...records.transcript import ToolCall
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,13 @@ class Write:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """Make a call that the same agent made in a live trial. Only a replay yields this."""
+
+    call: ToolCall
+
+
+@dataclass(frozen=True)
 class Reply:
     """What the real tool answered."""
 
@@ -61,7 +69,7 @@ class ArmName(str):
         return arm
 
 
-Action = Shell | Call | Write
+Action = Shell | Call | Write | Repeat
 # A script is given the prompt and the arm. It yields actions, is sent the reply to each, and may
 # return the model's final answer.
 Script = Callable[[str, ArmName], Generator[Action, Reply, str | None]]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ...records.base import SetupError
-from .actions import Action, ArmName, Call, Reply, Script, Shell, Write
+from .actions import Action, ArmName, Reply, Script
 from .usage import Json
 
 
@@ -105,7 +105,7 @@ class Player:
             raise TypeError("a script must be a generator, which yields Shell, Call and Write")
         try:
             action = next(actions)
-            while isinstance(action, Shell | Call | Write):
+            while isinstance(action, Action):
                 reply = yield from self._translator.act(action)
                 action = actions.send(reply)
         except StopIteration as stop:

@@ -85,10 +85,11 @@ class Pair:
 def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], int]:
     """Return the pairs to embed, in order of task and number, and how many did not fit.
 
-    Pairs in which something went wrong get the room first.
+    Pairs in which something went wrong get the room first, and then those that findings link to.
     """
     groups = list(grouped(summary.results, lambda result: (result.task, result.trial)).values())
-    groups.sort(key=_priority)
+    cited = {(finding.trial.task, finding.trial.number) for finding in summary.findings}
+    groups.sort(key=lambda group: _priority(group, cited))
     hooks = hooks_for_reading(run.folder, run.settings)
 
     pairs: list[Pair] = []
@@ -107,10 +108,11 @@ def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], int]:
     return pairs, len(groups) - len(pairs)
 
 
-def _priority(group: list[Result]) -> tuple[bool, int]:
-    """Return a sort key that puts pairs with a surprise first, and then low trial numbers."""
+def _priority(group: list[Result], cited: set[tuple[str, int]]) -> tuple[bool, bool, int]:
+    """Return a sort key: pairs with a surprise, then the `cited`, then low trial numbers."""
     went_as_expected = not any(map(_is_surprise, group))
-    return went_as_expected, group[0].trial
+    first = group[0]
+    return went_as_expected, (first.task, first.trial) not in cited, first.trial
 
 
 def _is_surprise(result: Result) -> bool:

@@ -1,0 +1,191 @@
+"""All that `clivsmcp compare` says of two runs: whether the new one is worse, where, and why."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from ..records.result import Result
+from ..records.tools import Cost
+from .definitions import all_definitions
+from .regression import Change, Side, TaskTrials, regressions
+from .results import METRICS, Figure, known_values, without_errors
+from .run_changes import gained_read, what_changed, without_read_tokens
+from .statistics import Rate
+from .tools import tool_rows, tool_tokens
+
+Value = TypeVar("Value")
+
+
+class OldAndNew(NamedTuple, Generic[Value]):
+    """One figure in each of the two runs."""
+
+    old: Value
+    new: Value
+
+
+@dataclass(frozen=True)
+class TaskChange:
+    """One arm's means per clean trial of one task. They are None unless both runs have one."""
+
+    arm: str
+    task: str
+    clean: OldAndNew[Rate]
+    tokens: OldAndNew[float | None]
+    tool_tokens: OldAndNew[float | None]
+    dollars: OldAndNew[float | None]
+
+
+@dataclass(frozen=True)
+class ToolChange:
+    """One tool's means per clean trial. Its costs are those of its definition and replies."""
+
+    arm: str
+    tool: str
+    calls: OldAndNew[float]
+    tokens: OldAndNew[float]
+    dollars: OldAndNew[float | None]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Two runs, compared.
+
+    Attributes:
+        allowed: The rise in tokens that is accepted: 0.1 for 10%.
+        tools: The largest change comes first.
+        broken_tasks: "TASK in ARM", wherever the old run was scored and the new has only errors.
+        unmatched_tasks: The same, wherever only one run has scored trials.
+        counts_definitions: Whether both runs know their definitions' sizes. If not, a tool's
+            tokens are only those of its replies.
+        arms_given_read: The arms that only our later set-up gave the Read tool.
+        differences: What changed in the tool, agent, model and tasks. None if it is not known.
+    """
+
+    old: Side
+    new: Side
+    allowed: float
+    changes: list[Change]
+    tasks: list[TaskChange]
+    tools: list[ToolChange]
+    broken_tasks: list[str]
+    unmatched_tasks: list[str]
+    counts_definitions: bool
+    arms_given_read: list[str]
+    differences: dict[str, list[str] | None]
+
+    @property
+    def outcome(self) -> Literal["passed", "regression", "cannot_tell"]:
+        """What the comparison shows."""
+        if any(change.is_worse for change in self.changes):
+            return "regression"
+        has_fallen_task = any(change.fallen_tasks for change in self.changes)
+        is_tested = any(change.is_tested for change in self.changes)
+        if self.broken_tasks or has_fallen_task or not is_tested:
+            return "cannot_tell"
+        return "passed"
+
+
+def compare_runs(old: Side, new: Side, allowed: float) -> Gate:
+    """Compare two runs of one mode, or a live run and its replay."""
+    differences = what_changed(old.settings, new.settings, (old.results, new.results))
+    counts_definitions = _knows_sizes(old) and _knows_sizes(new)
+    results = [without_read_tokens(each, old.settings, new.settings) for each in new.results]
+    before = old
+    after = Side(new.settings, results)
+    if not counts_definitions:
+        before = _without_definitions(before)
+        after = _without_definitions(after)
+    changes = regressions(before, after, allowed)
+    tasks = []
+    tools = []
+    for change in changes:
+        tasks += [_task_change(change.arm, trials, before, after) for trials in change.tasks]
+        tools += _tool_changes(change, before, after)
+    tools.sort(key=lambda tool: -abs(tool.tokens.new - tool.tokens.old))
+    old_tasks = _task_names(without_errors(old.results))
+    new_tasks = _task_names(without_errors(new.results))
+    if new.settings.mode == "replay":  # a task that never passed has nothing to replay
+        old_tasks = _task_names([result for result in old.results if result.got_it_right])
+        old_tasks |= _task_names(without_errors(old.results)) & new_tasks
+    arms = [change.arm for change in changes]
+    return Gate(
+        old=old,
+        new=new,
+        allowed=allowed,
+        changes=changes,
+        tasks=tasks,
+        tools=tools,
+        broken_tasks=sorted(old_tasks & (_task_names(new.results) - new_tasks)),
+        unmatched_tasks=sorted(old_tasks ^ new_tasks),
+        counts_definitions=counts_definitions,
+        arms_given_read=[arm for arm in arms if gained_read(arm, old.settings, new.settings)],
+        differences=differences,
+    )
+
+
+def _knows_sizes(side: Side) -> bool:
+    """Say whether a run recorded its definitions, and not only the names of its tools."""
+    for definitions in all_definitions(side.settings, side.results).values():
+        if any(definition.start_tokens is None for definition in definitions):
+            return False
+    return bool(side.settings.definitions)
+
+
+def _without_definitions(side: Side) -> Side:
+    results = [result.model_copy(update={"definitions": []}) for result in side.results]
+    return Side(side.settings.model_copy(update={"definitions": {}}), results)
+
+
+def _task_names(results: Sequence[Result]) -> set[str]:
+    """Return "TASK in ARM" for each of these results whose arm is expected to pass."""
+    return {f"{result.task} in {result.arm}" for result in results if result.expect == "pass"}
+
+
+def _task_change(arm: str, trials: TaskTrials, before: Side, after: Side) -> TaskChange:
+    """Return one task's figures in both runs."""
+    old, new = trials.for_figures
+    return TaskChange(
+        arm=arm,
+        task=trials.task,
+        clean=OldAndNew(*trials.clean),
+        tokens=OldAndNew(_mean(old, METRICS["tokens"]), _mean(new, METRICS["tokens"])),
+        tool_tokens=OldAndNew(
+            _mean(old, lambda result: tool_tokens(before.settings, result)),
+            _mean(new, lambda result: tool_tokens(after.settings, result)),
+        ),
+        dollars=OldAndNew(_mean(old, METRICS["dollars"]), _mean(new, METRICS["dollars"])),
+    )
+
+
+def _mean(results: Sequence[Result], figure: Figure) -> float | None:
+    values = known_values(results, figure)
+    return fmean(values) if values else None
+
+
+def _tool_changes(change: Change, before: Side, after: Side) -> list[ToolChange]:
+    """Return each tool's figures in both runs, or none unless both counted calls by tool."""
+    old_results = []
+    new_results = []
+    for trials in change.tasks:
+        old, new = trials.for_figures
+        old_results += old
+        new_results += new
+    if any(result.tool_use is None for result in old_results + new_results):
+        return []
+    old_rows = {row.tool: row for row in tool_rows(before.settings, old_results)}
+    new_rows = {row.tool: row for row in tool_rows(after.settings, new_results)}
+    tools = []
+    for name in old_rows | new_rows:
+        rows = (old_rows.get(name), new_rows.get(name))
+        old_cost, new_cost = (row.cost if row else Cost(dollars=0) for row in rows)
+        old_calls, new_calls = (row.calls if row else 0 for row in rows)
+        tool = ToolChange(
+            arm=change.arm,
+            tool=name,
+            calls=OldAndNew(old_calls, new_calls),
+            tokens=OldAndNew(old_cost.tokens, new_cost.tokens),
+            dollars=OldAndNew(old_cost.dollars, new_cost.dollars),
+        )
+        tools.append(tool)
+    return tools

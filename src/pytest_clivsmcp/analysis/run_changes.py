@@ -1,0 +1,128 @@
+"""What differs between the settings of two runs, which may explain a change in their figures."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from ..records.base import Record
+from ..records.result import Result
+from ..records.run import RunSettings, changed_fields
+from .definitions import all_definitions, definition_changes
+from .starting_context import tokens_for
+
+
+def gained_read(arm: str, old: RunSettings, new: RunSettings) -> bool:
+    """Say whether the arm has the Read tool in the new run only because of our later set-up."""
+    if not old.setup_version == 1 < new.setup_version:
+        return False
+    if arm not in old.arms or arm not in new.arms:
+        return False
+    return "Read" in new.arms[arm].surface.tools and "Read" not in old.arms[arm].surface.tools
+
+
+def without_read_tokens(result: Result, old: RunSettings, new: RunSettings) -> Result:
+    """Take the tokens of Read off a new result, if only our later set-up gave its arm that tool.
+
+    They would otherwise look like a regression in the user's tool.
+    """
+    if not (gained_read(result.arm, old, new) and result.tokens):
+        return result
+    read_tokens = round(tokens_for(result, ["Read", "read"]))
+    tokens = result.tokens.model_copy(update={"input": result.tokens.input - read_tokens})
+    return result.model_copy(update={"tokens": tokens})
+
+
+def what_changed(
+    old: RunSettings, new: RunSettings, results: tuple[Sequence[Result], Sequence[Result]]
+) -> dict[str, list[str] | None]:
+    """List the differences in the tool, the agent, the model and the tasks of two runs.
+
+    `results` are the old run's and the new run's. A subject has None in place of a list if a run
+    did not record it, as a run imported from another harness may not.
+    """
+    changes: dict[str, list[str] | None] = {
+        "tool": _tool_changes(old, new, results),
+        "agent": _old_to_new("", _agent_name(old), _agent_name(new)),
+        "model": _model_changes(old, new, results),
+        "tasks": _task_changes(old, new),
+    }
+    if old.imported or new.imported:
+        changes["tool"] = None
+        changes["tasks"] = None
+        if not (old.agent.version and new.agent.version):
+            changes["agent"] = None
+    return changes
+
+
+def _tool_changes(
+    old: RunSettings, new: RunSettings, results: tuple[Sequence[Result], Sequence[Result]]
+) -> list[str]:
+    """List the differences in the arms, their programs' versions, and what they tell the model."""
+    ignored = ["rules_version"]  # which is ours, and not the tool's
+    if old.agent.name != new.agent.name:
+        ignored += ["fixed_tools", "tool_search"]  # which depend on the agent
+    changes = _record_changes(old.arms, new.arms, ignored)
+    old_versions = old.npm | old.tool_versions
+    new_versions = new.npm | new.tool_versions
+    for name in old_versions | new_versions:
+        changes += _old_to_new(f"{name} ", old_versions.get(name), new_versions.get(name))
+    old_results, new_results = results
+    old_definitions = all_definitions(old, old_results)
+    return changes + definition_changes(old_definitions, all_definitions(new, new_results))
+
+
+def _task_changes(old: RunSettings, new: RunSettings) -> list[str]:
+    """List the differences in the tasks, and in the rule that they were run under."""
+    changes = _record_changes(old.tasks, new.tasks)
+    changes += _old_to_new("one command a call: ", old.single_cli_command, new.single_cli_command)
+    return changes
+
+
+def _model_changes(
+    old: RunSettings, new: RunSettings, results: tuple[Sequence[Result], Sequence[Result]]
+) -> list[str]:
+    """List the difference in the model that was asked for, or else in those that answered."""
+    if old.agent.model != new.agent.model:
+        return _old_to_new("", old.agent.model, new.agent.model)
+    # An alias such as "sonnet" can come to mean another model.
+    old_models, new_models = map(_models_that_answered, results)
+    if old_models and new_models:
+        return _old_to_new("", old_models, new_models)
+    return []
+
+
+def _models_that_answered(results: Sequence[Result]) -> str:
+    """Name all the models that these results used."""
+    models: set[str] = set()
+    for result in results:
+        models.update(result.models)
+    return ", ".join(sorted(models))
+
+
+def _agent_name(settings: RunSettings) -> str:
+    """Return the agent's name, with its version if that is known."""
+    return f"{settings.agent.name} {settings.agent.version or ''}".strip()
+
+
+def _record_changes(
+    old: Mapping[str, Record], new: Mapping[str, Record], ignored: Collection[str] = ()
+) -> list[str]:
+    """Name each arm or task that was added, removed, or changed in a field that is not ignored."""
+    changes = []
+    for name in {**old, **new}:
+        if name not in old:
+            changes.append(f"{name} (added)")
+        elif name not in new:
+            changes.append(f"{name} (removed)")
+        else:
+            fields = [
+                field for field in changed_fields(old[name], new[name]) if field not in ignored
+            ]
+            if fields:
+                changes.append(f"{name} ({', '.join(fields)})")
+    return changes
+
+
+def _old_to_new(prefix: str, old: object, new: object) -> list[str]:
+    """Return "old -> new" in a list, or an empty list if the two values are equal."""
+    if old == new:
+        return []
+    return [f"{prefix}{old or 'none'} -> {new or 'none'}"]

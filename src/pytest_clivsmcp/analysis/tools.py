@@ -1,0 +1,147 @@
+"""The table of tools: for each arm, what every MCP tool and subcommand costs a trial."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ..records.result import Result, tokens_per_estimated_token
+from ..records.run import RunSettings
+from ..records.tools import Cost, Definition
+from .results import by_arm, with_weights, without_errors
+
+
+@dataclass(frozen=True)
+class ToolRow:
+    """One tool in one arm. Figures are means per trial, in which every task weighs the same.
+
+    Attributes:
+        kind: "mcp", "cli", "skill" or "text" if the arm describes it, and otherwise None.
+        exists: False if every call was answered with "no such tool" or "no such command".
+        reply_size: The tokens of one reply, or None if it was never called.
+        definition: What describing it cost, over all the turns. None if that is not known.
+        replies: What its replies cost, over all the turns that carried them.
+    """
+
+    arm: str
+    tool: str
+    kind: str | None
+    exists: bool
+    calls: float
+    failed: float
+    reply_size: float | None
+    definition: Cost | None
+    replies: Cost
+
+    @property
+    def cost(self) -> Cost:
+        """What its definition and its replies cost together."""
+        return self.replies.plus(self.definition or Cost())
+
+
+@dataclass
+class MeanCost:
+    """A weighted sum of costs. It is a plain object, since a large run adds to it very often."""
+
+    tokens: float = 0
+    dollars: float | None = 0
+
+    def add(self, cost: Cost, weight: float) -> None:
+        """Add a cost, times its weight."""
+        self.tokens += cost.tokens * weight
+        if cost.dollars is None:
+            if cost.tokens and weight:
+                self.dollars = None
+        elif self.dollars is not None:
+            self.dollars += cost.dollars * weight
+
+    def cost(self) -> Cost:
+        """Return the sum so far."""
+        return Cost(tokens=self.tokens, dollars=self.dollars)
+
+
+@dataclass
+class _Tally:
+    """The weighted sums for one row."""
+
+    kind: str | None = None
+    was_answered: bool = False
+    has_size: bool = False
+    calls: float = 0
+    failed: float = 0
+    reply_tokens: float = 0
+    definition: MeanCost = field(default_factory=MeanCost)
+    replies: MeanCost = field(default_factory=MeanCost)
+
+    def as_row(self, arm: str, tool: str) -> ToolRow:
+        return ToolRow(
+            arm=arm,
+            tool=tool,
+            kind=self.kind,
+            exists=self.was_answered or not self.calls,
+            calls=self.calls,
+            failed=self.failed,
+            reply_size=self.reply_tokens / self.calls if self.calls else None,
+            definition=self.definition.cost() if self.has_size else None,
+            replies=self.replies.cost(),
+        )
+
+
+def accounted(results: Iterable[Result]) -> list[Result]:
+    """Return the scored results whose calls were counted by tool."""
+    return [result for result in without_errors(results) if result.tool_use is not None]
+
+
+def tool_rows(settings: RunSettings, results: Iterable[Result]) -> list[ToolRow]:
+    """Return every arm's rows, with each arm's costliest first."""
+    rows = []
+    for arm, trials in by_arm(accounted(results)).items():
+        of_arm = [tally.as_row(arm, tool) for tool, tally in _tallies(settings, trials).items()]
+        rows += sorted(of_arm, key=lambda row: (-row.cost.tokens, row.tool))
+    return rows
+
+
+def tool_tokens(settings: RunSettings, result: Result) -> float | None:
+    """Return the tokens that the tool itself brought to a trial: its definitions and replies."""
+    if result.tool_use is None:
+        return None
+    tallies = _tallies(settings, [result]).values()
+    return sum(tally.definition.tokens + tally.replies.tokens for tally in tallies)
+
+
+def _tallies(settings: RunSettings, trials: Sequence[Result]) -> dict[str, _Tally]:
+    """Add up one arm's trials, by tool."""
+    tallies: dict[str, _Tally] = defaultdict(_Tally)
+    for result, weight in with_weights(trials):
+        assert result.tool_use
+        for use in result.tool_use.tools:
+            if use.calls:
+                tally = tallies[use.name]
+                tally.was_answered |= use.exists
+                tally.calls += weight * use.calls
+                tally.failed += weight * use.failed
+                tally.reply_tokens += weight * use.reply_tokens
+                tally.replies.add(use.replies, weight)
+        _add_definitions(tallies, settings.definitions_for(result), result, weight)
+    return tallies
+
+
+def _add_definitions(
+    tallies: dict[str, _Tally], definitions: Sequence[Definition], result: Result, weight: float
+) -> None:
+    """Charge a trial for each definition: from its first request, and from when it was loaded."""
+    account = result.tool_use
+    assert account
+    weight *= tokens_per_estimated_token(result)
+    load_rates = {use.name: use.load_rate for use in account.tools}
+    for definition in definitions:
+        tally = tallies[definition.name]
+        tally.kind = definition.kind
+        if definition.start_tokens is None:
+            continue
+        tally.has_size = True
+        tally.definition.add(account.start_rate, weight * definition.start_tokens)
+        load_rate = account.skill_rate
+        if definition.kind == "mcp":
+            load_rate = load_rates.get(definition.name)
+        if load_rate is not None:
+            tally.definition.add(load_rate, weight * definition.loaded_tokens)

@@ -1,0 +1,194 @@
+"""A replay's tokens: the recorded ones, corrected for the size of today's definitions and replies.
+
+The replay's own requests are no guide. They lack the model's thinking, make one call in each turn,
+and are only estimated. So the recorded transcript is changed into the one that the model would
+have left today, and that is measured like any other.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from ..agents.rehearsal.usage import BYTES_PER_TOKEN, estimate_text
+from ..records.result import FirstRequest, tokens_per_estimated_token
+from ..records.surface import Surface
+from ..records.tools import Definition, ToolAccount
+from ..records.transcript import Tokens, ToolCall, Transcript
+from ..scoring.attribution import attribute
+from ..scoring.measures import CallVerdicts, Usage, measure_usage
+from ..scoring.savings import Cuts, Savings, TurnCut
+from ..scoring.tool_use import account_for_tools, schemas_loaded_by
+from .playback import Playback
+
+# From this many estimated tokens, a reply's own count says how densely such text is tokenised.
+_ENOUGH_TO_CALIBRATE = 200
+_MOST_TOKENS_PER_ESTIMATE = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Today:
+    """What a replay found. `transcript` is the stored one, redacted like the recording."""
+
+    transcript: Transcript
+    surface: Surface
+    first_request: FirstRequest | None
+    definitions: Sequence[Definition]
+
+
+class Correction:
+    """Works out the figures of one replayed trial."""
+
+    def __init__(self, playback: Playback, today: Today) -> None:
+        self._trial = playback.trial
+        self._result = playback.trial.result
+        self._recorded = playback.recorded
+        self._today = today
+        self._places = playback.places_in(today.transcript) | self._place_of_skill()
+        self._savings = Savings(self._recorded, self._result.agent, self._result.cost_usd)
+        indexes = range(len(self._recorded.tool_calls))
+        cuts = Cuts(
+            start=-self._growth_of_start() * tokens_per_estimated_token(self._result),
+            replies={index: -self._growth_of_reply(index) for index in indexes},
+            dropped=[index for index in indexes if playback.is_needless(index)],
+        )
+        self._dollars = self._result.cost_usd
+        if self._dollars is not None:
+            self._dollars = round(self._dollars - (self._savings.of(cuts).dollars or 0), 9)
+        self._corrected = self._corrected_transcript(cuts)
+
+    def first_request(self) -> FirstRequest | None:
+        """Return the recorded first request, with today's tool and task."""
+        recorded = self._result.first_request
+        today = self._today.first_request
+        if recorded is None or today is None:
+            return recorded
+        tool = None if recorded.tool is None else today.tool
+        return recorded.model_copy(update={"tool": tool, "task": today.task})
+
+    def usage(self) -> Usage:
+        """Return the turns, tokens and dollars that the live trial would have had today."""
+        usage = measure_usage(self._corrected, "replay", None)
+        return dataclasses.replace(usage, cost_usd=self._dollars, backoff_seconds=0.0)
+
+    def verdicts(self, of_today: CallVerdicts) -> CallVerdicts:
+        """Add to the verdicts on today's calls what only the recording knows."""
+        return dataclasses.replace(
+            of_today,
+            parts=attribute(self._corrected, self._today.surface),
+            skill_used=self._result.skill_used,
+        )
+
+    def tool_use(self) -> ToolAccount:
+        """Count the calls by tool. Waste is placed by its call's number in today's transcript."""
+        account = account_for_tools(
+            self._corrected, self._today.surface, self._result.agent, self._dollars
+        )
+        waste = []
+        for each in account.waste:
+            place = self._places.get(each.call_number - 1)
+            if place is not None:
+                waste.append(each.model_copy(update={"call_number": place + 1}))
+        return account.model_copy(update={"waste": waste})
+
+    def _place_of_skill(self) -> dict[int, int]:
+        """Pair the call that loaded the skill with today's, which every replay starts with."""
+        recorded = _first_skill_call(self._recorded)
+        today = _first_skill_call(self._today.transcript)
+        if recorded is None or today is None:
+            return {}
+        return {recorded: today}
+
+    def _growth_of_start(self) -> float:
+        """Return the estimated tokens that the tool and the task have added to the start."""
+        recorded = self._result.first_request
+        today = self._today.first_request
+        if recorded is None or today is None:
+            return 0
+        growth = today.task - recorded.task
+        if recorded.tool is not None and today.tool is not None:
+            return growth + today.tool - recorded.tool
+        if not self._knows_both_sizes():
+            return growth
+        growth += sum(each.start_tokens or 0 for each in self._today.definitions)
+        return growth - sum(each.start_tokens or 0 for each in self._trial.definitions)
+
+    def _knows_both_sizes(self) -> bool:
+        """Say whether the sizes of the definitions were recorded then and now."""
+        for definitions in (self._trial.definitions, self._today.definitions):
+            if not definitions or any(each.start_tokens is None for each in definitions):
+                return False
+        return True
+
+    def _growth_of_reply(self, index: int) -> float:
+        """Return how many tokens a call's reply has gained, or the schemas that it loaded."""
+        call = self._recorded.tool_calls[index]
+        scale = tokens_per_estimated_token(self._result)
+        loaded = set(schemas_loaded_by(call, self._today.surface))
+        if loaded and self._knows_both_sizes():
+            before = _size_of_schemas(loaded, self._trial.definitions)
+            return (_size_of_schemas(loaded, self._today.definitions) - before) * scale
+        if index not in self._places:
+            return 0
+        size = _size_of_reply(call)
+        if size >= _ENOUGH_TO_CALIBRATE and index in self._savings.reply_tokens:
+            scale = min(self._savings.reply_tokens[index] / size, _MOST_TOKENS_PER_ESTIMATE)
+        today = self._today.transcript.tool_calls[self._places[index]]
+        return (_size_of_reply(today) - size) * scale
+
+    def _corrected_transcript(self, cuts: Cuts) -> Transcript:
+        """Return the recorded transcript with today's calls, and the tokens that they imply."""
+        recorded = self._recorded
+        calls = list(recorded.tool_calls)
+        for index, place in self._places.items():
+            today = self._today.transcript.tool_calls[place]
+            calls[index] = today.model_copy(update={"turn": calls[index].turn})
+        for index in cuts.dropped:
+            calls[index] = ToolCall(name=calls[index].name, turn=calls[index].turn, result="")
+        fields: dict[str, object] = {"tool_calls": calls, "answer": self._today.transcript.answer}
+        # The turn of a needless call stays, since no model has shown that it would go.
+        emptied = {index: self._savings.reply_tokens.get(index, 0) for index in cuts.dropped}
+        turn_cuts = iter(self._savings.by_turn(Cuts(cuts.start, {**cuts.replies, **emptied})))
+        turns = []
+        for turn in recorded.turns:
+            cut = None if turn.aside else next(turn_cuts, None)
+            tokens = turn.tokens if cut is None else _after_cut(turn.tokens, cut)
+            turns.append(turn.model_copy(update={"tokens": tokens}))
+        fields["turns"] = turns
+        if recorded.tokens is not None and recorded.models:
+            before = Tokens.sum(turn.tokens for turn in recorded.turns)
+            after = Tokens.sum(turn.tokens for turn in turns)
+            main_model = max(recorded.models, key=lambda model: recorded.models[model].total)
+            of_main_model = Tokens.sum([recorded.models[main_model], after]).beyond(before)
+            fields["tokens"] = Tokens.sum([recorded.tokens, after]).beyond(before)
+            fields["models"] = recorded.models | {main_model: of_main_model}
+        return recorded.model_copy(update=fields)
+
+
+def _first_skill_call(transcript: Transcript) -> int | None:
+    """Return the index of the first call to the agent's own tool for skills."""
+    for index, call in enumerate(transcript.tool_calls):
+        if call.name == "Skill" and not call.is_error:
+            return index
+    return None
+
+
+def _size_of_schemas(names: set[str], definitions: Sequence[Definition]) -> int:
+    return sum(each.loaded_tokens for each in definitions if each.name in names)
+
+
+def _size_of_reply(call: ToolCall) -> float:
+    """Estimate the tokens of a reply, with any picture or skill text that came with it."""
+    text = call.result or ""
+    return estimate_text(text) + max(0, call.result_size - len(text)) / BYTES_PER_TOKEN
+
+
+def _after_cut(request: Tokens, cut: TurnCut) -> Tokens:
+    """Take tokens off a request, or add them: old ones as it read the cache, new as it wrote."""
+    counts = request.model_dump(include={"input", "cache_read", "cache_write"})
+    kind_of_new = "cache_write" if request.cache_write else "input"
+    kind_of_old = "cache_read" if request.cache_read else kind_of_new
+    for first_kind, tokens in ((kind_of_old, round(cut.old)), (kind_of_new, round(cut.new))):
+        for kind in (first_kind, *counts):
+            taken = min(counts[kind], tokens)
+            counts[kind] -= taken
+            tokens -= taken
+    return request.model_copy(update=counts)

@@ -1,0 +1,249 @@
+"""The wording of `clivsmcp compare`, and its JSON."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+
+from pydantic_core import to_jsonable_python
+
+from .._util.text import one_line, plural
+from ..analysis.gate import Gate, OldAndNew, TaskChange, ToolChange
+from ..analysis.regression import Change, Rise
+from . import figures
+from .blocks import Block, Heading, Paragraph, Table
+from .document import mode_notices, self_reported
+
+# How many names a sentence lists before it only counts the rest, and how many rows or failures.
+_MOST_NAMED = 4
+_MOST_UNMATCHED = 8
+_MOST_TOOLS = 12
+_MOST_FAILURES = 10
+_MOST_DIFFERENCES = 30
+_FAILURE_LIMIT = 500
+
+
+def gate_blocks(gate: Gate, problems: Sequence[str]) -> Iterator[Block]:
+    """Yield the whole comparison. `problems` say what could not be read of the two runs."""
+    old = gate.old.settings
+    new = gate.new.settings
+    yield Heading(f"{new.experiment}: {new.run} against {old.run}", 1)
+    for conclusion in conclusions(gate):
+        yield Paragraph(conclusion, lead=True)
+    yield from mode_notices(new, gate.new.results)
+    yield from self_reported([*gate.old.results, *gate.new.results])
+    yield _table_of_arms(gate.changes)
+    for caveat in _caveats(gate, problems):
+        yield Paragraph(caveat)
+    yield from _failures(gate)
+    yield Heading("By task: mean per clean trial, old -> new")
+    yield _table_of_tasks(gate.tasks)
+    yield from _tools(gate.tools)
+    yield Heading("What changed in between")
+    for topic, differences in gate.differences.items():
+        yield Paragraph(f"{topic.capitalize()}: {_describe_differences(gate, topic, differences)}.")
+
+
+def conclusions(gate: Gate) -> list[str]:
+    """Return a sentence for each thing that got worse, or else one that says that nothing did."""
+    sentences: list[str] = []
+    for change in gate.changes:
+        sentences += _regressions(change, gate.allowed)
+    if gate.broken_tasks:
+        listed = figures.some(gate.broken_tasks, _MOST_NAMED)
+        sentences.append(f"CANNOT COMPARE: there are now only errors for {listed}.")
+    if sentences:
+        return sentences
+    if gate.outcome == "cannot_tell":
+        return ["CANNOT COMPARE: there are too few clean trials to test anything."]
+    supported = " that the data supports" if gate.new.settings.mode == "live" else ""
+    return [f"No regression{supported}, with a rise of {100 * gate.allowed:g}% allowed."]
+
+
+def _regressions(change: Change, allowed: float) -> Iterator[str]:
+    """Yield a sentence for each way in which one arm got worse."""
+    limit = f"where {1 + allowed:g}x is allowed"
+    if change.tokens.is_too_high:
+        rise = _describe_rise(change.tokens)
+        yield f"REGRESSION: {change.arm} uses {rise}, {limit}."
+    if change.tool_tokens.is_too_high:
+        rise = _describe_rise(change.tool_tokens)
+        yield f"REGRESSION: in {change.arm}, the tool itself brings {rise}, {limit}."
+    fallen = figures.some(change.fallen_tasks, _MOST_NAMED)
+    if change.clean_fell:
+        before, now = map(figures.out_of, change.clean)
+        grounds = fallen if change.chance is None else f"p = {change.chance:.2g}"
+        yield f"REGRESSION: {change.arm} was clean in {before} and now in {now} ({grounds})."
+    elif change.fallen_tasks:
+        yield (
+            f"CANNOT COMPARE: in {change.arm}, {fallen} fell from always clean to never, "
+            "in too few trials to rule out chance. Run more."
+        )
+
+
+def _describe_rise(rise: Rise) -> str:
+    """Say how far a figure rose: in the worst task, or else with its lower bound."""
+    if not rise.by_task:
+        return f"{figures.times(rise.ratio)}x the tokens, and at least {figures.times(rise.low)}x"
+    worst = max(rise.by_task, key=rise.by_task.__getitem__)
+    text = f"{figures.times(rise.by_task[worst])}x the tokens in {worst}"
+    if len(rise.by_task) > 1:
+        text += f", and too many in {plural(len(rise.by_task) - 1, 'other task')}"
+    return text
+
+
+def _table_of_arms(changes: Sequence[Change]) -> Table:
+    """Make a table with each arm's ratios and its two clean rates."""
+    level = changes[0].level
+    heading = "new / old" if level is None else f"new / old ({figures.level(level)})"
+    rows = []
+    for change in changes:
+        ratios = map(figures.ratio, (change.tokens, change.tool_tokens, change.dollars))
+        rows.append([change.arm, *ratios, " -> ".join(map(figures.out_of, change.clean))])
+    return Table([heading, "tokens", "the tool's tokens", "dollars", "clean"], rows, labels=1)
+
+
+def _caveats(gate: Gate, problems: Sequence[str]) -> Iterator[str]:
+    """Yield a sentence on each thing that the comparison leaves out or does not test."""
+    for change in gate.changes:
+        if (change.dollars.ratio or 0) > 1 + gate.allowed and not change.tokens.is_too_high:
+            yield (
+                f"{change.arm} costs {figures.times(change.dollars.ratio)}x the dollars. They "
+                "follow the model's prices and the cache, so they fail no comparison."
+            )
+    untested = ", ".join(change.arm for change in gate.changes if not change.tokens.is_tested)
+    if untested:
+        needed = "two clean trials" if gate.new.settings.mode == "live" else "a clean trial"
+        yield f"Tokens are not tested for {untested}: that needs {needed} of a task in both runs."
+    results = [*gate.old.results, *gate.new.results]
+    if any(result.outcome == "clean" and result.tool_use is None for result in results):
+        yield "Some trials stored no count by tool: `clivsmcp recompute` adds it."
+    elif not gate.counts_definitions:
+        yield "A run did not record its definitions, so the tool's tokens are only its replies'."
+    if gate.new.settings.mode == "rehearsal" and gate.old.settings.run != gate.new.settings.run:
+        yield "The runs' names differ, and so does their seeded data, which can move the tokens."
+    if gate.arms_given_read:
+        yield (
+            f"Only the new run gave Read to {', '.join(gate.arms_given_read)}. Its definition is "
+            "left out of the ratio."
+        )
+    if gate.unmatched_tasks:
+        listed = figures.some(gate.unmatched_tasks, _MOST_UNMATCHED)
+        yield f"Not compared, as only one run has scored trials: {listed}."
+    error_count = sum(result.outcome == "error" for result in results)
+    if error_count:
+        yield f"Left out: {plural(error_count, 'error')}."
+    for problem in problems:
+        yield f"Left out: {problem}."
+
+
+def _reasons_for_failures(gate: Gate) -> dict[str, str]:
+    """Say why each new trial failed, in the tasks that fell, and give each new error."""
+    fallen = {(change.arm, task) for change in gate.changes for task in change.fallen_tasks}
+    reasons = {}
+    for result in gate.new.results:
+        has_fallen = (result.arm, result.task) in fallen and result.outcome != "clean"
+        if has_fallen or (result.outcome == "error" and result.expect == "pass"):
+            reasons[str(result.key)] = result.error or result.detail or result.outcome
+    return reasons
+
+
+def _failures(gate: Gate) -> Iterator[Block]:
+    """Yield the section on the trials that went wrong in the new run."""
+    reasons = _reasons_for_failures(gate)
+    if not reasons:
+        return
+    yield Heading("What fails now")
+    for trial, reason in list(reasons.items())[:_MOST_FAILURES]:
+        yield Paragraph(f"{trial}: {one_line(reason, _FAILURE_LIMIT)}")
+    if len(reasons) > _MOST_FAILURES:
+        yield Paragraph(f"And {len(reasons) - _MOST_FAILURES} more.")
+
+
+def _table_of_tasks(tasks: Sequence[TaskChange]) -> Table:
+    """Make a table with each task's figures in both runs."""
+    rows = []
+    for task in tasks:
+        row = [
+            task.arm,
+            task.task,
+            " -> ".join(f"{rate.count}/{rate.total}" for rate in task.clean),
+            _both(task.tokens, "{:,.0f}".format),
+            _both(task.tool_tokens, "{:,.0f}".format),
+            _both(task.dollars, figures.small_dollars),
+        ]
+        rows.append(row)
+    return Table(["arm", "task", "clean", "tokens", "the tool's tokens", "dollars"], rows)
+
+
+def _tools(tools: Sequence[ToolChange]) -> Iterator[Block]:
+    """Yield the section on the tools whose tokens changed most."""
+    changed = [tool for tool in tools if round(tool.tokens.new - tool.tokens.old)]
+    if not changed:
+        return
+    rows = []
+    for tool in sorted(changed[:_MOST_TOOLS], key=lambda tool: tool.arm):
+        row = [
+            tool.arm,
+            tool.tool,
+            _both(tool.calls, "{:.1f}".format),
+            _both(tool.tokens, "{:,.0f}".format),
+            f"{tool.tokens.new - tool.tokens.old:+,.0f}",
+            _both(tool.dollars, figures.small_dollars),
+        ]
+        rows.append(row)
+    yield Heading("By tool: definition and replies per clean trial, old -> new")
+    yield Table(["arm", "tool", "calls", "tokens", "change", "dollars"], rows)
+    if len(changed) > _MOST_TOOLS:
+        yield Paragraph(f"The JSON has {len(changed) - _MOST_TOOLS} more, which changed less.")
+
+
+def _both(values: tuple[float | None, float | None], write: Callable[[float], str]) -> str:
+    """Write an old and a new figure, as "12 -> 15"."""
+    if values == (None, None):
+        return "-"
+    return " -> ".join("unknown" if value is None else write(value) for value in values)
+
+
+def _describe_differences(gate: Gate, topic: str, differences: list[str] | None) -> str:
+    """List what changed in the tool, the agent, the model or the tasks."""
+    if differences is None:
+        return "not recorded"
+    text = figures.some(differences, _MOST_DIFFERENCES, separator="; ") or "no change seen"
+    if topic == "tool" and gate.old.settings.arms and not gate.counts_definitions:
+        text += " (a run did not record its tools' descriptions)"
+    return text
+
+
+def gate_json(gate: Gate, problems: Sequence[str]) -> str:
+    """Return the comparison as JSON."""
+    document = {
+        "outcome": gate.outcome,
+        "conclusions": conclusions(gate),
+        "old": gate.old.settings.model_dump(include={"experiment", "run", "mode"}),
+        "new": gate.new.settings.model_dump(include={"experiment", "run", "mode"}),
+        "max_increase": gate.allowed,
+        "arms": [_arm_data(change) for change in gate.changes],
+        "tasks": [_row_data(task) for task in gate.tasks],
+        "tools": [_row_data(tool) for tool in gate.tools],
+        "failures": _reasons_for_failures(gate),
+        "changed": gate.differences,
+        "notes": list(_caveats(gate, problems)),
+    }
+    return json.dumps(to_jsonable_python(document), indent=1)
+
+
+def _arm_data(change: Change) -> dict[str, object]:
+    """Return one entry of "arms"."""
+    data: dict[str, object] = {"arm": change.arm, "regression": change.is_worse}
+    rises = {"tokens": change.tokens, "tool_tokens": change.tool_tokens, "dollars": change.dollars}
+    for name, rise in rises.items():
+        data[name] = {"ratio": rise.ratio, "low": rise.low, "high": rise.high}
+    data["clean"] = OldAndNew(*change.clean)._asdict()
+    return data
+
+
+def _row_data(row: TaskChange | ToolChange) -> dict[str, object]:
+    """Return one entry of "tasks" or "tools", with each pair of figures as "old" and "new"."""
+    data = {}
+    for name, value in vars(row).items():
+        data[name] = value._asdict() if isinstance(value, OldAndNew) else value
+    return data
