@@ -123,11 +123,11 @@ def test_a_call_for_each_item_could_be_a_batch_unless_each_needs_the_last_reply(
 @pytest.mark.parametrize(
     ("form", "text"),
     [
-        ("terminal", "(1) arm: Drop <b>, unless other tasks need it."),
+        ("terminal", "(1) arm: Drop what was never used, unless other tasks need it: <b>."),
         ("terminal", "The model gets only the first 300 of its 400 characters."),
         ("md", r"See [a\[arm-1\]](transcripts/arm/a/1.jsonl)."),
         ("html", 'See <a href="#pair-0">a[arm-1]</a>.'),
-        ("html", "Drop &lt;b&gt;,"),
+        ("html", "need it: &lt;b&gt;."),
     ],
 )
 def test_a_report_lists_the_findings_with_a_link(tmp_path, capsys, form, text):

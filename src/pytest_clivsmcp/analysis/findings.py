@@ -69,14 +69,14 @@ def _unused(rows: Sequence[ToolRow], trials: Sequence[Result]) -> Iterator[Findi
     for row in rows:
         if row.kind == "skill":
             is_unused = not any(trial.skill_used for trial in trials)
-            evidence = f"It was never loaded in {count}."
+            evidence = f"It was not loaded in {count}."
         else:
             is_unused = row.kind in ("mcp", "cli") and not _was_called(row.tool, called)
-            evidence = f"It was never called in {count}."
+            evidence = f"There was no call in {count}."
         if not is_unused:
             continue
         if row.definition is None:
-            evidence += " The size of its definition was not recorded."
+            evidence += " The run did not record the sizes of definitions."
         saving = row.definition or Cost()
         yield Finding(
             arm=row.arm,

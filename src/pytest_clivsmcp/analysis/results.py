@@ -8,6 +8,7 @@ from ..records.result import Result
 from .statistics import Rate
 
 Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
 
 # Reads one number from a result, or returns None if the number is not known.
 Figure = Callable[[Result], float | None]
@@ -20,11 +21,11 @@ METRICS: dict[str, Figure] = {
 }
 
 
-def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
-    """Group results by a key, in the order in which they come."""
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Group results or other items by a key, in the order in which they come."""
     groups = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 

@@ -54,7 +54,7 @@ def _changed_particulars(old_prompt: str, new_prompt: str) -> dict[str, str]:
     """Pair the ports and ids that stand in the same place in the two prompts."""
     old_words = words_in(old_prompt)
     new_words = words_in(new_prompt)
-    pairs = {}
+    pairs: dict[str, str] = {}
     matcher = difflib.SequenceMatcher(a=old_words, b=new_words, autojunk=False)
     for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         if change != "replace":

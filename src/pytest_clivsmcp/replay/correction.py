@@ -22,6 +22,8 @@ from .playback import Playback
 # From this many estimated tokens, a reply's own count says how densely such text is tokenised.
 _ENOUGH_TO_CALIBRATE = 200
 _MOST_TOKENS_PER_ESTIMATE = 3
+# About what the agent and the API put around a reply, whatever its size.
+_WRAPPING_TOKENS = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +132,8 @@ class Correction:
             return 0
         size = _size_of_reply(call)
         if size >= _ENOUGH_TO_CALIBRATE and index in self._savings.reply_tokens:
-            scale = min(self._savings.reply_tokens[index] / size, _MOST_TOKENS_PER_ESTIMATE)
+            counted = max(0, self._savings.reply_tokens[index] - _WRAPPING_TOKENS)
+            scale = min(counted / size, _MOST_TOKENS_PER_ESTIMATE)
         today = self._today.transcript.tool_calls[self._places[index]]
         return (_size_of_reply(today) - size) * scale
 

@@ -116,7 +116,7 @@ class ReplyChange:
     def counterpart(self, word: str) -> str | None:
         """Return what stands for a recorded word today: the same word, another, or None."""
         lines = self.old.lines_with(word)
-        if any(line in self._new_lines for line in lines):
+        if any(line in self._new_lines for line in lines) and not _is_reference(word):
             return word
         in_its_places = [self._in_place_of(word, line) for line in lines]
         if word in in_its_places:
@@ -139,9 +139,8 @@ class ReplyChange:
             after = self.new.lines_like(line, position, any_numbers=any_numbers)
             old_words = [each[position] for each in before]
             new_words = [each[position] for each in after]
-            # A reference such as e12 moves with its line. Any other value may only be reordered.
-            is_reference = has_digit(word) and not is_number(word) and len(word) < _SHORTEST_ID
-            if word in new_words and (not is_reference or set(old_words) == set(new_words)):
+            # A reference moves with its line. Any other value may only be reordered.
+            if word in new_words and (not _is_reference(word) or set(old_words) == set(new_words)):
                 return word
             if len(before) == len(after):
                 other = new_words[before.index(line)]
@@ -243,6 +242,11 @@ def _pattern_of(line: Line) -> Line:
 def _shape_of(word: str) -> str:
     """Return a word with an x for each letter and digit."""
     return re.sub(r"[^\W_]", "x", word)
+
+
+def _is_reference(word: str) -> bool:
+    """Say whether a word is like e12, with which a tool numbers the things that it shows."""
+    return has_digit(word) and not is_number(word) and len(word) < _SHORTEST_ID
 
 
 def _is_id(word: str) -> bool:

@@ -59,7 +59,9 @@ class TakenValues:
 
     def __init__(self, prompt_words: Collection[str], handles: Collection[str]) -> None:
         """`handles` are all the words that the model wrote in calls to the tool under test."""
-        self._handles = handles
+        self._handles = set(handles)
+        for handle in handles:
+            self._handles.update(_BETWEEN_PARTS.split(handle))
         self._own_words = set(prompt_words)
         self._sources: list[Source] = []
         # What was rewritten, each with whether it looks like an id.

@@ -19,7 +19,7 @@ _MOST_UNUSED_ROWS = 5
 
 _ADVICE: dict[Kind, str] = {
     "large_reply": "Shorten the replies of {}, or let the model ask for a part.",
-    "unused": "Drop {}, unless other tasks need it.",
+    "unused": "Drop what was never used, unless other tasks need it: {}.",
     "failed_call": "Make {} work at the first try, or say in its description how.",
     "repeated_help": "Teach {} in the skill.",
     "repeated_call": "Let {} take many items in one call.",
@@ -84,10 +84,9 @@ def _as_one(unused: Sequence[Finding]) -> Finding:
     names = figures.some([finding.tool for finding in unused], 3)
     return replace(
         unused[0],
-        tool=f"each of {names}",
+        tool=names,
         tokens=saving.tokens,
         dollars=saving.dollars,
-        evidence=unused[0].evidence.replace("It was", "They were"),
     )
 
 
@@ -110,7 +109,7 @@ def table_of_tools(summary: Summary) -> Iterator[Block]:
 
 def _table(tools: Sequence[ToolRow]) -> Iterator[Block]:
     """Yield the table, the names of the unused tools that share a row, and a legend."""
-    rows = []
+    rows: list[list[str]] = []
     notes = []
     for arm, of_arm in grouped(tools, lambda row: row.arm).items():
         unused = [row for row in of_arm if row.kind in ("mcp", "cli") and not row.calls]
