@@ -38,6 +38,8 @@ def what_changed(
     `results` are the old run's and the new run's. A subject has None in place of a list if a run
     did not record it, as a run imported from another harness may not.
     """
+    if new.mode == "replay":
+        old = _part_that_was_replayed(old, new)
     changes: dict[str, list[str] | None] = {
         "tool": _tool_changes(old, new, results),
         "agent": _old_to_new("", _agent_name(old), _agent_name(new)),
@@ -50,6 +52,16 @@ def what_changed(
         if not (old.agent.version and new.agent.version):
             changes["agent"] = None
     return changes
+
+
+def _part_that_was_replayed(old: RunSettings, new: RunSettings) -> RunSettings:
+    """Leave out the arms and tasks that a replay did not play, and the time that a model needed."""
+    arms = {name: arm for name, arm in old.arms.items() if name in new.arms}
+    tasks = {}
+    for name, task in new.tasks.items():
+        if name in old.tasks:
+            tasks[name] = old.tasks[name].model_copy(update={"timeout": task.timeout})
+    return old.model_copy(update={"arms": arms, "tasks": tasks})
 
 
 def _tool_changes(
