@@ -120,6 +120,7 @@ def test_a_number_stays_a_number(replay):
         "Shelf AMBER holds 1,200 bolts.",
         '{"shelf": "amber", "quantity": 1200.0}',
         "amber: 1200pcs (took 31 ms)",
+        "bolts: 1200pcs on amber",
         "nails 340 jade\nbolts 1200 amber",
     ],
 )

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property
+from string import ascii_lowercase
 
 from ..scoring.words import has_digit, is_number, plain, words_in
 
@@ -144,6 +145,8 @@ class ReplyChange:
                 return word
             if len(before) == len(after):
                 other = new_words[before.index(line)]
+                if is_number(word) and other.rstrip(ascii_lowercase) == word:
+                    return word  # it has only gained a unit
                 # An id that gives way to a plain word is gone, unless that word looks random too.
                 if has_digit(other) or not has_digit(word) or len(other) == len(word):
                     return other
