@@ -1,25 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
 .PHONY: setup demo lint quick test
 
 setup: .venv/.installed
 	$(BIN)/clivsmcp setup
 
-.venv/.installed: pyproject.toml $(wildcard requirements-*.txt)
+# The plugin alone, at the locked versions. Python compiles only the modules that are used.
+.venv/.plugin: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
-	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements-test-server.txt
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --ignore-requires-python -r requirements-test-harbor.txt
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target .venv/oldest -r requirements-test-oldest.txt
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	$(PIP) --no-compile --constraint requirements-dev.txt --editable .
 	touch $@
 
-demo: setup
+# The plugin, with all that its tests need.
+.venv/.installed: pyproject.toml $(wildcard requirements-*.txt)
+	$(PYTHON) -m venv .venv
+	$(PIP) -r requirements-dev.txt
+	$(PIP) --require-hashes -r requirements-test-server.txt
+	$(PIP) --no-deps --ignore-requires-python -r requirements-test-harbor.txt
+	$(PIP) --no-deps --upgrade --target .venv/oldest -r requirements-test-oldest.txt
+	$(PIP) --no-deps --editable .
+	touch $@ .venv/.plugin
+
+demo: .venv/.plugin
+	$(BIN)/clivsmcp setup experiments/playwright
 	$(BIN)/pytest experiments/playwright --rehearse -n 2 --clivsmcp-report --clivsmcp-html
 
 test: setup
-	scripts/install-bubblewrap
 	$(BIN)/clivsmcp setup --agent codex,opencode
 	$(BIN)/pytest -n 3 --dist worksteal
 

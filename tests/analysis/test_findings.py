@@ -126,8 +126,8 @@ def test_a_call_for_each_item_could_be_a_batch_unless_each_needs_the_last_reply(
         ("terminal", "(1) arm: Drop what was never used, unless other tasks need it: <b>."),
         ("terminal", "The model gets only the first 300 of its 400 characters."),
         ("md", r"See [a\[arm-1\]](transcripts/arm/a/1.jsonl)."),
-        ("html", 'See <a href="#pair-0">a[arm-1]</a>.'),
         ("html", "need it: &lt;b&gt;."),
+        ("html", 'See <a href="#a--arm--1">a[arm-1]</a>.'),
     ],
 )
 def test_a_report_lists_the_findings_with_a_link(tmp_path, capsys, form, text):

@@ -124,7 +124,7 @@ def test_the_interval_for_success():
 def test_errors_are_in_no_pass_rate():
     results = pairs((200, 100)) + pairs((200, 100), first=2, outcome="error")
     assert (verdict_on(results).success.pairs, verdict_on(results).success.difference) == (1, 0)
-    assert said(pairs((200, 100), outcome="error")).startswith("every pair of skill and mcp had an")
+    assert said(pairs((200, 100), outcome="error")).startswith("Every pair of skill and mcp had an")
 
 
 def test_escapes_do_not_silence_the_verdict():

@@ -31,15 +31,16 @@ def test_errors_are_counted_but_in_no_rate_or_mean():
         result("skill", "failed", 600, trial=3),
         result("skill", "error", 9999, trial=4, error="rate limit"),
     )
-    assert "a skill 4 2/3 (21-94%) 2/3 (21-94%) 1/3 (6-79%) 0 1" in lines
+    assert "a skill 4 2/3 (21-94%) 2/3 (21-94%) 1/3 (6-79%) 1" in lines
     assert "a skill 300 unknown $0.5000 2.0 3.0 s unknown unknown $1.500" in lines
-    assert "Spent: $2.00 in 4 attempts." in lines
+    assert "Spent: $2.00 in 4 attempts." in " ".join(lines)
 
 
 def test_a_timeout_is_a_lower_bound_and_unknown_cost_is_not_zero():
     lines = shown(result("skill"), result("skill", "timeout", 300, trial=2, cost_usd=None))
     assert any(line.startswith("a skill >=200 unknown >=$0.5000* >=2.0") for line in lines)
-    assert "Spent: at least $0.50 in 2 attempts, of which 1 cost an unknown sum more." in lines
+    spent = "Spent: at least $0.50 in 2 attempts, of which 1 cost an unknown sum more."
+    assert spent in " ".join(lines)
 
 
 def test_a_rehearsal_is_never_pooled_with_live_trials(tmp_path, capsys):
@@ -104,8 +105,8 @@ def test_the_report_is_rebuilt_from_the_folder(stubbed):
     assert "skill used 2.00x the tokens of mcp" in written
     assert (stubbed.root / "o/r.md").read_text() == written
     file.unlink()
-    tables = stubbed.cli("report", stubbed.folder()).out.rpartition("report:")[0].strip()
-    assert tables in done.out
+    opening = stubbed.cli("report", stubbed.folder()).out.partition("Where the tokens went")[0]
+    assert opening.strip() in done.out
     assert file.read_text() == written
     assert "is not a run" in stubbed.cli("report", "notes").out
 

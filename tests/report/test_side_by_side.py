@@ -58,3 +58,15 @@ def test_unlike_runs_are_refused(tmp_path, capsys, fields):
     runs = [run_of(tmp_path, "claude", 2), run_of(tmp_path, "codex", 2, **fields)]
     assert main(["report", *runs]) == 2
     assert "only like runs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [(("v1", "v2"), "v1; skill uses fewer tokens in v2"), (("r", "r"), "in b/")],
+)
+def test_runs_of_one_model_go_by_their_names_or_folders(tmp_path, capsys, names, labels):
+    runs = [
+        run_of(tmp_path / "a", "claude", 2, run=names[0]),
+        run_of(tmp_path / "b", "claude", 0.5, run=names[1]),
+    ]
+    assert labels in " ".join(report(capsys, *runs).split())

@@ -55,7 +55,7 @@ def test_growth_with_no_call_is_a_remainder():
         ("pw type hello", "pw type"),
         ("pw --raw eval 'a.b'", "pw eval"),
         ("pw -s main snapshot", "pw snapshot"),
-        ("pw --help", "pw"),
+        ("pw --help", "pw --help"),
         ("sleep 1; pw snapshot | head", "pw snapshot"),
         ("for a in b; do pw click $a; done", "pw click"),
         ("for a in b; do ls; done", "Bash (a script)"),

@@ -22,6 +22,7 @@ class Breakdown:
 
     arm: str
     trials: int
+    tasks: list[str]
     parts: dict[str, float]
     tools: dict[str, float]
     start_parts: dict[str, float] | None
@@ -65,6 +66,7 @@ def breakdown(results: Iterable[Result]) -> Breakdown | None:
     return Breakdown(
         arm=recorded[0].arm,
         trials=len(recorded),
+        tasks=list(dict.fromkeys(result.task for result in recorded)),
         parts=parts,
         tools={tool: tools[tool] for tool in costliest_first},
         start_parts=_mean_start_parts(recorded),

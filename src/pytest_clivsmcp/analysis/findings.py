@@ -151,7 +151,7 @@ def _evidence(sightings: Sequence[_Sighting], trial_count: int) -> str:
             size = max(sighting.waste.size for sighting in sightings)
             if waste.cause:
                 return f"The agent had the reply {waste.cause}, for {calls} {where}."
-            return f"{calls} {where} brought up to {size:,} tokens each."
+            return f"{calls} {where} got a large reply, of as much as {size:,} tokens."
         case "failed_call":
             return f'{calls} {where} had to be tried again after "{waste.cause}".'
         case "repeated_help":

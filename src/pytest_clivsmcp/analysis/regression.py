@@ -147,18 +147,14 @@ def _tasks_by_arm(old: Sequence[Result], new: Sequence[Result]) -> dict[str, lis
             new_trials = [result for result in new_trials if result.trial in numbers]
         if not old_trials:
             continue
-        sound_old = [result for result in old_trials if _is_sound(result)]
+        sound_old = [result for result in old_trials if result.still_passes]
         if mode == "replay" and old_trials[0].mode == "live":
             # A replay repeats the model's escapes, and they are not the tool's doing.
             sound_old = [result for result in old_trials if result.got_it_right]
-        sound_new = [result for result in new_trials if _is_sound(result)]
+        sound_new = [result for result in new_trials if result.still_passes]
         trials = TaskTrials(task, old_trials, new_trials, sound_old, sound_new)
         arms.setdefault(arm, []).append(trials)
     return arms
-
-
-def _is_sound(result: Result) -> bool:
-    return result.outcome == "clean" or result.escaped_as_recorded
 
 
 def _scored_by_arm_and_task(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:

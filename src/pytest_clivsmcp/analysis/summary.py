@@ -102,6 +102,8 @@ def summarise(
     scored_by_arm = by_arm(scored)
     compared = [result for result in scored if result.is_compared]
     unpooled = _unpooled_tasks(results, compared)
+    # Arms that are shown beside each other must be averaged over the same tasks, if any.
+    on_shared_tasks = [result for result in compared if result.task not in unpooled] or compared
     comparisons = []
     # A replay holds only the trials that passed, so it cannot say which arm is better.
     if settings.mode != "replay":
@@ -117,7 +119,7 @@ def summarise(
         cells=all_cells(results, unpooled, arm_ranks),
         unpooled=unpooled,
         comparisons=comparisons,
-        breakdowns=_remaining_breakdowns(compared, comparisons),
+        breakdowns=_remaining_breakdowns(on_shared_tasks, comparisons),
         escapes=_escapes(results),
         errors=_trials_by_error(results),
         gaps=_trials_by_gap(results),

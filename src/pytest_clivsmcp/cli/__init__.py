@@ -1,6 +1,6 @@
 """The `clivsmcp` command, which does everything but run trials: pytest does that.
 
-Start at `COMMANDS`, which names one module for each command. `merge.py` is a short example.
+Start at `COMMANDS_BY_GROUP`, which names each command's module. `merge.py` is a short example.
 The commands share `arguments.py` (their options), `inputs.py` (the runs and experiments that
 those name), `arms.py` (starting an arm outside pytest) and `glossary.py` (words for --help).
 """
@@ -8,6 +8,8 @@ those name), `arms.py` (starting an arm outside pytest) and `glossary.py` (words
 import argparse
 import os
 import sys
+import textwrap
+from collections import ChainMap
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -17,31 +19,28 @@ from .._util.text import for_terminal
 from ..records.base import SetupError
 from . import glossary
 
-# Each command and its module, in the order of `clivsmcp --help`. To add a command, add a line here
-# and write a module that has:
+# Each command and its module, under its heading in `clivsmcp --help`. To add a command, add a line
+# here and write a module that has:
 #
 #   SUMMARY                 its line in `clivsmcp --help`
 #   DESCRIPTION             the text at the top of `clivsmcp COMMAND --help`
 #   add_arguments(parser)   declares its arguments, each with a help text
 #   main(arguments)         does the work and returns the exit code; raises SetupError on bad input
-COMMANDS = {
-    "init": ".init",
-    "setup": ".setup",
-    "doctor": ".doctor",
-    "verify-arms": ".verify_arms",
-    "footprint": ".footprint",
-    "report": ".report",
-    "compare": ".compare",
-    "plan": ".plan",
-    "merge": ".merge",
-    "judge": ".judge",
-    "audit": ".audit",
-    "export": ".export",
-    "recompute": ".recompute",
-    "redact": ".redact",
-    "clean": ".clean",
+COMMANDS_BY_GROUP = {
+    "get started": {"init": ".init", "setup": ".setup", "doctor": ".doctor"},
+    "get the answer, and guard it": {"report": ".report", "compare": ".compare"},
+    "before you pay": {"verify-arms": ".verify_arms", "footprint": ".footprint", "plan": ".plan"},
+    "look closer": {"audit": ".audit", "judge": ".judge", "export": ".export"},
+    "look after stored runs": {
+        "merge": ".merge",
+        "recompute": ".recompute",
+        "redact": ".redact",
+        "clean": ".clean",
+    },
 }
+COMMANDS = dict(ChainMap(*reversed(COMMANDS_BY_GROUP.values())))
 
+_HELP_WIDTH = 80
 _EXIT_BAD_INPUT = 2
 _EXIT_INTERRUPTED = 130  # what a shell reports after Ctrl-C
 
@@ -80,16 +79,27 @@ def _commands_to_import(argv: Sequence[str]) -> list[str]:
 
 def _build_parser(command_names: list[str]) -> argparse.ArgumentParser:
     """Import these commands, and return a parser that knows their arguments."""
+    modules = {name: import_module(COMMANDS[name], __name__) for name in command_names}
+    closing = f"{glossary.ARM} {glossary.TRIAL} For more, run `clivsmcp COMMAND --help`."
     parser = argparse.ArgumentParser(
         prog="clivsmcp",
-        description="Set up, inspect and report on experiments. pytest runs them.",
-        epilog=f"{glossary.ARM} {glossary.TRIAL} For more, run `clivsmcp COMMAND --help`.",
+        description=_overview({name: module.SUMMARY for name, module in modules.items()}),
+        epilog=textwrap.fill(closing, _HELP_WIDTH),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=version("pytest-clivsmcp"))
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in command_names:
-        module = import_module(COMMANDS[name], __name__)
-        subparser = subparsers.add_parser(name, help=module.SUMMARY, description=module.DESCRIPTION)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND", help="one of the above")
+    for name, module in modules.items():
+        subparser = subparsers.add_parser(name, description=module.DESCRIPTION)
         module.add_arguments(subparser)
         subparser.set_defaults(handler=module.main)
     return parser
+
+
+def _overview(summaries: dict[str, str]) -> str:
+    """List these commands with their summaries, in their groups."""
+    lines = ["Set up, inspect and report on experiments. Run one with `pytest EXPERIMENT`."]
+    for group, commands in COMMANDS_BY_GROUP.items():
+        lines += ["", f"{group}:"]
+        lines += [f"  {name:<13}{summaries[name]}" for name in commands if name in summaries]
+    return "\n".join(lines)

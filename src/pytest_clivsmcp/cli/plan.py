@@ -11,7 +11,7 @@ from ..analysis.verdict import Verdict, alpha_for, compute_verdict, matchings
 from ..records.base import SetupError
 from ..report import figures
 from ..report.blocks import Block, Heading, Paragraph, Table
-from ..report.document import REHEARSAL_NOTICE, self_reported
+from ..report.notices import REHEARSAL_NOTICE, self_reported
 from ..report.terminal import terminal_lines
 from ..run.loading import load_run
 from . import glossary

@@ -3,13 +3,14 @@
 import argparse
 import dataclasses
 import shutil
+import sys
 from pathlib import Path
 
 from ..agents.built_in import tool_pins
 from ..agents.launch import Preparation
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..sandbox import bubblewrap
-from ..sandbox.system_packages import get_programs
+from ..sandbox.system_packages import get_programs, install_system_package
 from ..sandbox.toolcache import tool_folders
 from ..targets.registry import targets_of
 from .arguments import add_experiments, add_names
@@ -20,7 +21,7 @@ SUMMARY = "install the pinned agent, and what experiments need"
 DESCRIPTION = (
     "Install the pinned version of the agent, and the npm packages and other programs that the "
     "experiments need. Agents and npm packages go in the cache folder (CLIVSMCP_CACHE_DIR). A "
-    "missing system program is installed with the system's package manager."
+    "missing system program, such as bubblewrap, is installed with the system's package manager."
 )
 
 
@@ -37,6 +38,9 @@ def main(arguments: argparse.Namespace) -> int:
         print(f"agent: {description}")
     for experiment in experiments:
         _install_programs(experiment)
+    if sys.platform == "linux" and not shutil.which("bwrap"):
+        install_system_package("bubblewrap")
+        bubblewrap.why_unavailable.cache_clear()
     reason = bubblewrap.why_unavailable()
     if reason:
         print(f"confinement: no bubblewrap, as {reason}")

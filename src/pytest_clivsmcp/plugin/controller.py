@@ -1,5 +1,7 @@
 """The work that must outlast any worker: crashes, clean-up, and the reports at the end."""
 
+import shlex
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +45,10 @@ class Controller:
         self._crashed: dict[str, Result] = {}
         self._progress = Progress(config, state)
         config.pluginmanager.register(self._progress, "clivsmcp-progress")
+        self._min_clean = None
         if self._options.min_clean is not None:
-            min_clean = MinClean(self._options.min_clean, state.working_arms)
-            config.pluginmanager.register(min_clean, "clivsmcp-min-clean")
+            self._min_clean = MinClean(self._options.min_clean, state.working_arms)
+            config.pluginmanager.register(self._min_clean, "clivsmcp-min-clean")
         # This keeps the trials of a pair close in time.
         compat.hand_out_one_at_a_time(config)
 
@@ -133,16 +136,29 @@ class Controller:
             write_text(report_path, "\n".join(report.render("md") for report in self._reports))
             self._report_messages.append(f"report: {self._short_path(report_path)}")
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        lines = [report.render("terminal") for report in self._reports]
+    # The outermost wrapper, so that pytest's list of failures does not push this off the screen.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None, None, None]:
+        yield
+        is_verbose = self._config.get_verbosity() > 0
+        lines = []
+        for report in self._reports:
+            lines.append(report.render("terminal") if is_verbose else report.screen())
         for reason, count in self._progress.skips.items():
             lines += wrap(f"{count} skipped: {reason}")
-        lines += [f"run: {self._short_path(run.path)}" for run in self._runs]
+        for run in self._runs:
+            folder = shlex.quote(str(self._short_path(run.path)))
+            label = "run:" if is_verbose else "full report: clivsmcp report"
+            lines.append(f"{label} {folder}")
         lines += self._report_messages
         for report in self._reports:
             lines += self._advice_on_adding_arms(report.run.settings)
         for line in lines:
             terminalreporter.line(line)
+        for line in self._min_clean.lines if self._min_clean else ():
+            terminalreporter.line(line, bold=True)
 
     def _advice_on_adding_arms(self, settings: RunSettings) -> list[str]:
         """Say how to add the other arms, if the run has only one and so compares nothing."""

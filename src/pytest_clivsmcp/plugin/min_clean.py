@@ -21,7 +21,7 @@ class _ArmTally:
     is_scored: dict[str, bool] = field(default_factory=dict)
 
     def add(self, result: Result) -> None:
-        outcome = "clean" if result.escaped_as_recorded else result.outcome
+        outcome = "clean" if result.still_passes else result.outcome
         self.outcomes[outcome] += 1
         self.is_scored.setdefault(result.task, False)
         if result.outcome != "error":
@@ -29,14 +29,18 @@ class _ArmTally:
 
 
 class MinClean:
-    """A pytest plugin that sets the exit code. Each of `arms` is written "EXPERIMENT ARM"."""
+    """A pytest plugin that sets the exit code. Each of `arms` is written "EXPERIMENT ARM".
+
+    Attributes:
+        lines: What was found for each arm, once the session has finished.
+    """
 
     def __init__(self, least_rate: float, arms: list[str]) -> None:
         self._least_rate = least_rate
         self._tallies = {arm: _ArmTally() for arm in arms}
         self._something_else_failed = False
         self._budget_was_reached = False
-        self._lines: list[str] = []
+        self.lines: list[str] = []
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -64,7 +68,7 @@ class MinClean:
             if not is_met:
                 verdict = "NOT MET"
                 all_met = False
-            self._lines.append(f"min-clean {100 * self._least_rate:g}% {verdict}: {arm} {findings}")
+            self.lines.append(f"min-clean {100 * self._least_rate:g}% {verdict}: {arm} {findings}")
         ended_normally = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         if not ended_normally or not self._tallies:
             return
@@ -92,8 +96,3 @@ class MinClean:
             findings.append(plural(errors, "error"))
         is_high_enough = round(rate.value, 9) >= round(self._least_rate, 9)
         return is_high_enough and not missing, "; ".join(findings + missing)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for line in self._lines:
-            terminalreporter.line(line, bold=True)

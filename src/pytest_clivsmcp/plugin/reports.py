@@ -36,7 +36,7 @@ def apply_result(
         report.when = "setup"  # the only way to an error, not a failure, in junit and the summary
     elif _passed_unexpectedly(result):
         pass  # it stays a failure
-    elif result.outcome == "clean" or result.escaped_as_recorded:
+    elif result.still_passes:
         report.outcome = "passed"
         report.longrepr = None
     elif result.expect == "either":

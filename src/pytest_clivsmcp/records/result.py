@@ -219,9 +219,10 @@ class Result(Record):
         return self.outcome in ("clean", "escaped")
 
     @property
-    def escaped_as_recorded(self) -> bool:
-        """Whether this is a replay that passed, and left the surface as its live trial had."""
-        return self.outcome == "escaped" and self.recorded_outcome == "escaped"
+    def still_passes(self) -> bool:
+        """Whether the trial is clean, or is a replay that only repeats a recorded escape."""
+        repeats_an_escape = self.outcome == "escaped" and self.recorded_outcome == "escaped"
+        return self.outcome == "clean" or repeats_an_escape
 
     @property
     def is_compared(self) -> bool:

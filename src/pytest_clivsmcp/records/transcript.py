@@ -183,3 +183,7 @@ class Transcript(Record):
     last_turn_unknown: bool = False
     mid_reply: bool = False
     hour_cache: bool = False
+
+    def __repr__(self) -> str:
+        # pytest quotes this wherever an assertion mentions the transcript.
+        return f"<Transcript: {len(self.turns)} turns, {len(self.tool_calls)} calls>"

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from ..analysis.plain_figures import as_shown
 from ..analysis.summary import Summary, summarise
 from ..run.loading import LoadedRun
 from ..store.run_folder import write_atomically
@@ -33,20 +34,29 @@ class Report:
             run.settings, run.results, run.earlier, run.problems, run.notes, run.opinions
         )
 
+    @cached_property
+    def shown(self) -> Summary:
+        """The same as people read them, where only a live run has intervals."""
+        return as_shown(self.summary)
+
+    def screen(self) -> str:
+        """Return the one screen that a run ends with."""
+        return terminal_text(document.one_screen(self.shown))
+
     def render(self, form: str) -> str:
         """Return the report in one of the `FORMATS`."""
         match form:
             case "terminal":
-                return terminal_text(document.blocks(self.summary))
+                return terminal_text(document.blocks(self.shown))
             case "md":
-                return markdown(document.blocks(self.summary))
+                return markdown(document.blocks(self.shown))
             case "json":
                 return to_json(self.summary)
             case "csv":
                 return to_csv(self.summary.results)
         from .html import to_html  # imported late, since only this format needs Jinja
 
-        return to_html(self.run, self.summary)
+        return to_html(self.run, self.shown)
 
     def write_in_folder(self, forms: Sequence[str]) -> list[Path]:
         """Write report.md or report.html in the run's folder, and return the files written.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..records.result import Result
 from ..records.transcript import Tokens, ToolCall, Transcript, Turn
-from .document import MODE_NOTICES
+from .notices import MODE_NOTICES
 
 VERSION = "ATIF-v1.7"
 

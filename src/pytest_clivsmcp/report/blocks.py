@@ -4,9 +4,13 @@ Three places render them: `terminal.py`, `markdown.py` and `html/templates/block
 The template tells them apart by the names of these classes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..records.result import TrialKey
+
+# Plain text and Markdown name this many of a block's trials, and count the rest.
+MOST_TRIALS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,12 @@ class Heading:
 class Paragraph:
     """A paragraph. A `lead` one stands out, as the one to read if no other is.
 
-    If it has a `trial`, it ends with that trial's name, which is a link where the format has links.
+    Its `trials` follow the text, as links where the format has links, and end the sentence.
     """
 
     text: str
     lead: bool = False
-    trial: TrialKey | None = None
+    trials: Sequence[TrialKey] = ()
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,24 @@ class Table:
     rows: list[list[str]]
     labels: int = 2
 
+    def without_zero_columns(self) -> "Table":
+        """Return the table less each column of figures that has only zeros and dashes."""
+        kept = []
+        for column in range(len(self.header)):
+            has_content = any(row[column].strip("0.-") for row in self.rows)
+            if column < self.labels or has_content:
+                kept.append(column)
+        rows = [[row[column] for column in kept] for row in self.rows]
+        return Table([self.header[column] for column in kept], rows, self.labels)
+
 
 @dataclass(frozen=True)
 class Quote:
-    """An agent's own text, under a caption."""
+    """An agent's own text, under a caption that ends with the trials that had it."""
 
     caption: str
     text: str
+    trials: Sequence[TrialKey]
 
 
 Block = Heading | Paragraph | Table | Quote

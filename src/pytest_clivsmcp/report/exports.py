@@ -11,9 +11,12 @@ from pydantic_core import to_jsonable_python
 from .._util.text import printable
 from ..analysis.comparison import Comparison
 from ..analysis.opinions import ShownOpinion
+from ..analysis.plain_figures import as_shown
 from ..analysis.results import side_tokens
 from ..analysis.summary import Escape, Summary
 from ..records.result import Result, TrialKey
+from . import figures
+from .answer import answer
 from .verdict_text import verdict_sentence
 
 _SETTINGS_KEYS = {"format", "experiment", "run", "mode", "design", "backend", "agent", "looks"}
@@ -62,6 +65,9 @@ def to_json(summary: Summary) -> str:
 
 def to_data(summary: Summary) -> object:
     """Return the JSON report as plain dicts and lists."""
+    verdicts = []
+    for comparison, shown in zip(summary.comparisons, as_shown(summary).comparisons, strict=True):
+        verdicts.append(_verdict_data(comparison, shown, summary))
     clean_ratios = []
     for comparison in summary.comparisons:
         clean_ratios += comparison.clean_ratios
@@ -69,7 +75,7 @@ def to_data(summary: Summary) -> object:
     gaps = [{"gap": gap, "trials": _names(keys)} for gap, keys in summary.gaps.items()]
     document = {
         **summary.settings.model_dump(include=_SETTINGS_KEYS),
-        "verdicts": [_verdict_data(comparison, summary) for comparison in summary.comparisons],
+        "verdicts": verdicts,
         "success": [comparison.verdict.success for comparison in summary.comparisons],
         "adoption": summary.adoption,
         "comparisons": [ratio for ratio in clean_ratios if ratio.tier is None],
@@ -96,11 +102,15 @@ def to_data(summary: Summary) -> object:
     return to_jsonable_python(document)
 
 
-def _verdict_data(comparison: Comparison, summary: Summary) -> dict[str, object]:
-    """Return one entry of "verdicts"."""
+def _verdict_data(comparison: Comparison, shown: Comparison, summary: Summary) -> dict[str, object]:
+    """Return one entry of "verdicts". `shown` is the comparison as the report words it."""
+    sentence = verdict_sentence(comparison, summary)
+    if summary.settings.mode != "live":
+        sentence = figures.estimate_prefix(summary) + answer(shown, summary)
     return {
-        "sentence": verdict_sentence(comparison, summary),
+        "sentence": sentence,
         **asdict(comparison.verdict),
+        "forecast": shown.verdict.forecast,
         "ratios": comparison.ratios,
         "breakdowns": comparison.breakdowns,
         "gap": comparison.gap,

@@ -26,9 +26,11 @@ def mean(figure: Mean, style: str, unit: float = 1) -> str:
 
 
 def rate(figure: Rate) -> str:
-    """Write a rate with its interval, as "4/5 (38-96%)"."""
-    if figure.low is None or figure.high is None:
+    """Write a rate with its interval, as "4/5 (38-96%)", or as "4/5" if it has none."""
+    if not figure.total:
         return "-"
+    if figure.low is None or figure.high is None:
+        return f"{figure.count}/{figure.total}"
     return f"{figure.count}/{figure.total} ({100 * figure.low:.0f}-{figure.high:.0%})"
 
 
@@ -48,7 +50,7 @@ def times(value: float | None) -> str:
 
 def ratio(figure: Ratio | Rise) -> str:
     """Write a ratio with its interval if it has one, as "1.25 (1.10-1.42)"."""
-    if figure.low is None:
+    if figure.low is None or times(figure.low) == times(figure.high):
         return times(figure.ratio)
     return f"{times(figure.ratio)} ({times(figure.low)}-{times(figure.high)})"
 
@@ -96,6 +98,11 @@ def estimate_suffix(summary: Summary) -> str:
     """Return what follows a heading over figures: a warning, unless the run is live."""
     mode = summary.settings.mode
     return "" if mode == "live" else f" ({mode} estimates)"
+
+
+def with_intervals(summary: Summary, level: str = "95%") -> str:
+    """Return what follows a heading over rates or ratios. Only a live run's have intervals."""
+    return f", with {level} intervals" if summary.settings.mode == "live" else ""
 
 
 def estimate_prefix(summary: Summary) -> str:

@@ -10,7 +10,7 @@ from ..analysis.gate import Gate, OldAndNew, TaskChange, ToolChange
 from ..analysis.regression import Change, Rise
 from . import figures
 from .blocks import Block, Heading, Paragraph, Table
-from .document import mode_notices, self_reported
+from .notices import mode_notices, self_reported
 
 # How many names a sentence lists before it only counts the rest, and how many rows or failures.
 _MOST_NAMED = 4

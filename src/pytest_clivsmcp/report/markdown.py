@@ -1,14 +1,15 @@
 """Render blocks as Markdown, in which text from agents and users cannot act as markup."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib import parse
 
 from .._util.text import printable
 from ..records.result import TrialKey
 from ..store.run_folder import Slot
-from .blocks import Block, Heading, Paragraph, Quote, Table
+from .blocks import MOST_TRIALS_NAMED, Block, Heading, Paragraph, Quote, Table
+from .figures import some
 
 _MARKUP = re.compile(
     r"""
@@ -34,8 +35,8 @@ def _render(block: Block) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_escape(text)}"
-        case Paragraph(text, trial=TrialKey() as trial):
-            return f"{_escape(text)} {_link_to(trial)}."
+        case Paragraph(text, trials=trials) if trials:
+            return f"{_escape(text)} {_links_to(trials)}."
         case Paragraph(text, lead):
             return f"**{_escape(text)}**" if lead else _escape(text)
         case Table():
@@ -44,10 +45,13 @@ def _render(block: Block) -> str:
             return _quote(block)
 
 
-def _link_to(trial: TrialKey) -> str:
-    """Return a link from a report in the run's folder to a trial's transcript."""
-    transcript = Slot(Path(), trial).transcript
-    return f"[{_escape(str(trial))}]({parse.quote(transcript.as_posix())})"
+def _links_to(trials: Sequence[TrialKey]) -> str:
+    """Return links from a report in the run's folder to the first trials' transcripts."""
+    links = []
+    for trial in trials:
+        transcript = Slot(Path(), trial).transcript
+        links.append(f"[{_escape(str(trial))}]({parse.quote(transcript.as_posix())})")
+    return some(links, MOST_TRIALS_NAMED)
 
 
 def _table(table: Table) -> str:
@@ -65,7 +69,8 @@ def _quote(quote: Quote) -> str:
     """Return a quote as a code block, in a fence that is too long for its text to close."""
     longest_backticks = max(map(len, re.findall("`+", quote.text)), default=0)
     fence = "`" * max(3, longest_backticks + 1)
-    return f"{_escape(quote.caption)}\n\n{fence}text\n{printable(quote.text)}\n{fence}"
+    caption = f"{_escape(quote.caption)} {_links_to(quote.trials)}:"
+    return f"{caption}\n\n{fence}text\n{printable(quote.text)}\n{fence}"
 
 
 def _escape(text: str) -> str:

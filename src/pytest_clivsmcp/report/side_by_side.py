@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import os
 from collections.abc import Iterator, Sequence
 
 from ..analysis.agreement import Agreement, agreements, finding_of
@@ -13,9 +14,9 @@ from ..records.result import Result
 from ..run.loading import LoadedRun
 from . import Report, figures
 from .blocks import Block, Heading, Paragraph, Table
-from .document import mode_notices, self_reported
 from .exports import to_csv, to_data
 from .markdown import markdown
+from .notices import mode_notices, self_reported
 from .terminal import terminal_text
 from .verdict_text import short_finding
 
@@ -24,9 +25,10 @@ class SideBySide:
     """The report of several runs, in any format."""
 
     def __init__(self, runs: Sequence[LoadedRun]) -> None:
-        self._summaries = _summarise_with_one_arm_order(runs)
+        self._reports = _with_one_arm_order(runs)
+        self._summaries = [report.shown for report in self._reports]
         self._agreements = agreements(self._summaries)
-        self._names = _run_names(self._summaries)
+        self._names = _run_names(runs)
 
     @property
     def _first(self) -> Summary:
@@ -63,7 +65,7 @@ class SideBySide:
                 "sentence": self._agreement_sentence(agreement),
             }
             verdicts.append(verdict)
-        runs = [to_data(summary) for summary in self._summaries]
+        runs = [to_data(report.summary) for report in self._reports]
         return json.dumps({"verdicts": verdicts, "runs": runs}, indent=1) + "\n"
 
     def _blocks(self) -> Iterator[Block]:
@@ -78,9 +80,9 @@ class SideBySide:
         experiment = self._first.settings.experiment
         yield Heading(f"{experiment}: {len(self._names)} runs side by side", level=1)
         for name, summary in zip(self._names, self._summaries, strict=True):
-            description = f"run {summary.settings.run}"
-            if summary.settings.agent.version:
-                description += f", version {summary.settings.agent.version}"
+            agent = summary.settings.agent
+            program = f"{agent.name} {agent.version or ''}".strip()
+            description = f"run {summary.settings.run}, by {program} with {agent.model}"
             yield Paragraph(f"{name}: {description}.")
             for caveat in self._caveats(summary):
                 yield Paragraph(f"{name}: {caveat}")
@@ -108,7 +110,7 @@ class SideBySide:
         yield Paragraph(self._agreement_sentence(agreement), lead=True)
         header = ["run", "verdict", "pairs", "tokens", "dollars", f"{a} passed", f"{b} passed"]
         yield Table(header, [_verdict_row(name, comparison) for name, comparison in runs])
-        yield Paragraph("Each interval and verdict is that of the run's own report.")
+        yield Paragraph("Each verdict is that of the run's own report.")
         for name, comparison in runs:
             if comparison is None:
                 continue
@@ -156,31 +158,29 @@ class SideBySide:
         yield Table(["run", "arm", "clean", "errors", "tokens", "dollars", "turns", "time"], rows)
 
 
-def _summarise_with_one_arm_order(runs: Sequence[LoadedRun]) -> list[Summary]:
-    """Summarise each run with the arms in the same order, so that no ratio is the other way up."""
+def _with_one_arm_order(runs: Sequence[LoadedRun]) -> list[Report]:
+    """Report on each run with the arms in the same order, so that no ratio is the other way up."""
     arms = []
     for run in runs:
         arms += run.settings.arm_order
         arms += sorted({result.arm for result in run.results})
     arm_order = list(dict.fromkeys(arms))
-    summaries = []
+    reports = []
     for run in runs:
         settings = run.settings.model_copy(update={"arm_order": arm_order})
-        summaries.append(Report(dataclasses.replace(run, settings=settings)).summary)
-    return summaries
+        reports.append(Report(dataclasses.replace(run, settings=settings)))
+    return reports
 
 
-def _run_names(summaries: Sequence[Summary]) -> list[str]:
-    """Name each run by its agent and model, with its position if another has the same."""
-    agents = [summary.settings.agent for summary in summaries]
-    names = [f"{agent.name} with {agent.model}" for agent in agents]
-    distinct_names = []
-    for position, name in enumerate(names, 1):
-        if names.count(name) == 1:
-            distinct_names.append(name)
-        else:
-            distinct_names.append(f"{name} ({position})")
-    return distinct_names
+def _run_names(runs: Sequence[LoadedRun]) -> list[str]:
+    """Name the runs by what first tells them all apart: agent and model, name, or folder."""
+    agents = [f"{run.settings.agent.name} with {run.settings.agent.model}" for run in runs]
+    names = [run.settings.run for run in runs]
+    for labels in (agents, names):
+        if len(set(labels)) == len(runs):
+            return labels
+    shared = os.path.commonpath([run.folder.path.parent for run in runs])
+    return [str(run.folder.path.relative_to(shared)) for run in runs]
 
 
 def _verdict_row(name: str, comparison: Comparison | None) -> list[str]:

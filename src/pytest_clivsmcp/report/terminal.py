@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._util.text import for_terminal, printable, without_ci_commands
-from ..records.result import TrialKey
-from .blocks import Block, Heading, Paragraph, Quote, Table
+from .blocks import MOST_TRIALS_NAMED, Block, Heading, Paragraph, Quote, Table
+from .figures import some
 
 WIDTH = 100
 # The most lines that are shown of a quote.
@@ -26,14 +26,15 @@ def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
     """Yield the blocks line by line, without newlines."""
     previous = None
     for block in blocks:
-        if _stands_apart(block) and not isinstance(previous, Heading):
+        is_apart = _stands_apart(block) or isinstance(previous, Table)
+        if is_apart and not isinstance(previous, Heading) and not isinstance(block, Heading):
             yield ""
         previous = block
         match block:
             case Heading():
                 yield from _heading(block)
-            case Paragraph(text, trial=TrialKey() as trial):
-                yield from wrap(f"{text} {trial}.")
+            case Paragraph(text, trials=trials) if trials:
+                yield from wrap(f"{text} {some(trials, MOST_TRIALS_NAMED)}.")
             case Paragraph(text):
                 yield from wrap(text)
             case Table():
@@ -72,7 +73,7 @@ def _heading(heading: Heading) -> Iterator[str]:
 
 def _quote(quote: Quote) -> Iterator[str]:
     """Yield the caption, and then the first lines of the quote."""
-    yield from wrap(quote.caption)
+    yield from wrap(f"{quote.caption} {some(quote.trials, MOST_TRIALS_NAMED)}:")
     lines = []
     for line in quote.text.split("\n"):
         lines += wrap(line, indent=_QUOTE_INDENT)

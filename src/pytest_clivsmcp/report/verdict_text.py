@@ -14,13 +14,12 @@ from .figures import times
 
 
 def verdict_sentence(comparison: Comparison, summary: Summary) -> str:
-    """State the verdict: success first, then the cost of a passed task, then tokens."""
-    prefix = figures.estimate_prefix(summary)
+    """State a live run's verdict: success first, then the cost of a passed task, then tokens."""
     verdict = comparison.verdict
     if verdict.kind == "unpaired":
-        return f"{prefix}{verdict.a} and {verdict.b} have no pair of trials to compare."
+        return f"{verdict.a} and {verdict.b} have no pair of trials to compare."
     if not verdict.success.pairs:
-        return f"{prefix}every pair of {verdict.a} and {verdict.b} had an error."
+        return f"Every pair of {verdict.a} and {verdict.b} had an error."
 
     success = _on_success(verdict)
     unchecked_tasks = {ratio.task for ratio in comparison.ratios} & set(summary.self_reported)
@@ -30,7 +29,7 @@ def verdict_sentence(comparison: Comparison, summary: Summary) -> str:
     sentences = [success, *_on_cost(verdict), *_on_tokens(comparison), *_on_escapes(verdict)]
     if verdict.kind == "set_up" and summary.settings.design == "isolated":
         sentences.append("Run with --design deployed to give every arm the same built-in tools")
-    return prefix + " ".join(f"{sentence}." for sentence in sentences)
+    return " ".join(f"{sentence}." for sentence in sentences)
 
 
 def short_finding(verdict: Verdict) -> str:
@@ -61,11 +60,11 @@ def _on_success(verdict: Verdict) -> str:
         return f"{a} and {b} were each right in {passed_a}"
     counts = f"{a} was right in {passed_a} and {b} in {passed_b}, which could be chance"
     if verdict.success.is_open and verdict.forecast:
-        return f"{counts}; to tell would take {_more_trials(verdict.forecast)}"
+        return f"{counts}; to tell would take {more_trials(verdict.forecast)}"
     return counts
 
 
-def _more_trials(forecast: Forecast) -> str:
+def more_trials(forecast: Forecast) -> str:
     """Say how many more trials are needed, and what they would cost."""
     trials = f"about {forecast.trials:,} more trials (--trials {forecast.per_task})"
     if forecast.dollars is None:
@@ -143,7 +142,7 @@ def _finding_on_tokens(comparison: Comparison) -> str:
         return in_full
     # While success is open, the forecast is for that, and has been given already.
     if verdict.forecast and not verdict.success.is_open:
-        return f"tokens cannot tell yet: {_more_trials(verdict.forecast)}; so far {in_full}"
+        return f"tokens cannot tell yet: {more_trials(verdict.forecast)}; so far {in_full}"
     return f"tokens cannot tell yet: so far {in_full}"
 
 

@@ -16,7 +16,7 @@ from .surface.errors import NotSimple
 from .surface.programs import programs_started_by
 from .surface.skill_files import skill_in
 from .surface.syntax import simple_commands
-from .tool_names import guess_subcommand, mcp_tool_name
+from .tool_names import command_name, mcp_tool_name
 from .turns import main_turns, side_tokens
 
 # A shell call that does not run the arm's CLI is named after its first few programs.
@@ -124,8 +124,8 @@ def _parts_of(call: ToolCall, surface: Surface) -> list[_Part]:
         parts.append("skill")
     for invocation in programs_started_by(call, surface):
         if invocation.name in surface.commands:
-            subcommand = guess_subcommand([word.text for word in invocation.arguments])
-            parts.append(_Tool(f"{invocation.name} {subcommand}".strip()))
+            arguments = [word.text for word in invocation.arguments]
+            parts.append(_Tool(command_name(invocation.name, arguments, with_verb=False)))
     if parts:
         return parts
     label = " + ".join(_program_names(call.command)[:_MOST_NAMES])

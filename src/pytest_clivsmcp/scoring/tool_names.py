@@ -61,24 +61,27 @@ def tools_used_by(call: ToolCall, surface: Surface) -> list[str]:
     return names
 
 
-def command_name(program: str, arguments: Sequence[str]) -> str:
-    """Name a command by its program and subcommands, with " --help" if it asks for help."""
+def command_name(program: str, arguments: Sequence[str], *, with_verb: bool = True) -> str:
+    """Name a command by its program and subcommands, with " --help" if it asks for help.
+
+    Without its verb, `gh pr list` is `gh pr`.
+    """
     # With a value after it, -h is more likely a host.
     asks_for_help = "--help" in arguments or "-h" in arguments[-1:] or "help" in arguments[:1]
     if asks_for_help:
         arguments = [word for word in arguments if word not in ("--help", "-h", "help")]
     words = [program]
-    subcommand = guess_subcommand(arguments)
+    subcommand = _guess_subcommand(arguments)
     if subcommand:
         words.append(subcommand)
         position = arguments.index(subcommand) + 1
-        if position < len(arguments) and _VERB.fullmatch(arguments[position]):
+        if with_verb and position < len(arguments) and _VERB.fullmatch(arguments[position]):
             words.append(arguments[position])
     name = " ".join(words)
     return name + HELP if asks_for_help else name
 
 
-def guess_subcommand(arguments: Sequence[str]) -> str:
+def _guess_subcommand(arguments: Sequence[str]) -> str:
     """Return the argument that is most likely the subcommand, or "" if none looks like one.
 
     Only the first two words that are not options are considered. A word that follows an option may

@@ -6,6 +6,11 @@ from playwright.sync_api import sync_playwright
 from made_up import png
 
 HOSTILE = "</pre><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }}"
+RIGHTMOST = """Math.max(...[...document.querySelectorAll("main *")]
+    .map(element => element.getBoundingClientRect().right))"""
+HIDDEN_TEXTS = (
+    """[...document.querySelectorAll("pre")].filter(pre => !pre.checkVisibility()).length"""
+)
 
 
 @pytest.fixture
@@ -23,6 +28,7 @@ def test_the_page_works_offline_and_agent_text_stays_text(stubbed, page):
         def test_t(trial, task):
             calls = [("Bash", {{"command": {HOSTILE!r}}}, {HOSTILE!r})]
             calls *= trial.number == 1 and task == "a"
+            calls *= 5
             files = {{"<b>.svg": {HOSTILE!r}}}
             ask(trial, write=files, skill={{"tokens": 200 + trial.number, "calls": calls}})
             (trial.workdir / "shot.png").write_bytes({png(8)!r})
@@ -34,9 +40,9 @@ def test_the_page_works_offline_and_agent_text_stays_text(stubbed, page):
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(url := (stubbed.folder() / "report.html").as_uri())
 
-    assert page.inner_text(".verdict").startswith("skill and mcp were each right in 6 of 6.")
-    assert "the tokens of mcp" in page.inner_text(".verdict")
-    assert page.locator("#dots .track b").count() == page.locator("#grid a").count() == 12
+    assert page.inner_text(".verdict").startswith("skill and mcp both got every task right.")
+    assert "fewer tokens" in page.inner_text(".verdict")
+    assert page.locator("#dots .track a").count() == page.locator("#grid a").count() == 12
     assert page.locator("#causes .bar").count() == 2
     one, point = (
         page.locator(f"#intervals {mark}").last.bounding_box() for mark in (".one", ".point.tokens")
@@ -44,19 +50,41 @@ def test_the_page_works_offline_and_agent_text_stays_text(stubbed, page):
     assert point["x"] > one["x"]
 
     page.click("#grid a.escaped")
-    escape = page.locator(".pair[open] .escape")
+    assert page.url == f"{url}#t-a--skill--1"
+    escape = page.locator(".pair[open] .escape").first
     assert HOSTILE in escape.inner_text()
     left, right = (side.bounding_box() for side in page.locator(".pair[open] article").all())
     assert (left["y"], left["x"] < right["x"]) == (right["y"], True)
+    left, right = (turn.bounding_box() for turn in page.locator(".pair[open] .turn").all())
+    assert (left["y"], left["height"]) == (right["y"], right["height"])
     assert page.locator("script, b:text('.svg'), img:not([src^='data:image/png'])").count() == 0
     page.locator(".pair[open] img").first.scroll_into_view_if_needed()
     page.wait_for_function("() => document.querySelector('.pair[open] img').naturalWidth === 8")
     assert ([r for r in requests if not r.startswith("data:")], complaints) == ([url], [])
 
+    picture = page.locator(".pair[open] .zoom").first
+    picture.locator("summary").focus()
+    page.keyboard.press("Enter")
+    assert picture.locator("img").bounding_box()["width"] > 1000
+    page.keyboard.press("Enter")
+    assert picture.locator("img").bounding_box()["width"] < 20
+
+    page.goto("about:blank")
+    page.goto(f"{url}#t-b--mcp--3")
+    assert page.locator("article:target h3").inner_text().endswith("mcp: clean")
+    assert 0 <= page.locator("article:target").bounding_box()["y"] < 720
+    page.click("nav >> text=Validity")
+    assert page.inner_text("h2:target").startswith("Validity")
+
     colours = set()
-    for scheme, width in (("light", 1200), ("dark", 380)):
+    for scheme, width in (("light", 1200), ("dark", 800), ("dark", 390)):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 800})
         colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(RIGHTMOST) <= width
     assert len(colours) == 2
+
+    assert page.evaluate(HIDDEN_TEXTS) > 0
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 700, "height": 1000})  # A4, less its margins
+    assert (page.evaluate(HIDDEN_TEXTS), page.evaluate(RIGHTMOST) <= 700) == (0, True)

@@ -1,7 +1,7 @@
 """Render a report as one HTML file, which has no script and fetches nothing.
 
 Start at `templates/report.html`, the layout of the page. `charts` works out where things go in
-the charts, and `pairs` chooses the transcripts to embed.
+the charts, `pairs` and `files` choose what is embedded of the trials, and `links` makes the ids.
 """
 
 from collections.abc import Iterable
@@ -13,41 +13,40 @@ from ...analysis.summary import Summary
 from ...run.loading import LoadedRun
 from .. import document, figures
 from ..blocks import Block
-from ..sections import causes, comparisons
-from . import charts
+from ..sections import causes, comparisons, overview
+from . import charts, marks
+from .links import Contents, TrialLinks, trial_id
 from .pairs import embedded_pairs
-
-# The page puts these at the top, among the charts. All other sections follow in their usual order.
-_SECTIONS_AT_THE_TOP = (comparisons.verdicts, causes.causes)
 
 
 def to_html(run: LoadedRun, summary: Summary) -> str:
     """Return the report of one run, with its charts and transcripts."""
-    pairs, pairs_left_out = embedded_pairs(run, summary)
-    other_sections = [each for each in document.SECTIONS if each not in _SECTIONS_AT_THE_TOP]
+    pairs, other_trials = embedded_pairs(run, summary)
     return _render(
         "report.html",
+        TrialLinks({result.key for result in summary.results}),
         title=f"{summary.settings.experiment}, run {summary.settings.run}",
         summary=summary,
         estimate_suffix=figures.estimate_suffix(summary),
-        opening=document.opening,
+        overview=overview.overview,
+        sections=document.SECTIONS,
         verdicts=comparisons.verdicts,
         causes=causes,
-        other_sections=other_sections,
         figures=figures,
         charts=charts,
+        marks=marks,
         pairs=pairs,
-        pairs_left_out=pairs_left_out,
-        anchors={(pair.task, pair.number): pair.anchor for pair in pairs},
+        other_trials=other_trials,
+        trial_id=trial_id,
     )
 
 
 def page_of(title: str, blocks: Iterable[Block]) -> str:
     """Return a page that has only these blocks."""
-    return _render("page.html", title=title, blocks=blocks)
+    return _render("page.html", TrialLinks(()), title=title, blocks=blocks)
 
 
-def _render(template: str, **values: object) -> str:
+def _render(template: str, links_to: TrialLinks, **values: object) -> str:
     """Fill in a template, escaping the values."""
     environment = Environment(
         loader=PackageLoader(__name__),
@@ -57,4 +56,5 @@ def _render(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters["class_name"] = lambda block: type(block).__name__
+    environment.globals.update(links_to=links_to, contents=Contents())
     return printable(environment.get_template(template).render(values))

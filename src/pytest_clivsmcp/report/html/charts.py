@@ -1,10 +1,8 @@
 """Work out where things go in the charts. Every position is a percentage of the chart's width."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-
-from markupsafe import Markup
 
 from ...analysis.breakdown import PARTS, Breakdown
 from ...analysis.comparison import Comparison
@@ -14,9 +12,6 @@ from ...analysis.results import METRICS, by_arm, by_task, known_values
 from ...analysis.summary import Summary
 from ...records.result import Result
 from ..sections.comparisons import ratio_rows
-
-# Shapes tell the outcomes apart where colour cannot.
-MARKS = {"clean": "●", "escaped": "◆", "failed": "✕", "timeout": "▲", "error": "○"}
 
 # An axis makes room for an interval up to this many times above or below its ratio. One from two
 # pairs can be so wide that it would flatten all the others.
@@ -40,6 +35,10 @@ class LogAxis:
         log_value = math.log(max(value, 1e-300))  # 0 has no logarithm
         share = (log_value - self._low) / (self._high - self._low)
         return round(100 * min(1.0, max(0.0, share)), 2)
+
+    def has(self, value: float) -> bool:
+        """Say whether a value is on the axis."""
+        return value > 0 and self._low <= math.log(value) <= self._high
 
     def ticks(self) -> list[tuple[float, str]]:
         """Return positions and labels for the finest round values whose labels have room."""
@@ -125,36 +124,3 @@ def bar_parts(side: Breakdown, sides: Sequence[Breakdown]) -> list[tuple[str, fl
 def _bar_length(side: Breakdown) -> float:
     """Return the tokens in a bar, without any negative part."""
     return sum(max(0, size) for size in side.parts.values())
-
-
-# The next two write an element for each trial, which is too slow in a template. The elements hold
-# only numbers and our own words, so nothing in them needs escaping.
-
-
-def dots(results: Iterable[Result], axis: LogAxis) -> Markup:
-    """Return a mark for each trial, placed by its tokens."""
-    marks = []
-    for result in results:
-        tokens = result.tokens.total if result.tokens else 0
-        if not tokens:
-            continue
-        # The marks are spread over five heights, so that fewer hide each other.
-        top = 32 + (result.trial * 7 % 5) * 9
-        marks.append(
-            f'<b class="{result.outcome}" style="left:{axis.at(tokens)}%;top:{top}%" '
-            f'title="trial {result.trial}: {tokens:,}">{MARKS[result.outcome]}</b>'
-        )
-    return Markup("".join(marks))
-
-
-def outcome_marks(results: Iterable[Result], anchors: Mapping[tuple[str, int], str]) -> Markup:
-    """Return a mark for each trial's outcome, linked to its transcript if that is embedded."""
-    marks = []
-    for result in results:
-        anchor = anchors.get((result.task, result.trial))
-        link = f' href="#{anchor}"' if anchor else ""
-        title = f"trial {result.trial}: {result.outcome}"
-        marks.append(
-            f'<a class="{result.outcome}"{link} title="{title}">{MARKS[result.outcome]}</a>'
-        )
-    return Markup("".join(marks))

@@ -1,45 +1,51 @@
 """Choose the pairs whose transcripts and files are embedded in the page, within its limits."""
 
-import base64
-import itertools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ..._util.text import shorten
 from ...agents.hooks import Hooks
 from ...analysis.results import grouped
 from ...analysis.summary import Summary
-from ...records.result import JudgedCall, Result
-from ...records.transcript import Tokens, ToolCall, Transcript
+from ...records.result import JudgedCall, Result, TrialKey
+from ...records.tools import Cost
+from ...records.transcript import Tokens, Transcript
 from ...run.loading import LoadedRun
 from ...run.stored_plugins import hooks_for_reading
-from ...store.kept import files_in
+from ...scoring.savings import Cuts, Savings
+from ...scoring.tool_names import has_failed
 from ...store.run_folder import Slot
 from ...store.transcripts import Lines
+from .files import KeptFile, kept_files
 
 # In one page: the most pairs, and roughly the most characters for them all.
 PAIR_LIMIT = 60
 SIZE_LIMIT = 12 * 2**20
-# In one trial: the most turns, and the most files.
+# After this many turns, a trial shows only its last turn and those that we flag.
 TURN_LIMIT = 100
-FILE_LIMIT = 8
-# The most characters of one text, and the most bytes of one picture.
+# The most characters of one text, unless it is a call that we flag.
 TEXT_LIMIT = 1500
-PICTURE_LIMIT = 2**20
-
-# The bytes that each type of picture starts with. SVG is left out, as it can hold a script.
-_PICTURE_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
 
 
 @dataclass(frozen=True)
 class Step:
-    """A tool call, with its reply and whether it stayed in the arm's surface."""
+    """A tool call, with its reply and whether it stayed in the arm's surface.
 
+    Attributes:
+        number: Its place among the trial's calls, from 1.
+        reply_tokens: The size of its reply, if that is known.
+        reply_cost: What the reply cost, over all the turns that carried it.
+    """
+
+    number: int
     name: str
     request: str
     reply: str | None
+    has_failed: bool
     judged: JudgedCall | None
+    reply_tokens: float | None
+    reply_cost: Cost | None
 
 
 @dataclass(frozen=True)
@@ -51,68 +57,79 @@ class ShownTurn:
     steps: list[Step]
 
 
-@dataclass(frozen=True)
-class KeptFile:
-    """A file that a trial left. `picture` is a data URL. Other binary files have no content."""
-
-    name: str
-    size: int
-    text: str = ""
-    picture: str = ""
-
-
 @dataclass
 class Side:
-    """One arm's trial, as a column beside the other arms'."""
+    """One arm's trial, as a column beside the other arms'.
+
+    Attributes:
+        turns: The turns that are shown, by their number from 1.
+        other_files: The names of the files whose content is not shown.
+        unplaced: The flagged calls that no stored turn holds.
+    """
 
     result: Result
-    prompt: str = ""
-    turns: list[ShownTurn] = field(default_factory=list)
+    prompt: str
+    files: list[KeptFile]
+    other_files: list[str]
+    turns: dict[int, ShownTurn] = field(default_factory=dict)
     turns_left_out: int = 0
-    files: list[KeptFile] = field(default_factory=list)
+    unplaced: list[JudgedCall] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Every arm's trial with one task and number. `anchor` is its id in the page."""
+    """Every arm's trial with one task and number."""
 
     task: str
     number: int
-    anchor: str
     sides: list[Side]
 
+    @property
+    def turn_numbers(self) -> list[int]:
+        """The turns that any side shows. Each has a row, so that the sides line up."""
+        numbers: set[int] = set()
+        for side in self.sides:
+            numbers.update(side.turns)
+        return sorted(numbers)
 
-def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], int]:
-    """Return the pairs to embed, in order of task and number, and how many did not fit.
+
+def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], list[Result]]:
+    """Return the pairs to embed, in order of task and number, and the trials that did not fit.
 
     Pairs in which something went wrong get the room first, and then those that findings link to.
     """
+    cited_calls: dict[TrialKey, set[int]] = defaultdict(set)
+    for finding in summary.findings:
+        cited_calls[finding.trial].add(finding.call or 0)
     groups = list(grouped(summary.results, lambda result: (result.task, result.trial)).values())
-    cited = {(finding.trial.task, finding.trial.number) for finding in summary.findings}
-    groups.sort(key=lambda group: _priority(group, cited))
+    groups.sort(key=lambda group: _priority(group, cited_calls))
     hooks = hooks_for_reading(run.folder, run.settings)
 
     pairs: list[Pair] = []
     room = SIZE_LIMIT
     for group in groups[:PAIR_LIMIT]:
-        working_arms_first = sorted(group, key=lambda result: result.expect == "fail")
-        sides = [_side(result, run.folder.slot(result.key), hooks) for result in working_arms_first]
+        sides = []
+        for result in sorted(group, key=lambda result: result.expect == "fail"):
+            slot = run.folder.slot(result.key)
+            sides.append(_side(result, slot, hooks, cited_calls.get(result.key, ())))
         size = len(repr(sides))  # close enough to their size in HTML
         if size <= room:
             room -= size
-            pairs.append(Pair(group[0].task, group[0].trial, f"pair-{len(pairs)}", sides))
+            pairs.append(Pair(group[0].task, group[0].trial, sides))
 
     tasks = dict.fromkeys(result.task for result in summary.results)
     task_ranks = {task: rank for rank, task in enumerate(tasks)}
     pairs.sort(key=lambda pair: (task_ranks[pair.task], pair.number))
-    return pairs, len(groups) - len(pairs)
+    embedded = {(pair.task, pair.number) for pair in pairs}
+    others = [result for result in summary.results if (result.task, result.trial) not in embedded]
+    return pairs, others
 
 
-def _priority(group: list[Result], cited: set[tuple[str, int]]) -> tuple[bool, bool, int]:
+def _priority(group: list[Result], cited: Collection[TrialKey]) -> tuple[bool, bool, int]:
     """Return a sort key: pairs with a surprise, then the `cited`, then low trial numbers."""
     went_as_expected = not any(map(_is_surprise, group))
-    first = group[0]
-    return went_as_expected, (first.task, first.trial) not in cited, first.trial
+    is_cited = any(result.key in cited for result in group)
+    return went_as_expected, not is_cited, group[0].trial
 
 
 def _is_surprise(result: Result) -> bool:
@@ -122,66 +139,57 @@ def _is_surprise(result: Result) -> bool:
     return result.passed is not False
 
 
-def _side(result: Result, slot: Slot, hooks: Hooks) -> Side:
+def _side(result: Result, slot: Slot, hooks: Hooks, cited_calls: Collection[int]) -> Side:
     """Read what is shown of one trial from the run's folder."""
-    prompt = shorten(slot.read_prompt(), TEXT_LIMIT)
-    names = itertools.islice(_file_names(slot.files), FILE_LIMIT)
-    side = Side(result, prompt, files=[_read_file(slot.files, name) for name in names])
+    side = Side(
+        result, shorten(slot.read_prompt(), TEXT_LIMIT), *kept_files(slot.files, TEXT_LIMIT)
+    )
+    flagged = {call.number: call for call in result.tool_calls if call.verdict != "in"}
     if slot.transcript.is_file():
         transcript = hooks.parse(Lines(slot.transcript))
-        side.turns = _shown_turns(transcript, result)
+        side.turns = _shown_turns(transcript, {*flagged, *cited_calls})
         side.turns_left_out = len(transcript.turns) - len(side.turns)
+        _add_steps(side, transcript, flagged)
+    placed = {step.number for turn in side.turns.values() for step in turn.steps}
+    side.unplaced = [call for call in result.escapes if call.number not in placed]
     return side
 
 
-def _shown_turns(transcript: Transcript, result: Result) -> list[ShownTurn]:
-    """Return a trial's first turns, each with its tool calls."""
-    turns = []
-    for turn in transcript.turns[:TURN_LIMIT]:
-        turns.append(ShownTurn(turn.tokens, shorten(turn.text, TEXT_LIMIT), steps=[]))
-    judged_calls = {call.number: call for call in result.tool_calls}
+def _shown_turns(transcript: Transcript, wanted_calls: Collection[int]) -> dict[int, ShownTurn]:
+    """Return a trial's first turns, its last, and those that made the calls with these numbers."""
+    wanted = {*range(TURN_LIMIT), len(transcript.turns) - 1}
     for number, call in enumerate(transcript.tool_calls, 1):
-        if call.turn < len(turns):
-            turns[call.turn].steps.append(_step(call, judged_calls.get(number)))
+        if number in wanted_calls:
+            wanted.add(call.turn)
+    turns = {}
+    for index, turn in enumerate(transcript.turns):
+        if index in wanted:
+            turns[index + 1] = ShownTurn(turn.tokens, shorten(turn.text, TEXT_LIMIT), steps=[])
     return turns
 
 
-def _step(call: ToolCall, judged: JudgedCall | None) -> Step:
-    """Return a tool call with its texts cut to size."""
-    reply = None if call.result is None else shorten(call.result, TEXT_LIMIT)
-    return Step(call.name, shorten(call.request, TEXT_LIMIT), reply, judged)
-
-
-def _file_names(folder: Path) -> Iterator[Path]:
-    """Yield the ordinary files that a trial left, relative to their folder."""
-    for file in files_in(folder):
-        if file.is_symlink():
+def _add_steps(side: Side, transcript: Transcript, flagged: dict[int, JudgedCall]) -> None:
+    """Put each call in its turn, if that is shown."""
+    result = side.result
+    savings = Savings(transcript, result.agent, result.cost_usd)
+    for index, call in enumerate(transcript.tool_calls):
+        turn = side.turns.get(call.turn + 1)
+        if turn is None:
             continue
-        name = file.relative_to(folder)
-        if name.parts[0].startswith("."):  # dot folders hold the tools' own logs
-            continue
-        if file.is_file():
-            yield name
-
-
-def _read_file(folder: Path, name: Path) -> KeptFile:
-    """Read a file as a picture or as text. Of any other file, keep only the name and size."""
-    size = (folder / name).stat().st_size
-    with (folder / name).open("rb") as file:
-        content = file.read(PICTURE_LIMIT)
-    picture_type = _picture_type(content)
-    if picture_type and size <= PICTURE_LIMIT:
-        encoded = base64.b64encode(content).decode()
-        return KeptFile(str(name), size, picture=f"data:image/{picture_type};base64,{encoded}")
-    if picture_type or b"\0" in content:
-        return KeptFile(str(name), size)
-    text = shorten(content.decode(errors="replace"), TEXT_LIMIT)
-    return KeptFile(str(name), size, text=text)
-
-
-def _picture_type(content: bytes) -> str | None:
-    """Return the type of picture that these bytes start, or None if they are not one."""
-    for first_bytes, picture_type in _PICTURE_TYPES.items():
-        if content.startswith(first_bytes):
-            return picture_type
-    return None
+        judged = flagged.get(index + 1)
+        size = savings.reply_tokens.get(index)
+        cost = None
+        # A replay's own turns are not the ones that its tokens count.
+        if size is not None and result.mode != "replay":
+            cost = savings.of(Cuts(replies={index: size}))
+        step = Step(
+            number=index + 1,
+            name=call.name,
+            request=call.request if judged else shorten(call.request, TEXT_LIMIT),
+            reply=None if call.result is None else shorten(call.result, TEXT_LIMIT),
+            has_failed=has_failed(call),
+            judged=judged,
+            reply_tokens=size,
+            reply_cost=cost,
+        )
+        turn.steps.append(step)

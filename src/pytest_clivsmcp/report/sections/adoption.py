@@ -12,7 +12,7 @@ def adoption(summary: Summary) -> Iterator[Block]:
     """Yield how often each arm used its tool, which it chose, and whether it reached another's."""
     uses = {each.arm: each.used for each in summary.adoption if each.used}
     if uses:
-        yield Heading("Use of the tool, with 95% intervals")
+        yield Heading("Use of the tool" + figures.with_intervals(summary))
         rows = [[arm, figures.rate(used)] for arm, used in uses.items()]
         yield Table(["arm", "used its tool"], rows, labels=1)
     if any(used.count < used.total for used in uses.values()):
@@ -23,11 +23,5 @@ def adoption(summary: Summary) -> Iterator[Block]:
         rows = [[arm, *map(figures.rate, chose.values())] for arm, chose in choices.items()]
         yield Table(["arm", "chose the CLI", "chose MCP", "both", "neither"], rows, labels=1)
 
-    for each in summary.adoption:
-        if each.reached_other:
-            yield Paragraph(
-                f"{each.arm} reached another arm's surface in "
-                f"{plural(each.reached_other, 'trial')}, which blurs the comparison."
-            )
     for arm, count in summary.skill_unused.items():
         yield Paragraph(f"{arm} had its skill but did not load it in {plural(count, 'trial')}.")

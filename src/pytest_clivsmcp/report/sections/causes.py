@@ -56,6 +56,7 @@ def heading(summary: Summary, sides: Sequence[Breakdown]) -> Heading:
 
 def details(sides: Sequence[Breakdown], gap: Gap | None) -> Iterator[Block]:
     """Yield the sentences and the table of one group."""
+    yield Paragraph(_basis_sentence(sides))
     if len(sides) == 2:
         yield Paragraph(_largest_differences_sentence(sides[0], sides[1]))
     if gap:
@@ -66,6 +67,15 @@ def details(sides: Sequence[Breakdown], gap: Gap | None) -> Iterator[Block]:
         yield Paragraph(costliest)
 
 
+def _basis_sentence(sides: Sequence[Breakdown]) -> str:
+    """Say which trials the means are over, since another group's may be over others."""
+    side = sides[0]
+    trials = plural(side.trials, "pair") + " that passed in both arms"
+    if len(sides) == 1:
+        trials = plural(side.trials, "trial")
+    return f"Means over {trials}, in {figures.some(side.tasks, 6)}."
+
+
 def _parts_table(sides: Sequence[Breakdown]) -> Table:
     """Return a table of each arm's tokens by part, with the difference if there are two arms."""
     is_pair = len(sides) == 2
@@ -74,6 +84,8 @@ def _parts_table(sides: Sequence[Breakdown]) -> Table:
         header.append("difference")
     rows = []
     for name, sizes in _sizes_by_row(sides).items():
+        if not any(map(round, sizes)):
+            continue
         row = [name, *(f"{round(size):,}" for size in sizes)]
         if is_pair:
             row.append(f"{round(sizes[0] - sizes[1]):+,}")
@@ -104,7 +116,7 @@ def _largest_differences_sentence(first: Breakdown, second: Breakdown) -> str:
     differing.sort(key=lambda part: -abs(differences[part]))
     largest = [f"{PART_NAMES[part]} {differences[part]:+,.0f}" for part in differing[:_MOST_NAMED]]
     return (
-        f"In {plural(more.trials, 'passed pair')}, {more.arm} used {more.total - less.total:,.0f} "
+        f"{more.arm} used {more.total - less.total:,.0f} "
         f"more tokens a trial than {less.arm}. The largest differences: {', '.join(largest)}."
     )
 

@@ -12,12 +12,12 @@ from .scopes import ALL_TASKS, pooled_scopes, scope_name
 
 
 def verdicts(summary: Summary) -> Iterator[Block]:
-    """Yield each verdict, and what it rests on."""
-    if not summary.comparisons:
+    """Yield a live run's answers in full, each with what it rests on."""
+    if not summary.comparisons or summary.settings.mode != "live":
         return
-    yield Heading("Verdict")
+    yield Heading("Verdict, with its statistics")
     for comparison in summary.comparisons:
-        yield Paragraph(verdict_sentence(comparison, summary), lead=True)
+        yield Paragraph(verdict_sentence(comparison, summary))
         yield Paragraph(" ".join(grounds(comparison, summary.settings.looks)))
     count = len(summary.comparisons)
     where = f" in all {count} comparisons" if count > 1 else ""
@@ -35,7 +35,8 @@ def ratios(summary: Summary) -> Iterator[Block]:
             continue
         arms = f"{verdict.a} / {verdict.b}"
         level = figures.level(comparison.overall("dollars").level)
-        yield Heading(f"Ratios, {arms}: passed pairs, with {level} intervals{suffix}")
+        intervals = figures.with_intervals(summary, level)
+        yield Heading(f"Ratios, {arms}: passed pairs{intervals}{suffix}")
         rows = ratio_rows(summary, comparison)
         if verdict.like_for_like:
             yield _ratio_table(rows, [LIKE_FOR_LIKE])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ..._util.text import plural
 from ...analysis.summary import Summary
 from ...records.opinion import Opinion
+from ...records.result import TrialKey
 from ..blocks import Block, Heading, Paragraph
 
 
@@ -33,13 +34,15 @@ def opinions(summary: Summary) -> Iterator[Block]:
 def _statements(opinion: Opinion) -> Iterator[Paragraph]:
     """Yield a paragraph for each place in a ranking, or for each finding in notes."""
     for rank, place in enumerate(opinion.ranking or [], 1):
-        yield Paragraph(f"({rank}) {place.arm}: {place.reason} {_citation(place.trials)}")
+        trials = _cited(place.arm, opinion.task, place.trials)
+        yield Paragraph(f"({rank}) {place.arm}: {place.reason} See", trials=trials)
     notes = opinion.notes
     if notes:
         labelled = {"Worked": notes.worked, "Failed": notes.failed, "To improve": notes.improve}
         for label, findings in labelled.items():
             for finding in findings:
-                yield Paragraph(f"{label}: {finding.text} {_citation(finding.trials)}")
+                trials = _cited(opinion.arm or "", opinion.task, finding.trials)
+                yield Paragraph(f"{label}: {finding.text} See", trials=trials)
 
 
 def _author(opinion: Opinion) -> str:
@@ -58,8 +61,6 @@ def _cost_sentence(costs: Sequence[float | None]) -> str:
     return f"{sentence}."
 
 
-def _citation(trials: list[int]) -> str:
-    """Write trial numbers as "(trials 1, 3)"."""
-    numbers = sorted(set(trials))
-    noun = "trials" if len(numbers) > 1 else "trial"
-    return f"({noun} {', '.join(map(str, numbers))})"
+def _cited(arm: str, task: str, numbers: list[int]) -> list[TrialKey]:
+    """Return the trials that the judge cited by their numbers."""
+    return [TrialKey(arm, task, number) for number in sorted(set(numbers))]

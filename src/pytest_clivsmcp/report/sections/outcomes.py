@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ..._util.text import plural
 from ...analysis.summary import Summary
 from .. import figures
 from ..blocks import Block, Heading, Paragraph, Quote, Table
@@ -11,7 +10,7 @@ from .scopes import scope_name, shown_cells
 
 def validity(summary: Summary) -> Iterator[Block]:
     """Yield how often each arm passed and stayed in its surface, and what the rates leave out."""
-    yield Heading("Validity, with 95% intervals")
+    yield Heading("Validity" + figures.with_intervals(summary))
     header = ["task", "arm", "trials", "passed", "in surface", "clean", "timeouts", "errors"]
     rows = []
     for cell in shown_cells(summary):
@@ -26,7 +25,7 @@ def validity(summary: Summary) -> Iterator[Block]:
             str(cell.errors),
         ]
         rows.append(row)
-    yield Table(header, rows)
+    yield Table(header, rows).without_zero_columns()
 
     if summary.errors:
         yield Paragraph("Errors were not the agent's doing, and are in no rate or mean.")
@@ -35,15 +34,6 @@ def validity(summary: Summary) -> Iterator[Block]:
         yield Paragraph(
             f"In no tier or total, since not every working arm has a scored trial: {tasks}."
         )
-    if summary.missing:
-        missing = plural(summary.missing, "trial")
-        if summary.settings.looks > 1:  # the stop rule may end a run early
-            yield Paragraph(f"Not run under the ceiling: {missing}.")
-        else:
-            yield Paragraph(f"Asked for but without a result: {missing}.")
-    if summary.solved_without_tools:
-        trials = figures.some(summary.solved_without_tools)
-        yield Paragraph(f"Solvable without tools, as an arm expected to fail passed: {trials}.")
 
 
 def claims(summary: Summary) -> Iterator[Block]:
@@ -56,21 +46,17 @@ def claims(summary: Summary) -> Iterator[Block]:
         false_claims = totals.false_claims
         rows.append([totals.arm, str(false_claims.total), figures.rate(false_claims)])
     yield Table(["arm", "claimed success", "but failed"], rows, labels=1)
-    if summary.false_claims:
-        yield Paragraph(f"Claimed, but failed: {figures.some(summary.false_claims, 5)}.")
 
 
 def incidents(summary: Summary) -> Iterator[Block]:
     """Quote each escape, each error and each gap in the back end, with the trials that had it."""
-    yield Heading("Escapes")
+    if summary.escapes:
+        yield Heading("Escapes")
     for escape in summary.escapes:
-        caption = f"{escape.tool} {escape.reason}, in {figures.some(escape.trials)}:"
-        yield Quote(caption, escape.quote)
-    if not summary.escapes:
-        yield Paragraph("No call left its arm's surface.")
+        yield Quote(f"{escape.tool} {escape.reason}, in", escape.quote, escape.trials)
 
     for title, trials_by_text in (("Errors", summary.errors), ("Gaps", summary.gaps)):
         if trials_by_text:
             yield Heading(title)
         for text, trials in trials_by_text.items():
-            yield Quote(f"{figures.some(trials)}:", text)
+            yield Quote("In", text, trials)

@@ -29,15 +29,13 @@ _ADVICE: dict[Kind, str] = {
 
 def what_to_fix(summary: Summary) -> Iterator[Block]:
     """Yield the largest savings, and every description that is cut off."""
-    findings = _with_unused_together(summary.findings)
-    savings = [finding for finding in findings if round(finding.tokens)]
-    truncated = [finding for finding in findings if finding.kind == "truncated_description"]
+    savings, truncated = _worth_listing(summary.findings)
     if not (savings or truncated):
         return
     yield Heading("What to fix" + figures.estimate_suffix(summary))
     for number, finding in enumerate(savings[:MOST_FINDINGS] + truncated, 1):
         text = f"({number}) {_describe(finding)}"
-        yield Paragraph(text, trial=finding.trial)
+        yield Paragraph(text, trials=[finding.trial])
     notes = []
     if len(savings) > MOST_FINDINGS:
         notes.append(f"The JSON report has {len(savings) - MOST_FINDINGS} more.")
@@ -49,17 +47,40 @@ def what_to_fix(summary: Summary) -> Iterator[Block]:
         yield Paragraph(" ".join(notes))
 
 
+def first_fixes(summary: Summary, count: int) -> Iterator[Block]:
+    """Yield the first few findings in brief."""
+    savings, truncated = _worth_listing(summary.findings)
+    for number, finding in enumerate([*savings, *truncated][:count], 1):
+        yield Paragraph(f"({number}) {_advice(finding)} {_saving(finding)}".strip())
+
+
+def _worth_listing(all_findings: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
+    """Return the findings that save tokens, and the descriptions that are cut off."""
+    findings = _with_unused_together(all_findings)
+    savings = [finding for finding in findings if round(finding.tokens)]
+    truncated = [finding for finding in findings if finding.kind == "truncated_description"]
+    return savings, truncated
+
+
+def _advice(finding: Finding) -> str:
+    return f"{finding.arm}: {_ADVICE[finding.kind].format(finding.tool)}"
+
+
+def _saving(finding: Finding) -> str:
+    """Say what a fix would save, or return "" if it saves nothing."""
+    if not round(finding.tokens):
+        return ""
+    saving = f"{finding.tokens:,.0f} tokens"
+    if finding.dollars:
+        saving += f" ({figures.small_dollars(finding.dollars)})"
+    return f"Saves {'up to' if finding.bound else 'about'} {saving} a trial."
+
+
 def _describe(finding: Finding) -> str:
     """Say what to change, why, and what that would save."""
-    advice = _ADVICE[finding.kind].format(finding.tool)
-    sentences = [f"{finding.arm}: {advice}", finding.evidence]
-    if round(finding.tokens):
-        saving = f"{finding.tokens:,.0f} tokens"
-        if finding.dollars:
-            saving += f" ({figures.small_dollars(finding.dollars)})"
-        sentences.append(f"Saves {'up to' if finding.bound else 'about'} {saving} a trial.")
-    sentences.append(f"See call {finding.call} of" if finding.call else "See")
-    return " ".join(sentences)
+    place = f"See call {finding.call} of" if finding.call else "See"
+    sentences = [_advice(finding), finding.evidence, _saving(finding), place]
+    return " ".join(filter(None, sentences))
 
 
 def _with_unused_together(findings: Sequence[Finding]) -> list[Finding]:
@@ -121,7 +142,7 @@ def _table(tools: Sequence[ToolRow]) -> Iterator[Block]:
         names = ", ".join(row.tool for row in unused)
         notes.append(Paragraph(f"Never called in {arm}: {names}."))
     header = ["arm", "tool", "calls", "failed", "one reply", "definition", "replies", "dollars"]
-    yield Table(header, rows)
+    yield Table(header, rows).without_zero_columns()
     yield Paragraph(
         'Sizes are in tokens. "definition" and "replies" count again for each turn that carries '
         "them, and the dollars are for both."

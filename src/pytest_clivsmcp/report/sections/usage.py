@@ -12,7 +12,7 @@ from .scopes import scope_name, shown_cells
 
 
 def usage(summary: Summary) -> Iterator[Block]:
-    """Yield the means per trial, and for a live run what was spent."""
+    """Yield the means per trial, and what bears on a live run's dollars."""
     yield Heading("Tokens, cost and time: mean per trial" + figures.estimate_suffix(summary))
     columns = ["tokens", "side", "dollars", "turns", "time", "start ctx", "peak ctx", "per clean"]
     rows = []
@@ -30,19 +30,18 @@ def usage(summary: Summary) -> Iterator[Block]:
         ]
         rows.append([scope_name(summary, cell.task, cell.tier), cell.arm, *means])
         all_means += means
-    yield Table(["task", "arm", *columns], rows)
-    yield Paragraph(_legend(all_means))
+    table = Table(["task", "arm", *columns], rows).without_zero_columns()
+    yield table
+    yield Paragraph(_legend(table.header, all_means))
     if summary.settings.mode == "live":
-        yield Paragraph(_spent_sentence(summary))
         yield from _cache_warnings(summary.caches)
 
 
-def _legend(means: list[str]) -> str:
+def _legend(columns: list[str], means: list[str]) -> str:
     """Explain the less obvious columns, and the marks that appear on these means."""
-    sentences = [
-        '"side" is the part of the tokens that side models used.',
-        '"per clean" is all the spend, failures included, for each clean pass.',
-    ]
+    sentences = ['"per clean" is all the spend, failures included, for each clean pass.']
+    if "side" in columns:
+        sentences.append('"side" is the part of the tokens that side models used.')
     if any(">=" in mean for mean in means):
         sentences.append(">= marks a lower bound: a trial was cut short.")
     if any("*" in mean for mean in means):
@@ -66,7 +65,7 @@ def _cache_warnings(states: list[CacheState]) -> Iterator[Block]:
         )
 
 
-def _spent_sentence(summary: Summary) -> str:
+def spent_sentence(summary: Summary) -> str:
     """Say what all the run's attempts cost."""
     at_least = "at least " if any(map(was_cut_short, summary.results)) else ""
     sentence = f"Spent: {at_least}${summary.spent:,.2f} in {plural(summary.attempts, 'attempt')}"
@@ -94,4 +93,4 @@ def totals(summary: Summary) -> Iterator[Block]:
     if rows:
         yield Heading("Totals of scored trials" + figures.estimate_suffix(summary))
         header = ["arm", "trials", "passed", "tokens", "side", "dollars", "time"]
-        yield Table(header, rows, labels=1)
+        yield Table(header, rows, labels=1).without_zero_columns()

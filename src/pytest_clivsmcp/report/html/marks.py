@@ -1,0 +1,115 @@
+"""How a trial's outcome and tokens are shown, wherever the page has them.
+
+The last three functions write an element for each trial, which is too slow in a template.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from markupsafe import Markup, escape
+
+from ...analysis.results import was_cut_short
+from ...records.result import Result
+from .charts import LogAxis
+from .links import trial_id
+
+
+class Mark(NamedTuple):
+    """An outcome's class in the style sheet, its shape and its name."""
+
+    style: str
+    shape: str
+    name: str
+
+
+# Shapes tell the outcomes apart where colour cannot.
+MARKS = {
+    "clean": Mark("clean", "●", "clean"),
+    "escaped": Mark("escaped", "◆", "escaped"),
+    "failed": Mark("failed", "✕", "failed"),
+    "timeout": Mark("timeout", "▲", "timeout"),
+    "error": Mark("error", "○", "error"),
+    "expected": Mark("expected", "▬", "did not pass, as a baseline may not"),
+}
+
+
+def mark_of(result: Result) -> Mark:
+    """Return a trial's mark. A baseline's failure is no fault, and does not look like one."""
+    if result.expect != "pass" and result.outcome in ("failed", "timeout"):
+        return MARKS["expected"]
+    return MARKS[result.outcome]
+
+
+def marks_in(results: Iterable[Result]) -> list[Mark]:
+    """Return the marks that these trials have, for a legend."""
+    used = set(map(mark_of, results))
+    return [mark for mark in MARKS.values() if mark in used]
+
+
+def outcome_of(result: Result) -> str:
+    """Name a trial's outcome."""
+    if mark_of(result) is not MARKS["expected"]:
+        return result.outcome
+    remark = "as expected" if result.expect == "fail" else "as a baseline may"
+    return f"{result.outcome}, {remark}"
+
+
+def usage_of(result: Result) -> str:
+    """Write a trial's tokens and dollars, and say so if they are not exact."""
+    qualifier = "" if result.mode == "live" else "about "
+    if was_cut_short(result):
+        qualifier = "at least "
+    tokens = "tokens unknown"
+    if result.tokens is not None:
+        tokens = f"{qualifier}{result.tokens.total:,} tokens"
+    if result.cost_usd is None:
+        return f"{tokens}, cost unknown"
+    return f"{tokens}, {qualifier}${result.cost_usd:.3f}"
+
+
+def dots(results: Iterable[Result], axis: LogAxis) -> Markup:
+    """Return a mark for each trial, placed by its tokens."""
+    elements = []
+    for result in results:
+        if not (result.tokens and result.tokens.total):
+            continue
+        mark = mark_of(result)
+        # The marks are spread over five heights, so that fewer hide each other.
+        place = f"left:{axis.at(result.tokens.total)}%;top:{32 + (result.trial * 7 % 5) * 9}%"
+        title = f"trial {result.trial}: {usage_of(result)}"
+        bound = "→" if was_cut_short(result) else ""
+        # The grid of outcomes has the same links, so the keyboard need not visit these.
+        elements.append(
+            f'<a class="{mark.style}" href="#{escape(trial_id(result.key))}" tabindex="-1" '
+            f'style="{place}" title="{title}">{mark.shape}{bound}</a>'
+        )
+    return Markup("".join(elements))
+
+
+def outcome_marks(results: Iterable[Result]) -> Markup:
+    """Return a mark for each trial's outcome, which leads to the trial."""
+    elements = []
+    for result in results:
+        mark = mark_of(result)
+        title = f"trial {result.trial}: {outcome_of(result)}"
+        elements.append(
+            f'<a class="{mark.style}" href="#{escape(trial_id(result.key))}" title="{title}" '
+            f'aria-label="{title}">{mark.shape}</a>'
+        )
+    return Markup("".join(elements))
+
+
+def brief_entries(results: Iterable[Result]) -> Markup:
+    """Return a list item for each trial whose transcript is not embedded, with all that we flag."""
+    elements = []
+    for result in results:
+        mark = mark_of(result)
+        name = escape(trial_id(result.key))
+        causes = [f"Escape: {call.name} {call.reason}: {call.quote}" for call in result.escapes]
+        cause = "\n".join(filter(None, [result.error or result.detail, *causes]))
+        quote = f'<pre class="reply">{escape(cause)}</pre>' if cause else ""
+        elements.append(
+            f'<li id="{name}"><b class="{mark.style}">{mark.shape}</b> <a href="#{name}">'
+            f"{escape(str(result.key))}</a>: {outcome_of(result)}; {usage_of(result)}{quote}</li>"
+        )
+    return Markup("\n".join(elements))

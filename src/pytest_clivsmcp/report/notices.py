@@ -1,0 +1,45 @@
+"""What a reader must know before trusting a run's figures."""
+
+from collections.abc import Iterable, Iterator
+
+from ..analysis.definitions import changes_since_recording
+from ..analysis.results import self_reported_tasks
+from ..records.result import Result
+from ..records.run import RunSettings
+from . import figures
+from .blocks import Block, Paragraph
+
+REHEARSAL_NOTICE = (
+    "REHEARSAL: the agent and its tools were real, but the model was a script. That shows whether "
+    "each arm can do the tasks, and estimates how much text it sends. It cannot show how a model "
+    "behaves."
+)
+REPLAY_NOTICE = (
+    "REPLAY: the agent and its tools were real, but the calls were those of a recorded run. That "
+    "shows whether they still work, and corrects the recorded tokens for today's tool. Nothing was "
+    "spent, and it cannot show how a model behaves."
+)
+# What a reader must know about a run in which no model took part, by its mode.
+MODE_NOTICES = {"rehearsal": REHEARSAL_NOTICE, "replay": REPLAY_NOTICE}
+
+
+def mode_notices(
+    settings: RunSettings, results: Iterable[Result], most_changes: int = 8
+) -> Iterator[Block]:
+    """Yield what a rehearsal or a replay cannot show. A live run needs no notice."""
+    if settings.mode in MODE_NOTICES:
+        yield Paragraph(MODE_NOTICES[settings.mode])
+    changes = changes_since_recording(settings, results)
+    if changes:
+        yield Paragraph(
+            "What the model is told has changed since the recording, and only a live run can tell "
+            f"how a model will respond: {figures.some(changes, most_changes, separator='; ')}."
+        )
+
+
+def self_reported(results: Iterable[Result], most_tasks: int = 8) -> Iterator[Block]:
+    """Yield a warning that names the tasks with no check, if there are any."""
+    tasks = self_reported_tasks(results)
+    if tasks:
+        named = figures.some(tasks, most_tasks)
+        yield Paragraph(f"Self-reported, since no check tests the agent's word: {named}.")
