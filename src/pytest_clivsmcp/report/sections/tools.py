@@ -63,7 +63,12 @@ def _worth_listing(all_findings: Sequence[Finding]) -> tuple[list[Finding], list
 
 
 def _advice(finding: Finding) -> str:
-    return f"{finding.arm}: {_ADVICE[finding.kind].format(finding.tool)}"
+    """Say what to change."""
+    advice = _ADVICE[finding.kind]
+    is_a_subcommand = " " in finding.tool
+    if finding.kind == "repeated_call" and is_a_subcommand:
+        advice = "Let {} take many items, or show in the skill how to chain it."
+    return f"{finding.arm}: {advice.format(finding.tool)}"
 
 
 def _saving(finding: Finding) -> str:
