@@ -146,6 +146,9 @@ class Project:
     def folder(self, run="r"):
         return self.experiment / "runs" / run
 
+    def full_report(self, run="r"):
+        return " ".join(self.cli("report", self.folder(run), "--format", "terminal").out.split())
+
     def results(self, run="r"):
         files = sorted(self.folder(run).glob("results/*/*/*.json"))
         stored = (json.loads(file.read_bytes()) for file in files)

@@ -97,7 +97,7 @@ def test_one_rehearsed_task_is_not_diluted_by_the_others(compare):
     others = [result("mcp", task=task, mode="rehearsal") for task in "bcdefg"]
     old, new = (trials("clean", tokens=each, mode="rehearsal") for each in (10_000, 13_000))
     code, out = compare(old + others, new + others)
-    assert (code, "mcp uses 1.30x the tokens in a," in out) == (1, True)
+    assert (code, "mcp uses 1.30x the tokens in the task a," in out) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -127,10 +127,8 @@ def test_shards_keep_pairs_together_and_merge_into_the_whole_run(stubbed, capsys
     assert (stubbed.folder() / "results/mcp/a/2/f").read_text() == "x"
     done = stubbed.run(*arms, "--trials", "3")
     assert ("(12 already stored)" in done.out, len(stubbed.starts())) == (True, 12)
-    assert (
-        "No pair of 6 was dropped" in " ".join(done.out.split())
-        and "shard" not in done.out.split("Verdict")[0][-300:]
-    )
+    report = stubbed.full_report()
+    assert ("No pair of 6 was dropped" in report, "only shard" in report) == (True, False)
 
     def refused(*runs, into="new"):
         capsys.readouterr()

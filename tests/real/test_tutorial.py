@@ -46,5 +46,5 @@ def test_from_a_wheel_to_a_report(tmp_path, browser):
         for arm in ("baseline", "skill", "mcp")
         for number in (1, 2)
     }
-    assert "the tokens of mcp" in (folder / "report.html").read_text()
+    assert "skill and mcp both got every task right" in (folder / "report.html").read_text()
     assert Project(folder, "experiments/playwright").outcomes() == {"tier1_scrape[mcp-1]": "clean"}

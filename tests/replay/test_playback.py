@@ -88,6 +88,14 @@ def test_the_folder_id_port_and_secret_are_todays(replay):
         ("Created order ab12cd34", "ab12cd34", '{"ok": true, "id": "ff00ee11"}', "ff00ee11"),
         ("Created order ab12cd34", "ab12cd34", "New: ord_5f5f5f5f5f5f5f", "ord_5f5f5f5f5f5f5f"),
         ("Started brave-otter", "brave-otter", "Started calm-heron", "calm-heron"),
+        (
+            "at T0o+e1a11y/uwnEDP7+gn=",
+            "T0o+e1a11y/uwnEDP7+gn=",
+            "at 7mkMXl/Bws2aaaa5Y==",
+            "7mkMXl/Bws2aaaa5Y==",
+        ),
+        ("at eyJvZmZzZXQiOiA1fQ==", "eyJvZmZzZXQiOiA1fQ==", "at c_86eb12", "c_86eb12"),
+        ('{"id": "ab12cd34"}', "ab12cd34", '{"id": "ff00ee11", "by": "99887766"}', "ff00ee11"),
         ("Made 7", "7", "Made 12", "12"),
         ("Made ID-4821", "4821", "Made ID-9930", "9930"),
         ("Made 4821", "fix-4821", "Made 9930", "fix-9930"),
@@ -216,3 +224,29 @@ def test_new_ids_in_any_layout_never_fail_an_unchanged_tool(replay):
         played = replay(calls, [layout(new)], answer=str(old[pick]["n"]))
         assert (played.failure, played.written[1]) == (None, new[pick]["id"]), layout(old)
         assert played.answer == str(old[pick]["n"])
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        ({"owner": {"name": "al bo"}, "by": {"email": "cy@x.test"}}, "no longer gives"),
+        ({"owner": {"email": "cy@x.test"}, "by": {"email": "al.bo@x.test"}}, "in its place"),
+    ],
+)
+def test_an_address_that_is_gone_or_in_another_field_fails(replay, new, message):
+    old = {"owner": {"name": "al bo", "email": "al.bo@x.test"}, "by": {"email": "cy@x.test"}}
+    played = replay([mcp("get", json.dumps(old)), write("al.bo@x.test")], [json.dumps(new)])
+    assert message in played.failure
+
+
+def test_a_time_that_is_mentioned_may_be_written_otherwise(replay):
+    played = replay(
+        [mcp("get", "at 2026-01-02T11:00:34Z")], ["today"], answer="2026-01-02T11:00:34Z"
+    )
+    assert (played.failure, played.answer) == (None, "unknown")
+
+
+def test_a_sum_is_followed_across_pages(replay):
+    pages = [mcp("list", "a hours 11\nb hours 12"), mcp("list", "c hours 14", page=2)]
+    assert replay(pages, [], answer="37").answer == "37"
+    assert replay(pages, ["a hours 11\nb hours 12", "c hours 840"], answer="37").answer == "0"

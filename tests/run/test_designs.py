@@ -48,7 +48,8 @@ def test_a_deployed_run_compares_its_baseline_and_counts_use(project):
     assert (adoption["skill"]["used"]["count"], adoption["baseline"]["used"]) == (2, None)
     chose = {name: rate["count"] for name, rate in adoption["both"]["chose"].items()}
     assert chose == {"cli": 2, "mcp": 0, "both": 1, "neither": 0}
-    assert "2/3 (21-94%)" in done.out and "chose the CLI" in done.out
+    assert "chose the CLI" in project.full_report()
+    assert "skill used its tool in only 2 of 3 trials." in done.out
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ def test_the_printed_command_adds_the_other_arms(stubbed):
     done = stubbed.pytest("notes", "--arm", "mcp", "--trials=3")
     (command,) = (line for line in done.out.splitlines() if line.startswith("  pytest "))
     done = stubbed.pytest(*shlex.split(command)[1:])
-    assert "skill / mcp" in done.out
+    assert "skill and mcp both got every task right" in done.out
     assert sorted(stubbed.starts()) == ["baseline"] * 2 + ["mcp"] * 3 + ["skill"] * 3
 
 

@@ -27,11 +27,11 @@ def test_until_decided(stubbed, skill, noise, workers, rounds, kind):
     stubbed.tasks(NOISY.format(skill=skill, noise=noise, crash=False))
     done = stubbed.run(*UNTIL_DECIDED, "-n", workers)
     assert (done.returncode, len(stubbed.starts())) == (0, 6 * rounds)
-    assert "(99.5% interval" in " ".join(done.out.split())
     (verdict,) = json.loads(stubbed.cli("report", stubbed.folder(), "--format", "json").out)[
         "verdicts"
     ]
     assert (verdict["kind"], verdict["tokens"]["level"]) == (kind, 0.995)
+    assert "(99.5% interval" in verdict["sentence"]
     assert stubbed.pytest("notes", "--lf").returncode == 0
     assert len(stubbed.starts()) == 6 * rounds
 

@@ -116,5 +116,6 @@ def test_every_field_of_a_result_comes_through_its_parts():
         Observations.of(result),
         part(Usage),
         part(CallVerdicts),
+        result.tool_use,
     )
     assert rebuilt == result

@@ -45,7 +45,7 @@ def test_a_task_with_no_check_is_labelled_wherever_it_is_shown(project):
     assert project.outcomes() == {"trust-me[cli-1]": "clean", "trust-me[other-1]": "failed"}
     assert all(result["self_reported"] for result in project.results().values())
     assert done.out.count("s, self-reported") == 2
-    assert "(self-reported in 1 task)" in " ".join(done.out.split())
+    assert "in part by the agent's own account" in " ".join(done.out.split())
     assert {case[1]["self_reported"] for case in project.junit().values()} == {"true"}
     for form in ("md", "html"):
         text = (project.folder() / f"report.{form}").read_text()
@@ -76,7 +76,7 @@ def test_false_claims_are_counted_for_each_arm(project):
         t["arm"]: (t["false_claims"]["count"], t["false_claims"]["total"]) for t in report["totals"]
     }
     assert rates == {"cli": (1, 2), "other": (0, 1)}
-    assert "Claimed, but failed: a[cli-1]." in done.out
+    assert "Claimed success, but failed: a[cli-1]." in done.out
 
 
 @pytest.mark.slow

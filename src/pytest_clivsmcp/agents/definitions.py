@@ -22,6 +22,8 @@ from .server_tools import Listing
 
 # No agent cuts a description that is shorter than this many characters.
 NEVER_CUT = 200
+# The characters of an MCP description or instructions that reach the model, by agent.
+_KNOWN_LIMITS = {"claude": 2048}
 
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _INLINE_CODE = re.compile(r"`([^`]+)`")
@@ -67,6 +69,16 @@ def mcp_definitions(
             name = f"the instructions of {server}"
             definitions.append(_text_definition(name, listing.instructions, first_request))
     return definitions
+
+
+def with_known_cuts(definitions: list[Definition], agent: str) -> list[Definition]:
+    """Mark the descriptions that an agent is known to cut, where no request could show it."""
+    limit = _KNOWN_LIMITS.get(agent)
+    marked = []
+    for definition in definitions:
+        is_cut = limit is not None and len(definition.description) > limit
+        marked.append(definition.model_copy(update={"cut_at": limit}) if is_cut else definition)
+    return marked
 
 
 def names_only(available: AvailableTools, surface: Surface) -> list[Definition]:

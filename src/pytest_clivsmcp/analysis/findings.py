@@ -56,7 +56,9 @@ def find_fixes(
     findings: list[Finding] = []
     for arm, trials in by_arm(accounted(results)).items():
         own_rows = [row for row in rows if row.arm == arm]
-        findings += _unused(own_rows, trials)
+        # A replay has only some trials, and may have stopped them early.
+        if settings.mode != "replay":
+            findings += _unused(own_rows, trials)
         findings += _truncated(settings, trials)
         findings += _from_waste(trials)
     return sorted(findings, key=lambda finding: -finding.tokens)

@@ -1,5 +1,6 @@
 """A result as a pytest report: its outcome, its message and its junit properties."""
 
+import re
 from typing import Any, NamedTuple
 
 import pytest
@@ -13,6 +14,7 @@ from . import compat
 _OUTCOME = "clivsmcp_outcome"
 _RESULT = "clivsmcp_result"
 _STORED = "clivsmcp_stored"
+_OUR_PROGRESS = re.compile(r"INFO +pytest_clivsmcp")
 
 
 class CarriedResult(NamedTuple):
@@ -30,6 +32,7 @@ def apply_result(
     setattr(report, _RESULT, result.model_dump_json())  # xdist can send only plain values
     setattr(report, _STORED, was_stored)
     users_xfail_reason = compat.remove_xfail(report)
+    report.sections = [section for section in report.sections if not _is_our_progress(*section)]
     report.outcome = "failed"
     report.longrepr = for_terminal(f"{explain(result)}\n\n{traceback}").strip()
     if result.outcome == "error":
@@ -43,6 +46,12 @@ def apply_result(
         compat.mark_xfailed(report, f"{result.arm} may pass or fail")
     elif result.expect == "fail" or users_xfail_reason is not None:
         compat.mark_xfailed(report, users_xfail_reason or f"{result.arm} is expected to fail")
+
+
+def _is_our_progress(title: str, text: str) -> bool:
+    """Say whether a report's section is a log that says only when the trial began and ended."""
+    lines = text.splitlines()
+    return title.startswith("Captured log") and all(map(_OUR_PROGRESS.match, lines))
 
 
 def apply_skip(report: pytest.TestReport, item: pytest.Item, reason: str) -> None:

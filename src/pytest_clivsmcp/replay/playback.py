@@ -21,7 +21,8 @@ from ..store.redaction import map_strings
 from ..store.transcripts import Lines
 from .attempts import AttemptMap
 from .recording import RecordedTrial
-from .replies import ReplyChange, ReplyText
+from .replies import ReplyChange
+from .reply_text import ReplyText
 from .rewriting import Rewriter
 from .values import Source, TakenValues, ValueLost
 
@@ -111,7 +112,8 @@ class Playback:
             ReplyText(reply.text, has_line_numbers=has_line_numbers),
         )
         written = plain_words(written_in(call))
-        self._values.add_source(Source(name, call.turn, written, change, _went_wrong(call)))
+        tool = next(iter(tools_used_by(call, self._surface)), call.name)
+        self._values.add_source(Source(name, tool, call.turn, written, change, _went_wrong(call)))
 
     def is_needless(self, index: int) -> bool:
         """Say whether a call read a saved reply back, which today is short enough to be shown."""
@@ -186,8 +188,9 @@ class Playback:
         """Describe a call's failure, if it had worked."""
         if _went_wrong(self.recorded.tool_calls[index]) or not _went_wrong(today):
             return None
-        error = one_line(today.result or "", _QUOTE_LIMIT)
-        return f"{self._name_of(index)} worked, and now fails: {error}"
+        error = one_line(" ".join((today.result or "").split()), _QUOTE_LIMIT)
+        failure = f"{self._name_of(index)} worked, and now fails: {error}"
+        return "\n".join([failure, *self.notes()])
 
     def places_in(self, transcript: Transcript) -> dict[int, int]:
         """Return where each call that was played is in today's transcript, by its recorded index.

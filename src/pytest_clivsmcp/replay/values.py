@@ -14,7 +14,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..scoring.words import has_digit, is_number, plain
-from .replies import ReplyChange
+from .replies import ReplyChange, is_time
+from .reply_text import ReplyText
 
 # A shorter number is too likely to stand in a reply by chance.
 _SHORTEST_SURE_VALUE = 3
@@ -29,7 +30,7 @@ _NEAR_A_VARYING_NUMBER = re.compile(
     r"|new|created|added|opened|started|saved|placed|took|elapsed|duration|time|ago|ms|s|seconds?"
     r"|bytes|localhost|127\.0\.0\.1)"
 )
-_BETWEEN_PARTS = re.compile(r"([-_])")
+_BETWEEN_PARTS = re.compile(r"([-_/])")
 
 
 class ValueLost(Exception):
@@ -42,12 +43,14 @@ class Source:
 
     Attributes:
         name: Names the call, for a message.
+        tool: Is the same for the calls to one tool, whose replies may be the pages of one list.
         turn: The recorded turn that made it.
         written: The words of the call itself. A reply that repeats one is not where it came from.
         had_failed: Whether the recorded reply was an error, which the tool may have mended since.
     """
 
     name: str
+    tool: str
     turn: int
     written: Collection[str]
     change: ReplyChange
@@ -64,6 +67,7 @@ class TakenValues:
             self._handles.update(_BETWEEN_PARTS.split(handle))
         self._own_words = set(prompt_words)
         self._sources: list[Source] = []
+        self._lists: dict[int, list[tuple[str, ReplyChange]]] = {}
         # What was rewritten, each with whether it looks like an id.
         self._notes: dict[str, bool] = {}
 
@@ -87,7 +91,12 @@ class TakenValues:
         if word not in self._own_words:
             sources = self._sources_of(word, turn)
             if sources:
-                return self._follow(written, sources, is_argument=is_argument)
+                rewritten = self._follow(written, sources, is_argument=is_argument)
+                # A small count or sum can stand in a reply by chance.
+                may_be_a_total = is_number(word) and not _is_surely_a_value(word)
+                if rewritten == written and may_be_a_total and word not in self._handles:
+                    return self._follow_total(written, turn)
+                return rewritten
             host = self._host_of(word, turn)
             if host is not None:
                 new_host = self._follow(host, self._sources_of(host, turn), is_argument=False)
@@ -116,14 +125,14 @@ class TakenValues:
         return sources
 
     def _host_of(self, word: str, turn: int) -> str | None:
-        """Return a word of an earlier reply of which this one is the start, or the last part."""
+        """Return a word of an earlier reply of which this one is the start, or a part."""
         if len(word) < _SHORTEST_PART or not has_digit(word):
             return None
         may_be_a_start = len(word) > _LONGEST_PLAIN_NUMBER
         for source in reversed(self._sources):
             for host in source.change.old.spelling:
                 is_start = may_be_a_start and host.startswith(word)
-                is_part = is_start or host.endswith((f"-{word}", f"_{word}"))
+                is_part = is_start or (word in host and word in _BETWEEN_PARTS.split(host))
                 if is_part and self._sources_of(host, turn):
                     return host
         return None
@@ -131,7 +140,7 @@ class TakenValues:
     def _follow(self, written: str, sources: list[Source], *, is_argument: bool) -> str:
         """Return a word's counterpart in the latest of its replies that still has one."""
         word = plain(written)
-        is_surely_a_value = is_argument or (has_digit(word) and len(word) >= _SHORTEST_SURE_VALUE)
+        is_surely_a_value = is_argument or _is_surely_a_value(word)
         for source in sources:
             counterpart = source.change.counterpart(word)
             if counterpart is None:
@@ -156,8 +165,10 @@ class TakenValues:
 
     def _may_vary(self, word: str, source: Source) -> bool:
         """Say whether a value may be one that the tool hands out, or a time."""
-        if word in self._handles or not is_number(word) or source.had_failed:
+        if word in self._handles or source.had_failed:
             return True
+        if not is_number(word):
+            return has_digit(word) or "@" not in word
         if len(word) > _LONGEST_PLAIN_NUMBER and "." not in word:
             return True
         for line in source.change.old.lines_with(word):
@@ -170,22 +181,47 @@ class TakenValues:
 
     def _follow_total(self, written: str, turn: int) -> str:
         """Blank a number that stood in no reply, if it may be a total of data that has changed."""
-        for source in self._sources:
-            if source.turn < turn and source.change.undermines(plain(written)):
+        word = plain(written)
+        for name, change in self._lists_before(turn):
+            if change.undermines(word):
                 message = (
-                    f'{source.name} no longer gives the data behind "{written}", so that was '
-                    "blanked in what the model wrote"
+                    f'{name} no longer gives the data behind "{written}", so that was blanked in '
+                    "what the model wrote"
                 )
                 self._notes[message] = False
-                return _blank_for(plain(written))
+                return _blank_for(word)
         return written
+
+    def _lists_before(self, turn: int) -> list[tuple[str, ReplyChange]]:
+        """Return each reply before a turn with its call's name, and then each tool's together."""
+        if turn not in self._lists:
+            earlier = [source for source in self._sources if source.turn < turn]
+            lists = [(source.name, source.change) for source in earlier]
+            for tool in dict.fromkeys(source.tool for source in earlier):
+                pages = [source for source in earlier if source.tool == tool]
+                old = ReplyText.of_pages(page.change.old for page in pages)
+                new = ReplyText.of_pages(page.change.new for page in pages)
+                lists.append(
+                    (f"{pages[0].name}, with the later calls to it,", ReplyChange(old, new))
+                )
+            self._lists[turn] = lists
+        return self._lists[turn]
+
+
+def _is_surely_a_value(word: str) -> bool:
+    """Say whether a word is more than wording. A time is often mentioned only in passing."""
+    if is_time(word):
+        return False
+    return "@" in word or (has_digit(word) and len(word) >= _SHORTEST_SURE_VALUE)
 
 
 def _same_part(part: str, host: str, new_host: str) -> str:
     """Return the part of `new_host` that stands where `part` does in `host`."""
-    if host.startswith(part):
-        return new_host[: len(part)]
-    return new_host[len(host) - len(part) :]
+    old_parts = _BETWEEN_PARTS.split(host)
+    new_parts = _BETWEEN_PARTS.split(new_host)
+    if part in old_parts and len(old_parts) == len(new_parts):
+        return new_parts[old_parts.index(part)]
+    return new_host[: len(part)]
 
 
 def _blank_for(word: str) -> str:

@@ -84,7 +84,7 @@ def _describe_rise(rise: Rise) -> str:
     if not rise.by_task:
         return f"{figures.times(rise.ratio)}x the tokens, and at least {figures.times(rise.low)}x"
     worst = max(rise.by_task, key=rise.by_task.__getitem__)
-    text = f"{figures.times(rise.by_task[worst])}x the tokens in {worst}"
+    text = f"{figures.times(rise.by_task[worst])}x the tokens in the task {worst}"
     if len(rise.by_task) > 1:
         text += f", and too many in {plural(len(rise.by_task) - 1, 'other task')}"
     return text
@@ -208,6 +208,9 @@ def _describe_differences(gate: Gate, topic: str, differences: list[str] | None)
     if differences is None:
         return "not recorded"
     text = figures.some(differences, _MOST_DIFFERENCES, separator="; ") or "no change seen"
+    has_other_tokens = any(round(tool.tokens.new - tool.tokens.old) for tool in gate.tools)
+    if topic == "tool" and not differences and has_other_tokens:
+        text = "no change seen in its programs or definitions, but its calls or replies differ"
     if topic == "tool" and gate.old.settings.arms and not gate.counts_definitions:
         text += " (a run did not record its tools' descriptions)"
     return text

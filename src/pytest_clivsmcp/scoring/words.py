@@ -11,6 +11,12 @@ _WORD = re.compile(
       \\[nrt]                                                 # an escape in JSON, which is no word
     | (?P<word>
         \[redacted[^\]\s]*\]
+      | [\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+                     # an e-mail address
+      | (?<![\w/.:-])                                         # base64, with its padding
+        (?:
+            [\w+/-]{12,512}={1,2}(?![\w=$]|["'][^\s,}\]])
+          | (?=[a-zA-Z+/]{0,99}\d)(?=[a-z\d+/]{0,99}[A-Z])[a-zA-Z\d+/]{24,}+(?![\w.-])
+        )
       | \d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:\.\d+)?Z?    # a date and time
       | \d\d:\d\d:\d\d(?:\.\d+)?                              # a time
       | \d{1,3}(?:,\d{3})+(?:\.\d+)?(?![\w-])                 # 1,234,567

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._util.disk import is_full
-from ..agents.definitions import mcp_definitions
+from ..agents.definitions import mcp_definitions, with_known_cuts
 from ..agents.launch import Launch, with_prepared_arm
 from ..agents.rehearsal.actions import Script
 from ..agents.server_tools import Listing
@@ -161,4 +161,5 @@ def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definitio
         if server.type == "http" and spec.prepared_arm.is_served_by_a_fixture(name):
             listings[name] = Listing.over_http(server)
     holds_back = bool(spec.identity.tool_search)
-    return mcp_definitions(launch.surface, listings, None, None, holds_back=holds_back)
+    definitions = mcp_definitions(launch.surface, listings, None, None, holds_back=holds_back)
+    return with_known_cuts(definitions, spec.agent)

@@ -19,7 +19,7 @@ def test_a_padded_reply_is_blamed_on_its_tool(project):
         def test_a(trial): trial.run("Go.", rehearsal=script)
     """)
     done = project.run("--rehearse", "--arm", "skill,mcp")
-    assert "Costliest tool outputs, in tokens a trial: get in mcp, " in done.out
+    assert "(1) mcp: Shorten the replies of get," in done.out
     (verdict,) = json.loads(project.cli("report", project.folder(), "--format", "json").out)[
         "verdicts"
     ]

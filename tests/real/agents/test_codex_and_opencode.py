@@ -112,7 +112,7 @@ def test_the_playwright_experiment_needs_no_change(agent, browser, tmp_path):
     # Only Codex holds schemas back, and only OpenCode knows a price.
     assert (mcp["parts"]["schemas"] > 0) == mcp["tool_search"] == (agent == "codex")
     assert mcp["cost_usd"] > 0
-    assert "tools that cannot be removed" in done.out and leftovers() == []
+    assert "tools that cannot be removed" in project.full_report() and leftovers() == []
 
 
 @pytest.mark.parametrize("model", ["gpt-5.5", "a-model-of-ones-own"])

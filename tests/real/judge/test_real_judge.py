@@ -13,7 +13,7 @@ def test_the_real_agent_judges_with_no_tools(project, api):
     run = made_up.store(project.folder(), [made_up.result("mcp")], agent=agent)
     done = project.cli("judge", run)
     assert (done.returncode, [request.get("tools") for request in api.requests]) == (0, [[]])
-    assert "Failed: The key is [redacted:ANTHROPIC_API_KEY]. (trial 1)" in done.out
+    assert "Failed: The key is [redacted:ANTHROPIC_API_KEY]. See a[mcp-1]." in done.out
     assert all(api.KEY not in file.read_text() for file in run.glob("judge/*"))
     assert RunFolder(run).opinions()[0].cost_usd > 0
 

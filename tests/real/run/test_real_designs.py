@@ -106,7 +106,7 @@ def test_like_for_like_is_what_a_run_with_the_same_tools_measures(project):
     assert skill["start_parts"]["task"] == pytest.approx(skill["turns"] * 103, rel=0.05)
     gap = sum(skill["parts"].values()) - sum(mcp["parts"].values())
     assert sum(verdict["gap"].values()) == pytest.approx(gap)
-    assert "Like for like" in done.out and "of which built-in tools" in done.out
+    assert "counting the same built-in tools for both" in " ".join(done.out.split())
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ MARKS = {
     "failed": Mark("failed", "✕", "failed"),
     "timeout": Mark("timeout", "▲", "timeout"),
     "error": Mark("error", "○", "error"),
-    "expected": Mark("expected", "▬", "did not pass, as a baseline may not"),
+    "expected": Mark("expected", "▬", "a baseline's failure, which is no fault"),
 }
 
 

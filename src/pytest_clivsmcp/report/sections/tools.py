@@ -16,6 +16,8 @@ from ..blocks import Block, Heading, Paragraph, Table
 MOST_FINDINGS = 6
 # An arm with more unused tools than this has one row for them all.
 _MOST_UNUSED_ROWS = 5
+# A saving of less than this share of a trial's tokens is not among the first things to fix.
+_LEAST_SHARE = 0.005
 
 _ADVICE: dict[Kind, str] = {
     "large_reply": "Shorten the replies of {}, or let the model ask for a part.",
@@ -50,6 +52,8 @@ def what_to_fix(summary: Summary) -> Iterator[Block]:
 def first_fixes(summary: Summary, count: int) -> Iterator[Block]:
     """Yield the first few findings in brief."""
     savings, truncated = _worth_listing(summary.findings)
+    means = {cell.arm: cell.tokens.value for cell in summary.cells if cell.task is None}
+    savings = [each for each in savings if each.tokens >= _LEAST_SHARE * (means.get(each.arm) or 0)]
     for number, finding in enumerate([*savings, *truncated][:count], 1):
         yield Paragraph(f"({number}) {_advice(finding)} {_saving(finding)}".strip())
 
@@ -76,7 +80,7 @@ def _saving(finding: Finding) -> str:
     if not round(finding.tokens):
         return ""
     saving = f"{finding.tokens:,.0f} tokens"
-    if finding.dollars:
+    if round(finding.dollars or 0, 4):
         saving += f" ({figures.small_dollars(finding.dollars)})"
     return f"Saves {'up to' if finding.bound else 'about'} {saving} a trial."
 
@@ -150,7 +154,8 @@ def _table(tools: Sequence[ToolRow]) -> Iterator[Block]:
     yield Table(header, rows).without_zero_columns()
     yield Paragraph(
         'Sizes are in tokens. "definition" and "replies" count again for each turn that carries '
-        "them, and the dollars are for both."
+        "them, and the dollars are for both. The agent's own notes on having a server or a skill "
+        "are in no row."
     )
     yield from notes
 
