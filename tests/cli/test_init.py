@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT
+from helpers import ROOT, plant
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.experiment import load_experiment
 
@@ -42,6 +42,14 @@ def test_a_bundled_experiment_is_copied_whole_and_overwrites_nothing(here, capsy
 def test_a_bad_init_writes_nothing(here, capsys, arguments, phrase):
     assert (main(["init", *arguments]), list(here.iterdir())) == (2, [])
     assert phrase in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("printed", "is_help"), [("Usage: db FILE", True), ("no licence", False)])
+def test_help_may_come_with_an_error_and_its_lack_is_named(here, capsys, printed, is_help):
+    plant(here / "db", f"#!/bin/sh\necho {printed} >&2; exit 1").chmod(0o755)
+    assert main(["init", "x", "--cli", "./db"]) == 0
+    assert (printed in Path("experiments/x/skill/SKILL.md").read_text()) == is_help
+    assert ("gave no help, so describe the tool" in capsys.readouterr().out) != is_help
 
 
 @pytest.mark.parametrize(

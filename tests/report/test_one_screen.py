@@ -126,7 +126,8 @@ def test_a_run_ends_with_the_screen_and_a_failure_is_shown_once(stubbed):
     """)
     done = stubbed.run("--arm", "skill,mcp", "--trials", "2", "--clivsmcp-html")
     failure = re.split(r"_+ test_a\S+ _+", done.out)[1]
-    assert failure.count("teal, " * 60) == 1
+    assert (failure.count("teal"), "assert 'ochre' in <the answer>\n" in failure) == (60, True)
+    assert ("where" in failure, "Captured log" in failure) == (False, False)
     assert re.search(r'test_tasks.py:\d+: assert "ochre" in ask', failure)
     assert "Transcript" not in done.out
     screen = done.out[done.out.index("notes, run r (live)") :]

@@ -3,6 +3,7 @@
 import argparse
 
 from .._util.signals import interrupt_on_termination
+from ..records.tools import Definition
 from ..records.transcript import AvailableTools
 from ..report.terminal import wrap
 from ..sandbox.prepared_arm import PreparedArm
@@ -39,6 +40,9 @@ def main(arguments: argparse.Namespace) -> int:
     for prepared_arm in preparation.prepared_arms:
         faults = find_faults(preparation, prepared_arm, readiness)
         _print_arm(prepared_arm, faults, readiness.offers.get(prepared_arm.label))
+        for definition in readiness.definitions.get(prepared_arm.label, []):
+            if definition.kind == "mcp":
+                print("\n".join(wrap(_signature(definition), indent="    ")))
         if faults:
             exit_code = 1
     for notice in find_notices(preparation, readiness):
@@ -79,3 +83,17 @@ def _describe_tools(prepared_arm: PreparedArm, available: AvailableTools) -> lis
     if available.fixed:
         lines.append(f"cannot be removed: {', '.join(available.fixed)}")
     return lines
+
+
+def _signature(tool: Definition) -> str:
+    """Write an MCP tool with its arguments, as "get(id: integer, [format: string])"."""
+    required = tool.arguments.get("required") or []
+    arguments = []
+    for name, schema in (tool.arguments.get("properties") or {}).items():
+        match schema:
+            case {"type": str(kind)}:
+                argument = f"{name}: {kind}"
+            case _:
+                argument = name
+        arguments.append(argument if name in required else f"[{argument}]")
+    return f"{tool.name}({', '.join(arguments)})"

@@ -1,11 +1,9 @@
 """Running trials as tests. Each is reported from the store, skipped, or attempted and stored."""
 
-import re
 import tempfile
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from traceback import extract_tb
 from typing import TypeVar
 
 import pytest
@@ -25,15 +23,13 @@ from ..trial.faults import describe_exception, full_disk_fault
 from ..trial.spec import TrialSpec
 from ..trial.trial import Trial
 from . import compat, use_variables_of
+from .failures import failing_line, with_answer_once, without_tracing
 from .reports import apply_result, apply_skip, label_if_skipped, properties, redact_report
 
 DETAIL_LIMIT = 2000
 NO_SCRIPT = (
     "the task has no rehearsal script: give one as `rehearsal`, to trial.run or in its front matter"
 )
-
-# The lines in which pytest traces a value back to `trial.run`. They only repeat the answer.
-_HOW_THE_AGENT_WAS_RUN = re.compile(r"\n *\+ +(?:where|and) .*(?:<Transcript: |\.Trial object).*")
 
 # While a trial is claimed, its item has exactly one of these.
 _ATTEMPT = pytest.StashKey[Attempt]()
@@ -233,10 +229,11 @@ class Worker:
         if exception is not None and not was_stopped:
             traceback = report.longreprtext
             if failure is not None:
-                traceback = _failing_line(item, exception)
-        if result.outcome == "failed" and not was_stopped:
-            traceback = f"{traceback}\n{_answer_unless_quoted(attempt, result)}".strip()
+                traceback = failing_line(exception, item.path.parent)
         _show_result(item, report, result, traceback=traceback)
+        if result.outcome == "failed" and attempt.agent_run and not was_stopped:
+            answer = attempt.resources.redactor().text(attempt.agent_run.transcript.answer)
+            report.longrepr = with_answer_once(str(report.longrepr), answer)
 
     def _conclude_and_store(
         self,
@@ -326,30 +323,8 @@ def _show_result(
 def _message_of(exception: BaseException) -> str:
     """Describe an exception. An assertion's own message needs no type in front."""
     if isinstance(exception, AssertionError) and str(exception):
-        return _HOW_THE_AGENT_WAS_RUN.sub("", str(exception))
+        return without_tracing(str(exception))
     return describe_exception(exception)
-
-
-def _failing_line(item: pytest.Item, exception: BaseException) -> str:
-    """Give the place and text of the line at which an assertion failed, in the user's code."""
-    folder = item.path.parent
-    for frame in reversed(extract_tb(exception.__traceback__)):
-        if Path(frame.filename).is_relative_to(folder):
-            return f"{Path(frame.filename).relative_to(folder)}:{frame.lineno}: {frame.line}"
-    return ""
-
-
-def _answer_unless_quoted(attempt: Attempt, result: Result) -> str:
-    """Quote the agent's answer, unless the message of the failed check has all of it."""
-    if attempt.agent_run is None:
-        return ""
-    answer = attempt.resources.redactor().text(attempt.agent_run.transcript.answer).strip()
-    if not answer:
-        return "The agent gave no answer."
-    ways_to_quote = (repr(answer), repr(" ".join(answer.split())))
-    if any(quote in (result.detail or "") for quote in ways_to_quote):
-        return ""
-    return f"The agent's answer: {shorten(answer, DETAIL_LIMIT)}"
 
 
 def _redacted_message(attempt: Attempt, exception: BaseException) -> str:

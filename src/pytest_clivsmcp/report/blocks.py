@@ -45,7 +45,7 @@ class Table:
         """Return the table less each column of figures that has only zeros and dashes."""
         kept = []
         for column in range(len(self.header)):
-            has_content = any(row[column].strip("0.-") for row in self.rows)
+            has_content = any(row[column].strip("$0.-") for row in self.rows)
             if column < self.labels or has_content:
                 kept.append(column)
         rows = [[row[column] for column in kept] for row in self.rows]

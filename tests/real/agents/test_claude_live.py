@@ -248,6 +248,7 @@ def test_verify_arms(project, monkeypatch):
         "tools: Bash, Read, Skill, ToolSearch, Write",
         "server notes: connected",
         "skill: notes",
+        "    get()",
     ):
         assert line in done.out
 

@@ -71,7 +71,7 @@ def test_the_real_agent_rehearses_an_experiment_with_an_empty_toml(project):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        ("yield Shell('notes'); 1 / 0", "test_tasks.py:"),
+        ("yield Shell('echo odd'); 1 / 0", "division by zero\nThe last reply was: odd"),
         ("yield 'notes'", "not 'notes'"),
         ("pass", "a generator"),
     ],

@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from ..._util.text import one_line
 from ...records.base import SetupError
 from .actions import Action, ArmName, Reply, Script
 from .usage import Json
+
+_REPLY_LIMIT = 500
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ class Player:
                 f"the rehearsal script broke at {Path(frame.filename).name}:{frame.lineno}: "
                 f"{type(error).__name__}: {error}"
             )
+            if reply is not None:  # most often, it did not expect this reply
+                self.fault += f"\nThe last reply was: {one_line(reply.text, _REPLY_LIMIT)}"
         return "The rehearsal script broke."
 
     def _play(self, script: Script | None, prompt: str, arm: ArmName) -> Moves[str]:

@@ -20,6 +20,7 @@ from .draft import Draft, split_command
 _HELP_FLAG = "--help"
 _HELP_TIMEOUT_SECONDS = 10
 _MOST_HELP_CHARACTERS = 6000
+_LOOKS_LIKE_HELP = re.compile(r"^ *(?:usage|options|commands)\b", re.IGNORECASE | re.MULTILINE)
 _COLOUR_CODE = r"\x1b\[[\d;]*m"
 
 
@@ -30,7 +31,7 @@ class CliArm:
     Attributes:
         command: The one word with which the agent starts the tool.
         path: The folders to add to PATH so that it is found.
-        flag: The flag that makes the tool describe itself, or None if that failed.
+        flag: The flag that makes the tool describe itself, or None if it then exits with an error.
         usage: What it then printed.
         fence: Enough backticks to put that in a Markdown code block.
     """
@@ -58,10 +59,15 @@ def add_cli_arm(draft: Draft, typed_command: str) -> CliArm:
         if "/" in program:
             path.append(draft.path_to(executable.parent))
 
-    usage = _read_help([str(executable.absolute()), *_with_absolute_paths(arguments)])
-    if usage is None:
-        return CliArm(command, path, flag=None, usage="", fence=_code_fence(""))
-    return CliArm(command, path, flag=_HELP_FLAG, usage=usage, fence=_code_fence(usage))
+    usage, exit_code = _read_help([str(executable.absolute()), *_with_absolute_paths(arguments)])
+    if not usage:
+        draft.advice.append(
+            f"`{command} {_HELP_FLAG}` gave no help, so describe the tool in "
+            f"{draft.folder}/skill/SKILL.md"
+        )
+    # The example task's rehearsal runs the flag, and would stop at a failure.
+    flag = _HELP_FLAG if exit_code == 0 else None
+    return CliArm(command, path, flag=flag, usage=usage, fence=_code_fence(usage))
 
 
 def _find_program(draft: Draft, words: list[str]) -> tuple[list[str], Path]:
@@ -105,8 +111,8 @@ def _with_absolute_paths(words: list[str]) -> list[str]:
     return new_words
 
 
-def _read_help(command: list[str]) -> str | None:
-    """Run the command with --help in an empty home. Return its output, or None if it fails."""
+def _read_help(command: list[str]) -> tuple[str, int | None]:
+    """Run the command with --help in an empty home. Return its help or "", and its exit code."""
     with tempfile.TemporaryDirectory() as home:
         try:
             process = subprocess.run(
@@ -120,15 +126,15 @@ def _read_help(command: list[str]) -> str | None:
                 timeout=_HELP_TIMEOUT_SECONDS,
             )
         except (OSError, subprocess.TimeoutExpired):
-            return None
-    if process.returncode != 0:
-        return None
+            return "", None
     output = process.stdout or process.stderr
     usage = printable(re.sub(_COLOUR_CODE, "", output)).strip()
-    if len(usage) <= _MOST_HELP_CHARACTERS:
-        return usage
-    whole_lines, _, _ = usage[:_MOST_HELP_CHARACTERS].rpartition("\n")
-    return whole_lines
+    # Some programs exit with an error after their help. Any other failure's output is no help.
+    if process.returncode != 0 and not _LOOKS_LIKE_HELP.search(usage):
+        return "", process.returncode
+    if len(usage) > _MOST_HELP_CHARACTERS:
+        usage, _, _ = usage[:_MOST_HELP_CHARACTERS].rpartition("\n")
+    return usage, process.returncode
 
 
 def _code_fence(text: str) -> str:
