@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import pytest
 from helpers import plant
 from made_up import result
 from pytest_clivsmcp import Reply, Surface, Tokens, ToolCall, Transcript, Turn
-from pytest_clivsmcp.replay.playback import Playback
+from pytest_clivsmcp.replay.playback import POLLING_PAUSE_SECONDS, Playback
 from pytest_clivsmcp.replay.recording import RecordedTrial
 from pytest_clivsmcp.scoring.words import written_in
 from pytest_clivsmcp.store.run_folder import RunFolder
@@ -250,3 +251,10 @@ def test_a_sum_is_followed_across_pages(replay):
     pages = [mcp("list", "a hours 11\nb hours 12"), mcp("list", "c hours 14", page=2)]
     assert replay(pages, [], answer="37").answer == "37"
     assert replay(pages, ["a hours 11\nb hours 12", "c hours 840"], answer="37").answer == "0"
+
+
+def test_it_pauses_only_before_a_call_that_the_model_repeated(replay, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    replay([shell("t start"), shell("t look"), shell("t type"), shell("t look")], [])
+    assert pauses == [POLLING_PAUSE_SECONDS] * 2

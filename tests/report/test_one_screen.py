@@ -102,6 +102,13 @@ def test_the_screen_fits_three_arms_whatever_went_wrong():
     assert "What went wrong" in lines
 
 
+def test_with_four_arms_only_the_leader_is_set_against_each_other():
+    results = []
+    for arm, turns in {"skill": 9, "mcp": 7, "lean": 3, "fat": 12}.items():
+        results += trials(arm, turns)
+    assert ["lean used" in each for each in answers(summary(*results))] == [True] * 3
+
+
 def test_what_holds_only_zeros_is_left_out():
     lines = terminal_lines(document.blocks(summary(*trials("skill", 7), *trials("mcp", 9))))
     absent = r"timeouts|errors|Escapes|escaped|went wrong|remainder|side models|skill text"

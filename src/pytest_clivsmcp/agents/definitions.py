@@ -154,7 +154,9 @@ def _subcommands_in(code: str, commands: list[str]) -> Iterator[str]:
     for words in commands_anywhere(code):
         if words and words[0].text in commands:
             name = command_name(words[0].text, [word.text for word in words[1:]])
-            if " " in name and not name.endswith(HELP):
+            # A word after an option may be only its value, which would then seem never to be used.
+            is_certain = len(words) > 1 and name.split()[1:2] == [words[1].text]
+            if is_certain and not name.endswith(HELP):
                 yield name
 
 

@@ -1,6 +1,7 @@
 """Standing in for the model with a recorded trial's calls, and noticing where today's differ."""
 
 import time
+from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 
@@ -31,7 +32,7 @@ _NOT_PLAYED = {
     *("Agent", "Task", "Script", "WebFetch", "WebSearch", "AskUserQuestion"),
     *("ToolSearch", "Skill", "TodoWrite"),
 }
-_LONGEST_PAUSE_SECONDS = 3
+POLLING_PAUSE_SECONDS = 1.5
 _MOST_NOTES = 4
 _QUOTE_LIMIT = 200
 
@@ -59,6 +60,7 @@ class Playback:
         prompt_words = plain_words(self._attempts.to_today(old_prompt))
         self._values = TakenValues(prompt_words, self._handles())
         self._rewriter = Rewriter(self._values, self._surface, self._taught_words())
+        self._times_made = Counter((call.name, call.request) for call in recorded.tool_calls)
         self._savers = read_backs(recorded.tool_calls)
         # These two are by the index of the recorded call.
         self._played: dict[int, ToolCall] = {}
@@ -155,13 +157,13 @@ class Playback:
         raise SetupError(f"Codex does not record its patches, and {folder} lacks {path.name}")
 
     def _pause_if_polling(self, index: int) -> None:
-        """Wait as the model did, before a call that it repeated at once to see something change."""
-        calls = self.recorded.tool_calls
-        if not index or calls[index - 1].request != calls[index].request:
-            return
-        if calls[index - 1].name == calls[index].name:
-            seconds_a_turn = (self.trial.result.seconds or 0) / (len(self.recorded.turns) or 1)
-            time.sleep(min(seconds_a_turn, _LONGEST_PAUSE_SECONDS))
+        """Wait a little before a call that the model made more than once, to see things change.
+
+        A model takes seconds for each turn, in which a page can load or a program can start.
+        """
+        call = self.recorded.tool_calls[index]
+        if self._times_made[call.name, call.request] > 1:
+            time.sleep(POLLING_PAUSE_SECONDS)
 
     def _handles(self) -> set[str]:
         """Return the words that the model wrote in calls to the tool under test."""

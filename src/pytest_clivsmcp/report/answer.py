@@ -3,6 +3,7 @@
 `verdict_text` says the same of a live run in full.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from ..analysis.summary import Summary
 from ..analysis.verdict import Verdict, are_opposed
 from . import figures
 from .verdict_text import more_trials
+
+_MOST_ANSWERS = 3
 
 
 class _Cause(NamedTuple):
@@ -31,12 +34,26 @@ _SIDE_MODELS = _Cause("it used side models less", "Side models")
 
 
 def answers(summary: Summary) -> list[str]:
-    """Return an answer for every two compared arms, or one for a run that compares none."""
+    """Return an answer for each main comparison, or one for a run that compares none."""
     if summary.settings.mode == "replay":
         return [_on_replay(summary)]
     if not summary.comparisons:
         return [_on_each_arm(summary)]
-    return [answer(comparison, summary) for comparison in summary.comparisons]
+    return [answer(comparison, summary) for comparison in _main_comparisons(summary)]
+
+
+def _main_comparisons(summary: Summary) -> list[Comparison]:
+    """Return all the comparisons of up to three arms. Of more, return only the leading arm's."""
+    comparisons = summary.comparisons
+    if len(comparisons) <= _MOST_ANSWERS:
+        return comparisons
+    wins: Counter[str] = Counter()
+    for comparison in comparisons:
+        verdict = comparison.verdict
+        leaner = verdict.b if (verdict.leading.ratio or 1) > 1 else verdict.a
+        wins[verdict.right_more_often or leaner] += 1
+    leader = max(wins, key=wins.__getitem__)
+    return [each for each in comparisons if leader in (each.verdict.a, each.verdict.b)]
 
 
 def answer(comparison: Comparison, summary: Summary) -> str:
@@ -183,10 +200,10 @@ def _sizes_of_a_turn(side: Breakdown) -> dict[_Cause, float]:
 
 
 def reasons(summary: Summary) -> Iterator[str]:
-    """Yield the figures behind the first answer, which is on the first two working arms."""
+    """Yield the figures behind the first answer."""
     if not summary.comparisons:
         return
-    comparison = summary.comparisons[0]
+    comparison = _main_comparisons(summary)[0]
     verdict = comparison.verdict
     if comparison.unmeasured_tools:
         yield "The arms' built-in tools differed, which can be the whole of the gap."

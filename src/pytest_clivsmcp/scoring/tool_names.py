@@ -85,23 +85,29 @@ def _guess_subcommand(arguments: Sequence[str]) -> str:
     """Return the argument that is most likely the subcommand, or "" if none looks like one.
 
     Only the first two words that are not options are considered. A word that follows an option may
-    be its value, as "repo" is in `git -C repo log`, so it is the last choice.
+    be its value, as "repo" is in `git -C repo log`, so it is a later choice. After a short option
+    that is likeliest, and of two such words the second is taken: `screen -S work -X quit`.
     """
-    candidates: list[str] = []
-    follows_option = False
+    after_long_option: list[str] = []
+    after_short_option: list[str] = []
+    free: list[str] = []
+    option = ""
     for argument in arguments:
         if argument.startswith("-"):
-            follows_option = "=" not in argument
+            option = "" if "=" in argument else argument
             continue
-        if not follows_option:
-            candidates.insert(0, argument)
+        if not option:
+            free.append(argument)
             break
-        candidates.append(argument)
-        if len(candidates) == 2:
+        if option.startswith("--"):
+            after_long_option.append(argument)
+        else:
+            after_short_option.insert(0, argument)
+        if len(after_long_option) + len(after_short_option) == 2:
             break
-        follows_option = False
+        option = ""
 
-    for candidate in candidates:
+    for candidate in [*free, *after_long_option, *after_short_option]:
         if _SUBCOMMAND.fullmatch(candidate):
             return candidate
     return ""

@@ -185,5 +185,5 @@ def _cells(row: ToolRow) -> list[str]:
         "-" if row.reply_size is None else f"{row.reply_size:,.0f}",
         definition,
         f"{row.replies.tokens:,.0f}" if row.calls else "-",
-        figures.small_dollars(row.cost.dollars),
+        figures.small_dollars(row.cost.dollars) if row.cost.tokens else "-",
     ]
