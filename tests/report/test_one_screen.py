@@ -109,6 +109,12 @@ def test_with_four_arms_only_the_leader_is_set_against_each_other():
     assert ["lean used" in each for each in answers(summary(*results))] == [True] * 3
 
 
+def test_the_answer_has_no_forecast_against_a_baseline():
+    baseline = trials("baseline", 9, outcomes=["clean", "failed"], expect="either")
+    text = said(*trials("skill", 5, outcomes=["clean", "clean"]), *baseline)
+    assert ("could be chance" in text, "To tell would take" in text) == (True, False)
+
+
 def test_what_holds_only_zeros_is_left_out():
     lines = terminal_lines(document.blocks(summary(*trials("skill", 7), *trials("mcp", 9))))
     absent = r"timeouts|errors|Escapes|escaped|went wrong|remainder|side models|skill text"

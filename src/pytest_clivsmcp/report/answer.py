@@ -68,7 +68,9 @@ def answer(comparison: Comparison, summary: Summary) -> str:
     if {ratio.task for ratio in comparison.ratios} & set(summary.self_reported):
         success += ", in part by the agent's own account"
     sentences = [success, _on_tokens(comparison, is_live=is_live)]
-    if verdict.forecast is not None:
+    # The verdict in full has a baseline's forecast. Here it would crowd out the one that matters.
+    baselines = {result.arm for result in summary.results if result.expect == "either"}
+    if verdict.forecast is not None and verdict.b not in baselines:
         sentences.append(f"To tell would take {more_trials(verdict.forecast)}")
     return " ".join(f"{sentence}." for sentence in sentences)
 
