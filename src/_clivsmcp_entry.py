@@ -65,7 +65,7 @@ def pytest_load_initial_conftests(
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "trial(tier=, arms=, timeout=): a task's tier, the only arms that run it, its time limit",
+        "trial(tier=, size=, arms=, timeout=): a task's tier, sizes, only arms and time limit",
     )
     start_session(config)
 

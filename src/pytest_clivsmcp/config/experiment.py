@@ -53,6 +53,7 @@ class TopKeys(TargetKeys, SharedKeys):
     plugins: list[str] = []
     workspace: str | None = None
     memory: Positive | None = None
+    optional_tiers: list[int] = []
     arms: dict[str, ArmKeys] = {}
 
     @field_validator("npm")
@@ -78,6 +79,7 @@ class Experiment(TargetKeys):
         plugins: Modules that implement our hooks.
         workspace: The folder of which each trial gets a copy to work in.
         memory: The megabytes that one trial needs, from which `-n auto` counts workers.
+        optional_tiers: The tiers that run only when --tier names them.
     """
 
     folder: Path
@@ -92,6 +94,7 @@ class Experiment(TargetKeys):
     plugins: list[str] = []
     workspace: str | None = None
     memory: int = PLAIN_MEMORY
+    optional_tiers: list[int] = []
 
     @property
     def name(self) -> str:
@@ -156,6 +159,7 @@ def load_experiment(
         plugins=top.plugins,
         workspace=top.workspace,
         memory=top.memory or default_memory,
+        optional_tiers=top.optional_tiers,
         **target_keys,
     )
 

@@ -22,6 +22,7 @@ from pydantic import (
 from ..records.base import Record, Text
 from .arm import Seconds
 from .placeholders import PLACEHOLDER
+from .sizes import Size
 
 
 def _as_list(value: object) -> object:
@@ -202,6 +203,7 @@ class TaskKeys(_Keys):
 
     description: Text | None = None
     tier: int | None = None
+    size: Size | None = None
     timeout: Seconds | None = None
     arms: Annotated[list[Text], _ONE_OR_MANY] | None = None
     files: Annotated[list[Text | dict[_PathInside, Text]], _ONE_OR_MANY] = []

@@ -1,5 +1,6 @@
 """Turning each task into one test for each arm and trial number, and choosing which ones run."""
 
+import itertools
 from collections.abc import Generator
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from ..run.prepare_arms import suited_to_model
 from ..store.run_folder import RunFolder
 from . import is_asked_for, own_shared_folder, start_controller, start_process, use_variables_of
 from .items import TrialItem, TrialParameter, trials_among
-from .marker import read_marker
+from .marker import read_marker, refuse_size_in_a_parameter
 from .options import Options, flag
 from .order import fair_order, in_shard
 
@@ -89,13 +90,18 @@ class Collector:
         marker = read_marker(metafunc.definition, experiment)
         count = self._trial_count(experiment)
         timeout = self._options.timeout or marker.timeout or experiment.timeout
+        has_other_sizes = isinstance(marker.size, list)
+        sizes = marker.size if isinstance(marker.size, list) else [marker.size]
         parameters = []
-        for arm in experiment.arms.values():
+        for size, arm in itertools.product(sizes, experiment.arms.values()):
             if marker.arms is not None and arm.name not in marker.arms:
                 continue
             last_number = min(count, arm.max_trials or count)
             for number in range(1, last_number + 1):
-                parameters.append(TrialParameter(experiment, arm, number, marker.tier, timeout))
+                parameter = TrialParameter(
+                    experiment, arm, number, marker.tier, timeout, size, has_other_sizes
+                )
+                parameters.append(parameter)
         return parameters
 
     def _trial_count(self, experiment: Experiment) -> int:
@@ -143,6 +149,8 @@ class Collector:
                 "rename one, or run them apart"
             )
         _check_task_names(trials)
+        for trial in trials:
+            refuse_size_in_a_parameter(trial.item)
         if self._recordings and trials and not any(map(self._is_recorded, trials)):
             raise SetupError(f"{self._options.replay} has no passed trial of these tasks and arms")
 
@@ -163,9 +171,12 @@ class Collector:
         """Remove the trials that our options leave out, and return the others."""
         options = self._options
         trials = trials_among(items)
-        wanted = trials
-        if options.tiers:
-            wanted = [trial for trial in wanted if trial.parameter.tier in options.tiers]
+        wanted = [trial for trial in trials if self._is_in_a_chosen_tier(trial)]
+        if trials and not wanted and not options.tiers:
+            raise SetupError(
+                "these tasks are in `optional_tiers`, which run only when asked for: "
+                f"add {flag(self._config, 'tier')} {trials[0].parameter.tier}"
+            )
         if options.shard:
             wanted = in_shard(wanted, options.shard)
         if options.arms:
@@ -179,6 +190,21 @@ class Collector:
             self._config.hook.pytest_deselected(items=unwanted)
             _remove(items, unwanted)
         return wanted
+
+    def _is_in_a_chosen_tier(self, trial: TrialItem) -> bool:
+        """Whether --tier allows this trial. Without that option, most tiers run."""
+        tier = trial.parameter.tier
+        if self._options.tiers:
+            return tier in self._options.tiers
+        if tier not in trial.experiment.optional_tiers:
+            return True
+        # It was asked for when the run that is now continued or replayed began.
+        folder = trial.experiment.folder
+        if folder in self._recordings:
+            return trial.key.task in self._recordings[folder].settings.tasks
+        if folder in self._continued_runs:
+            return trial.key.task in self._continued_runs[folder].tasks
+        return False
 
     def _is_recorded(self, trial: TrialItem) -> bool:
         """Whether the run that is replayed has this trial, and it passed."""

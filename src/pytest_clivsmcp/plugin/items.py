@@ -17,16 +17,24 @@ _UNFIT_FOR_A_FOLDER = re.compile(r"[^\w.-]+|^[.-]|^$")
 
 @dataclass(frozen=True)
 class TrialParameter:
-    """The value that the `trial` fixture is parametrized with."""
+    """The value that the `trial` fixture is parametrized with.
+
+    Attributes:
+        has_other_sizes: Whether the test is a task at several sizes, which its name must tell apart.
+    """
 
     experiment: Experiment
     arm: Arm
     number: int
     tier: int | None
     timeout: float
+    size: int | None = None
+    has_other_sizes: bool = False
 
     def __repr__(self) -> str:
         """Return the id that pytest shows in brackets after the test's name."""
+        if self.has_other_sizes:
+            return f"{self.size}-{self.arm.name}-{self.number}"
         return f"{self.arm.name}-{self.number}"
 
 
@@ -57,14 +65,16 @@ def trials_among(items: Iterable[pytest.Item]) -> list[TrialItem]:
 
 
 def _task_name(item: pytest.Function, parameter: TrialParameter) -> str:
-    """Name a task after its test and the user's own parametrize ids, to suit a folder."""
+    """Name a task after its test, the user's own parametrize ids and its size, to suit a folder."""
     # pytest joins all the ids with dashes, and ours can be anywhere among them.
     all_ids = f"-{item.callspec.id}-"
     own_ids = all_ids.replace(f"-{parameter!r}-", "-", 1)[1:-1]
     parts = [item.originalname.removeprefix("test_"), own_ids]
     name = "-".join(part for part in parts if part)
     folder_name = _UNFIT_FOR_A_FOLDER.sub("_", name)[:_LONGEST_TASK_NAME]
-    if folder_name == name:
-        return name
-    # The hash keeps apart two names that differ only in what was replaced or cut.
-    return f"{folder_name}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    if folder_name != name:
+        # The hash keeps apart two names that differ only in what was replaced or cut.
+        folder_name += f"-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    if parameter.has_other_sizes:
+        return f"{folder_name}-{parameter.size}"
+    return folder_name

@@ -30,7 +30,7 @@ class MarkdownTask(GeneratedModule):
             return module
         self.task = task
 
-        @pytest.mark.trial(tier=task.tier, timeout=task.timeout, arms=task.arms)
+        @pytest.mark.trial(tier=task.tier, size=task.size, timeout=task.timeout, arms=task.arms)
         def test(trial: Trial) -> None:
             __tracebackhide__ = True
             run_task(task, trial)

@@ -8,15 +8,17 @@ from pydantic import ConfigDict, ValidationError
 from .._util.text import suggest
 from ..config.arm import Seconds
 from ..config.experiment import Experiment
+from ..config.sizes import Size
 from ..records.base import Record, SetupError
 
 
 class TrialMarker(Record):
-    """A task's tier, the only arms that run it, and its time limit."""
+    """A task's tier and size, the only arms that run it, and its time limit."""
 
     model_config = ConfigDict(extra="forbid")
 
     tier: int | None = None
+    size: Size | None = None
     arms: list[str] | None = None
     timeout: Seconds | None = None
 
@@ -34,7 +36,7 @@ def read_marker(function: pytest.Item, experiment: Experiment) -> TrialMarker:
     except ValidationError as error:
         problem = error.errors()[0]
         key = str(problem["loc"][0])
-        advice = problem["msg"]
+        advice = problem["msg"].removeprefix("Value error, ")
         if key not in TrialMarker.model_fields:
             advice = suggest(key, TrialMarker.model_fields)
         raise SetupError(f"{where} cannot take {key} as given: {advice}") from None
@@ -43,3 +45,13 @@ def read_marker(function: pytest.Item, experiment: Experiment) -> TrialMarker:
             advice = suggest(arm, experiment.arms)
             raise SetupError(f"{where} names the unknown arm {arm!r}: {advice}")
     return marker
+
+
+def refuse_size_in_a_parameter(item: pytest.Function) -> None:
+    """Refuse a size among the marks of a `pytest.param`, which come too late to be read."""
+    for mark in item.callspec.marks:
+        if mark.name == "trial" and "size" in mark.kwargs:
+            raise SetupError(
+                f"{item.nodeid}: a parameter cannot have a size: put "
+                "pytest.mark.trial(size=[5, 50]) on the function, and read trial.size"
+            )

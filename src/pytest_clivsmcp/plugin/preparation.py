@@ -129,6 +129,7 @@ class _ExperimentItems:
             key=trial.key,
             arm=trial.parameter.arm,
             tier=trial.parameter.tier,
+            size=trial.parameter.size,
             timeout=trial.parameter.timeout,
             task_file=trial.item.path,
             hooks=self._hooks(trial.item),

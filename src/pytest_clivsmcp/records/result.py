@@ -122,6 +122,7 @@ class Result(Record):
     Attributes:
         format: The version of the stored JSON.
         tier: The task's tier, if it has one.
+        size: The task's size, if it declares one.
         trial: The trial's number, from 1.
         seed: Seeds the task's random values. The trials of a pair have the same one.
         passed: Whether the task's checks were met, in surface or not.
@@ -164,6 +165,7 @@ class Result(Record):
     arm: str
     task: str
     tier: int | None = None
+    size: int | None = None
     trial: int
     seed: str
     mode: Mode

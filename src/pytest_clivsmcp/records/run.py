@@ -47,6 +47,7 @@ class TaskSettings(Record):
     """How one task was set up. `timeout` is in seconds, and `code` is a hash of its code."""
 
     tier: int | None
+    size: int | None = None
     timeout: float
     code: str
 

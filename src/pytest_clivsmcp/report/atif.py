@@ -16,6 +16,7 @@ _EXTRA_FIELDS = {
     "arm",
     "task",
     "tier",
+    "size",
     "trial",
     "mode",
     "backend",

@@ -84,6 +84,9 @@ def _config_digest(prepared_arm: PreparedArm) -> str:
         config = {}
         for name, server in prepared_arm.rebuilt(tier=tier).servers.items():
             config[name] = server.model_dump(exclude_defaults=True)
+        # Nor is adding an optional tier that shares another's config.
+        if tier in prepared_arm.experiment.optional_tiers and config in configs:
+            continue
         configs.append(config)
     return digest(configs)
 

@@ -61,6 +61,7 @@ class PlannedTrial:
     key: TrialKey
     arm: Arm
     tier: int | None
+    size: int | None
     timeout: float
     task_file: Path
     hooks: Hooks

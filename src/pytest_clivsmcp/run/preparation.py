@@ -131,6 +131,7 @@ def build_trial_specs(plan: RunPlan, prepared_agent: PreparedAgent) -> list[Tria
             run=run_name,
             key=trial.key,
             tier=trial.tier,
+            size=trial.size,
             seed=derive_seed(experiment.name, run_name, trial.key.task, trial.key.number),
             mode=plan.choices.mode,
             design=experiment.terms.design,

@@ -115,7 +115,9 @@ def _task_settings(plan: RunPlan, task_digests: Mapping[str, str]) -> dict[str, 
         task = trial.key.task
         if task not in settings:
             code = task_digests[task]
-            settings[task] = TaskSettings(tier=trial.tier, timeout=trial.timeout, code=code)
+            settings[task] = TaskSettings(
+                tier=trial.tier, size=trial.size, timeout=trial.timeout, code=code
+            )
     return settings
 
 

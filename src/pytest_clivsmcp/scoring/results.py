@@ -19,6 +19,7 @@ class TrialIdentity:
     run: str
     key: TrialKey
     tier: int | None
+    size: int | None
     seed: str
     mode: Mode
     design: Design
@@ -40,6 +41,7 @@ class TrialIdentity:
             run=result.run,
             key=result.key,
             tier=result.tier,
+            size=result.size,
             seed=result.seed,
             mode=result.mode,
             design=result.design,
@@ -117,6 +119,7 @@ def build_result(
         task=identity.key.task,
         trial=identity.key.number,
         tier=identity.tier,
+        size=identity.size,
         seed=identity.seed,
         mode=identity.mode,
         design=identity.design,

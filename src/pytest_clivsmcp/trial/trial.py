@@ -23,6 +23,7 @@ class Trial:
         number: Which trial of this task it is, from 1.
         seed: 16 hex digits, the same for each arm of a pair. Keep it from the agent.
         rng: A generator seeded with `seed`.
+        size: The task's size, or None if it declares none.
         id: Unique to this attempt, and safe to show: for naming outside resources.
         workdir: The agent's working folder.
     """
@@ -34,6 +35,7 @@ class Trial:
         self.number = identity.key.number
         self.seed = identity.seed
         self.rng = random.Random(int(identity.seed, 16))
+        self.size = identity.size
         self.id = attempt.resources.folder.id
         self.workdir = attempt.resources.folder.work
         self._attempt = attempt
