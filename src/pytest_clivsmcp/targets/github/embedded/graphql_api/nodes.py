@@ -7,9 +7,11 @@ Where the schema has a connection, the value can be a plain list of nodes.
 
 from typing import Any
 
-from ..state import Thing, node_id
+from ..state import Refusal, Thing, node_id
 
 Node = dict[str, Any]
+
+_LARGEST_PAGE_SIZE = 100
 
 
 def identity_fields(typename: str, id_prefix: str, thing: Thing) -> Node:
@@ -30,6 +32,10 @@ def connection(items: list[Node], **paging: Any) -> Node:
 
     An item's cursor is its position in the list, counted from one.
     """
+    size = paging.get("first") or paging.get("last") or 0
+    if size > _LARGEST_PAGE_SIZE:
+        limit = f"the limit of {_LARGEST_PAGE_SIZE} records"
+        raise Refusal(422, f"Requesting {size} records on the connection exceeds {limit}.")
     start = int(paging.get("after") or 0)
     stop = len(items)
     if paging.get("first") is not None:

@@ -31,7 +31,9 @@ def query_root(world: World, token: Token) -> Node:
             for repo, issue in parsed.issues():
                 found.append(RepoNodes(world, token, repo).issues.issue(issue))
         counts = {"issueCount": len(found), "repositoryCount": len(found)}
-        return connection(found, **paging) | counts
+        # gh asks for `last` in a search, and GitHub pages forwards all the same.
+        page_size = paging.get("first") or paging.get("last")
+        return connection(found, first=page_size, after=paging.get("after")) | counts
 
     return {
         "viewer": account_node(world, token, token.login),

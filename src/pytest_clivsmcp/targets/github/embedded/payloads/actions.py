@@ -132,7 +132,7 @@ def _run_or_job_fields(run: Run) -> Json:
 def _steps(run: Run) -> list[Json]:
     """Return the steps of a run's job. If the run failed, the last command is shown as failing."""
     names = ["Set up job"]
-    names += [f"Run {command}" for command in run.commands]
+    names += [step.name for step in run.steps]
     names.append("Complete job")
     steps = []
     for number, name in enumerate(names, start=1):

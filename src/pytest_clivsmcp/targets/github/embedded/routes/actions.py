@@ -81,24 +81,30 @@ def redirect_to_logs(call: Call, run_id: int) -> RedirectResponse:
 def download_logs(call: Call, run_id: int, ending: str) -> bytes | str:
     """Return a job's log as text, or a run's as a zip file that also has each step's."""
     job = get_job(call, run_id)
-    whole_log = "".join(_step_log(step) for step in job["steps"])
+    run = _find_run(call, run_id)
+    # The job's first and last steps are GitHub's own, and print nothing here.
+    outputs = ["", *(run.output_of(step, call.repo.git) for step in run.steps), ""]
+    step_logs = list(map(_step_log, job["steps"], outputs))
+    whole_log = "".join(step_logs)
     if ending == "txt":
         return whole_log
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr(f"0_{job['name']}.txt", whole_log)
-        for step in job["steps"]:
+        for step, log in zip(job["steps"], step_logs, strict=True):
             step_name = step["name"].replace("/", "")
-            archive.writestr(f"{job['name']}/{step['number']}_{step_name}.txt", _step_log(step))
+            archive.writestr(f"{job['name']}/{step['number']}_{step_name}.txt", log)
     return content.getvalue()
 
 
-def _step_log(step: Json) -> str:
-    """Return the log of one step."""
-    log = f"{step['started_at']} {step['name']}\n"
+def _step_log(step: Json, output: str) -> str:
+    """Return the log of one step, which printed this output."""
+    lines = [step["name"], *output.splitlines()]
     if step["conclusion"] == "failure":
-        log += f"{step['started_at']} ##[error]Process completed with exit code 1.\n"
-    return log
+        lines.append("##[error]Process completed with exit code 1.")
+    # GitHub's times have seven decimals, which are a good part of a long log's tokens.
+    time = step["started_at"].replace("Z", ".0000000Z")
+    return "".join(f"{time} {line}\n" for line in lines)
 
 
 def _find_workflow(call: Call, key: str) -> Workflow:

@@ -10,10 +10,10 @@ from .workflows import (
     WORKFLOW_FOLDER,
     Run,
     Workflow,
+    command_steps,
     first_job_name,
     is_workflow_file,
     runs_on_push,
-    step_commands,
     workflow_name,
 )
 
@@ -159,7 +159,7 @@ class Repo(Thing):
                 continue
             number = 1 + sum(run.workflow is workflow for run in self.runs)
             job = first_job_name(text)
-            self.runs.append(Run(workflow, number, branch, commit, job, step_commands(text)))
+            self.runs.append(Run(workflow, number, branch, commit, job, command_steps(text)))
 
     def label(self, name: str) -> Label | None:
         """Return the label of this name, in any case, if there is one."""
