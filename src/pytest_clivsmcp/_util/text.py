@@ -48,6 +48,15 @@ def one_line(text: str, limit: int) -> str:
     return shorten(line, limit)
 
 
+def most_telling_line(text: str) -> str:
+    """Return the last line that has the word "Error", or else the last of all."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    for line in reversed(lines):
+        if "Error" in line:
+            return line
+    return lines[-1]
+
+
 def plural(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 trial" or "1,200 trials"."""
     if count == 1:

@@ -38,6 +38,7 @@ class Launch:
         kit: The same as `prepared_arm`.
         trial_env: The variables that this trial adds to the arm's.
         overhear: If set, it is told the size of each request in a rehearsal.
+        ports: The port of each HTTP server that we have started, by the server's name.
     """
 
     agent: str
@@ -52,6 +53,7 @@ class Launch:
     folder: TrialFolder
     trial_env: Mapping[str, str]
     overhear: Callable[[RequestSize], None] | None = None
+    ports: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def prepared_arm(self) -> PreparedArm:
@@ -99,13 +101,20 @@ class Launch:
 
     @cached_property
     def servers(self) -> dict[str, Server]:
-        """The arm's MCP servers, with variables and paths filled in."""
+        """The agent's MCP servers, with variables and paths filled in."""
         return self._servers_as_configured
 
     @cached_property
     def _servers_as_configured(self) -> dict[str, Server]:
+        return {name: self.all_servers[name].as_reached() for name in self.prepared_arm.servers}
+
+    @cached_property
+    def all_servers(self) -> dict[str, Server]:
+        """Every server of the arm with its command, whether the agent starts it or we do."""
         servers = ArmEnvironment(self.prepared_arm, self.trial_env).servers()
         for name, server in servers.items():
+            if name in self.ports:
+                server = server.on_port(self.ports[name])
             if server.command:
                 server = server.model_copy(update={"env": self.unhiding_env | server.env})
                 servers[name] = with_trials_copies(server, self.folder)
@@ -114,7 +123,7 @@ class Launch:
     def _covering_mounts(self) -> dict[Path, Path]:
         """Return the mounts that put a script of ours in the place of each hidden program."""
         names = set(self.prepared_arm.hidden_programs)
-        for server in self._servers_as_configured.values():
+        for server in self.all_servers.values():
             # An interpreter that is given the program as an argument cannot run our script.
             names -= {Path(word).name for word in server.args if word.startswith("/")}
         return hiding.covering_mounts(names, self.folder.setup)

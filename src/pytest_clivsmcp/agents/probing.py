@@ -22,12 +22,14 @@ from ..sandbox.process import AgentExit
 from ..scoring.surface.delivery import delivery_faults
 from ..store.redaction import Redactor
 from . import ollama
+from .bridged_tools import outdated_skill_notice
 from .commands import command_fault, run_setup_command
 from .definitions import cli_definitions, mcp_definitions, names_only
 from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness, new_launch
 from .rehearsal.usage import RequestSize
 from .server_tools import Listing, TappedLaunch, dropped_tools
+from .services import services_for
 
 Run = Callable[[Launch], AgentExit]
 Parse = Callable[[Iterable[str]], Transcript | None]
@@ -65,6 +67,10 @@ def probe(
         lines.append(line)
         return len(lines) < _MAX_LINES
 
+    servers = prepared_arm.all_servers
+    if prepared_arm.arm.is_bridged and any(map(prepared_arm.is_served_by_a_fixture, servers)):
+        # The bridge has nothing to connect to until a trial.
+        prepared_arm = prepared_arm.with_arm_keys(config=None)
     folder = new_trial_folder(prepared_arm, preparation.owner)
     try:
         copy_task_files_for_servers(prepared_arm, folder)
@@ -81,7 +87,8 @@ def probe(
             trial_env=prepared_arm.arm.probe_env,
         )
         run_setup_command(launch)
-        yield launch
+        with services_for(launch) as services:
+            yield services.launch
     finally:
         folder.close()
 
@@ -221,6 +228,7 @@ def _examine(
             fault = command_fault(launch)
             if fault:
                 return _Finding(fault=fault)
+            skill_notice = outdated_skill_notice(launch)
             tapped = TappedLaunch.of(dataclasses.replace(launch, overhear=requests.append))
             ending = run(tapped)
             transcript = parse(lines)
@@ -255,7 +263,7 @@ def _examine(
     return _Finding(
         available_tools,
         fault=fault,
-        notice=_first_notice(prepared_arm, available_tools),
+        notice=skill_notice or _first_notice(prepared_arm, available_tools),
         first_request=requests[0] if requests else None,
         listings=listings,
     )

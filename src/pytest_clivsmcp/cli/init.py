@@ -30,6 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SERVER",
         help="your MCP server: the command that starts it, its URL, or a JSON config file",
     )
+    parser.add_argument(
+        "--twin",
+        action="store_true",
+        help="generate the surface that your tool lacks: a CLI and a skill from --mcp, "
+        "or a server from --cli",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -37,8 +43,10 @@ def main(arguments: argparse.Namespace) -> int:
     name = arguments.name
     if not is_plain_name(name):
         raise SetupError(f"the name {name!r} must be {PLAIN_NAME_RULE}")
+    if arguments.twin and bool(arguments.cli) == bool(arguments.mcp):
+        raise SetupError("--twin generates one surface from the other: give --cli or --mcp alone")
     if arguments.cli or arguments.mcp:
-        draft = draft_experiment(name, arguments.cli, arguments.mcp)
+        draft = draft_experiment(name, arguments.cli, arguments.mcp, twin=arguments.twin)
         files = draft.files_to_write()
         advice = draft.advice
     elif name in bundled_names():

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..agents.built_in import tool_pins
 from ..agents.launch import Preparation
 from ..config.experiment import DEFAULT_AGENT, Experiment
-from ..sandbox import bubblewrap
+from ..sandbox import bridge, bubblewrap
 from ..sandbox.system_packages import get_programs, install_system_package
 from ..sandbox.toolcache import tool_folders
 from ..targets.registry import targets_of
@@ -84,6 +84,10 @@ def _install_programs(experiment: Experiment) -> None:
     tool_folders(pins)  # installs any that is not in the cache
     for package, version in pins.items():
         print(f"{experiment.name}: {package} {version}")
+
+    if any(arm.is_bridged for arm in experiment.arms.values()):
+        bridge.install()
+        print(f"{experiment.name}: {bridge.NAME} {bridge.VERSION}")
 
     for target in targets_of(experiment):
         for line in target.install(experiment):

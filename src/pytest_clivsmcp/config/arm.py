@@ -123,6 +123,7 @@ class ArmKeys(SharedKeys):
         cleanup: A shell command to run after each trial's checks.
         servers: Which of the config's servers to use. Empty means all that are not disabled.
         config: The path of the MCP config, or one path for each tier.
+        twin: The arm from which this one is generated.
     """
 
     kind: Kind
@@ -131,6 +132,7 @@ class ArmKeys(SharedKeys):
     cleanup: str | None = None
     servers: list[str] = []
     config: str | dict[_TierNumber, str] | None = None
+    twin: str | None = None
 
     @field_validator("config", mode="wrap")
     @classmethod
@@ -176,6 +178,11 @@ class Arm(ArmKeys):
     has_default_tools: bool = False
     ignored_keys: list[str] = []
     chose_tool_search: bool = False
+
+    @property
+    def is_bridged(self) -> bool:
+        """Whether it is a CLI in front of another arm's server, whose `config` it then has."""
+        return self.twin is not None and self.kind == "cli"
 
     @property
     def config_tiers(self) -> list[int | None]:

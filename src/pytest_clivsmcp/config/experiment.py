@@ -15,6 +15,7 @@ from .arm import Arm, ArmKeys, Positive, Seconds, SharedKeys, complete_arm
 from .front_matter import markdown_files
 from .problems import Problem, main_problem, problems_in
 from .tool_file import read_tool
+from .twins import with_twins_completed
 
 EXPERIMENT_FILE = "experiment.toml"
 DEFAULT_AGENT = "claude"
@@ -188,7 +189,7 @@ def _read_arms(file: Path, top: TopKeys, terms: Terms) -> list[Arm]:
             "or a file tools/NAME.md"
         )
     _check_names_differ(arms)
-    return arms
+    return with_twins_completed(arms)
 
 
 def _check_names_differ(arms: list[Arm]) -> None:

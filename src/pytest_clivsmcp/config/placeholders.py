@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 PLACEHOLDER = re.compile(r"\{\{ *([A-Za-z_]\w*) *\}\}")
@@ -21,6 +22,16 @@ _SHELL_PIECE = re.compile(
 )
 
 Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A value that a command gets from its environment, so that it is never read as code."""
+
+    name: str
+
+
+ANSWER = Variable("CLIVSMCP_ANSWER")
 
 
 def fill(text: str, values: Values, escape: Callable[[str], str] = str) -> str:
@@ -53,6 +64,7 @@ def fill_command(command: str, values: Values) -> str:
     """Fill in a shell command, so that the shell takes each value as text.
 
     A value is quoted to suit its place: outside quotes, within quotes, or in a heredoc.
+    Raise ValueError if a `Variable` stands where the shell would not expand it.
     """
     filled = []
     position = 0
@@ -64,7 +76,7 @@ def fill_command(command: str, values: Values) -> str:
         text = piece[0]
         position = piece.end()
         if piece[1] in values:
-            text = _quoted(str(values[piece[1]]), open_quote)
+            text = _quoted(values[piece[1]], open_quote)
         elif text in ("'", '"'):
             if not open_quote:
                 open_quote = text
@@ -86,11 +98,13 @@ def fill_command(command: str, values: Values) -> str:
     return "".join(filled)
 
 
-def _quoted(value: str, open_quote: str) -> str:
+def _quoted(value: object, open_quote: str) -> str:
     """Quote a value if it needs it. A quote that is open is closed before it and opened after."""
-    quoted = shlex.quote(value)
-    if quoted == value:
-        return value
+    if isinstance(value, Variable):
+        return f'{open_quote}"${value.name}"{open_quote}'
+    quoted = shlex.quote(str(value))
+    if quoted == str(value):
+        return quoted
     return f"{open_quote}{quoted}{open_quote}"
 
 
@@ -111,9 +125,22 @@ def _fill_heredoc(
     closing = closing_line.search(command, start)
     end = closing.end() if closing else len(command)
     body = command[start:end]
-    if opener["quote"]:  # the shell expands nothing in the body if the delimiter is quoted
-        return fill(body, values), end
-    return fill(body, values, _escape_for_heredoc), end
+    variables = {name: value for name, value in values.items() if isinstance(value, Variable)}
+
+    def replacement(placeholder: re.Match[str]) -> str:
+        variable = variables.get(placeholder[1])
+        if opener["quote"] and variable:
+            raise ValueError(
+                f"{placeholder[0]} cannot stand in a heredoc whose delimiter is quoted: "
+                f"read the variable {variable.name}"
+            )
+        if opener["quote"]:  # the shell expands nothing in such a body
+            return fill(placeholder[0], values)
+        if variable:
+            return "${" + variable.name + "}"
+        return fill(placeholder[0], values, _escape_for_heredoc)
+
+    return PLACEHOLDER.sub(replacement, body), end
 
 
 def _escape_for_heredoc(text: str) -> str:

@@ -13,6 +13,9 @@ from ..records.base import Record, Text
 
 # ${NAME} or ${NAME:-default}
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+# In a server that has both a command and a URL, this is a port that we choose for each start.
+PORT = "${PORT}"
+_OWN_URL = re.compile(r"http://(?:127\.0\.0\.1|localhost|\[::1\]):\$\{PORT\}(?:[/?]|$)")
 _EDITOR_VARIABLE = re.compile(r"\$\{(?:command|config):[^}]*\}")
 _COULD_BE_PATH = re.compile(r"[\w@.][^\0]{0,200}")
 # How like one of our keys, from 0 to 1, an unknown key must be to count as a misspelling.
@@ -73,14 +76,45 @@ class Server(Record):
 
     @model_validator(mode="after")
     def _require_one_transport(self) -> Self:
-        """Require a command or a URL, and a `type` that agrees with it."""
-        if bool(self.command) == bool(self.url):
+        """Require a command, a URL or both, and a `type` that agrees with them."""
+        if not (self.command or self.url):
             raise ValueError('give either "command" or "url"')
-        if self.type == "stdio" and not self.command:
+        if self.is_started_by_us and not _OWN_URL.match(self.url or ""):
+            raise ValueError(
+                'give either "command" or "url". To have an HTTP server started for each trial, '
+                f'give both, with a "url" such as "http://127.0.0.1:{PORT}/mcp"'
+            )
+        if self.type == "stdio" and self.url:
             raise ValueError('"type": "stdio" needs a "command", not a "url"')
         if self.type in ("http", "sse") and not self.url:
             raise ValueError(f'"type": "{self.type}" needs a "url", not a "command"')
         return self
+
+    @property
+    def is_started_by_us(self) -> bool:
+        """Whether it is an HTTP server with a command. An agent starts only stdio servers."""
+        return bool(self.command and self.url)
+
+    def on_port(self, port: int) -> "Server":
+        """Return a copy with this number for each ${PORT}, and in the variable PORT."""
+
+        def fill(text: str) -> str:
+            return text.replace(PORT, str(port))
+
+        env = {name: fill(value) for name, value in self.env.items()}
+        changes = {
+            "args": [fill(argument) for argument in self.args],
+            "env": {"PORT": str(port)} | env,
+            "url": fill(self.url or ""),
+            "headers": {name: fill(value) for name, value in self.headers.items()},
+        }
+        return self.model_copy(update=changes)
+
+    def as_reached(self) -> "Server":
+        """Return the server as its client is told of it, which is by URL if we have started it."""
+        if not self.is_started_by_us:
+            return self
+        return self.model_copy(update={"command": None, "args": [], "env": {}, "cwd": None})
 
     def variables(self, *, required: bool = False) -> set[str]:
         """Return the names of the variables that it uses. If `required`, those with no default."""
@@ -89,6 +123,8 @@ class Server(Record):
             name, default = found.groups()
             if default is None or not required:
                 names.add(name)
+        if self.is_started_by_us:
+            names.discard("PORT")
         return names
 
     def expand(self, variables: Mapping[str, str], folder: Path) -> "Server":
@@ -96,6 +132,8 @@ class Server(Record):
 
         The paths must be absolute because a server starts in the trial's working folder.
         """
+        if self.is_started_by_us:
+            variables = {**variables, "PORT": PORT}  # left for `on_port`
 
         def fill(text: str) -> str:
             return _fill_variables(text, variables)

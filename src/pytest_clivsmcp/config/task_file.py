@@ -11,7 +11,7 @@ from .._util.text import suggest
 from ..records.base import Record, SetupError
 from .experiment import Experiment
 from .front_matter import Document, read_document
-from .placeholders import PLACEHOLDER
+from .placeholders import ANSWER, PLACEHOLDER, fill_command
 from .problems import main_problem, problems_in
 from .task_keys import Check, Step, TaskKeys, Value
 
@@ -62,9 +62,11 @@ def load_task(file: Path, experiment: Experiment) -> TaskFile:
         raise _explain(error, document) from None
     _check_arms(keys, document, experiment)
     _check_values(keys, document)
+    _check_use_of_answer(keys, document)
     _check_rehearsal(keys, document, experiment)
     scripts = _find_scripts(keys, document, experiment)
     copies = _find_copies(keys, document, experiment)
+    _check_use_of_size(keys, document, copies)
     # The keys are validated already.
     return TaskFile.model_construct(
         name=file.stem, prompt=document.body, copies=copies, scripts=scripts, **dict(keys)
@@ -101,18 +103,44 @@ def _check_values(keys: TaskKeys, document: Document) -> None:
         if name in BUILT_IN_VALUES:
             problem = f"{_placeholder(name)} is built in: give the value another name"
             raise document.error(["values", name], problem)
-    for key in ("setup", "checks"):
-        known = [*keys.values, "workdir", "experiment"]
-        _check_placeholders(document.keys.get(key), known, keys, document, [key])
-    if keys.values or keys.checks:  # otherwise the prompt is taken as it is
-        known = [*keys.values, "workdir"]
+    if keys.size and "size" in keys.values:
+        problem = f"{_placeholder('size')} is the task's `size`: give the value another name"
+        raise document.error(["values", "size"], problem)
+    known = [*keys.value_names, "workdir"]
+    for key, further_names in (("setup", ["experiment"]), ("checks", ["experiment", "answer"])):
+        _check_placeholders(document.keys.get(key), known + further_names, keys, document, [key])
+    if keys.value_names or keys.checks:  # otherwise the prompt is taken as it is
         _check_placeholders(document.body, known, keys, document, ["values"])
+
+
+def _check_use_of_answer(keys: TaskKeys, document: Document) -> None:
+    """Refuse {{answer}} where a check's command could not be given it."""
+    if "answer" in keys.values:
+        return
+    for index, check in enumerate(keys.checks):
+        try:
+            fill_command(check.command or "", {"answer": ANSWER})
+        except ValueError as error:
+            raise document.error(["checks", index], str(error)) from None
+
+
+def _check_use_of_size(keys: TaskKeys, document: Document, copies: dict[str, Path]) -> None:
+    """Refuse several sizes that would all be the same task, and be paid for as different ones."""
+    if not isinstance(keys.size, list) or len(keys.size) == 1:
+        return
+    texts = [document.body, keys.setup or ""]
+    texts += [path.read_text("utf-8", "replace") for path in copies.values() if path.is_file()]
+    if not any("size" in PLACEHOLDER.findall(text) for text in texts):
+        problem = (
+            f"no {_placeholder('size')} is in the prompt, `setup` or `files` to make them differ"
+        )
+        raise document.error(["size"], f"the task has several sizes, but {problem}")
 
 
 def _check_rehearsal(keys: TaskKeys, document: Document, experiment: Experiment) -> None:
     """Refuse steps for an arm that does not exist, or that use what the agent is not told."""
     arms_and_kinds = [*experiment.arms, "cli", "mcp", "both"]
-    in_prompt = [name for name in PLACEHOLDER.findall(document.body) if name in keys.values]
+    in_prompt = [name for name in PLACEHOLDER.findall(document.body) if name in keys.value_names]
     known = [*in_prompt, "workdir", "reply"]
     for name in keys.rehearsal:
         location = ["rehearsal", name]
@@ -130,7 +158,7 @@ def _check_placeholders(
     for name in PLACEHOLDER.findall(json.dumps(content)):
         if name in known:
             continue
-        if name in keys.values:  # only a rehearsal is denied some of the values
+        if name in keys.value_names:  # only a rehearsal is denied some of the values
             problem = f"a rehearsal knows only the prompt, which does not give {_placeholder(name)}"
         else:
             problem = f"{_placeholder(name)} is not in `values`: {suggest(name, known)}"

@@ -194,6 +194,7 @@ class TaskKeys(_Keys):
 
     Attributes:
         description: For readers. The agent does not see it.
+        size: The value of {{size}}. A list makes a task for each.
         arms: The arms that do this task. None means all.
         files: What to copy into the working folder: each a path, or a table of new names and paths.
         setup: A shell command to run once the files are copied.
@@ -211,3 +212,10 @@ class TaskKeys(_Keys):
     values: dict[_ValueName, Value] = {}
     checks: Annotated[list[Check], _ONE_OR_MANY] = []
     rehearsal: dict[str, Annotated[list[Step], _ONE_OR_MANY]] = {}
+
+    @property
+    def value_names(self) -> list[str]:
+        """The names that get a value for each trial."""
+        if self.size:
+            return [*self.values, "size"]
+        return list(self.values)

@@ -20,7 +20,7 @@ class TrialParameter:
     """The value that the `trial` fixture is parametrized with.
 
     Attributes:
-        has_other_sizes: Whether the test is a task at several sizes, which its name must tell apart.
+        has_other_sizes: Whether the task comes in several sizes, so that its name has the size.
     """
 
     experiment: Experiment

@@ -24,6 +24,7 @@ class ArmSettings(Record):
         secrets: The names of the user's variables that are passed on and redacted.
         fixed_tools: Further tools that could not be taken from the agent, by its own names.
         digests: A hash of each thing that the arm is made of, such as its skill.
+        twin: The arm from which it was generated.
     """
 
     surface: Surface
@@ -33,6 +34,7 @@ class ArmSettings(Record):
     secrets: list[str] = []
     fixed_tools: list[str] = []
     digests: dict[str, str] = {}
+    twin: str | None = None
 
     @field_validator("surface", mode="before")
     @classmethod

@@ -57,13 +57,13 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
         digests["workspace"] = _workspace_digest(prepared_arm.workspace)
     if arm.sheet:
         digests["cheat sheet"] = digest(arm.sheet)
-    if prepared_arm.servers:
+    if prepared_arm.all_servers:
         digests["MCP config"] = _config_digest(prepared_arm)
     if prepared_arm.skill_folder:
         digests["skill text"] = _skill_digest(prepared_arm.skill_folder)
 
-    programs = list(arm.commands)
-    for name, server in prepared_arm.servers.items():
+    programs = [*arm.commands, *prepared_arm.wrapped_commands]
+    for name, server in prepared_arm.all_servers.items():
         expanded = server.expand({}, prepared_arm.experiment.folder)
         programs.append(expanded.command or "")
         scripts = _scripts_of(expanded)
@@ -82,7 +82,7 @@ def _config_digest(prepared_arm: PreparedArm) -> str:
     # Every tier's, so that running one tier and then another is no change.
     for tier in prepared_arm.arm.config_tiers:
         config = {}
-        for name, server in prepared_arm.rebuilt(tier=tier).servers.items():
+        for name, server in prepared_arm.rebuilt(tier=tier).all_servers.items():
             config[name] = server.model_dump(exclude_defaults=True)
         # Nor is adding an optional tier that shares another's config.
         if tier in prepared_arm.experiment.optional_tiers and config in configs:

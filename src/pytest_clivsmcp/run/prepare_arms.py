@@ -10,6 +10,7 @@ from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..config.server_files import load_servers
 from ..records.base import SetupError
+from ..sandbox import bridge
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.runners import from_the_cache
 from ..sandbox.supplies import Supplies
@@ -75,6 +76,8 @@ def distinct(prepared_arms: PreparedArms) -> list[PreparedArm]:
 
 def _with_supplies(prepared_arm: PreparedArm, targets: Sequence[Target]) -> PreparedArm:
     supplies = Supplies()
+    if prepared_arm.arm.is_bridged:
+        supplies = bridge.supplies(prepared_arm.arm.commands[0])
     for target in targets:
         supplies = supplies.combined_with(target.supplies(prepared_arm))
     return prepared_arm.rebuilt(supplies=supplies)

@@ -95,6 +95,7 @@ def _arm_settings(plan: RunPlan, readiness: Readiness) -> dict[str, ArmSettings]
             secrets=arm.secrets,
             fixed_tools=available_tools.fixed if available_tools else [],
             digests=arm_digests(prepared_arm),
+            twin=arm.twin,
         )
     return settings
 

@@ -35,7 +35,7 @@ def check_arm(prepared_arm: PreparedArm) -> None:
 def requested_variables(prepared_arm: PreparedArm) -> set[str]:
     """Name the user's variables that the arm asks for, in `secrets` or in its MCP config."""
     names = set(prepared_arm.arm.secrets)
-    for server in prepared_arm.servers.values():
+    for server in prepared_arm.all_servers.values():
         names.update(server.variables())
     return names
 
@@ -55,7 +55,7 @@ def arm_notices(prepared_arm: PreparedArm) -> list[str]:
     """Return what the user should know about an arm, though it does not stop the run."""
     arm = prepared_arm.arm
     notices = []
-    for name, server in prepared_arm.servers.items():
+    for name, server in prepared_arm.all_servers.items():
         notice = download_notice(name, server)
         if notice:
             notices.append(notice)
@@ -67,6 +67,10 @@ def arm_notices(prepared_arm: PreparedArm) -> list[str]:
             )
     if arm.cleanup and prepared_arm.confinement != "bubblewrap":
         notices.append("its `cleanup` is skipped, since it runs only under bubblewrap")
+    if prepared_arm.wrapped_commands and prepared_arm.experiment.arms[arm.twin or ""].forbid:
+        notices.append(
+            f"what {arm.twin} forbids is no escape here, since its one tool runs any subcommand"
+        )
     for key in arm.ignored_keys:
         notices.append(f"its own `{key}` is ignored in the deployed design")
     return [f"arm {arm.name}: {notice}" for notice in notices]

@@ -49,7 +49,7 @@ class ArmEnvironment:
     def servers(self) -> dict[str, Server]:
         """Return the arm's MCP servers, with every `${VARIABLE}` and relative path filled in."""
         variables = self._variables_for_configs()
-        servers = self._prepared_arm.servers
+        servers = self._prepared_arm.all_servers
         for server in servers.values():
             self._require_variables(server, variables)
         return {name: self._expand(server, variables) for name, server in servers.items()}
@@ -57,7 +57,7 @@ class ArmEnvironment:
     def secrets(self) -> dict[str, str]:
         """Map each credential that the trial could come across to the name of its variable."""
         secrets = secret_values(os.environ) | secret_values(self._own_variables)
-        for unexpanded in self._prepared_arm.servers.values():
+        for unexpanded in self._prepared_arm.all_servers.values():
             variables = self._variables_for_configs()
             server = self._expand(unexpanded, variables)
             secrets |= secret_values(server.env)

@@ -39,7 +39,7 @@ def copy_task_files_for_servers(prepared_arm: PreparedArm, folder: TrialFolder) 
     """For a start with no task, copy those of the Markdown tasks' `files` that a server names."""
     experiment = prepared_arm.experiment
     named = set()
-    for server in prepared_arm.servers.values():
+    for server in prepared_arm.all_servers.values():
         named.update(paths_named_by(server.expand({}, experiment.folder)))
     if not named:
         return

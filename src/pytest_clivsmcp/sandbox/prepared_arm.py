@@ -72,6 +72,13 @@ class PreparedArm:
         return self.arm.config_for(self.tier)
 
     @property
+    def wrapped_commands(self) -> list[str]:
+        """The programs that the arm's server runs, if the arm is the twin of a CLI."""
+        if self.arm.twin is None or self.arm.is_bridged:
+            return []
+        return self.experiment.arms[self.arm.twin].commands
+
+    @property
     def hidden_programs(self) -> list[str]:
         """All the programs that the agent's shell must not find."""
         return [*self.hidden_commands, *self.hidden_servers]
@@ -105,13 +112,26 @@ class PreparedArm:
 
     @cached_property
     def servers(self) -> dict[str, Server]:
-        """The arm's MCP servers by name, before any `${VARIABLE}` is filled in."""
+        """The agent's MCP servers by name, before any `${VARIABLE}` is filled in."""
+        if self.arm.is_bridged:
+            return {}
+        return self.all_servers
+
+    @cached_property
+    def all_servers(self) -> dict[str, Server]:
+        """The same, or in a twin the server that the agent reaches only through its CLI."""
         if self.config is None:
             return {}
         file = self.experiment.resolve(self.config)
         if not file.is_file():
             raise arm_error(self.arm, f"`config` names {self.config}, but {file} is not a file")
         servers = load_servers(file, self.experiment.folder, self.arm.servers)
+        if self.arm.is_bridged and len(servers) > 1:
+            raise arm_error(
+                self.arm,
+                f"a twin is made from one server, and {self.config} has {', '.join(servers)}: "
+                f"choose one in the `servers` of {self.arm.twin}",
+            )
         if self.experiment.terms.setup_version >= 3:
             servers = with_usable_names(servers)
         pins = self.experiment.npm
@@ -119,7 +139,9 @@ class PreparedArm:
 
     def is_served_by_a_fixture(self, server: str) -> bool:
         """Say whether a server's URL holds a `${VARIABLE}` that only a trial's fixture can fill."""
-        url = self.servers[server].url or ""
+        if self.all_servers[server].is_started_by_us:
+            return False
+        url = self.all_servers[server].url or ""
         return any("${" + variable in url for variable in self.arm.probe_env)
 
     @cached_property
@@ -166,6 +188,7 @@ class PreparedArm:
             hidden=self.hidden,
             programs=[
                 *self.arm.commands,
+                *self.wrapped_commands,
                 *self.arm.helpers,
                 *self.supplies.programs,
                 "bash",

@@ -70,6 +70,11 @@ def read_skill_commands(folder: Path) -> list[str]:
     return [found["block"] or found["inline"] or "" for found in _COMMAND.finditer(body)]
 
 
+def without_commands(text: str) -> str:
+    """Return text of which Claude Code would run nothing, if it were in a skill."""
+    return text.replace("```!", "``` !").replace("!`", "! `")
+
+
 def split_skill_text(text: str) -> tuple[str, str]:
     """Return the description in a SKILL.md's front matter, and the text below that."""
     front_matter = _FRONT_MATTER.match(text)

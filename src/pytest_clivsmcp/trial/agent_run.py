@@ -12,6 +12,7 @@ from ..agents.definitions import mcp_definitions, with_known_cuts
 from ..agents.launch import Launch, with_prepared_arm
 from ..agents.rehearsal.actions import Script
 from ..agents.server_tools import Listing
+from ..agents.services import services_for
 from ..config.arm import with_cheat_sheet
 from ..records.tools import Definition
 from ..records.transcript import Transcript
@@ -70,19 +71,22 @@ def run_agent(
     slot.prompt.parent.mkdir(parents=True, exist_ok=True)
     slot.prompt.write_text(redactor.text(prompt), "utf-8", "replace")
     scrub = spec.hooks.scrubber(spec.prepared_arm.surface)
-    with TranscriptWriter.open(slot.transcript, resources.folder.root, scrub, redactor) as writer:
-        run = _run_and_read(spec, resources, prompt, script, writer)
+    root = resources.folder.root
+    # The services start first, so that a trial in which they fail is known to have cost nothing.
+    with services_for(resources.launch()) as services:
+        with TranscriptWriter.open(slot.transcript, root, scrub, redactor) as writer:
+            run = _run_and_read(spec, services.launch, prompt, script, writer)
+        dead_server = services.fault()
     if run.exception is not None:
         return run
     disk_fault = None
     # A full disk under the run's folder has spoiled nothing as long as the transcript is whole.
-    if writer.disk_failed or is_full(resources.folder.root):
-        disk_fault = full_disk_fault(slot.run, resources.folder.root.parent)
-    own_fault = disk_fault or writer.fault
+    if writer.disk_failed or is_full(root):
+        disk_fault = full_disk_fault(slot.run, root.parent)
+    own_fault = disk_fault or writer.fault or dead_server
     if run.ending.stderr:
         with suppress(OSError):  # the result matters more
             slot.stderr.write_text(redactor.text(run.ending.stderr), "utf-8", "replace")
-    root = resources.folder.root
     return dataclasses.replace(
         run,
         error=own_fault or find_fault(spec, run.transcript, run.ending, resources.outage, root),
@@ -115,7 +119,7 @@ def _full_prompt(spec: TrialSpec, task_prompt: str) -> str:
 
 def _run_and_read(
     spec: TrialSpec,
-    resources: TrialResources,
+    launch: Launch,
     prompt: str,
     script: Script | None,
     writer: TranscriptWriter,
@@ -127,9 +131,7 @@ def _run_and_read(
     playback = None
     started = time.monotonic()
     try:
-        launch = dataclasses.replace(
-            resources.launch(), prompt=prompt, script=script, record=writer.record
-        )
+        launch = dataclasses.replace(launch, prompt=prompt, script=script, record=writer.record)
         if spec.recorded is not None:
             playback = Playback(spec.recorded, spec.recorded.transcript(spec.hooks), launch)
             # A replay makes one call in each turn, where the model may have made several.

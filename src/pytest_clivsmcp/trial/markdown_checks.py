@@ -1,12 +1,13 @@
 """Running the `checks` of a Markdown task."""
 
+import dataclasses
 import json
 import re
 from dataclasses import dataclass
 
 from .._util.text import one_line
 from ..agents.commands import run_own_command
-from ..config.placeholders import Values, fill, fill_command, fill_data
+from ..config.placeholders import ANSWER, PLACEHOLDER, Values, fill, fill_command, fill_data
 from ..config.task_keys import Check
 from ..records.base import SetupError
 from .trial import Trial, attempt_of
@@ -14,6 +15,8 @@ from .trial import Trial, attempt_of
 # The most characters of a command or an output that a message quotes.
 QUOTE_LIMIT = 200
 
+# Linux allows a variable 128 kB.
+_MOST_ANSWER_BYTES = 100_000
 _NOT_JSON = object()
 _NUMBER_WITH_COMMAS = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?![\d]|,\d)")
 # Not after a digit, a decimal point or a minus sign. The hyphen in fix-42 is not a minus sign.
@@ -37,10 +40,16 @@ class _Subject:
 
 def run_check(check: Check, trial: Trial, answer: str, values: Values) -> None:
     """Record on the trial whether a check is met, under a name that says what was found."""
-    if check.file is not None:
+    # A task's own value of that name comes first.
+    command_values = {"answer": ANSWER, **values}
+    uses_answer = "answer" not in values and _names_the_answer(check)
+    values = {"answer": answer.strip(), **values}
+    if uses_answer and not answer.strip():  # any text would contain it
+        subject = _Subject("the answer", "", fault="the answer is empty")
+    elif check.file is not None:
         subject = _read_file(fill(check.file, values), check, trial)
     elif check.command is not None:
-        subject = _run_command(fill_command(check.command, values), check, trial)
+        subject = _run_command(fill_command(check.command, command_values), check, trial, answer)
     else:
         subject = _Subject("the answer", answer)
     text = subject.text.replace("\r\n", "\n").strip()
@@ -60,6 +69,11 @@ def run_check(check: Check, trial: Trial, answer: str, values: Values) -> None:
         trial.check(f"{subject.name} does end as it should", True)
 
 
+def _names_the_answer(check: Check) -> bool:
+    """Whether {{answer}} stands anywhere in the check."""
+    return "answer" in PLACEHOLDER.findall(repr(check))
+
+
 def _read_file(name: str, check: Check, trial: Trial) -> _Subject:
     """Read a file that the agent left. If it only has to exist, it need not be text."""
     try:
@@ -71,10 +85,12 @@ def _read_file(name: str, check: Check, trial: Trial) -> _Subject:
         return _Subject(name, "", fault=str(error))
 
 
-def _run_command(command: str, check: Check, trial: Trial) -> _Subject:
+def _run_command(command: str, check: Check, trial: Trial, answer: str) -> _Subject:
     """Run a check's command in the working folder. Its standard output is the text."""
     name = f"`{one_line(command, QUOTE_LIMIT)}`"
-    done = run_own_command(attempt_of(trial).resources.launch(), command)
+    launch = attempt_of(trial).resources.launch()
+    variables = {**launch.trial_env, ANSWER.name: _fit_for_a_variable(answer)}
+    done = run_own_command(dataclasses.replace(launch, trial_env=variables), command)
     fault = None
     if done.timed_out:
         fault = f"{name} did not end in time"
@@ -84,6 +100,12 @@ def _run_command(command: str, check: Check, trial: Trial) -> _Subject:
         if stderr:
             fault += f": {one_line(stderr, QUOTE_LIMIT)}"
     return _Subject(name, done.stdout, fault)
+
+
+def _fit_for_a_variable(answer: str) -> str:
+    """Return the answer without what would keep a program from starting."""
+    data = answer.strip().replace("\0", "").encode(errors="replace")
+    return data[-_MOST_ANSWER_BYTES:].decode(errors="ignore")
 
 
 def _test_conditions(check: Check, text: str, values: Values) -> dict[str, bool]:
@@ -130,6 +152,8 @@ def _wanted_json(check: Check, values: Values) -> object:
     if not is_within_quotes:
         return data
     parsed = _parse_json(data)
+    if parsed is _NOT_JSON and _names_the_answer(check):  # the agent's mistake, not the task's
+        return data
     if parsed is _NOT_JSON:
         raise SetupError(f"a check's `json` is not JSON: {one_line(check.json_, QUOTE_LIMIT)}")
     return parsed

@@ -23,6 +23,8 @@ def run_task(task: TaskFile, trial: Trial) -> None:
     __tracebackhide__ = True
     values = {name: value.draw(trial.rng) for name, value in task.values.items()}
     values["workdir"] = str(trial.workdir)
+    if trial.size is not None:
+        values["size"] = trial.size
     attempt = attempt_of(trial)
     for name, source in task.copies.items():
         _copy(source, trial.workdir / name, values)

@@ -46,9 +46,9 @@ class StateWatch:
 
 
 def _places_to_watch(launch: Launch) -> set[Path]:
-    programs = list(launch.arm.commands)
+    programs = [*launch.arm.commands, *launch.prepared_arm.wrapped_commands]
     places = set()
-    for server in launch.servers.values():
+    for server in launch.all_servers.values():
         programs.append(server.command or "")
         for path in paths_named_by(server):
             places.add(path.parent if path.suffix in SCRIPT_SUFFIXES else path)

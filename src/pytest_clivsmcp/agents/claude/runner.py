@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..._util.text import one_line
+from ..._util.text import most_telling_line, one_line
 from ...records.base import SetupError
 from ...sandbox.process import AgentExit, Cue
 from ...scoring.surface.delivery import delivery_faults
@@ -187,7 +187,7 @@ class _Monitor:
         for server in self._down_servers:
             error = next(self._logged_errors(server), None)
             if error is not None:
-                parts.append(f"it said: {one_line(_most_telling_line(error), 300)}")
+                parts.append(f"it said: {one_line(most_telling_line(error), 300)}")
         any_is_local = any(self._launch.servers[name].command for name in self._down_servers)
         if any_is_local and self._launch.prepared_arm.confinement == "bubblewrap":
             parts.append("if it needs a file that confinement hides, add its folder to `expose`")
@@ -213,12 +213,3 @@ class _Monitor:
                 error = str(entry.get("error", "")).removeprefix("Server stderr:").strip()
                 if error:
                     yield error
-
-
-def _most_telling_line(text: str) -> str:
-    """Return the last line that has the word "Error", or else the last of all."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    for line in reversed(lines):
-        if "Error" in line:
-            return line
-    return lines[-1]

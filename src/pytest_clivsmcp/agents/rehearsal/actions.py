@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ...records.base import Kind
+from ...records.base import Design, Kind
 from ...records.transcript import ToolCall
 
 
@@ -55,17 +55,20 @@ class Reply:
 class ArmName(str):
     """An arm's name, which also tells its `kind`, so that one script serves any such arm.
 
-    In a script, `tools` has the names of the MCP tools that its servers list.
+    In a script, `tools` has the names of the MCP tools that its servers list. `design` tells it
+    whether a model would have the agent's usual tools too.
     """
 
     kind: Kind
+    design: Design
     tools: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, name: str, kind: Kind) -> Self:
+    def of(cls, name: str, kind: Kind, design: Design = "isolated") -> Self:
         """Return the name of an arm of this kind."""
         arm = cls(name)
         arm.kind = kind
+        arm.design = design
         return arm
 
 

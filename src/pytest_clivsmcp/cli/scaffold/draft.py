@@ -21,12 +21,14 @@ class Draft:
         texts: The text of each file, by its path from the experiment's folder.
         npm_pins: The version of each npm package that the tool runs through npx.
         advice: What the user must still do.
+        secrets: The credentials that the user typed, by the variables that stand for them.
     """
 
     name: str
     texts: dict[str, str] = field(default_factory=dict)
     npm_pins: dict[str, str] = field(default_factory=dict)
     advice: list[str] = field(default_factory=list)
+    secrets: dict[str, str] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:

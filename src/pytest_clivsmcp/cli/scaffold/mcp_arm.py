@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...config.server_files import load_servers
-from ...config.servers import find_relative_path
+from ...config.servers import PORT, find_relative_path
 from ...records.base import SetupError
 from ...sandbox.environment import secret_values
 from .draft import Draft, split_command
@@ -34,6 +34,11 @@ def add_mcp_config(draft: Draft, server: str) -> str:
         return _use_config_file(draft, Path(server).expanduser())
     else:
         entry = _entry_for_command(draft, split_command("--mcp", server))
+    return add_server(draft, entry)
+
+
+def add_server(draft: Draft, entry: dict[str, Any]) -> str:
+    """Add a config with this one server to the draft, and return its path."""
     config = {"mcpServers": {draft.name: entry}}
     draft.texts[_CONFIG_FILE] = json.dumps(config, indent=2) + "\n"
     return _CONFIG_FILE
@@ -83,6 +88,9 @@ def _entry_for_command(draft: Draft, words: list[str]) -> dict[str, Any]:
     }
     if variables:
         entry["env"] = variables
+    if PORT in json.dumps(entry):
+        entry["url"] = f"http://127.0.0.1:{PORT}/mcp"
+        draft.advice.append(f"if the server does not answer at /mcp, change {_CONFIG_FILE}")
     return entry
 
 
@@ -122,6 +130,7 @@ def _hide_if_secret(draft: Draft, name: str, value: str) -> str:
     if not is_secret or is_a_variable_already:
         return value
     draft.advice.append(f"set {variable} in the shell or in .env: it is not written down")
+    draft.secrets[variable] = value
     return "${" + variable + "}"
 
 

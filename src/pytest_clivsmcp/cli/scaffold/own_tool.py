@@ -5,34 +5,49 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ...sandbox.skills import without_commands
 from .cli_arm import add_cli_arm
 from .draft import Draft
 from .mcp_arm import add_mcp_config
+from .twin import add_server_twin, describe_flag, read_cli_twin
 
 
-def draft_experiment(name: str, cli_command: str | None, mcp_server: str | None) -> Draft:
-    """Draft an experiment with a baseline, an arm for each form of the tool, and a first task."""
+def draft_experiment(
+    name: str, cli_command: str | None, mcp_server: str | None, *, twin: bool = False
+) -> Draft:
+    """Draft an experiment with a baseline, an arm for each form of the tool, and a first task.
+
+    With `twin`, the form that is not given is generated from the one that is.
+    """
     draft = Draft(name)
+    skill = _skill_name(name)
+    paths_by_template = {"experiment.toml": "experiment.toml", "example.md": "tasks/example.md"}
+    variables: dict[str, object] = {"name": name, "skill": skill, "twin": None}
     cli_arm = None
+    mcp_config = None
     if cli_command:
         cli_arm = add_cli_arm(draft, cli_command)
-    mcp_config = None
+        paths_by_template["SKILL.md"] = "skill/SKILL.md"
     if mcp_server:
         mcp_config = add_mcp_config(draft, mcp_server.strip())
 
-    variables = {
-        "name": name,
-        "skill": _skill_name(name),
-        "cli": cli_arm,
-        "config": mcp_config,
-        "npm": [f"{package}@{version}" for package, version in draft.npm_pins.items()],
-    }
-    paths_by_template = {"experiment.toml": "experiment.toml", "example.md": "tasks/example.md"}
-    if cli_arm is not None:
-        paths_by_template["SKILL.md"] = "skill/SKILL.md"
+    if twin and mcp_config is not None:
+        # The tool's bare name may be taken, as `time` and `git` are.
+        cli_arm, tools = read_cli_twin(draft, mcp_config, command=f"{skill}-tools")
+        variables |= {"twin": "skill", "tools": tools}
+        paths_by_template["twin_skill.md"] = "skill/SKILL.md"
+    elif twin and cli_arm is not None:
+        mcp_config, description = add_server_twin(draft, cli_arm)
+        variables |= {"twin": "mcp", "description": description}
+        paths_by_template["twin_server.py.in"] = "server.py"
+
+    npm = [f"{package}@{version}" for package, version in draft.npm_pins.items()]
+    variables |= {"cli": cli_arm, "config": mcp_config, "npm": npm}
     templates = _template_environment()
     for template, path in paths_by_template.items():
         draft.texts[path] = templates.get_template(template).render(variables)
+    if cli_arm is not None:  # it quotes the tool
+        draft.texts["skill/SKILL.md"] = without_commands(draft.texts["skill/SKILL.md"])
     return draft
 
 
@@ -54,9 +69,16 @@ def _template_environment() -> Environment:
         variable_end_string=">>",
     )
     environment.filters["quoted"] = _quoted
+    environment.filters["compact"] = _compact
+    environment.filters["describe_flag"] = describe_flag
     return environment
 
 
 def _quoted(value: object) -> str:
     """Write a string or a list as JSON, which TOML and YAML can both read."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def _compact(value: object) -> str:
+    """Write a value as JSON with no spaces to spare."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -39,9 +39,9 @@ class GitHubTarget(Target):
     def supplies(self, prepared_arm: PreparedArm) -> Supplies:
         self._require_python_extra()
         arm = prepared_arm.arm
-        server_commands = [server.command for server in prepared_arm.servers.values()]
+        server_commands = [server.command for server in prepared_arm.all_servers.values()]
         supplies = programs.supplies(
-            gh="gh" in arm.commands or "gh" in arm.helpers,
+            gh="gh" in (*arm.commands, *arm.helpers, *prepared_arm.wrapped_commands),
             server=programs.SERVER in server_commands,
         )
         _refuse_the_users_tokens(prepared_arm, supplies)

@@ -1,0 +1,188 @@
+"""The processes that we keep running beside an agent: HTTP servers, and a twin's bridge.
+
+Each starts before the agent, with the trial's folder, variables and confinement.
+"""
+
+import copy
+import dataclasses
+import math
+import shutil
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+from .._util.text import most_telling_line, one_line
+from ..config.servers import Server
+from ..records.base import SetupError
+from ..sandbox import bridge
+from ..sandbox.arm_environment import ArmEnvironment
+from ..sandbox.process import AgentExit, Cue
+from ..store.redaction import Redactor
+from .launch import Launch
+
+START_SECONDS = 60
+
+_SECONDS_BETWEEN_LOOKS = 0.02
+_LINES_KEPT = 50
+# Puts all that a program prints in one stream, in order.
+_WITH_ONE_STREAM = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Services:
+    """What runs beside one agent. `launch` has the ports at which the agent finds it."""
+
+    launch: Launch
+    processes: list["_Process"]
+
+    def fault(self) -> str | None:
+        """Describe a server that has ended by itself, if one has."""
+        for process in self.processes:
+            if process.has_ended:
+                return process.describe("stopped during the trial")
+        return None
+
+
+@contextmanager
+def services_for(launch: Launch) -> Iterator[Services]:
+    """Start all that the arm needs, and stop it afterwards. Raise `SetupError` if it fails."""
+    ports = {}
+    for name, server in launch.prepared_arm.all_servers.items():
+        if server.is_started_by_us:
+            ports[name] = _free_port()
+    launch = dataclasses.replace(launch, ports=ports)
+    processes = []
+    with ExitStack() as stack:
+        for name, server in launch.all_servers.items():
+            if server.is_started_by_us:
+                processes.append(_start_http_server(launch, name, server, stack))
+            if launch.arm.is_bridged:
+                processes.append(_start_bridge(launch, name, server.as_reached(), stack))
+        yield Services(launch, processes)
+
+
+def _free_port() -> int:
+    """Return a port that is free now. A server that loses it to another ends, which is noticed."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _start_http_server(launch: Launch, name: str, server: Server, stack: ExitStack) -> "_Process":
+    _require_program(launch, name, server)
+    local = server.without_cwd()
+    process = _Process(launch, name, server, [local.command or "", *local.args], env=server.env)
+    stack.enter_context(process)
+    address = urlsplit(server.url or "")
+
+    def is_listening() -> bool:
+        try:
+            socket.create_connection((address.hostname, address.port or 0), timeout=1).close()
+        except OSError:
+            return False
+        return True
+
+    process.wait_until(is_listening, "listen on ${PORT}")
+    return process
+
+
+def _start_bridge(launch: Launch, name: str, server: Server, stack: ExitStack) -> "_Process":
+    _require_program(launch, name, server)
+    command = bridge.own_command(launch.arm.commands[0], "serve")
+    session = bridge.session_for(server, launch.folder)
+    process = _Process(launch, name, server, command, env={}, stdin=session)
+    stack.enter_context(process)
+    process.wait_until(bridge.socket_file(launch.folder).exists, "connect")
+    return process
+
+
+def _require_program(launch: Launch, name: str, server: Server) -> None:
+    search_path = server.env.get("PATH", launch.prepared_arm.search_path)
+    if server.command and not shutil.which(server.command, path=search_path):
+        raise SetupError(f"the MCP server {name} needs {server.command}, which is not a program")
+
+
+class _Process:
+    """One server, or the bridge with its server. A thread watches it from entry to exit."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        name: str,
+        server: Server,
+        command: list[str],
+        *,
+        env: dict[str, str],
+        stdin: str = "",
+    ) -> None:
+        self._launch = launch
+        self._name = name
+        self._last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
+        self._should_stop = threading.Event()
+        self._ending = AgentExit(code=None)
+        self._thread = threading.Thread(target=self._run, args=(server, command, env, stdin))
+
+    def __enter__(self) -> None:
+        self._thread.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self._should_stop.set()
+        self._thread.join()
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._thread.is_alive()
+
+    def wait_until(self, is_ready: Callable[[], bool], what: str) -> None:
+        """Wait for it to start. `what` is what it must do, in words to follow "did not"."""
+        deadline = time.monotonic() + START_SECONDS
+        while not is_ready():
+            if self.has_ended:
+                problem = self.describe(f"ended, and did not {what}")
+                raise SetupError(f"{problem}{self._hint()}")
+            if time.monotonic() > deadline:
+                raise SetupError(self.describe(f"did not {what} within {START_SECONDS} s"))
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def describe(self, problem: str) -> str:
+        """Word a problem with the server, with what it last said."""
+        message = f"the MCP server {self._name} {problem}"
+        output = "\n".join([*self._last_lines.copy(), self._ending.stderr]).strip()
+        if not output:
+            return message
+        secrets = ArmEnvironment(self._launch.prepared_arm, self._launch.trial_env).secrets()
+        said = most_telling_line(Redactor(secrets).text(output))
+        return f"{message}; it said: {one_line(said, 300)}"
+
+    def _hint(self) -> str:
+        if self._launch.prepared_arm.confinement != "bubblewrap":
+            return ""
+        return "; if it needs a file that confinement hides, add its folder to `expose`"
+
+    def _run(self, server: Server, command: list[str], env: dict[str, str], stdin: str) -> None:
+        # Outside Linux, the end of any command kills every process that has the folder's id.
+        folder = copy.copy(self._launch.folder)
+        folder.id = f"{folder.id}-{id(self)}"
+        launch = dataclasses.replace(
+            self._launch, folder=folder, timeout=math.inf, record=self._record
+        )
+        try:
+            self._ending = launch.execute(
+                [*_WITH_ONE_STREAM, *command],
+                env=launch.unhiding_env | env,
+                stdin=stdin,
+                poll=self._poll,
+                expose=launch.prepared_arm.visibility.shown([], [server]),
+            )
+        except (OSError, SetupError) as error:
+            self._last_lines.append(str(error))
+
+    def _record(self, line: str) -> bool:
+        self._last_lines.append(line)
+        return not self._should_stop.is_set()
+
+    def _poll(self) -> Cue | None:
+        return "stop" if self._should_stop.is_set() else None

@@ -1,0 +1,116 @@
+"""Turning `init --twin` into the surface that a tool lacks."""
+
+import json
+import secrets
+import tempfile
+from pathlib import Path
+
+from ...agents.bridged_tools import BridgedTools, Flag, bridged_tools
+from ...agents.launch import Preparation
+from ...agents.probing import probe
+from ...config.arm import Arm
+from ...config.experiment import DEFAULT_AGENT, Experiment
+from ...config.server_files import load_servers
+from ...records.base import SetupError
+from ...run.prepare_arms import prepare_arms
+from .cli_arm import CliArm
+from .draft import Draft
+from .mcp_arm import add_server
+
+# Claude Code cuts the description of an MCP tool after 2,048 characters.
+_MOST_HELP_CHARACTERS = 1800
+# A model learns nothing from these keys of a schema that the rest of a flag's line does not say.
+_SAID_OTHERWISE = ("description", "title")
+_PLAIN_TYPES = ("string", "number", "integer")
+
+
+def add_server_twin(draft: Draft, cli_arm: CliArm) -> tuple[str, str]:
+    """Add the config of a server that runs the CLI. Return its path, and the tool's description."""
+    config = add_server(draft, {"command": "python3", "args": ["./server.py"]})
+    description = f"Run {cli_arm.command} with these arguments. There is no shell."
+    usage = cli_arm.usage
+    if len(usage) > _MOST_HELP_CHARACTERS:
+        start, _, _ = usage[:_MOST_HELP_CHARACTERS].rpartition("\n")
+        usage = f"{start}\n\nFor the rest, pass --help."
+    if usage:
+        description += f" Its help says:\n\n{usage}"
+    return config, description
+
+
+def read_cli_twin(draft: Draft, config: str, command: str) -> tuple[CliArm, BridgedTools]:
+    """Start the server behind the bridge, and return the CLI that this makes, with its tools."""
+    folder = draft.folder.resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        file = folder / config
+        if config in draft.texts:  # the draft's files are not written yet
+            file = Path(scratch, config)
+            file.write_text(draft.texts[config], "utf-8")
+        tools = _ask_server(draft, file.resolve(), command)
+    if not tools.commands:
+        raise SetupError("--twin: the server lists no tools")
+    return CliArm(command, path=[], flag="--help", usage="", fence=""), tools
+
+
+def _ask_server(draft: Draft, config: Path, command: str) -> BridgedTools:
+    """Ask a server for its tools, in an experiment that is made up for the purpose."""
+    folder = draft.folder.resolve()
+    names = list(load_servers(config, folder))
+    if len(names) > 1:
+        raise SetupError(
+            f"--twin is made from one server, and {config} has {', '.join(names)}: "
+            "give --mcp the command or URL of one"
+        )
+    arm = Arm(
+        name="skill",
+        file=config,
+        kind="cli",
+        twin="mcp",
+        tools=["Bash"],
+        commands=[command],
+        config=str(config),
+        probe_env=draft.secrets,
+    )
+    experiment = Experiment(folder=folder, arms={arm.name: arm}, npm=draft.npm_pins)
+    prepared_arm = prepare_arms(experiment, {arm.name: [None]}, "off", frozenset())[arm.name, None]
+    # The user typed the command for this folder, and no `setup` has made another one fit for it.
+    for name, server in prepared_arm.all_servers.items():
+        in_users_folder = server.model_copy(update={"cwd": server.cwd or str(Path.cwd())})
+        prepared_arm.all_servers[name] = in_users_folder
+    preparation = Preparation.of(
+        DEFAULT_AGENT,
+        experiment,
+        [prepared_arm],
+        model=None,
+        pays=False,
+        executable=None,
+        owner=secrets.token_hex(8),
+    )
+    try:
+        with probe(preparation, prepared_arm, []) as launch:
+            return bridged_tools(launch)
+    except SetupError as error:
+        raise SetupError(f"--twin must ask the server for its tools, but {error}") from None
+
+
+def describe_flag(flag: Flag) -> str:
+    """Return a flag's line in the skill. It has all that the argument's schema would tell."""
+    schema = {key: value for key, value in flag.json_schema.items() if key not in _SAID_OTHERWISE}
+    facts = []
+    if flag.is_switch:
+        schema.pop("type", None)
+        facts.append("switch")
+    elif schema.get("type") in _PLAIN_TYPES:
+        facts.append(schema.pop("type"))
+    if flag.is_required:
+        facts.append("required")
+    if flag.argument != flag.flag:
+        facts.append(f"key {flag.argument}")
+    if schema:
+        facts.append(json.dumps(schema, ensure_ascii=False, separators=(",", ":")))
+    line = f"`--{flag.flag}`"
+    if facts:
+        line += f" ({', '.join(facts)})"
+    description = " ".join(str(flag.json_schema.get("description") or "").split())
+    if description:
+        line += f": {description}"
+    return line

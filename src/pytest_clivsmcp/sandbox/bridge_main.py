@@ -1,0 +1,95 @@
+"""A script that makes mcp2cli look like one server's own CLI. `bridge.py` installs it.
+
+It runs on the Python of the bridge's virtualenv, and cannot import our package. Its first argument
+says what to do:
+
+    serve      keep the server that standard input describes alive, until SIGINT
+    describe   print that server's instructions and tools as JSON
+    call NAME  be the command NAME, and call a tool with the remaining arguments
+
+It reaches into mcp2cli for what that has no option for, which the pinned version makes safe.
+"""
+
+import functools
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import mcp2cli
+
+SESSION = "twin"
+INSTRUCTIONS_FILE = Path(mcp2cli.CACHE_DIR, "instructions.txt")
+
+
+def serve() -> None:
+    """Run mcp2cli's session in this process.
+
+    Its own --session-start would put the server's secrets on a command line, for all to see.
+    """
+    from mcp import ClientSession  # slow to import, and a call does not need it
+
+    initialize = ClientSession.initialize
+
+    async def initialize_and_keep_instructions(session: Any) -> Any:
+        greeting = await initialize(session)
+        INSTRUCTIONS_FILE.write_text(greeting.instructions or "", "utf-8")
+        return greeting
+
+    ClientSession.initialize = initialize_and_keep_instructions
+    # The session ends in good order on SIGTERM, which lets the server save its data.
+    signal.signal(signal.SIGINT, lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+    mcp2cli.SESSIONS_DIR.mkdir(parents=True, exist_ok=True)
+    mcp2cli._run_session_daemon(json.dumps(json.load(sys.stdin) | {"name": SESSION}))
+
+
+def describe() -> None:
+    """Print each tool with its subcommand, and each argument with its flag and whole schema."""
+    tools = mcp2cli._session_request(SESSION, "list_tools")
+    commands = []
+    for tool, command in zip(tools, mcp2cli.extract_mcp_commands(tools), strict=True):
+        mcp2cli._allocate_param_cli_names(command)
+        flags = []
+        for parameter in command.params:
+            flag = {
+                "flag": parameter.cli_name,
+                "argument": parameter.original_name,
+                "is_required": parameter.required,
+                "is_switch": parameter.python_type is None,
+                "json_schema": parameter.schema,
+            }
+            flags.append(flag)
+        schema = tool["inputSchema"]
+        commands.append(
+            {
+                "name": command.name,
+                "description": command.description,
+                "flags": flags,
+                "definitions": schema.get("$defs") or schema.get("definitions") or {},
+            }
+        )
+    instructions = INSTRUCTIONS_FILE.read_text("utf-8")
+    print(json.dumps({"instructions": instructions, "commands": commands}))
+
+
+def call(name: str, arguments: list[str]) -> None:
+    """Call one tool, and print its reply as the server wrote it."""
+    # An agent that read "usage: mcp2cli" would run that, and so leave its surface.
+    mcp2cli.build_argparse = functools.partial(mcp2cli.build_argparse, prog=name, description=None)
+    subcommand, *flags = arguments or ["--help"]
+    # A server's descriptions and replies name its tools in their own spelling.
+    subcommand = mcp2cli.to_kebab(subcommand)
+    # After --, no word is taken for one of mcp2cli's options, which can start any program.
+    sys.argv[1:] = ["--session", SESSION, "--raw", "--", subcommand, *flags]
+    mcp2cli.main()
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "serve":
+        serve()
+    elif sys.argv[1] == "describe":
+        describe()
+    else:
+        call(sys.argv[2], sys.argv[3:])
