@@ -3,6 +3,9 @@
 A script takes the same steps in both arms: it reads a little data from snapshots, and leaves a lot
 of data to JavaScript in the page. Each way is a script of its own, because a rehearsal loads the
 schema of every MCP tool that its script names, and an unused one would be charged to that arm.
+
+The CLI's commands are chained, which saves turns. A model can save turns on MCP too, by making
+several calls at once, but a script cannot. So the gap in turns here is likely wider than a model's.
 """
 
 import json
