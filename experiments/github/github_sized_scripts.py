@@ -86,8 +86,11 @@ def ci_log(prompt: str, arm: Any) -> Steps[str]:
     if repo.by_cli:
         runs = yield from repo.gh("run list --limit 1 --json databaseId --workflow", workflow)
         run_id = json.loads(runs)[0]["databaseId"]
-        # gh cannot shorten a log, and grep and tail are outside an isolated arm's surface.
-        log = yield from repo.gh("run view --log-failed", run_id)
+        # gh cannot shorten a log, and grep is outside an isolated arm's surface.
+        command = f"gh run view {run_id} --log-failed -R {repo.name}"
+        if arm.design == "deployed":
+            command += " | grep -i 'error code'"
+        log = (yield Shell(command)).text
     else:
         runs = yield from repo.call("list_workflow_runs", workflow_id=workflow, perPage=1)
         run_id = json.loads(runs)["workflow_runs"][0]["id"]

@@ -85,20 +85,20 @@ def all_cells(
     cells = []
     by_task_and_arm = grouped(results, lambda result: (result.task, result.arm))
     for (task, arm), trials in by_task_and_arm.items():
-        cells.append(_cell(task, trials[0].tier, arm, trials))
+        cells.append(cell_of(task, trials[0].tier, arm, trials))
 
     pooled = [result for result in results if result.task not in unpooled]
     pooled.sort(key=lambda result: arm_ranks[result.arm])
     by_tier = grouped(pooled, lambda result: result.tier)
     for tier in sorted(tier for tier in by_tier if tier is not None):
         for arm, trials in by_arm(by_tier[tier]).items():
-            cells.append(_cell(None, tier, arm, trials))
+            cells.append(cell_of(None, tier, arm, trials))
     for arm, trials in by_arm(pooled).items():
-        cells.append(_cell(None, None, arm, trials))
+        cells.append(cell_of(None, None, arm, trials))
     return cells
 
 
-def _cell(task: str | None, tier: int | None, arm: str, results: list[Result]) -> Cell:
+def cell_of(task: str | None, tier: int | None, arm: str, results: list[Result]) -> Cell:
     """Reduce some of one arm's results to a cell."""
     scored = without_errors(results)
     tasks = list(by_task(scored).values())

@@ -125,7 +125,10 @@ class Matching:
 
     def in_tier(self, tier: int) -> "Matching":
         """Return a matching of only the tasks in this tier."""
-        results = [result for result in self.results() if result.tier == tier]
+        return self.among(result for result in self.results() if result.tier == tier)
+
+    def among(self, results: Iterable[Result]) -> "Matching":
+        """Return a matching of the same two arms in only these results."""
         return Matching(self.a, self.b, results, self._built_in_tools)
 
     def without_escapes(self) -> "Matching":

@@ -9,6 +9,7 @@ from typing import Any
 from .comparison import Comparison
 from .forecast import MARGIN
 from .pairs import Ratio
+from .sizes import Series
 from .statistics import Rate
 from .success import Success
 from .summary import Summary
@@ -26,6 +27,7 @@ def as_shown(summary: Summary) -> Summary:
         cells=_without_intervals(summary.cells),
         totals=_without_intervals(summary.totals),
         adoption=_without_intervals(summary.adoption),
+        sizes=[_sizes_by_their_ratios(each) for each in _without_intervals(summary.sizes)],
     )
 
 
@@ -46,6 +48,14 @@ def _without_intervals(value: Any) -> Any:
 def _by_its_ratios(comparison: Comparison) -> Comparison:
     tiers = {tier: _by_its_ratio(verdict) for tier, verdict in comparison.tier_verdicts.items()}
     return replace(comparison, verdict=_by_its_ratio(comparison.verdict), tier_verdicts=tiers)
+
+
+def _sizes_by_their_ratios(series: Series) -> Series:
+    crossovers = []
+    for crossover in series.crossovers:
+        verdicts = {size: _by_its_ratio(verdict) for size, verdict in crossover.verdicts.items()}
+        crossovers.append(replace(crossover, verdicts=verdicts))
+    return replace(series, crossovers=crossovers)
 
 
 def _by_its_ratio(verdict: Verdict) -> Verdict:

@@ -15,6 +15,7 @@ from .comparison import Comparison, compare_all_arms
 from .findings import Finding, find_fixes
 from .opinions import ShownOpinion, opinions_to_show
 from .results import by_arm, grouped, self_reported_tasks, without_errors
+from .sizes import Series, all_series
 from .tools import ToolRow, tool_rows
 
 
@@ -75,6 +76,7 @@ class Summary:
     tools: list[ToolRow]
     # The largest saving comes first.
     findings: list[Finding]
+    sizes: list[Series]
 
     def label(self, task: str) -> str:
         """Return a task's name as reports show it."""
@@ -142,6 +144,7 @@ def summarise(
         judge_costs=_judge_costs(opinions),
         tools=tools,
         findings=find_fixes(settings, in_arm_order, tools),
+        sizes=all_series(results, list(arm_ranks), unpooled, compares=bool(comparisons)),
     )
 
 

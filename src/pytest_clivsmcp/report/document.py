@@ -12,6 +12,7 @@ from .sections.opinions import opinions
 from .sections.outcomes import claims, incidents, validity
 from .sections.overview import overview, troubles, what_went_wrong
 from .sections.settings import set_up
+from .sections.sizes import sizes
 from .sections.tools import first_fixes, table_of_tools, what_to_fix
 from .sections.usage import totals, usage
 from .terminal import terminal_lines
@@ -22,6 +23,7 @@ Section = Callable[[Summary], Iterator[Block]]
 # To add a section, write its function in `sections/` and list it here. It then appears in the
 # terminal, Markdown and HTML reports of every run that has a result.
 SECTIONS: list[Section] = [
+    sizes,
     causes,
     what_to_fix,
     what_went_wrong,

@@ -13,6 +13,7 @@ from ..analysis.comparison import Comparison
 from ..analysis.opinions import ShownOpinion
 from ..analysis.plain_figures import as_shown
 from ..analysis.results import side_tokens
+from ..analysis.sizes import Series
 from ..analysis.summary import Escape, Summary
 from ..records.result import Result, TrialKey
 from . import figures
@@ -55,7 +56,17 @@ _TOKEN_COLUMNS = {
     "tokens_exact": "exact",
 }
 # `_csv_row` fills these in the same order.
-_OTHER_COLUMNS = ("tokens_side", "agent", "model", "error", "detail", "escapes", "design", "used")
+_OTHER_COLUMNS = (
+    "tokens_side",
+    "agent",
+    "model",
+    "error",
+    "detail",
+    "escapes",
+    "design",
+    "used",
+    "size",
+)
 
 
 def to_json(summary: Summary) -> str:
@@ -65,8 +76,9 @@ def to_json(summary: Summary) -> str:
 
 def to_data(summary: Summary) -> object:
     """Return the JSON report as plain dicts and lists."""
+    shown_summary = as_shown(summary)
     verdicts = []
-    for comparison, shown in zip(summary.comparisons, as_shown(summary).comparisons, strict=True):
+    for comparison, shown in zip(summary.comparisons, shown_summary.comparisons, strict=True):
         verdicts.append(_verdict_data(comparison, shown, summary))
     clean_ratios = []
     for comparison in summary.comparisons:
@@ -80,6 +92,8 @@ def to_data(summary: Summary) -> object:
         "adoption": summary.adoption,
         "comparisons": [ratio for ratio in clean_ratios if ratio.tier is None],
         "tier_comparisons": [ratio for ratio in clean_ratios if ratio.tier is not None],
+        "sizes": [_series_data(series) for series in shown_summary.sizes],
+        "twins": {name: arm.twin for name, arm in summary.settings.arms.items() if arm.twin},
         "models": summary.models,
         "caches": summary.caches,
         "cells": summary.cells,
@@ -115,6 +129,16 @@ def _verdict_data(comparison: Comparison, shown: Comparison, summary: Summary) -
         "breakdowns": comparison.breakdowns,
         "gap": comparison.gap,
     }
+
+
+def _series_data(series: Series) -> dict[str, object]:
+    """Return one entry of "sizes"."""
+    crossovers = []
+    for each in series.crossovers:
+        crossovers.append(
+            {"a": each.a, "b": each.b, "cheaper": each.cheaper, "between": each.between}
+        )
+    return {"task": series.task, "points": series.points, "crossovers": crossovers}
 
 
 def _opinion_data(shown: ShownOpinion) -> dict[str, object]:
@@ -156,6 +180,7 @@ def _csv_row(result: Result) -> list[object]:
         "\n".join(call.quote for call in result.escapes),
         result.design,
         " ".join(result.used or []),
+        result.size,
     ]
     return row
 

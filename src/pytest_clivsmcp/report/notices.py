@@ -21,6 +21,17 @@ REPLAY_NOTICE = (
 )
 # What a reader must know about a run in which no model took part, by its mode.
 MODE_NOTICES = {"rehearsal": REHEARSAL_NOTICE, "replay": REPLAY_NOTICE}
+# By the kind of the generated arm.
+_TWIN_LIMITS = {
+    "cli": (
+        "what a hand-made CLI would gain from its own commands, filters and shorter output, or "
+        "from a model that knows it. Its time has a bridge's in it, and not the server's start."
+    ),
+    "mcp": (
+        "what a hand-made server would gain from a tool for each job, with typed arguments and "
+        "shorter replies, or what their definitions would cost."
+    ),
+}
 
 
 def mode_notices(
@@ -35,6 +46,15 @@ def mode_notices(
             "What the model is told has changed since the recording, and only a live run can tell "
             f"how a model will respond: {figures.some(changes, most_changes, separator='; ')}."
         )
+
+
+def twins(settings: RunSettings) -> Iterator[Block]:
+    """Yield what each generated arm cannot show."""
+    for name, arm in settings.arms.items():
+        if arm.twin is None:
+            continue
+        limits = _TWIN_LIMITS[arm.surface.kind]
+        yield Paragraph(f"{name} is generated from {arm.twin}, so it cannot show {limits}")
 
 
 def self_reported(results: Iterable[Result], most_tasks: int = 8) -> Iterator[Block]:

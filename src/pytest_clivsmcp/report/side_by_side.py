@@ -16,7 +16,7 @@ from . import Report, figures
 from .blocks import Block, Heading, Paragraph, Table
 from .exports import to_csv, to_data
 from .markdown import markdown
-from .notices import mode_notices, self_reported
+from .notices import mode_notices, self_reported, twins
 from .terminal import terminal_text
 from .verdict_text import short_finding
 
@@ -88,6 +88,7 @@ class SideBySide:
                 yield Paragraph(f"{name}: {caveat}")
         yield Paragraph("Each figure is of one run: nothing is pooled.")
         yield from mode_notices(self._first.settings, self._first.results)
+        yield from twins(self._first.settings)
         yield from self_reported(self._all_results())
 
     def _caveats(self, summary: Summary) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """Render a report as one HTML file, which has no script and fetches nothing.
 
-Start at `templates/report.html`, the layout of the page. `charts` works out where things go in
-the charts, `pairs` and `files` choose what is embedded of the trials, and `links` makes the ids.
+Start at `templates/report.html`, the layout of the page. `charts` and `size_charts` work out where
+things go in the charts, `pairs` and `files` choose what is embedded of the trials, and `links`
+makes the ids.
 """
 
 from collections.abc import Iterable
@@ -13,8 +14,8 @@ from ...analysis.summary import Summary
 from ...run.loading import LoadedRun
 from .. import document, figures
 from ..blocks import Block
-from ..sections import causes, comparisons, overview
-from . import charts, marks
+from ..sections import causes, comparisons, overview, sizes
+from . import charts, marks, size_charts
 from .links import Contents, TrialLinks, trial_id
 from .pairs import embedded_pairs
 
@@ -32,6 +33,8 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
         sections=document.SECTIONS,
         verdicts=comparisons.verdicts,
         causes=causes,
+        sizes=sizes,
+        size_charts=size_charts,
         figures=figures,
         charts=charts,
         marks=marks,

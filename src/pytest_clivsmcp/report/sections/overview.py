@@ -9,7 +9,8 @@ from ...records.result import Result
 from .. import figures
 from ..answer import answers, reasons
 from ..blocks import Block, Heading, Paragraph, Table
-from ..notices import mode_notices, self_reported
+from ..notices import mode_notices, self_reported, twins
+from .sizes import crossovers_in_brief
 from .usage import spent_sentence
 
 _CAUSE_LIMIT = 110
@@ -26,6 +27,7 @@ def overview(summary: Summary) -> Iterator[Block]:
         return
     for sentence in answers(summary):
         yield Paragraph(sentence, lead=True)
+    yield from crossovers_in_brief(summary)
     yield _table_of_arms(summary)
     yield Paragraph(" ".join([*_basis(summary), *reasons(summary)]))
     if settings.mode == "live":
@@ -82,6 +84,7 @@ def _caveats(summary: Summary) -> Iterator[Block]:
     if len(set().union(*used.values())) > 1:
         lists = [f"{arm} used {' and '.join(models)}" for arm, models in used.items()]
         yield Paragraph(f"More than one model did the work: {'; '.join(lists)}.")
+    yield from twins(summary.settings)
     yield from self_reported(summary.results, _MOST_NAMED)
     for note in summary.notes:
         yield Paragraph(note)

@@ -1,0 +1,122 @@
+"""The section on tasks that come in several sizes."""
+
+from collections.abc import Iterable, Iterator
+
+from ...analysis.results import grouped
+from ...analysis.sizes import OTHER_TASKS, Crossover, Series
+from ...analysis.summary import Summary
+from ...analysis.verdict import are_opposed
+from .. import figures
+from ..blocks import Block, Heading, Paragraph, Table
+from ..verdict_text import short_finding
+
+# Why no arm is the cheaper one at a size, in words to follow "At 50".
+_WITHOUT_A_CHEAPER_ARM = {
+    "same": "they are within 10%",
+    "undecided": "it is too early to say",
+    "set_up": "their built-in tools decide, so use --design deployed",
+    "disagreement": "it depends on whether the failures are counted",
+    "dropout": "no trial passed in both",
+}
+
+
+def sizes(summary: Summary) -> Iterator[Block]:
+    """Yield each sized task's crossover and figures. The HTML report puts charts between them."""
+    for series in summary.sizes:
+        yield heading(summary, series)
+        yield from findings(summary, series)
+        yield from tables(summary, series)
+
+
+def heading(summary: Summary, series: Series) -> Heading:
+    return Heading(f"By size: {series.task}{figures.estimate_suffix(summary)}")
+
+
+def findings(summary: Summary, series: Series) -> Iterator[Block]:
+    """Yield a paragraph for every two arms, on where the cheaper one changes."""
+    for crossover in series.crossovers:
+        sentences = [
+            _on_the_change(crossover),
+            *_on_each_size(crossover),
+            *_on_success(crossover, is_live=summary.settings.mode == "live"),
+        ]
+        yield Paragraph(" ".join(sentences))
+    if series.task == OTHER_TASKS:
+        yield Paragraph("These are different tasks, so more than their size may set them apart.")
+
+
+def _on_the_change(crossover: Crossover) -> str:
+    arms = f"Of {crossover.a} and {crossover.b}, the cheaper arm"
+    if crossover.between:
+        return f"{arms} changes {_between(crossover.between)}."
+    if crossover.perhaps_between:
+        return f"{arms} may change {_between(crossover.perhaps_between)}, but that could be chance."
+    if len(crossover.cheaper) == len(crossover.verdicts):
+        return f"{arms} is the same at every size."
+    return f"{arms} is not shown to change."
+
+
+def _on_each_size(crossover: Crossover) -> Iterator[str]:
+    """Say which arm uses fewer tokens at each size, or why none does."""
+    verdicts = crossover.verdicts
+    for arm, at in grouped(crossover.cheaper, crossover.cheaper.__getitem__).items():
+        yield f"At {_listed(at)}, {arm} uses fewer tokens."
+    for kind, at in grouped(verdicts, lambda size: verdicts[size].kind).items():
+        if kind in _WITHOUT_A_CHEAPER_ARM:
+            yield f"At {_listed(at)}, {_WITHOUT_A_CHEAPER_ARM[kind]}."
+    dearer_at = []
+    for size in crossover.cheaper:
+        if are_opposed(verdicts[size].leading.ratio, crossover.dollars[size].ratio):
+            dearer_at.append(size)
+    if dearer_at:
+        yield f"At {_listed(dearer_at)}, the arm with fewer tokens cost more in dollars."
+
+
+def _on_success(crossover: Crossover, *, is_live: bool) -> Iterator[str]:
+    """Name each size at which an arm is shown to be right more often."""
+    for size, verdict in crossover.verdicts.items():
+        if verdict.right_more_often and is_live:
+            yield f"At {size:,}, {verdict.right_more_often} is right more often."
+
+
+def tables(summary: Summary, series: Series) -> Iterator[Block]:
+    """Yield each arm's figures at each size, and then the ratios between the arms."""
+    rows = []
+    for point in series.points:
+        tokens = figures.mean(point.tokens, "{:,.0f}")
+        dollars = figures.mean(point.dollars, "${:.3f}")
+        rows.append([f"{point.size:,}", point.arm, figures.rate(point.passed), tokens, dollars])
+    yield Table(["size", "arm", "right", "tokens", "cost"], rows).without_zero_columns()
+    for crossover in series.crossovers:
+        rows = []
+        for size, verdict in crossover.verdicts.items():
+            ratios = [figures.ratio(verdict.leading), figures.ratio(crossover.dollars[size])]
+            rows.append([f"{size:,}", short_finding(verdict), *ratios])
+        is_adjusted = any(verdict.like_for_like for verdict in crossover.verdicts.values())
+        tokens_column = "tokens, like for like" if is_adjusted else "tokens"
+        yield Table(["size", f"{crossover.a} / {crossover.b}", tokens_column, "dollars"], rows)
+
+
+def crossovers_in_brief(summary: Summary) -> Iterator[Block]:
+    """Yield one sentence on the tasks in which the cheaper arm changes, if there are any."""
+    baselines = {result.arm for result in summary.results if result.expect == "either"}
+    places = []
+    for series in summary.sizes:
+        for crossover in series.crossovers:
+            if not crossover.between or crossover.b in baselines:
+                continue
+            low, high = crossover.between[0]
+            cheaper = crossover.cheaper
+            places.append(f"{series.task} ({cheaper[low]} at {low:,}, {cheaper[high]} at {high:,})")
+    if places:
+        yield Paragraph(f"The cheaper arm changes with size in {figures.some(places)}.")
+
+
+def _between(changes: Iterable[tuple[int, int]]) -> str:
+    return ", and again ".join(f"between sizes {low:,} and {high:,}" for low, high in changes)
+
+
+def _listed(sizes: Iterable[int]) -> str:
+    """Write sizes as "5, 50 and 500"."""
+    *others, last = (f"{size:,}" for size in sizes)
+    return f"{', '.join(others)} and {last}" if others else last
