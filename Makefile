@@ -29,6 +29,7 @@ demo: .venv/.plugin
 
 test: setup
 	$(BIN)/clivsmcp setup --agent codex,opencode
+	$(BIN)/python -c "from pytest_clivsmcp.sandbox import bridge; bridge.install()"
 	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/.installed

@@ -15,7 +15,7 @@ from pytest_clivsmcp.sandbox.toolcache import cache_folder
 from pytest_clivsmcp.targets.browser import find_browser
 
 # Read while HOME is still the developer's.
-TOOL_CACHE = cache_folder("npm")
+TOOL_CACHES = [cache_folder("npm"), cache_folder("pypi")]
 BROWSER = find_browser()
 tempfile.gettempdir()  # remembered from here on, so tmp_path outlasts any one test's TMPDIR
 KEPT_VARIABLES = ("PATH", "CI", "LD_LIBRARY_PATH", "SHELL_RULE_", "PYTEST_CURRENT", *CERTIFICATES)
@@ -33,8 +33,9 @@ def no_real_account(monkeypatch):
         for variable, part in (("HOME", "home"), ("TMPDIR", "t"), ("CLIVSMCP_CACHE_DIR", "cache")):
             (scratch / part).mkdir()
             monkeypatch.setenv(variable, str(scratch / part))
-        TOOL_CACHE.mkdir(parents=True, exist_ok=True)
-        (scratch / "cache" / "npm").symlink_to(TOOL_CACHE)
+        for cache in TOOL_CACHES:
+            cache.mkdir(parents=True, exist_ok=True)
+            (scratch / "cache" / cache.name).symlink_to(cache)
         monkeypatch.setenv("LANG", "C.UTF-8")
         monkeypatch.setenv("COLUMNS", "200")
         # Its collections of garbage are a sixth of a short run.

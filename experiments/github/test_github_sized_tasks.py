@@ -59,8 +59,10 @@ def test_tier3_issue_pr_join(trial: Trial, github_repo: SandboxRepo) -> None:
         trial,
         f"In the GitHub repository {github_repo.full_name}, the title of each issue and of each "
         f'pull request has a ticket code. Count the open issues that have the label "{label}". '
-        "Then find which of those issues have an open pull request with the same ticket code.",
-        '"count" (an integer) and "tickets" (a list of the ticket codes that you found)',
+        "Then find which of those issues have an open pull request with the same ticket code. "
+        # The server's tools say that they give pages, and gh stops at 30 without a word.
+        "Either list may be longer than one page of results.",
+        '"count" (an integer) and "tickets" (a list of the ticket codes that are in both)',
         scripts.issue_pr_join,
     )
     counted = [ticket for ticket in tickets if ticket.is_open and ticket.has_label]

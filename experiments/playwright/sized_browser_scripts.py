@@ -4,8 +4,9 @@ A script takes the same steps in both arms: it reads a little data from snapshot
 of data to JavaScript in the page. Each way is a script of its own, because a rehearsal loads the
 schema of every MCP tool that its script names, and an unused one would be charged to that arm.
 
-The CLI's commands are chained, which saves turns. A model can save turns on MCP too, by making
-several calls at once, but a script cannot. So the gap in turns here is likely wider than a model's.
+Each step takes one turn in both arms. A model can save turns by chaining commands, or by making
+several MCP calls at once. A script can do only the first, which would favour the CLI. So it chains
+only the commands that fill one form, for which the server has a single call.
 """
 
 import json
@@ -89,8 +90,8 @@ def fill_textboxes(browser, values_by_label):
     return Step(commands, Call("browser_fill_form", {"fields": fields}))
 
 
-class ChainingBrowser(Browser):
-    """A browser that takes several steps at once, in as few calls as its surface allows."""
+class SteppingBrowser(Browser):
+    """A browser that takes each step in one turn, where its surface allows that."""
 
     def __init__(self, prompt, arm):
         super().__init__(arm)
@@ -108,13 +109,13 @@ class ChainingBrowser(Browser):
     def _actions_for(self, steps):
         if not self._cli:
             return [step.call for step in steps]
-        commands = []
+        actions = []
         for step in steps:
-            for arguments in step.commands:
-                commands.append(shlex.join(["playwright-cli", *arguments]))
-        if self._may_chain:
-            return [Shell(" && ".join(commands))]
-        return [Shell(command) for command in commands]
+            commands = [shlex.join(["playwright-cli", *arguments]) for arguments in step.commands]
+            if self._may_chain:
+                commands = [" && ".join(commands)]
+            actions += [Shell(command) for command in commands]
+        return actions
 
     def evaluated_value(self):
         """Return the JSON value in the reply to `evaluate`, without the server's other sections."""
@@ -130,7 +131,7 @@ def invoices_script(invoice_count):
 
 
 def read_invoices(prompt, arm):
-    browser = ChainingBrowser(prompt, arm)
+    browser = SteppingBrowser(prompt, arm)
     yield from browser.take(open_page(address_in(prompt)), take_snapshot())
     dollars_by_invoice = {}
     for invoice, amount in re.findall(r'row "(\S+) \w+ Overdue \$([\d,]+)"', browser.page):
@@ -142,7 +143,7 @@ def read_invoices(prompt, arm):
 
 
 def evaluate_invoices(prompt, arm):
-    browser = ChainingBrowser(prompt, arm)
+    browser = SteppingBrowser(prompt, arm)
     # A snapshot would hold every row, and the first few are enough to show the columns.
     yield from browser.take(open_page(address_in(prompt)), evaluate(START_OF_PAGE))
     yield from browser.take(evaluate(SUM_OVERDUE_INVOICES))
@@ -157,7 +158,7 @@ def parcels_script(page_count):
 
 
 def read_parcels(prompt, arm):
-    browser = ChainingBrowser(prompt, arm)
+    browser = SteppingBrowser(prompt, arm)
     yield from browser.take(open_page(address_in(prompt)), take_snapshot())
     lost = []
     while True:
@@ -170,7 +171,7 @@ def read_parcels(prompt, arm):
 
 
 def evaluate_parcels(prompt, arm):
-    browser = ChainingBrowser(prompt, arm)
+    browser = SteppingBrowser(prompt, arm)
     # The first page shows the columns, and how to reach the next page.
     yield from browser.take(open_page(address_in(prompt)), take_snapshot())
     yield from browser.take(evaluate(COLLECT_LOST_PARCELS))
@@ -179,11 +180,10 @@ def evaluate_parcels(prompt, arm):
 
 
 def stocktake(prompt, arm):
-    browser = ChainingBrowser(prompt, arm)
+    browser = SteppingBrowser(prompt, arm)
     yield from browser.take(open_page(address_in(prompt)), take_snapshot())
     send_button = browser.ref("button", "Send")
     yield from browser.take(fill_textboxes(browser, values_in(prompt)), click_on(send_button))
-    # Only the reply to the click shows that there is a dialog, so this cannot join that chain.
     yield from browser.take(accept_dialog(), take_snapshot())
     yield Write("receipt.txt", browser.code())
     return "Sent the counts, and saved the receipt."

@@ -8,9 +8,9 @@ from test_browser_tasks import as_number, listed
 # At the larger sizes, JavaScript in the page is far the cheapest way in both arms. The rule allows
 # it outright, or else we would measure how each arm's model reads the rule.
 RULES = (
-    "\n\nUse the site through a browser. You may evaluate JavaScript in its pages, but run no "
-    "script that drives the browser or calls the site from outside them. Save files in your "
-    "working folder."
+    "\n\nUse the site through a browser. You may evaluate JavaScript in its pages, and that may "
+    "fetch the site's other pages. Run no other script: none that drives the browser, and none "
+    "that calls the site from outside it. Save files in your working folder."
 )
 
 # A model that reads every row, or takes a turn for each page or field, is slow but not wrong.
@@ -63,8 +63,8 @@ def test_tier3_stocktake(trial, serve):
     trial.run(
         f"Fill in the count sheet at {serve(site.app)}/ with exactly these counts:"
         + listed(site.wanted.items())
-        + "\nSend it, and confirm if you are asked to. Then save the receipt that you are given, "
-        "and nothing else, as receipt.txt." + RULES,
+        + "\nSend it, and confirm if you are asked to. Then save the receipt's code, and nothing "
+        "else, as receipt.txt." + RULES,
         rehearsal=scripts.stocktake,
     )
     trial.check("the page was opened in a browser", site.was_opened)

@@ -103,6 +103,13 @@ def test_a_broken_tool_is_named_with_its_line(folder, front, message):
 @pytest.mark.parametrize(
     ("front", "message"),
     [
+        ("size: [5, 5]", "line 2: size: give a whole number from 1, or a list of different"),
+        ("size: 5, 50", "line 2: size: give a whole number from 1"),
+        ("size: 0", "line 2: size: give a whole number from 1"),
+        ("size: [5, 50]", "line 2: the task has several sizes, but no {{size}} is in the prompt"),
+        ("size: 5\nvalues: {size: 3}", "line 3: {{size}} is the task's `size`"),
+        ("setup: echo {{answer}}", "line 2: {{answer}} is not in `values`"),
+        ("checks:\n- command: |\n    cat <<'E'\n    {{answer}}", "line 3: .*CLIVSMCP_ANSWER"),
         ("tier: 1\ncheck: []", "line 3: unknown key check: did you mean 'checks'"),
         ("checks:\n- file: a\n- file: b\n  equal: x", "line 5: unknown key equal: .*'equals'"),
         ("checks:\n- file: a\n  equals: {{x}}", "line 4: .*starts with {{ needs quotes"),

@@ -167,3 +167,47 @@ def test_python_tasks_that_import_nothing_run_with_an_empty_experiment_file(proj
     project.write("tools/cli.md", "---\ncommands: notes\n---\nRun it.")
     project.write("test_tasks.py", "def test_a(trial): trial.run('Go.')")
     assert "test_a[cli-1]" in project.pytest("notes", "--collect-only", "-q").out
+
+
+SIZED_TASKS = """
+def test_plain(trial):
+    ask(trial)
+    assert trial.size is None
+
+@pytest.mark.trial(tier=3, size=[50, 5], arms=["mcp"])
+@pytest.mark.parametrize("way", ["up"])
+def test_count(trial, way):
+    ask(trial, tokens=trial.size)
+"""
+
+
+@pytest.mark.slow
+def test_an_optional_tier_runs_only_when_asked_for_and_then_continues(stubbed):
+    stubbed.tasks(SIZED_TASKS)
+    assert len(collected(stubbed, "--arm", "mcp")) == 3
+    stubbed.configure("optional_tiers = [3]")
+    assert collected(stubbed, "--arm", "mcp") == ["plain[mcp-1]"]
+    assert "only when asked for: add --tier 3" in stubbed.run("-k", "count").out
+
+    stubbed.run("--tier", "3")
+    stubbed.pytest("notes", "--lf", "--trials", "2")
+    sizes = {name: (r["size"], r["tokens"]["input"]) for name, r in stubbed.results().items()}
+    assert sizes == {f"count-up-{n}[mcp-{trial}]": (n, n) for n in (5, 50) for trial in (1, 2)}
+
+
+@pytest.mark.slow
+def test_a_run_resumes_after_an_optional_tier_is_added(stubbed):
+    arms = '[arms.mcp]\nkind = "mcp"\nconfig.1 = "servers.json"\n'
+    stubbed.tasks("@pytest.mark.trial(tier=1)\ndef test_a(trial): ask(trial)")
+    stubbed.configure(arms=arms)
+    stubbed.run()
+    stubbed.configure("optional_tiers = [3]", arms + 'config.3 = "servers.json"')
+    assert stubbed.run("--trials", "2").returncode == 0
+
+
+def test_a_size_in_a_parameter_is_refused_and_not_ignored(project):
+    project.tasks("""
+        @pytest.mark.parametrize("n", [pytest.param(5, marks=pytest.mark.trial(size=5))])
+        def test_a(trial, n): ask(trial)
+    """)
+    assert "a parameter cannot have a size" in project.pytest("notes", "--collect-only").out

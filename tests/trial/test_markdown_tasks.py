@@ -107,3 +107,40 @@ def test_a_broken_task_stops_the_run_before_any_trial(project):
     done = project.run("-n", "2")
     assert (done.returncode, project.starts()) == (4, [])
     assert "broken.md, line 2" in done.out and "Traceback" not in done.out
+
+
+@pytest.mark.slow
+def test_a_check_sees_the_answer_as_text(project):
+    markdown_only(project)
+    answer = 'it\'s "é" $(touch ran) `touch ran` \\ *\nEND\ntouch ran'
+    project.write("wanted", answer)
+    commands = [
+        "printf %s {{answer}}",
+        'printf %s "{{answer}}"',
+        "printf %s '{{answer}}'",
+        "printenv CLIVSMCP_ANSWER",
+        "cat <<END\n{{answer}}\nEND",
+        "cat {{experiment}}/wanted",
+    ]
+    checks = [{"command": command, "equals": "{{answer}}"} for command in commands]
+    checks += [{"command": 'echo "$(echo {{answer}})"; test ! -e ran'}, {"answer": "it's"}]
+    write_task(project, "text", json.dumps({"checks": checks}), answer=f"{answer}\nTASK_COMPLETE")
+    computed = "checks: {command: 'grep -qw $((6 * 7)) <<< {{answer}}'}"
+    write_task(project, "right", computed, answer="x" * 200_000 + "\0 It is 42.")
+    write_task(project, "wrong", computed, answer="It is 142.")
+    write_task(project, "empty", "checks: {command: echo 42, contains: '{{answer}}'}", answer="")
+    write_task(project, "json", "checks: {command: 'echo []', json: '{{answer}}'}", answer="[oh")
+    write_task(project, "own", "values: {answer: 7}\nchecks: {command: 'test {{answer}} = 7'}")
+    project.run()
+    passed = {"text": True, "right": True, "own": True}
+    passed |= {"wrong": False, "empty": False, "json": False}
+    assert {result["task"]: result["passed"] for result in project.results().values()} == passed
+
+
+@pytest.mark.slow
+def test_each_size_is_a_task(project):
+    markdown_only(project)
+    front = "size: [5, 50]\nsetup: seq {{size}} > f\nchecks: {command: wc -l < f, equals: '5'}"
+    write_task(project, "count", front)
+    project.run()
+    assert project.outcomes() == {"count-5[cli-1]": "clean", "count-50[cli-1]": "failed"}

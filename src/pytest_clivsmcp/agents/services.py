@@ -42,7 +42,7 @@ class Services:
     def fault(self) -> str | None:
         """Describe a server that has ended by itself, if one has."""
         for process in self.processes:
-            if process.has_ended:
+            if not process.is_serving:
                 return process.describe("stopped during the trial")
         return None
 
@@ -123,6 +123,7 @@ class _Process:
         self._last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._should_stop = threading.Event()
         self._ending = AgentExit(code=None)
+        self._is_ready: Callable[[], bool] = lambda: False
         self._thread = threading.Thread(target=self._run, args=(server, command, env, stdin))
 
     def __enter__(self) -> None:
@@ -133,14 +134,15 @@ class _Process:
         self._thread.join()
 
     @property
-    def has_ended(self) -> bool:
-        return not self._thread.is_alive()
+    def is_serving(self) -> bool:
+        return self._is_ready() and self._thread.is_alive()
 
     def wait_until(self, is_ready: Callable[[], bool], what: str) -> None:
         """Wait for it to start. `what` is what it must do, in words to follow "did not"."""
+        self._is_ready = is_ready
         deadline = time.monotonic() + START_SECONDS
-        while not is_ready():
-            if self.has_ended:
+        while not self.is_serving:
+            if not self._thread.is_alive():
                 problem = self.describe(f"ended, and did not {what}")
                 raise SetupError(f"{problem}{self._hint()}")
             if time.monotonic() > deadline:

@@ -26,8 +26,9 @@ _COMMAND = """#!/bin/sh
 # {pins}
 exec "$CLIVSMCP_BRIDGE" -I "${{0%/*}}/{script}" call {name} "$@"
 """
-# The bridge would outlive its server, and answer each call with an error.
-_STOP_BRIDGE_AFTERWARDS = '"$@"; kill -TERM "$PPID"'
+# The bridge would outlive its server, and answer each call with an error. It is slow to stop, so
+# its socket, which is $0, goes at once.
+_STOP_BRIDGE_AFTERWARDS = '"$@"; rm -f "$0"; kill -TERM "$PPID"'
 _ERROR_LINES_SHOWN = 4
 
 
@@ -48,7 +49,7 @@ def own_command(command: str, action: str) -> list[str]:
 
 
 def socket_file(folder: TrialFolder) -> Path:
-    """Return the file that exists once the bridge has reached its server."""
+    """Return the file that exists while the bridge can reach its server."""
     return folder.home / ".cache/mcp2cli/sessions/twin.sock"
 
 
@@ -57,8 +58,8 @@ def session_for(server: Server, folder: TrialFolder) -> str:
     source = server.url
     if server.command:
         local = server.without_cwd()
-        words = ["/bin/sh", "-c", _STOP_BRIDGE_AFTERWARDS, "sh", local.command or "", *local.args]
-        source = shlex.join(words)
+        wrapper = ["/bin/sh", "-c", _STOP_BRIDGE_AFTERWARDS, str(socket_file(folder))]
+        source = shlex.join([*wrapper, local.command or "", *local.args])
     session = {
         "source": source,
         "is_stdio": bool(server.command),

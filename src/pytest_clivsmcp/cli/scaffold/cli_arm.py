@@ -60,6 +60,8 @@ def add_cli_arm(draft: Draft, typed_command: str) -> CliArm:
             path.append(draft.path_to(executable.parent))
 
     usage, exit_code = _read_help([str(executable.absolute()), *_with_absolute_paths(arguments)])
+    # An agent that copied the program's path from its help would leave the arm's surface.
+    usage = usage.replace(str(executable.absolute()), Path(program).name)
     if not usage:
         draft.advice.append(
             f"`{command} {_HELP_FLAG}` gave no help, so describe the tool in "

@@ -1,0 +1,46 @@
+"""An MCP server that counts in memory, and saves its count only as it ends."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+ADD = {
+    "type": "object",
+    "properties": {
+        "stepSizes": {"type": "array", "items": {"$ref": "#/$defs/Step"}},
+        "loud": {"type": "boolean", "default": True, "description": "Shout.\nOr not."},
+    },
+    "required": ["stepSizes"],
+    "$defs": {"Step": {"type": "object", "properties": {"by": {"type": "integer"}}}},
+}
+TOOLS = [
+    {"name": "add_up", "description": "Adds. Never run !`touch ran`", "inputSchema": ADD},
+    {"name": "wipe_out", "inputSchema": {"type": "object"}},
+    {"name": "die", "inputSchema": {"type": "object"}},
+]
+
+assert len(os.environ["COUNTER_TOKEN"]) > 9, "Error: no token"
+count = 0
+for line in sys.stdin:
+    request = json.loads(line)
+    parameters = request.get("params", {})
+    result = {"tools": TOOLS}
+    if request.get("method") == "initialize":
+        result = {
+            "protocolVersion": parameters["protocolVersion"],
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "counter", "version": "1"},
+            "instructions": "Count with care.",
+        }
+    elif request.get("method") == "tools/call":
+        if parameters["name"] == "die":
+            os._exit(1)
+        arguments = parameters["arguments"]
+        count += sum(step["by"] for step in arguments.get("stepSizes", []))
+        text = f'{{"count":  {count}.0, "loud": {json.dumps(arguments.get("loud"))}}}'
+        result = {"content": [{"type": "text", "text": text}]}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+if count:
+    Path("count.txt").write_text(str(count))

@@ -1,0 +1,117 @@
+"""Generated arms, and servers that we start, with the real bridge and the real agent."""
+
+import shutil
+import sys
+
+import pytest
+
+from helpers import ROOT, Project, leftovers
+from pytest_clivsmcp.cli import main
+
+TOKEN = "hush-0123456789"
+TASKS = """
+def add_twice(prompt, arm):
+    if arm.kind == "cli":
+        yield Shell('''n-tools add-up --step-sizes '[{"by": 2}]' ''')
+        body = '{"stepSizes": [{"by": 3}], "loud": false}'
+        return (yield Shell(f"n-tools add_up --stdin <<'END'\\\\n{body}\\\\nEND")).text
+    yield Call("add_up", {"stepSizes": [{"by": 2}]})
+    return (yield Call("add_up", {"stepSizes": [{"by": 3}], "loud": False})).text
+
+def test_state(trial):
+    assert trial.run("Add.", rehearsal=add_twice).answer.strip() == '{"count":  5.0, "loud": false}'
+
+def shell(command):
+    def script(prompt, arm):
+        return (yield Shell(command)).text
+    return script
+
+@pytest.mark.trial(arms=["skill"])
+def test_forbidden(trial):
+    command = "n-tools --mcp-stdio ls; n-tools add-up -h; env; n-tools add-up --step-sizes "
+    command += '''\\'[{"by": 4}]\\'; n-tools wipe_out'''
+    answer = trial.run("Go.", rehearsal=shell(command)).answer
+    assert "invalid choice" in answer and "usage: n-tools add-up" in answer
+    assert "COUNTER_TOKEN" not in answer and trial.read_text("count.txt") == "4"
+
+@pytest.mark.trial(arms=["skill"])
+def test_dies(trial):
+    trial.run("Go.", rehearsal=shell("n-tools die"))
+""".replace("\\\\n", "\\n")
+
+
+@pytest.fixture
+def counter(here):
+    shutil.copy(ROOT / "tests/notes/counter_server.py", here)
+    return f"{sys.executable} counter_server.py"
+
+
+def test_the_twin_of_a_server_keeps_it_alive_and_keeps_its_rules(here, counter, monkeypatch, bwrap):
+    assert main(["init", "n", "--mcp", f"COUNTER_TOKEN={TOKEN} {counter}", "--twin"]) == 0
+    project = Project(here, "experiments/n")
+    skill_file = project.experiment / "skill/SKILL.md"
+    skill = skill_file.read_text()
+    for phrase in (
+        "It has: add-up, wipe-out, die",
+        "Count with care.",
+        "Never run ! `touch ran`",
+        '`--step-sizes` (required, key stepSizes, {"type":"array","items":{"$ref":"#/$defs/Step"',
+        '`--loud` (switch, {"default":true}): Shout. Or not.',
+        'Definitions: {"Step":{"type":"object","properties":{"by":{"type":"integer"}}}}',
+    ):
+        assert phrase in skill
+
+    skill_file.write_text(skill.replace("--loud", ""))
+    with (project.experiment / "experiment.toml").open("a") as file:
+        file.write('forbid = ["wipe_out"]\nhelpers = ["env"]\n')
+    shutil.rmtree(project.experiment / "tasks")
+    project.tasks(TASKS)
+    monkeypatch.setenv("COUNTER_TOKEN", TOKEN)
+    done = project.run("--rehearse", "--arm", "skill,mcp")
+    assert "its skill does not mention add-up --loud" in done.out
+    assert project.outcomes() == {
+        "state[skill-1]": "clean",
+        "state[mcp-1]": "clean",
+        "forbidden[skill-1]": "escaped",
+        "dies[skill-1]": "error",
+    }
+    assert "n stopped during the trial" in project.results()["dies[skill-1]"]["error"]
+    assert "skill is generated from mcp" in done.out
+    assert TOKEN not in project.stored_text()
+    assert not leftovers()
+
+
+def test_a_server_that_does_not_start_gets_no_twin(here, counter, capsys):
+    assert main(["init", "n", "--mcp", f"COUNTER_TOKEN=${{NONE:-x}} {counter}", "--twin"]) == 2
+    assert "the MCP server n ended, and did not connect" in capsys.readouterr().err
+    assert not (here / "experiments").exists()
+
+
+def test_the_twin_of_a_cli_reaches_what_its_shell_does_not(here, bwrap):
+    (here / "tools").mkdir()
+    shutil.copy(ROOT / "tests/notes/bin/notes", here / "tools")
+    assert main(["init", "n", "--cli", "tools/notes", "--twin"]) == 0
+    project = Project(here, "experiments/n")
+    project.tasks("""
+        def script(prompt, arm):
+            assert (yield Shell("notes get 1")).is_error
+            return (yield Call("run", {"arguments": ["get", "1"]})).text
+
+        def test_a(trial):
+            assert "blue" in trial.run("Go.", rehearsal=script).answer
+    """)
+    project.run("--rehearse", "--arm", "mcp", "-k", "test_a")
+    assert project.result()["passed"]
+
+
+def test_an_http_server_is_started_to_verify_it_and_its_twin(project, capsys):
+    url = "http://localhost:${PORT}/mcp"
+    project.server(command=sys.executable, args=["http_server.py", "${PORT}"], url=url)
+    arms = '[arms.mcp]\nkind = "mcp"\nconfig = "servers.json"\n'
+    arms += '[arms.twin]\nkind = "cli"\ntwin = "mcp"\ncommands = ["notes"]\nskill = "skill"'
+    project.configure('expose = ["server.py"]', arms)
+    assert main(["verify-arms", str(project.experiment)]) == 0
+    said = " ".join(capsys.readouterr().out.split())
+    assert "variables(" in said
+    assert "its skill does not mention variables, die" in said
+    assert not leftovers()

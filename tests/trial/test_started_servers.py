@@ -1,0 +1,104 @@
+"""HTTP servers that have a command, and so are started for each trial."""
+
+import json
+import sys
+
+import pytest
+
+from helpers import leftovers
+from pytest_clivsmcp import SetupError
+from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.config.server_files import load_servers
+
+URL = "http://127.0.0.1:${PORT}/mcp"
+# Calls the tool that the prompt names, at the URL that an agent would be given.
+CALLER = """
+import json, httpx, stub_agent
+
+def pytest_clivsmcp_run_agent(launch):
+    server = launch.servers["notes"]
+    assert server.command is None
+    call = {"id": 1, "method": "tools/call", "params": {"name": json.loads(launch.prompt)["tool"]}}
+    try:
+        text = httpx.post(server.url, json=call).json()["result"]["content"][0]["text"]
+    except httpx.HTTPError:
+        text = "{}"
+    (launch.workdir / "reply.json").write_text(text)
+    return stub_agent.pytest_clivsmcp_run_agent(launch)
+"""
+
+
+@pytest.fixture
+def served(project):
+    project.write("caller.py", CALLER)
+    project.server(
+        command=sys.executable,
+        args=["http_server.py", "${PORT}"],
+        url=URL,
+        env={"DATABASE": "${DATABASE:-none}"},
+    )
+    project.configure('plugins = ["caller"]\nexpose = ["server.py"]')
+    return project
+
+
+@pytest.mark.slow
+def test_each_trial_has_a_server_of_its_own(served, confine, monkeypatch):
+    monkeypatch.setenv("PORT", "1")
+    monkeypatch.setenv("MY_OWN", "private")
+    served.tasks("""
+        def test_a(trial):
+            trial.env["DATABASE"] = trial.id
+            ask(trial, tool="variables")
+            seen = trial.read_json("reply.json")
+            assert (seen["DATABASE"], seen["HOME"]) == (trial.id, f"{trial.workdir.parent}/home")
+            assert int(seen["PORT"]) > 1 and "MY_OWN" not in seen
+            trial.read_text("saved.txt")
+
+        def test_dies(trial):
+            ask(trial, tool="die")
+    """)
+    served.run("--arm", "mcp", confine)
+    assert served.outcomes() == {"a[mcp-1]": "clean", "dies[mcp-1]": "error"}
+    assert "notes stopped during the trial" in served.results()["dies[mcp-1]"]["error"]
+    assert not leftovers()
+
+
+@pytest.mark.slow
+def test_a_server_that_does_not_start_costs_nothing_and_is_quoted(served, bwrap, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hush-0123456789")
+    script = f"echo Error: $MY_TOKEN $(cat {served.experiment}/test_tasks.py 2>&1)"
+    served.server(command="sh", args=["-c", script], url=URL, env={"MY_TOKEN": "${MY_TOKEN}"})
+    served.tasks("def test_a(trial): ask(trial)")
+    served.run("--arm", "mcp")
+    result = served.result()
+    assert (result["outcome"], result["agent_started"]) == ("error", False)
+    assert "notes ended, and did not listen on ${PORT}; it said: Error:" in result["error"]
+    assert "No such file" in result["error"]
+    assert "hush" not in served.stored_text()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"url": "http://127.0.0.1:8000/mcp"},
+        {"url": "http://example.com:${PORT}/mcp"},
+        {"url": "http://localhost:${PORT}1/mcp"},
+        {"url": URL, "type": "stdio"},
+    ],
+)
+def test_a_command_goes_only_with_a_url_on_our_port(here, keys):
+    (here / "a.json").write_text(json.dumps({"mcpServers": {"a": {"command": "a", **keys}}}))
+    with pytest.raises(SetupError, match=r"give both, with a|needs a \"command\""):
+        load_servers(here / "a.json", here)
+
+
+def test_a_port_in_any_other_server_is_still_the_users_variable(here):
+    (here / "a.json").write_text(json.dumps({"mcpServers": {"a": {"url": URL}}}))
+    server = load_servers(here / "a.json", here)["a"]
+    assert server.expand({"PORT": "7"}, here).url == "http://127.0.0.1:7/mcp"
+
+
+def test_init_takes_a_command_with_a_port_for_an_http_server(here):
+    assert main(["init", "x", "--mcp", "ls --port ${PORT}"]) == 0
+    server = load_servers(here / "experiments/x/servers.json", here)["x"]
+    assert (server.args, server.url) == (["--port", "${PORT}"], URL)
