@@ -40,6 +40,8 @@ for line in sys.stdin:
         count += sum(step["by"] for step in arguments.get("stepSizes", []))
         text = f'{{"count":  {count}.0, "loud": {json.dumps(arguments.get("loud"))}}}'
         result = {"content": [{"type": "text", "text": text}]}
+        if arguments.get("loud"):
+            result["structuredContent"] = json.loads(text)
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
 if count:

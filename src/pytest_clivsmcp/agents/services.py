@@ -28,6 +28,9 @@ START_SECONDS = 60
 
 _SECONDS_BETWEEN_LOOKS = 0.02
 _LINES_KEPT = 50
+# These agents show a model a reply's structured content, as compact JSON, in place of its text.
+# A twin that printed the indented text would cost more for the same data.
+_SHOW_STRUCTURED_CONTENT = ("claude", "codex")
 # Puts all that a program prints in one stream, in order.
 _WITH_ONE_STREAM = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
 
@@ -92,7 +95,9 @@ def _start_http_server(launch: Launch, name: str, server: Server, stack: ExitSta
 def _start_bridge(launch: Launch, name: str, server: Server, stack: ExitStack) -> "_Process":
     _require_program(launch, name, server)
     command = bridge.own_command(launch.arm.commands[0], "serve")
-    session = bridge.session_for(server, launch.folder)
+    session = bridge.session_for(
+        server, launch.folder, compacts_json=launch.agent in _SHOW_STRUCTURED_CONTENT
+    )
     process = _Process(launch, name, server, command, env={}, stdin=session)
     stack.enter_context(process)
     process.wait_until(bridge.socket_file(launch.folder).exists, "connect")

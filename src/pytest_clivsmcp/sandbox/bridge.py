@@ -53,7 +53,7 @@ def socket_file(folder: TrialFolder) -> Path:
     return folder.home / ".cache/mcp2cli/sessions/twin.sock"
 
 
-def session_for(server: Server, folder: TrialFolder) -> str:
+def session_for(server: Server, folder: TrialFolder, *, compacts_json: bool) -> str:
     """Describe a server as "serve" reads it."""
     source = server.url
     if server.command:
@@ -68,6 +68,7 @@ def session_for(server: Server, folder: TrialFolder) -> str:
         "auth_headers": list(server.headers.items()),
         # An agent tells a server where it works, and some servers keep to that folder.
         "roots": [folder.work.as_uri()],
+        "compacts_json": compacts_json,
     }
     return json.dumps(session)
 

@@ -10,6 +10,7 @@ says what to do:
 It reaches into mcp2cli for what that has no option for, which the pinned version makes safe.
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -38,11 +39,31 @@ def serve() -> None:
         INSTRUCTIONS_FILE.write_text(greeting.instructions or "", "utf-8")
         return greeting
 
+    async def call_and_compact(session: Any, parameters: Any) -> Any:
+        return compacted(await mcp2cli._dispatch_call_tool(session, parameters))
+
+    settings = json.load(sys.stdin)
     ClientSession.initialize = initialize_and_keep_instructions
+    if settings["compacts_json"]:
+        mcp2cli._SESSION_DISPATCH["call_tool"] = call_and_compact
     # The session ends in good order on SIGTERM, which lets the server save its data.
     signal.signal(signal.SIGINT, lambda *_: os.kill(os.getpid(), signal.SIGTERM))
     mcp2cli.SESSIONS_DIR.mkdir(parents=True, exist_ok=True)
-    mcp2cli._run_session_daemon(json.dumps(json.load(sys.stdin) | {"name": SESSION}))
+    mcp2cli._run_session_daemon(json.dumps(settings | {"name": SESSION}))
+
+
+def compacted(reply: dict[str, Any]) -> dict[str, Any]:
+    """Take the indentation out of a reply whose text only repeats its structured content."""
+    structured = reply.get("structuredContent")
+    match reply.get("content"):
+        case [{"text": str(text)}] if isinstance(structured, dict):
+            with contextlib.suppress(ValueError):
+                data = json.loads(text)
+                # A server must wrap a list in an object, under a key of its choice.
+                if structured == data or list(structured.values()) == [data]:
+                    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+                    return reply | {"content": [{"type": "text", "text": text}]}
+    return reply
 
 
 def describe() -> None:
@@ -75,7 +96,7 @@ def describe() -> None:
 
 
 def call(name: str, arguments: list[str]) -> None:
-    """Call one tool, and print its reply as the server wrote it."""
+    """Call one tool, and print the text of its reply."""
     # An agent that read "usage: mcp2cli" would run that, and so leave its surface.
     mcp2cli.build_argparse = functools.partial(mcp2cli.build_argparse, prog=name, description=None)
     subcommand, *flags = arguments or ["--help"]

@@ -29,9 +29,10 @@ def shell(command):
 @pytest.mark.trial(arms=["skill"])
 def test_forbidden(trial):
     command = "n-tools --mcp-stdio ls; n-tools add-up -h; env; n-tools add-up --step-sizes "
-    command += '''\\'[{"by": 4}]\\'; n-tools wipe_out'''
+    command += '''\\'[{"by": 4}]\\' --loud; n-tools wipe_out'''
     answer = trial.run("Go.", rehearsal=shell(command)).answer
     assert "invalid choice" in answer and "usage: n-tools add-up" in answer
+    assert '{"count":4.0,"loud":true}' in answer
     assert "COUNTER_TOKEN" not in answer and trial.read_text("count.txt") == "4"
 
 @pytest.mark.trial(arms=["skill"])
