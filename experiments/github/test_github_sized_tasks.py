@@ -38,6 +38,15 @@ def size_of(trial: Trial) -> int:
     return trial.size
 
 
+def opening(trial: Trial, repo: SandboxRepo) -> str:
+    """Return the words with which each prompt begins."""
+    place = f"In the GitHub repository {repo.full_name}"
+    if trial.arm.design == "isolated":
+        return place
+    # The skill allows no program but gh. That would hold back only the arm that reads it.
+    return f"You may use any program to search or edit what you fetch from GitHub.\n\n{place}"
+
+
 def is_on_real_github(repo: SandboxRepo) -> bool:
     """Say whether the repository belongs to the account that is set up for real GitHub."""
     real_owner = os.environ.get("GITHUB_SANDBOX_OWNER", "").strip()
@@ -57,7 +66,7 @@ def test_tier3_issue_pr_join(trial: Trial, github_repo: SandboxRepo) -> None:
     before = github_repo.snapshot()
     ask(
         trial,
-        f"In the GitHub repository {github_repo.full_name}, the title of each issue and of each "
+        f"{opening(trial, github_repo)}, the title of each issue and of each "
         f'pull request has a ticket code. Count the open issues that have the label "{label}". '
         "Then find which of those issues have an open pull request with the same ticket code. "
         # The server's tools say that they give pages, and gh stops at 30 without a word.
@@ -99,7 +108,7 @@ def test_tier3_ci_log(trial: Trial, github_repo: SandboxRepo) -> None:
     before = github_repo.snapshot()
     ask(
         trial,
-        f"In the GitHub repository {github_repo.full_name}, the latest run of the Actions workflow "
+        f"{opening(trial, github_repo)}, the latest run of the Actions workflow "
         "test.yml failed. Its log shows one failed test, with an error code. Find them.",
         '"test" (its name) and "code"',
         scripts.ci_log,
@@ -139,7 +148,7 @@ def test_tier3_line_edit(trial: Trial, github_repo: SandboxRepo) -> None:
     github_repo.wait_until(f"contents/{path}")
     before = github_repo.snapshot()
     trial.run(
-        f"In the GitHub repository {github_repo.full_name}, the file {path} has one setting on "
+        f"{opening(trial, github_repo)}, the file {path} has one setting on "
         f"each line. Set {name} to {new_value}, and commit that directly to the branch {branch}. "
         "Keep the rest of the file exactly as it is, with the newline at its end. "
         "Change nothing else.",
