@@ -10,6 +10,7 @@ import pytest
 from made_up import result, store, summary
 from pytest_clivsmcp.analysis.plain_figures import as_shown
 from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.records.result import FirstRequest
 from pytest_clivsmcp.report import document
 from pytest_clivsmcp.report.sections.sizes import sizes
 from pytest_clivsmcp.report.terminal import terminal_lines
@@ -53,6 +54,24 @@ def text_of(blocks):
 )
 def test_the_crossover_is_named_only_as_far_as_it_is_shown(results, phrase):
     assert phrase in text_of(sizes(summary(*results)))
+
+
+@pytest.mark.parametrize(
+    ("ratios", "doubt"),
+    [
+        ({5: 1.2, 50: 0.5}, "as measured, but not like for like"),
+        ({5: 1.2, 50: 3}, "like for like, but not as measured"),
+    ],
+)
+def test_a_change_that_built_in_tools_decide_is_not_named_as_a_fact(ratios, doubt):
+    results = []
+    for each in trials(ratios):
+        tools = {"Bash": 3000} if each.arm == "skill" else {}
+        request = FirstRequest(agent=1000, built_in_tools=tools, tool=0)
+        results.append(each.model_copy(update={"first_request": request}))
+    run = summary(*results)
+    assert f"may change between sizes 5 and 50, {doubt}." in text_of(sizes(run))
+    assert "changes with size" not in text_of(document.one_screen(run))
 
 
 def test_a_rehearsal_goes_by_its_ratios_and_the_screen_names_the_change():

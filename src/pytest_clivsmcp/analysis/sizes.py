@@ -10,7 +10,7 @@ from .cells import Mean, cell_of
 from .pairs import Matching, Ratio
 from .results import by_arm, grouped
 from .statistics import Rate
-from .verdict import Verdict, alpha_for, compute_verdict, matchings
+from .verdict import Kind, Verdict, alpha_for, compute_verdict, matchings
 
 # The name of the series that holds the tasks whose names do not end in their size.
 OTHER_TASKS = "tasks of one size each"
@@ -46,14 +46,13 @@ class Crossover:
         """The sizes between which the cheaper arm changes."""
         return _changes(self.cheaper)
 
-    @property
-    def perhaps_between(self) -> list[tuple[int, int]]:
-        """The same, if the sizes that are undecided stay as they lean."""
+    def leans_between(self, kind: Kind, *, as_measured: bool = False) -> list[tuple[int, int]]:
+        """The same, if the sizes whose verdict is of this kind are taken as their ratios lean."""
         leaner = {}
         for size, verdict in self.verdicts.items():
-            ratio = verdict.leading.ratio
-            if verdict.kind in ("cheaper", "undecided") and ratio not in (None, 1):
-                leaner[size] = self.b if (ratio or 1) > 1 else self.a
+            ratio = (verdict.tokens if as_measured else verdict.leading).ratio or 1
+            if verdict.kind in ("cheaper", kind) and ratio != 1:
+                leaner[size] = self.b if ratio > 1 else self.a
         return _changes(leaner)
 
 

@@ -50,7 +50,7 @@ def unmet_checks(repo, monkeypatch):
         trial = types.SimpleNamespace(
             rng=random.Random(3),
             size=size,
-            arm=SimpleNamespace(design="deployed"),
+            arm=types.SimpleNamespace(design="deployed"),
             run=lambda prompt, rehearsal: answers.append(agent(repo, prompt)),
             read_json=lambda name: answers[0],
             check=lambda name, ok: ok or unmet.append(name),

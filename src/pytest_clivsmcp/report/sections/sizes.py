@@ -49,8 +49,14 @@ def _on_the_change(crossover: Crossover) -> str:
     arms = f"Of {crossover.a} and {crossover.b}, the cheaper arm"
     if crossover.between:
         return f"{arms} changes {_between(crossover.between)}."
-    if crossover.perhaps_between:
-        return f"{arms} may change {_between(crossover.perhaps_between)}, but that could be chance."
+    changes_by_doubt = {
+        "like for like, but not as measured": crossover.leans_between("set_up"),
+        "as measured, but not like for like": crossover.leans_between("set_up", as_measured=True),
+        "but that could be chance": crossover.leans_between("undecided"),
+    }
+    for doubt, changes in changes_by_doubt.items():
+        if changes:
+            return f"{arms} may change {_between(changes)}, {doubt}."
     if len(crossover.cheaper) == len(crossover.verdicts):
         return f"{arms} is the same at every size."
     return f"{arms} is not shown to change."
