@@ -68,7 +68,8 @@ def test_a_change_that_built_in_tools_decide_is_not_named_as_a_fact(ratios, doub
     for each in trials(ratios):
         tools = {"Bash": 3000} if each.arm == "skill" else {}
         request = FirstRequest(agent=1000, built_in_tools=tools, tool=0)
-        results.append(each.model_copy(update={"first_request": request}))
+        known = {"first_request": request, "start_context": request.total}
+        results.append(each.model_copy(update=known))
     run = summary(*results)
     assert f"may change between sizes 5 and 50, {doubt}." in text_of(sizes(run))
     assert "changes with size" not in text_of(document.one_screen(run))
