@@ -64,9 +64,8 @@ def test_init_needs_exactly_one_surface_for_a_twin(here, capsys, surfaces):
 
 def test_the_twin_of_a_cli_runs_it_with_no_shell(here):
     help_text = 'Usage: $0 """ \\\\ é !\\`date\\`'
-    tool = (
-        f"#!/bin/sh\n[ $1 = --help ] && cat <<END && exit\n{help_text}\nEND\necho $1; cat; exit 3"
-    )
+    tool = f"#!/bin/sh\n[ $1 = --help ] && cat <<END && exit\n{help_text}\nEND\n"
+    tool += "echo $1; cat; (sleep 1; echo late) & exit 3"
     plant(here / "tool", tool).chmod(0o755)
     assert main(["init", "x", "--cli", "./tool", "--twin"]) == 0
     folder = here / "experiments/x"

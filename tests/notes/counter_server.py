@@ -18,6 +18,7 @@ TOOLS = [
     {"name": "add_up", "description": "Adds. Never run !`touch ran`", "inputSchema": ADD},
     {"name": "wipe_out", "inputSchema": {"type": "object"}},
     {"name": "die", "inputSchema": {"type": "object"}},
+    {"name": "peek", "inputSchema": {"type": "object", "properties": {"word": {}}}},
 ]
 
 assert len(os.environ["COUNTER_TOKEN"]) > 9, "Error: no token"
@@ -39,6 +40,8 @@ for line in sys.stdin:
         arguments = parameters["arguments"]
         count += sum(step["by"] for step in arguments.get("stepSizes", []))
         text = f'{{"count":  {count}.0, "loud": {json.dumps(arguments.get("loud"))}}}'
+        if parameters["name"] == "peek":
+            text = f"{Path('/tmp/f').read_text().strip()} by {arguments['word']!r}"
         result = {"content": [{"type": "text", "text": text}]}
         if arguments.get("loud"):
             result["structuredContent"] = json.loads(text)

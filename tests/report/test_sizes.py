@@ -10,7 +10,7 @@ import pytest
 from made_up import result, store, summary
 from pytest_clivsmcp.analysis.plain_figures import as_shown
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.records.result import FirstRequest
+from pytest_clivsmcp.records.result import FirstRequest, Parts
 from pytest_clivsmcp.report import document
 from pytest_clivsmcp.report.sections.sizes import sizes
 from pytest_clivsmcp.report.terminal import terminal_lines
@@ -68,7 +68,11 @@ def test_a_change_that_built_in_tools_decide_is_not_named_as_a_fact(ratios, doub
     for each in trials(ratios):
         tools = {"Bash": 3000} if each.arm == "skill" else {}
         request = FirstRequest(agent=1000, built_in_tools=tools, tool=0)
-        known = {"first_request": request, "start_context": request.total}
+        known = {
+            "first_request": request,
+            "start_context": request.total,
+            "parts": Parts(start=2 * request.total),
+        }
         results.append(each.model_copy(update=known))
     run = summary(*results)
     assert f"may change between sizes 5 and 50, {doubt}." in text_of(sizes(run))

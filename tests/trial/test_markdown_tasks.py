@@ -119,21 +119,25 @@ def test_a_check_sees_the_answer_as_text(project):
         'printf %s "{{answer}}"',
         "printf %s '{{answer}}'",
         "printenv CLIVSMCP_ANSWER",
+        'printf %s "$(printf %s {{answer}})"',
+        'printf %s "$(: "(" \')\'; (:))$(printf %s "{{answer}}")"',
         "cat <<END\n{{answer}}\nEND",
         "cat {{experiment}}/wanted",
     ]
     checks = [{"command": command, "equals": "{{answer}}"} for command in commands]
     checks += [{"command": 'echo "$(echo {{answer}})"; test ! -e ran'}, {"answer": "it's"}]
     write_task(project, "text", json.dumps({"checks": checks}), answer=f"{answer}\nTASK_COMPLETE")
-    computed = "checks: {command: 'grep -qw $((6 * 7)) <<< {{answer}}'}"
-    write_task(project, "right", computed, answer="x" * 200_000 + "\0 It is 42.")
-    write_task(project, "wrong", computed, answer="It is 142.")
+    computed = "checks: {command: echo $((71 * 20)), in_answer: true}"
+    write_task(project, "right", computed, answer="x" * 200_000 + "\0 It is 1,420.")
+    write_task(project, "wrong", computed, answer="It is 1420.5")
+    write_task(project, "silent", "checks: {command: echo, in_answer: true}", answer="7")
+    write_task(project, "file", "checks: {file: '{{answer}}'}", answer="x" * 300)
     write_task(project, "empty", "checks: {command: echo 42, contains: '{{answer}}'}", answer="")
     write_task(project, "json", "checks: {command: 'echo []', json: '{{answer}}'}", answer="[oh")
     write_task(project, "own", "values: {answer: 7}\nchecks: {command: 'test {{answer}} = 7'}")
     project.run()
     passed = {"text": True, "right": True, "own": True}
-    passed |= {"wrong": False, "empty": False, "json": False}
+    passed |= {"wrong": False, "empty": False, "json": False, "silent": False, "file": False}
     assert {result["task"]: result["passed"] for result in project.results().values()} == passed
 
 

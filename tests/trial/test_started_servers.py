@@ -7,7 +7,6 @@ import pytest
 
 from helpers import leftovers
 from pytest_clivsmcp import SetupError
-from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.server_files import load_servers
 
 URL = "http://127.0.0.1:${PORT}/mcp"
@@ -72,7 +71,7 @@ def test_a_server_that_does_not_start_costs_nothing_and_is_quoted(served, bwrap,
     served.run("--arm", "mcp")
     result = served.result()
     assert (result["outcome"], result["agent_started"]) == ("error", False)
-    assert "notes ended, and did not listen on ${PORT}; it said: Error:" in result["error"]
+    assert "notes did not listen on ${PORT}; it last said: Error:" in result["error"]
     assert "No such file" in result["error"]
     assert "hush" not in served.stored_text()
 
@@ -96,9 +95,3 @@ def test_a_port_in_any_other_server_is_still_the_users_variable(here):
     (here / "a.json").write_text(json.dumps({"mcpServers": {"a": {"url": URL}}}))
     server = load_servers(here / "a.json", here)["a"]
     assert server.expand({"PORT": "7"}, here).url == "http://127.0.0.1:7/mcp"
-
-
-def test_init_takes_a_command_with_a_port_for_an_http_server(here):
-    assert main(["init", "x", "--mcp", "ls --port ${PORT}"]) == 0
-    server = load_servers(here / "experiments/x/servers.json", here)["x"]
-    assert (server.args, server.url) == (["--port", "${PORT}"], URL)

@@ -15,18 +15,10 @@ _TIMEOUT_SECONDS = 30
 
 
 class Flag(BaseModel):
-    """One argument of a tool.
-
-    Attributes:
-        flag: Its name on the command line, without the two dashes.
-        argument: Its name in the tool's schema.
-        is_switch: Whether the flag takes no value.
-    """
+    """One argument of a tool. `flag` is its name on the command line, without the two dashes."""
 
     flag: str
-    argument: str
     is_required: bool
-    is_switch: bool
     json_schema: dict[str, Any]
 
 

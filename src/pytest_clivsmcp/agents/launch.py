@@ -39,6 +39,7 @@ class Launch:
         trial_env: The variables that this trial adds to the arm's.
         overhear: If set, it is told the size of each request in a rehearsal.
         ports: The port of each HTTP server that we have started, by the server's name.
+        shared_tmp: The /tmp of a confined agent and of the servers that we have started for it.
     """
 
     agent: str
@@ -54,6 +55,7 @@ class Launch:
     trial_env: Mapping[str, str]
     overhear: Callable[[RequestSize], None] | None = None
     ports: Mapping[str, int] = field(default_factory=dict)
+    shared_tmp: Path | None = None
 
     @property
     def prepared_arm(self) -> PreparedArm:
@@ -176,6 +178,7 @@ class Launch:
             own=self.folder.root,
             cwd=self.workdir,
             replaced=self._covering_mounts(),
+            tmp=self.shared_tmp,
         )
 
 

@@ -57,7 +57,11 @@ def services_for(launch: Launch) -> Iterator[Services]:
     for name, server in launch.prepared_arm.all_servers.items():
         if server.is_started_by_us:
             ports[name] = _free_port()
-    launch = dataclasses.replace(launch, ports=ports)
+    if ports or launch.arm.is_bridged:
+        # An agent may hand its tool a file in /tmp, as it can with a server that it starts itself.
+        shared_tmp = launch.folder.root / "shared-tmp"
+        shared_tmp.mkdir(exist_ok=True)
+        launch = dataclasses.replace(launch, ports=ports, shared_tmp=shared_tmp)
     processes = []
     with ExitStack() as stack:
         for name, server in launch.all_servers.items():
@@ -88,7 +92,7 @@ def _start_http_server(launch: Launch, name: str, server: Server, stack: ExitSta
             return False
         return True
 
-    process.wait_until(is_listening, "listen on ${PORT}")
+    process.wait_until(is_listening, "did not listen on ${PORT}")
     return process
 
 
@@ -100,7 +104,7 @@ def _start_bridge(launch: Launch, name: str, server: Server, stack: ExitStack) -
     )
     process = _Process(launch, name, server, command, env={}, stdin=session)
     stack.enter_context(process)
-    process.wait_until(bridge.socket_file(launch.folder).exists, "connect")
+    process.wait_until(bridge.socket_file(launch.folder).exists, "did not connect")
     return process
 
 
@@ -125,11 +129,12 @@ class _Process:
     ) -> None:
         self._launch = launch
         self._name = name
+        self._server = server
         self._last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._should_stop = threading.Event()
         self._ending = AgentExit(code=None)
         self._is_ready: Callable[[], bool] = lambda: False
-        self._thread = threading.Thread(target=self._run, args=(server, command, env, stdin))
+        self._thread = threading.Thread(target=self._run, args=(command, env, stdin))
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -142,16 +147,15 @@ class _Process:
     def is_serving(self) -> bool:
         return self._is_ready() and self._thread.is_alive()
 
-    def wait_until(self, is_ready: Callable[[], bool], what: str) -> None:
-        """Wait for it to start. `what` is what it must do, in words to follow "did not"."""
+    def wait_until(self, is_ready: Callable[[], bool], problem: str) -> None:
+        """Wait for it to start. Raise `SetupError` with this problem if it does not."""
         self._is_ready = is_ready
         deadline = time.monotonic() + START_SECONDS
         while not self.is_serving:
             if not self._thread.is_alive():
-                problem = self.describe(f"ended, and did not {what}")
-                raise SetupError(f"{problem}{self._hint()}")
+                raise SetupError(f"{self.describe(problem)}; {self._advice()}")
             if time.monotonic() > deadline:
-                raise SetupError(self.describe(f"did not {what} within {START_SECONDS} s"))
+                raise SetupError(self.describe(f"{problem} within {START_SECONDS} s"))
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def describe(self, problem: str) -> str:
@@ -162,14 +166,17 @@ class _Process:
             return message
         secrets = ArmEnvironment(self._launch.prepared_arm, self._launch.trial_env).secrets()
         said = most_telling_line(Redactor(secrets).text(output))
-        return f"{message}; it said: {one_line(said, 300)}"
+        return f"{message}; it last said: {one_line(said, 300)}"
 
-    def _hint(self) -> str:
-        if self._launch.prepared_arm.confinement != "bubblewrap":
-            return ""
-        return "; if it needs a file that confinement hides, add its folder to `expose`"
+    def _advice(self) -> str:
+        if not self._server.command:
+            return "check its `url` and `headers`"
+        advice = "its command must stay running"
+        if self._launch.prepared_arm.confinement == "bubblewrap":
+            advice += ", and if it needs a file that confinement hides, add its folder to `expose`"
+        return advice
 
-    def _run(self, server: Server, command: list[str], env: dict[str, str], stdin: str) -> None:
+    def _run(self, command: list[str], env: dict[str, str], stdin: str) -> None:
         # Outside Linux, the end of any command kills every process that has the folder's id.
         folder = copy.copy(self._launch.folder)
         folder.id = f"{folder.id}-{id(self)}"
@@ -182,7 +189,7 @@ class _Process:
                 env=launch.unhiding_env | env,
                 stdin=stdin,
                 poll=self._poll,
-                expose=launch.prepared_arm.visibility.shown([], [server]),
+                expose=launch.prepared_arm.visibility.shown([], [self._server]),
             )
         except (OSError, SetupError) as error:
             self._last_lines.append(str(error))

@@ -15,7 +15,8 @@ _SHELL_PIECE = re.compile(
             PLACEHOLDER.pattern,  # its name is group 1
             r"""(?<!<)<<-? *(?P<quote>['"\\]?)(?P<delimiter>\w+)['"]?""",  # a heredoc's opener
             r"\\(?s:.)",  # an escaped character
-            r"""['"\n]""",
+            r"""['"\n()]""",
+            r"\$\(",
             r"(?<!\S)#.*",  # a comment
         ]
     )
@@ -69,6 +70,8 @@ def fill_command(command: str, values: Values) -> str:
     filled = []
     position = 0
     open_quote = ""
+    # For each bracket that is open, the quote that was open around it.
+    outer_quotes: list[str] = []
     # Heredocs that were opened on this line. Their bodies start on the next.
     heredocs: list[re.Match[str]] = []
     while piece := _SHELL_PIECE.search(command, position):
@@ -86,6 +89,11 @@ def fill_command(command: str, values: Values) -> str:
             # Take only that character, and look for pieces in the rest.
             text = text[0]
             position = piece.start() + 1
+        elif text in ("$(", "("):  # quoting starts afresh within $(...)
+            outer_quotes.append(open_quote)
+            open_quote = ""
+        elif text == ")" and outer_quotes:
+            open_quote = outer_quotes.pop()
         elif piece["delimiter"]:
             heredocs.append(piece)
         elif text == "\n" and not open_quote:
@@ -109,11 +117,11 @@ def _quoted(value: object, open_quote: str) -> str:
 
 
 def _is_plain_within_quotes(character: str, open_quote: str) -> bool:
-    """Whether the open quote stops this character from starting a comment, heredoc or escape."""
+    """Whether the open quote stops this character from starting a comment, heredoc or the like."""
     if open_quote == "'":
-        return character in ("#", "<", "\\")
+        return character in ("#", "<", "\\", "$", "(", ")")
     if open_quote == '"':
-        return character in ("#", "<")
+        return character in ("#", "<", "(", ")")
     return False
 
 

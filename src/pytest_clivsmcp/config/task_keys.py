@@ -116,10 +116,11 @@ class Check(_Keys):
     """One entry of `checks`: a subject, and the conditions that its text must meet.
 
     The subject is a `file`, the final `answer`, or the output of a `command`. The conditions are
-    `equals`, `contains`, `matches` and `json`.
+    `equals`, `contains`, `matches`, `json` and `in_answer`.
 
     Attributes:
         exit: The status with which the command must exit.
+        in_answer: Whether the final answer must contain each line of the subject's text.
         json_: The key `json`, which as a field's name would hide a method of pydantic's.
     """
 
@@ -130,6 +131,7 @@ class Check(_Keys):
     equals: Text | None = None
     contains: Annotated[list[_NonEmptyText], _ONE_OR_MANY] = []
     matches: _Regex | None = None
+    in_answer: bool = False
     json_: Any = Field(None, alias="json")
 
     @property
@@ -158,6 +160,8 @@ class Check(_Keys):
         self._require_one_of("file", "answer", "command")
         if self.answer and self.has_only_a_subject:
             raise ValueError("say what the answer must be, with equals, contains, matches or json")
+        if self.answer and self.in_answer:
+            raise ValueError("`in_answer` is for a check that has a `command` or a `file`")
         if "exit" in self.model_fields_set and self.command is None:
             raise ValueError("`exit` is only for a check that has a `command`")
         return self

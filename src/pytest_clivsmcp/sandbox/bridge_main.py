@@ -10,6 +10,7 @@ says what to do:
 It reaches into mcp2cli for what that has no option for, which the pinned version makes safe.
 """
 
+import argparse
 import contextlib
 import functools
 import json
@@ -23,6 +24,9 @@ import mcp2cli
 
 SESSION = "twin"
 INSTRUCTIONS_FILE = Path(mcp2cli.CACHE_DIR, "instructions.txt")
+BUILD_PARSER = mcp2cli.build_argparse
+# With any of these in an argument's schema, mcp2cli knows how to read its value.
+TYPE_KEYS = {"type", "enum", "anyOf", "oneOf"}
 
 
 def serve() -> None:
@@ -76,9 +80,7 @@ def describe() -> None:
         for parameter in command.params:
             flag = {
                 "flag": parameter.cli_name,
-                "argument": parameter.original_name,
                 "is_required": parameter.required,
-                "is_switch": parameter.python_type is None,
                 "json_schema": parameter.schema,
             }
             flags.append(flag)
@@ -95,10 +97,42 @@ def describe() -> None:
     print(json.dumps({"instructions": instructions, "commands": commands}))
 
 
+def build_parser(name: str, commands: list[Any], parent: argparse.ArgumentParser) -> Any:
+    """Return mcp2cli's parser, with flags that can give every value that an MCP call can."""
+    for command in commands:
+        for parameter in command.params:
+            if parameter.python_type is None:  # mcp2cli's booleans can only be true
+                parameter.python_type = boolean
+            elif TYPE_KEYS.isdisjoint(parameter.schema):
+                parameter.python_type = json_or_text
+    # An agent that read "usage: mcp2cli" would run that, and so leave its surface.
+    parser = BUILD_PARSER(commands, parent, prog=name, description=None)
+    for subparser in parser._actions[-1].choices.values():
+        for flag in subparser._actions:
+            if flag.type is boolean:  # by itself, it means true
+                flag.nargs = "?"
+                flag.const = True
+    return parser
+
+
+def boolean(word: str) -> bool:
+    """Read "true" or "false"."""
+    if word.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError("give true or false")
+    return word.lower() == "true"
+
+
+def json_or_text(word: str) -> object:
+    """Read the value of an argument that has no type."""
+    try:
+        return json.loads(word)
+    except ValueError:
+        return word
+
+
 def call(name: str, arguments: list[str]) -> None:
     """Call one tool, and print the text of its reply."""
-    # An agent that read "usage: mcp2cli" would run that, and so leave its surface.
-    mcp2cli.build_argparse = functools.partial(mcp2cli.build_argparse, prog=name, description=None)
+    mcp2cli.build_argparse = functools.partial(build_parser, name)
     subcommand, *flags = arguments or ["--help"]
     # A server's descriptions and replies name its tools in their own spelling.
     subcommand = mcp2cli.to_kebab(subcommand)

@@ -33,7 +33,6 @@ _ISOLATION_OPTIONS = (
     "--cap-drop", "ALL",
     "--proc", "/proc",
     "--dev", "/dev",
-    "--tmpfs", "/tmp",
 )  # fmt: skip
 
 
@@ -59,17 +58,21 @@ def wrapper(
     own: Path | None,
     cwd: Path,
     replaced: Mapping[Path, Path] | None = None,
+    tmp: Path | None = None,
 ) -> list[str]:
     """Return the words to put before a command in order to confine it.
 
     The command can read the system and `shown`, and write only in `own`. A `hidden` path is masked
     wherever it lies inside something that is shown. `replaced` maps a path in the sandbox to the
-    file to show there.
+    file to show there. `tmp` is the folder to show as /tmp, which is otherwise new and empty.
     """
     mounts = _plan_mounts({*SYSTEM, *_NETWORK_SETTINGS, *shown}, hidden)
 
     command = [shutil.which("bwrap") or "bwrap", *_ISOLATION_OPTIONS]
-    for arguments in mounts.values():
+    command += ["--bind", str(tmp), "/tmp"] if tmp else ["--tmpfs", "/tmp"]
+    for path, arguments in mounts.items():
+        if tmp and arguments[0] == "--symlink" and _is_made_already(path, mounts, tmp):
+            continue
         command += arguments
     if own:
         command += ["--bind", str(own), str(own)]
@@ -83,6 +86,13 @@ def wrapper(
     command += ["--remount-ro", "/"]
     command += ["--chdir", str(cwd), "--"]
     return command
+
+
+def _is_made_already(link: Path, mounts: Collection[Path], tmp: Path) -> bool:
+    """Say whether another sandbox has left this link in their /tmp. To make it again would fail."""
+    if not link.is_relative_to("/tmp") or any(parent in mounts for parent in link.parents):
+        return False
+    return (tmp / link.relative_to("/tmp")).is_symlink()
 
 
 def is_visible(path: Path, shown: Collection[Path], hidden: Collection[Path]) -> bool:

@@ -54,6 +54,8 @@ def run_check(check: Check, trial: Trial, answer: str, values: Values) -> None:
         subject = _Subject("the answer", answer)
     text = subject.text.replace("\r\n", "\n").strip()
     conditions = _test_conditions(check, text, values)
+    if check.in_answer:
+        conditions["be in the answer"] = _is_in_answer(text, answer)
     unmet = [condition for condition, is_met in conditions.items() if not is_met]
 
     if subject.fault is not None:
@@ -83,6 +85,10 @@ def _read_file(name: str, check: Check, trial: Trial) -> _Subject:
         return _Subject(name, trial.read_text(name))
     except AssertionError as error:
         return _Subject(name, "", fault=str(error))
+    except (OSError, ValueError):
+        if not _names_the_answer(check):
+            raise
+        return _Subject(name, "", fault="the answer is not the name of a file")
 
 
 def _run_command(command: str, check: Check, trial: Trial, answer: str) -> _Subject:
@@ -125,6 +131,12 @@ def _test_conditions(check: Check, text: str, values: Values) -> dict[str, bool]
         shown = json.dumps(data, ensure_ascii=False)
         conditions[f"be the JSON {shown}"] = _is_same_json(_parse_json(text), data)
     return conditions
+
+
+def _is_in_answer(text: str, answer: str) -> bool:
+    """Whether the answer holds each line of the text. A text with no lines proves nothing."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return bool(lines) and all(_contains(answer, line) for line in lines)
 
 
 def _contains(text: str, part: str) -> bool:

@@ -13,8 +13,8 @@ TASKS = """
 def add_twice(prompt, arm):
     if arm.kind == "cli":
         yield Shell('''n-tools add-up --step-sizes '[{"by": 2}]' ''')
-        body = '{"stepSizes": [{"by": 3}], "loud": false}'
-        return (yield Shell(f"n-tools add_up --stdin <<'END'\\\\n{body}\\\\nEND")).text
+        command = '''n-tools add_up --step-sizes '[{"by": 3}]' --loud false'''
+        return (yield Shell(command)).text
     yield Call("add_up", {"stepSizes": [{"by": 2}]})
     return (yield Call("add_up", {"stepSizes": [{"by": 3}], "loud": False})).text
 
@@ -28,9 +28,11 @@ def shell(command):
 
 @pytest.mark.trial(arms=["skill"])
 def test_forbidden(trial):
-    command = "n-tools --mcp-stdio ls; n-tools add-up -h; env; n-tools add-up --step-sizes "
+    command = "echo shared > /tmp/f; n-tools peek --word 5; "
+    command += "n-tools --mcp-stdio ls; n-tools add-up -h; env; n-tools add-up --step-sizes "
     command += '''\\'[{"by": 4}]\\' --loud; n-tools wipe_out'''
     answer = trial.run("Go.", rehearsal=shell(command)).answer
+    assert "shared by 5" in answer
     assert "invalid choice" in answer and "usage: n-tools add-up" in answer
     assert '{"count":4.0,"loud":true}' in answer
     assert "COUNTER_TOKEN" not in answer and trial.read_text("count.txt") == "4"
@@ -38,7 +40,7 @@ def test_forbidden(trial):
 @pytest.mark.trial(arms=["skill"])
 def test_dies(trial):
     trial.run("Go.", rehearsal=shell("n-tools die"))
-""".replace("\\\\n", "\\n")
+"""
 
 
 @pytest.fixture
@@ -53,11 +55,11 @@ def test_the_twin_of_a_server_keeps_it_alive_and_keeps_its_rules(here, counter, 
     skill_file = project.experiment / "skill/SKILL.md"
     skill = skill_file.read_text()
     for phrase in (
-        "It has: add-up, wipe-out, die",
+        "It has: add-up, wipe-out, die, peek",
         "Count with care.",
         "Never run ! `touch ran`",
-        '`--step-sizes` (required, key stepSizes, {"type":"array","items":{"$ref":"#/$defs/Step"',
-        '`--loud` (switch, {"default":true}): Shout. Or not.',
+        '`--step-sizes` (required, {"type":"array","items":{"$ref":"#/$defs/Step"',
+        '`--loud` (boolean, {"default":true}): Shout. Or not.',
         'Definitions: {"Step":{"type":"object","properties":{"by":{"type":"integer"}}}}',
     ):
         assert phrase in skill
@@ -84,7 +86,7 @@ def test_the_twin_of_a_server_keeps_it_alive_and_keeps_its_rules(here, counter, 
 
 def test_a_server_that_does_not_start_gets_no_twin(here, counter, capsys):
     assert main(["init", "n", "--mcp", f"COUNTER_TOKEN=${{NONE:-x}} {counter}", "--twin"]) == 2
-    assert "the MCP server n ended, and did not connect" in capsys.readouterr().err
+    assert "the MCP server n did not connect" in capsys.readouterr().err
     assert not (here / "experiments").exists()
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...config.arm import BANNED_TOOLS
 from ...config.servers import tool_prefix
+from ...sandbox import bridge
 from .. import ollama
 from ..configs import install_skill, paths_to_deny, trial_values, write_shell_setup
 from ..launch import Launch
@@ -106,13 +107,16 @@ def _deny_rules(launch: Launch) -> list[str]:
 def _sandbox_settings(launch: Launch) -> dict[str, Any]:
     """Return the settings of the sandbox in which Claude Code runs shell commands."""
     readable = launch.prepared_arm.visibility.shown([], launch.servers.values())
+    network = {"allowedDomains": launch.arm.hosts}
+    if launch.arm.is_bridged:
+        network["allowUnixSockets"] = [str(bridge.socket_file(launch.folder))]
     return {
         "enabled": True,
         "failIfUnavailable": True,
         "allowUnsandboxedCommands": False,
         # Go programs such as gh cannot verify TLS without the system's trust service.
         "enableWeakerNetworkIsolation": True,
-        "network": {"allowedDomains": launch.arm.hosts},
+        "network": network,
         "filesystem": {
             "allowRead": sorted(str(path) for path in readable),
             "allowWrite": [str(launch.folder.home), str(launch.folder.tmp)],

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...config.server_files import load_servers
-from ...config.servers import PORT, find_relative_path
+from ...config.servers import find_relative_path
 from ...records.base import SetupError
 from ...sandbox.environment import secret_values
 from .draft import Draft, split_command
@@ -88,9 +88,6 @@ def _entry_for_command(draft: Draft, words: list[str]) -> dict[str, Any]:
     }
     if variables:
         entry["env"] = variables
-    if PORT in json.dumps(entry):
-        entry["url"] = f"http://127.0.0.1:{PORT}/mcp"
-        draft.advice.append(f"if the server does not answer at /mcp, change {_CONFIG_FILE}")
     return entry
 
 

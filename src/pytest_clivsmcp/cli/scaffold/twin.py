@@ -1,6 +1,7 @@
 """Turning `init --twin` into the surface that a tool lacks."""
 
 import json
+import os
 import secrets
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from ...config.experiment import DEFAULT_AGENT, Experiment
 from ...config.server_files import load_servers
 from ...records.base import SetupError
 from ...run.prepare_arms import prepare_arms
+from ...sandbox.prepared_arm import PreparedArm
 from .cli_arm import CliArm
 from .draft import Draft
 from .mcp_arm import add_server
@@ -21,7 +23,7 @@ from .mcp_arm import add_server
 _MOST_HELP_CHARACTERS = 1800
 # A model learns nothing from these keys of a schema that the rest of a flag's line does not say.
 _SAID_OTHERWISE = ("description", "title")
-_PLAIN_TYPES = ("string", "number", "integer")
+_PLAIN_TYPES = ("string", "number", "integer", "boolean")
 
 
 def add_server_twin(draft: Draft, cli_arm: CliArm) -> tuple[str, str]:
@@ -86,25 +88,28 @@ def _ask_server(draft: Draft, config: Path, command: str) -> BridgedTools:
         owner=secrets.token_hex(8),
     )
     try:
+        _require_variables(prepared_arm, draft)
         with probe(preparation, prepared_arm, []) as launch:
             return bridged_tools(launch)
     except SetupError as error:
         raise SetupError(f"--twin must ask the server for its tools, but {error}") from None
 
 
+def _require_variables(prepared_arm: PreparedArm, draft: Draft) -> None:
+    for server in prepared_arm.all_servers.values():
+        for name in sorted(server.variables(required=True)):
+            if not (os.environ.get(name) or name in draft.secrets):
+                raise SetupError(f"it needs the variable {name}: set that in the shell")
+
+
 def describe_flag(flag: Flag) -> str:
     """Return a flag's line in the skill. It has all that the argument's schema would tell."""
     schema = {key: value for key, value in flag.json_schema.items() if key not in _SAID_OTHERWISE}
     facts = []
-    if flag.is_switch:
-        schema.pop("type", None)
-        facts.append("switch")
-    elif schema.get("type") in _PLAIN_TYPES:
+    if schema.get("type") in _PLAIN_TYPES:
         facts.append(schema.pop("type"))
     if flag.is_required:
         facts.append("required")
-    if flag.argument != flag.flag:
-        facts.append(f"key {flag.argument}")
     if schema:
         facts.append(json.dumps(schema, ensure_ascii=False, separators=(",", ":")))
     line = f"`--{flag.flag}`"
