@@ -61,6 +61,7 @@ def test_every_field_of_a_result_comes_through_its_parts():
             "arm": "a",
             "task": "t",
             "tier": 2,
+            "size": 50,
             "trial": 3,
             "seed": "f",
             "mode": "live",
