@@ -1,6 +1,7 @@
 """Making text from agents and users fit to show, and wording small parts of messages."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterable
 
@@ -55,6 +56,11 @@ def most_telling_line(text: str) -> str:
         if "Error" in line:
             return line
     return lines[-1]
+
+
+def compact_json(value: object) -> str:
+    """Write a value as JSON with no spaces to spare."""
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def plural(count: int, noun: str) -> str:

@@ -42,6 +42,11 @@ class Ratio:
     level: float
     tier: int | None = None
 
+    @property
+    def leaner(self) -> str:
+        """The arm whose figure is the smaller. If neither's is, that is arm a."""
+        return self.b if (self.ratio or 1) > 1 else self.a
+
 
 class Matching:
     """The trials of arms `a` and `b`, matched in pairs.

@@ -68,4 +68,4 @@ def _by_its_ratio(verdict: Verdict) -> Verdict:
         return replace(verdict, kind="same", cheaper=None)
     if are_opposed(ratio, verdict.tokens.ratio):
         return replace(verdict, kind="set_up", cheaper=None)
-    return replace(verdict, kind="cheaper", cheaper=verdict.b if ratio > 1 else verdict.a)
+    return replace(verdict, kind="cheaper", cheaper=verdict.leading.leaner)

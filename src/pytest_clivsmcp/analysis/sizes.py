@@ -50,9 +50,9 @@ class Crossover:
         """The same, if the sizes whose verdict is of this kind are taken as their ratios lean."""
         leaner = {}
         for size, verdict in self.verdicts.items():
-            ratio = (verdict.tokens if as_measured else verdict.leading).ratio or 1
-            if verdict.kind in ("cheaper", kind) and ratio != 1:
-                leaner[size] = self.b if ratio > 1 else self.a
+            tokens = verdict.tokens if as_measured else verdict.leading
+            if verdict.kind in ("cheaper", kind) and (tokens.ratio or 1) != 1:
+                leaner[size] = tokens.leaner
         return _changes(leaner)
 
 

@@ -78,6 +78,10 @@ class Summary:
     findings: list[Finding]
     sizes: list[Series]
 
+    def is_deployed_baseline(self, arm: str) -> bool:
+        """Whether the arm is only a yardstick, which may pass or fail."""
+        return any(result.arm == arm and result.expect == "either" for result in self.results)
+
     def label(self, task: str) -> str:
         """Return a task's name as reports show it."""
         return f"{task} (self-reported)" if task in self.self_reported else task

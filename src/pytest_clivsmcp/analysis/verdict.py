@@ -129,7 +129,7 @@ def compute_verdict(matching: Matching, alpha: float) -> Verdict:
     kind = _kind(matching, tokens, leading, all_pairs_like_for_like or all_pairs)
     cheaper = None
     if kind == "cheaper":
-        cheaper = matching.b if (leading.ratio or 1) > 1 else matching.a
+        cheaper = leading.leaner
 
     scored = without_errors(matching.results())
     scored_a = [result for result in scored if result.arm == matching.a]

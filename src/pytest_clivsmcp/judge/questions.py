@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from .._util.text import compact_json
 from ..records.opinion import Notes, Ranking
 from .evidence import Data
 
@@ -60,7 +61,7 @@ class Question:
 
     def prompt(self) -> str:
         """Return the text that is sent to the model."""
-        data = json.dumps(self.data, ensure_ascii=False, separators=(",", ":"))
+        data = compact_json(self.data)
         data = _UNSAFE_IN_DATA.sub(lambda found: f"\\u{ord(found[0]):04x}", data)
         request = _NOTES if self.arm else _RANKING
         return f"{_SETTING}\n<data>\n{data}\n</data>\n\n{request}"

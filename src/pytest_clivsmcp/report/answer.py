@@ -50,8 +50,7 @@ def _main_comparisons(summary: Summary) -> list[Comparison]:
     wins: Counter[str] = Counter()
     for comparison in comparisons:
         verdict = comparison.verdict
-        leaner = verdict.b if (verdict.leading.ratio or 1) > 1 else verdict.a
-        wins[verdict.right_more_often or leaner] += 1
+        wins[verdict.right_more_often or verdict.leading.leaner] += 1
     leader = max(wins, key=wins.__getitem__)
     return [each for each in comparisons if leader in (each.verdict.a, each.verdict.b)]
 
@@ -69,8 +68,7 @@ def answer(comparison: Comparison, summary: Summary) -> str:
         success += ", in part by the agent's own account"
     sentences = [success, _on_tokens(comparison, is_live=is_live)]
     # The verdict in full has a baseline's forecast. Here it would crowd out the one that matters.
-    baselines = {result.arm for result in summary.results if result.expect == "either"}
-    if verdict.forecast is not None and verdict.b not in baselines:
+    if verdict.forecast is not None and not summary.is_deployed_baseline(verdict.b):
         sentences.append(f"To tell would take {more_trials(verdict.forecast)}")
     return " ".join(f"{sentence}." for sentence in sentences)
 
@@ -123,7 +121,7 @@ def _on_tokens(comparison: Comparison, *, is_live: bool) -> str:
         return "Tokens are not compared, as no trial passed in both"
     if ratio is None:
         return "Tokens are not compared, as none are recorded"
-    leaner = verdict.b if ratio > 1 else verdict.a
+    leaner = verdict.leading.leaner
     saving = f"{leaner} used {_percent_fewer(ratio, ratio)} fewer"
     if verdict.kind == "set_up":
         return "Their built-in tools decide which uses fewer tokens: use --design deployed"
@@ -212,7 +210,7 @@ def reasons(summary: Summary) -> Iterator[str]:
     if comparison.gap is None or verdict.leading.ratio is None:
         return
     first, second = comparison.breakdowns
-    cause = _main_cause(comparison, verdict.b if verdict.leading.ratio > 1 else verdict.a)
+    cause = _main_cause(comparison, verdict.leading.leaner)
     if cause == _TURNS:
         yield (
             f"{first.arm} took {first.turns:.1f} turns a trial and {second.arm} "

@@ -89,3 +89,15 @@ def test_the_live_path_drives_the_browser(checkout, serve, monkeypatch):
     result = checkout.result()
     assert (result["outcome"], result["mode"], result["tokens"]["exact"]) == ("clean", "live", True)
     assert "REHEARSAL" not in done.out
+
+
+def test_each_sized_task_is_clean_in_both_arms_at_its_smallest_size(checkout):
+    smallest = ["tier3_invoices-5", "tier3_parcels-2", "tier3_stocktake-3"]
+    selection = "invoices[5- or parcels[2- or stocktake[3-"
+    checkout.run("--rehearse", "--tier", "3", "--arm", "skill,mcp", "-k", selection, "-n", "2")
+    wanted = {}
+    for task in smallest:
+        wanted[f"{task}[skill-1]"] = "clean"
+        wanted[f"{task}[mcp-1]"] = "clean"
+    assert checkout.outcomes() == wanted
+    assert leftovers() == []

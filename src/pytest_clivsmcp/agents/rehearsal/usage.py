@@ -9,6 +9,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..._util.text import compact_json
+
 # From the first requests of two live trials with claude-sonnet-4-6, whose bytes are known.
 BYTES_PER_TOKEN = 3.87
 _PIXELS_PER_TOKEN = 750
@@ -41,12 +43,12 @@ class RequestSize(NamedTuple):
 
 def estimate(value: object) -> int:
     """Estimate the tokens of a value from its length as JSON."""
-    return _tokens_in(_compact_json(value))
+    return _tokens_in(compact_json(value))
 
 
 def estimate_with_pictures(value: object) -> int:
     """Estimate the tokens of a value that may hold pictures as data URLs."""
-    text = _compact_json(value)
+    text = compact_json(value)
     picture_tokens = sum(_image_tokens(data) for data in _DATA_URL.findall(text))
     return picture_tokens + _tokens_in(_DATA_URL.sub("", text))
 
@@ -55,10 +57,6 @@ def estimate_text(text: str) -> int:
     """Estimate the tokens that a text adds to a longer string, where it needs no quotes."""
     without_quotes = json.dumps(text, ensure_ascii=False)[1:-1]
     return round(len(without_quotes.encode()) / BYTES_PER_TOKEN)
-
-
-def _compact_json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def _tokens_in(text: str) -> int:

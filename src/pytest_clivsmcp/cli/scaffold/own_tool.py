@@ -5,6 +5,7 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..._util.text import compact_json
 from ...sandbox.skills import without_commands
 from .cli_arm import add_cli_arm
 from .draft import Draft
@@ -69,7 +70,7 @@ def _template_environment() -> Environment:
         variable_end_string=">>",
     )
     environment.filters["quoted"] = _quoted
-    environment.filters["compact"] = _compact
+    environment.filters["compact"] = compact_json
     environment.filters["describe_flag"] = describe_flag
     return environment
 
@@ -77,8 +78,3 @@ def _template_environment() -> Environment:
 def _quoted(value: object) -> str:
     """Write a string or a list as JSON, which TOML and YAML can both read."""
     return json.dumps(value, ensure_ascii=False)
-
-
-def _compact(value: object) -> str:
-    """Write a value as JSON with no spaces to spare."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

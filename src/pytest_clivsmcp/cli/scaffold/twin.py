@@ -1,11 +1,11 @@
 """Turning `init --twin` into the surface that a tool lacks."""
 
-import json
 import os
 import secrets
 import tempfile
 from pathlib import Path
 
+from ..._util.text import compact_json
 from ...agents.bridged_tools import BridgedTools, Flag, bridged_tools
 from ...agents.launch import Preparation
 from ...agents.probing import probe
@@ -111,7 +111,7 @@ def describe_flag(flag: Flag) -> str:
     if flag.is_required:
         facts.append("required")
     if schema:
-        facts.append(json.dumps(schema, ensure_ascii=False, separators=(",", ":")))
+        facts.append(compact_json(schema))
     line = f"`--{flag.flag}`"
     if facts:
         line += f" ({', '.join(facts)})"

@@ -105,11 +105,10 @@ def tables(summary: Summary, series: Series) -> Iterator[Block]:
 
 def crossovers_in_brief(summary: Summary) -> Iterator[Block]:
     """Yield one sentence on the tasks in which the cheaper arm changes, if there are any."""
-    baselines = {result.arm for result in summary.results if result.expect == "either"}
     places = []
     for series in summary.sizes:
         for crossover in series.crossovers:
-            if not crossover.between or crossover.b in baselines:
+            if not crossover.between or summary.is_deployed_baseline(crossover.b):
                 continue
             low, high = crossover.between[0]
             cheaper = crossover.cheaper

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ...._util.text import compact_json
 from .graphql_api import answer_query, load_schema
 from .payloads import API
 from .routes import ROUTES, Call
@@ -151,7 +152,7 @@ def _response(request: Request, content: object, status: int, headers: dict[str,
         return Response(status_code=204)
     if isinstance(content, str | bytes):
         return Response(content, status, headers, "text/plain; charset=utf-8")
-    text = json.dumps(content, separators=(",", ":"), ensure_ascii=False)
+    text = compact_json(content)
     if request.headers.get("host") == f"api.{PLAIN_HOST}":  # gh follows links in a payload
         text = text.replace(API, f"http://api.{PLAIN_HOST}")
     body = text.encode(errors="replace")
