@@ -6,6 +6,7 @@ import pytest
 
 from pytest_clivsmcp import AgentExit, Result, Transcript
 from pytest_clivsmcp.records.result import Check
+from pytest_clivsmcp.records.transcript import ToolCall
 from pytest_clivsmcp.scoring.measures import CallVerdicts, Usage
 from pytest_clivsmcp.scoring.outcome import Evidence, OutcomeDetails, decide_outcome
 from pytest_clivsmcp.scoring.results import Observations, TrialIdentity, build_result
@@ -49,6 +50,21 @@ def test_what_decides_the_outcome(changes, outcome, score, text):
     decided = decide_outcome(dataclasses.replace(A_PASS, **changes))
     assert (decided.outcome, decided.score) == (outcome, score)
     assert (decided.detail or decided.error) == text
+
+
+@pytest.mark.parametrize(
+    ("calls", "ending"),
+    [
+        ([], "70 s, starting up or waiting for the model"),
+        ([ToolCall(name="Bash", result="ok")], "70 s, waiting for the model"),
+        ([ToolCall(name="Bash")], "70 s"),
+    ],
+)
+def test_a_stall_blames_the_model_only_if_the_agent_was_waiting_for_it(calls, ending):
+    stall = AgentExit(timed_out=True, silent_seconds=70)
+    evidence = dataclasses.replace(A_PASS, ending=stall, transcript=Transcript(tool_calls=calls))
+    first_sentence = decide_outcome(evidence).detail.split(".")[0]
+    assert first_sentence.endswith(f"in a stall: silent for {ending}")
 
 
 def test_every_field_of_a_result_comes_through_its_parts():

@@ -135,7 +135,12 @@ def _timeout(evidence: Evidence) -> OutcomeDetails:
     elif silent_seconds >= min(STALL_SECONDS, evidence.time_limit / 2):
         stalled = True
         detail += f", in a stall: silent for {silent_seconds:.0f} s"
-        if all(call.result is not None for call in transcript.tool_calls):
+        if not transcript.turns and not transcript.tool_calls:
+            # Some agents print nothing until the model replies, so the two look alike.
+            detail += (
+                f", starting up or waiting for the model. If it is only slow, {RAISE_THE_LIMIT}"
+            )
+        elif all(call.result is not None for call in transcript.tool_calls):
             detail += f", waiting for the model. If it is only slow, {RAISE_THE_LIMIT}"
     elif transcript.mid_reply:
         detail += f", while the model was still streaming its reply: {RAISE_THE_LIMIT}"
