@@ -104,6 +104,10 @@ class Project:
     def tasks(self, source):
         self.write("test_tasks.py", PREAMBLE + textwrap.dedent(source))
 
+    def skip_preflight(self):
+        ready = "def pytest_clivsmcp_prepare(preparation): return Readiness(preparation.agent)"
+        self.write("conftest.py", f"from pytest_clivsmcp import Readiness\n{ready}")
+
     def start(self, *arguments, module="pytest"):
         command = [sys.executable, "-m", module] if module == "pytest" else [module]
         process = subprocess.Popen(

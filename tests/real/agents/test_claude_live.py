@@ -10,6 +10,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from held_clock import time_from_fault
 from helpers import ARMS, leftovers
 from model_api import bash
 from notes.server import respond
@@ -167,12 +168,13 @@ def test_a_rate_limit_that_passes_costs_the_agent_nothing(project, api):
 
 
 @pytest.mark.parametrize(
-    ("retries", "timeout", "cause"), [("1", "60", "429"), ("10", "6", "waiting to retry")]
+    ("retries", "timeout", "cause"), [("1", "60", "429"), ("10", "3", "waiting to retry")]
 )
 def test_a_rate_limit_that_stays_is_an_error(project, api, monkeypatch, retries, timeout, cause):
     project.tasks(TASK)
     monkeypatch.setenv("CLAUDE_CODE_MAX_RETRIES", retries)
-    api.steps, api.fault = [bash("notes")], lambda turn, request: turn and 429
+    api.steps = [bash("notes")]
+    time_from_fault(project, api, 429, turn=1)
     project.run("--arm", "skill", "--clivsmcp-timeout", timeout)
     result = project.result()
     assert (result["outcome"], result["passed"], result["tokens"]["input"]) == ("error", None, 10)
@@ -181,8 +183,9 @@ def test_a_rate_limit_that_stays_is_an_error(project, api, monkeypatch, retries,
 
 def test_a_timeout_keeps_its_totals_and_names_a_stall(project, api, confine):
     project.tasks(TASK)
-    api.steps, api.fault = [bash("notes")], lambda turn, request: turn and "hang"
-    project.run("--arm", "skill", "--clivsmcp-timeout", "9", confine)
+    api.steps = [bash("notes")]
+    time_from_fault(project, api, "hang", turn=1)
+    project.run("--arm", "skill", "--clivsmcp-timeout", "2", confine)
     result = project.result()
     assert (result["outcome"], result["stalled"], result["turns"]) == ("timeout", True, 1)
     assert (result["tokens"]["output"], result["tokens"]["exact"]) == (api.output_sent, False)

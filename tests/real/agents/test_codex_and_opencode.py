@@ -9,6 +9,7 @@ import sys
 import pytest
 from starlette.responses import JSONResponse
 
+from held_clock import hold_clock
 from helpers import ARMS, ROOT, Project, leftovers, require
 from model_api import bash
 from pytest_clivsmcp.agents.outside_reads import WITHHELD
@@ -44,6 +45,7 @@ class OpenAi:
 
     def __init__(self):
         self.commands, self.requests, self.keys, self.status = [], [], set(), None
+        self.on_hang = lambda: None
         self._api = openai_api(self._answer)
 
     def _answer(self, request):
@@ -60,9 +62,11 @@ class OpenAi:
             return
         self.keys.add(dict(scope["headers"])[b"authorization"].decode())
         status = self.status if len(self.requests) >= len(self.commands) else None
-        while status == "hang" and (await receive())["type"] != "http.disconnect":
-            await asyncio.sleep(0)
-        if status != "hang":
+        if status == "hang":
+            self.on_hang()
+            while (await receive())["type"] != "http.disconnect":
+                await asyncio.sleep(0)
+        else:
             refusal = JSONResponse({"error": {"message": "no"}}, status or 200)
             await (refusal if status else self._api)(scope, receive, send)
 
@@ -79,8 +83,7 @@ def openai(serve, monkeypatch):
 
 def live(project, agent, *arguments, top="", arms=ARMS):
     """With no preflight, which other tests cover and which would double the time."""
-    ready = "def pytest_clivsmcp_prepare(preparation): return Readiness(preparation.agent)"
-    project.write("conftest.py", f"from pytest_clivsmcp import Readiness\n{ready}")
+    project.skip_preflight()
     project.configure(f'models = {{codex = "gpt-5.5", opencode = "lab/alpha"}}\n{top}', arms)
     project.tasks("def test_a(trial): trial.run('Go.')")
     return project.run("--agent", agent, *arguments)
@@ -175,7 +178,8 @@ def test_turns_are_limited(project, agent, openai):
 
 def test_a_timeout_keeps_the_tokens_of_finished_turns(project, openai):
     openai.commands, openai.status = ["notes get 1"], "hang"
-    live(project, "codex", "--arm", "skill", "--clivsmcp-timeout=6")
+    openai.on_hang = hold_clock(project)
+    live(project, "codex", "--arm", "skill", "--clivsmcp-timeout=2")
     result = project.result()
     assert (result["outcome"], result["turns"], result["tokens"]["exact"]) == ("timeout", 1, False)
     assert result["tokens"]["input"] == prompt_size(openai.requests[0])

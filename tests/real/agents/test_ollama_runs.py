@@ -9,6 +9,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
+from held_clock import hold_clock
 from helpers import leftovers
 from model_api import ModelApi
 from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
@@ -26,6 +27,7 @@ class Ollama:
         self.capabilities, self.context = ["completion", "tools"], 32_768
         self.messages, self.uses, self.requests = ModelApi(), [], []
         self.streams_for_ever, self.loaded_as = False, "small:latest"
+        self.on_endless_stream = lambda: None
         routes = [
             Route("/api/show", self._show, methods=["POST"]),
             Route("/api/generate", lambda request: JSONResponse({}), methods=["POST"]),
@@ -51,6 +53,7 @@ class Ollama:
         start, opening, more, *_ = message_events("small", block, {"input_tokens": 900})
 
         async def events():
+            self.on_endless_stream()
             yield start + opening
             while True:
                 yield more
@@ -130,8 +133,9 @@ def test_a_trial_that_outgrows_the_context_fails(project, server):
 
 def test_a_model_that_is_still_streaming_is_told_so(project, server):
     server.streams_for_ever = True
+    server.on_endless_stream = hold_clock(project)
     project.tasks(TASK)
-    project.run("--model", "ollama/small", "--arm", "mcp", "--clivsmcp-timeout=5")
+    project.run("--model", "ollama/small", "--arm", "mcp", "--clivsmcp-timeout=4")
     result = project.result()
     assert (result["outcome"], result["stalled"], result["cost_usd"]) == ("timeout", False, 0)
     assert "still streaming its reply: raise the limit" in result["detail"]

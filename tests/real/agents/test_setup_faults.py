@@ -9,6 +9,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
+from held_clock import time_from_fault
 from helpers import require
 from model_api import bash
 from notes.server import respond
@@ -212,14 +213,13 @@ def test_a_models_refusal_is_a_failure(project, api):
     assert (result["outcome"], result["detail"]) == ("failed", "the model refused to go on")
 
 
-@pytest.mark.parametrize(("agent", "seconds"), [("claude", "4"), ("opencode", "10")])
-def test_a_reply_that_is_cut_off_counts_against_the_budget(project, api, agent, seconds):
+@pytest.mark.parametrize("agent", ["claude", "opencode"])
+def test_a_reply_that_is_cut_off_counts_against_the_budget(project, api, agent):
     require(agent == "claude" or shutil.which("rg"), "run `clivsmcp setup --agent opencode`")
-    ready = "def pytest_clivsmcp_prepare(preparation): return Readiness(preparation.agent)"
-    project.write("conftest.py", f"from pytest_clivsmcp import Readiness\n{ready}")
-    api.fault = lambda turn, request: "stream for ever"
+    project.skip_preflight()
+    time_from_fault(project, api, "stream for ever", turn=0)
     project.tasks("def test_a(trial): trial.run('Go.')")
-    flags = f"--arm skill --trials 3 --budget 0.10 --agent {agent} --clivsmcp-timeout {seconds}"
+    flags = f"--arm skill --trials 3 --budget 0.10 --agent {agent} --clivsmcp-timeout 3"
     assert "Spent: at least $0.45 in 1 attempt." in project.run(*flags.split()).out
     assert (project.result()["outcome"], project.result()["tokens"]["exact"]) == ("timeout", False)
 

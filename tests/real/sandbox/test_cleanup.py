@@ -115,3 +115,17 @@ def test_an_agent_that_hangs_after_its_result_is_scored(project, tmp_path):
     assert (project.result()["outcome"], project.result()["cost_usd"]) == ("clean", 0.5)
     assert project.result()["seconds"] < 3, "the wait is not the agent's time"
     assert leftovers() == []
+
+
+def test_the_time_limit_stops_an_agent_that_never_prints(project, tmp_path):
+    (claude := tmp_path / "claude").write_text("#!/bin/sh\nsleep 600\n")
+    claude.chmod(0o755)
+    project.skip_preflight()
+    project.write("../.env", "ANTHROPIC_API_KEY=dummy")
+    project.tasks("def test_a(trial): trial.run('Go.')")
+    project.run("--arm", "baseline", "--clivsmcp-claude", claude, "--clivsmcp-timeout=1")
+    result = project.result()
+    assert (result["outcome"], result["stalled"]) == ("timeout", True)
+    assert "starting up or waiting for the model" in result["detail"]
+    assert result["seconds"] >= 1
+    assert leftovers() == []
