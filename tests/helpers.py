@@ -105,6 +105,7 @@ class Project:
         self.write("test_tasks.py", PREAMBLE + textwrap.dedent(source))
 
     def skip_preflight(self):
+        """Save the agent's free starts before the run, which take longer than a short trial."""
         ready = "def pytest_clivsmcp_prepare(preparation): return Readiness(preparation.agent)"
         self.write("conftest.py", f"from pytest_clivsmcp import Readiness\n{ready}")
 

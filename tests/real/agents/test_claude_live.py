@@ -142,6 +142,7 @@ def test_an_http_server_can_be_a_per_trial_one(project, api):
 
 
 def test_a_model_without_a_known_price_has_unknown_cost(project, api):
+    project.skip_preflight()
     project.tasks(TASK)
     project.run("--arm", "mcp", "--model", "in-house-model")
     assert api.requests[0]["model"] == "in-house-model"
@@ -150,6 +151,7 @@ def test_a_model_without_a_known_price_has_unknown_cost(project, api):
 
 @pytest.mark.parametrize(("status", "cause"), [(401, "401"), (403, "403"), (400, "Credit balance")])
 def test_a_bad_key_or_no_credit_stops_the_run(project, api, status, cause):
+    project.skip_preflight()
     project.tasks(TASK)
     api.fault = lambda turn, request: status
     done = project.run("--arm", "mcp", "--trials", "5")
@@ -159,6 +161,7 @@ def test_a_bad_key_or_no_credit_stops_the_run(project, api, status, cause):
 
 
 def test_a_rate_limit_that_passes_costs_the_agent_nothing(project, api):
+    project.skip_preflight()
     project.tasks(TASK)
     api.fault = lambda turn, request: {1: 429, 2: 529}.get(len(api.requests))
     project.run("--arm", "mcp")
@@ -171,6 +174,7 @@ def test_a_rate_limit_that_passes_costs_the_agent_nothing(project, api):
     ("retries", "timeout", "cause"), [("1", "60", "429"), ("10", "3", "waiting to retry")]
 )
 def test_a_rate_limit_that_stays_is_an_error(project, api, monkeypatch, retries, timeout, cause):
+    project.skip_preflight()
     project.tasks(TASK)
     monkeypatch.setenv("CLAUDE_CODE_MAX_RETRIES", retries)
     api.steps = [bash("notes")]
@@ -182,6 +186,7 @@ def test_a_rate_limit_that_stays_is_an_error(project, api, monkeypatch, retries,
 
 
 def test_a_timeout_keeps_its_totals_and_names_a_stall(project, api, confine):
+    project.skip_preflight()
     project.tasks(TASK)
     api.steps = [bash("notes")]
     time_from_fault(project, api, "hang", turn=1)
@@ -194,6 +199,7 @@ def test_a_timeout_keeps_its_totals_and_names_a_stall(project, api, confine):
 
 
 def test_a_request_that_the_api_breaks_off_is_not_the_agents(project, api):
+    project.skip_preflight()
     project.tasks(TASK)
     api.steps = [bash("notes")]
     api.fault = lambda turn, request: "midway" if len(api.requests) == 2 else None
@@ -204,12 +210,14 @@ def test_a_request_that_the_api_breaks_off_is_not_the_agents(project, api):
 
 
 def test_a_prompt_taken_for_a_slash_command_is_an_error(project, api):
+    project.skip_preflight()
     project.tasks("def test_a(trial): trial.run('/cost is wrong on the page')")
     project.run("--arm", "mcp")
     assert "slash command" in project.result()["error"]
 
 
 def test_the_turn_limit_is_a_failure(project, api):
+    project.skip_preflight()
     project.tasks(TASK)
     project.configure("max_turns = 2")
     api.steps = [bash("notes")] * 5
@@ -218,6 +226,7 @@ def test_the_turn_limit_is_a_failure(project, api):
 
 
 def test_a_server_that_dies_midway_is_an_error(project, api):
+    project.skip_preflight()
     project.tasks(TASK)
     api.steps = [("mcp__notes__die", {})]
     project.run("--arm", "mcp")

@@ -82,7 +82,6 @@ def openai(serve, monkeypatch):
 
 
 def live(project, agent, *arguments, top="", arms=ARMS):
-    """With no preflight, which other tests cover and which would double the time."""
     project.skip_preflight()
     project.configure(f'models = {{codex = "gpt-5.5", opencode = "lab/alpha"}}\n{top}', arms)
     project.tasks("def test_a(trial): trial.run('Go.')")

@@ -28,6 +28,7 @@ def remains(project):
 
 
 def start_hanging(project, api, *arguments):
+    project.skip_preflight()
     project.tasks(TASK)
     api.steps, api.fault = [bash(DAEMON)], lambda turn, request: turn and "hang"
     process = project.begin("--arm", "skill", *arguments)
