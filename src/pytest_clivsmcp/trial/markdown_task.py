@@ -115,5 +115,5 @@ def _find_in_reply(pattern: str, reply: Reply, step_number: int) -> str:
         quote = one_line(reply.text, QUOTE_LIMIT)
         raise SetupError(f"step {step_number} found nothing in: {quote}")
     if found.re.groups:
-        return found[1]
+        return found[1] or ""  # an optional group that took no part is None
     return found[0]
