@@ -119,6 +119,7 @@ def test_a_broken_tool_is_named_with_its_line(folder, front, message):
         ("checks:\n- file: ../a", "line 3: .*inside the working folder"),
         ("checks:\n- answer: {matches: '('}", "line 3: .*not a regular expression"),
         ("values: {city: [a]}\nchecks: {answer: '{{cty}}'}", "line 3: .*did you mean 'city'"),
+        ("values: {größe: [a]}\nchecks: {answer: '{{grüße}}'}", "line 3: .*did you mean 'größe'"),
         ("values:\n  n: {integer: [9, 1]}", "line 3: .*lowest, highest"),
         ("values: {n: [1]}\nrehearsal: {cli: {answer: '{{n}}'}}", "line 3: .*only the prompt"),
         ("tier: 1\nfiles: [nowhere.c]", "line 3: nowhere.c is neither beside the task"),

@@ -155,7 +155,7 @@ def _check_placeholders(
     content: object, known: list[str], keys: TaskKeys, document: Document, location: Sequence[str]
 ) -> None:
     """Refuse any placeholder in `content` whose name is not `known`."""
-    for name in PLACEHOLDER.findall(json.dumps(content)):
+    for name in PLACEHOLDER.findall(json.dumps(content, ensure_ascii=False)):
         if name in known:
             continue
         if name in keys.value_names:  # only a rehearsal is denied some of the values
