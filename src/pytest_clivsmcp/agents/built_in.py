@@ -3,6 +3,7 @@
 from ..config.experiment import Experiment
 from . import claude, codex, opencode
 from .adapter import Adapter
+from .pins import CLAUDE, CODEX
 
 ADAPTERS: tuple[Adapter, ...] = (
     claude.ClaudeAdapter(),
@@ -18,6 +19,6 @@ def tool_pins(experiment: Experiment) -> dict[str, str]:
     because it can also be the program that a task works on.
     """
     pins = dict(experiment.npm)
-    for package in (claude.PACKAGE, codex.PACKAGE):
+    for package in (CLAUDE.package, CODEX.package):
         pins.pop(package, None)
     return pins

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._util.text import one_line
 from ..records.base import SetupError
 from ..sandbox.prepared_arm import PreparedArm
-from .launch import Launch, with_prepared_arm
+from .launch import Launch
 
 _HELP_TIMEOUT = 10
 _OUTPUT_LIMIT = 10 * 2**20
@@ -62,7 +62,8 @@ def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
     It works the same in every arm: it has all their programs, and may read the experiment's folder.
     """
     folder = launch.prepared_arm.experiment.folder
-    launch = with_prepared_arm(launch, _with_every_arms_programs(launch.prepared_arm))
+    unhidden_arm = _with_every_arms_programs(launch.prepared_arm)
+    launch = dataclasses.replace(launch, prepared_arm=unhidden_arm)
     ending = run_shell(launch, command, flags=["-e", *flags], expose=[folder])
     _raise_if_a_program_is_missing(ending.stderr, folder)
     return ending
@@ -119,7 +120,9 @@ def command_fault(launch: Launch) -> str | None:
     In a trial, a program that breaks for want of a hidden file would count as the agent's failure.
     """
     confined = dataclasses.replace(launch, timeout=_HELP_TIMEOUT, record=lambda line: True)
-    unconfined = with_prepared_arm(confined, launch.prepared_arm.rebuilt(confine="off"))
+    unconfined = dataclasses.replace(
+        confined, prepared_arm=launch.prepared_arm.rebuilt(confine="off")
+    )
     for name in launch.arm.commands:
         program = shutil.which(name, path=launch.env["PATH"])
         if program is None:

@@ -1,4 +1,7 @@
-"""Describing what an arm tells the model about its tool: its tool list, skill and cheat sheet."""
+"""Describing what an arm tells the model about its tool: its tool list, skill and cheat sheet.
+
+A `rate` is the model's bytes per token.
+"""
 
 import bisect
 import re
@@ -34,6 +37,7 @@ def mcp_definitions(
     listings: Mapping[str, Listing],
     first_request: RequestSize | None,
     full_request: RequestSize | None,
+    rate: float,
     *,
     holds_back: bool,
 ) -> list[Definition]:
@@ -50,10 +54,10 @@ def mcp_definitions(
         for tool in listing.tools:
             name = tool_prefix(server) + safe_name(tool["name"])
             description = str(tool.get("description") or "")
-            size = full_sizes.get(_as_key(name)) or _estimated_size(name, tool)
+            size = full_sizes.get(_as_key(name)) or _estimated_size(name, tool, rate)
             start_size = start_sizes.get(_as_key(name))
             if start_size is None:
-                start_size = _size_at_start(name, size, first_request, holds_back=holds_back)
+                start_size = _size_at_start(name, size, first_request, rate, holds_back=holds_back)
             arguments = tool.get("inputSchema")
             definition = Definition(
                 name=mcp_tool_name(name, surface),
@@ -67,7 +71,7 @@ def mcp_definitions(
             definitions.append(definition)
         if listing.instructions:
             name = f"the instructions of {server}"
-            definitions.append(_text_definition(name, listing.instructions, first_request))
+            definitions.append(_text_definition(name, listing.instructions, first_request, rate))
     return definitions
 
 
@@ -90,20 +94,22 @@ def names_only(available: AvailableTools, surface: Surface) -> list[Definition]:
     return definitions
 
 
-def cli_definitions(prepared_arm: PreparedArm, request: RequestSize | None) -> list[Definition]:
+def cli_definitions(
+    prepared_arm: PreparedArm, request: RequestSize | None, rate: float
+) -> list[Definition]:
     """Describe the arm's skill and cheat sheet, and each subcommand that they show.
 
     A subcommand's definition is the lines that show it and no other.
     """
     commands = prepared_arm.arm.commands
     sheet = prepared_arm.arm.sheet or ""
-    in_sheet = _tokens_by_subcommand(sheet, commands)
+    in_sheet = _tokens_by_subcommand(sheet, commands, rate)
     in_skill: Counter[str] = Counter()
     definitions = []
     if prepared_arm.skill_folder is not None:
         text = read_user_file(prepared_arm.skill_folder / "SKILL.md")
         description, body = split_skill_text(text)
-        in_skill = _tokens_by_subcommand(body, commands)
+        in_skill = _tokens_by_subcommand(body, commands, rate)
         cut_at = _ShownText(request).cut_at(description)
         listing = f"- {prepared_arm.surface.skill}: {description[:cut_at]}\n"
         skill = Definition(
@@ -111,13 +117,13 @@ def cli_definitions(prepared_arm: PreparedArm, request: RequestSize | None) -> l
             kind="skill",
             description=description,
             text=text,
-            start_tokens=estimate_text(listing),
-            loaded_tokens=estimate_text(body) - in_skill.total(),
+            start_tokens=estimate_text(listing, rate),
+            loaded_tokens=estimate_text(body, rate) - in_skill.total(),
             cut_at=cut_at,
         )
         definitions.append(skill)
     if sheet:
-        rest = estimate_text(sheet) - in_sheet.total()
+        rest = estimate_text(sheet, rate) - in_sheet.total()
         name = "the cheat sheet"
         definitions.append(Definition(name=name, kind="text", description=sheet, start_tokens=rest))
     for name in dict.fromkeys([*in_skill, *in_sheet]):
@@ -128,7 +134,7 @@ def cli_definitions(prepared_arm: PreparedArm, request: RequestSize | None) -> l
     return definitions
 
 
-def _tokens_by_subcommand(markdown: str, commands: list[str]) -> Counter[str]:
+def _tokens_by_subcommand(markdown: str, commands: list[str], rate: float) -> Counter[str]:
     """Add up the tokens of the lines of code that show each subcommand."""
     tokens: Counter[str] = Counter()
     is_in_fence = False
@@ -145,7 +151,7 @@ def _tokens_by_subcommand(markdown: str, commands: list[str]) -> Counter[str]:
             names.update(_subcommands_in(snippet.strip().removeprefix("$ "), commands))
         for name in sorted(names):
             # A line that shows several subcommands could not go with any one of them.
-            tokens[name] += estimate_text(line + "\n") if len(names) == 1 else 0
+            tokens[name] += estimate_text(line + "\n", rate) if len(names) == 1 else 0
     return tokens
 
 
@@ -160,26 +166,28 @@ def _subcommands_in(code: str, commands: list[str]) -> Iterator[str]:
                 yield name
 
 
-def _text_definition(name: str, text: str, request: RequestSize | None) -> Definition:
+def _text_definition(name: str, text: str, request: RequestSize | None, rate: float) -> Definition:
     """Describe text that stands in every request."""
     cut_at = _ShownText(request).cut_at(text)
-    size = estimate_text(text[:cut_at])
+    size = estimate_text(text[:cut_at], rate)
     return Definition(name=name, kind="text", description=text, start_tokens=size, cut_at=cut_at)
 
 
-def _estimated_size(name: str, tool: Event) -> int:
+def _estimated_size(name: str, tool: Event, rate: float) -> int:
     """Estimate what a tool's definition takes up in a request."""
     description = tool.get("description", "")
     schema = tool.get("inputSchema")
-    return estimate({"name": name, "description": description, "input_schema": schema})
+    return estimate({"name": name, "description": description, "input_schema": schema}, rate)
 
 
-def _size_at_start(name: str, size: int, request: RequestSize | None, *, holds_back: bool) -> int:
+def _size_at_start(
+    name: str, size: int, request: RequestSize | None, rate: float, *, holds_back: bool
+) -> int:
     """Return what a tool takes up in a first request that is not known to hold its schema."""
     if not holds_back:
         return size
     if request is None or name in request.named:
-        return estimate_text(f"{name}\n")
+        return estimate_text(f"{name}\n", rate)
     return 0
 
 

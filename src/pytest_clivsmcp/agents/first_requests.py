@@ -34,6 +34,7 @@ def split_first_requests(
     requests: Mapping[str, RequestSize | None],
     bare_requests: Mapping[str, RequestSize | None],
     prompt: str,
+    rate: float,
 ) -> dict[str, FirstRequest]:
     """Return each arm's first request in parts, by the arm's label.
 
@@ -53,11 +54,11 @@ def split_first_requests(
             continue
         tool_tokens = None
         if request is not None:
-            sheet_tokens = estimate_text(with_cheat_sheet("", prepared_arm.arm))
+            sheet_tokens = estimate_text(with_cheat_sheet("", prepared_arm.arm), rate)
             tool_tokens = request.total - bare_request.total + sheet_tokens
         built_in_tokens = sum(bare_request.tools.values())
         first_requests[prepared_arm.label] = FirstRequest(
-            agent=bare_request.total - built_in_tokens - estimate_text(prompt),
+            agent=bare_request.total - built_in_tokens - estimate_text(prompt, rate),
             built_in_tools=bare_request.tools,
             tool=tool_tokens,
         )

@@ -1,6 +1,5 @@
 """What an adapter is given: a `Preparation` once a run, and a `Launch` for each trial."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ from ..config.arm import Arm
 from ..config.experiment import Experiment
 from ..config.servers import Server
 from ..records.base import Mode, SetupError
+from ..records.models import bytes_per_token
 from ..records.prices import Price
 from ..records.result import Agent, FirstRequest
 from ..records.surface import Surface
@@ -27,40 +27,36 @@ from .rehearsal.usage import RequestSize
 
 @dataclass(frozen=True)
 class Launch:
-    """One start of an agent.
+    """One start of an agent. Without a prompt, it serves to run a command as the agent would.
 
     Attributes:
+        bytes_per_token: The rate at which the model's tokens are estimated.
         timeout: The time limit, in seconds.
         script: What the model plays in a rehearsal. With none, it gives up at once.
         executable: The agent's program, if the user named one.
         record: Takes each line of the agent's stream. It returns false once the agent should be
             stopped.
-        kit: The same as `prepared_arm`.
         trial_env: The variables that this trial adds to the arm's.
         overhear: If set, it is told the size of each request in a rehearsal.
         ports: The port of each HTTP server that we have started, by the server's name.
         shared_tmp: The /tmp of a confined agent and of the servers that we have started for it.
     """
 
+    prepared_arm: PreparedArm
+    folder: TrialFolder
     agent: str
-    prompt: str
     model: str
+    bytes_per_token: float
     mode: Mode
     timeout: float
-    script: Script | None
     executable: Path | None
-    record: Callable[[str], bool]
-    kit: PreparedArm
-    folder: TrialFolder
     trial_env: Mapping[str, str]
+    prompt: str = ""
+    script: Script | None = None
+    record: Callable[[str], bool] = lambda line: True
     overhear: Callable[[RequestSize], None] | None = None
     ports: Mapping[str, int] = field(default_factory=dict)
     shared_tmp: Path | None = None
-
-    @property
-    def prepared_arm(self) -> PreparedArm:
-        """The arm, as resolved on this machine. Plugins also know it as the field `kit`."""
-        return self.kit
 
     @property
     def arm(self) -> Arm:
@@ -182,76 +178,45 @@ class Launch:
         )
 
 
-def new_launch(
-    prepared_arm: PreparedArm,
-    folder: TrialFolder,
-    *,
-    agent: str,
-    model: str,
-    mode: Mode,
-    timeout: float,
-    executable: Path | None,
-    trial_env: Mapping[str, str],
-    prompt: str = "",
-    script: Script | None = None,
-    record: Callable[[str], bool] = lambda line: True,
-) -> Launch:
-    """Describe one start of an agent. Without a prompt, it serves to run a command as it would."""
-    return Launch(
-        agent=agent,
-        prompt=prompt,
-        model=model,
-        mode=mode,
-        timeout=timeout,
-        script=script,
-        executable=executable,
-        record=record,
-        kit=prepared_arm,
-        folder=folder,
-        trial_env=trial_env,
-    )
-
-
-def with_prepared_arm(launch: Launch, prepared_arm: PreparedArm) -> Launch:
-    """Return the same launch for another arm."""
-    return dataclasses.replace(launch, kit=prepared_arm)
-
-
 @dataclass(frozen=True)
 class Preparation:
     """An experiment's chosen arms, before any trial.
 
     Attributes:
-        kits: The same as `prepared_arms`.
         model_is_chosen: False if `model` is only the experiment's, and was not named for this
             agent.
         pays: A real model will be called.
         executable: The agent's program, if the user named one.
         owner: The id that marks the temporary folders as this command's, for cleaning them up.
         sets_up: This is `clivsmcp setup`, which may install system packages.
+        measures_model: False if the figures will not depend on how the agent runs the model, as
+            in a replay or for the judge.
+        recorded_rate: In a replay, the bytes per token of the recording's estimates.
     """
 
     agent: str
     experiment: Experiment
-    kits: Sequence[PreparedArm]
+    prepared_arms: Sequence[PreparedArm]
     model: str
     model_is_chosen: bool
     pays: bool
     executable: Path | None
     owner: str
     sets_up: bool = False
+    measures_model: bool = True
+    recorded_rate: float | None = None
 
     @property
-    def prepared_arms(self) -> Sequence[PreparedArm]:
-        """The arms, as resolved on this machine. Plugins also know them as the field `kits`."""
-        return self.kits
+    def bytes_per_token(self) -> float:
+        """The rate for estimates. A replay's are subtracted from its recording's, so must match."""
+        return self.recorded_rate or bytes_per_token(self.model)
 
     @classmethod
     def of(
         cls,
         agent: str,
         experiment: Experiment,
-        kits: Sequence[PreparedArm],
+        prepared_arms: Sequence[PreparedArm],
         *,
         model: str | None,
         pays: bool,
@@ -268,7 +233,7 @@ class Preparation:
         return cls(
             agent=agent,
             experiment=experiment,
-            kits=kits,
+            prepared_arms=prepared_arms,
             model=chosen_model or experiment.model,
             model_is_chosen=bool(chosen_model),
             pays=pays,
@@ -292,6 +257,7 @@ class Readiness:
         definitions: What each arm tells the model about its tool, by its label.
         free: The model costs nothing. This is stored with the agent.
         context_window: How many tokens fit the model's context, if known. This is stored too.
+        knows_model: Whether the agent has an entry for the model, if that is known. So is this.
     """
 
     name: str
@@ -306,6 +272,7 @@ class Readiness:
     free: bool = False
     context_window: int | None = None
     definitions: Mapping[str, list[Definition]] = field(default_factory=dict)
+    knows_model: bool | None = None
 
     def record(self, prices: Mapping[str, Price]) -> Agent:
         """Return the agent as a run stores it."""
@@ -316,4 +283,6 @@ class Readiness:
             prices=dict(prices),
             free=self.free,
             context_window=self.context_window,
+            knows_model=self.knows_model,
+            bytes_per_token=bytes_per_token(self.model),
         )

@@ -8,12 +8,11 @@ from urllib.parse import urlsplit
 
 from .._util.text import one_line
 from ..records.base import SetupError
+from ..records.models import OLLAMA_PREFIX
 from ..records.result import Agent, FirstRequest
 from ..records.transcript import Transcript
 from .launch import Preparation, Readiness
-from .rehearsal.usage import BYTES_PER_TOKEN
 
-PREFIX = "ollama/"
 DEFAULT_PORT = 11434
 # The tokens that the first request must leave free, for the task and a first reply.
 _LEAST_ROOM = 1000
@@ -29,12 +28,12 @@ _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 def serves(model: str) -> bool:
     """Say whether the user named this model as one of Ollama's."""
-    return model.startswith(PREFIX)
+    return model.startswith(OLLAMA_PREFIX)
 
 
 def own_name(model: str) -> str:
     """Return the name by which the model's server knows it."""
-    return model.removeprefix(PREFIX)
+    return model.removeprefix(OLLAMA_PREFIX)
 
 
 def key() -> str:
@@ -149,7 +148,8 @@ def first_cut_request(
         if max(expected_tokens, turn.tokens.context) >= window:
             return index + 1
         result_size = sum(call.result_size for call in transcript.tool_calls if call.turn == index)
-        expected_tokens = turn.tokens.context + turn.tokens.output + result_size / BYTES_PER_TOKEN
+        result_tokens = result_size / agent.bytes_per_token
+        expected_tokens = turn.tokens.context + turn.tokens.output + result_tokens
     return None
 
 

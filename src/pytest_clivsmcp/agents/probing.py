@@ -26,7 +26,7 @@ from .bridged_tools import outdated_skill_notice
 from .commands import command_fault, run_setup_command
 from .definitions import cli_definitions, mcp_definitions, names_only
 from .first_requests import bare_arms_to_start, split_first_requests
-from .launch import Launch, Preparation, Readiness, new_launch
+from .launch import Launch, Preparation, Readiness
 from .rehearsal.usage import RequestSize
 from .server_tools import Listing, TappedLaunch, dropped_tools
 from .services import services_for
@@ -52,6 +52,7 @@ class _Finding:
     first_request: RequestSize | None = None
     listings: Mapping[str, Listing] = field(default_factory=dict)
     definitions: list[Definition] = field(default_factory=list)
+    knows_model: bool | None = None
 
 
 @contextmanager
@@ -74,12 +75,13 @@ def probe(
     folder = new_trial_folder(prepared_arm, preparation.owner)
     try:
         copy_task_files_for_servers(prepared_arm, folder)
-        launch = new_launch(
+        launch = Launch(
             prepared_arm,
             folder,
             agent=preparation.agent,
             prompt=_PROMPT,
             model=preparation.model,
+            bytes_per_token=preparation.bytes_per_token,
             mode="rehearsal",
             timeout=_TIMEOUT_SECONDS,
             executable=preparation.executable,
@@ -107,6 +109,7 @@ def probe_arms(
     those tools, pass `lists_held_back_tools=False`, and they are checked with tool search off.
     """
     prepared_arms = preparation.prepared_arms
+    rate = preparation.bytes_per_token
 
     def examine(prepared_arm: PreparedArm) -> _Finding:
         """Probe one arm. If that needs tool search off, measure its first request with it on."""
@@ -115,33 +118,52 @@ def probe_arms(
         if holds_tools_back and not lists_held_back_tools:
             finding = _examine(preparation, without_search, run, parse)
             full_request = finding.first_request
-            first_request = _measure_first_request(preparation, prepared_arm, run)
+            first_request = _start(preparation, prepared_arm, run, parse).first_request
             finding = dataclasses.replace(finding, first_request=first_request)
         else:
             finding = _examine(preparation, prepared_arm, run, parse)
             full_request = finding.first_request
             if holds_tools_back and _has_a_long_description(finding):
-                full_request = _measure_first_request(preparation, without_search, run)
+                full_request = _start(preparation, without_search, run, parse).first_request
         holds_back = holds_tools_back and readiness.tool_search
-        definitions = _definitions(prepared_arm, finding, full_request, holds_back=holds_back)
+        definitions = _definitions(prepared_arm, finding, full_request, rate, holds_back=holds_back)
         return _redacted(dataclasses.replace(finding, definitions=definitions), prepared_arm)
 
     with ThreadPoolExecutor(max_workers=_PROBES_AT_ONCE) as pool:
         pending_findings = pool.map(examine, prepared_arms)
         bare_futures = {}
         for key, bare_arm in bare_arms_to_start(prepared_arms).items():
-            bare_futures[key] = pool.submit(_measure_first_request, preparation, bare_arm, run)
+            bare_futures[key] = pool.submit(_start, preparation, bare_arm, run, parse)
         labels = [prepared_arm.label for prepared_arm in prepared_arms]
         findings = dict(zip(labels, pending_findings, strict=True))
-    bare_requests = {key: future.result() for key, future in bare_futures.items()}
+    bare_findings = {key: future.result() for key, future in bare_futures.items()}
+    if readiness.knows_model is None:
+        knows_model = _knows_model([*findings.values(), *bare_findings.values()])
+        readiness = dataclasses.replace(readiness, knows_model=knows_model)
 
+    bare_requests = {key: finding.first_request for key, finding in bare_findings.items()}
     requests = {label: finding.first_request for label, finding in findings.items()}
     readiness = dataclasses.replace(
         _with_findings(readiness, findings),
         model=preparation.model,
-        first_requests=split_first_requests(prepared_arms, requests, bare_requests, _PROMPT),
+        first_requests=split_first_requests(prepared_arms, requests, bare_requests, _PROMPT, rate),
     )
     return ollama.check_model(preparation, readiness)
+
+
+def _knows_model(findings: Iterable[_Finding]) -> bool | None:
+    """Ask the first probe that got as far as the model's reply."""
+    for finding in findings:
+        if finding.knows_model is not None:
+            return finding.knows_model
+    return None
+
+
+def _has_priced(transcript: Transcript | None) -> bool | None:
+    """Say whether the agent had a price for the model, which it has only for one that it knows."""
+    if transcript is None or transcript.ending != "completed":
+        return None
+    return transcript.cost_usd is not None
 
 
 def _has_a_long_description(finding: _Finding) -> bool:
@@ -156,6 +178,7 @@ def _definitions(
     prepared_arm: PreparedArm,
     finding: _Finding,
     full_request: RequestSize | None,
+    rate: float,
     *,
     holds_back: bool,
 ) -> list[Definition]:
@@ -163,11 +186,11 @@ def _definitions(
     surface = prepared_arm.surface
     request = finding.first_request
     definitions = mcp_definitions(
-        surface, finding.listings, request, full_request, holds_back=holds_back
+        surface, finding.listings, request, full_request, rate, holds_back=holds_back
     )
     if not definitions and finding.available_tools is not None:
         definitions = names_only(finding.available_tools, surface)
-    return definitions + cli_definitions(prepared_arm, request)
+    return definitions + cli_definitions(prepared_arm, request, rate)
 
 
 def _redacted(finding: _Finding, prepared_arm: PreparedArm) -> _Finding:
@@ -204,17 +227,13 @@ def _with_findings(readiness: Readiness, findings: Mapping[str, _Finding]) -> Re
     )
 
 
-def _measure_first_request(
-    preparation: Preparation, prepared_arm: PreparedArm, run: Run
-) -> RequestSize | None:
-    """Return the size of the arm's first request, or None if the arm does not start.
-
-    Saying why it does not start is left to `_examine`.
-    """
+def _start(preparation: Preparation, prepared_arm: PreparedArm, run: Run, parse: Parse) -> _Finding:
+    """Start the agent with an arm to see its first request. Finding faults is for `_examine`."""
+    lines: list[str] = []
     requests: list[RequestSize] = []
-    with suppress(SetupError), probe(preparation, prepared_arm, []) as launch:
+    with suppress(SetupError), probe(preparation, prepared_arm, lines) as launch:
         run(dataclasses.replace(launch, overhear=requests.append))
-    return requests[0] if requests else None
+    return _Finding(first_request=next(iter(requests), None), knows_model=_has_priced(parse(lines)))
 
 
 def _examine(
@@ -266,6 +285,7 @@ def _examine(
         notice=skill_notice or _first_notice(prepared_arm, available_tools),
         first_request=requests[0] if requests else None,
         listings=listings,
+        knows_model=_has_priced(transcript),
     )
 
 

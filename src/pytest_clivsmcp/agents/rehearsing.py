@@ -23,14 +23,14 @@ from .rehearsal.usage import Json, RequestSize
 class AgentTranslator(ScriptTranslator, Protocol):
     """A translator that can also measure its agent's requests."""
 
-    def size(self) -> RequestSize:
-        """Return the estimated tokens of the latest request."""
+    def size(self, rate: float) -> RequestSize:
+        """Return the estimated tokens of the latest request, at this many bytes per token."""
 
 
 def rehearse(
     launch: Launch,
     translator: AgentTranslator,
-    make_api: Callable[[Callable[[Json], Move]], ASGIApp],
+    make_api: Callable[[Callable[[Json], Move], float], ASGIApp],
     run: Callable[[str], AgentExit],
 ) -> AgentExit:
     """Serve an API that plays the launch's script, and call `run` to start the agent on its URL."""
@@ -40,22 +40,12 @@ def rehearse(
     def answer(request: Json) -> Move:
         move = player.answer(request)
         if launch.overhear:
-            launch.overhear(translator.size()._replace(body=request))
+            launch.overhear(translator.size(launch.bytes_per_token)._replace(body=request))
         return move
 
-    with serving(make_api(answer)) as url:
+    with serving(make_api(answer, launch.bytes_per_token)) as url:
         ending = run(url)
     return dataclasses.replace(ending, error=ending.error or player.fault)
-
-
-def script_to_foresee(launch: Launch) -> Script | None:
-    """Return the script whose MCP schemas are to be loaded together.
-
-    Return None for a run that began with the first set-up, which loaded each schema by itself.
-    """
-    if launch.prepared_arm.experiment.terms.has_first_setup:
-        return None
-    return launch.script
 
 
 def tools_to_load(

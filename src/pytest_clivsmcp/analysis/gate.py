@@ -10,9 +10,9 @@ from ..records.tools import Cost
 from .definitions import all_definitions
 from .regression import Change, Side, TaskTrials, regressions
 from .results import METRICS, Figure, known_values, without_errors
-from .run_changes import gained_read, what_changed, without_read_tokens
+from .run_changes import set_up_changes, token_scale, what_changed
 from .statistics import Rate
-from .tools import tool_rows, tool_tokens
+from .tools import tool_rows
 
 Value = TypeVar("Value")
 
@@ -58,7 +58,7 @@ class Gate:
         unmatched_tasks: The same, wherever only one run has scored trials.
         counts_definitions: Whether both runs know their definitions' sizes. If not, a tool's
             tokens are only those of its replies.
-        arms_given_read: The arms that only our later set-up gave the Read tool.
+        set_up_changes: What differs that moves the total tokens, and is not the tool's doing.
         differences: What changed in the tool, agent, model and tasks. None if it is not known.
     """
 
@@ -71,7 +71,7 @@ class Gate:
     broken_tasks: list[str]
     unmatched_tasks: list[str]
     counts_definitions: bool
-    arms_given_read: list[str]
+    set_up_changes: list[str]
     differences: dict[str, list[str] | None]
 
     @property
@@ -90,13 +90,14 @@ def compare_runs(old: Side, new: Side, allowed: float) -> Gate:
     """Compare two runs of one mode, or a live run and its replay."""
     differences = what_changed(old.settings, new.settings, (old.results, new.results))
     counts_definitions = _knows_sizes(old) and _knows_sizes(new)
-    results = [without_read_tokens(each, old.settings, new.settings) for each in new.results]
+    not_the_tools = set_up_changes(old.settings, new.settings)
+    old = old._replace(token_scale=token_scale(old.settings, new.settings))
     before = old
-    after = Side(new.settings, results)
+    after = new
     if not counts_definitions:
         before = _without_definitions(before)
         after = _without_definitions(after)
-    changes = regressions(before, after, allowed)
+    changes = regressions(before, after, allowed, tests_totals=not not_the_tools)
     tasks = []
     tools = []
     for change in changes:
@@ -108,7 +109,6 @@ def compare_runs(old: Side, new: Side, allowed: float) -> Gate:
     if new.settings.mode == "replay":  # a task that never passed has nothing to replay
         old_tasks = _task_names([result for result in old.results if result.got_it_right])
         old_tasks |= _task_names(without_errors(old.results)) & new_tasks
-    arms = [change.arm for change in changes]
     return Gate(
         old=old,
         new=new,
@@ -119,7 +119,7 @@ def compare_runs(old: Side, new: Side, allowed: float) -> Gate:
         broken_tasks=sorted(old_tasks & (_task_names(new.results) - new_tasks)),
         unmatched_tasks=sorted(old_tasks ^ new_tasks),
         counts_definitions=counts_definitions,
-        arms_given_read=[arm for arm in arms if gained_read(arm, old.settings, new.settings)],
+        set_up_changes=not_the_tools,
         differences=differences,
     )
 
@@ -134,7 +134,8 @@ def _knows_sizes(side: Side) -> bool:
 
 def _without_definitions(side: Side) -> Side:
     results = [result.model_copy(update={"definitions": []}) for result in side.results]
-    return Side(side.settings.model_copy(update={"definitions": {}}), results)
+    settings = side.settings.model_copy(update={"definitions": {}})
+    return side._replace(settings=settings, results=results)
 
 
 def _task_names(results: Sequence[Result]) -> set[str]:
@@ -150,10 +151,7 @@ def _task_change(arm: str, trials: TaskTrials, before: Side, after: Side) -> Tas
         task=trials.task,
         clean=OldAndNew(*trials.clean),
         tokens=OldAndNew(_mean(old, METRICS["tokens"]), _mean(new, METRICS["tokens"])),
-        tool_tokens=OldAndNew(
-            _mean(old, lambda result: tool_tokens(before.settings, result)),
-            _mean(new, lambda result: tool_tokens(after.settings, result)),
-        ),
+        tool_tokens=OldAndNew(_mean(old, before.tool_tokens), _mean(new, after.tool_tokens)),
         dollars=OldAndNew(_mean(old, METRICS["dollars"]), _mean(new, METRICS["dollars"])),
     )
 
@@ -184,7 +182,7 @@ def _tool_changes(change: Change, before: Side, after: Side) -> list[ToolChange]
             arm=change.arm,
             tool=name,
             calls=OldAndNew(old_calls, new_calls),
-            tokens=OldAndNew(old_cost.tokens, new_cost.tokens),
+            tokens=OldAndNew(old_cost.tokens * before.token_scale, new_cost.tokens),
             dollars=OldAndNew(old_cost.dollars, new_cost.dollars),
         )
         tools.append(tool)

@@ -6,7 +6,7 @@ a replay has no model to make it noisy, so it is compared directly, task by task
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -24,10 +24,16 @@ _TESTS_OF_AN_ARM = 3
 
 
 class Side(NamedTuple):
-    """One of the two runs."""
+    """One of the two runs. `token_scale` turns its tokens into the new run's, for the same text."""
 
     settings: RunSettings
     results: Sequence[Result]
+    token_scale: float = 1
+
+    def tool_tokens(self, result: Result) -> float | None:
+        """Return what the tool itself brought to a trial, in the new run's tokens."""
+        tokens = tool_tokens(self.settings, result)
+        return tokens and tokens * self.token_scale
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,10 @@ class Rise:
     is_too_high: bool
     by_task: dict[str, float]
 
+    def untested(self) -> "Rise":
+        """Return the same figure, for show only."""
+        return replace(self, is_tested=False, is_too_high=False, by_task={})
+
 
 @dataclass(frozen=True)
 class Change:
@@ -110,15 +120,21 @@ class Change:
         return self.tokens.is_too_high or self.tool_tokens.is_too_high or self.clean_fell
 
     @property
+    def tests_tokens(self) -> bool:
+        """Whether a rise in the total tokens or the tool's could have been found."""
+        return self.tokens.is_tested or self.tool_tokens.is_tested
+
+    @property
     def is_tested(self) -> bool:
         """Whether any regression could have been found."""
-        return self.tokens.is_tested or self.tool_tokens.is_tested or self.is_clean_tested
+        return self.tests_tokens or self.is_clean_tested
 
 
-def regressions(old: Side, new: Side, allowed: float) -> list[Change]:
+def regressions(old: Side, new: Side, allowed: float, *, tests_totals: bool = True) -> list[Change]:
     """Test each working arm that is in both runs for more tokens and for fewer clean trials.
 
-    `allowed` is the rise in tokens that is accepted: 0.1 for 10%.
+    `allowed` is the rise in tokens that is accepted: 0.1 for 10%. Without `tests_totals`, only the
+    tool's own tokens can rise too far.
     """
     arms = _tasks_by_arm(old.results, new.results)
     if not arms:
@@ -127,11 +143,11 @@ def regressions(old: Side, new: Side, allowed: float) -> list[Change]:
     if new.settings.mode == "live":
         # Bonferroni's correction: all the one-sided tests share one chance of a false alarm.
         alpha = ALPHA / _TESTS_OF_AN_ARM / len(arms)
-    tool_figures = (
-        lambda result: tool_tokens(old.settings, result),
-        lambda result: tool_tokens(new.settings, result),
-    )
-    return [_test_arm(arm, tasks, tool_figures, allowed, alpha) for arm, tasks in arms.items()]
+    tool_figures = (old.tool_tokens, new.tool_tokens)
+    changes = [_test_arm(arm, tasks, tool_figures, allowed, alpha) for arm, tasks in arms.items()]
+    if tests_totals:
+        return changes
+    return [replace(change, tokens=change.tokens.untested()) for change in changes]
 
 
 def _tasks_by_arm(old: Sequence[Result], new: Sequence[Result]) -> dict[str, list[TaskTrials]]:

@@ -3,31 +3,29 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from ..records.base import Record
+from ..records.models import bytes_per_token
 from ..records.result import Result
 from ..records.run import RunSettings, changed_fields
 from .definitions import all_definitions, definition_changes
-from .starting_context import tokens_for
 
 
-def gained_read(arm: str, old: RunSettings, new: RunSettings) -> bool:
-    """Say whether the arm has the Read tool in the new run only because of our later set-up."""
-    if not old.setup_version == 1 < new.setup_version:
-        return False
-    if arm not in old.arms or arm not in new.arms:
-        return False
-    return "Read" in new.arms[arm].surface.tools and "Read" not in old.arms[arm].surface.tools
+def set_up_changes(old: RunSettings, new: RunSettings) -> list[str]:
+    """List the differences that move a trial's total tokens, whatever the tool does."""
+    changes = _old_to_new("the agent, ", _agent_name(old), _agent_name(new))
+    changes += _old_to_new("this plugin's set-up, ", old.setup_version, new.setup_version)
+    return changes + _old_to_new("bytes per token, ", _counted_rate(old), _counted_rate(new))
 
 
-def without_read_tokens(result: Result, old: RunSettings, new: RunSettings) -> Result:
-    """Take the tokens of Read off a new result, if only our later set-up gave its arm that tool.
+def token_scale(old: RunSettings, new: RunSettings) -> float:
+    """Return about how many of the new run's tokens make the text of one of the old run's."""
+    return _counted_rate(old) / _counted_rate(new)
 
-    They would otherwise look like a regression in the user's tool.
-    """
-    if not (gained_read(result.arm, old, new) and result.tokens):
-        return result
-    read_tokens = round(tokens_for(result, ["Read", "read"]))
-    tokens = result.tokens.model_copy(update={"input": result.tokens.input - read_tokens})
-    return result.model_copy(update={"tokens": tokens})
+
+def _counted_rate(settings: RunSettings) -> float:
+    """Return the bytes in one of a run's tokens. A rehearsal's tokens are our own estimates."""
+    if settings.mode == "rehearsal":
+        return settings.agent.bytes_per_token
+    return bytes_per_token(settings.agent.model)
 
 
 def what_changed(

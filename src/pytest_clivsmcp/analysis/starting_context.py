@@ -4,7 +4,7 @@ The sizes in a result's `first_request` are estimates from bytes. They are scale
 they add up to the count that the model's server gave for that request.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from ..records.result import Result, tokens_per_estimated_token
 
@@ -48,14 +48,6 @@ def tokens_with(result: Result, tools: Mapping[str, int]) -> float | None:
     size_lacked = sum(size for name, size in tools.items() if name not in own_tools)
     scale = _tokens_paid_per_estimated_token(result) or 0
     return result.tokens.total + size_lacked * scale
-
-
-def tokens_for(result: Result, tools: Collection[str]) -> float:
-    """Return the tokens that the trial paid to carry these built-in tools, or 0 if not known."""
-    scale = _tokens_paid_per_estimated_token(result)
-    if result.first_request is None or scale is None:
-        return 0
-    return scale * sum(result.first_request.built_in_tools.get(name, 0) for name in tools)
 
 
 def _tokens_paid_per_estimated_token(result: Result) -> float | None:

@@ -10,7 +10,7 @@ from ..records.run import RunSettings
 from ..report.gate import gate_blocks, gate_json
 from ..report.markdown import markdown
 from ..report.terminal import terminal_lines
-from ..run.loading import kind_of, load_run
+from ..run.loading import counted_by_tool, kind_of, load_run
 from . import glossary
 from .arguments import percentage
 
@@ -49,9 +49,9 @@ def main(arguments: argparse.Namespace) -> int:
     old = load_run(arguments.old)
     new = load_run(arguments.new)
     _require_comparable(old.settings, new.settings, arguments)
-    gate = compare_runs(
-        Side(old.settings, old.results), Side(new.settings, new.results), arguments.max_increase
-    )
+    before = Side(old.settings, counted_by_tool(old))
+    after = Side(new.settings, counted_by_tool(new))
+    gate = compare_runs(before, after, arguments.max_increase)
     if not gate.changes:
         raise SetupError("the two runs have no working arm with scored trials of the same task")
     problems = [*old.problems, *new.problems]

@@ -10,15 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 from .._util.signals import interrupt_on_termination
 from ..agents.hooks import Hooks
 from ..agents.launch import Preparation, Readiness
-from ..agents.rehearsal.usage import BYTES_PER_TOKEN
 from ..records.base import SetupError
+from ..records.models import bytes_per_token
 from ..report.blocks import Block, Heading, Paragraph, Table
+from ..report.notices import unknown_model
 from ..report.terminal import terminal_lines
 from ..run.footprint import FirstRequestParts, Footprint, measure_footprint
 from ..sandbox.prepared_arm import PreparedArm
 from . import glossary
 from .arguments import add_agent_options, add_design, add_experiment, add_names
-from .arms import build_preparation, load_hooks
+from .arms import build_preparation, describe_agent, load_hooks
 from .inputs import choose_arms, open_experiment
 
 SUMMARY = "estimate the tokens that each arm costs before any work, free of charge"
@@ -28,9 +29,6 @@ DESCRIPTION = (
     f"{glossary.ARM}"
 )
 
-_METHOD = (
-    f"Tokens are estimates: the bytes of the agent's real requests, at {BYTES_PER_TOKEN} a token."
-)
 _ARMS_AT_ONCE = 4
 _WHOLE_NUMBER = r"\d+([,_]\d{3})*"  # 5000, 5,000, 5_000
 
@@ -93,6 +91,11 @@ def _measure_arms(preparation: Preparation, hooks: Hooks, readiness: Readiness) 
         return list(pool.map(measure, with_model.prepared_arms))
 
 
+def _method(readiness: Readiness) -> str:
+    rate = bytes_per_token(readiness.model)
+    return f"Tokens are estimates: the bytes of the agent's real requests, at {rate} a token."
+
+
 def _print_json(
     experiment_name: str,
     readiness: Readiness,
@@ -105,7 +108,7 @@ def _print_json(
         "experiment": experiment_name,
         "agent": {"name": readiness.name, "version": readiness.version, "model": readiness.model},
         "estimated": True,
-        "method": _METHOD,
+        "method": _method(readiness),
         "arms": [dataclasses.asdict(measured) for measured in footprints],
         "max_tokens": limit,
         "over": [measured.arm for measured in over_limit],
@@ -123,7 +126,8 @@ def _print_tables(
     """Print a section for each arm, and then a line for each that is over the limit."""
     blocks: list[Block] = [
         Heading(f"Footprint of {experiment_name}", level=1),
-        Paragraph(f"{readiness.name} {readiness.version} with {readiness.model}. {_METHOD}"),
+        Paragraph(f"{describe_agent(readiness)} with {readiness.model}. {_method(readiness)}"),
+        *unknown_model(readiness.record({})),
     ]
     for measured in footprints:
         blocks += _section_for_arm(measured)

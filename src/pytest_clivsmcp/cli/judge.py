@@ -1,6 +1,7 @@
 """`clivsmcp judge`: ask a model for its opinion of a run. The `judge` package does the asking."""
 
 import argparse
+import dataclasses
 
 from .._util.locks import locked
 from .._util.signals import interrupt_on_termination
@@ -110,7 +111,8 @@ def _prepare_judge(
         update={"models": {run_agent.name: run_agent.model}, "prices": run_agent.prices}
     )
     arms = list(experiment.arms)
-    return build_preparation(experiment, arms, arguments, pays=not arguments.rehearse)
+    preparation = build_preparation(experiment, arms, arguments, pays=not arguments.rehearse)
+    return dataclasses.replace(preparation, measures_model=False)
 
 
 def _print_progress(opinion: Opinion, is_cached: bool) -> None:

@@ -70,8 +70,8 @@ def _install_agent(agent: str, experiment: Experiment) -> str:
     preparation = Preparation.of(
         agent, experiment, [], model=None, pays=False, executable=None, owner=""
     )
-    readiness = load_hooks(experiment).prepare(dataclasses.replace(preparation, sets_up=True))
-    return describe_agent(readiness)
+    preparation = dataclasses.replace(preparation, sets_up=True, measures_model=False)
+    return describe_agent(load_hooks(experiment).prepare(preparation))
 
 
 def _install_programs(experiment: Experiment) -> None:

@@ -15,6 +15,7 @@ from pydantic import (
 
 from ..records.base import (
     PLAIN_NAME_RULE,
+    Design,
     Expectation,
     Kind,
     Record,
@@ -22,7 +23,6 @@ from ..records.base import (
     Text,
     is_plain_name,
 )
-from ..records.terms import Terms
 
 # These reach the network or outlive the trial, so no arm may have them.
 BANNED_TOOLS = ("WebFetch", "WebSearch", "Monitor", "CronCreate", "RemoteTrigger")
@@ -201,27 +201,27 @@ class Arm(ArmKeys):
         return self.config[str(tier)]
 
 
-def complete_arm(name: str, keys: ArmKeys, top: SharedKeys, file: Path, terms: Terms) -> Arm:
+def complete_arm(name: str, keys: ArmKeys, top: SharedKeys, file: Path, design: Design) -> Arm:
     """Make an arm from its own keys, then the top-level keys, then the design's defaults."""
     check_arm_name(name, file)
     top_keys = top.model_dump(exclude_unset=True, include=set(SharedKeys.model_fields))
     own_keys = keys.model_dump(exclude_unset=True, include=set(ArmKeys.model_fields))
-    ignored_keys = [key for key in _overruled_keys(keys.kind, terms) if key in own_keys]
+    ignored_keys = [key for key in _overruled_keys(keys.kind, design) if key in own_keys]
 
-    merged = _defaults(keys.kind, terms) | top_keys
+    merged = _defaults(keys.kind, design) | top_keys
     for key, value in own_keys.items():
         if key not in ignored_keys:
             merged[key] = _joined_with_top(key, value, top_keys)
     merged["ignored_keys"] = ignored_keys
     merged["chose_tool_search"] = "tool_search" in merged
-    merged["has_default_tools"] = terms.is_deployed and "tools" not in top_keys
-    if terms.is_deployed and keys.kind == "baseline":
+    merged["has_default_tools"] = design == "deployed" and "tools" not in top_keys
+    if design == "deployed" and keys.kind == "baseline":
         merged["expect"] = "either"
     if "ToolSearch" not in merged["tools"]:  # without it, schemas cannot load on demand
         merged["tool_search"] = False
 
     arm = Arm(name=name, file=file, **merged)
-    _check_needed_tools(arm, terms)
+    _check_needed_tools(arm, design)
     return arm
 
 
@@ -236,21 +236,19 @@ def default_tools(kind: Kind) -> list[str]:
     return list(_ISOLATED_TOOLS[kind])
 
 
-def _defaults(kind: Kind, terms: Terms) -> dict[str, Any]:
+def _defaults(kind: Kind, design: Design) -> dict[str, Any]:
     """Return the defaults that depend on the arm's kind and on the design."""
-    if terms.is_deployed:
+    if design == "deployed":
         return {"tools": _USUAL_TOOLS}
     tools = default_tools(kind)
     if kind == "baseline":
         return {"tools": tools, **_ISOLATED_BASELINE}
-    if terms.has_first_setup:
-        tools.remove("Read")
     return {"tools": tools}
 
 
-def _overruled_keys(kind: Kind, terms: Terms) -> list[str]:
+def _overruled_keys(kind: Kind, design: Design) -> list[str]:
     """Return the keys that an arm cannot set for itself in this design."""
-    if not terms.is_deployed:
+    if design == "isolated":
         return []
     if kind == "baseline":
         return ["tools", "expect"]
@@ -266,11 +264,11 @@ def _joined_with_top(key: str, own_value: object, top_keys: dict[str, Any]) -> o
     return own_value
 
 
-def _check_needed_tools(arm: Arm, terms: Terms) -> None:
+def _check_needed_tools(arm: Arm, design: Design) -> None:
     """Refuse an arm that lacks the built-in tool by which the agent reaches its CLI or skill."""
     for key, tool in _TOOL_NEEDED_BY_KEY.items():
         if getattr(arm, key) and tool not in arm.tools:
-            whose = "the top-level" if terms.is_deployed else "its"
+            whose = "the top-level" if design == "deployed" else "its"
             raise SetupError(
                 f"{arm.file}: arms.{arm.name} has `{key}`, so {whose} `tools` need {tool}"
             )

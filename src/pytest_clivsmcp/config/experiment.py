@@ -10,7 +10,6 @@ from pydantic import Field, ValidationError, field_validator
 from .._util.text import suggest
 from ..records.base import Design, Record, SetupError, read_user_file
 from ..records.prices import Price
-from ..records.terms import Terms
 from .arm import Arm, ArmKeys, Positive, Seconds, SharedKeys, complete_arm
 from .front_matter import markdown_files
 from .problems import Problem, main_problem, problems_in
@@ -19,7 +18,7 @@ from .twins import with_twins_completed
 
 EXPERIMENT_FILE = "experiment.toml"
 DEFAULT_AGENT = "claude"
-DEFAULT_MODEL = "claude-sonnet-4-6"
+DEFAULT_MODEL = "claude-sonnet-5-6"
 DEFAULT_TIMEOUT = 240.0
 # Megabytes for one trial and its worker, with a browser and without.
 BROWSER_MEMORY = 700
@@ -71,7 +70,6 @@ class Experiment(TargetKeys):
     """An experiment's arms and settings, with the defaults filled in.
 
     Attributes:
-        terms: The design, and the versions of the set-up and the surface rules.
         models: The model for each agent that does not use `model`.
         prices: The prices of each model.
         timeout: The seconds that a trial may take.
@@ -85,7 +83,7 @@ class Experiment(TargetKeys):
 
     folder: Path
     arms: dict[str, Arm]
-    terms: Terms = Terms()
+    design: Design = "isolated"
     model: str = DEFAULT_MODEL
     models: dict[str, str] = {}
     prices: dict[str, Price] = {}
@@ -130,27 +128,26 @@ def provider_variable(provider: str, suffix: str) -> str:
 
 
 def load_experiment(
-    folder: Path, design: Design | None = None, stored: Terms | None = None
+    folder: Path, design: Design | None = None, default_design: Design = "isolated"
 ) -> Experiment:
     """Read the experiment in a folder.
 
     Args:
         design: Overrules the design in experiment.toml.
-        stored: The terms of the run that is being resumed, if there is one.
+        default_design: Applies if neither names one.
     """
     file = folder / EXPERIMENT_FILE
     if not file.is_file():
         raise SetupError(f"{folder} is not an experiment: it has no {EXPERIMENT_FILE}")
     top = _read_top_keys(file)
-    terms = stored or Terms()
-    terms = terms.model_copy(update={"design": design or top.design or terms.design})
-    arms = _read_arms(file, top, terms)
+    design = design or top.design or default_design
+    arms = _read_arms(file, top, design)
     default_memory = BROWSER_MEMORY if top.browser else PLAIN_MEMORY
     target_keys = top.model_dump(include=set(TargetKeys.model_fields))
     return Experiment(
         folder=folder.resolve(),
         arms={arm.name: arm for arm in arms},
-        terms=terms,
+        design=design,
         model=top.model,
         models=top.models,
         prices=top.prices,
@@ -178,11 +175,11 @@ def _read_top_keys(file: Path) -> TopKeys:
         raise SetupError(f"{file}: {_explain(problem)}") from None
 
 
-def _read_arms(file: Path, top: TopKeys, terms: Terms) -> list[Arm]:
+def _read_arms(file: Path, top: TopKeys, design: Design) -> list[Arm]:
     """Return the arms of experiment.toml, followed by those in tools/."""
-    arms = [complete_arm(name, keys, top, file, terms) for name, keys in top.arms.items()]
+    arms = [complete_arm(name, keys, top, file, design) for name, keys in top.arms.items()]
     for tool_file in markdown_files(file.parent / "tools"):
-        arms.append(read_tool(tool_file, top, terms))
+        arms.append(read_tool(tool_file, top, design))
     if not arms:
         raise SetupError(
             f'{file} has no arms: add a table such as [arms.mcp] with kind = "mcp", '

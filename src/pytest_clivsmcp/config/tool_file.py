@@ -6,8 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from .._util.text import suggest
-from ..records.base import Kind, SetupError, is_plain_name
-from ..records.terms import Terms
+from ..records.base import Design, Kind, SetupError, is_plain_name
 from .arm import Arm, ArmKeys, SharedKeys, check_arm_name, complete_arm
 from .front_matter import Document, read_document
 from .problems import main_problem, problems_in
@@ -26,7 +25,7 @@ class _ToolKeys(ArmKeys):
     mcpServers: dict[str, Any] = {}
 
 
-def read_tool(file: Path, top: SharedKeys, terms: Terms) -> Arm:
+def read_tool(file: Path, top: SharedKeys, design: Design) -> Arm:
     """Read the arm that a tool file describes. `top` has the top-level keys of experiment.toml."""
     document = read_document(file)
     keys = _keys_with_defaults(document)
@@ -36,7 +35,7 @@ def read_tool(file: Path, top: SharedKeys, terms: Terms) -> Arm:
         tool = _ToolKeys.model_validate(keys)
     except ValidationError as error:
         raise _explain(error, document, top) from None
-    arm = complete_arm(file.stem, tool, top, file, terms)
+    arm = complete_arm(file.stem, tool, top, file, design)
     return arm.model_copy(update={"sheet": document.body})
 
 

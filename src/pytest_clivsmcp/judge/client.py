@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from ..agents.hooks import Hooks
-from ..agents.launch import Preparation, new_launch
+from ..agents.launch import Launch, Preparation
 from ..agents.rehearsal.actions import Action, Reply, Script
 from ..analysis.spend import charged
 from ..records.base import Mode, SetupError
@@ -155,12 +155,13 @@ class JudgeClient:
         try:
             scrubber = self._hooks.scrubber(arm.surface)
             with TranscriptWriter.open(transcript_file, folder.root, scrubber, redactor) as writer:
-                launch = new_launch(
+                launch = Launch(
                     arm,
                     folder,
                     agent=preparation.agent,
                     prompt=prompt,
                     model=opinion.agent.model,
+                    bytes_per_token=opinion.agent.bytes_per_token,
                     mode=self._mode,
                     timeout=TIMEOUT_SECONDS,
                     script=None if preparation.pays else script,

@@ -65,7 +65,7 @@ class Collector:
         return self._experiments[folder]
 
     def _load(self, folder: Path) -> Experiment:
-        """Read an experiment. If its run exists, keep to the design and rules of that run."""
+        """Read an experiment. If its run exists, that run's design is the default."""
         self._options.check(self._config)
         use_variables_of(self._config, folder)
         run = self._options.run_of(folder.resolve())
@@ -73,11 +73,10 @@ class Collector:
         stored = run.settings() if run.settings_file.exists() else None
         recording = self._options.recording_of(folder.resolve())
         options = self._options.continuing(stored).replaying(recording)
-        terms = stored.terms if stored else None
         if recording is not None:
             self._recordings[folder.resolve()] = recording
-            terms = recording.settings.terms
-        experiment = load_experiment(folder, options.design, terms)
+        default_design = stored.design if stored else "isolated"
+        experiment = load_experiment(folder, options.design, default_design)
         if options.continues and stored and is_asked_for(self._config, experiment.folder):
             self._continued_runs[experiment.folder] = stored
             if stored.shards and not options.shard:

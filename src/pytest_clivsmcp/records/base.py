@@ -12,13 +12,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 # The version of the stored JSON.
 FORMAT = 1
-# A stored run resumes with the versions that it started with, so that its trials stay comparable.
-# Set-up 2: CLI and MCP arms have Read, a model gets only the settings that suit it, and a
-# rehearsal loads MCP schemas together and reads saved outputs.
-# Set-up 3: a shell's npx uses the pinned packages, a skill's own commands are judged, and a server
-# whose name ends in an odd character is renamed.
+# Raise this when arms get something else by default. A run of another set-up is not resumed, and
+# `compare` does not test its total tokens.
 SETUP_VERSION = 3
-# Rules 2: a skill's own files and scripts, and text passed by a quoted heredoc, are in surface.
+# Raise this when a call gets another verdict. `recompute` moves a run to the present rules.
 RULES_VERSION = 2
 # The most bytes that a user's config, task or tool file may have.
 FILE_LIMIT = 1_000_000

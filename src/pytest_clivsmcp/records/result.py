@@ -7,6 +7,7 @@ from pydantic import AwareDatetime
 
 from .base import FORMAT, Design, Expectation, Mode, Record
 from .claim import Claim
+from .models import USUAL_BYTES_PER_TOKEN
 from .prices import Price
 from .surface import Judgement
 from .tools import Definition, ToolAccount
@@ -38,6 +39,8 @@ class Agent(Record):
         prices: The prices that the user gave, by model.
         free: Whether the model costs nothing.
         context_window: Set if the model's server silently cuts a prompt of more tokens than this.
+        knows_model: False if the agent had no entry for the model, and so ran it with fallbacks.
+        bytes_per_token: The rate of every estimate that is stored with this agent.
     """
 
     name: str
@@ -46,6 +49,8 @@ class Agent(Record):
     prices: dict[str, Price] = {}
     free: bool = False
     context_window: int | None = None
+    knows_model: bool | None = None
+    bytes_per_token: float = USUAL_BYTES_PER_TOKEN
 
 
 class JudgedCall(Judgement):

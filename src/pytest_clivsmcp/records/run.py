@@ -5,10 +5,9 @@ from typing import Any
 
 from pydantic import AwareDatetime, field_validator
 
-from .base import FORMAT, RULES_VERSION, Design, Expectation, Mode, Record
+from .base import FORMAT, Design, Expectation, Mode, Record
 from .result import Agent, Result, TrialKey
 from .surface import Surface
-from .terms import Terms
 from .tools import Definition
 
 # These fields of a surface follow the run's options or the experiment's other arms, so a change
@@ -125,16 +124,6 @@ class RunSettings(Record):
     updated_at: AwareDatetime
 
     @property
-    def terms(self) -> Terms:
-        """The design and versions with which this run must resume."""
-        versions = [arm.surface.rules_version for arm in self.arms.values()]
-        return Terms(
-            design=self.design,
-            setup_version=self.setup_version,
-            rules_version=min(versions, default=RULES_VERSION),
-        )
-
-    @property
     def tool_versions(self) -> dict[str, str]:
         """The `versions`, less those of pytest and this plugin."""
         return {
@@ -158,6 +147,12 @@ class RunSettings(Record):
             return  # every arm differs as well, and listing them would add nothing
         if not finished:
             return
+        if self.setup_version != new.setup_version:
+            yield (
+                f"another release began it, which set arms up differently (set-up "
+                f"{self.setup_version}, and now {new.setup_version})"
+            )
+            return
         yield from self._changes_to_whole_run(new)
         yield from _changed("arm", self.arms, new.arms, {key.arm for key in finished})
         yield from _changed("task", self.tasks, new.tasks, {key.task for key in finished})
@@ -167,12 +162,11 @@ class RunSettings(Record):
         compared: list[tuple[str, object, object]] = [
             ("the experiment", self.experiment, new.experiment),
             ("the run's name, from which the seeds come,", self.run, new.run),
-            ("the version of our set-up", self.setup_version, new.setup_version),
             ("the run that is replayed", _name_of(self.replay_of), _name_of(new.replay_of)),
             ("the back end", self.backend, new.backend),
             ("the model", self.agent.model, new.agent.model),
             ("the agent", self.agent.name, new.agent.name),
-            ("the agent version", self.agent.version, new.agent.version),
+            ("the agent version, which `npm` can pin,", self.agent.version, new.agent.version),
             ("--single-cli-command", self.single_cli_command, new.single_cli_command),
         ]
         for package, version in self.npm.items():
@@ -180,6 +174,9 @@ class RunSettings(Record):
         for name, before, after in compared:
             if before != after:
                 yield f"{name} was {before} and is now {after}"
+        is_same_model = self.agent.model == new.agent.model
+        if is_same_model and self.agent.bytes_per_token != new.agent.bytes_per_token:
+            yield "another release began it, which estimated this model's tokens differently"
         if self.agent.prices != new.agent.prices:
             yield "`prices` have changed (`clivsmcp recompute` applies them to the run)"
 

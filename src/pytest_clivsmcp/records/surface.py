@@ -22,7 +22,7 @@ class Surface(Record):
         single_cli_command: Whether each shell call must be one plain command.
         has_default_tools: Whether the agent's other default tools come on top of `tools`.
         hidden_commands: The other arms' CLIs, which a deployed arm's shell does not find.
-        rules_version: The `RULES_VERSION` by which calls are judged.
+        rules_version: The `RULES_VERSION` by which the stored verdicts were given.
     """
 
     kind: Kind

@@ -8,7 +8,7 @@ have left today, and that is measured like any other.
 import dataclasses
 from collections.abc import Sequence
 
-from ..agents.rehearsal.usage import BYTES_PER_TOKEN, estimate_text
+from ..agents.rehearsal.usage import estimate_text
 from ..records.result import FirstRequest, tokens_per_estimated_token
 from ..records.surface import Surface
 from ..records.tools import Definition, ToolAccount
@@ -130,12 +130,13 @@ class Correction:
             return (_size_of_schemas(loaded, self._today.definitions) - before) * scale
         if index not in self._places:
             return 0
-        size = _size_of_reply(call)
+        rate = self._result.agent.bytes_per_token
+        size = _size_of_reply(call, rate)
         if size >= _ENOUGH_TO_CALIBRATE and index in self._savings.reply_tokens:
             counted = max(0, self._savings.reply_tokens[index] - _WRAPPING_TOKENS)
             scale = min(counted / size, _MOST_TOKENS_PER_ESTIMATE)
         today = self._today.transcript.tool_calls[self._places[index]]
-        return (_size_of_reply(today) - size) * scale
+        return (_size_of_reply(today, rate) - size) * scale
 
     def _corrected_transcript(self, cuts: Cuts) -> Transcript:
         """Return the recorded transcript with today's calls, and the tokens that they imply."""
@@ -178,10 +179,10 @@ def _size_of_schemas(names: set[str], definitions: Sequence[Definition]) -> int:
     return sum(each.loaded_tokens for each in definitions if each.name in names)
 
 
-def _size_of_reply(call: ToolCall) -> float:
+def _size_of_reply(call: ToolCall, rate: float) -> float:
     """Estimate the tokens of a reply, with any picture or skill text that came with it."""
     text = call.result or ""
-    return estimate_text(text) + max(0, call.result_size - len(text)) / BYTES_PER_TOKEN
+    return estimate_text(text, rate) + max(0, call.result_size - len(text)) / rate
 
 
 def _after_cut(request: Tokens, cut: TurnCut) -> Tokens:

@@ -103,28 +103,36 @@ def _table_of_arms(changes: Sequence[Change]) -> Table:
 
 def _caveats(gate: Gate, problems: Sequence[str]) -> Iterator[str]:
     """Yield a sentence on each thing that the comparison leaves out or does not test."""
+    if gate.set_up_changes:
+        yield (
+            "Only the tool's own tokens and the clean trials are tested. The total tokens are not, "
+            f"since more than the tool has changed: {'; '.join(gate.set_up_changes)}. To test them "
+            "too, make the old run again."
+        )
+    if gate.old.token_scale != 1:
+        yield (
+            "The runs count the same text differently, so the tool's tokens in the old run are "
+            f"multiplied by {gate.old.token_scale:.2f}, which is an estimate."
+        )
     for change in gate.changes:
         if (change.dollars.ratio or 0) > 1 + gate.allowed and not change.tokens.is_too_high:
             yield (
                 f"{change.arm} costs {figures.times(change.dollars.ratio)}x the dollars. They "
                 "follow the model's prices and the cache, so they fail no comparison."
             )
-    untested = ", ".join(change.arm for change in gate.changes if not change.tokens.is_tested)
+    untested = ", ".join(change.arm for change in gate.changes if not change.tests_tokens)
     if untested:
         needed = "two clean trials" if gate.new.settings.mode == "live" else "a clean trial"
+        if gate.set_up_changes:
+            needed = f"a count by tool for {needed}"
         yield f"Tokens are not tested for {untested}: that needs {needed} of a task in both runs."
     results = [*gate.old.results, *gate.new.results]
     if any(result.outcome == "clean" and result.tool_use is None for result in results):
-        yield "Some trials stored no count by tool: `clivsmcp recompute` adds it."
+        yield "Some trials have no count by tool, and no transcript to make one from."
     elif not gate.counts_definitions:
         yield "A run did not record its definitions, so the tool's tokens are only its replies'."
     if gate.new.settings.mode == "rehearsal" and gate.old.settings.run != gate.new.settings.run:
         yield "The runs' names differ, and so does their seeded data, which can move the tokens."
-    if gate.arms_given_read:
-        yield (
-            f"Only the new run gave Read to {', '.join(gate.arms_given_read)}. Its definition is "
-            "left out of the ratio."
-        )
     if gate.unmatched_tasks:
         listed = figures.some(gate.unmatched_tasks, _MOST_UNMATCHED)
         yield f"Not compared, as only one run has scored trials: {listed}."

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from ..analysis.definitions import changes_since_recording
 from ..analysis.results import self_reported_tasks
-from ..records.result import Result
+from ..records.result import Agent, Result
 from ..records.run import RunSettings
 from . import figures
 from .blocks import Block, Paragraph
@@ -45,6 +45,16 @@ def mode_notices(
         yield Paragraph(
             "What the model is told has changed since the recording, and only a live run can tell "
             f"how a model will respond: {figures.some(changes, most_changes, separator='; ')}."
+        )
+
+
+def unknown_model(agent: Agent) -> Iterator[Block]:
+    """Yield a warning if the agent fell back on its settings for any model."""
+    if agent.knows_model is False:
+        name = f"{agent.name} {agent.version or ''}".strip()
+        yield Paragraph(
+            f"{name} did not know the model {agent.model}, so it ran it with general settings. An "
+            "agent that knows the model may give other figures."
         )
 
 

@@ -102,6 +102,7 @@ class _RequestMeter:
 
     def __init__(self, preparation: Preparation, hooks: Hooks, prepared_arm: PreparedArm) -> None:
         self._preparation = preparation
+        self._rate = preparation.bytes_per_token
         self._hooks = hooks
         self._prepared_arm = prepared_arm
         self.has_servers = bool(prepared_arm.servers)
@@ -122,14 +123,14 @@ class _RequestMeter:
         mcp_tools = {}
         for name in with_all_schemas.tools:
             if name.startswith("mcp__"):
-                mcp_tools[name] = _size_of_tool(name, with_servers)
+                mcp_tools[name] = _size_of_tool(name, with_servers, self._rate)
         built_in = {
             name: size for name, size in with_servers.tools.items() if name not in mcp_tools
         }
         bare_tools_size = sum(bare.tools.values())
         # Servers can make the agent add tools of its own, such as the search tool.
         added_built_in = sum(built_in.values()) - bare_tools_size
-        cheat_sheet = estimate_text(with_cheat_sheet("", self._prepared_arm.arm))
+        cheat_sheet = estimate_text(with_cheat_sheet("", self._prepared_arm.arm), self._rate)
         return FirstRequestParts(
             system_prompt=bare.system,
             built_in_tools=built_in,
@@ -199,12 +200,12 @@ class _RequestMeter:
         return requests
 
 
-def _size_of_tool(name: str, request: RequestSize) -> int:
+def _size_of_tool(name: str, request: RequestSize, rate: float) -> int:
     """Return what an MCP tool takes up in a request."""
     if name in request.tools:
         return request.tools[name]
     if name in request.named:  # its schema is held back, and only its name is listed
-        return estimate_text(f"{name}\n")
+        return estimate_text(f"{name}\n", rate)
     return 0
 
 

@@ -4,6 +4,7 @@ The first worker on a machine calls `prepare_run`, which checks everything and s
 once with each arm. Every worker then calls `build_trial_specs` with what that found.
 """
 
+import dataclasses
 from collections.abc import Mapping
 
 from ..agents.launch import Preparation, Readiness
@@ -66,6 +67,9 @@ def prepare_agent(plan: RunPlan) -> Readiness:
         executable=choices.executable,
         owner=choices.session,
     )
+    if plan.recording is not None:
+        rate = plan.recording.settings.agent.bytes_per_token
+        preparation = dataclasses.replace(preparation, measures_model=False, recorded_rate=rate)
     readiness = plan.trials[0].hooks.prepare(preparation)
     if readiness.faults:
         label, fault = next(iter(readiness.faults.items()))
@@ -97,7 +101,7 @@ def _notices(plan: RunPlan, readiness: Readiness) -> list[str]:
     for prepared_arm in plan.prepared_arms:
         notices += arm_notices(prepared_arm)
     notices += readiness.notices
-    if plan.experiment.terms.is_deployed:
+    if plan.experiment.design == "deployed":
         for key in ("max_turns", "tool_search"):
             values = {getattr(arm, key) for arm in plan.experiment.arms.values()}
             if len(values) > 1:
@@ -134,7 +138,7 @@ def build_trial_specs(plan: RunPlan, prepared_agent: PreparedAgent) -> list[Tria
             size=trial.size,
             seed=derive_seed(experiment.name, run_name, trial.key.task, trial.key.number),
             mode=plan.choices.mode,
-            design=experiment.terms.design,
+            design=experiment.design,
             backend=plan.backend,
             agent=prepared_agent.agent,
             expect=trial.arm.expect,

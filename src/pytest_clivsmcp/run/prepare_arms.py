@@ -10,6 +10,7 @@ from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..config.server_files import load_servers
 from ..records.base import SetupError
+from ..records.models import is_claude
 from ..sandbox import bridge
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.runners import from_the_cache
@@ -37,7 +38,7 @@ def prepare_arms(
 
     An arm's tiers share one `PreparedArm`, unless they have different MCP configs.
     """
-    if single_cli_command and experiment.terms.is_deployed:
+    if single_cli_command and experiment.design == "deployed":
         raise SetupError(
             "--single-cli-command is a rule of the isolated design: in the deployed one any shell "
             "command is in surface. Leave it out, or add --design isolated"
@@ -91,7 +92,7 @@ def _programs_to_hide(experiment: Experiment) -> tuple[set[str], set[str]]:
     """
     commands: set[str] = set()
     servers: set[str] = set()
-    if experiment.terms.is_deployed:
+    if experiment.design == "deployed":
         for arm in experiment.arms.values():
             commands.update(arm.commands)
             # A fault in the config is reported when its own arm is checked.
@@ -129,7 +130,7 @@ def suited_to_model(experiment: Experiment, agent: str | None, model: str | None
     model = experiment.models.get(agent) or experiment.model
     # A plugin that stands in for Claude Code is stored, and so resumed by --lf, as "custom".
     is_claude_code = agent in (claude.NAME, "custom")
-    if not is_claude_code or claude.is_claude(model) or experiment.terms.has_first_setup:
+    if not is_claude_code or is_claude(model):
         return experiment
     arms = dict(experiment.arms)
     for name, arm in arms.items():

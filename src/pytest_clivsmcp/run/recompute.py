@@ -35,17 +35,19 @@ def take_prices(run: RunFolder) -> bool:
     return True
 
 
-def take_todays_rules(run: RunFolder) -> bool:
-    """Move run.json to the current surface rules. Return whether it had earlier ones."""
+def has_todays_rules(settings: RunSettings) -> bool:
+    """Whether the run's calls were judged as they would be now."""
+    return all(arm.surface.rules_version == RULES_VERSION for arm in settings.arms.values())
+
+
+def note_todays_rules(run: RunFolder) -> None:
+    """Say in run.json that every call has been judged again."""
     settings = run.settings()
-    if settings.terms.rules_version == RULES_VERSION or settings.conftest_hooks:
-        return False
     arms = {}
     for name, arm in settings.arms.items():
         surface = arm.surface.model_copy(update={"rules_version": RULES_VERSION})
         arms[name] = arm.model_copy(update={"surface": surface})
     write_record(run.settings_file, settings.model_copy(update={"arms": arms}))
-    return True
 
 
 def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Result | None]]:

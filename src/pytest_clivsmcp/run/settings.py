@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from ..agents.definitions import cli_definitions
 from ..agents.launch import Readiness
-from ..records.base import SetupError
+from ..records.base import SETUP_VERSION, SetupError
 from ..records.result import is_compared
 from ..records.run import ArmSettings, RunSettings, TaskSettings
 from ..records.tools import Definition
@@ -29,18 +29,22 @@ def build_settings(
     """Describe everything in the plan that shapes the run's numbers."""
     experiment = plan.experiment
     choices = plan.choices
+    agent = readiness.record(experiment.prices)
+    if plan.recording is not None:
+        rate = plan.recording.settings.agent.bytes_per_token
+        agent = agent.model_copy(update={"bytes_per_token": rate})
     return RunSettings(
         experiment=experiment.name,
         run=plan.run.path.name,
         mode=choices.mode,
-        design=experiment.terms.design,
-        setup_version=experiment.terms.setup_version,
-        agent=readiness.record(experiment.prices),
+        design=experiment.design,
+        setup_version=SETUP_VERSION,
+        agent=agent,
         single_cli_command=choices.single_cli_command,
         npm=experiment.npm,
         backend=plan.backend,
         arms=_arm_settings(plan, readiness),
-        definitions=_definitions(plan, readiness),
+        definitions=_definitions(plan, readiness, agent.bytes_per_token),
         replay_of=replay_source(plan),
         arm_order=list(experiment.arms),
         tasks=_task_settings(plan, task_digests),
@@ -100,12 +104,12 @@ def _arm_settings(plan: RunPlan, readiness: Readiness) -> dict[str, ArmSettings]
     return settings
 
 
-def _definitions(plan: RunPlan, readiness: Readiness) -> dict[str, list[Definition]]:
+def _definitions(plan: RunPlan, readiness: Readiness, rate: float) -> dict[str, list[Definition]]:
     """Return what each arm tells the model. A plugin's agent has no probe, and so no tool list."""
     definitions = dict(readiness.definitions)
     for prepared_arm in plan.prepared_arms:
         if prepared_arm.label not in definitions:
-            of_cli = cli_definitions(prepared_arm, None)
+            of_cli = cli_definitions(prepared_arm, None, rate)
             definitions[prepared_arm.label] = Redactor({}).definitions(of_cli)
     return definitions
 

@@ -91,8 +91,7 @@ class PreparedArm:
         skill_commands = []
         if self.skill_folder is not None:
             skill = read_skill_name(self.skill_folder, self.arm)
-            if self.experiment.terms.setup_version >= 3:
-                skill_commands = read_skill_commands(self.skill_folder)
+            skill_commands = read_skill_commands(self.skill_folder)
         has_a_cli = self.arm.kind in ("cli", "both")
         return Surface(
             kind=self.arm.kind,
@@ -105,9 +104,8 @@ class PreparedArm:
             skill=skill,
             skill_commands=skill_commands,
             single_cli_command=self.single_cli_command and has_a_cli,
-            design=self.experiment.terms.design,
+            design=self.experiment.design,
             hidden_commands=list(self.hidden_commands),
-            rules_version=self.experiment.terms.rules_version,
         )
 
     @cached_property
@@ -132,8 +130,7 @@ class PreparedArm:
                 f"a twin is made from one server, and {self.config} has {', '.join(servers)}: "
                 f"choose one in the `servers` of {self.arm.twin}",
             )
-        if self.experiment.terms.setup_version >= 3:
-            servers = with_usable_names(servers)
+        servers = with_usable_names(servers)
         pins = self.experiment.npm
         return {name: from_the_cache(server, pins) for name, server in servers.items()}
 
@@ -160,7 +157,7 @@ class PreparedArm:
     def _tool_folders(self) -> list[Path]:
         own_folders = [self.experiment.resolve(folder) for folder in self.arm.path]
         folders = [*self.supplies.folders, *own_folders, *tool_folders(self.tool_pins)]
-        if self.tool_pins and self.experiment.terms.setup_version >= 3:
+        if self.tool_pins:
             folders.append(npx_stand_in(self.tool_pins))
         return folders
 

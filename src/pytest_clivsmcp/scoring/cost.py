@@ -1,11 +1,14 @@
 """What a trial cost, in dollars.
 
-The user's own prices come first, then the agent's report, and then the providers' list prices.
+The user's own prices or a free model come first, then the price library. An agent's own figure
+comes last, since its prices are as old as its release.
 """
 
 import math
 from datetime import datetime
+from functools import cache
 
+from ..records.prices import Price
 from ..records.result import Agent
 from ..records.transcript import Tokens, Transcript
 
@@ -18,20 +21,34 @@ def cost_of(transcript: Transcript, agent: Agent | None, when: datetime | None) 
 
     For a trial that was cut short, it is a lower bound.
     """
-    if agent is not None:
-        if agent.prices.keys() & transcript.models.keys():
-            priced = _priced(transcript, agent, when)
-            if priced is not None:
-                return priced
-        if agent.free:
-            return 0.0
-    reported = transcript.cost_usd
-    # An agent leaves a reply that was cut off out of its own figure.
-    was_cut_off = transcript.ending in (None, "interrupted") or transcript.last_turn_unknown
-    if reported is not None and not was_cut_off:
-        return reported
-    known = [cost for cost in (reported, _priced(transcript, agent, when)) if cost is not None]
-    return max(known, default=None)
+    priced = _priced(transcript, agent, when)
+    if priced is not None:
+        return priced
+    if agent is not None and agent.free:
+        return 0.0
+    return transcript.cost_usd
+
+
+def price_of(transcript: Transcript, agent: Agent | None) -> Price | None:
+    """Return what the main model charges for each kind of token in a short request, if known."""
+    if agent is not None and agent.model in agent.prices:
+        return agent.prices[agent.model]
+    if not transcript.models or (agent is not None and agent.free):
+        return None
+    model = max(transcript.models, key=lambda name: transcript.models[name].total)
+    return _list_prices(model, hour_cache=transcript.hour_cache)
+
+
+@cache
+def _list_prices(model: str, *, hour_cache: bool) -> Price | None:
+    dollars = {}
+    for kind in Price.model_fields:
+        thousand = Tokens.model_validate({kind: 1000})
+        try:
+            dollars[kind] = 1000 * _list_price(model, thousand, None, hour_cache=hour_cache)
+        except LookupError:
+            return None
+    return Price(**dollars)
 
 
 def _priced(transcript: Transcript, agent: Agent | None, when: datetime | None) -> float | None:
@@ -42,6 +59,8 @@ def _priced(transcript: Transcript, agent: Agent | None, when: datetime | None) 
     for model, tokens in transcript.models.items():
         if agent is not None and model in agent.prices:
             dollars += agent.prices[model].of(tokens)
+            continue
+        if agent is not None and agent.free:
             continue
         try:
             for request in _requests(transcript, model):
@@ -73,7 +92,7 @@ def _requests(transcript: Transcript, model: str) -> list[Tokens]:
 
 def _list_price(model: str, tokens: Tokens, when: datetime | None, *, hour_cache: bool) -> float:
     """Return the list price of one request. Raise `LookupError` for an unknown model."""
-    # Imported late, since it is slow and most trials do not need it. It uses no network.
+    # Imported late, since it is slow and most commands do not need it. It uses no network.
     from genai_prices import Usage, calc_price
 
     provider = None

@@ -12,9 +12,10 @@ from ..records.prices import Price
 from ..records.result import Agent
 from ..records.tools import Cost
 from ..records.transcript import Tokens, Transcript
+from .cost import price_of
 from .turns import MainTurn, main_turns
 
-# How Anthropic prices the kinds of token against each other. Other providers are close to it.
+# How the kinds of token are usually priced against each other, for a model with no known price.
 # Only the proportions are used, since they are scaled to the trial's own cost.
 _USUAL_PROPORTIONS = Price(input=1, output=5, cache_read=0.1, cache_write=1.25)
 _WITH_HOUR_CACHE = Price(input=1, output=5, cache_read=0.1, cache_write=2)
@@ -71,9 +72,8 @@ class Savings:
         self.reply_tokens: dict[int, float] = {}
         for turn in self.turns:
             self.reply_tokens |= turn.replies
-        self._price = _WITH_HOUR_CACHE if transcript.hour_cache else _USUAL_PROPORTIONS
-        if agent is not None and agent.model in agent.prices:
-            self._price = agent.prices[agent.model]
+        usual_price = _WITH_HOUR_CACHE if transcript.hour_cache else _USUAL_PROPORTIONS
+        self._price = price_of(transcript, agent) or usual_price
         self._scale = None
         if dollars is not None:
             self._scale = dollars / (self._price.of(transcript.tokens or Tokens()) or 1)

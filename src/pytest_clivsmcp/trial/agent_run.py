@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._util.disk import is_full
 from ..agents.definitions import mcp_definitions, with_known_cuts
-from ..agents.launch import Launch, with_prepared_arm
+from ..agents.launch import Launch
 from ..agents.rehearsal.actions import Script
 from ..agents.server_tools import Listing
 from ..agents.services import services_for
@@ -136,8 +136,7 @@ def _run_and_read(
             playback = Playback(spec.recorded, spec.recorded.transcript(spec.hooks), launch)
             # A replay makes one call in each turn, where the model may have made several.
             unlimited_arm = spec.prepared_arm.with_arm_keys(max_turns=None)
-            launch = with_prepared_arm(launch, unlimited_arm)
-            launch = dataclasses.replace(launch, script=playback.play)
+            launch = dataclasses.replace(launch, prepared_arm=unlimited_arm, script=playback.play)
         watch = StateWatch(launch)
         ending = spec.hooks.run_agent(launch)
     except BaseException as exception:
@@ -163,5 +162,7 @@ def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definitio
         if server.type == "http" and spec.prepared_arm.is_served_by_a_fixture(name):
             listings[name] = Listing.over_http(server)
     holds_back = bool(spec.identity.tool_search)
-    definitions = mcp_definitions(launch.surface, listings, None, None, holds_back=holds_back)
+    definitions = mcp_definitions(
+        launch.surface, listings, None, None, launch.bytes_per_token, holds_back=holds_back
+    )
     return with_known_cuts(definitions, spec.agent)

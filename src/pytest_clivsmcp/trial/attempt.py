@@ -244,7 +244,8 @@ class Attempt:
         identity = self.spec.identity
         if identity.first_request is None:
             return
-        first_request = identity.first_request.model_copy(update={"task": estimate_text(prompt)})
+        task_tokens = estimate_text(prompt, identity.agent.bytes_per_token)
+        first_request = identity.first_request.model_copy(update={"task": task_tokens})
         identity = dataclasses.replace(identity, first_request=first_request)
         self.spec = dataclasses.replace(self.spec, identity=identity)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._util.logs import trial_log
 from ..agents.commands import run_shell
-from ..agents.launch import Launch, new_launch
+from ..agents.launch import Launch
 from ..records.base import SetupError
 from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.copies import new_trial_folder
@@ -65,11 +65,12 @@ class TrialResources:
     def launch(self) -> Launch:
         """Describe a start in this folder with the present variables, as yet without a prompt."""
         spec = self._spec
-        return new_launch(
+        return Launch(
             spec.prepared_arm,
             self.folder,
             agent=spec.agent,
             model=spec.identity.agent.model,
+            bytes_per_token=spec.identity.agent.bytes_per_token,
             # To an agent, a replay is a rehearsal whose script is the recording.
             mode="live" if spec.identity.mode == "live" else "rehearsal",
             timeout=spec.timeout,

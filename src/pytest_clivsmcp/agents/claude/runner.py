@@ -9,19 +9,21 @@ from pathlib import Path
 
 from ..._util.text import most_telling_line, one_line
 from ...records.base import SetupError
+from ...records.models import is_claude
 from ...sandbox.process import AgentExit, Cue
 from ...scoring.surface.delivery import delivery_faults
 from ...store.transcripts import Event, Lines, decode_event
 from .. import ollama
 from ..launch import Launch, Preparation, Readiness
 from ..own_events import own_event
+from ..pins import CLAUDE, refuse_unknown_model
 from ..probing import probe_arms
 from ..rehearsal.messages_api import messages_api
-from ..rehearsing import rehearse, script_to_foresee
-from . import NAME, is_claude
+from ..rehearsing import rehearse
+from . import NAME
 from .command import variables, write_setup
 from .events import is_refused_login, read_available_tools
-from .install import pinned_claude, version_of
+from .install import pinned_claude
 from .login import Login, login_notices, ollama_login, rehearsal_login, users_login
 from .providers import is_on
 from .stream import read_stream
@@ -46,11 +48,13 @@ def prepare(preparation: Preparation) -> Readiness:
         version = None
     else:
         program = pinned_claude(preparation.experiment.npm)
-        version = version_of(preparation.experiment.npm)
+        version = CLAUDE.version_in(preparation.experiment.npm)
     if not program.is_file() or not os.access(program, os.X_OK):
         raise SetupError(f"{program} is not a program: check --clivsmcp-claude")
     readiness = Readiness(NAME, version, deny_rules=True, notices=notices)
-    return probe_arms(preparation, run_claude, read_stream, readiness)
+    readiness = probe_arms(preparation, run_claude, read_stream, readiness)
+    refuse_unknown_model(CLAUDE, preparation, readiness)
+    return readiness
 
 
 def _refuse_search_without_betas(preparation: Preparation) -> None:
@@ -90,11 +94,7 @@ def run_claude(launch: Launch) -> AgentExit:
 
 def _rehearse(launch: Launch) -> AgentExit:
     """Run Claude Code against the scripted model."""
-    script = script_to_foresee(launch)
-    if script:
-        translator = ClaudeTranslator(launch.surface, launch.workdir, script, launch.folder.home)
-    else:
-        translator = ClaudeTranslator(launch.surface, launch.workdir)
+    translator = ClaudeTranslator(launch.surface, launch.workdir, launch.script, launch.folder.home)
 
     def run_against(url: str) -> AgentExit:
         return _run(launch, rehearsal_login(url))

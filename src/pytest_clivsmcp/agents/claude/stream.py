@@ -1,5 +1,6 @@
 """Reading Claude Code's stream-json output into a transcript."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from ...records.transcript import AvailableTools, Tokens, ToolCall, Transcript, 
 from ...scoring.surface.delivery import down_servers
 from ...scoring.surface.skill_files import with_folders
 from ...store.transcripts import Event
+from ..pins import CLAUDE
 from ..streams import StreamReader, TranscriptFields, api_failure, first_tool_fault
 from .events import (
     DENIAL,
@@ -33,6 +35,8 @@ from .totals import (
 
 # Errors of the API that the next trial would meet too.
 _FATAL_ERRORS = {"authentication_failed", "billing_error", "model_not_found"}
+# How the API names the oldest Claude Code that it will serve the model to.
+_VERSION_NEEDED = re.compile(r"version (\d+\.\d+\.\d+) or newer is required")
 # The values of `terminal_reason` which mean that the agent reached a limit.
 _LIMIT_REASONS = {"max_turns", "budget_exhausted", "prompt_too_long", "blocking_limit"}
 
@@ -304,6 +308,12 @@ class _ClaudeReader(StreamReader):
                 return {"ending": "completed", "answer": text}
             return {"ending": "completed"}
         message = text or str(result.get("errors") or result.get("terminal_reason"))
+        needed = _VERSION_NEEDED.search(message)
+        if needed or result.get("api_error_code") == "claude_code_version_too_old":
+            # Its own advice is `claude update`, which does not touch a pinned copy.
+            advice = CLAUDE.how_to_upgrade(needed[1] if needed else None)
+            error = f"the API refuses this Claude Code as too old for the model: {advice}"
+            return {"ending": "error", "error": error, "fatal": True}
         failure = api_failure("Claude Code", result.get("api_error_status"), message)
         failure["fatal"] = failure["fatal"] or self._api_error in _FATAL_ERRORS
         return failure

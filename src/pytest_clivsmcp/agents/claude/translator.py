@@ -129,9 +129,9 @@ class ClaudeTranslator:
                     return _as_reply(block)
         return None
 
-    def size(self) -> RequestSize:
+    def size(self, rate: float) -> RequestSize:
         """Return the estimated tokens of the latest request, and the MCP tools that it names."""
-        return request_size(self.request)._replace(named=frozenset(self._listed()))
+        return request_size(self.request, rate)._replace(named=frozenset(self._listed()))
 
 
 def _as_reply(tool_result: Json) -> Reply:

@@ -16,7 +16,6 @@ from .scrubber import StreamScrubber
 from .stream import CodexReader
 
 NAME = CodexReader.agent
-PACKAGE = "@openai/codex"
 
 
 class CodexAdapter:

@@ -5,14 +5,7 @@ from pathlib import Path
 
 from ...records.base import SetupError
 from ...sandbox.toolcache import npm_package
-from . import PACKAGE
-
-PINNED_VERSION = "0.177.3"
-
-
-def version_of(pins: Mapping[str, str]) -> str:
-    """Return the version that the experiment pins, or else ours."""
-    return pins.get(PACKAGE, PINNED_VERSION)
+from ..pins import CODEX
 
 
 def pinned_codex(pins: Mapping[str, str]) -> Path:
@@ -20,8 +13,8 @@ def pinned_codex(pins: Mapping[str, str]) -> Path:
 
     This is the program itself, since its launcher would come between us and its signals.
     """
-    modules = npm_package(PACKAGE, version_of(pins))
-    program = next(modules.glob(f"{PACKAGE}-*/vendor/*/*/codex"), None)
+    modules = npm_package(CODEX.package, CODEX.version_in(pins))
+    program = next(modules.glob(f"{CODEX.package}-*/vendor/*/*/codex"), None)
     if program is None:
         raise SetupError(f"{modules} holds no Codex for this machine")
     return program

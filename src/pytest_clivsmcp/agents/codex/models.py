@@ -11,7 +11,7 @@ from typing import Any
 from ...records.base import SetupError
 from .. import ollama
 from ..launch import Launch
-from .install import PINNED_VERSION
+from ..pins import CODEX
 
 DEFAULT_MODEL = "gpt-6.2-sol"
 # Codex gives a model that it does not know no tool to write a file with, which would leave an MCP
@@ -35,17 +35,12 @@ def catalogue(program: Path) -> dict[str, dict[str, Any]]:
         command = [str(program), "debug", "models", "--bundled"]
         listing = subprocess.run(command, env={"HOME": home}, capture_output=True)
     if listing.returncode:
-        raise SetupError(f"{program} cannot list its models: pin Codex {PINNED_VERSION} or later")
+        raise SetupError(f"{program} cannot list its models: pin Codex {CODEX.version} or later")
     return {model["slug"]: model for model in json.loads(listing.stdout)["models"]}
 
 
 def is_foreign(launch: Launch, program: Path) -> bool:
-    """Say whether the model is not OpenAI's, and so gets a plainer request.
-
-    A run that began with the first set-up treats every model as OpenAI's.
-    """
-    if launch.prepared_arm.experiment.terms.has_first_setup:
-        return False
+    """Say whether the model is not OpenAI's, and so gets a plainer request."""
     return launch.model not in catalogue(program) and not _OPENAI_MODEL.match(launch.model)
 
 

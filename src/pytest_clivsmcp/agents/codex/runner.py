@@ -14,13 +14,14 @@ from .. import ollama
 from ..configs import KEY_VARIABLE, check_choices, missing_key_error
 from ..launch import Launch, Preparation, Readiness
 from ..own_events import record_available_tools, record_start, record_turn_limit
+from ..pins import CODEX, refuse_unknown_model
 from ..probing import probe_arms
 from ..rehearsal.openai_api import openai_api
 from ..rehearsing import rehearse
 from ..relay import relay
 from . import NAME
 from .config import own_server_name, write_home
-from .install import pinned_codex, version_of
+from .install import pinned_codex
 from .models import DEFAULT_MODEL, PLAIN_MODEL, catalogue, is_foreign
 from .plain_tools import PlainTools
 from .session_log import SessionLog
@@ -59,7 +60,10 @@ def prepare(preparation: Preparation) -> Readiness:
         notices.append(
             f"Codex does not know {preparation.model}, so it gets {PLAIN_MODEL}'s prompt and tools"
         )
-    readiness = Readiness(NAME, version_of(pins), tool_search=is_known, notices=notices)
+    readiness = Readiness(
+        NAME, CODEX.version_in(pins), tool_search=is_known, notices=notices, knows_model=is_known
+    )
+    refuse_unknown_model(CODEX, preparation, readiness)
     return probe_arms(
         preparation, run_codex, CodexReader.read, readiness, lists_held_back_tools=False
     )

@@ -16,7 +16,7 @@ from ..rehearsal.actions import Action, Call, Repeat, Reply, Shell, Write
 from ..rehearsal.openai_api import TOOL_SEARCH, prompt_size
 from ..rehearsal.player import Moves, Use
 from ..rehearsal.usage import Json, RequestSize, estimate, estimate_text
-from ..rehearsing import full_name, script_to_foresee, short_names, tools_to_load
+from ..rehearsing import full_name, short_names, tools_to_load
 from .calls import NEUTRAL_NAMES
 
 # The description of `exec` describes the other tools one after another. Each begins with a heading,
@@ -148,7 +148,7 @@ class CodexTranslator:
         """Print a schema that the model has not seen, and those of the script's other tools."""
         if needed in self._loaded:
             return
-        wanted = tools_to_load(needed, script_to_foresee(self._launch), self._listed, self._servers)
+        wanted = tools_to_load(needed, self._launch.script, self._listed, self._servers)
         lines = []
         for name in wanted:
             if name not in self._loaded:
@@ -163,16 +163,16 @@ class CodexTranslator:
                 return _as_reply(use, item.get("output", ""))
         return None
 
-    def size(self) -> RequestSize:
+    def size(self, rate: float) -> RequestSize:
         """Return the estimated tokens of the latest request."""
         instructions = self.request.get("instructions")
         if not instructions:  # for some models they are the first message
             messages = (item for item in self.request["input"] if item["type"] == "message")
             instructions = next(messages)["content"]
         return RequestSize(
-            total=prompt_size(self.request),
-            system=estimate(instructions),
-            tools=dict(self._schema_sizes()),
+            total=prompt_size(self.request, rate),
+            system=estimate(instructions, rate),
+            tools=dict(self._schema_sizes(rate)),
         )
 
     def available_tools(self) -> AvailableTools:
@@ -207,20 +207,20 @@ class CodexTranslator:
 
     def _shown_tools(self) -> list[str]:
         """Return the names of the tools whose schemas the model has been shown."""
-        return [name for name, _size in self._schema_sizes()]
+        return [name for name, _size in self._schema_sizes(self._launch.bytes_per_token)]
 
-    def _schema_sizes(self) -> Iterator[tuple[str, int]]:
+    def _schema_sizes(self, rate: float) -> Iterator[tuple[str, int]]:
         """Yield the name and the tokens of each tool that the model has been shown."""
         for namespace, schema in _schemas_in(self.request):
             name = str(schema.get("name", schema["type"]))
             inner_sizes = {}
             if name == "exec":
                 for match in _TOOL_WITHIN_EXEC.finditer(schema.get("description", "")):
-                    inner_sizes[self._neutral_name(match[1])] = estimate_text(match[0])
+                    inner_sizes[self._neutral_name(match[1])] = estimate_text(match[0], rate)
             yield from inner_sizes.items()
             if namespace.startswith("mcp__"):
                 name = f"{namespace}__{name}"
-            yield self._neutral_name(name), estimate(schema) - sum(inner_sizes.values())
+            yield self._neutral_name(name), estimate(schema, rate) - sum(inner_sizes.values())
 
     def _neutral_name(self, name: str) -> str:
         """Put back the hyphens of a tool's server, which Codex writes as underscores."""

@@ -141,20 +141,10 @@ def _skill_permission(launch: Launch) -> dict[str, str] | str:
     """Allow no skill but the arm's. OpenCode's own would add tokens only to arms with this tool."""
     if launch.surface.skill:
         return {"*": "deny", launch.surface.skill: "allow"}
-    if has_skill_tool(launch):
+    if "Skill" in launch.arm.tools:
         # The tool is offered as long as some name is allowed.
         return {"*": "deny", "no-such-skill": "allow"}
     return "deny"
-
-
-def has_skill_tool(launch: Launch) -> bool:
-    """Say whether the arm gets the tool that loads skills.
-
-    In a run that began with the first set-up, only an arm with a skill gets it.
-    """
-    if launch.prepared_arm.experiment.terms.has_first_setup:
-        return bool(launch.surface.skill)
-    return "Skill" in launch.arm.tools
 
 
 def _server_table(

@@ -41,6 +41,11 @@ class Model:
         """The name of the variable that holds the provider's key."""
         return provider_variable(self.provider, "API_KEY")
 
+    @property
+    def is_at_its_maker(self) -> bool:
+        """Whether the provider is Anthropic, OpenAI or Google, each of which has its own API."""
+        return self.provider in _PROVIDER_OF_FAMILY.values()
+
     def key(self) -> str:
         """Return the user's key for the provider, or "" if none is set."""
         if self.provider == "ollama":
@@ -65,7 +70,6 @@ class Model:
             options["headerTimeout"] = False
             options["chunkTimeout"] = False
         table: dict[str, Any] = {"options": options, "models": {self.name: {}}}
-        has_its_own_api = self.provider in _PROVIDER_OF_FAMILY.values()
-        if not is_live or (url and not has_its_own_api):
+        if not is_live or (url and not self.is_at_its_maker):
             table["npm"] = _OPENAI_COMPATIBLE
         return table

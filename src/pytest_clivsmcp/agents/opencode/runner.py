@@ -14,13 +14,14 @@ from ...store.transcripts import decode_event
 from ..configs import check_choices, missing_key_error
 from ..launch import Launch, Preparation, Readiness
 from ..own_events import own_event, record_available_tools, record_start, record_turn_limit
+from ..pins import OPENCODE
 from ..probing import probe_arms
 from ..rehearsal.openai_api import openai_api
 from ..rehearsing import rehearse
 from ..relay import relay
 from . import NAME
 from .config import write_setup
-from .install import pinned_opencode, version_of
+from .install import pinned_opencode
 from .meter import RequestMeter
 from .models import Model
 from .stream import OpenCodeReader
@@ -46,8 +47,13 @@ def prepare(preparation: Preparation) -> Readiness:
         install_system_package("ripgrep")
     if not shutil.which("rg"):
         raise SetupError("OpenCode needs ripgrep: run `clivsmcp setup --agent opencode`")
-    readiness = Readiness(NAME, version_of(pins), deny_rules=True, tool_search=False)
-    return probe_arms(preparation, run_opencode, OpenCodeReader.read, readiness)
+    readiness = Readiness(NAME, OPENCODE.version_in(pins), deny_rules=True, tool_search=False)
+    readiness = probe_arms(preparation, run_opencode, OpenCodeReader.read, readiness)
+    # No model is refused: OpenCode's users download its list, so a newer version is no remedy.
+    if not (readiness.knows_model or model.is_at_its_maker or model.url()):
+        # The other providers that it knows have free models, which look like unknown ones.
+        return dataclasses.replace(readiness, knows_model=None)
+    return readiness
 
 
 def run_opencode(launch: Launch) -> AgentExit:

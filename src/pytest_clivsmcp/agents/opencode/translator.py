@@ -14,7 +14,6 @@ from ..rehearsal.player import Moves, Use
 from ..rehearsal.usage import Json, RequestSize, blocks, estimate
 from ..rehearsing import full_name, short_names
 from .calls import neutral_name, own_prefix, read_call
-from .config import has_skill_tool
 
 # An entry of OpenCode's list of skills, as JSON spells it: <skill>\n  <name>NAME</name>
 _LISTED_SKILL = re.compile(r"<skill>\\n\s*<name>([^<]+)</name>")
@@ -93,7 +92,7 @@ class OpenCodeTranslator:
             )
         return self._failed_by_call_id.get(call_id, False)
 
-    def size(self) -> RequestSize:
+    def size(self, rate: float) -> RequestSize:
         """Return the estimated tokens of the latest request."""
         system = [message for message in self.request["messages"] if message["role"] == "system"]
         tool_sizes = {}
@@ -101,8 +100,8 @@ class OpenCodeTranslator:
             name = neutral_name(own_name, self._servers)
             if not name.startswith("mcp__"):
                 name = own_name  # several built-in tools can share one neutral name
-            tool_sizes[name] = estimate(schema)
-        return RequestSize(prompt_size(self.request), estimate(system), tool_sizes)
+            tool_sizes[name] = estimate(schema, rate)
+        return RequestSize(prompt_size(self.request, rate), estimate(system, rate), tool_sizes)
 
     def available_tools(self, down_servers: Collection[str]) -> AvailableTools:
         """Return the tools and skills that the latest request shows."""
@@ -115,7 +114,7 @@ class OpenCodeTranslator:
         if "edit" in self._schemas() and "Edit" not in self._launch.arm.tools:
             fixed.append("edit")
         lacking = ["ToolSearch", "Edit"]
-        if not has_skill_tool(self._launch):
+        if "Skill" not in self._launch.arm.tools:
             lacking.append("Skill")
         return AvailableTools(
             tools=sorted(set(self._listed())),

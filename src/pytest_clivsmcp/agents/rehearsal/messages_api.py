@@ -14,18 +14,19 @@ from .sse import MEDIA_TYPE, named_event
 from .usage import Json, PromptCache, estimate
 
 
-def messages_api(answer: Callable[[Json], Move]) -> Starlette:
+def messages_api(answer: Callable[[Json], Move], rate: float) -> Starlette:
     """Return an API whose model replies to each request with the one move that `answer` gives."""
-    cache = PromptCache()
+    cache = PromptCache(rate)
 
     async def messages(request: Request) -> Response:
         body = await request.json()
         block = _content_block(answer(body))
-        events = message_events(body["model"], block, cache.bill(body))
+        usage = cache.bill(body) | {"output_tokens": estimate(block, rate)}
+        events = message_events(body["model"], block, usage)
         return Response("".join(events), media_type=MEDIA_TYPE)
 
     async def count_tokens(request: Request) -> Response:
-        billed = PromptCache().bill(await request.json())
+        billed = PromptCache(rate).bill(await request.json())
         return JSONResponse({"input_tokens": sum(billed.values())})
 
     return Starlette(
@@ -62,7 +63,7 @@ def message_events(model: str, block: Json, usage: dict[str, int]) -> Iterator[s
         "content": [],
         "usage": usage | {"output_tokens": 1},
     }
-    final_usage = {"output_tokens": estimate(block)}
+    final_usage = {"output_tokens": usage["output_tokens"]}
     yield named_event("message_start", message=message)
     yield named_event("content_block_start", index=0, content_block=empty_block)
     yield named_event("content_block_delta", index=0, delta=delta)

@@ -19,34 +19,34 @@ _SHORTEST_CACHED = 1024
 _CACHE_STEP = 128
 
 
-def openai_api(answer: Callable[[Json], Move]) -> Starlette:
+def openai_api(answer: Callable[[Json], Move], rate: float) -> Starlette:
     """Return an API whose model replies to each request with the one move that `answer` gives."""
     previous_size = 0
 
     async def complete(request: Request) -> Response:
         nonlocal previous_size
         body = await request.json()
-        size = prompt_size(body)
+        size = prompt_size(body, rate)
         cached = _cached_tokens(size, previous_size)
         previous_size = size
         move = answer(body)
         if "input" in body:
-            events = _response_events(move, size, cached)
+            events = _response_events(move, size, cached, rate)
         else:
-            events = _chat_events(move, size, cached)
+            events = _chat_events(move, size, cached, rate)
         return Response("".join(events), media_type=MEDIA_TYPE)
 
     paths = ("/v1/responses", "/v1/chat/completions")
     return Starlette(routes=[Route(path, complete, methods=["POST"]) for path in paths])
 
 
-def prompt_size(request: Json) -> int:
+def prompt_size(request: Json, rate: float) -> int:
     """Estimate the input tokens of a request to either API."""
     items = []
     for item in [*request.get("input", []), *request.get("messages", [])]:
         # An item's id is not shown to the model.
         items.append({key: value for key, value in item.items() if key != "id"})
-    return estimate_with_pictures([request.get("instructions"), request.get("tools"), items])
+    return estimate_with_pictures([request.get("instructions"), request.get("tools"), items], rate)
 
 
 def _cached_tokens(size: int, previous_size: int) -> int:
@@ -57,10 +57,10 @@ def _cached_tokens(size: int, previous_size: int) -> int:
     return whole_steps * _CACHE_STEP
 
 
-def _response_events(move: Move, size: int, cached: int) -> Iterator[str]:
+def _response_events(move: Move, size: int, cached: int, rate: float) -> Iterator[str]:
     """Yield the events with which the Responses API would stream a move."""
     item = _output_item(move)
-    output_tokens = estimate(item)
+    output_tokens = estimate(item, rate)
     usage = {
         "input_tokens": size,
         "input_tokens_details": {"cached_tokens": cached},
@@ -91,7 +91,7 @@ def _output_item(move: Move) -> Json:
     return item
 
 
-def _chat_events(move: Move, size: int, cached: int) -> Iterator[str]:
+def _chat_events(move: Move, size: int, cached: int, rate: float) -> Iterator[str]:
     """Yield the events with which the Chat Completions API would stream a move."""
     delta: Json
     if isinstance(move, Use):
@@ -105,7 +105,7 @@ def _chat_events(move: Move, size: int, cached: int) -> Iterator[str]:
     usage = {
         "prompt_tokens": size,
         "prompt_tokens_details": {"cached_tokens": cached},
-        "completion_tokens": estimate(delta),
+        "completion_tokens": estimate(delta, rate),
     }
     first_choice = {"index": 0, "delta": {"role": "assistant", **delta}}
     last_choice = {"index": 0, "delta": {}, "finish_reason": finish_reason}

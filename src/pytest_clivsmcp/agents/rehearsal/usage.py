@@ -1,4 +1,7 @@
-"""Estimating the tokens that a model's API would bill for a request."""
+"""Estimating the tokens that a model's API would bill for a request.
+
+A `rate` is the model's bytes per token.
+"""
 
 import base64
 import hashlib
@@ -11,8 +14,6 @@ from typing import Any, NamedTuple
 
 from ..._util.text import compact_json
 
-# From the first requests of two live trials with claude-sonnet-4-6, whose bytes are known.
-BYTES_PER_TOKEN = 3.87
 _PIXELS_PER_TOKEN = 750
 _MAX_IMAGE_TOKENS = 1600
 # This much base64 holds a PNG's first 24 bytes, which end with its width and height.
@@ -41,34 +42,34 @@ class RequestSize(NamedTuple):
     body: Json | None = None
 
 
-def estimate(value: object) -> int:
+def estimate(value: object, rate: float) -> int:
     """Estimate the tokens of a value from its length as JSON."""
-    return _tokens_in(compact_json(value))
+    return _tokens_in(compact_json(value), rate)
 
 
-def estimate_with_pictures(value: object) -> int:
+def estimate_with_pictures(value: object, rate: float) -> int:
     """Estimate the tokens of a value that may hold pictures as data URLs."""
     text = compact_json(value)
     picture_tokens = sum(_image_tokens(data) for data in _DATA_URL.findall(text))
-    return picture_tokens + _tokens_in(_DATA_URL.sub("", text))
+    return picture_tokens + _tokens_in(_DATA_URL.sub("", text), rate)
 
 
-def estimate_text(text: str) -> int:
+def estimate_text(text: str, rate: float) -> int:
     """Estimate the tokens that a text adds to a longer string, where it needs no quotes."""
     without_quotes = json.dumps(text, ensure_ascii=False)[1:-1]
-    return round(len(without_quotes.encode()) / BYTES_PER_TOKEN)
+    return round(len(without_quotes.encode()) / rate)
 
 
-def _tokens_in(text: str) -> int:
-    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
+def _tokens_in(text: str, rate: float) -> int:
+    return math.ceil(len(text.encode(errors="replace")) / rate)
 
 
-def request_size(request: Json) -> RequestSize:
+def request_size(request: Json, rate: float) -> RequestSize:
     """Estimate the tokens of a request to the Messages API."""
     schemas = _schemas_by_name(request)
 
     def size(block: Json) -> int:
-        return _block_tokens(_without_cache_mark(block), schemas)
+        return _block_tokens(_without_cache_mark(block), schemas, rate)
 
     total = sum(size(block) for block in _in_cache_order(request))
     system = sum(size(block) for block in blocks(request.get("system")))
@@ -86,7 +87,8 @@ def blocks(content: str | list[Json] | None) -> list[Json]:
 class PromptCache:
     """The Messages API's prefix cache. It starts cold in each trial, so order changes no figure."""
 
-    def __init__(self) -> None:
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
         self._stored_prefixes: set[bytes] = set()
 
     def bill(self, request: Json) -> dict[str, int]:
@@ -104,7 +106,7 @@ class PromptCache:
         for block in _in_cache_order(request):
             content = _without_cache_mark(block)
             prefix_hash.update(json.dumps(content, sort_keys=True).encode())
-            total += _block_tokens(content, schemas)
+            total += _block_tokens(content, schemas, self._rate)
             if prefix_hash.digest() in self._stored_prefixes:
                 stored_tokens = total
             if "cache_control" in block:
@@ -138,18 +140,18 @@ def _in_cache_order(request: Json) -> Iterator[Json]:
         yield from blocks(message["content"])
 
 
-def _block_tokens(block: Json, schemas: dict[str, Json]) -> int:
+def _block_tokens(block: Json, schemas: dict[str, Json], rate: float) -> int:
     """Estimate the tokens of one block. A reference to a tool costs as much as its schema."""
     match block.get("type"):
         case "tool_result":
             parts = blocks(block.get("content"))
-            content_tokens = sum(_block_tokens(part, schemas) for part in parts)
-            return estimate(block | {"content": ""}) + content_tokens
+            content_tokens = sum(_block_tokens(part, schemas, rate) for part in parts)
+            return estimate(block | {"content": ""}, rate) + content_tokens
         case "tool_reference":
-            return estimate(schemas.get(block["tool_name"], block))
+            return estimate(schemas.get(block["tool_name"], block), rate)
         case "image":
             return _image_tokens(block["source"].get("data", ""))
-    return estimate(block)
+    return estimate(block, rate)
 
 
 def _image_tokens(base64_data: str) -> int:

@@ -9,7 +9,7 @@ from ...records.result import Result
 from .. import figures
 from ..answer import answers, reasons
 from ..blocks import Block, Heading, Paragraph, Table
-from ..notices import mode_notices, self_reported, twins
+from ..notices import mode_notices, self_reported, twins, unknown_model
 from .sizes import crossovers_in_brief
 from .usage import spent_sentence
 
@@ -84,6 +84,7 @@ def _caveats(summary: Summary) -> Iterator[Block]:
     if len(set().union(*used.values())) > 1:
         lists = [f"{arm} used {' and '.join(models)}" for arm, models in used.items()]
         yield Paragraph(f"More than one model did the work: {'; '.join(lists)}.")
+    yield from unknown_model(summary.settings.agent)
     yield from twins(summary.settings)
     yield from self_reported(summary.results, _MOST_NAMED)
     for note in summary.notes:

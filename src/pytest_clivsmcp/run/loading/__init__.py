@@ -9,13 +9,15 @@ from pathlib import Path
 from ...agents.hooks import Hooks
 from ...records.result import Result
 from ...records.run import RunSettings
+from ...scoring.tool_use import account_for_tools
 from ...store.run_folder import RunFolder
+from ...store.transcripts import Lines
 from ..abandoned import abandoned_results
 from .loaded import LoadedRun
 from .narrowing import narrow_run
 from .typescript import is_typescript_run, load_typescript_run
 
-__all__ = ["LoadedRun", "kind_of", "load_run", "narrow_run"]
+__all__ = ["LoadedRun", "counted_by_tool", "kind_of", "load_run", "narrow_run"]
 
 
 def load_run(path: Path) -> LoadedRun:
@@ -53,6 +55,22 @@ def load_run(path: Path) -> LoadedRun:
         notes=notes,
         opinions=folder.opinions(),
     )
+
+
+def counted_by_tool(run: LoadedRun) -> list[Result]:
+    """Return the results. One that has no count by tool gets it from its transcript, if whole."""
+    hooks = Hooks()
+    results = []
+    for result in run.results:
+        file = run.folder.slot(result.key).transcript
+        arm = run.settings.arms.get(result.arm)
+        if result.tool_use is None and arm is not None and file.is_file():
+            transcript = hooks.parse(Lines(file))
+            if transcript.ending == "completed":
+                account = account_for_tools(transcript, arm.surface, result.agent, result.cost_usd)
+                result = result.model_copy(update={"tool_use": account})
+        results.append(result)
+    return results
 
 
 def kind_of(record: Result | RunSettings) -> str:

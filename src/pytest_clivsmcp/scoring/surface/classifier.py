@@ -80,9 +80,6 @@ def _usable_skill(call: ToolCall, surface: Surface) -> str | None:
     """Return the skill whose files this shell call may use."""
     if surface.skill == ANY_SKILL:
         return skill_in(call.command or "") or skill_in(call.cwd or "")
-    # Version 1 of the rules allows that only to an agent that loads skills through its shell.
-    if surface.rules_version == 1 and call.skill != surface.skill:
-        return None
     return surface.skill
 
 

@@ -24,7 +24,7 @@ def judge_shell(text: str, surface: Surface, skill: str | None = None, cwd: str 
     The call may use the files of `skill`. `cwd` is the folder in which it ran, if that is known.
     """
     try:
-        commands = simple_commands(text, literal_heredocs=surface.rules_version > 1)
+        commands = simple_commands(text)
         programs = _allowed_programs(commands, surface, skill, cwd)
     except NotSimple as problem:
         return Judgement(verdict=problem.verdict, reason=problem.reason, single=False)
@@ -70,18 +70,11 @@ def _allowed_programs(
 
     programs = []
     for command, use in zip(commands, uses, strict=True):
-        if _is_allowed_skill_use(use, surface):
+        if use is not None:
             programs.append(f"{_shown(command.words[0])} on the arm's skill")
         else:
             programs.append(_allowed_program(command, surface))
     return list(dict.fromkeys(programs))
-
-
-def _is_allowed_skill_use(use: SkillUse | None, surface: Surface) -> bool:
-    """Say whether a command may use the skill so. Version 1 of the rules allows only reading."""
-    if surface.rules_version > 1:
-        return use is not None
-    return use == "read"
 
 
 def _allowed_program(command: Command, surface: Surface) -> str:

@@ -54,16 +54,14 @@ class Command:
 
 # Cached because each call is read three times: to store it, to judge it and to name it.
 @lru_cache(maxsize=256)
-def simple_commands(text: str, *, literal_heredocs: bool = True) -> Sequence[Command]:
+def simple_commands(text: str) -> Sequence[Command]:
     """Return the commands in shell text. Raise `NotSimple` if it is, or may be, more than that.
 
-    With `literal_heredocs`, a substitution that only prints a quoted heredoc counts as plain text.
+    A substitution that only prints a quoted heredoc counts as plain text.
     """
     if len(text.encode(errors="replace")) > SIZE_LIMIT or "\0" in text:
         raise unparsed(f"it is over {SIZE_LIMIT:,} bytes or holds a NUL")
-    if literal_heredocs:
-        text = _replace_cat_heredocs(text)
-    return _read_commands(text)
+    return _read_commands(_replace_cat_heredocs(text))
 
 
 def commands_anywhere(text: str) -> Iterator[list[Word]]:

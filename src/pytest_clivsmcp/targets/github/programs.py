@@ -31,7 +31,7 @@ AUTHORITY = "CLIVSMCP_GITHUB_CA"
 # https://github.com/cli/cli/issues/11983
 _OLDEST_GH = (2, 82, 1)
 
-# A launcher's text is part of a digest, so a change to it stops older runs from resuming.
+# A launcher's text is part of a digest, so a change to it stops runs from resuming.
 _LAUNCHER = f"""#!/bin/sh
 # {{version}}
 if [ -n "${PROXY}" ]; then

@@ -1,0 +1,32 @@
+"""What a model's name says about it."""
+
+import re
+
+OLLAMA_PREFIX = "ollama/"
+# From the first requests of two live trials with claude-sonnet-4-6, whose bytes are known.
+USUAL_BYTES_PER_TOKEN = 3.87
+# From 4.7 on, Anthropic says that Claude makes about 30% more tokens of the same text.
+_NEWER_CLAUDE_BYTES_PER_TOKEN = 2.98
+
+# Claude Code's short names for its newest models, such as "sonnet" or "sonnet[1m]".
+_ALIAS = re.compile(r"(?:default|best|sonnet|opus|opusplan|haiku|fable)(?:\[\w+\])?")
+# As in claude-3-5-haiku, claude-sonnet-4.6 and claude-opus-4-20250514, which has no minor version.
+_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d\d?)(?!\d))?")
+
+
+def is_claude(model: str) -> bool:
+    """Say whether this names a Claude model: in full, by an alias, or as a Bedrock profile."""
+    if model.startswith(OLLAMA_PREFIX):
+        return False
+    name = model.lower()
+    return "claude" in name or name.startswith("arn:") or bool(_ALIAS.fullmatch(name))
+
+
+def bytes_per_token(model: str) -> float:
+    """Return the rate for estimating the model's tokens. A Claude of no version is a recent one."""
+    if not is_claude(model):
+        return USUAL_BYTES_PER_TOKEN
+    version = _CLAUDE_VERSION.search(model.lower())
+    if version and (int(version[1]), int(version[2] or 0)) < (4, 7):
+        return USUAL_BYTES_PER_TOKEN
+    return _NEWER_CLAUDE_BYTES_PER_TOKEN
