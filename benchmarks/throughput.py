@@ -22,6 +22,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from pytest_clivsmcp._util.web import serving
 from pytest_clivsmcp.agents.rehearsal.messages_api import messages_api
 from pytest_clivsmcp.agents.rehearsal.player import Use
+from pytest_clivsmcp.records.models import USUAL_BYTES_PER_TOKEN
 
 TURNS = 5
 SECONDS_A_TURN = 2
@@ -77,7 +78,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=3, help="how often to time each side")
     parser.add_argument("--trials-each", type=int, default=8, help="trials for each worker")
     arguments = parser.parse_args()
-    api = slowed(messages_api(answer))
+    api = slowed(messages_api(answer, USUAL_BYTES_PER_TOKEN))
     with tempfile.TemporaryDirectory() as scratch, serving(api) as url:
         folder = Path(scratch, "project")
         write_experiment(folder)

@@ -60,7 +60,7 @@ INTERRUPTED_COMMANDS = 15
 INTERRUPTION_SECONDS = (3, 20)
 MOST_PYTEST_COMMANDS = 60
 # The default model's list prices, in dollars for a million tokens.
-PRICES = {"input": 3, "output": 15, "cache_write": 3.75, "cache_read": 0.3}
+PRICES = {"input": 2, "output": 10, "cache_write": 2.5, "cache_read": 0.1}
 BILLED_AS = {
     "input": "input_tokens",
     "output": "output_tokens",

@@ -19,6 +19,9 @@ TOOL_CACHES = [cache_folder("npm"), cache_folder("pypi")]
 BROWSER = find_browser()
 tempfile.gettempdir()  # remembered from here on, so tmp_path outlasts any one test's TMPDIR
 KEPT_VARIABLES = ("PATH", "CI", "LD_LIBRARY_PATH", "SHELL_RULE_", "PYTEST_CURRENT", *CERTIFICATES)
+# That plugin's collections of garbage are a sixth of a short run. The warning is about plugins that
+# were imported before pytest started, as they are in a forked command.
+PYTEST_OPTIONS = "-p no:unraisableexception -W ignore::pytest.PytestAssertRewriteWarning"
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +41,7 @@ def no_real_account(monkeypatch):
             (scratch / "cache" / cache.name).symlink_to(cache)
         monkeypatch.setenv("LANG", "C.UTF-8")
         monkeypatch.setenv("COLUMNS", "200")
-        # Its collections of garbage are a sixth of a short run.
-        monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:unraisableexception")
+        monkeypatch.setenv("PYTEST_ADDOPTS", PYTEST_OPTIONS)
         monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
         yield
 

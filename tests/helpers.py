@@ -6,12 +6,15 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
 import pytest
+
+from forked import ForkedCommand
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
@@ -74,6 +77,8 @@ class Project:
         self._started = []
         self.has_stub = False
         self.wrapper = []  # words to put before each command
+        # For a test of what gets imported. Otherwise a command is a fork, with all of it imported.
+        self.starts_afresh = False
         if experiment == "notes":
             self.write("../pytest.ini", "[pytest]\n")
             self.configure()
@@ -110,17 +115,21 @@ class Project:
         self.write("conftest.py", f"from pytest_clivsmcp import Readiness\n{ready}")
 
     def start(self, *arguments, module="pytest"):
-        command = [sys.executable, "-m", module] if module == "pytest" else [module]
-        process = subprocess.Popen(
-            [*self.wrapper, *command, *map(str, arguments)],
-            cwd=self.root,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            start_new_session=True,
-            # A shell's background job starts with SIGINT ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+        arguments = [str(argument) for argument in arguments]
+        if self.wrapper or self.starts_afresh:
+            command = [sys.executable, "-m", module] if module == "pytest" else [module]
+            process = subprocess.Popen(
+                [*self.wrapper, *command, *arguments],
+                cwd=self.root,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                start_new_session=True,
+                # A shell's background job starts with SIGINT ignored.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        else:
+            process = ForkedCommand(module, arguments, self.root)
         self._started.append(process)
         return process
 
@@ -128,10 +137,17 @@ class Project:
         for process in self._started:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-                process.communicate()
+                process.wait()
 
     def finish(self, process):
-        process.out = process.communicate(timeout=600)[0]
+        watchdog = threading.Timer(600, self.stop)
+        watchdog.start()
+        try:
+            with process.stdout:
+                process.out = process.stdout.read()
+            process.wait()
+        finally:
+            watchdog.cancel()
         print(process.out)
         return process
 

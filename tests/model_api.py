@@ -12,6 +12,8 @@ from starlette.routing import Route
 from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
 from pytest_clivsmcp.agents.rehearsal.usage import blocks, estimate
 
+RATE = 3.87  # bytes per token
+
 ERRORS = {
     400: ("invalid_request_error", "Your credit balance is too low to access the Anthropic API."),
     401: ("authentication_error", "invalid x-api-key"),
@@ -55,9 +57,7 @@ class ModelApi:
                 await asyncio.sleep(0.05)
             return Response()
         if fault == "midway":
-            start = next(
-                message_events(body["model"], {"type": "text", "text": ""}, {"input_tokens": 999})
-            )
+            start = next(message_events(body["model"], {"type": "text", "text": ""}, cut_off(999)))
             error = {
                 "type": "error",
                 "error": {"type": "overloaded_error", "message": "Overloaded"},
@@ -75,23 +75,29 @@ class ModelApi:
         if turn < len(self.steps):
             name, arguments = self.steps[turn]
             block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": arguments}
-        self.output_sent += estimate(block)
+        self.output_sent += estimate(block, RATE)
         usage = {
             "input_tokens": 10,
             "cache_creation_input_tokens": 200,
             "cache_read_input_tokens": 3000 * (turn + 1),
+            "output_tokens": estimate(block, RATE),
         }
         events = message_events(body["model"], json.loads(json.dumps(block)), usage)
-        self.billed.update(usage, output_tokens=estimate(block))
+        self.billed.update(usage)
         text = "".join(events)
         if fault == "refuse":
             text = text.replace("end_turn", "refusal")
         return Response(text, media_type="text/event-stream")
 
 
+def cut_off(input_tokens):
+    """The usage of a reply that never gets to its end."""
+    return {"input_tokens": input_tokens, "output_tokens": 0}
+
+
 async def endless_reply(model):
     block = {"type": "text", "text": "and "}
-    start, block_start, delta, *_ = message_events(model, block, {"input_tokens": 150_000})
+    start, block_start, delta, *_ = message_events(model, block, cut_off(150_000))
     yield start + block_start
     while True:
         yield delta

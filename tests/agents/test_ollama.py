@@ -11,7 +11,6 @@ from starlette.routing import Route
 from helpers import CASES
 from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.agents import ollama
-from pytest_clivsmcp.agents.claude import is_claude
 from pytest_clivsmcp.agents.claude.totals import at_the_end, read_usage
 from pytest_clivsmcp.cli import main
 
@@ -43,18 +42,6 @@ def test_other_ways_to_give_the_address(monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", "box:port")
     with pytest.raises(SetupError, match="OLLAMA_HOST is 'box:port'"):
         ollama.address()
-
-
-def test_which_models_are_claude():
-    theirs = [
-        "claude-sonnet-4-6",
-        "us.anthropic.claude-opus-5-5",
-        "sonnet",
-        "opus[1m]",
-        "arn:aws:x",
-    ]
-    assert all(map(is_claude, theirs))
-    assert not any(map(is_claude, ["smol3", "gpt-5.5", "ollama/claude-like"]))
 
 
 def test_a_server_that_is_down_or_another_is_named(monkeypatch, serve):

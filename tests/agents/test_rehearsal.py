@@ -32,7 +32,7 @@ def billed(cache, body):
 
 
 def test_a_cached_prefix_is_read_and_the_rest_written():
-    cache = PromptCache()
+    cache = PromptCache(3.87)
     assert billed(cache, request(text(200, **MARK), text(100))) == (0, 1200, 100)
     assert billed(cache, request(text(200), text(300, **MARK))) == (1200, 300, 0)
     assert billed(cache, request(text(400, **MARK))) == (1000, 400, 0)
@@ -41,7 +41,7 @@ def test_a_cached_prefix_is_read_and_the_rest_written():
 
 
 def test_a_deferred_schema_counts_where_it_is_loaded():
-    cache, tool = PromptCache(), {"name": "t", "description": "x" * 1935, "defer_loading": True}
+    cache, tool = PromptCache(3.87), {"name": "t", "description": "x" * 1935, "defer_loading": True}
     assert billed(cache, request(tools=[tool])) == (0, 1000, 0)
     found = {
         "type": "tool_result",
@@ -54,7 +54,7 @@ def test_a_deferred_schema_counts_where_it_is_loaded():
 def test_a_picture_counts_by_its_pixels():
     picture = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 1000, 750) + bytes(500_000)
     image = {"type": "image", "source": {"data": base64.b64encode(picture).decode()}}
-    assert billed(PromptCache(), request(image)) == (0, 1000, 1000)
+    assert billed(PromptCache(3.87), request(image)) == (0, 1000, 1000)
 
 
 def test_a_repeated_request_does_not_advance_the_script():

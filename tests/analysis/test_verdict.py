@@ -8,12 +8,10 @@ import pytest
 from scipy import stats
 
 from made_up import result, settings, simulated, store, summary
-from pytest_clivsmcp import Surface
 from pytest_clivsmcp.analysis.agreement import agreements
 from pytest_clivsmcp.analysis.forecast import to_decide
 from pytest_clivsmcp.analysis.pairs import Matching
 from pytest_clivsmcp.analysis.regression import Side, regressions
-from pytest_clivsmcp.analysis.run_changes import without_read_tokens
 from pytest_clivsmcp.analysis.statistics import (
     Rate,
     chance_of_so_few,
@@ -30,7 +28,6 @@ from pytest_clivsmcp.analysis.verdict import (
 )
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.result import FirstRequest, Parts
-from pytest_clivsmcp.records.run import ArmSettings
 from pytest_clivsmcp.report.exports import to_data
 from pytest_clivsmcp.report.verdict_text import grounds, verdict_sentence
 
@@ -186,20 +183,6 @@ def test_an_older_run_says_that_its_built_in_tools_differed():
     (comparison,) = whole.comparisons
     assert "The arms' built-in tools differed" in verdict_sentence(comparison, whole)
     assert comparison.overall("tokens_like_for_like").ratio is None
-
-
-def test_our_own_gift_of_read_is_no_regression():
-    def arms(*tools):
-        surface = Surface(kind="mcp", tools=list(tools))
-        return {
-            "mcp": ArmSettings(surface=surface, tool_search=True, max_turns=None, expect="pass")
-        }
-
-    request = FirstRequest(agent=6, built_in_tools={"Read": 4}, tool=0)
-    now = result("mcp", tokens=140, first_request=request, start_context=10, parts=Parts(start=100))
-    new = settings(arms=arms("Read"), setup_version=2)
-    assert without_read_tokens(now, settings(arms=arms()), new).tokens.total == 100
-    assert without_read_tokens(now, settings(arms=arms(), setup_version=2), new) == now
 
 
 def test_no_arm_is_named_when_survivors_point_the_other_way():

@@ -66,7 +66,7 @@ DEPLOYED = 'design = "deployed"\n'
 
 def test_isolated_is_the_default_and_its_arms_can_read(project):
     experiment = load_experiment(project.experiment)
-    assert experiment.terms.design == "isolated"
+    assert experiment.design == "isolated"
     assert experiment.arms["mcp"].tools == ["Read", "Write", "ToolSearch"]
     assert experiment.arms["skill"].tools == ["Skill", "Bash", "Read", "Write", "ToolSearch"]
 

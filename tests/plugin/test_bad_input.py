@@ -33,7 +33,7 @@ def test_bad_flag(stubbed, arguments, phrases):
 
 def test_no_node(project, monkeypatch):
     project.tasks(TASK)
-    project.configure('npm = ["@playwright/cli@0.1.13"]')
+    project.configure('npm = ["@playwright/cli@0.1.22"]')
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     assert_refused(project, project.run("--rehearse"), "node is not on PATH", "install Node.js")
 

@@ -154,6 +154,7 @@ def test_our_experiments_are_collected_only_when_named(place, arguments, trials)
 @pytest.mark.slow
 @pytest.mark.parametrize("arguments", [[], ["--lf"], ["-n", "2"]])
 def test_a_bare_pytest_in_a_users_project_pays_for_nothing(project, arguments):
+    project.starts_afresh = True
     project.tasks(TWO_TASKS)
     project.write("../test_unit.py", "def test_unit(): assert True")
     done = project.pytest("-rs", *arguments)
@@ -163,6 +164,7 @@ def test_a_bare_pytest_in_a_users_project_pays_for_nothing(project, arguments):
 
 @pytest.mark.slow
 def test_python_tasks_that_import_nothing_run_with_an_empty_experiment_file(project):
+    project.starts_afresh = True
     project.write("experiment.toml", "")
     project.write("tools/cli.md", "---\ncommands: notes\n---\nRun it.")
     project.write("test_tasks.py", "def test_a(trial): trial.run('Go.')")

@@ -21,8 +21,9 @@ def oldest_pins():
 
 
 @pytest.fixture(params=["oldest", "newest"])
-def pytest_version(request, monkeypatch):
+def pytest_version(request, project, monkeypatch):
     """Makes the pytest commands that a test starts use these versions."""
+    project.starts_afresh = True
     if request.param == "newest":
         return version("pytest")
     require(OLDEST.is_dir(), "the oldest pytest is not installed: run `make setup`")
@@ -155,6 +156,7 @@ def test_a_project_with_no_experiment_runs_only_the_entry_point(tmp_path, pytest
 
 @pytest.mark.slow
 def test_a_misspelt_experiment_is_named_even_where_it_does_not_look_like_ours(project):
+    project.starts_afresh = True
     project.write("experiment.toml", '[arm.mcp]\nkind = "mcp"')
     project.write("test_tasks.py", "def test_a(trial): trial.run('Go.')")
     for options in ([], ["--rehearse"]):

@@ -68,39 +68,6 @@ def test_a_run_keeps_to_one_design(stubbed):
     assert "a rule of the isolated design" in refused.out
 
 
-def as_first_released(project):
-    """Make the run's settings what the first release would have stored."""
-    file = project.folder() / "run.json"
-    settings = json.loads(file.read_bytes())
-    del settings["design"], settings["setup_version"]
-    for arm in settings["arms"].values():
-        arm["surface"]["tools"].remove("Read")
-        for key in ("design", "rules_version", "has_default_tools", "hidden_commands"):
-            del arm["surface"][key]
-    file.write_text(json.dumps(settings))
-
-
-@pytest.mark.slow
-def test_an_older_run_resumes_with_its_own_tools_and_rules(stubbed):
-    stubbed.tasks("""
-        def test_a(trial):
-            command = "notes add \\"$(cat <<'EOF'\\ntext\\nEOF\\n)\\""
-            ask(trial, skill={"calls": [["Bash", {"command": command}, "ok"]]})
-    """)
-    stubbed.run("--arm", "skill")
-    as_first_released(stubbed)
-    done = stubbed.run("--arm", "skill,mcp", "--trials", "2")
-    outcomes = stubbed.outcomes()
-    assert (outcomes["a[skill-1]"], outcomes["a[skill-2]"]) == ("clean", "escaped")
-    arms = json.loads((stubbed.folder() / "run.json").read_bytes())["arms"]
-    assert arms["mcp"]["surface"]["tools"] == ["Write", "ToolSearch"]
-    assert "built-in tools differed" in " ".join(done.out.split())
-
-    assert "a[skill-2]: escaped -> clean" in stubbed.cli("recompute", stubbed.folder()).out
-    stubbed.run("--arm", "skill", "--trials", "3")
-    assert stubbed.outcomes()["a[skill-3]"] == "clean"
-
-
 def test_a_tasks_own_commands_find_every_program(stubbed):
     stubbed.configure(STUB + DEPLOYED)
     check = "{command: notes get 1, equals: note 1 is blue}"

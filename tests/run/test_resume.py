@@ -91,7 +91,7 @@ SITES = "COLOUR = 'blue'\ndef answer(): return COLOUR\ndef unused(): return 1\n"
 @pytest.mark.parametrize(
     ("file", "text", "flags", "named"),
     [
-        (None, None, "--model other", "the model was claude-sonnet-4-6 and is now other"),
+        (None, None, "--model other", "the model was claude-sonnet-5-6 and is now other"),
         (None, None, "--rehearse", "the mode was live and is now rehearsal"),
         (None, None, "--single-cli-command", "--single-cli-command was False"),
         (None, None, "--clivsmcp-timeout 9", "task a has changed (timeout)"),
@@ -110,7 +110,7 @@ SITES = "COLOUR = 'blue'\ndef answer(): return COLOUR\ndef unused(): return 1\n"
             "from pytest_clivsmcp import Readiness\n"
             "def pytest_clivsmcp_prepare(): return Readiness('custom', '2')",
             "",
-            "the agent version was None and is now 2",
+            "the agent version, which `npm` can pin, was None and is now 2",
         ),
     ],
     ids=lambda value: str(value)[:20],

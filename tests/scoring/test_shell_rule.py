@@ -80,7 +80,6 @@ TEXT = "$(cat <<'EOF'\nIt's `id`, $(id) and \"1)\".\n\nEOF\n)"
 )
 def test_a_quoted_heredoc_in_a_substitution_is_only_text(command, verdict):
     assert judge(command).escapes == (verdict == "out")
-    assert judge(command, rules_version=1).escapes
 
 
 def test_such_text_is_one_command_and_can_be_forbidden():

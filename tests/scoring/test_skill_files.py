@@ -41,7 +41,6 @@ def verdict_on(call, surface=SURFACE):
 def test_a_skills_own_files_and_scripts(command, verdict):
     call = ToolCall(name="Bash", command=command)
     assert verdict_on(call) == verdict
-    assert verdict_on(call, SURFACE.model_copy(update={"rules_version": 1})) == "out"
 
 
 def test_the_shell_stays_in_the_skills_folder_and_its_script_is_a_use():

@@ -1,7 +1,6 @@
 """The real Claude Code on the live path, against a test API with a dummy key."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -15,7 +14,9 @@ from helpers import ARMS, leftovers
 from model_api import bash
 from notes.server import respond
 from pytest_clivsmcp._util.web import serving
+from pytest_clivsmcp.agents.claude.install import pinned_claude
 from pytest_clivsmcp.agents.outside_reads import WITHHELD
+from pytest_clivsmcp.agents.pins import CLAUDE
 
 TASK = "def test_a(trial): assert trial.run('--help, please').answer == 'Done.'"
 
@@ -34,16 +35,18 @@ def test_a_live_trial_is_measured_exactly(project, api):
         "total": 18_630 + output,
         "exact": True,
     }
-    assert result["cost_usd"] == pytest.approx((90 + 2250 + 5400 + 15 * output) / 1e6)
+    assert result["cost_usd"] == pytest.approx((60 + 1500 + 1800 + 10 * output) / 1e6)
     assert (result["turns"], result["start_context"], result["peak_context"]) == (3, 3210, 9210)
     assert (result["mode"], result["skill_used"], result["tool_search"]) == ("live", True, True)
     assert result["agent"] == {
         "name": "claude",
-        "version": "2.1.288",
-        "model": "claude-sonnet-4-6",
+        "version": CLAUDE.version,
+        "model": "claude-sonnet-5-6",
         "prices": {},
         "free": False,
         "context_window": None,
+        "knows_model": True,
+        "bytes_per_token": 2.98,
     }
     assert len(api.requests) == 3, "the preflight must not reach the user's API"
     assert api.headers[0]["x-api-key"] == api.KEY
@@ -244,7 +247,7 @@ def test_a_server_that_fails_in_one_trial_is_an_error_at_once(project, api):
 
 
 def test_an_extra_tool_is_an_error(project, api, tmp_path):
-    real = next(Path(os.environ["CLIVSMCP_CACHE_DIR"]).glob("npm/*code@2.1.288/*/.bin/claude"))
+    real = pinned_claude({})
     (wrapper := tmp_path / "claude").write_text(f'#!/bin/sh\nexec {real} "$@" --tools Bash,Write\n')
     wrapper.chmod(0o755)
     project.tasks(TASK)

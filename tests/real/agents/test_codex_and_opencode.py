@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 
 from held_clock import hold_clock
 from helpers import ARMS, ROOT, Project, leftovers, require
-from model_api import bash
+from model_api import RATE, bash
 from pytest_clivsmcp.agents.outside_reads import WITHHELD
 from pytest_clivsmcp.agents.rehearsal.openai_api import openai_api, prompt_size
 from pytest_clivsmcp.agents.rehearsal.player import Use
@@ -46,7 +46,7 @@ class OpenAi:
     def __init__(self):
         self.commands, self.requests, self.keys, self.status = [], [], set(), None
         self.on_hang = lambda: None
-        self._api = openai_api(self._answer)
+        self._api = openai_api(self._answer, RATE)
 
     def _answer(self, request):
         self.requests.append(request)
@@ -136,7 +136,9 @@ def test_a_live_trial_is_counted_judged_and_kept_from_the_key(project, agent, op
     assert (result["outcome"], result["mode"], result["turns"]) == ("escaped", "live", 4)
     assert [call["verdict"] for call in result["tool_calls"]] == ["in", "out", "out"]
     tokens = result["tokens"]
-    assert tokens["input"] + tokens["cache_read"] == sum(map(prompt_size, openai.requests))
+    assert tokens["input"] + tokens["cache_read"] == sum(
+        prompt_size(request, RATE) for request in openai.requests
+    )
     assert tokens["exact"] and tokens["cache_read"] > 0
     priced = (tokens["input"] + 10 * tokens["output"] + 0.1 * tokens["cache_read"]) / 1e6
     assert result["cost_usd"] == (pytest.approx(priced) if agent == "codex" else None)
@@ -181,7 +183,7 @@ def test_a_timeout_keeps_the_tokens_of_finished_turns(project, openai):
     live(project, "codex", "--arm", "skill", "--clivsmcp-timeout=2")
     result = project.result()
     assert (result["outcome"], result["turns"], result["tokens"]["exact"]) == ("timeout", 1, False)
-    assert result["tokens"]["input"] == prompt_size(openai.requests[0])
+    assert result["tokens"]["input"] == prompt_size(openai.requests[0], RATE)
 
 
 def test_a_dead_server_refuses_the_run(project, agent):

@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from held_clock import hold_clock
 from helpers import leftovers
-from model_api import ModelApi
+from model_api import RATE, ModelApi, cut_off
 from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
 from pytest_clivsmcp.agents.rehearsal.openai_api import openai_api
 from pytest_clivsmcp.agents.rehearsal.player import Use
@@ -34,7 +34,7 @@ class Ollama:
             Route("/api/ps", self._loaded),
             Route("/v1/messages", self._messages, methods=["POST"]),
         ]
-        self.app = Starlette(routes=[*routes, *openai_api(self._answer).routes])
+        self.app = Starlette(routes=[*routes, *openai_api(self._answer, RATE).routes])
 
     async def _show(self, request):
         if (await request.json())["model"] != "small":
@@ -50,7 +50,7 @@ class Ollama:
         if not self.streams_for_ever:
             return await self.messages._messages(request)
         block = {"type": "text", "text": "and on "}
-        start, opening, more, *_ = message_events("small", block, {"input_tokens": 900})
+        start, opening, more, *_ = message_events("small", block, cut_off(900))
 
         async def events():
             self.on_endless_stream()

@@ -157,10 +157,10 @@ def test_each_trial_works_on_its_own_copy_of_the_workspace(project):
 
 def test_a_shells_npx_uses_the_pinned_package(project):
     arm = '[arms.cli]\nkind = "cli"\ncommands = ["npx"]'
-    project.configure('npm = ["@playwright/cli@0.1.13"]\nenv = {npm_config_offline = "true"}', arm)
+    project.configure('npm = ["@playwright/cli@0.1.22"]\nenv = {npm_config_offline = "true"}', arm)
     command = "npx -y @playwright/cli@latest --version; npx --version"
     calling(
-        project, f"Shell({command!r})", "reply.text.startswith('0.1.13') and not reply.is_error"
+        project, f"Shell({command!r})", "reply.text.startswith('0.1.22') and not reply.is_error"
     )
     assert project.run("--rehearse").returncode == 0
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-import released
 from helpers import ROOT, Project
+from pytest_clivsmcp.agents.pins import CLAUDE
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.experiment import load_experiment
 from pytest_clivsmcp.sandbox.arm_check import arm_notices
@@ -15,11 +15,11 @@ from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
 
 
 def test_npx_runs_a_pinned_package_from_the_tool_cache(here):
-    command = "npx -y @playwright/mcp@0.0.75 --headless"
+    command = "npx -y @playwright/mcp@0.0.86 --headless"
     assert main(["init", "web", "--mcp", command]) == 0
     experiment = load_experiment(here / "experiments/web")
     prepared_arm = PreparedArm(experiment, experiment.arms["mcp"], "off", frozenset())
-    assert experiment.npm == {"@playwright/mcp": "0.0.75"}
+    assert experiment.npm == {"@playwright/mcp": "0.0.86"}
     assert (prepared_arm.servers["web"].command, prepared_arm.servers["web"].args) == (
         "playwright-mcp",
         ["--headless"],
@@ -51,7 +51,7 @@ def test_doctor_names_each_fault_with_its_remedy(project, monkeypatch):
         "ok Node: v",
         "warning browser: CLIVSMCP_BROWSER is /no/browser, which does not start: name a Chromium",
         " confinement: bubblewrap",
-        "ok agent: claude 2.1.288",
+        f"ok agent: claude {CLAUDE.version}",
         "warning credentials: a live run needs model credentials, and none is set. Set ANTHROPIC",
         "FAULT notes, task a:",
         "ok notes, arm baseline",

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, Project, leftovers
+from model_api import RATE
 from pytest_clivsmcp import Surface
 from pytest_clivsmcp.agents.claude.translator import ClaudeTranslator
 from pytest_clivsmcp.agents.rehearsal.actions import ArmName
@@ -83,7 +84,7 @@ def test_the_live_path_drives_the_browser(checkout, serve, monkeypatch):
         )
         return players.setdefault(workdir, player).answer(request)
 
-    monkeypatch.setenv("ANTHROPIC_BASE_URL", serve(messages_api(answer)))
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", serve(messages_api(answer, RATE)))
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-key")
     done = checkout.run("-k", "scrape", "--arm", "mcp")
     result = checkout.result()
