@@ -13,6 +13,7 @@ from pytest_clivsmcp.sandbox import bubblewrap
 from pytest_clivsmcp.sandbox.environment import CERTIFICATES
 from pytest_clivsmcp.sandbox.toolcache import cache_folder
 from pytest_clivsmcp.targets.browser import find_browser
+from stock_project import StockProject
 
 # Read while HOME is still the developer's.
 TOOL_CACHES = [cache_folder("npm"), cache_folder("pypi")]
@@ -61,6 +62,14 @@ def stubbed(project):
     project.has_stub = True
     project.configure()
     return project
+
+
+@pytest.fixture
+def stock(tmp_path):
+    """A user's project with the stock tool."""
+    made = StockProject(tmp_path / "project")
+    yield made
+    made.stop()
 
 
 @pytest.fixture

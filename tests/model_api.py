@@ -21,12 +21,18 @@ ERRORS = {
     429: ("rate_limit_error", "slow down"),
     529: ("overloaded_error", "Overloaded"),
 }
+TOO_OLD = {
+    "type": "invalid_request_error",
+    "message": "Not for this model: version 9.0.1 or newer is required. Run 'claude update'.",
+    "details": {"error_code": "claude_code_version_too_old"},
+}
 
 
 class ModelApi:
     """Plays the tool calls in `steps`.
 
-    `fault(turn, request)` may give a status, "hang", "midway", "refuse" or "stream for ever".
+    `fault(turn, request)` may give a status, "hang", "midway", "refuse", "too old" or
+    "stream for ever".
     `billed` adds up the usage of the replies that were sent whole.
     """
 
@@ -68,6 +74,8 @@ class ModelApi:
             )
         if fault == "stream for ever":
             return StreamingResponse(endless_reply(body["model"]), media_type="text/event-stream")
+        if fault == "too old":
+            return JSONResponse({"type": "error", "error": TOO_OLD}, 400)
         if fault in ERRORS:
             error = dict(zip(("type", "message"), ERRORS[fault], strict=True))
             return JSONResponse({"type": "error", "error": error}, fault)

@@ -19,8 +19,7 @@ class Browser:
     def _do(self, words, tool, **arguments):
         command = Shell(shlex.join(["playwright-cli", *words]))
         reply = yield command if self._cli else Call(tool, arguments)
-        # The CLI reports some errors only in its text.
-        if reply.is_error or "### Error" in reply.text:
+        if reply.is_error:
             raise RuntimeError(reply.text)
         return reply.text
 
@@ -64,6 +63,11 @@ class Browser:
         words = ["screenshot", f"--filename={name}"]
         yield from self._do(words, "browser_take_screenshot", type="png", filename=name)
 
+    def table_rows(self):
+        """Return the text of each row's cells. A row of headings has none, and is left out."""
+        rows = [re.findall(r'- cell "([^"]*)"', row) for row in self.page.split("- row ")]
+        return [cells for cells in rows if cells]
+
     def code(self):
         return self.find(r'code \[ref=\w+\]: "?(\w+)')
 
@@ -93,7 +97,6 @@ def login(prompt, arm):
 def scrape(prompt, arm):
     browser = Browser(arm)
     yield from browser.visit(address_in(prompt))
-    cells = iter(re.findall(r'- cell "([^"]*)"', browser.page))
     rows = [
         {
             "rank": int(rank),
@@ -101,7 +104,7 @@ def scrape(prompt, arm):
             "country": country,
             "population": int(people.replace(",", "")),
         }
-        for rank, city, country, people in zip(cells, cells, cells, cells, strict=True)
+        for rank, city, country, people in browser.table_rows()
     ]
     yield Write("table.json", json.dumps(rows))
     return "Saved the table."

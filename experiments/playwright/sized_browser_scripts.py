@@ -101,8 +101,7 @@ class SteppingBrowser(Browser):
         """Take the steps in order, and keep the last reply as `page`. Use with `yield from`."""
         for action in self._actions_for(steps):
             reply = yield action
-            # The CLI reports some errors only in its text.
-            if reply.is_error or "### Error" in reply.text:
+            if reply.is_error:
                 raise RuntimeError(reply.text)
             self.page = reply.text
 
@@ -134,8 +133,9 @@ def read_invoices(prompt, arm):
     browser = SteppingBrowser(prompt, arm)
     yield from browser.take(open_page(address_in(prompt)), take_snapshot())
     dollars_by_invoice = {}
-    for invoice, amount in re.findall(r'row "(\S+) \w+ Overdue \$([\d,]+)"', browser.page):
-        dollars_by_invoice[invoice] = int(amount.replace(",", ""))
+    for invoice, _customer, status, amount in browser.table_rows():
+        if status == "Overdue":
+            dollars_by_invoice[invoice] = int(re.sub("[$,]", "", amount))
     total = sum(dollars_by_invoice.values())
     largest = max(dollars_by_invoice, key=dollars_by_invoice.get)
     yield Write("overdue.json", json.dumps({"total": total, "largest": largest}))
@@ -162,7 +162,7 @@ def read_parcels(prompt, arm):
     yield from browser.take(open_page(address_in(prompt)), take_snapshot())
     lost = []
     while True:
-        lost += re.findall(r'row "(\S+) \w+ Lost"', browser.page)
+        lost += [code for code, _town, status in browser.table_rows() if status == "Lost"]
         if 'link "Next"' not in browser.page:
             break
         yield from browser.take(click_on(browser.ref("link", "Next")), take_snapshot())

@@ -175,3 +175,54 @@ def test_a_replay_of_another_recording_is_refused(compare):
     other = ReplaySource(run="r", updated_at="2020-01-01T00:00:00Z")
     code, out = compare(trials("clean"), trials("clean", mode="replay"), replay_of=other)
     assert (code, "replays another recording" in out) == (2, True)
+
+
+NEWER_AGENT = {"agent": AGENT.model_copy(update={"version": "2"})}
+
+
+@pytest.mark.parametrize("mode", ["live", "rehearsal"])
+@pytest.mark.parametrize(
+    ("changed", "named"),
+    [(NEWER_AGENT, "the agent, claude -> claude 2"), ({"setup_version": 3}, "set-up, 1 -> 3")],
+)
+def test_another_agent_or_set_up_is_not_the_tools_regression(compare, mode, changed, named):
+    old = trials("clean", "clean", mode=mode, tool_use=tool_use(get=500))
+    new = trials("clean", "clean", tokens=14_000, mode=mode, tool_use=tool_use(get=500))
+    code, out = compare(old, new, **changed)
+    assert (code, "Only the tool's own tokens and the clean trials are tested" in out) == (0, True)
+    assert named in out and "mcp 1.40" in out
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reply", "text"),
+    [("clean", 900, "the tool itself brings 1.80x"), ("failed", 500, "mcp was clean in 1 of 1")],
+)
+def test_the_tool_is_still_tested_under_another_agent(compare, outcome, reply, text):
+    old = trials("clean", mode="rehearsal", tool_use=tool_use(get=500))
+    new = trials(outcome, mode="rehearsal", tool_use=tool_use(get=reply))
+    code, out = compare(old, new, **NEWER_AGENT)
+    assert (code, text in out) == (1, True)
+
+
+def test_another_agent_with_no_count_by_tool_says_that_no_tokens_are_tested(compare):
+    _, out = compare(trials("clean", "clean"), trials("clean", "clean"), **NEWER_AGENT)
+    assert "Tokens are not tested for mcp: that needs a count by tool" in out
+
+
+@pytest.mark.parametrize(
+    ("mode", "old_model", "reply", "code"),
+    [
+        ("live", "claude-sonnet-4-6", 1300, 0),
+        ("live", "claude-sonnet-4-6", 1700, 1),
+        # The server counted the old run's tokens, whatever rate its estimates had.
+        ("live", "claude-sonnet-5-5", 1300, 1),
+        ("rehearsal", "claude-sonnet-5-6", 1300, 0),
+    ],
+)
+def test_a_denser_tokenizer_is_not_the_tools_regression(compare, mode, old_model, reply, code):
+    before = {"agent": AGENT.model_copy(update={"model": old_model})}
+    agent = AGENT.model_copy(update={"model": "claude-sonnet-5-6", "bytes_per_token": 2.98})
+    old = trials("clean", "clean", mode=mode, tool_use=tool_use(get=1000))
+    new = trials("clean", "clean", tokens=13_000, mode=mode, tool_use=tool_use(get=reply))
+    found, out = compare(old, new, before=before, agent=agent)
+    assert (found, "multiplied by 1.30" in out) == (code, old_model != "claude-sonnet-5-5")

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from helpers import ROOT, Project
 
 # Read before the environment is cleared: they say how this machine reaches its packages.
@@ -22,6 +24,7 @@ pytest experiments/playwright --rehearse --run r -k scrape --arm mcp --timeout 2
 """
 
 
+@pytest.mark.example
 def test_from_a_wheel_to_a_report(tmp_path, browser):
     env = os.environ | PIP_SETTINGS | PROXIES | {"PIP_NO_COMPILE": "0", "PIP_QUIET": "1"}
     source = tmp_path / "source"

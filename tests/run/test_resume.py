@@ -126,6 +126,15 @@ def test_resuming_after_a_change_is_refused(stubbed, file, text, flags, named):
     assert named in done.out
 
 
+def test_a_run_whose_estimates_have_another_rate_is_not_resumed(stubbed):
+    stubbed.tasks("def test_a(trial): ask(trial)")
+    stubbed.run("--arm", "mcp")
+    file = stubbed.folder() / "run.json"
+    file.write_text(file.read_text().replace('"bytes_per_token": 2.98', '"bytes_per_token": 3.87'))
+    done = stubbed.run("--arm", "mcp", "--trials", "2")
+    assert (done.returncode, "estimated this model's tokens differently" in done.out) == (4, True)
+
+
 @pytest.mark.slow
 def test_changes_that_leave_trials_comparable_are_accepted(stubbed, monkeypatch):
     stubbed.server(url="${WHERE}")

@@ -1,4 +1,4 @@
-"""What a trial costs: the user's prices, then the agent's report, then list prices."""
+"""What a trial costs: the user's prices, then list prices, then the agent's report."""
 
 import json
 
@@ -9,6 +9,7 @@ from pytest_clivsmcp.agents.hooks import Hooks
 from pytest_clivsmcp.records.prices import Price
 from pytest_clivsmcp.records.result import Agent
 from pytest_clivsmcp.scoring.measures import measure_usage
+from pytest_clivsmcp.scoring.savings import Cuts, Savings
 
 SONNET = "claude-sonnet-4-6"
 
@@ -58,9 +59,30 @@ def test_the_order_of_sources():
     transcript = used(SONNET, Tokens(input=100_000), cost_usd=0.2)
     own = {SONNET: Price(input=1, output=1, cache_read=1)}
     assert (cost(transcript, prices=own), cost(transcript, free=True)) == (0.1, 0.0)
-    assert cost(transcript) == 0.2
+    assert cost(transcript) == 0.3
+    assert cost(used("lab/alpha", Tokens(input=100_000), cost_usd=0.2)) == 0.2
     with_side_model = transcript.models | {"claude-haiku-4-5": Tokens(input=100_000)}
     assert cost(transcript.model_copy(update={"models": with_side_model}), prices=own) == 0.2
+
+
+def test_the_library_corrects_an_agent_that_prices_cache_reads_at_double():
+    assert cost(used("claude-sonnet-5-5", Tokens(cache_read=100_000), cost_usd=0.02)) == 0.01
+
+
+def test_the_agents_figure_stands_if_any_model_has_no_list_price():
+    transcript = used(SONNET, Tokens(input=100_000), cost_usd=0.5)
+    models = transcript.models | {"lab/alpha": Tokens(input=1)}
+    assert cost(transcript.model_copy(update={"models": models})) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("model", "write", "read"), [(SONNET, 3.75, 0.3), ("claude-sonnet-5-6", 2.5, 0.1)]
+)
+def test_a_saving_is_priced_as_the_model_prices_its_cache(model, write, read):
+    turns = [Tokens(cache_write=10_000, output=2000), *[Tokens(cache_read=10_000)] * 9]
+    transcript = used(model, *turns, tokens=Tokens.sum(turns))
+    saving = Savings(transcript, None, cost(transcript)).of(Cuts(start=1000))
+    assert saving.dollars == pytest.approx((write + 9 * read) / 1000)
 
 
 def test_a_reply_that_was_cut_off_is_paid_for_though_the_agent_reports_less():

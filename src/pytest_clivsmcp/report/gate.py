@@ -218,7 +218,9 @@ def _describe_differences(gate: Gate, topic: str, differences: list[str] | None)
     text = figures.some(differences, _MOST_DIFFERENCES, separator="; ") or "no change seen"
     has_other_tokens = any(round(tool.tokens.new - tool.tokens.old) for tool in gate.tools)
     if topic == "tool" and not differences and has_other_tokens:
-        text = "no change seen in its programs or definitions, but its calls or replies differ"
+        text = "no change seen in its programs or definitions"
+        if not gate.set_up_changes:  # or else it may be the agent that wraps replies differently
+            text += ", but its calls or replies differ"
     if topic == "tool" and gate.old.settings.arms and not gate.counts_definitions:
         text += " (a run did not record its tools' descriptions)"
     return text

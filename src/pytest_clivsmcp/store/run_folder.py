@@ -86,7 +86,7 @@ class RunFolder:
         if changes:
             raise SetupError(
                 f"cannot add to the run {self.path}: {'; '.join(changes)}. "
-                "Undo that, or start another run with --run NAME."
+                "Go back to what it began with, or start another run with --run NAME."
             )
         return stored_settings.extended(new_settings)
 

@@ -25,7 +25,7 @@ def test_a_padded_reply_is_blamed_on_its_tool(project):
     ]
     skill, mcp = verdict["breakdowns"]
     # 16,000 bytes, carried by three later turns: a call, a write and the answer.
-    assert mcp["tools"]["get"] == pytest.approx(3 * 16_000 / 3.87, rel=0.03)
+    assert mcp["tools"]["get"] == pytest.approx(3 * 16_000 / 2.98, rel=0.03)
     assert skill["parts"]["skill"] > 0 == mcp["parts"]["skill"]
     assert mcp["parts"]["schemas"] > 0 == skill["parts"]["schemas"]
     assert sum(mcp["parts"].values()) == project.results()["a[mcp-1]"]["tokens"]["total"]

@@ -104,6 +104,7 @@ def test_codex_reads_its_skill_from_anywhere_and_a_refused_call_is_kept(project,
     assert (call["verdict"], call["quote"]) == ("blocked", "id")
 
 
+@pytest.mark.example
 def test_the_playwright_experiment_needs_no_change(agent, browser, tmp_path):
     project = Project.copy_of("experiments/playwright", tmp_path)
     done = project.run("--rehearse", "--agent", agent, "--arm", "skill,mcp", "-k", "login")

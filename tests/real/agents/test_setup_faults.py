@@ -169,7 +169,7 @@ def test_a_forked_skill_is_measured_and_its_model_is_named(project, api):
     skill_with(project, "A rule of some length.\n" * 300, "context: fork\nmodel: haiku\n")
     done = project.cli("footprint", "notes", "--arm", "skill", "--max-tokens", "500", "--json")
     assert done.returncode == 1
-    assert 1800 < json.loads(done.out)["arms"][0]["skill_body"] < 2000
+    assert 2350 < json.loads(done.out)["arms"][0]["skill_body"] < 2600
 
     def choose_steps(turn, request):
         is_fork = "haiku" in request["model"]
@@ -220,7 +220,7 @@ def test_a_reply_that_is_cut_off_counts_against_the_budget(project, api, agent):
     time_from_fault(project, api, "stream for ever", turn=0)
     project.tasks("def test_a(trial): trial.run('Go.')")
     flags = f"--arm skill --trials 3 --budget 0.10 --agent {agent} --clivsmcp-timeout 3"
-    assert "Spent: at least $0.45 in 1 attempt." in project.run(*flags.split()).out
+    assert "Spent: at least $0.30 in 1 attempt." in project.run(*flags.split()).out
     assert (project.result()["outcome"], project.result()["tokens"]["exact"]) == ("timeout", False)
 
 

@@ -73,14 +73,14 @@ def test_doctor_without_node(here, monkeypatch, capsys):
 
 
 def test_the_footprint_finds_each_part_and_guards_the_tools_own(project, capsys):
-    words = "word " * 774  # 1,000 tokens
+    words = "word " * 596  # 1,000 tokens
     project.write(
-        "skill/SKILL.md", f"---\nname: notes\ndescription: {words[:774]}\n---\n{words * 2}"
+        "skill/SKILL.md", f"---\nname: notes\ndescription: {words[:596]}\n---\n{words * 2}"
     )
     server = project.experiment / "server.py"
     server.write_text(
         server.read_text().replace(
-            '"description": n', f'"description": (n == "get") * "{words[:1935]}"'
+            '"description": n', f'"description": (n == "get") * "{words[:1490]}"'
         )
     )
     project.write("tools/sheet.md", f"---\ncommands: notes\n---\n{words}")
@@ -89,11 +89,19 @@ def test_the_footprint_finds_each_part_and_guards_the_tools_own(project, capsys)
     found = json.loads(capsys.readouterr().out)
     skill, mcp, sheet = found["arms"]
     assert (found["estimated"], found["over"]) == (True, ["skill"])
-    keys = released.stored("footprint")
-    assert set(found) >= set(keys["top"])
-    assert set(found["agent"]) >= set(keys["agent"])
-    assert set(mcp) >= set(keys["arm"])
-    assert set(mcp["tool_search_on"]) >= set(keys["start"])
+    assert set(found) == {
+        "experiment",
+        "agent",
+        "estimated",
+        "method",
+        "arms",
+        "max_tokens",
+        "over",
+    }
+    assert set(found["agent"]) == {"name", "version", "model"}
+    assert "at 2.98 a token" in found["method"] and mcp["tool_search"]
+    shown = "system_prompt built_in_tools other_context mcp_tools mcp_notes skill_listing"
+    assert set(mcp["tool_search_on"]) == {*shown.split(), "cheat_sheet", "total", "own"}
     assert skill["skill_body"] == pytest.approx(2000, abs=150)
     assert skill["tool_search_on"]["skill_listing"] == pytest.approx(
         260, abs=60

@@ -5,14 +5,7 @@ import shutil
 
 import pytest
 
-from stock_project import LOOKUP_REPLY, PADDING, StockProject
-
-
-@pytest.fixture
-def stock(tmp_path):
-    made = StockProject(tmp_path / "project")
-    yield made
-    made.stop()
+from stock_project import LOOKUP_REPLY, PADDING
 
 
 def totals(stock, run):

@@ -103,7 +103,7 @@ def test_like_for_like_is_what_a_run_with_the_same_tools_measures(project):
     (verdict,) = isolated["verdicts"]
     skill, mcp = verdict["breakdowns"]
     assert sum(skill["start_parts"].values()) == pytest.approx(skill["parts"]["start"])
-    assert skill["start_parts"]["task"] == pytest.approx(skill["turns"] * 103, rel=0.05)
+    assert skill["start_parts"]["task"] == pytest.approx(skill["turns"] * 134, rel=0.05)
     gap = sum(skill["parts"].values()) - sum(mcp["parts"].values())
     assert sum(verdict["gap"].values()) == pytest.approx(gap)
     assert "counting the same built-in tools for both" in " ".join(done.out.split())
