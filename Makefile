@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: setup demo lint quick test
+.PHONY: setup demo lint quick test test-all
 
 setup: .venv/.installed
 	$(BIN)/clivsmcp setup
@@ -27,10 +27,11 @@ demo: .venv/.plugin
 	$(BIN)/clivsmcp setup experiments/playwright
 	$(BIN)/pytest experiments/playwright --rehearse -n 2 --clivsmcp-report --clivsmcp-html
 
-test: setup
+test: SELECTION := -m "not example"
+test test-all: setup
 	$(BIN)/clivsmcp setup --agent codex,opencode
 	$(BIN)/python -c "from pytest_clivsmcp.sandbox import bridge; bridge.install()"
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal $(SELECTION)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -85,7 +85,8 @@ def test_the_types_and_their_attributes():
     shown = {"Trial": first_column("tasks", "| On `trial`")}
     shown["SandboxRepo"] = first_column("examples", "| On `github_repo`")
     for kinds, members in table("reference", "| Type |"):
-        shown |= dict.fromkeys(names(kinds), set(names(members)))
+        for name in names(kinds):
+            shown[name] = set(names(members))
     for name, members in shown.items():
         assert name in pytest_clivsmcp.__all__
         assert members <= attributes(getattr(pytest_clivsmcp, name)), name

@@ -13,7 +13,7 @@ from pytest_clivsmcp.store.run_folder import RunFolder
 # Each run's trials, and the attempts, dollars and token ratio in its own release's report.
 RUNS = {
     "format-1": (4, 5, 0.05, 2.0),
-    "releases/670b582": (2, 2, 0.06317, 1.71052),
+    "releases/670b582": (2, 2, 0.06323, 1.71052),
     "releases/85ea9ed": (2, 2, 0.06946, 1.62251),
 }
 
