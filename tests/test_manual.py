@@ -148,7 +148,7 @@ def test_the_json_of_an_audit_names_its_figures_as_a_result_does(capsys):
     for key in [*keys.split(), "in_surface", "single_command", "used", "parts", "skill_used"]:
         assert found[key] == stored[key], key
     assert found["cost_usd"] == pytest.approx(stored["cost_usd"])
-    assert (found["error"], found["ending"], found["judged_as"]) == (None, "completed", "skill")
+    assert (found["error"], found["ending"], found["judged_as"]) == (None, "completed", "cli")
 
 
 def test_the_pins_and_the_default_model():

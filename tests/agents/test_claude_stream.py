@@ -56,7 +56,7 @@ def test_totals_are_what_the_api_sent(name, audit):
         # One version adds a guess of a few output tokens to its own figure.
         assert found["cost_usd"] == pytest.approx(dollars, abs=5e-5)
     else:
-        assert found["cost_usd"] == truth["reported"]["total_cost_usd"]
+        assert found["cost_usd"] == pytest.approx(truth["reported"]["total_cost_usd"], abs=1e-9)
     assert [c["name"] for c in found["tool_calls"]] == [c["name"] for c in truth["tool_calls"]]
     assert ERRORS[name] in found["error"] if name in ERRORS else found["error"] is None
 

@@ -6,7 +6,7 @@ from pytest_clivsmcp.records.tools import Definition
 
 def test_an_options_value_is_not_taken_for_a_subcommand_that_the_skill_shows():
     skill = "```\nt get 1\nt -S demo python3\nt put --help\n```\nOr use `t list`."
-    assert list(_tokens_by_subcommand(skill, ["t"])) == ["t get", "t list"]
+    assert list(_tokens_by_subcommand(skill, ["t"], 3.87)) == ["t get", "t list"]
 
 
 def test_a_fixtures_server_gets_the_cut_that_its_agent_is_known_to_make():

@@ -178,6 +178,16 @@ def test_no_arm_is_named_when_the_built_in_tools_decide():
     assert verdict_on(with_built_in_tools(pairs((400, 120), (401, 120)))).cheaper == "mcp"
 
 
+def test_like_for_like_counts_the_agents_advice_on_the_tools_that_an_arm_lacked():
+    results = []
+    for each in with_built_in_tools(pairs((170, 120), (171, 120), (169, 120))):
+        if each.arm == "skill":
+            request = each.first_request.model_copy(update={"agent": 2})
+            each = each.model_copy(update={"first_request": request})
+        results.append(each)
+    assert verdict_on(results).like_for_like.ratio == pytest.approx(170 / 220, rel=1e-4)
+
+
 def test_an_older_run_says_that_its_built_in_tools_differed():
     whole = summary(*pairs((200, 100), (201, 100)), imported=True)
     (comparison,) = whole.comparisons

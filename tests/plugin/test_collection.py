@@ -146,6 +146,7 @@ def test_other_projects_import_only_the_entry_module(tmp_path, workers):
 )
 def test_our_experiments_are_collected_only_when_named(place, arguments, trials):
     command = [sys.executable, "-m", "pytest", "--co", "-q", "-p", "no:cacheprovider", *arguments]
+    command += ["--ignore-glob", f"{ROOT}/tests/*/*"]  # which are slow to collect
     out = subprocess.run(command, cwd=ROOT / place, capture_output=True, text=True).stdout
     assert len(re.findall(r"^experiments/.*::", out, re.M)) == trials
     assert "collected" in out

@@ -21,9 +21,10 @@ def oldest_pins():
 
 
 @pytest.fixture(params=["oldest", "newest"])
-def pytest_version(request, project, monkeypatch):
+def pytest_version(request, monkeypatch):
     """Makes the pytest commands that a test starts use these versions."""
-    project.starts_afresh = True
+    if "project" in request.fixturenames:
+        request.getfixturevalue("project").starts_afresh = True
     if request.param == "newest":
         return version("pytest")
     require(OLDEST.is_dir(), "the oldest pytest is not installed: run `make setup`")

@@ -133,6 +133,6 @@ def test_clean_removes_what_a_kill_during_preparation_leaves(stubbed, workers):
     process = stubbed.begin("-n", workers)
     wait_until((stubbed.root / "preparing").exists)
     os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
+    stubbed.finish(process)
     assert stubbed.cli("clean").returncode == 0
     assert leftovers() == []

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from ..records.result import Result
+from ..records.result import FirstRequest, Result
 from .results import METRICS, Figure, by_task, known_values, without_errors
-from .starting_context import all_built_in_tools, tokens_with
+from .starting_context import tokens_with, with_every_built_in_tool
 from .statistics import ratio_bounds, stratified
 
 # The results of arms a and b for the same task and trial number.
@@ -66,12 +66,12 @@ class Matching:
         a: str,
         b: str,
         results: Iterable[Result],
-        built_in_tools: Mapping[str, int] | None = None,
+        fullest: FirstRequest | None = None,
     ) -> None:
         """Match the results.
 
-        `built_in_tools` has the size of each built-in tool of every arm that is compared in the
-        run. By default, only these two arms' tools count.
+        `fullest` has the built-in tools of every arm that is compared in the run.
+        By default, only these two arms' tools count.
         """
         self.a = a
         self.b = b
@@ -89,7 +89,7 @@ class Matching:
                 self.unshared.append(task)
         self.passed = self._pairs_where_both(lambda result: result.got_it_right)
         self.scored = self._pairs_where_both(lambda result: result.outcome != "error")
-        self._built_in_tools = built_in_tools or all_built_in_tools(of_either_arm)
+        self._fullest = fullest or with_every_built_in_tool(of_either_arm)
 
     def _pairs_where_both(self, holds: Callable[[Result], bool]) -> dict[str, list[Pair]]:
         """Return each task's pairs in which both results meet a condition."""
@@ -134,7 +134,7 @@ class Matching:
 
     def among(self, results: Iterable[Result]) -> "Matching":
         """Return a matching of the same two arms in only these results."""
-        return Matching(self.a, self.b, results, self._built_in_tools)
+        return Matching(self.a, self.b, results, self._fullest)
 
     def without_escapes(self) -> "Matching":
         """Return a matching in which an escaped trial counts as failed: this one, if none did."""
@@ -144,7 +144,7 @@ class Matching:
         for index, result in enumerate(results):
             if result.outcome == "escaped":
                 results[index] = result.model_copy(update={"outcome": "failed"})
-        return Matching(self.a, self.b, results, self._built_in_tools)
+        return Matching(self.a, self.b, results, self._fullest)
 
     @cached_property
     def knows_built_in_tools(self) -> bool:
@@ -159,7 +159,7 @@ class Matching:
             return "tokens"
         for result in self.results():
             request = result.first_request
-            if request and request.built_in_tools.keys() != self._built_in_tools.keys():
+            if request and request.built_in_tools.keys() != self._fullest.built_in_tools.keys():
                 return LIKE_FOR_LIKE
         return "tokens"
 
@@ -169,7 +169,7 @@ class Matching:
             return METRICS[metric]
         if not self.knows_built_in_tools:
             return lambda result: None
-        return lambda result: tokens_with(result, self._built_in_tools)
+        return lambda result: tokens_with(result, self._fullest)
 
     def ratio(
         self,

@@ -4,9 +4,9 @@ The sizes in a result's `first_request` are estimates from bytes. They are scale
 they add up to the count that the model's server gave for that request.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from ..records.result import Result, tokens_per_estimated_token
+from ..records.result import FirstRequest, Result, tokens_per_estimated_token
 
 START_PARTS = ("agent", "built_in_tools", "tool", "task")
 
@@ -31,23 +31,32 @@ def start_parts(result: Result) -> dict[str, float] | None:
     return {"agent": agent, "built_in_tools": built_in_tools, "tool": tool, "task": task}
 
 
-def all_built_in_tools(results: Iterable[Result]) -> dict[str, int]:
-    """Return the estimated size of each built-in tool that any of these trials had."""
+def with_every_built_in_tool(results: Iterable[Result]) -> FirstRequest:
+    """Return the agent's part of a first request that has the built-in tools of all these trials.
+
+    An agent's prompt has advice on each tool that it is given, so the longest prompt is taken.
+    """
     sizes: dict[str, int] = {}
+    longest_prompt = 0
     for result in results:
         if result.first_request:
             sizes.update(result.first_request.built_in_tools)
-    return sizes
+            longest_prompt = max(longest_prompt, result.first_request.agent)
+    return FirstRequest(agent=longest_prompt, built_in_tools=sizes, tool=None)
 
 
-def tokens_with(result: Result, tools: Mapping[str, int]) -> float | None:
-    """Return the trial's tokens if each request had carried all of these built-in tools."""
-    if result.tokens is None or result.first_request is None:
+def tokens_with(result: Result, fullest: FirstRequest) -> float | None:
+    """Return the trial's tokens if each request had carried the built-in tools of `fullest`."""
+    own = result.first_request
+    if result.tokens is None or own is None:
         return None
-    own_tools = result.first_request.built_in_tools
-    size_lacked = sum(size for name, size in tools.items() if name not in own_tools)
+    lacked = [
+        size for name, size in fullest.built_in_tools.items() if name not in own.built_in_tools
+    ]
+    if not lacked:
+        return result.tokens.total
     scale = _tokens_paid_per_estimated_token(result) or 0
-    return result.tokens.total + size_lacked * scale
+    return result.tokens.total + (sum(lacked) + fullest.agent - own.agent) * scale
 
 
 def _tokens_paid_per_estimated_token(result: Result) -> float | None:

@@ -9,7 +9,7 @@ from ..records.result import Result
 from .forecast import MARGIN, Forecast, forecast_for, to_decide, to_tell_success
 from .pairs import LIKE_FOR_LIKE, Matching, Ratio
 from .results import clean_rate, without_errors
-from .starting_context import all_built_in_tools
+from .starting_context import with_every_built_in_tool
 from .statistics import ALPHA, Rate
 from .success import CostPerPass, Success, costs_per_pass, success_of
 
@@ -92,8 +92,8 @@ def matchings(results: Sequence[Result], order: Sequence[str]) -> list[Matching]
     arms = [arm for arm in dict.fromkeys([*order, *is_baseline]) if arm in is_baseline]
     arms.sort(key=lambda arm: is_baseline[arm])
     arm_pairs = sorted(itertools.combinations(arms, 2), key=lambda pair: is_baseline[pair[1]])
-    built_in_tools = all_built_in_tools(compared)
-    return [Matching(a, b, results, built_in_tools) for a, b in arm_pairs]
+    fullest = with_every_built_in_tool(compared)
+    return [Matching(a, b, results, fullest) for a, b in arm_pairs]
 
 
 def alpha_for(comparisons: int, looks: int = 1) -> float:

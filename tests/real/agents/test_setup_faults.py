@@ -15,6 +15,7 @@ from model_api import bash
 from notes.server import respond
 
 MCP_ARM = '[arms.mcp]\nkind = "mcp"\nconfig = "servers.json"'
+REFUSED = {"type": "object", "properties": {"ids[]": {"type": "string"}}}
 UNION = {"type": "object", "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
 # A server like the notes one, whose tool `add` appends to a file and returns the file's text.
 STORE_SERVER = """
@@ -88,20 +89,27 @@ def test_a_tool_that_the_agent_drops_is_named(project, serve, transport):
             return Response(status_code=202)
         reply = respond(message)
         if message["method"] == "tools/list":
-            reply["result"]["tools"][0]["inputSchema"] = UNION
+            reply["result"]["tools"][0]["inputSchema"] = REFUSED
         return Response(f"data: {json.dumps(reply)}\n\n", media_type="text/event-stream")
 
     if transport == "http":
         project.server(url=serve(Starlette(routes=[Route("/", over_http, methods=["POST"])])))
     else:
         source = (project.experiment / "server.py").read_text()
-        changed = f'"inputSchema": {UNION} if n == "get" else schema'
+        changed = f'"inputSchema": {REFUSED} if n == "get" else schema'
         project.write("server.py", source.replace('"inputSchema": schema', changed))
     project.configure(arms=f'{MCP_ARM}\n{MCP_ARM.replace("mcp]", "without]")}\nforbid = ["get"]')
     done = project.cli("verify-arms", "notes")
     said = " ".join(done.out.split())
-    assert "dropped the tool get of the server notes, whose inputSchema has anyOf" in said
+    assert "dropped the tool get of the server notes, whose argument 'ids[]' has" in said
     assert (done.returncode, "without: ok" in said) == (1, True)
+
+
+def test_a_schema_that_the_agent_repairs_reaches_the_model(project):
+    source = (project.experiment / "server.py").read_text()
+    project.write("server.py", source.replace('"inputSchema": schema', f'"inputSchema": {UNION}'))
+    calling(project, 'Call("get", {})')
+    assert project.run("--rehearse", "--arm", "mcp").returncode == 0
 
 
 def test_a_server_that_keeps_its_data_beside_its_code(project, confine):

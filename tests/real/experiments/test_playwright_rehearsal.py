@@ -14,6 +14,7 @@ from pytest_clivsmcp.agents.claude.translator import ClaudeTranslator
 from pytest_clivsmcp.agents.rehearsal.actions import ArmName
 from pytest_clivsmcp.agents.rehearsal.messages_api import messages_api
 from pytest_clivsmcp.agents.rehearsal.player import Player
+from pytest_clivsmcp.agents.rehearsal.usage import blocks
 
 
 @pytest.fixture
@@ -75,12 +76,12 @@ def test_the_live_path_drives_the_browser(checkout, serve, monkeypatch):
     script, players = importlib.import_module("browser_scripts").scrape, {}
 
     def answer(request):
-        opening = request["messages"][0]["content"]
-        workdir = Path(re.search(r"working directory: (/[\w/-]+)", json.dumps(opening))[1])
+        prompt = blocks(request["messages"][0]["content"])[-1]["text"]
+        workdir = Path(re.search(r"working directory: (/[\w/-]+)", json.dumps(request))[1])
         surface = Surface(kind="mcp", tools=[], servers=["playwright"])
         player = Player(
             script,
-            opening[-1]["text"],
+            prompt,
             ArmName.of("mcp", "mcp"),
             ClaudeTranslator(surface, workdir),
         )

@@ -29,6 +29,13 @@ def test_all_three_tasks_are_clean_in_all_four_arms(checkout):
         assert prompts == prompts[:1] * 5
 
 
+def test_a_task_is_clean_through_a_server_and_through_a_shell(checkout):
+    checkout.skip_preflight()
+    checkout.run("--rehearse", "-k", "python_repl", "--arm", "terminalcp,tmux")
+    assert list(checkout.outcomes().values()) == ["clean", "clean"]
+    assert leftovers() == []
+
+
 def test_the_sheets_shell_examples_are_in_surface(checkout):
     done = checkout.cli("verify-arms", checkout.experiment, "--arm", "terminalcp-cli,tmux,screen")
     assert (done.returncode, done.out.count(": ok")) == (0, 3)

@@ -110,7 +110,7 @@ class _ClaudeReader(StreamReader):
             case "system", "permission_denied":
                 self._update_call(event.get("tool_use_id"), refused=True, denied=True)
             case "stream_event", _:
-                self._take_api_event(event["event"], event.get("parent_tool_use_id"))
+                self._take_api_event(event)
             case "assistant", _:
                 self._take_assistant(event)
             case "user", _:
@@ -139,8 +139,10 @@ class _ClaudeReader(StreamReader):
         self._replied_since_result = True
         return message
 
-    def _take_api_event(self, event: Event, parent_call_id: str | None) -> None:
+    def _take_api_event(self, wrapper: Event) -> None:
         """Follow the start, the final token counts and the end of a reply."""
+        event = wrapper["event"]
+        parent_call_id = wrapper.get("parent_tool_use_id")
         match event["type"]:
             case "message_start":
                 started = self._begin_message(event["message"], parent_call_id)
@@ -152,12 +154,16 @@ class _ClaudeReader(StreamReader):
                     message.finished = True
             case "message_stop":
                 message = self._streaming.pop(parent_call_id, None)
-                if message is None or message.finished or message.has_content:
+                if message is None:
                     return
-                # The API broke off with an error, and Claude Code asks again without saying so.
-                if message is self._messages[-1]:
+                has_nothing = not (message.finished or message.has_content)
+                if has_nothing and message is self._messages[-1]:
+                    # The API broke off with an error, and Claude Code asks again without saying so.
                     self._drop_last_message()
                     self._pending_retry = event
+                elif "abandoned_blocks" in wrapper:
+                    # Claude Code cut the reply off, and made up its last events.
+                    message.finished = False
 
     def _drop_last_message(self) -> None:
         """Forget the last reply, and count its tokens as those of an aborted request."""
