@@ -10,6 +10,12 @@ def test_an_options_value_is_not_taken_for_a_subcommand_that_the_skill_shows():
 
 
 def test_a_fixtures_server_gets_the_cut_that_its_agent_is_known_to_make():
-    tools = [Definition(name="a", kind="mcp", description="x" * size) for size in (2048, 2049)]
-    assert [each.cut_at for each in with_known_cuts(tools, "claude")] == [None, 2048]
-    assert with_known_cuts(tools, "opencode") == tools
+    sizes = (4096, 4097, 16_385)
+    tools = [Definition(name="a", kind="mcp", description="x" * size) for size in sizes]
+
+    def cuts(agent, holds_back):
+        return [each.cut_at for each in with_known_cuts(tools, agent, holds_back=holds_back)]
+
+    assert cuts("claude", holds_back=False) == [None, 4096, 4096]
+    assert cuts("claude", holds_back=True) == [None, None, 16_384]
+    assert cuts("opencode", holds_back=False) == [None] * 3

@@ -25,8 +25,10 @@ from .server_tools import Listing
 
 # No agent cuts a description that is shorter than this many characters.
 NEVER_CUT = 200
-# The characters of an MCP description or instructions that reach the model, by agent.
-_KNOWN_LIMITS = {"claude": 2048}
+# The characters of an MCP description or instructions that our Claude Code passes on, and those of
+# a description that its tool search has loaded.
+_CLAUDE_LIMIT = 4096
+_CLAUDE_LIMIT_AFTER_SEARCH = 16_384
 
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _INLINE_CODE = re.compile(r"`([^`]+)`")
@@ -54,7 +56,9 @@ def mcp_definitions(
         for tool in listing.tools:
             name = tool_prefix(server) + safe_name(tool["name"])
             description = str(tool.get("description") or "")
-            size = full_sizes.get(_as_key(name)) or _estimated_size(name, tool, rate)
+            cut_at = shown.cut_at(description)
+            as_shown = tool | {"description": description[:cut_at]}
+            size = full_sizes.get(_as_key(name)) or _estimated_size(name, as_shown, rate)
             start_size = start_sizes.get(_as_key(name))
             if start_size is None:
                 start_size = _size_at_start(name, size, first_request, rate, holds_back=holds_back)
@@ -66,7 +70,7 @@ def mcp_definitions(
                 arguments=arguments if isinstance(arguments, dict) else {},
                 start_tokens=start_size,
                 loaded_tokens=size,
-                cut_at=shown.cut_at(description),
+                cut_at=cut_at,
             )
             definitions.append(definition)
         if listing.instructions:
@@ -75,12 +79,17 @@ def mcp_definitions(
     return definitions
 
 
-def with_known_cuts(definitions: list[Definition], agent: str) -> list[Definition]:
+def with_known_cuts(
+    definitions: list[Definition], agent: str, *, holds_back: bool
+) -> list[Definition]:
     """Mark the descriptions that an agent is known to cut, where no request could show it."""
-    limit = _KNOWN_LIMITS.get(agent)
+    if agent != "claude":
+        return definitions
     marked = []
     for definition in definitions:
-        is_cut = limit is not None and len(definition.description) > limit
+        is_searched_for = holds_back and definition.kind == "mcp"
+        limit = _CLAUDE_LIMIT_AFTER_SEARCH if is_searched_for else _CLAUDE_LIMIT
+        is_cut = len(definition.description) > limit
         marked.append(definition.model_copy(update={"cut_at": limit}) if is_cut else definition)
     return marked
 

@@ -5,7 +5,7 @@ A probe starts the agent as a trial does, but against a scripted model on loopba
 
 import dataclasses
 import difflib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from .._util.text import one_line
 from ..config.servers import safe_name
 from ..records.base import SetupError
 from ..records.tools import Definition
-from ..records.transcript import AvailableTools, Transcript
+from ..records.transcript import AvailableTools, ToolCall, Transcript
 from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.copies import copy_task_files_for_servers, new_trial_folder
 from ..sandbox.prepared_arm import PreparedArm
@@ -27,6 +27,7 @@ from .commands import command_fault, run_setup_command
 from .definitions import cli_definitions, mcp_definitions, names_only
 from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness
+from .rehearsal.actions import Action, Repeat, Reply, Script
 from .rehearsal.usage import RequestSize
 from .server_tools import Listing, TappedLaunch, dropped_tools
 from .services import services_for
@@ -49,7 +50,7 @@ class _Finding:
     available_tools: AvailableTools | None = None
     fault: str | None = None
     notice: str | None = None
-    first_request: RequestSize | None = None
+    request: RequestSize | None = None
     listings: Mapping[str, Listing] = field(default_factory=dict)
     definitions: list[Definition] = field(default_factory=list)
     knows_model: bool | None = None
@@ -114,18 +115,19 @@ def probe_arms(
     def examine(prepared_arm: PreparedArm) -> _Finding:
         """Probe one arm. If that needs tool search off, measure its first request with it on."""
         holds_tools_back = bool(prepared_arm.servers) and prepared_arm.arm.tool_search
-        without_search = prepared_arm.with_arm_keys(tool_search=False)
+        holds_back = holds_tools_back and readiness.tool_search
         if holds_tools_back and not lists_held_back_tools:
+            without_search = prepared_arm.with_arm_keys(tool_search=False)
             finding = _examine(preparation, without_search, run, parse)
-            full_request = finding.first_request
-            first_request = _start(preparation, prepared_arm, run, parse).first_request
-            finding = dataclasses.replace(finding, first_request=first_request)
+            full_request = finding.request
+            first_request = _start(preparation, prepared_arm, run, parse).request
+            finding = dataclasses.replace(finding, request=first_request)
         else:
             finding = _examine(preparation, prepared_arm, run, parse)
-            full_request = finding.first_request
-            if holds_tools_back and _has_a_long_description(finding):
-                full_request = _start(preparation, without_search, run, parse).first_request
-        holds_back = holds_tools_back and readiness.tool_search
+            full_request = finding.request
+            if holds_back and _has_a_long_description(finding):
+                script = _loading_every_schema(finding)
+                full_request = _start(preparation, prepared_arm, run, parse, script).request
         definitions = _definitions(prepared_arm, finding, full_request, rate, holds_back=holds_back)
         return _redacted(dataclasses.replace(finding, definitions=definitions), prepared_arm)
 
@@ -141,8 +143,8 @@ def probe_arms(
         knows_model = _knows_model([*findings.values(), *bare_findings.values()])
         readiness = dataclasses.replace(readiness, knows_model=knows_model)
 
-    bare_requests = {key: finding.first_request for key, finding in bare_findings.items()}
-    requests = {label: finding.first_request for label, finding in findings.items()}
+    bare_requests = {key: finding.request for key, finding in bare_findings.items()}
+    requests = {label: finding.request for label, finding in findings.items()}
     readiness = dataclasses.replace(
         _with_findings(readiness, findings),
         model=preparation.model,
@@ -174,6 +176,18 @@ def _has_a_long_description(finding: _Finding) -> bool:
     return False
 
 
+def _loading_every_schema(finding: _Finding) -> Script:
+    """Return a script that searches for all the MCP tools, which shows more of a description."""
+    assert finding.available_tools
+    names = ",".join(name for name in finding.available_tools.tools if name.startswith("mcp__"))
+
+    def script(prompt: str, arm: str) -> Generator[Action, Reply, str]:
+        yield Repeat(ToolCall(name="ToolSearch", input={"query": f"select:{names}"}))
+        return "Done."
+
+    return script
+
+
 def _definitions(
     prepared_arm: PreparedArm,
     finding: _Finding,
@@ -184,7 +198,7 @@ def _definitions(
 ) -> list[Definition]:
     """Describe all that the arm tells the model about its tool."""
     surface = prepared_arm.surface
-    request = finding.first_request
+    request = finding.request
     definitions = mcp_definitions(
         surface, finding.listings, request, full_request, rate, holds_back=holds_back
     )
@@ -227,13 +241,22 @@ def _with_findings(readiness: Readiness, findings: Mapping[str, _Finding]) -> Re
     )
 
 
-def _start(preparation: Preparation, prepared_arm: PreparedArm, run: Run, parse: Parse) -> _Finding:
-    """Start the agent with an arm to see its first request. Finding faults is for `_examine`."""
+def _start(
+    preparation: Preparation,
+    prepared_arm: PreparedArm,
+    run: Run,
+    parse: Parse,
+    script: Script | None = None,
+) -> _Finding:
+    """Start the agent to see its request: the first, or the one after a script. Seek no fault."""
     lines: list[str] = []
     requests: list[RequestSize] = []
     with suppress(SetupError), probe(preparation, prepared_arm, lines) as launch:
-        run(dataclasses.replace(launch, overhear=requests.append))
-    return _Finding(first_request=next(iter(requests), None), knows_model=_has_priced(parse(lines)))
+        run(dataclasses.replace(launch, script=script, overhear=requests.append))
+    if not requests:
+        return _Finding()
+    request = requests[-1] if script else requests[0]
+    return _Finding(request=request, knows_model=_has_priced(parse(lines)))
 
 
 def _examine(
@@ -283,7 +306,7 @@ def _examine(
         available_tools,
         fault=fault,
         notice=skill_notice or _first_notice(prepared_arm, available_tools),
-        first_request=requests[0] if requests else None,
+        request=requests[0] if requests else None,
         listings=listings,
         knows_model=_has_priced(transcript),
     )

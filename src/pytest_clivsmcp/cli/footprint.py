@@ -85,7 +85,7 @@ def _measure_arms(preparation: Preparation, hooks: Hooks, readiness: Readiness) 
     with_model = dataclasses.replace(preparation, model=readiness.model)
 
     def measure(prepared_arm: PreparedArm) -> Footprint:
-        return measure_footprint(with_model, hooks, prepared_arm, can_search=readiness.tool_search)
+        return measure_footprint(with_model, hooks, prepared_arm, readiness)
 
     with ThreadPoolExecutor(max_workers=_ARMS_AT_ONCE) as pool:
         return list(pool.map(measure, with_model.prepared_arms))

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..agents.hooks import Hooks
-from ..agents.launch import Preparation
+from ..agents.launch import Preparation, Readiness
 from ..agents.probing import probe
 from ..agents.rehearsal.actions import Action, Reply
 from ..agents.rehearsal.usage import RequestSize, estimate_text
@@ -71,9 +71,10 @@ class Footprint:
 
 
 def measure_footprint(
-    preparation: Preparation, hooks: Hooks, prepared_arm: PreparedArm, *, can_search: bool
+    preparation: Preparation, hooks: Hooks, prepared_arm: PreparedArm, readiness: Readiness
 ) -> Footprint:
-    """Measure an arm. `can_search` says whether the agent has tool search at all."""
+    """Measure an arm."""
+    can_search = readiness.tool_search
     arm = prepared_arm.arm
     meter = _RequestMeter(preparation, hooks, prepared_arm)
     uses_search = can_search and arm.tool_search
@@ -87,6 +88,11 @@ def measure_footprint(
         search_off = meter.measure_start(tool_search=False)
     skill_body = meter.measure_skill_body(tool_search=uses_search)
     largest_own = max(start.own for start in (search_on, search_off) if start)
+    if uses_search and search_off:
+        # An agent can pass on more of a long description once a search has loaded it.
+        definitions = readiness.definitions.get(prepared_arm.label, [])
+        searched_for = sum(each.loaded_tokens for each in definitions if each.kind == "mcp")
+        largest_own += max(0, searched_for - sum(search_off.mcp_tools.values()))
     return Footprint(
         arm=prepared_arm.label,
         tool_search=uses_search,

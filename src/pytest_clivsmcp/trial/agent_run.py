@@ -165,4 +165,4 @@ def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definitio
     definitions = mcp_definitions(
         launch.surface, listings, None, None, launch.bytes_per_token, holds_back=holds_back
     )
-    return with_known_cuts(definitions, spec.agent)
+    return with_known_cuts(definitions, spec.agent, holds_back=holds_back)

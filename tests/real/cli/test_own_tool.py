@@ -117,3 +117,19 @@ def test_the_footprint_finds_each_part_and_guards_the_tools_own(project, capsys)
         parts = [part for name, part in (start or {}).items() if name not in ("total", "own")]
         sizes = [sum(part.values()) if isinstance(part, dict) else part for part in parts]
         assert not start or (sum(sizes) == start["total"] and start["system_prompt"] > 1000)
+
+
+def test_a_long_description_counts_as_far_as_the_model_gets_it(project):
+    server = project.experiment / "server.py"
+    words = '" ".join(map(str, range(5000)))'
+    server.write_text(server.read_text().replace('"description": n', f'"description": {words}'))
+    mcp = 'kind = "mcp"\nconfig = "servers.json"\n'
+    project.configure(arms=f"[arms.search]\n{mcp}[arms.eager]\n{mcp}tool_search = false")
+    project.tasks("def test_a(trial): trial.run('Go.', rehearsal=lambda *_: (x for x in ()))")
+    project.run("--rehearse")
+    definitions = json.loads((project.folder() / "run.json").read_bytes())["definitions"]
+    for arm, limit in {"search": 16_384, "eager": 4096}.items():
+        assert [each["cut_at"] for each in definitions[arm]] == pytest.approx([limit] * 3, abs=1)
+        assert definitions[arm][0]["loaded_tokens"] == pytest.approx(limit / 2.98, abs=60)
+    found = json.loads(project.cli("footprint", "notes", "--arm", "search", "--json").out)
+    assert found["arms"][0]["own_loaded"] == pytest.approx(3 * 16_384 / 2.98, rel=0.02)

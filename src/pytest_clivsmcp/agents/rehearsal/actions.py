@@ -39,7 +39,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Repeat:
-    """Make a call that the same agent made in a live trial. Only a replay yields this."""
+    """Make a call exactly as given, such as one that the agent made in a live trial. Not public."""
 
     call: ToolCall
 

@@ -19,7 +19,7 @@ from .cli_arm import CliArm
 from .draft import Draft
 from .mcp_arm import add_server
 
-# Claude Code cuts the description of an MCP tool after 2,048 characters.
+# Some versions of Claude Code cut the description of an MCP tool after 2,048 characters.
 _MOST_HELP_CHARACTERS = 1800
 # A model learns nothing from these keys of a schema that the rest of a flag's line does not say.
 _SAID_OTHERWISE = ("description", "title")
