@@ -31,7 +31,7 @@ test: SELECTION := -m "not example"
 test test-all: setup
 	$(BIN)/clivsmcp setup --agent codex,opencode
 	$(BIN)/python -c "from pytest_clivsmcp.sandbox import bridge; bridge.install()"
-	$(BIN)/pytest -n 3 --dist worksteal $(SELECTION)
+	$(BIN)/pytest -n 4 --dist worksteal $(SELECTION)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
