@@ -22,6 +22,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pytest_clivsmcp.agents import ollama
+from pytest_clivsmcp.records.models import OLLAMA_PREFIX
 
 # Claude Code puts git's status and the commits' subjects in its prompt, so the task asks for
 # neither. The task is in Python because a Markdown task also asks for TASK_COMPLETE, and a 3B model
@@ -190,7 +191,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     )
     parser.add_argument("--run", default="live", help="the run's name (default: live)")
     arguments, for_pytest = parser.parse_known_args()
-    if not any(ollama.PREFIX in word for word in for_pytest):
+    if not any(OLLAMA_PREFIX in word for word in for_pytest):
         parser.error("give --model ollama/NAME: this check must cost nothing")
     return arguments, for_pytest
 
