@@ -18,16 +18,11 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from made_up import settings, simulated, with_tool_tokens
+from pytest_clivsmcp.analysis.answer import Answer, Answers
+from pytest_clivsmcp.analysis.gate import compare_runs
 from pytest_clivsmcp.analysis.pairs import Matching
-from pytest_clivsmcp.analysis.regression import Side, regressions
+from pytest_clivsmcp.analysis.regression import Side
 from pytest_clivsmcp.analysis.statistics import paired_difference
-from pytest_clivsmcp.analysis.verdict import (
-    Verdict,
-    alpha_for,
-    compute_verdict,
-    is_decided,
-    matchings,
-)
 
 ARMS = ("skill", "mcp")
 ALPHA = 0.05
@@ -68,26 +63,28 @@ def success_is_covered(rng: random.Random, pairs: int, rates: tuple[float, float
     return low <= rate_a - rate_b <= high
 
 
-def names_a_winner(verdict: Verdict) -> bool:
-    """Whether the verdict says that one arm is cheaper, or right more often."""
-    return bool(verdict.cheaper or verdict.right_more_often)
+def names_a_winner(answer: Answer) -> bool:
+    """Whether the answer says that one arm is better, in all the tasks or in some."""
+    return answer.kind in ("ship", "depends")
 
 
 def verdict_false_alarm(rng: random.Random, arms: tuple[str, ...] = ARMS, **run_shape: Any) -> bool:
-    """Whether any verdict names a winner among equal arms."""
-    comparisons = matchings(simulated(rng, arms=arms, **run_shape), arms)
-    for matching in comparisons:
-        verdict = compute_verdict(matching, alpha_for(len(comparisons)))
-        if names_a_winner(verdict):
-            return True
-    return False
+    """Whether the answer about any two of some equal arms names a winner."""
+    answers = Answers(settings(), simulated(rng, arms=arms, **run_shape))
+    return any(map(names_a_winner, answers.pairs.values()))
 
 
-def compare_false_alarm(rng: random.Random) -> bool:
-    """Whether `clivsmcp compare` finds a regression between equal runs."""
-    old = Side(settings(), with_tool_tokens(rng, simulated(rng)))
-    new = Side(settings(), with_tool_tokens(rng, simulated(rng)))
-    return any(change.is_worse for change in regressions(old, new, allowed=0))
+def ships_the_leaner_arm(rng: random.Random, **run_shape: Any) -> bool:
+    """Whether the answer finds a true gap in tokens, between arms that are right equally often."""
+    return (
+        Answers(settings(), simulated(rng, ratio=TOKEN_RATIO, **run_shape)).overall().arm == "mcp"
+    )
+
+
+def compare_gives(rng: random.Random, outcome: str, **run_shape: Any) -> bool:
+    """Whether `clivsmcp compare` has this outcome between equal runs."""
+    old, new = (Side(settings(), with_tool_tokens(rng, simulated(rng, **run_shape))) for _ in "ab")
+    return compare_runs(old, new, allowed=0).outcome == outcome
 
 
 def stop_rule_false_alarm(rng: random.Random, ceiling: int = 10, **run_shape: Any) -> bool:
@@ -96,13 +93,12 @@ def stop_rule_false_alarm(rng: random.Random, ceiling: int = 10, **run_shape: An
     It looks after each trial of a task from the second, up to `ceiling` trials.
     """
     results = simulated(rng, trials=ceiling, **run_shape)
-    looks = ceiling - 1
     for trials_done in range(2, ceiling + 1):
         so_far = [result for result in results if result.trial <= trials_done]
-        if is_decided(so_far, ARMS, looks):
-            verdict = compute_verdict(Matching(*ARMS, so_far), alpha_for(1, looks))
-            return names_a_winner(verdict)
-    return False
+        answer = Answers(settings(looks=ceiling - 1), so_far).overall()
+        if answer.is_final:
+            break
+    return names_a_winner(answer)
 
 
 CASES: dict[str, Case] = {
@@ -123,7 +119,12 @@ CASES: dict[str, Case] = {
         verdict_false_alarm, tasks=1, unclean=0.4
     ),
     "false alarms, verdict with three arms": partial(verdict_false_alarm, arms=(*ARMS, "third")),
-    "false alarms, compare --max-increase 0%": compare_false_alarm,
+    "false alarms, compare --max-increase 0%": partial(compare_gives, outcome="regression"),
+    "the same with 40% failing": partial(compare_gives, outcome="regression", unclean=0.4),
+    "compare cannot tell between equal runs": partial(compare_gives, outcome="cannot_tell"),
+    "compare cannot tell, 40% failing": partial(compare_gives, outcome="cannot_tell", unclean=0.4),
+    "a gap of 1.5x is found": ships_the_leaner_arm,
+    "a gap of 1.5x is found, 40% failing": partial(ships_the_leaner_arm, unclean=0.4),
     "false alarms, stop rule with a ceiling of 10": stop_rule_false_alarm,
     "false alarms, stop rule with 40% failing": partial(stop_rule_false_alarm, unclean=0.4),
 }

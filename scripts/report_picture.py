@@ -2,7 +2,7 @@
 
     python scripts/report_picture.py RUN docs/report.png
 
-The report names the run's model under its first table. It needs the browser of `clivsmcp setup`.
+The report names the run's model under the arms' figures. It needs the browser of `clivsmcp setup`.
 """
 
 import argparse
@@ -16,12 +16,10 @@ from pytest_clivsmcp.run.loading import load_run
 from pytest_clivsmcp.targets.browser import find_browser
 
 WIDTH = 1000
-# The picture ends above this part of the page.
-FIRST_DETAIL = "#intervals"
 
 
 def main() -> None:
-    """Render the run's report, and save a screenshot of its answer, reasons and findings."""
+    """Render the run's report, and save a screenshot of its first screen."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("picture", type=Path)
@@ -38,7 +36,7 @@ def main() -> None:
             offline=True, viewport={"width": WIDTH, "height": 800}
         ).new_page()
         page.set_content(Report(run).render("html"))
-        height = page.locator(FIRST_DETAIL).evaluate("section => section.offsetTop")
+        height = page.locator("nav").evaluate("contents => contents.offsetTop")
         area = {"x": 0, "y": 0, "width": WIDTH, "height": height}
         page.screenshot(path=arguments.picture, full_page=True, clip=area)
         chromium.close()

@@ -19,7 +19,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from _clivsmcp_options import add_long_options, add_short_options, any_option_given
+from _clivsmcp_options import (
+    add_long_options,
+    add_short_options,
+    any_option_given,
+    refuse_file_after_a_report_switch,
+)
 from _clivsmcp_session import (
     CHANNEL_KEY,
     DIST_KEY,
@@ -54,6 +59,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
+    refuse_file_after_a_report_switch(args)
     # The first experiment goes last, so that its variables are set when the conftests load.
     for argument in reversed(early_config.known_args_namespace.file_or_dir):
         _enter_if_in_experiment(early_config, _path_in(argument).absolute())
@@ -65,7 +71,7 @@ def pytest_load_initial_conftests(
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "trial(tier=, size=, arms=, timeout=): a task's tier, sizes, only arms and time limit",
+        "trial(tier=, size=, arms=, timeout=, may_do_nothing=): the settings of a task",
     )
     start_session(config)
 

@@ -4,13 +4,19 @@ Every option is --clivsmcp-NAME. The common ones are also --NAME, unless someone
 """
 
 import argparse
+import itertools
 import math
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 # The short options that this command uses and that are ours, such as "--arm".
 _OUR_SHORT_OPTIONS = pytest.StashKey[set[str]]()
+_REPORT_SWITCHES = {
+    "--clivsmcp-html": "To put it elsewhere, run `clivsmcp report RUN --output FILE.html`.",
+    "--clivsmcp-report": "To put it elsewhere, use --clivsmcp-report-path FILE.",
+}
 
 
 def _names(text: str) -> list[str]:
@@ -142,6 +148,8 @@ _LONG_ONLY: dict[str, dict[str, Any]] = {
         "type": _shard,
         "metavar": "I/N",
     },
+    # For `clivsmcp doctor`: run no trial, but write to this file what is wrong with the tasks.
+    "try-tasks": {"help": argparse.SUPPRESS},
     "report-path": {"help": "write the Markdown report to this file", "metavar": "FILE"},
 }
 
@@ -166,6 +174,18 @@ def add_short_options(config: pytest.Config, parser: pytest.Parser, args: list[s
         name = short_options[option]
         _add_option(parser, option, name, _WITH_SHORT_NAMES[name] | {"help": argparse.SUPPRESS})
         ours.add(option)
+
+
+def refuse_file_after_a_report_switch(args: list[str]) -> None:
+    """Explain what pytest would otherwise report as a missing path, or as no tests."""
+    for option, word in itertools.pairwise(args):
+        is_a_task = Path(word).parent.name == "tasks"
+        names_a_report = word.lower().endswith((".html", ".htm", ".md")) and not is_a_task
+        if option in _REPORT_SWITCHES and names_a_report and not word.startswith("-"):
+            raise pytest.UsageError(
+                f"{option} takes no file name, so pytest would look for tests in {word}. Leave "
+                f"that out, and the report is in the run's folder. {_REPORT_SWITCHES[option]}"
+            )
 
 
 def _with_spaced_values_apart(args: list[str]) -> list[str]:

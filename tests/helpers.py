@@ -36,6 +36,9 @@ PREAMBLE = """
 import json, os, pytest
 from pytest_clivsmcp import Call, Shell, Write
 
+# Most of these tasks check nothing, since the test is about something else.
+pytestmark = pytest.mark.trial(may_do_nothing=True)
+
 def ask(trial, **order):
     return trial.run(json.dumps(order))
 """
@@ -106,8 +109,9 @@ class Project:
     def server(self, **table):
         self.write("servers.json", json.dumps({"mcpServers": {"notes": table}}))
 
-    def tasks(self, source):
-        self.write("test_tasks.py", PREAMBLE + textwrap.dedent(source))
+    def tasks(self, source, may_do_nothing=True):
+        preamble = PREAMBLE.replace("may_do_nothing=True", f"may_do_nothing={may_do_nothing}")
+        self.write("test_tasks.py", preamble + textwrap.dedent(source))
 
     def skip_preflight(self):
         """Save the agent's free starts before the run, which take longer than a short trial."""

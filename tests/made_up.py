@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from pytest_clivsmcp import Result, Tokens
 from pytest_clivsmcp.analysis.summary import summarise
 from pytest_clivsmcp.records.result import Agent
-from pytest_clivsmcp.records.run import RunSettings
+from pytest_clivsmcp.records.run import ArmSettings, RunSettings
+from pytest_clivsmcp.records.surface import Surface
 from pytest_clivsmcp.records.tools import Cost, ToolAccount, ToolUse
 from pytest_clivsmcp.store.run_folder import RunFolder
 
@@ -26,7 +27,18 @@ def result(arm, outcome="clean", tokens=100, *, task="a", trial=1, **fields):
 
 def settings(**fields):
     known = {"experiment": "e", "run": "r", "mode": "live", "agent": AGENT}
-    return RunSettings(arm_order=["skill", "mcp"], updated_at=datetime.now(UTC), **known | fields)
+    known |= {"arm_order": ["skill", "mcp"], "updated_at": datetime.now(UTC)}
+    return RunSettings(**known | fields)
+
+
+def arms(**kinds):
+    """The settings of deployed arms of these kinds."""
+    made = {}
+    for name, kind in kinds.items():
+        surface = Surface(kind=kind, tools=["Bash"], design="deployed")
+        expect = "either" if kind == "baseline" else "pass"
+        made[name] = ArmSettings(surface=surface, tool_search=False, max_turns=None, expect=expect)
+    return made
 
 
 def summary(*results, **fields):
@@ -55,7 +67,8 @@ def simulated(
                 if arm == arms[0]:
                     tokens *= ratio * (10 if rng.random() < blow_ups else 1)
                 outcome = "failed" if rng.random() < unclean else "clean"
-                results.append(result(arm, outcome, tokens, task=f"t{task}", trial=trial))
+                known = {"task": f"t{task}", "trial": trial, "cost_usd": tokens / 1e6}
+                results.append(result(arm, outcome, tokens, **known))
     return results
 
 

@@ -12,4 +12,9 @@ def markdown_only(project, top='plugins = ["stub_agent"]'):
 
 
 def write_task(project, name, front, **order):
+    """Most of these tasks need no work, since the test is about something else."""
+    if front.startswith("{"):
+        front = json.dumps(json.loads(front) | {"may_do_nothing": True})
+    else:
+        front += "\nmay_do_nothing: true"
     project.write(f"tasks/{name}.md", f"---\n{front}\n---\n{json.dumps(order)}")

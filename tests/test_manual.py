@@ -120,7 +120,8 @@ def assert_keys_shown(rows, found):
         spelt_out = re.match(r" (?:the same rows)?`\{(.*?)\}`", meaning)
         if spelt_out:
             (key,) = names(keys)
-            assert set(spelt_out[1].split(", ")) <= set(found[key][0]), key
+            entry = found[key][0] if isinstance(found[key], list) else found[key]
+            assert set(spelt_out[1].split(", ")) <= set(entry), key
 
 
 def test_the_json_of_a_report(tmp_path, capsys):

@@ -50,6 +50,15 @@ def found(made, kind):
     return [finding for finding in made.findings if finding.kind == kind]
 
 
+def test_a_call_that_never_returned_does_not_lower_the_size_of_a_reply():
+    calls = [call("mcp__s__get", "x" * 400), ToolCall(name="mcp__s__get", turn=1)]
+    turns = [Turn(model="m", tokens=Tokens(input=context)) for context in (START, START + 100)]
+    transcript = Transcript(turns=turns, tool_calls=calls, tokens=Tokens(input=2100))
+    account = account_for_tools(transcript, SURFACE, None, None)
+    (row,) = summary(result("arm", "timeout", tool_use=account)).tools
+    assert (row.calls, row.reply_size) == (2, 100)
+
+
 def test_the_table_has_called_uncalled_and_unknown_tools():
     unknown = call("mcp__s__nope", "No such tool available", is_error=True, refused=True)
     made = summary(

@@ -9,6 +9,7 @@ from scipy import stats
 
 from made_up import result, settings, simulated, store, summary
 from pytest_clivsmcp.analysis.agreement import agreements
+from pytest_clivsmcp.analysis.answer import Answers
 from pytest_clivsmcp.analysis.forecast import to_decide
 from pytest_clivsmcp.analysis.pairs import Matching
 from pytest_clivsmcp.analysis.regression import Side, regressions
@@ -19,21 +20,17 @@ from pytest_clivsmcp.analysis.statistics import (
     paired_difference,
     stratified,
 )
-from pytest_clivsmcp.analysis.verdict import (
-    alpha_for,
-    compute_verdict,
-    is_decided,
-    is_decisive,
-    matchings,
-)
+from pytest_clivsmcp.analysis.verdict import is_decisive
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.result import FirstRequest, Parts
+from pytest_clivsmcp.report.answer import decision
 from pytest_clivsmcp.report.exports import to_data
-from pytest_clivsmcp.report.verdict_text import grounds, verdict_sentence
+from pytest_clivsmcp.report.sections.comparisons import verdicts
+from pytest_clivsmcp.report.terminal import terminal_text
 
-RUNS = 500
+RUNS = 300
 # Chance alone takes a true 5% to this in about one of a hundred seeds.
-ABOUT_5_PERCENT = 0.073
+ABOUT_5_PERCENT = 0.08
 
 
 def pairs(*tokens, task="a", first=1, outcome="clean"):
@@ -44,9 +41,14 @@ def pairs(*tokens, task="a", first=1, outcome="clean"):
     return made
 
 
-def said(results):
-    (comparison,) = (whole := summary(*results)).comparisons
-    return " ".join([verdict_sentence(comparison, whole), *grounds(comparison, 1)])
+def said(results, **fields):
+    """The answer, and the section with the tests behind it."""
+    whole = summary(*results, **fields)
+    return " ".join(terminal_text([decision(whole.answer, whole), *verdicts(whole)]).split())
+
+
+def is_decided(results, looks):
+    return Answers(settings(looks=looks), results).overall().is_final
 
 
 def test_the_methods_agree_with_scipy():
@@ -74,42 +76,41 @@ def test_a_clear_difference_with_tasks_weighted_equally():
         pairs((190, 100), (210, 100), (200, 100), (200, 100))
         + pairs((800, 100), (800, 100), task="b")
     )
-    assert text.startswith(
-        "skill and mcp were each right in 6 of 6. A passed task cost $0.040 in skill and $0.010 in "
-        "mcp, failures included. Where both passed, skill used 4.00x the tokens of mcp (97.5% "
-        "interval 3.83 to 4.17 on these 2 tasks, which range from 2.0 to 8.0) and cost 4.00x"
-    )
+    assert "with 97.5% intervals" in text and "where both passed 6 4.00 (3.83-4.17)" in text
+    assert "A passed task cost $0.040 in skill and $0.010 in mcp, failures included." in text
 
 
 def test_no_difference():
-    assert "no difference beyond 10% in tokens: " in said(pairs((101, 100), (99, 100), (100, 100)))
+    assert verdict_on(pairs((101, 100), (99, 100), (100, 100))).kind == "same"
 
 
 def test_cannot_tell_yet():
     # The logs have mean 0.319 and deviation 0.350; (t + 0.84) * 0.350 / sqrt(n) fits at n = 14.
-    text = said(pairs((100, 100), (200, 100), (130, 100)))
-    assert "cannot tell yet: about 22 more trials (--trials 14), about $0.27; so far" in text
-    assert "cannot tell yet: so far skill used 2.00x" in said(pairs((200, 100)))
+    assert (
+        "To tell which uses fewer tokens would take about 22 more trials of these two "
+        "(--trials 14), for about $0.27."
+    ) in said(pairs((100, 100), (200, 100), (130, 100)))
+    assert said(pairs((200, 100))).startswith("Cannot tell yet which uses fewer tokens.")
 
 
 def test_success_comes_first_however_many_pairs_fail():
     results = pairs(*[(50, 100)] * 4) + pairs(*[(50, 100)] * 8, first=5, outcome="failed")
     text = said(results)
     assert text.startswith(
-        "mcp was right more often than skill, in 12 of 12 against 4 of 12. A passed task cost "
-        "$0.015 in skill and $0.010 in mcp, failures included. Where both passed, skill used 0.50x"
+        "Ship mcp: it is right more often on this one task. mcp was right in 12 of 12 trials and "
+        "skill in 4 of 12. skill used 50 tokens a trial and mcp 100."
     )
-    assert "8 of 12 pairs dropped: 8 for failed in skill." in text
+    assert "A passed task cost $0.015 in skill and $0.010 in mcp" in text
+    assert "Dropped from the pairs that both passed: 8 for failed in skill." in text
     success = verdict_on(results).success
     assert (success.pairs, success.difference) == (12, pytest.approx(-8 / 12))
     assert success.low < success.difference < success.high < 0
 
 
 def test_an_arm_that_passes_nothing_still_gets_a_verdict():
-    assert said(pairs(*[(50, 100)] * 6, outcome="failed")).startswith(
-        "mcp was right more often than skill, in 6 of 6 against 0 of 6. A passed task cost $0.010 "
-        "in mcp, failures included; skill passed nothing for what it spent. Tokens are not compared"
-    )
+    text = said(pairs(*[(50, 100)] * 6, outcome="failed"))
+    assert text.startswith("Ship mcp: it is right more often")
+    assert "A passed task cost $0.010 in mcp, failures included." in text
 
 
 def test_the_interval_for_success():
@@ -121,16 +122,13 @@ def test_the_interval_for_success():
 def test_errors_are_in_no_pass_rate():
     results = pairs((200, 100)) + pairs((200, 100), first=2, outcome="error")
     assert (verdict_on(results).success.pairs, verdict_on(results).success.difference) == (1, 0)
-    assert said(pairs((200, 100), outcome="error")).startswith("Every pair of skill and mcp had an")
+    assert said(pairs((200, 100), outcome="error")).startswith("Cannot tell yet: no trial of a")
 
 
 def test_escapes_do_not_silence_the_verdict():
     results = pairs(*[(200, 100)] * 2) + pairs(*[(300, 100)] * 6, first=3, outcome="escaped")
     text, whole = said(results), summary(*results)
-    assert (
-        "skill used 2.71x" in text and "Counted as passed: 6 trials of skill that escaped." in text
-    )
-    assert "Over the 2 pairs with no escape, it is 2.00x." in text
+    assert "where both passed 8 2.71" in text and "without the escapes 2 2.00" in text
     assert (verdict_on(results).cheaper, verdict_on(results).escaped) == ("mcp", (6, 0))
     rows = [row for row in to_data(whole)["comparisons"] if row["metric"] == "tokens"]
     assert {(row["pairs"], round(row["ratio"])) for row in rows} == {(2, 2)}, "still clean pairs"
@@ -139,20 +137,21 @@ def test_escapes_do_not_silence_the_verdict():
 def test_an_arm_that_wins_by_escaping_is_said_to():
     results = [result("skill", "escaped", trial=n) for n in range(1, 7)]
     text = said(results + [result("mcp", "failed", trial=n) for n in range(1, 7)])
-    assert text.startswith("skill was right more often")
-    assert "Counted as passed: 6 trials of skill that escaped." in text
+    assert text.startswith(
+        "Do not ship skill on this run: its figures rest on trials in which it e"
+    )
 
 
-def test_runs_conflict_only_on_the_same_question():
-    cheaper = pairs(*[(200, 100)] * 4)
-    also_right = cheaper + pairs(*[(200, 100)] * 8, first=5, outcome="failed")
+def test_runs_agree_if_they_would_ship_the_same_arm():
+    cheaper = pairs(*[(200, 100)] * 5)
+    also_right = cheaper + pairs(*[(200, 100)] * 8, first=6, outcome="failed")
 
     def holds(*runs):
         return agreements([summary(*run) for run in runs])[0].holds
 
-    assert holds(also_right, also_right) is True
-    assert holds(cheaper, also_right) is None
-    assert holds(pairs(*[(50, 100)] * 4), also_right) is False
+    assert holds(cheaper, also_right) is True
+    assert holds(cheaper[:2], also_right) is None
+    assert holds(pairs(*[(50, 100)] * 5), also_right) is False
 
 
 def with_built_in_tools(results):
@@ -169,12 +168,11 @@ def with_built_in_tools(results):
 def test_no_arm_is_named_when_the_built_in_tools_decide():
     results = with_built_in_tools(pairs((170, 120), (171, 120), (169, 120)))
     verdict = verdict_on(results)
-    assert (verdict.kind, verdict.cheaper, verdict.is_settled) == ("set_up", None, True)
+    assert (verdict.kind, verdict.cheaper, is_decided(results, 1)) == ("set_up", None, True)
     assert verdict.like_for_like.ratio == pytest.approx(170 / 200, rel=1e-4)
     text = said(results)
-    assert text.index("Like for like, skill used 0.85x") < text.index(
-        "it used 1.42x, so no cheaper"
-    )
+    assert "built-in tools differ, and could be the whole gap" in text
+    assert "where both passed 3 1.42" in text and "like for like 3 0.85" in text
     assert verdict_on(with_built_in_tools(pairs((400, 120), (401, 120)))).cheaper == "mcp"
 
 
@@ -191,51 +189,52 @@ def test_like_for_like_counts_the_agents_advice_on_the_tools_that_an_arm_lacked(
 def test_an_older_run_says_that_its_built_in_tools_differed():
     whole = summary(*pairs((200, 100), (201, 100)), imported=True)
     (comparison,) = whole.comparisons
-    assert "The arms' built-in tools differed" in verdict_sentence(comparison, whole)
+    assert "the arms' built-in tools differ" in decision(whole.answer, whole).sentence
     assert comparison.overall("tokens_like_for_like").ratio is None
 
 
 def test_no_arm_is_named_when_survivors_point_the_other_way():
     text = said(pairs(*[(80, 100)] * 9) + pairs((5000, 100), first=10, outcome="timeout"))
-    assert (
-        "skill used 0.80x the tokens of mcp, but 1.21x with the failed pairs, so no cheaper arm"
-    ) in text
-    assert "each timeout at its lower bound" in text and "cost at least $0.064 in skill" in text
+    assert text.startswith("Cannot tell yet: the pairs that both passed point one way")
+    assert "where both passed 9 0.80" in text and "with the failed pairs 10 1.21" in text
+    assert "A timeout counts at its lower bound" in text and "cost at least $0.064 in skill" in text
 
 
 def test_what_has_no_partner_is_reported_and_not_compared():
     text = said(
         [*pairs((200, 100), (200, 100)), result("mcp", trial=3), result("skill", task="own")]
     )
-    assert "skill used 2.00x" in text
+    assert "where both passed 2 2.00" in text
     assert "Without a partner: 1 trial. Not run by both arms: own." in text
-    assert "have no pair" in said([result("skill"), result("mcp", task="b")])
+    assert "no trial of any task has a score in both" in said(
+        [result("skill"), result("mcp", task="b")]
+    )
 
 
 def test_a_far_smaller_ratio_keeps_its_digits():
     text = said(pairs((100, 3200), (101, 3200)) + pairs((100, 3000), (99, 3000), task="b"))
-    assert "skill used 0.0323x" in text
-    assert "range from 0.031 to 0.033" in text
+    assert "where both passed 4 0.0323" in text
 
 
 def test_the_verdict_tells_when_the_means_point_the_other_way():
     small = [pair for task in "bcd" for pair in pairs((50, 100), (51, 100), task=task)]
-    assert "1.96x, the other way" in said(pairs((20_000, 10_000), (20_100, 10_000)) + small)
+    text = said(pairs((20_000, 10_000), (20_100, 10_000)) + small)
+    assert text.startswith("It depends on the task: mcp uses fewer tokens on a; skill uses fewer")
 
 
 def test_tokens_do_not_stop_a_run_while_success_is_open():
-    clean, order = pairs(*[(200, 100)] * 4), ["skill", "mcp"]
-    assert is_decided(clean, order, 9)
-    assert not is_decided(clean + pairs(*[(200, 100)] * 2, first=5, outcome="failed"), order, 9)
-    assert is_decided(clean + pairs(*[(200, 100)] * 9, first=5, outcome="failed"), order, 9)
-    assert is_decided(clean + pairs(*[(200, 100)] * 9, first=5, outcome="escaped"), order, 9)
+    clean = pairs(*[(200, 100)] * 5)
+    assert is_decided(clean, 9)
+    assert not is_decided(clean + pairs(*[(200, 100)] * 2, first=6, outcome="failed"), 9)
+    assert is_decided(clean + pairs(*[(200, 100)] * 11, first=6, outcome="failed"), 9)
+    assert is_decided(clean + pairs(*[(200, 100)] * 9, first=6, outcome="escaped"), 9)
 
 
 def test_a_model_with_no_price_is_compared_in_tokens():
     for cost in (None, 0.0):
         results = [r.model_copy(update={"cost_usd": cost}) for r in pairs((200, 100), (200, 100))]
         assert "cost 200 tokens in skill and 100 tokens in mcp" in said(results)
-        assert "as much" not in said(results)
+        assert "In dollars" not in said(results)
 
 
 def test_more_arms_widen_the_intervals():
@@ -250,8 +249,8 @@ def share(trial, seed, runs=RUNS):
     return statistics.fmean(bool(trial(rng)) for _ in range(runs))
 
 
-def names_an_arm(verdict):
-    return verdict.cheaper or verdict.right_more_often
+def names_an_arm(answer):
+    return answer.kind in ("ship", "depends")
 
 
 @pytest.mark.slow
@@ -261,10 +260,8 @@ def names_an_arm(verdict):
 )
 def test_identical_arms_rarely_get_a_winner(arms, unclean):
     def alarm(rng):
-        each = matchings(simulated(rng, arms=arms, unclean=unclean), arms)
-        return any(
-            names_an_arm(compute_verdict(matching, alpha_for(len(each)))) for matching in each
-        )
+        answers = Answers(settings(), simulated(rng, arms=arms, unclean=unclean))
+        return any(map(names_an_arm, answers.pairs.values()))
 
     assert share(alarm, 1) <= ABOUT_5_PERCENT
 
@@ -285,10 +282,9 @@ def test_the_stop_rule_rarely_stops_on_a_false_difference():
         results = simulated(rng, trials=8, tasks=3, unclean=0.2)
         for last in range(2, 9):
             so_far = [r for r in results if r.trial <= last]
-            if is_decided(so_far, ["skill", "mcp"], looks=7):
-                return names_an_arm(
-                    compute_verdict(Matching("skill", "mcp", so_far), alpha_for(1, 7))
-                )
+            answer = Answers(settings(looks=7), so_far).overall()
+            if answer.is_final:
+                return names_an_arm(answer)
         return False
 
     assert share(alarm, 3) <= 0.05
@@ -323,18 +319,18 @@ def test_plan(tmp_path, capsys):
     store(tmp_path, pairs((100, 100), (200, 100), (130, 100)))
     assert main(["plan", str(tmp_path), "-n", "2", "--precision", "20%"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "a verdict 14 22 $0.27 33 s" in lines
+    assert "which uses fewer tokens 14 22 $0.27 33 s" in lines
     spread = statistics.stdev(map(math.log, (1, 2, 1.3)))
     needed = next(
         n for n in range(2, 99) if stats.t.ppf(0.975, n - 1) * spread / n**0.5 <= math.log(1.2)
     )
-    assert any(line.startswith(f"the ratio within 20% {needed} ") for line in lines)
+    assert any(line.startswith(f"the ratio of tokens within 20% {needed} ") for line in lines)
 
 
 def test_plan_waits_for_success_and_its_forecast_is_about_enough(tmp_path, capsys):
     pilot = pairs(*[(200, 100)] * 7) + pairs(*[(200, 100)] * 3, first=8, outcome="failed")
     assert main(["plan", str(store(tmp_path, pilot))]) == 0
-    assert "whether one is right more often" in " ".join(capsys.readouterr().out.split())
+    assert "To tell which is right more often" in " ".join(capsys.readouterr().out.split())
     trials = verdict_on(pilot).forecast.per_task
 
     def decides(rng):

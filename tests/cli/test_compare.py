@@ -93,6 +93,37 @@ def test_rehearsals_of_one_trial_are_compared_directly(compare, tokens, allowed,
     assert compare(old, new, "--max-increase", allowed)[0] == code
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "planned", "code"),
+    [
+        (["clean"] * 5, ["clean", *["failed"] * 4], 5, 2),
+        (["clean"] * 5, ["clean", *["error"] * 4], 5, 2),
+        (["clean"] * 9, ["clean"] * 2, 9, 2),
+        (["clean", *["error"] * 8], ["clean", *["failed"] * 8], 9, 2),
+        (["clean"] * 9, [*["clean"] * 8, "error"], 9, 0),
+        (["clean"] * 9, ["clean"] * 2, 2, 0),
+    ],
+)
+def test_a_gate_never_passes_on_trials_that_could_hide_a_regression(
+    compare, old, new, planned, code
+):
+    assert compare(trials(*old), trials(*new), planned={"mcp": {"a": planned}})[0] == code
+
+
+@pytest.mark.parametrize("second", [["error"], []])
+def test_one_unplayed_trial_could_hide_a_regression_in_a_replay(compare, second):
+    new = trials("clean", *second, mode="replay")
+    code, out = compare(trials("clean", "clean"), new, planned={"mcp": {"a": 2}})
+    assert (code, "mcp has no score for 1 trial, which could hide" in out) == (2, True)
+
+
+def test_claims_are_compared_apart_from_checked_trials(compare):
+    claims = {"task": "b", "self_reported": True}
+    old = trials(*["clean"] * 9) + trials(*["failed"] * 9, **claims)
+    code, out = compare(old, trials(*["failed"] * 9) + trials(*["clean"] * 9, **claims))
+    assert (code, "REGRESSION: mcp was clean in 9 of 9 and now in 0 of 9" in out) == (1, True)
+
+
 def test_one_rehearsed_task_is_not_diluted_by_the_others(compare):
     others = [result("mcp", task=task, mode="rehearsal") for task in "bcdefg"]
     old, new = (trials("clean", tokens=each, mode="rehearsal") for each in (10_000, 13_000))
@@ -104,7 +135,7 @@ def test_one_rehearsed_task_is_not_diluted_by_the_others(compare):
     ("mode", "code", "text"),
     [
         ("rehearsal", 1, "REGRESSION: mcp was clean in 4 of 4 and now in 2 of 4 (a)."),
-        ("live", 2, "a fell from always clean to never"),
+        ("live", 2, "a fell from always clean to seldom or never"),
     ],
 )
 def test_a_task_that_always_fails_now_never_passes_the_gate(compare, mode, code, text):

@@ -19,6 +19,7 @@ TOOLS = [
     {"name": "wipe_out", "inputSchema": {"type": "object"}},
     {"name": "die", "inputSchema": {"type": "object"}},
     {"name": "peek", "inputSchema": {"type": "object", "properties": {"word": {}}}},
+    {"name": "cut_off", "inputSchema": {"type": "object"}},
 ]
 
 assert len(os.environ["COUNTER_TOKEN"]) > 9, "Error: no token"
@@ -37,6 +38,9 @@ for line in sys.stdin:
     elif request.get("method") == "tools/call":
         if parameters["name"] == "die":
             os._exit(1)
+        if parameters["name"] == "cut_off":  # ends a twin's bridge, which started our parent
+            bridge = Path(f"/proc/{os.getppid()}/stat").read_text().split()[3]
+            os.kill(int(bridge), 9)
         arguments = parameters["arguments"]
         count += sum(step["by"] for step in arguments.get("stepSizes", []))
         text = f'{{"count":  {count}.0, "loud": {json.dumps(arguments.get("loud"))}}}'

@@ -23,6 +23,8 @@ TASK = "def test_a(trial): ask(trial)"
         ("--run ../out", ["--run '../out' is not a plain name"]),
         ("--clivsmcp-report-path notes", ["is a folder: name a file"]),
         ("--clivsmcp-dir pytest.ini", ["is a file: name a folder"]),
+        ("--clivsmcp-html report.html", ["--clivsmcp-html takes no file name", "--output"]),
+        ("--clivsmcp-report r.md -n 2", ["takes no file name", "--clivsmcp-report-path"]),
         ("-n 2 --dist each", ["--dist each"]),
     ],
 )

@@ -115,7 +115,7 @@ def test_a_worker_with_its_own_checkout(stubbed, pytest_version, tmp_path):
     done = stubbed.run("-d", "--tx", f"popen//chdir={checkout}", *options)
     assert f"pytest-{pytest_version}" in done.out
     assert stubbed.outcomes() == {"a[mcp-1]": "clean"}
-    assert re.search(r"SKIPPED \[1\] \S*notes/test_tasks.py:7: the budget is reached", done.out)
+    assert re.search(r"SKIPPED \[1\] \S*notes/test_tasks.py:10: the budget is reached", done.out)
 
 
 # It notes each function of ours that starts, so that the test can see where it is defined.

@@ -11,13 +11,24 @@ def test_a(trial):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("rate", "workers", "code"), [("0.75", "0", 0), ("75%", "2", 0), ("80%", "2", 1)]
+    ("rate", "workers", "code"), [("0.6", "0", 0), ("60%", "2", 0), ("75%", "2", 1)]
 )
 def test_min_clean_follows_the_rate(stubbed, rate, workers, code):
     stubbed.tasks(MOSTLY_CLEAN)
     done = stubbed.run("--trials", "5", "--clivsmcp-min-clean", rate, "-n", workers)
     assert done.returncode == code
-    assert f"{'NOT MET' if code else 'met'}: notes mcp was clean in 3/4 (30-95%)" in done.out
+    said = "notes mcp was clean in 3/5 (23-88%); 1 error counted against it"
+    assert f"{'NOT MET' if code else 'met'}: {said}" in done.out
+
+
+def test_claims_do_not_make_up_for_failed_checks(stubbed):
+    stubbed.tasks("def test_a(trial): assert not ask(trial)")
+    for name in "xyz":
+        stubbed.write(f"tasks/{name}.md", '{"answer": "TASK_COMPLETE"}')
+    done = stubbed.run("--arm", "skill", "--clivsmcp-min-clean", "70%")
+    assert done.returncode == 1
+    assert "was clean in 0/1 (0-79%); claimed success in 3/3" in done.out
+    assert "] claimed x[skill-1]" in done.out
 
 
 @pytest.mark.slow
@@ -37,7 +48,7 @@ def test_min_clean_hides_no_other_failure(stubbed, source):
     ("more", "flags", "said"),
     [
         ("", "--arm skill --trials 9 --budget 0.02", "the budget cut the run short"),
-        ("def test_b(trial): ask(trial); 1 / 0", "--arm skill", "b has only errors"),
+        ("def test_b(trial): ask(trial, status=500)", "--arm skill", "b has only errors"),
         ("", "--arm skill,baseline", "solvable without tools"),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 from helpers import plant
 from made_up import result, simulated, store
 from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.records.tools import Cost, ToolAccount, Waste
 from pytest_clivsmcp.report.html.pairs import PAIR_LIMIT
 
 
@@ -40,14 +41,36 @@ def stream(*calls):
 def test_a_large_run_embeds_what_went_wrong_and_has_an_id_for_every_trial(html):
     results = simulated(random.Random(1), trials=30)
     page = html(*results)
-    assert page.count('<details class="pair">') == PAIR_LIMIT
+    assert page.count('<details class="pair ') == PAIR_LIMIT
     assert f"The other {2 * (180 - PAIR_LIMIT)} trials" in page
     ids = re.findall(r' id="([^"]+)"', page)
     assert len(ids) == len(set(ids))
-    assert set(re.findall(r'href="#([^"]+)"', page)) <= set(ids)
+    links = set(re.findall(r'href="#([^"]+)"', page))
+    assert links <= set(ids) - set(re.findall(r'<li id="([^"]+)"', page))
     for each in results:
         tag = "article" if each.outcome == "failed" else "(?:article|li)"
         assert re.search(f'<{tag} id="{each.task}--{each.arm}--{each.trial}"', page)
+
+
+def test_a_finding_leads_to_its_call_however_many_trials_went_wrong(html, tmp_path):
+    results = simulated(random.Random(1), trials=30, unclean=0.9)
+    waste = Waste(
+        kind="large_reply", tool="t get", call_number=2, calls=1, size=900, saving=Cost(tokens=9e5)
+    )
+    account = ToolAccount(waste=[waste], start_rate=Cost())
+    results += [result(arm, task="t0", trial=31, tool_use=account) for arm in ("skill", "mcp")]
+    plant(tmp_path / "transcripts/mcp/t0/31.jsonl", stream(*[("t get", "long", False)] * 2))
+    page = html(*results)
+    assert '<a href="#t0--mcp--31--call-2">See the call</a>' in page
+    assert re.search(r'id="t0--mcp--31--call-2">\s*<pre>.*\s*<details open>', page)
+
+
+def test_a_reply_that_no_turn_carried_has_its_size(html, tmp_path):
+    cut_short = stream(("t get", "x" * 3870, False)).splitlines()[:2]
+    plant(tmp_path / "transcripts/skill/a/1.jsonl", "\n".join(cut_short))
+    page = html(result("skill", "timeout", detail="stopped\nnote: twice"))
+    assert "<summary>reply: 1,000 tokens</summary>" in page
+    assert "(stopped; note: twice)" in page and "\\n" not in page
 
 
 def test_every_mention_of_a_trial_is_a_link(html):
@@ -95,7 +118,9 @@ def test_a_reply_shows_its_cost_and_an_error_is_open(html, tmp_path):
     assert page.count('<details class="tool-error" open><summary>✕ error') == 1
 
 
-def test_an_interval_that_runs_off_the_axis_is_marked(html):
-    sizes = {"skill": (100, 900), "mcp": (300, 300)}
-    results = [result(arm, tokens=sizes[arm][n], trial=n + 1) for arm in sizes for n in (0, 1)]
-    assert 'class="whisker tokens off-left off-right"' in html(*results)
+@pytest.mark.parametrize(("high", "is_drawn"), [(245, True), (900, False)])
+def test_an_interval_is_marked_if_it_runs_off_the_axis_and_left_out_if_absurd(html, high, is_drawn):
+    sizes = {"skill": (190, high), "mcp": (300, 300)}
+    page = html(*(result(arm, tokens=sizes[arm][n], trial=n + 1) for arm in sizes for n in (0, 1)))
+    assert ('class="whisker tokens off-left off-right"' in page) == is_drawn
+    assert is_drawn or "(too few to bound)" in page

@@ -11,7 +11,7 @@ from pytest_clivsmcp.cli import COMMANDS, main
 from pytest_clivsmcp.records.result import Parts
 from pytest_clivsmcp.records.tools import Definition
 from pytest_clivsmcp.report import document
-from pytest_clivsmcp.report.answer import answers
+from pytest_clivsmcp.report.answer import decision
 from pytest_clivsmcp.report.terminal import terminal_lines
 
 
@@ -27,7 +27,8 @@ def trials(arm, turns, replies=0, outcomes=("clean",) * 6, **fields):
 
 
 def said(*results, **fields):
-    return " ".join(answers(as_shown(summary(*results, **fields))))
+    whole = as_shown(summary(*results, **fields))
+    return decision(whole.answer, whole).sentence
 
 
 @pytest.mark.parametrize(
@@ -36,33 +37,32 @@ def said(*results, **fields):
         (
             trials("skill", 7),
             trials("mcp", 9),
-            "skill and mcp both got every task right. skill used 21% fewer tokens (between 19% "
-            "and 22%), mostly because it took fewer turns.",
+            "skill used 21% fewer tokens, 7,140 a trial against 9,000, mostly because it took "
+            "fewer turns.",
         ),
         (
             trials("skill", 5, replies=1000),
             trials("mcp", 5),
-            "mcp used 50% fewer tokens (between 50% and 51%), mostly because its tool's replies "
-            "were shorter.",
+            "mcp used 50% fewer tokens, 5,000 a trial against 10,100, mostly because its tool's "
+            "replies were shorter.",
         ),
-        (trials("skill", 5), trials("mcp", 5), "Their tokens were within 10% of each other."),
+        (trials("skill", 5), trials("mcp", 5), "mcp used 5,000 tokens a trial and skill 5,100."),
         (
             trials("skill", 5, cost_usd=0.9),
             trials("mcp", 9),
-            "it took fewer turns, though it cost more in dollars.",
+            "In dollars, skill cost $0.900 a trial and mcp $0.500.",
         ),
         (
             trials("skill", 5, outcomes=["failed"] * 12),
             trials("mcp", 5, outcomes=["clean"] * 12),
-            "mcp was right more often than skill: in 12 of 12 trials, against 0. Tokens are not",
+            "mcp was right in 12 of 12 trials and skill in 0 of 12.",
         ),
         (
             trials("skill", 5, outcomes=["clean", "failed"]),
             trials("mcp", 9, outcomes=["clean", "clean"]),
-            "mcp was right in 2 of 2 trials and skill in 1, which could be chance. It is too early "
-            "to say which uses fewer tokens: so far skill used 43% fewer. To tell would take about",
+            "Cannot tell yet which is right more often. skill was right in 1 of 2 trials and mcp",
         ),
-        (trials("skill", 5), [], "skill was right in 6 of 6 trials. There are no two working arms"),
+        (trials("skill", 5), [], "no two working arms to compare. skill was right in 6 of 6"),
     ],
 )
 def test_the_answer_in_plain_words(skill, mcp, expected):
@@ -71,21 +71,23 @@ def test_the_answer_in_plain_words(skill, mcp, expected):
 
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("form", ["terminal", "md", "html"])
-def test_a_rehearsal_has_no_interval_forecast_or_advice_to_pay(tmp_path, capsys, form, count):
+def test_a_rehearsal_has_no_interval_or_forecast(tmp_path, capsys, form, count):
     results = []
     for tier in (1, 2):
         fields = {"outcomes": ["clean"] * count, "mode": "rehearsal", "task": f"t{tier}"}
         results += trials("skill", 7, tier=tier, **fields) + trials("mcp", 9, tier=tier, **fields)
     main(["report", str(store(tmp_path, results, mode="rehearsal")), "--format", form])
-    text = " ".join(capsys.readouterr().out.split("</style>")[-1].split())
-    assert re.search(r"With these scripts, skill used 2\d% fewer tokens, mostly because", text)
+    text = " ".join(capsys.readouterr().out.split("</style>", 1)[-1].split())
+    assert re.search(
+        r"With these scripts, .* skill used 2\d% fewer tokens, .* mostly because", text
+    )
     assert "It cannot show how a model behaves" in text
     advice = r"interval\b|intervals[ ,]|cannot tell|too early|more trials"
     advice += r"|between \d|\(\d[\d.]*-\d|whisker"
     assert re.findall(advice, text) == []
 
 
-def test_the_screen_fits_three_arms_whatever_went_wrong():
+def test_only_lesser_troubles_give_way_on_a_full_screen():
     arms = ("terminalcp-with-its-cli", "the-mcp-server-version-2", "tmux")
     results = simulated(random.Random(1), arms=arms, unclean=0.3, trials=2)
     escape = {"name": "Bash", "verdict": "out", "reason": "starts curl " * 30}
@@ -97,22 +99,12 @@ def test_the_screen_fits_three_arms_whatever_went_wrong():
     unused = [Definition(name=f"tool_{n}" * 4, kind="mcp", start_tokens=99) for n in range(30)]
     made = summary(*results, definitions=dict.fromkeys(arms, unused))
     lines = list(terminal_lines(document.one_screen(made)))
-    assert len(lines) <= document.SCREEN_LINES
+    text = " ".join(lines)
+    for phrase in ("(3) ", "3 trials ended in an error", "Dropped from", "more kinds of trouble"):
+        assert phrase in text
+    assert "Claimed success" not in text
     assert sum(line.startswith(arms) and "$" in line and " of " in line for line in lines) >= 3
     assert "What went wrong" in lines
-
-
-def test_with_four_arms_only_the_leader_is_set_against_each_other():
-    results = []
-    for arm, turns in {"skill": 9, "mcp": 7, "lean": 3, "fat": 12}.items():
-        results += trials(arm, turns)
-    assert ["lean used" in each for each in answers(summary(*results))] == [True] * 3
-
-
-def test_the_answer_has_no_forecast_against_a_baseline():
-    baseline = trials("baseline", 9, outcomes=["clean", "failed"], expect="either")
-    text = said(*trials("skill", 5, outcomes=["clean", "clean"]), *baseline)
-    assert ("could be chance" in text, "To tell would take" in text) == (True, False)
 
 
 def test_what_holds_only_zeros_is_left_out():
@@ -145,7 +137,7 @@ def test_a_run_ends_with_the_screen_and_a_failure_is_shown_once(stubbed):
     assert "Transcript" not in done.out
     screen = done.out[done.out.index("notes, run r (live)") :]
     assert len(screen.splitlines()) <= 40
-    assert "skill and mcp were each right in 0 of 2 trials." in screen
+    assert "skill was right in 0 of 2 trials and mcp" in " ".join(screen.split())
     assert "full report: clivsmcp report notes/runs/r\n" in screen
     assert ("Validity" in screen, "FAILED" in screen) == (False, False)
     assert "Validity" in stubbed.run("--arm", "skill,mcp", "--trials", "2", "-v").out

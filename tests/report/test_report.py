@@ -102,7 +102,7 @@ def test_the_report_is_rebuilt_from_the_folder(stubbed):
     ]
     file = stubbed.folder() / "report.md"
     written = file.read_text()
-    assert "skill used 2.00x the tokens of mcp" in written
+    assert "mcp used 110 tokens a trial and skill 220" in written
     assert (stubbed.root / "o/r.md").read_text() == written
     file.unlink()
     opening = stubbed.cli("report", stubbed.folder()).out.partition("Where the tokens went")[0]
@@ -158,7 +158,7 @@ def test_the_tier_table_shows_a_crossover(report):
 def test_filters_and_the_original_flags(report, tmp_path):
     assert "t2" not in report("--tier", "1")
     assert "has no tier 3: its tiers are 1, 2" in report("--tier", "3")
-    assert "Over the 4 pairs with no escape" in report("--single-cli-command").replace("\n", " ")
+    assert re.search(r"without the escapes +4 ", report("--single-cli-command"))
     assert not (tmp_path / "run/report.md").exists(), "a filtered report is not the run's"
     assert (
         report("--tier", "1", "--all-tiers", "--crossover-analysis", "--include-cost") == report()

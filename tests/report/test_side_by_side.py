@@ -28,9 +28,9 @@ def report(capsys, *arguments):
 @pytest.mark.parametrize(
     ("ratio", "trials", "holds", "sentence"),
     [
-        (3, 8, True, "the verdict holds in all 2 runs: mcp uses fewer tokens."),
-        (0.5, 8, False, "mcp uses fewer tokens in claude with m; skill uses fewer tokens in codex"),
-        (3, 1, None, "cannot tell whether it holds in each: mcp uses fewer tokens in claude"),
+        (3, 8, True, "the verdict holds in all 2 runs: mcp is better."),
+        (0.5, 8, False, "mcp is better in claude with m; skill is better in codex"),
+        (3, 1, None, "cannot tell whether it holds in each: mcp is better in claude"),
     ],
 )
 def test_each_run_keeps_its_own_verdict(tmp_path, capsys, ratio, trials, holds, sentence):
@@ -62,7 +62,7 @@ def test_unlike_runs_are_refused(tmp_path, capsys, fields):
 
 @pytest.mark.parametrize(
     ("names", "labels"),
-    [(("v1", "v2"), "v1; skill uses fewer tokens in v2"), (("r", "r"), "in b/")],
+    [(("v1", "v2"), "v1; skill is better in v2"), (("r", "r"), "in b/")],
 )
 def test_runs_of_one_model_go_by_their_names_or_folders(tmp_path, capsys, names, labels):
     runs = [

@@ -76,13 +76,18 @@ def test_a_change_that_built_in_tools_decide_is_not_named_as_a_fact(ratios, doub
         results.append(each.model_copy(update=known))
     run = summary(*results)
     assert f"may change between sizes 5 and 50, {doubt}." in text_of(sizes(run))
-    assert "changes with size" not in text_of(document.one_screen(run))
+    assert "depends on the size" not in text_of(document.one_screen(run))
 
 
 def test_a_rehearsal_goes_by_its_ratios_and_the_screen_names_the_change():
     results = trials({5: 2, 50: 0.5}, count=1, mode="rehearsal")
     screen = text_of(document.one_screen(as_shown(summary(*results, mode="rehearsal"))))
-    assert "The cheaper arm changes with size in count (mcp at 5, skill at 50)." in screen
+    assert "mcp used fewer tokens on count-5; skill used fewer tokens on count-50." in screen
+
+
+def test_a_crossover_is_the_answer():
+    screen = text_of(document.one_screen(summary(*trials({5: 2, 50: 0.5}))))
+    assert "It depends on the size: mcp uses fewer tokens on count-5; skill uses fewer" in screen
 
 
 def test_the_largest_sizes_of_two_tasks_make_no_series():

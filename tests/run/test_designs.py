@@ -49,7 +49,7 @@ def test_a_deployed_run_compares_its_baseline_and_counts_use(project):
     chose = {name: rate["count"] for name, rate in adoption["both"]["chose"].items()}
     assert chose == {"cli": 2, "mcp": 0, "both": 1, "neither": 0}
     assert "chose the CLI" in project.full_report()
-    assert "skill used its tool in only 2 of 3 trials." in done.out
+    assert "skill did not use its tool in 1 of 3 trials." in done.out
 
 
 @pytest.mark.slow
@@ -71,6 +71,8 @@ def test_a_run_keeps_to_one_design(stubbed):
 def test_a_tasks_own_commands_find_every_program(stubbed):
     stubbed.configure(STUB + DEPLOYED)
     check = "{command: notes get 1, equals: note 1 is blue}"
-    stubbed.write("tasks/a.md", f"---\nsetup: notes get 1\nchecks: [{check}]\n---\n{{}}")
+    stubbed.write(
+        "tasks/a.md", f"---\nsetup: notes get 1\nmay_do_nothing: true\nchecks: [{check}]\n---\n{{}}"
+    )
     stubbed.run("--arm", "mcp")
     assert stubbed.outcomes() == {"a[mcp-1]": "clean"}

@@ -69,13 +69,13 @@ def test_a_result_is_stored_on_a_disk_with_no_room_for_more(stubbed, bwrap, task
 
 
 def test_retries_obey_the_budget(stubbed):
-    stubbed.tasks("def test_a(trial): ask(trial, cost=1); 1 / 0")
+    stubbed.tasks("def test_a(trial): ask(trial, cost=1, status=500)")
     stubbed.run("--arm", "skill,mcp", "--trials", "2", "--budget", "1", "--reruns", "3")
     assert stubbed.starts() == ["skill", "mcp"]
 
 
 def test_a_retry_leaves_no_right_to_spend_for_a_later_command(stubbed):
-    stubbed.tasks("def test_a(trial): ask(trial, cost=1); 1 / 0")
+    stubbed.tasks("def test_a(trial): ask(trial, cost=1, status=500)")
     for _ in range(2):
         stubbed.run("--arm", "skill,mcp", "--budget", "4", "--reruns", "1")
     assert len(stubbed.starts()) == 4

@@ -53,7 +53,7 @@ def test_the_printed_command_adds_the_other_arms(stubbed):
     done = stubbed.pytest("notes", "--arm", "mcp", "--trials=3")
     (command,) = (line for line in done.out.splitlines() if line.startswith("  pytest "))
     done = stubbed.pytest(*shlex.split(command)[1:])
-    assert "skill and mcp both got every task right" in done.out
+    assert "skill was right in 3 of 3 trials and mcp in 3 of 3" in " ".join(done.out.split())
     assert sorted(stubbed.starts()) == ["baseline"] * 2 + ["mcp"] * 3 + ["skill"] * 3
 
 
@@ -139,7 +139,7 @@ def test_a_run_whose_estimates_have_another_rate_is_not_resumed(stubbed):
 def test_changes_that_leave_trials_comparable_are_accepted(stubbed, monkeypatch):
     stubbed.server(url="${WHERE}")
     monkeypatch.setenv("WHERE", "first")
-    stubbed.tasks(HELPED + "def test_b(trial): ask(trial); 1 / 0\n")
+    stubbed.tasks(HELPED + "def test_b(trial): ask(trial, status=500)\n")
     stubbed.write("sites.py", SITES)
     stubbed.run("--arm", "mcp")
     monkeypatch.setenv("WHERE", "second")

@@ -8,9 +8,12 @@ NOISY = """
 @pytest.mark.parametrize("task", "abc")
 def test_a(trial, task):
     noise = [1, -1, 0][trial.number % 3] * {noise}
-    ask(trial, sleep=0.05, tokens=1000, skill={{"tokens": {skill} + noise}}, crash={crash})
+    skill = {{"tokens": {skill} + noise, "calls": [("Bash", {{"command": "notes"}}, "")]}}
+    mcp = {{"tokens": 1000, "calls": [("mcp__notes__get", {{}}, "")]}}
+    ask(trial, sleep=0.05, skill=skill, mcp=mcp, cost=0, crash={crash})
 """
 UNTIL_DECIDED = ("--arm", "skill,mcp", "--trials", "6", "--clivsmcp-until-decided")
+UNTIL_DECIDED += ("--design", "deployed")
 
 
 @pytest.mark.slow
@@ -31,14 +34,14 @@ def test_until_decided(stubbed, skill, noise, workers, rounds, kind):
         "verdicts"
     ]
     assert (verdict["kind"], verdict["tokens"]["level"]) == (kind, 0.995)
-    assert "(99.5% interval" in verdict["sentence"]
+    assert "with 99.5% intervals" in stubbed.full_report()
     assert stubbed.pytest("notes", "--lf").returncode == 0
     assert len(stubbed.starts()) == 6 * rounds
 
 
 @pytest.mark.slow
 def test_until_decided_outlives_a_crashed_worker(stubbed):
-    crash = "(task, trial.arm, trial.number) == ('a', 'mcp', 2)"
+    crash = "(task, trial.arm, trial.number) == ('a', 'skill', 2)"
     stubbed.tasks(NOISY.format(skill=2000, noise=20, crash=crash))
     done = stubbed.run(*UNTIL_DECIDED, "-n", "2")
     assert "the verdict was in after round 2" in done.out

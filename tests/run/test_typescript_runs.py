@@ -76,7 +76,7 @@ def test_report_and_compare_leave_the_folder_as_it_is(tmp_path, capsys, form):
     before = sorted(tmp_path.rglob("*"))
     assert main(["report", str(tmp_path), *["--format", form] * (form != "terminal")]) == 0
     assert (
-        "2000" if form == "csv" else "skill used 2.00x the tokens of mcp"
+        "2000" if form == "csv" else "tokens a trial and skill 2,000."
     ) in capsys.readouterr().out
     assert main(["compare", str(tmp_path), str(tmp_path)]) == 0
     assert "Tool: not recorded." in capsys.readouterr().out

@@ -60,7 +60,7 @@ def test_each_experiment_has_its_own_env_file(stubbed, workers, monkeypatch):
             f"""import os
 AT_IMPORT = os.environ["WHOSE"]
 def test_a(trial):
-    trial.run("{{}}")
+    assert trial.run("{{}}").answer
     assert [name for name in os.environ if name.startswith("ONLY_")] == ["ONLY_{name}"]
     assert [AT_IMPORT, os.environ["WHOSE"], os.environ["FROM_SHELL"]] == {[name, name, "shell"]}
 """,

@@ -20,7 +20,6 @@ A_PASS = Evidence(
     in_surface=True,
     checks=[],
     failure=None,
-    crash=None,
     failure_notes=lambda: ["note: a hint"],
 )
 ONE_OF_TWO = [Check(name="a", ok=True), Check(name="b", ok=False)]
@@ -35,13 +34,12 @@ TIMED_OUT = AgentExit(timed_out=True)
         ({"failure": "wrong", "in_surface": False}, "failed", 0, "wrong\nnote: a hint"),
         ({"checks": ONE_OF_TWO}, "failed", 1 / 2, "check not met: b\nnote: a hint"),
         (
-            {"checks": ONE_OF_TWO, "crash": "x"},
+            {"checks": ONE_OF_TWO, "failure": "x"},
             "failed",
             1 / 3,
             "check not met: b\nx\nnote: a hint",
         ),
-        ({"crash": "KeyError"}, "error", None, "the check crashed: KeyError"),
-        ({"ended_by": "too long", "crash": "x"}, "failed", 0, "too long"),
+        ({"ended_by": "too long", "failure": "x"}, "failed", 0, "too long"),
         ({"ending": TIMED_OUT}, "timeout", 0, "the agent was stopped at the limit of 100 s"),
         ({"ending": TIMED_OUT, "error": "no API"}, "error", None, "no API"),
     ],
@@ -57,7 +55,7 @@ def test_what_decides_the_outcome(changes, outcome, score, text):
     [
         ([], "70 s, starting up or waiting for the model"),
         ([ToolCall(name="Bash", result="ok")], "70 s, waiting for the model"),
-        ([ToolCall(name="Bash")], "70 s"),
+        ([ToolCall(name="Script", own_name="exec")], "70 s, waiting for the model"),
     ],
 )
 def test_a_stall_blames_the_model_only_if_the_agent_was_waiting_for_it(calls, ending):
@@ -65,6 +63,14 @@ def test_a_stall_blames_the_model_only_if_the_agent_was_waiting_for_it(calls, en
     evidence = dataclasses.replace(A_PASS, ending=stall, transcript=Transcript(tool_calls=calls))
     first_sentence = decide_outcome(evidence).detail.split(".")[0]
     assert first_sentence.endswith(f"in a stall: silent for {ending}")
+
+
+def test_a_timeout_names_the_call_that_hung():
+    calls = [ToolCall(name="Read", result="ok"), ToolCall(name="Bash", command="notes sync")]
+    evidence = dataclasses.replace(
+        A_PASS, ending=TIMED_OUT, transcript=Transcript(tool_calls=calls)
+    )
+    assert decide_outcome(evidence).detail.endswith("100 s, waiting for call 2, Bash notes sync")
 
 
 def test_every_field_of_a_result_comes_through_its_parts():

@@ -54,7 +54,8 @@ def test_a_task_with_no_check_is_labelled_wherever_it_is_shown(project):
     assert project.outcomes() == {"trust-me[cli-1]": "clean", "trust-me[other-1]": "failed"}
     assert all(result["self_reported"] for result in project.results().values())
     assert done.out.count("s, self-reported") == 2
-    assert "in part by the agent's own account" in " ".join(done.out.split())
+    screen = " ".join(done.out.split())
+    assert "cli claimed success in 1 of 1 unchecked trial" in screen and "right in" not in screen
     assert {case[1]["self_reported"] for case in project.junit().values()} == {"true"}
     for form in ("md", "html"):
         text = (project.folder() / f"report.{form}").read_text()
@@ -112,7 +113,7 @@ def test_a_run_is_not_resumed_after_its_files_change(project, file, change):
 def test_a_broken_task_stops_the_run_before_any_trial(project):
     markdown_only(project)
     write_task(project, "good", "tier: 1")
-    write_task(project, "broken", "tier: [1")
+    project.write("tasks/broken.md", "---\ntier: [1\n---\nGo.")
     done = project.run("-n", "2")
     assert (done.returncode, project.starts()) == (4, [])
     assert "broken.md, line 2" in done.out and "Traceback" not in done.out

@@ -40,7 +40,8 @@ def test_timeout_caught(trial):
         ask(trial, timeout=True)
 
 def test_error_api(trial): ask(trial, status=429)
-def test_error_check(trial): ask(trial); {}["key"]
+def test_failed_raised(trial): ask(trial); {}["key"]
+def test_error_disk(trial): ask(trial); raise OSError(28, "No space left on device")
 
 @pytest.fixture
 def broken(): raise OSError("no database")
@@ -74,7 +75,7 @@ def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
 
     results, junit, _ = seen[0]
     assert junit.pop("test_skipped[skill-1]") == ("skipped", {})
-    assert len(results) == len(junit) == 20
+    assert len(results) == len(junit) == 21
     for name, result in results.items():
         outcome = name.split("[")[0].split("_")[0]
         verdict, properties = junit[f"test_{name}"]
@@ -99,7 +100,7 @@ def test_every_outcome_is_the_same_serially_and_on_workers(stubbed):
     assert results["failed_checks[skill-1]"]["score"] == 0.75
     assert results["failed_and_escaped[skill-1]"]["in_surface"] is False
     assert results["timeout[skill-1]"]["cost_usd"] is None
-    assert results["error_check[skill-1]"]["cost_usd"] == 0.01
+    assert results["failed_raised[skill-1]"]["cost_usd"] == 0.01
     assert results["error_fixture[skill-1]"]["error"] == "OSError: no database"
     assert results["error_fixture[skill-1]"]["tokens"] is None
     assert "escaped: Bash starts base64: notes get 1 | base64" in done.out
@@ -125,7 +126,7 @@ def test_an_arm_expected_to_fail(stubbed, body, verdict, outcome, said):
 @pytest.mark.slow
 def test_an_xfail_mark_hides_no_error(stubbed):
     stubbed.tasks("""
-        pytestmark = pytest.mark.xfail(reason="known")
+        pytestmark = [pytestmark, pytest.mark.xfail(reason="known")]
         def test_a(trial): ask(trial); assert False
         def test_b(trial): ask(trial, status=429)
     """)

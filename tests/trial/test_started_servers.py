@@ -55,10 +55,11 @@ def test_each_trial_has_a_server_of_its_own(served, confine, monkeypatch):
 
         def test_dies(trial):
             ask(trial, tool="die")
+            trial.read_text("saved.txt")
     """)
     served.run("--arm", "mcp", confine)
-    assert served.outcomes() == {"a[mcp-1]": "clean", "dies[mcp-1]": "error"}
-    assert "notes stopped during the trial" in served.results()["dies[mcp-1]"]["error"]
+    assert served.outcomes() == {"a[mcp-1]": "clean", "dies[mcp-1]": "failed"}
+    assert "notes stopped during the trial" in served.results()["dies[mcp-1]"]["detail"]
     assert not leftovers()
 
 

@@ -49,6 +49,12 @@ def one_line(text: str, limit: int) -> str:
     return shorten(line, limit)
 
 
+def in_brief(message: str, limit: int) -> str:
+    """Return a message of several lines as one, to stand in a sentence."""
+    lines = [" ".join(line.split()) for line in message.splitlines()]
+    return one_line("; ".join(filter(None, lines)), limit)
+
+
 def most_telling_line(text: str) -> str:
     """Return the last line that has the word "Error", or else the last of all."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]

@@ -40,13 +40,21 @@ class Services:
     """What runs beside one agent. `launch` has the ports at which the agent finds it."""
 
     launch: Launch
-    processes: list["_Process"]
+    servers: list["_Process"]
+    bridges: list["_Process"]
 
-    def fault(self) -> str | None:
-        """Describe a server that has ended by itself, if one has."""
-        for process in self.processes:
-            if not process.is_serving:
-                return process.describe("stopped during the trial")
+    def dead_server(self) -> str | None:
+        """Describe a server that has ended by itself, which is the arm's own doing."""
+        ended = [server for server in self.servers if not server.is_serving]
+        if bridge.has_lost_its_server(self.launch.folder):
+            ended += self.bridges
+        return ended[0].describe("stopped during the trial") if ended else None
+
+    def dead_bridge(self) -> str | None:
+        """Describe a bridge that has ended although its server had not, which is our fault."""
+        for process in self.bridges:
+            if not (process.is_serving or self.dead_server()):
+                return process.describe("was cut off, since the twin's bridge stopped")
         return None
 
 
@@ -62,14 +70,15 @@ def services_for(launch: Launch) -> Iterator[Services]:
         shared_tmp = launch.folder.root / "shared-tmp"
         shared_tmp.mkdir(exist_ok=True)
         launch = dataclasses.replace(launch, ports=ports, shared_tmp=shared_tmp)
-    processes = []
+    servers = []
+    bridges = []
     with ExitStack() as stack:
         for name, server in launch.all_servers.items():
             if server.is_started_by_us:
-                processes.append(_start_http_server(launch, name, server, stack))
+                servers.append(_start_http_server(launch, name, server, stack))
             if launch.arm.is_bridged:
-                processes.append(_start_bridge(launch, name, server.as_reached(), stack))
-        yield Services(launch, processes)
+                bridges.append(_start_bridge(launch, name, server.as_reached(), stack))
+        yield Services(launch, servers, bridges)
 
 
 def _free_port() -> int:

@@ -23,11 +23,6 @@ TranscriptFields = dict[str, Any]
 _NO_BROWSER = re.compile(r"distribution '[\w-]+' is not found|[Ee]xecutable doesn't exist at")
 # With one of these options, the agent itself chose the browser that is missing.
 _CHOOSES_BROWSER = re.compile("--(?:browser|config)")
-# How each agent answers a call to an MCP server that has died.
-_SERVER_GONE = re.compile(
-    r"(?:MCP error -32000: )?Connection closed|MCP server .* is not connected"
-    r"|tool call error: [^\n]*\s+Caused by:\s+Transport closed"
-)
 # How Claude Code says that it could not run a command whose output belongs in a skill's text.
 _SKILL_COMMAND_FAILED = re.compile(r"(?:<tool_use_error>)?Shell command .*?for pattern")
 _NO_MONEY = re.compile(
@@ -136,15 +131,13 @@ class AnnotatedStreamReader(StreamReader):
 
 
 def first_tool_fault(calls: Iterable[ToolCall]) -> str | None:
-    """Describe the first failure of a call that was not the agent's doing, if there is one."""
+    """Describe the first failure of a call that was the set-up's doing, if there is one."""
     for call in calls:
         if not call.is_error or call.refused:
             continue
         result = call.result or ""
         if call.skill and _SKILL_COMMAND_FAILED.match(result):
             return f"the skill {call.skill} cannot load: {one_line(result, 300)}"
-        if call.name.startswith("mcp__") and _SERVER_GONE.fullmatch(result.strip()):
-            return f"the MCP server died during {call.name}"
         if _NO_BROWSER.search(result) and not _CHOOSES_BROWSER.search(call.request):
             return (
                 "the tool found no browser: set `browser = true` in experiment.toml "

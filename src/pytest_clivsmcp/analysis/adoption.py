@@ -40,6 +40,14 @@ class Adoption:
     reached_other: int
 
 
+def ignored_its_tool(settings: RunSettings, result: Result) -> bool:
+    """Say whether a trial is known to have called no surface of its arm's, which has one."""
+    if result.used is None or result.arm not in settings.arms:
+        return False
+    own = _OWN_SURFACES[settings.arms[result.arm].surface.kind]
+    return bool(own) and own.isdisjoint(result.used)
+
+
 def measure_adoption(settings: RunSettings, results: Sequence[Result]) -> list[Adoption]:
     """Return the adoption of each arm whose results record which surfaces they used."""
     recorded = [result for result in without_errors(results) if result.used is not None]

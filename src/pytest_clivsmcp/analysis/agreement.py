@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from .comparison import Comparison
 from .summary import Summary
-from .verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -33,35 +32,21 @@ def agreements(summaries: Sequence[Summary]) -> list[Agreement]:
 
 
 def finding_of(comparison: Comparison | None) -> str | None:
-    """Say what a run found, if anything, in words that are equal for equal findings.
-
-    A finding on success takes the place of one on tokens.
-    """
+    """Say what a run found, if anything, in words that are equal for equal findings."""
     if comparison is None:
         return None
-    verdict = comparison.verdict
-    if verdict.right_more_often:
-        return f"{verdict.right_more_often} is right more often"
-    return _finding_on_tokens(verdict)
-
-
-def _finding_on_tokens(verdict: Verdict) -> str | None:
-    """Say what a run found about tokens, if anything."""
-    if verdict.cheaper:
-        return f"{verdict.cheaper} uses fewer tokens"
-    if verdict.kind == "same":
-        return "tokens are within 10%"
-    return None
+    answer = comparison.answer
+    if answer.kind == "depends" or answer.by_task:
+        return "it depends on the task"
+    if answer.reason != "no_model":
+        return {"ship": f"{answer.arm} is better", "either": "either will do"}.get(answer.kind)
+    if comparison.verdict.cheaper:
+        return f"{comparison.verdict.cheaper} uses fewer tokens"
+    return "tokens are within 10%" if comparison.verdict.kind == "same" else None
 
 
 def _holds(comparisons: Sequence[Comparison | None]) -> bool | None:
-    """Say whether the runs agree. They conflict only if they answer one question differently."""
     findings = {finding_of(comparison) for comparison in comparisons}
-    if len(findings) == 1 and None not in findings:
-        return True
-    verdicts = [comparison.verdict for comparison in comparisons if comparison]
-    on_success = {verdict.right_more_often for verdict in verdicts} - {None}
-    on_tokens = {_finding_on_tokens(verdict) for verdict in verdicts} - {None}
-    if len(on_success) > 1 or len(on_tokens) > 1:
+    if len(findings - {None}) > 1:
         return False
-    return None
+    return None if None in findings else True

@@ -1,6 +1,6 @@
 """Each arm's own rates, means and totals, with no comparison between arms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -10,9 +10,13 @@ from .results import (
     Figure,
     by_arm,
     by_task,
+    checked,
+    claimed_rate,
     clean_rate,
     grouped,
     known_values,
+    rate_of,
+    right_rate,
     side_tokens,
     was_cut_short,
     without_errors,
@@ -36,7 +40,8 @@ class Mean:
 class Cell:
     """One arm's figures on one task. With no `task`, they are for a tier or for all tasks.
 
-    Trials that ended in an error are counted only in `trials` and `errors`.
+    Trials that ended in an error are counted only in `trials` and `errors`. `passed` and `clean`
+    are of the checked trials, and `claimed` is of the others.
     """
 
     task: str | None
@@ -46,6 +51,7 @@ class Cell:
     errors: int
     timeouts: int
     passed: Rate
+    claimed: Rate
     in_surface: Rate
     clean: Rate
     tokens: Mean
@@ -68,6 +74,7 @@ class Totals:
 
     arm: str
     passed: Rate
+    claimed: Rate
     dollars: Mean
     time: Mean
     tokens: Mean
@@ -104,8 +111,6 @@ def cell_of(task: str | None, tier: int | None, arm: str, results: list[Result])
     tasks = list(by_task(scored).values())
     timeouts = sum(result.outcome == "timeout" for result in scored)
     cut_short = any(map(was_cut_short, scored))
-    clean = clean_rate(scored)
-    dollars = _mean(tasks, METRICS["dollars"], at_least=cut_short)
     return Cell(
         task=task,
         tier=tier,
@@ -113,27 +118,23 @@ def cell_of(task: str | None, tier: int | None, arm: str, results: list[Result])
         trials=len(results),
         errors=len(results) - len(scored),
         timeouts=timeouts,
-        passed=_rate(scored, lambda result: result.passed),
-        in_surface=_rate(scored, lambda result: result.in_surface),
-        clean=clean,
-        tokens=_mean(tasks, METRICS["tokens"], at_least=cut_short),
-        side_tokens=_mean(tasks, side_tokens, at_least=cut_short),
-        dollars=dollars,
-        turns=_mean(tasks, METRICS["turns"], at_least=timeouts > 0),
-        time=_mean(tasks, METRICS["time"], at_least=timeouts > 0),
-        start_context=_mean(tasks, lambda result: result.start_context),
-        peak_context=_mean(tasks, lambda result: result.peak_context),
-        dollars_per_clean=_dollars_per_clean(scored, dollars, clean.count),
+        passed=right_rate(scored),
+        claimed=claimed_rate(scored),
+        in_surface=rate_of(scored, lambda result: result.in_surface),
+        clean=clean_rate(scored),
+        tokens=mean_of(tasks, METRICS["tokens"], at_least=cut_short),
+        side_tokens=mean_of(tasks, side_tokens, at_least=cut_short),
+        dollars=mean_of(tasks, METRICS["dollars"], at_least=cut_short),
+        turns=mean_of(tasks, METRICS["turns"], at_least=timeouts > 0),
+        time=mean_of(tasks, METRICS["time"], at_least=timeouts > 0),
+        start_context=mean_of(tasks, lambda result: result.start_context),
+        peak_context=mean_of(tasks, lambda result: result.peak_context),
+        dollars_per_clean=_dollars_per_clean(checked(scored)),
         self_reported=any(result.self_reported for result in results),
     )
 
 
-def _rate(results: Sequence[Result], holds: Callable[[Result], bool | None]) -> Rate:
-    """Return how many of the results meet a condition, out of all of them."""
-    return Rate.of(sum(bool(holds(result)) for result in results), len(results))
-
-
-def _mean(tasks: list[list[Result]], figure: Figure, *, at_least: bool = False) -> Mean:
+def mean_of(tasks: list[list[Result]], figure: Figure, *, at_least: bool = False) -> Mean:
     """Return the mean of each task's mean.
 
     Every task weighs the same, so that errors in a costly one do not make an arm look cheap.
@@ -149,15 +150,16 @@ def _mean(tasks: list[list[Result]], figure: Figure, *, at_least: bool = False) 
     return Mean(value, unknown, at_least)
 
 
-def _dollars_per_clean(scored: Sequence[Result], dollars: Mean, clean_count: int) -> Mean:
+def _dollars_per_clean(results: Sequence[Result]) -> Mean:
     """Divide what all these results cost by the number of them that were clean."""
-    at_least = dollars.at_least or dollars.unknown > 0
+    spent = _sum(results, METRICS["dollars"], at_least=any(map(was_cut_short, results)))
+    at_least = spent.at_least or spent.unknown > 0
+    clean_count = clean_rate(results).count
     if not clean_count:
         return Mean(None, 0, at_least)
-    if dollars.value is None:
-        return Mean(None, dollars.unknown, at_least)
-    spent = sum(result.cost_usd or 0 for result in scored)
-    return Mean(spent / clean_count, dollars.unknown, at_least)
+    if spent.value is None:
+        return Mean(None, spent.unknown, at_least)
+    return Mean(spent.value / clean_count, spent.unknown, at_least)
 
 
 def totals_of_arm(scored: Sequence[Result], unpooled: Sequence[str]) -> Totals:
@@ -168,12 +170,13 @@ def totals_of_arm(scored: Sequence[Result], unpooled: Sequence[str]) -> Totals:
     claims = [result for result in scored if has_tested_claim(result)]
     return Totals(
         arm=scored[0].arm,
-        passed=_rate(pooled, lambda result: result.passed),
+        passed=right_rate(pooled),
+        claimed=claimed_rate(pooled),
         dollars=_sum(pooled, METRICS["dollars"], at_least=cut_short),
         time=_sum(pooled, METRICS["time"], at_least=timed_out),
         tokens=_sum(pooled, METRICS["tokens"], at_least=cut_short),
         side_tokens=_sum(pooled, side_tokens, at_least=cut_short),
-        false_claims=_rate(claims, lambda result: not result.passed),
+        false_claims=rate_of(claims, lambda result: not result.passed),
     )
 
 

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
+from typing import Literal
 
 from ..records.result import Result
 from .pairs import Matching, log_ratios
@@ -19,15 +20,19 @@ POWER = 0.8
 # No forecast asks for more trials of each task than this.
 MOST_TRIALS = 10_000
 
+# Which arm is right more often, which uses fewer tokens, or by how many. None promises nothing.
+Question = Literal["success", "tokens", "precision"] | None
+
 
 @dataclass(frozen=True)
 class Forecast:
     """What it would take to get an answer.
 
-    `per_task` is the value for --trials. The other fields are what two arms would need on top of
+    `per_task` is the value for --trials. The other figures are what two arms would need on top of
     the trials that they have.
     """
 
+    settles: Question
     per_task: int
     trials: int
     dollars: float | None
@@ -43,12 +48,12 @@ def to_decide(matching: Matching, alpha: float) -> Forecast | None:
     distance_from_one = abs(fmean(map(fmean, strata))) if strata else 0.0
     distance_to_margin = math.log(MARGIN) - distance_from_one
     half_width = max(distance_from_one, distance_to_margin)
-    return _to_reach_half_width(matching, alpha, half_width, POWER)
+    return _to_reach_half_width(matching, alpha, half_width, POWER, "tokens")
 
 
 def to_narrow(matching: Matching, alpha: float, precision: float) -> Forecast | None:
     """Forecast the trials for an interval that is within `precision` of the ratio, on average."""
-    return _to_reach_half_width(matching, alpha, math.log(1 + precision), power=0.5)
+    return _to_reach_half_width(matching, alpha, math.log(1 + precision), 0.5, "precision")
 
 
 def to_tell_success(matching: Matching, alpha: float) -> Forecast:
@@ -56,9 +61,9 @@ def to_tell_success(matching: Matching, alpha: float) -> Forecast:
 
     They are enough four times in five, if the gap is as seen so far.
     """
-    pairs_so_far = len(matching.scored_pairs())
+    pairs_so_far = len(matching.checked_pairs())
     only_a, only_b = lone_passes(matching)
-    tasks = sum(bool(scored) for scored in matching.scored.values())
+    tasks = len({a.task for a, _ in matching.checked_pairs()})
 
     def is_enough(per_task: int) -> bool:
         pairs = per_task * tasks
@@ -66,24 +71,30 @@ def to_tell_success(matching: Matching, alpha: float) -> Forecast:
         low, high = paired_difference(only_a * growth, only_b * growth, pairs, alpha, POWER)
         return low > 0 or high < 0
 
-    return forecast_for(matching, _fewest(is_enough, at_least=1))
+    return forecast_for(matching, _fewest(is_enough, at_least=1), "success")
 
 
-def forecast_for(matching: Matching, per_task: int) -> Forecast:
+def forecast_for(matching: Matching, per_task: int, settles: Question = None) -> Forecast:
     """Return what it would take for both arms to have this many scored trials of each task."""
     # For each arm in each task: its scored results, and how many more it needs.
     shortfalls = []
-    for both_arms in matching.trials.values():
+    for both_arms in matching.begun.values():
         for results in both_arms:
             scored = without_errors(results)
             shortfalls.append((scored, max(0, per_task - len(scored))))
-    all_results = matching.results()
+    all_results = [result for scored, _ in shortfalls for result in scored]
     return Forecast(
+        settles=settles,
         per_task=per_task,
         trials=sum(needed for _, needed in shortfalls),
         dollars=_expected_total(METRICS["dollars"], shortfalls, all_results),
         seconds=_expected_total(METRICS["time"], shortfalls, all_results),
     )
+
+
+def rounds_done(matching: Matching) -> int:
+    """Return the most pairs that any task has."""
+    return max(map(len, matching.pairs.values()), default=0)
 
 
 def _expected_total(
@@ -103,7 +114,7 @@ def _expected_total(
 
 
 def _to_reach_half_width(
-    matching: Matching, alpha: float, half_width: float, power: float
+    matching: Matching, alpha: float, half_width: float, power: float, settles: Question
 ) -> Forecast | None:
     """Forecast the trials for a t interval on the log ratio of tokens that is this narrow.
 
@@ -125,7 +136,7 @@ def _to_reach_half_width(
     passed_needed = _fewest(is_enough, at_least=2)
     passed_share = passed_so_far / len(matching.scored_pairs())
     per_task = math.ceil(passed_needed / passed_share)
-    return forecast_for(matching, min(MOST_TRIALS, per_task))
+    return forecast_for(matching, min(MOST_TRIALS, per_task), settles)
 
 
 def _leading_log_ratios(matching: Matching) -> list[list[float]]:

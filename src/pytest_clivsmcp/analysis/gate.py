@@ -1,5 +1,6 @@
 """All that `clivsmcp compare` says of two runs: whether the new one is worse, where, and why."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -9,7 +10,7 @@ from ..records.result import Result
 from ..records.tools import Cost
 from .definitions import all_definitions
 from .regression import Change, Side, TaskTrials, regressions
-from .results import METRICS, Figure, known_values, without_errors
+from .results import METRICS, Figure, grouped, known_values, without_errors
 from .run_changes import set_up_changes, token_scale, what_changed
 from .statistics import Rate
 from .tools import tool_rows
@@ -55,7 +56,9 @@ class Gate:
         allowed: The rise in tokens that is accepted: 0.1 for 10%.
         tools: The largest change comes first.
         broken_tasks: "TASK in ARM", wherever the old run was scored and the new has only errors.
-        unmatched_tasks: The same, wherever only one run has scored trials.
+        unseen: By arm, how many errors and missing trials it has, where those could hide a
+            regression.
+        unmatched_tasks: "TASK in ARM", wherever only one run has scored trials.
         counts_definitions: Whether both runs know their definitions' sizes. If not, a tool's
             tokens are only those of its replies.
         set_up_changes: What differs that moves the total tokens, and is not the tool's doing.
@@ -69,6 +72,7 @@ class Gate:
     tasks: list[TaskChange]
     tools: list[ToolChange]
     broken_tasks: list[str]
+    unseen: dict[str, int]
     unmatched_tasks: list[str]
     counts_definitions: bool
     set_up_changes: list[str]
@@ -81,7 +85,7 @@ class Gate:
             return "regression"
         has_fallen_task = any(change.fallen_tasks for change in self.changes)
         is_tested = any(change.is_tested for change in self.changes)
-        if self.broken_tasks or has_fallen_task or not is_tested:
+        if self.broken_tasks or self.unseen or has_fallen_task or not is_tested:
             return "cannot_tell"
         return "passed"
 
@@ -117,11 +121,55 @@ def compare_runs(old: Side, new: Side, allowed: float) -> Gate:
         tasks=tasks,
         tools=tools,
         broken_tasks=sorted(old_tasks & (_task_names(new.results) - new_tasks)),
+        unseen=_could_hide_a_regression(old, new, changes),
         unmatched_tasks=sorted(old_tasks ^ new_tasks),
         counts_definitions=counts_definitions,
         set_up_changes=not_the_tools,
         differences=differences,
     )
+
+
+def _could_hide_a_regression(old: Side, new: Side, changes: Sequence[Change]) -> dict[str, int]:
+    """Count the trials with no score, in each arm that would not pass if they had gone badly.
+
+    That is, if those of the new run had failed, and those of the old run had been clean.
+    """
+    new_unseen = [r for r in new.results if r.outcome == "error"] + _missing(old, new)
+    old_errors = [result for result in old.results if result.outcome == "error"]
+    if new.settings.mode == "replay":  # it plays only the trials that passed
+        old_errors = []
+    counts = Counter(r.arm for r in old_errors + new_unseen if r.expect == "pass")
+    if not counts:
+        return {}
+
+    def at_worst(side: Side, unseen: list[Result], outcome: str) -> Side:
+        filled_in = [result.model_copy(update={"outcome": outcome}) for result in unseen]
+        return side._replace(results=without_errors(side.results) + filled_in)
+
+    worst = regressions(at_worst(old, old_errors, "clean"), at_worst(new, new_unseen, "failed"), 0)
+    arms = {change.arm for change in worst if change.clean_fell or change.fallen_tasks}
+    arms -= {change.arm for change in changes if change.clean_fell}
+    arms |= {change.arm for change in changes if not change.tests_tokens}
+    return {arm: count for arm, count in counts.items() if arm in arms}
+
+
+def _missing(old: Side, new: Side) -> list[Result]:
+    """Return a stand-in for each trial that the new run lacks, in a task that the old run has."""
+    mode = new.settings.mode
+    found = {result.key for result in new.results}
+    last_round = max((result.trial for result in new.results), default=0)
+    missing = []
+    for (arm, task), results in grouped(old.results, lambda r: (r.arm, r.task)).items():
+        count = new.settings.wanted(arm).get(task, 0)
+        if new.settings.looks > 1:  # the stop rule leaves the later rounds out on purpose
+            count = min(count, last_round)
+        numbers = set(range(1, count + 1))
+        if mode == "replay":
+            numbers &= {result.trial for result in results if result.got_it_right}
+        for number in numbers:
+            if (arm, task, number) not in found:
+                missing.append(results[0].model_copy(update={"trial": number, "mode": mode}))
+    return missing
 
 
 def _knows_sizes(side: Side) -> bool:

@@ -58,7 +58,8 @@ class Matching:
     - `scored`: the pairs without an error.
     - `passed`: the pairs that both arms passed.
 
-    `unshared` lists the tasks that only one of the arms ran.
+    `unshared` lists the tasks that only one of the arms ran. `begun` is like `trials`, but also has
+    the tasks that were planned for both, and that one or both have yet to start.
     """
 
     def __init__(
@@ -67,21 +68,25 @@ class Matching:
         b: str,
         results: Iterable[Result],
         fullest: FirstRequest | None = None,
+        planned: Iterable[str] = (),
     ) -> None:
         """Match the results.
 
         `fullest` has the built-in tools of every arm that is compared in the run.
-        By default, only these two arms' tools count.
+        By default, only these two arms' tools count. `planned` are the tasks that both should run.
         """
         self.a = a
         self.b = b
         self.trials: dict[str, tuple[list[Result], list[Result]]] = {}
         self.pairs: dict[str, list[Pair]] = {}
         self.unshared: list[str] = []
+        self.begun: dict[str, tuple[list[Result], list[Result]]] = {t: ([], []) for t in planned}
         of_either_arm = [result for result in results if result.arm in (a, b)]
         for task, task_results in by_task(of_either_arm).items():
             of_a = [result for result in task_results if result.arm == a]
             of_b = [result for result in task_results if result.arm == b]
+            if (of_a and of_b) or task in self.begun:
+                self.begun[task] = (of_a, of_b)
             if of_a and of_b:
                 self.trials[task] = (of_a, of_b)
                 self.pairs[task] = _pair_by_number(of_a, of_b)
@@ -110,6 +115,10 @@ class Matching:
         """Return the pairs without an error, of all tasks."""
         return all_pairs(self.scored)
 
+    def checked_pairs(self) -> list[Pair]:
+        """Return those of them whose task has a check."""
+        return [pair for pair in self.scored_pairs() if not pair[0].self_reported]
+
     def count_pairs(self) -> int:
         """Count the pairs, whatever their outcomes."""
         return sum(len(pairs) for pairs in self.pairs.values())
@@ -131,6 +140,10 @@ class Matching:
     def in_tier(self, tier: int) -> "Matching":
         """Return a matching of only the tasks in this tier."""
         return self.among(result for result in self.results() if result.tier == tier)
+
+    def in_tasks(self, tasks: Iterable[str]) -> "Matching":
+        """Return a matching of only these tasks."""
+        return self.among(r for task in tasks for side in self.trials[task] for r in side)
 
     def among(self, results: Iterable[Result]) -> "Matching":
         """Return a matching of the same two arms in only these results."""

@@ -92,14 +92,31 @@ class Rise:
 
 
 @dataclass(frozen=True)
+class Fall:
+    """A rate of clean trials in the old run and in the new.
+
+    Attributes:
+        chance: That of so few in a new live run, if nothing had changed.
+        is_tested: Whether a fall could have been found.
+        is_shown: Whether one was.
+    """
+
+    rates: tuple[Rate, Rate]
+    chance: float | None
+    is_tested: bool
+    is_shown: bool
+
+
+@dataclass(frozen=True)
 class Change:
     """How one arm changed, on the tasks that it has in both runs.
 
     Attributes:
         level: That of the intervals, or None in a direct comparison.
-        chance: That of so few clean trials in a new live run, if nothing had changed.
+        clean: In the tasks that have a check.
+        claimed: In those that have none.
         fallen_tasks: In a direct comparison, the tasks with a trial that is no longer clean. In
-            live runs, those that fell from always clean, at least twice, to never.
+            live runs, those that fell from always clean, at least twice, to a quarter or less.
     """
 
     arm: str
@@ -108,11 +125,13 @@ class Change:
     tool_tokens: Rise
     dollars: Rise
     level: float | None
-    clean: tuple[Rate, Rate]
-    chance: float | None
-    is_clean_tested: bool
-    clean_fell: bool
+    clean: Fall
+    claimed: Fall
     fallen_tasks: list[str]
+
+    @property
+    def clean_fell(self) -> bool:
+        return self.clean.is_shown or self.claimed.is_shown
 
     @property
     def is_worse(self) -> bool:
@@ -127,7 +146,7 @@ class Change:
     @property
     def is_tested(self) -> bool:
         """Whether any regression could have been found."""
-        return self.tests_tokens or self.is_clean_tested
+        return self.tests_tokens or self.clean.is_tested or self.claimed.is_tested
 
 
 def regressions(old: Side, new: Side, allowed: float, *, tests_totals: bool = True) -> list[Change]:
@@ -191,21 +210,10 @@ def _test_arm(
     Otherwise tokens get a Welch t interval, and the clean rate Fisher's exact test. Both are
     one-sided at `alpha`, and stratified by task.
     """
-    clean = (
-        Rate.of(sum(len(t.sound_old) for t in tasks), sum(len(t.old) for t in tasks)),
-        Rate.of(sum(len(t.sound_new) for t in tasks), sum(len(t.new) for t in tasks)),
-    )
-    chance = None
-    if alpha is None:
-        fallen_tasks = [trials.task for trials in tasks if _has_lost_a_trial(trials)]
-        clean_fell = bool(fallen_tasks)
-        is_clean_tested = clean[0].count > 0
-    else:
-        fallen_tasks = [trials.task for trials in tasks if _has_collapsed(trials)]
-        chance = chance_of_so_few(trials.clean for trials in tasks)
-        clean_fell = chance < alpha
-        if_none_were_clean = [(trials.clean[0], Rate.of(0, len(trials.new))) for trials in tasks]
-        is_clean_tested = chance_of_so_few(if_none_were_clean) < alpha
+    with_checks = [trials for trials in tasks if not trials.new[0].self_reported]
+    without_checks = [trials for trials in tasks if trials.new[0].self_reported]
+    alpha_of_a_rate = alpha / 2 if alpha and with_checks and without_checks else alpha
+    has_fallen = _has_lost_a_trial if alpha is None else _has_collapsed
     return Change(
         arm=arm,
         tasks=tasks,
@@ -213,12 +221,22 @@ def _test_arm(
         tool_tokens=_rise(tasks, tool_figures, allowed, alpha),
         dollars=_rise(tasks, (METRICS["dollars"], METRICS["dollars"]), math.inf, alpha),
         level=None if alpha is None else 1 - 2 * alpha,
-        clean=clean,
-        chance=chance,
-        is_clean_tested=is_clean_tested,
-        clean_fell=clean_fell,
-        fallen_tasks=fallen_tasks,
+        clean=_fall(with_checks, alpha_of_a_rate),
+        claimed=_fall(without_checks, alpha_of_a_rate),
+        fallen_tasks=[trials.task for trials in tasks if has_fallen(trials)],
     )
+
+
+def _fall(tasks: list[TaskTrials], alpha: float | None) -> Fall:
+    rates = (
+        Rate.of(sum(len(t.sound_old) for t in tasks), sum(len(t.old) for t in tasks)),
+        Rate.of(sum(len(t.sound_new) for t in tasks), sum(len(t.new) for t in tasks)),
+    )
+    if alpha is None or not tasks:
+        return Fall(rates, None, rates[0].count > 0, any(map(_has_lost_a_trial, tasks)))
+    chance = chance_of_so_few(trials.clean for trials in tasks)
+    if_none_were_clean = [(trials.clean[0], Rate.of(0, len(trials.new))) for trials in tasks]
+    return Fall(rates, chance, chance_of_so_few(if_none_were_clean) < alpha, chance < alpha)
 
 
 def _has_lost_a_trial(trials: TaskTrials) -> bool:
@@ -228,10 +246,10 @@ def _has_lost_a_trial(trials: TaskTrials) -> bool:
 
 
 def _has_collapsed(trials: TaskTrials) -> bool:
-    """Say whether a task was always clean and now never is, in two trials or more of each run."""
+    """Say whether a task was always clean and now seldom is, in two trials or more of each."""
     if min(len(trials.old), len(trials.new)) < 2:
         return False
-    return len(trials.sound_old) == len(trials.old) and not trials.sound_new
+    return len(trials.sound_old) == len(trials.old) and 4 * len(trials.sound_new) <= len(trials.new)
 
 
 def _rise(

@@ -1,10 +1,11 @@
 """Group and filter results, and read figures from them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ..records.result import Result
+from ..records.run import RunSettings
 from .statistics import Rate
 
 Key = TypeVar("Key", bound=Hashable)
@@ -47,7 +48,7 @@ def with_weights(results: Sequence[Result]) -> Iterator[tuple[Result, float]]:
 
 
 def without_errors(results: Iterable[Result]) -> list[Result]:
-    """Return the scored results. An error is not the agent's doing, so it is not scored."""
+    """Return the scored results. An error says nothing about its arm, so it is not scored."""
     return [result for result in results if result.outcome != "error"]
 
 
@@ -73,6 +74,41 @@ def was_cut_short(result: Result) -> bool:
     return result.mode == "live" and result.tokens is not None and not result.tokens.exact
 
 
-def clean_rate(results: Sequence[Result]) -> Rate:
-    """Return how many of the results are clean, out of all of them."""
-    return Rate.of(sum(result.outcome == "clean" for result in results), len(results))
+def rate_of(results: Sequence[Result], holds: Callable[[Result], bool | None]) -> Rate:
+    """Return how many of the results meet a condition, out of all of them."""
+    return Rate.of(sum(bool(holds(result)) for result in results), len(results))
+
+
+def checked(results: Iterable[Result]) -> list[Result]:
+    """Leave out the trials that are scored on the agent's own claim. No rate mixes the two."""
+    return [result for result in results if not result.self_reported]
+
+
+def right_rate(scored: Iterable[Result]) -> Rate:
+    """Return how many of the checked trials passed."""
+    return rate_of(checked(scored), lambda result: result.got_it_right)
+
+
+def claimed_rate(scored: Iterable[Result]) -> Rate:
+    """Return how many of the trials with no check claimed success."""
+    unchecked = [result for result in scored if result.self_reported]
+    return rate_of(unchecked, lambda result: result.got_it_right)
+
+
+def clean_rate(scored: Iterable[Result]) -> Rate:
+    """Return how many of the checked trials are clean."""
+    return rate_of(checked(scored), lambda result: result.outcome == "clean")
+
+
+def missing_trials(settings: RunSettings, results: Iterable[Result]) -> Counter[tuple[str, str]]:
+    """Count the trials that were planned and have no result, by arm and task."""
+    missing: Counter[tuple[str, str]] = Counter()
+    if settings.mode == "replay":  # it plays only the trials that passed
+        return missing
+    for arm in settings.planned:
+        for task, count in settings.wanted(arm).items():
+            missing[arm, task] = count
+    for result in results:
+        if result.trial <= settings.planned.get(result.arm, {}).get(result.task, 0):
+            missing[result.arm, result.task] -= 1
+    return +missing

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..records.result import Result
@@ -10,7 +10,7 @@ from .cells import Mean, cell_of
 from .pairs import Matching, Ratio
 from .results import by_arm, grouped
 from .statistics import Rate
-from .verdict import Kind, Verdict, alpha_for, compute_verdict, matchings
+from .verdict import Kind, Verdict, compute_verdict
 
 # The name of the series that holds the tasks whose names do not end in their size.
 OTHER_TASKS = "tasks of one size each"
@@ -23,6 +23,7 @@ class Point:
     size: int
     arm: str
     passed: Rate
+    claimed: Rate
     tokens: Mean
     dollars: Mean
 
@@ -72,29 +73,34 @@ def _changes(arm_by_size: dict[int, str]) -> list[tuple[int, int]]:
 
 
 def all_series(
-    results: Sequence[Result], arm_order: Sequence[str], unpooled: Sequence[str], *, compares: bool
+    results: Sequence[Result],
+    arm_order: Sequence[str],
+    unpooled: Sequence[str],
+    alphas: Mapping[Matching, float],
+    looks: int,
 ) -> list[Series]:
     """Return each task that the compared arms ran at two sizes or more."""
     sized = [result for result in results if result.size and result.is_compared]
     if not sized:
         return []
-    all_matchings = matchings(results, arm_order) if compares else []
     series = []
-    for name, members in grouped(sized, _series_name).items():
+    for name, members in grouped(sized, series_name).items():
         if name == OTHER_TASKS:  # several may share a size, and arms must have the same ones
             members = [result for result in members if result.task not in unpooled]
         by_size = dict(sorted(grouped(members, lambda result: result.size or 0).items()))
         if len(by_size) < 2:
             continue
-        # Each size is one more chance to name the wrong arm.
-        alpha = alpha_for(max(1, len(all_matchings))) / len(by_size)
-        crossovers = [_crossover(matching, by_size, alpha) for matching in all_matchings]
+        crossovers = []
+        for matching, alpha in alphas.items():
+            # The answer tests each task at this level, so that the two agree.
+            tasks = max(1, sum(map(bool, matching.scored.values())))
+            crossovers.append(_crossover(matching, by_size, alpha / looks / tasks))
         crossovers = [each for each in crossovers if len(each.verdicts) > 1]
         series.append(Series(name, list(_points(by_size, arm_order)), crossovers))
     return series
 
 
-def _series_name(result: Result) -> str:
+def series_name(result: Result) -> str:
     """Return "count" for the task count-50 of size 50."""
     found = re.fullmatch(rf"(.+)[-_]{result.size}", result.task)
     return found[1] if found else OTHER_TASKS
@@ -106,7 +112,7 @@ def _points(by_size: dict[int, list[Result]], arm_order: Sequence[str]) -> Itera
         for arm in arm_order:
             if arm in results_by_arm:
                 cell = cell_of(None, None, arm, results_by_arm[arm])
-                yield Point(size, arm, cell.passed, cell.tokens, cell.dollars)
+                yield Point(size, arm, cell.passed, cell.claimed, cell.tokens, cell.dollars)
 
 
 def _crossover(matching: Matching, by_size: dict[int, list[Result]], alpha: float) -> Crossover:

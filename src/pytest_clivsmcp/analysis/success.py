@@ -14,7 +14,7 @@ NOTABLE_GAP = 0.1
 
 @dataclass(frozen=True)
 class Success:
-    """The pass rate of arm a less that of arm b, over the pairs without an error.
+    """The pass rate of arm a less that of arm b, over the checked pairs without an error.
 
     `low` and `high` bound the `difference` at `level`. `passed` has a's rate and b's.
     """
@@ -46,7 +46,7 @@ class Success:
 
 @dataclass(frozen=True)
 class CostPerPass:
-    """All that an arm spent in the pairs without an error, over the number that it passed.
+    """All that an arm spent in the checked pairs without an error, over those that it passed.
 
     A figure is None if nothing passed, or if no trial recorded it.
     `at_least` means that the figures are lower bounds.
@@ -60,7 +60,7 @@ class CostPerPass:
 
 def lone_passes(matching: Matching) -> tuple[int, int]:
     """Count the pairs that only arm a passed, and those that only arm b passed."""
-    pairs = matching.scored_pairs()
+    pairs = matching.checked_pairs()
     only_a = sum(a.got_it_right and not b.got_it_right for a, b in pairs)
     only_b = sum(b.got_it_right and not a.got_it_right for a, b in pairs)
     return only_a, only_b
@@ -68,7 +68,7 @@ def lone_passes(matching: Matching) -> tuple[int, int]:
 
 def success_of(matching: Matching, alpha: float) -> Success:
     """Compare the two arms' pass rates, with Bonett and Price's interval for paired rates."""
-    pairs = matching.scored_pairs()
+    pairs = matching.checked_pairs()
     difference = low = high = None
     if pairs:
         only_a, only_b = lone_passes(matching)
@@ -90,7 +90,7 @@ def success_of(matching: Matching, alpha: float) -> Success:
 
 def costs_per_pass(matching: Matching) -> tuple[CostPerPass, CostPerPass]:
     """Return what a passed task cost in arm a and in arm b."""
-    pairs = matching.scored_pairs()
+    pairs = matching.checked_pairs()
     return (
         _cost_per_pass(matching.a, [a for a, _ in pairs]),
         _cost_per_pass(matching.b, [b for _, b in pairs]),

@@ -8,15 +8,18 @@ from ..records.opinion import Opinion
 from ..records.result import Result, TrialKey
 from ..records.run import RunSettings
 from .adoption import Adoption, measure_adoption
+from .answer import Answer, Answers
 from .breakdown import Breakdown, breakdown
 from .cache import CacheState, cache_states
 from .cells import Cell, Totals, all_cells, has_tested_claim, totals_of_arm
-from .comparison import Comparison, compare_all_arms
+from .comparison import Comparison, compare
 from .findings import Finding, find_fixes
 from .opinions import ShownOpinion, opinions_to_show
-from .results import by_arm, grouped, self_reported_tasks, without_errors
+from .results import by_arm, self_reported_tasks, without_errors
 from .sizes import Series, all_series
+from .standings import Standing, standings
 from .tools import ToolRow, tool_rows
+from .verdict import matchings
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Summary:
     settings: RunSettings
     # In order of task, arm and trial number.
     results: list[Result]
+    answer: Answer
+    standings: list[Standing]
+    never_passed: list[str]
     cells: list[Cell]
     # The tasks that some working arm did not run. No tier or total includes them.
     unpooled: list[str]
@@ -56,8 +62,6 @@ class Summary:
     # By arm, the models that its trials used.
     models: dict[str, list[str]]
     caches: list[CacheState]
-    # How many trials were planned and have no result.
-    missing: int
     # The dollars of all attempts whose cost is known, including those that were replaced.
     spent: float
     attempts: int
@@ -78,9 +82,16 @@ class Summary:
     findings: list[Finding]
     sizes: list[Series]
 
-    def is_deployed_baseline(self, arm: str) -> bool:
-        """Whether the arm is only a yardstick, which may pass or fail."""
-        return any(result.arm == arm and result.expect == "either" for result in self.results)
+    def comparison_of(self, arms: Iterable[str]) -> Comparison | None:
+        """Return the comparison of these arms, if they are two that are compared."""
+        wanted = set(arms)
+        return next((c for c in self.comparisons if {c.verdict.a, c.verdict.b} == wanted), None)
+
+    def standings_in(self, task: str) -> list[Standing]:
+        """Return the rows of the arms that the answer is about, for one task."""
+        results = [r for r in self.results if r.task == task and r.arm in self.answer.arms]
+        rows = standings(self.settings.model_copy(update={"planned": {}}), results, ())
+        return list(rows.values())
 
     def label(self, task: str) -> str:
         """Return a task's name as reports show it."""
@@ -107,13 +118,15 @@ def summarise(
     scored = without_errors(results)
     scored_by_arm = by_arm(scored)
     compared = [result for result in scored if result.is_compared]
-    unpooled = _unpooled_tasks(results, compared)
+    answers = Answers(settings, results)
+    unpooled = answers.unpooled
     # Arms that are shown beside each other must be averaged over the same tasks, if any.
     on_shared_tasks = [result for result in compared if result.task not in unpooled] or compared
     comparisons = []
-    # A replay holds only the trials that passed, so it cannot say which arm is better.
-    if settings.mode != "replay":
-        comparisons = compare_all_arms(settings, results, list(arm_ranks))
+    alphas = matchings(settings, results) if answers.pairs else {}
+    for matching, alpha in alphas.items():
+        answer = answers.pairs[matching.a, matching.b]
+        comparisons.append(compare(settings, matching, alpha, answer))
     in_arm_order = sorted(results, key=lambda result: arm_ranks[result.arm])
     tools = tool_rows(settings, in_arm_order)
     adoption = sorted(measure_adoption(settings, results), key=lambda each: arm_ranks[each.arm])
@@ -122,6 +135,9 @@ def summarise(
     return Summary(
         settings=settings,
         results=results,
+        answer=answers.overall(),
+        standings=list(answers.rows.values()),
+        never_passed=_never_passed(scored),
         cells=all_cells(results, unpooled, arm_ranks),
         unpooled=unpooled,
         comparisons=comparisons,
@@ -135,7 +151,6 @@ def summarise(
         confinements=sorted({result.confinement for result in results if result.confinement}),
         models=_models_by_arm(results),
         caches=cache_states(compared),
-        missing=_count_missing(settings, results),
         spent=sum(cost for cost in costs if cost is not None),
         attempts=len(costs),
         attempts_of_unknown_cost=costs.count(None),
@@ -148,7 +163,7 @@ def summarise(
         judge_costs=_judge_costs(opinions),
         tools=tools,
         findings=find_fixes(settings, in_arm_order, tools),
-        sizes=all_series(results, list(arm_ranks), unpooled, compares=bool(comparisons)),
+        sizes=all_series(results, list(arm_ranks), unpooled, alphas, settings.looks),
     )
 
 
@@ -163,17 +178,6 @@ def _models_by_arm(results: Sequence[Result]) -> dict[str, list[str]]:
     for result in results:
         models[result.arm].update(result.models)
     return {arm: sorted(names) for arm, names in models.items()}
-
-
-def _unpooled_tasks(results: Sequence[Result], compared: Sequence[Result]) -> list[str]:
-    """Return the tasks for which some arm of the `compared` results has none among them."""
-    present = {(result.task, result.arm) for result in compared}
-    arms = {arm for _, arm in present}
-    unpooled = []
-    for task in dict.fromkeys(result.task for result in results):
-        if any((task, arm) not in present for arm in arms):
-            unpooled.append(task)
-    return unpooled
 
 
 def _remaining_breakdowns(
@@ -217,15 +221,11 @@ def _trials_by_gap(results: Sequence[Result]) -> dict[str, list[TrialKey]]:
     return dict(trials)
 
 
-def _count_missing(settings: RunSettings, results: Sequence[Result]) -> int:
-    """Count the trials that were planned and have no result."""
-    by_task_and_arm = grouped(results, lambda result: (result.task, result.arm))
-    missing = 0
-    for arm, planned_by_task in settings.planned.items():
-        for task, planned in planned_by_task.items():
-            finished = by_task_and_arm.get((task, arm), [])
-            missing += planned - sum(result.trial <= planned for result in finished)
-    return missing
+def _never_passed(scored: Sequence[Result]) -> list[str]:
+    """Return the tasks that a working arm has tried, and that no arm has passed."""
+    tried = dict.fromkeys(result.task for result in scored if result.expect == "pass")
+    passed = {result.task for result in scored if result.got_it_right}
+    return [task for task in tried if task not in passed]
 
 
 def _attempt_costs(attempts: Iterable[Result | None]) -> list[float | None]:

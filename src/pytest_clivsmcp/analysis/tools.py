@@ -17,7 +17,7 @@ class ToolRow:
     Attributes:
         kind: "mcp", "cli", "skill" or "text" if the arm describes it, and otherwise None.
         exists: False if every call was answered with "no such tool" or "no such command".
-        reply_size: The tokens of one reply, or None if it was never called.
+        reply_size: The tokens of one reply, or None if no reply's size is known.
         definition: What describing it cost, over all the turns. None if that is not known.
         replies: What its replies cost, over all the turns that carried them.
     """
@@ -68,6 +68,7 @@ class _Tally:
     has_size: bool = False
     calls: float = 0
     failed: float = 0
+    sized_calls: float = 0
     reply_tokens: float = 0
     definition: MeanCost = field(default_factory=MeanCost)
     replies: MeanCost = field(default_factory=MeanCost)
@@ -80,7 +81,7 @@ class _Tally:
             exists=self.was_answered or not self.calls,
             calls=self.calls,
             failed=self.failed,
-            reply_size=self.reply_tokens / self.calls if self.calls else None,
+            reply_size=self.reply_tokens / self.sized_calls if self.sized_calls else None,
             definition=self.definition.cost() if self.has_size else None,
             replies=self.replies.cost(),
         )
@@ -119,6 +120,8 @@ def _tallies(settings: RunSettings, trials: Sequence[Result]) -> dict[str, _Tall
                 tally.was_answered |= use.exists
                 tally.calls += weight * use.calls
                 tally.failed += weight * use.failed
+                if use.reply_tokens:  # a trial that was cut short may have stored 0 for unknown
+                    tally.sized_calls += weight * (use.calls - use.unsized)
                 tally.reply_tokens += weight * use.reply_tokens
                 tally.replies.add(use.replies, weight)
         _add_definitions(tallies, settings.definitions_for(result), result, weight)

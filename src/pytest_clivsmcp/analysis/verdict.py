@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ..records.result import Result
-from .forecast import MARGIN, Forecast, forecast_for, to_decide, to_tell_success
+from ..records.result import Result, is_compared
+from ..records.run import RunSettings
+from .forecast import MARGIN, Forecast, forecast_for, rounds_done, to_decide, to_tell_success
 from .pairs import LIKE_FOR_LIKE, Matching, Ratio
 from .results import clean_rate, without_errors
 from .starting_context import with_every_built_in_tool
@@ -65,52 +66,35 @@ class Verdict:
         """The ratio of tokens that the verdict goes by."""
         return self.like_for_like or self.tokens
 
-    @property
-    def leading_over_all_pairs(self) -> Ratio:
-        """The same ratio as `leading`, with the failed pairs too."""
-        return self.all_pairs_like_for_like or self.all_pairs
 
-    @property
-    def is_settled(self) -> bool:
-        """Whether more trials are unlikely to change the verdict. Success comes before tokens."""
-        if self.right_more_often:
-            return True
-        if self.success.is_open:
-            return False
-        if self.kind == "set_up":
-            return is_decisive(self.tokens)
-        return self.kind in ("cheaper", "same")
+def arms_to_compare(settings: RunSettings, results: Sequence[Result]) -> dict[str, bool]:
+    """Return whether each compared arm is a baseline, in order, with the working arms first."""
+    expectations = {name: arm.expect for name, arm in settings.arms.items()}
+    expectations |= {result.arm: result.expect for result in results}
+    is_baseline = {}
+    for arm in dict.fromkeys([*settings.arm_order, *sorted(expectations)]):
+        if arm in expectations and is_compared(expectations[arm], settings.mode):
+            is_baseline[arm] = expectations[arm] == "either"
+    return dict(sorted(is_baseline.items(), key=lambda entry: entry[1]))
 
 
-def matchings(results: Sequence[Result], order: Sequence[str]) -> list[Matching]:
-    """Return a matching for every two arms that are compared.
+def matchings(settings: RunSettings, results: Sequence[Result]) -> dict[Matching, float]:
+    """Return a matching for every two compared arms, with its chance of a false alarm.
 
-    A baseline is the yardstick, so it is arm b, and its matchings come last.
+    That is Bonferroni's share of `ALPHA`. A baseline is arm b. Its matchings come last, and share
+    an `ALPHA` of their own, so that adding one changes nothing between the working arms.
     """
-    compared = [result for result in results if result.is_compared]
-    is_baseline = {result.arm: result.expect == "either" for result in compared}
-    arms = [arm for arm in dict.fromkeys([*order, *is_baseline]) if arm in is_baseline]
-    arms.sort(key=lambda arm: is_baseline[arm])
-    arm_pairs = sorted(itertools.combinations(arms, 2), key=lambda pair: is_baseline[pair[1]])
-    fullest = with_every_built_in_tool(compared)
-    return [Matching(a, b, results, fullest) for a, b in arm_pairs]
-
-
-def alpha_for(comparisons: int, looks: int = 1) -> float:
-    """Return the chance of a false alarm that one verdict may have, by Bonferroni's correction.
-
-    Each comparison, and each look that the stop rule takes at it, is one more chance of one.
-    """
-    return ALPHA / comparisons / looks
-
-
-def is_decided(results: Sequence[Result], order: Sequence[str], looks: int) -> bool:
-    """Apply the stop rule: say whether every verdict is settled, allowing for this many looks."""
-    all_matchings = matchings(results, order)
-    if not all_matchings:
-        return False
-    alpha = alpha_for(len(all_matchings), looks)
-    return all(compute_verdict(matching, alpha).is_settled for matching in all_matchings)
+    is_baseline = arms_to_compare(settings, results)
+    arm_pairs = list(itertools.combinations(is_baseline, 2))
+    alphas = {}
+    for with_baseline in (False, True):
+        family = [(a, b) for a, b in arm_pairs if is_baseline[b] == with_baseline]
+        arms = set(itertools.chain(*family))
+        fullest = with_every_built_in_tool(result for result in results if result.arm in arms)
+        for a, b in family:
+            planned = [task for task in settings.wanted(a) if task in settings.wanted(b)]
+            alphas[Matching(a, b, results, fullest, planned)] = ALPHA / len(family)
+    return alphas
 
 
 def compute_verdict(matching: Matching, alpha: float) -> Verdict:
@@ -228,7 +212,6 @@ def _trials_to_settle(
         forecast = to_decide(matching, alpha)
     if forecast is None:
         return None
-    rounds_done = max(map(len, matching.pairs.values()))
-    if forecast.per_task > rounds_done:
+    if forecast.per_task > rounds_done(matching):
         return forecast
-    return forecast_for(matching, rounds_done + 1)
+    return forecast_for(matching, rounds_done(matching) + 1, forecast.settles)

@@ -18,7 +18,8 @@ SUMMARY = "fail if a new run is worse than an old one, and say why"
 DESCRIPTION = (
     "Compare two runs of one mode, or a live run and its replay, arm by arm. Exits with 1 if an "
     "arm or its tool uses more tokens than is allowed, or if it has fewer clean trials; between "
-    "live runs, by more than chance explains. Exits with 2 if the runs cannot be compared. "
+    "live runs, by more than chance explains. Exits with 2 if the runs cannot be compared, "
+    "or if errors and missing trials could hide a regression. "
     f"{glossary.ARM} A trial is clean if it passed and the agent kept to the arm's tools."
 )
 

@@ -2,15 +2,19 @@
 
 import argparse
 import dataclasses
+import itertools
+import json
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from .._util.signals import interrupt_on_termination
+from .._util.text import most_telling_line, plural
 from ..config.experiment import Experiment
 from ..config.front_matter import markdown_files
 from ..config.task_file import load_task
@@ -34,7 +38,7 @@ from .inputs import find_experiments, open_experiment
 
 SUMMARY = "check this machine and each arm, and say how to fix them"
 DESCRIPTION = (
-    "Check Node.js, the agent, your credentials, and each experiment's Markdown tasks and arms, "
+    "Check Node.js, the agent, your credentials, and each experiment's tasks and arms, "
     "and say how to fix what is wrong. It calls no model. Exits with 1 on a fault, and with 0 if "
     f"there are only warnings, which do not stop a rehearsal. {glossary.ARM} {glossary.REHEARSAL}"
 )
@@ -42,6 +46,7 @@ DESCRIPTION = (
 OLDEST_NODE = 20
 
 _STATE_COLUMN_WIDTH = 9
+_NO_TESTS = 5  # pytest's exit code
 
 
 class Finding(NamedTuple):
@@ -97,9 +102,13 @@ def _check_everything(arguments: argparse.Namespace) -> Iterator[Finding]:
         yield from _check_agent(experiment_without_tools(Path.cwd(), npm={}), arguments)
 
     for experiment in experiments:
-        yield from _check_markdown_tasks(experiment)
-        for arm in experiment.arms:
-            yield from _check_arm(experiment, arm, arguments)
+        is_sound = True
+        arms = (_check_arm(experiment, arm, arguments) for arm in experiment.arms)
+        for finding in itertools.chain(_check_markdown_tasks(experiment), *arms):
+            is_sound &= finding.state != "FAULT"
+            yield finding
+        if is_sound:  # or else the tasks would only repeat that fault
+            yield from _try_tasks(experiment, arguments)
 
 
 def _check_node() -> Finding:
@@ -197,6 +206,39 @@ def _check_markdown_tasks(experiment: Experiment) -> Iterator[Finding]:
             load_task(file, experiment)
         except SetupError as error:
             yield Finding("FAULT", f"{experiment.name}, task {file.stem}", str(error))
+
+
+def _try_tasks(experiment: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]:
+    """Have pytest run each task with a stand-in for the agent, and yield what that shows."""
+    with tempfile.TemporaryDirectory(prefix="clivsmcp-") as scratch:
+        file = Path(scratch, "findings.json")
+        options = [
+            f"--clivsmcp-try-tasks={file}",
+            f"--clivsmcp-design={experiment.design}",
+            f"--clivsmcp-confine={arguments.confine}",
+            "--numprocesses=0",
+            "--tb=line",
+        ]
+        command = [sys.executable, "-m", "pytest", str(experiment.folder), *options]
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+        findings = json.loads(file.read_text()) if file.exists() else None
+    if done.returncode == _NO_TESTS:
+        yield Finding("warning", experiment.name, "it has no task")
+        return
+    if findings is None:
+        said = most_telling_line(f"it exited with {done.returncode}\n{done.stdout}\n{done.stderr}")
+        yield Finding("FAULT", experiment.name, f"pytest cannot collect its tasks: {said}")
+        return
+    faults = findings["refusals"] + findings["broken"]
+    for fault in faults:
+        yield Finding("FAULT", experiment.name, fault)
+    if findings["tried"] and not faults:
+        text = f"an agent that does nothing fails the {plural(findings['tried'], 'task')} tried"
+        yield Finding("ok", experiment.name, text)
+    for warning in findings["warnings"]:
+        yield Finding("warning", experiment.name, warning)
 
 
 def _check_arm(

@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._util.text import plural
 from ..analysis.forecast import MOST_TRIALS, Forecast, to_narrow
-from ..analysis.pairs import Matching
-from ..analysis.verdict import Verdict, alpha_for, compute_verdict, matchings
+from ..analysis.summary import summarise
+from ..analysis.verdict import matchings
 from ..records.base import SetupError
 from ..report import figures
+from ..report.answer import decision
 from ..report.blocks import Block, Heading, Paragraph, Table
 from ..report.notices import REHEARSAL_NOTICE, self_reported
 from ..report.terminal import terminal_lines
@@ -50,7 +50,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise SetupError("--workers and --precision must be above 0")
     pilot = load_run(arguments.run)
     refuse_replay(pilot.settings)
-    comparisons = matchings(pilot.results, pilot.settings.arm_order)
+    comparisons = matchings(pilot.settings, pilot.results)
     if not comparisons:
         raise SetupError(
             f"{arguments.run} has no two working arms to compare: add one to the pilot"
@@ -61,60 +61,34 @@ def main(arguments: argparse.Namespace) -> int:
             Paragraph(f"{REHEARSAL_NOTICE} A script hardly varies, so a model needs more.")
         )
     blocks += self_reported(pilot.results)
-    alpha = alpha_for(len(comparisons), pilot.settings.looks)
-    for matching in comparisons:
-        blocks += _plan_for_two_arms(matching, alpha, arguments.precision, arguments.workers)
+    summary = summarise(pilot.settings, pilot.results)
+    for (matching, alpha), comparison in zip(comparisons.items(), summary.comparisons, strict=True):
+        blocks.append(Heading(f"{matching.a} / {matching.b}"))
+        blocks.append(decision(comparison.answer, summary))
+        to_bound = to_narrow(matching, alpha / pilot.settings.looks, arguments.precision)
+        blocks += _plan(comparison.verdict.forecast, to_bound, arguments)
     print("\n".join(terminal_lines(blocks)))
     return 0
 
 
-def _plan_for_two_arms(
-    matching: Matching, alpha: float, precision: float, workers: int
+def _plan(
+    to_tell: Forecast | None, to_bound: Forecast | None, arguments: argparse.Namespace
 ) -> Iterator[Block]:
-    """Yield what the pilot shows of two arms, and what it takes to learn more."""
-    verdict = compute_verdict(matching, alpha)
-    yield Heading(f"{matching.a} / {matching.b}")
-    precision_forecast = to_narrow(matching, alpha, precision)
-    rows = []
-    if verdict.forecast is not None:
-        rows.append(_forecast_row("a verdict", verdict.forecast, workers))
-    if precision_forecast is not None:
-        goal = f"the ratio within {100 * precision:g}%"
-        rows.append(_forecast_row(goal, precision_forecast, workers))
-
-    if not rows and not verdict.right_more_often:
-        yield Paragraph("The pilot needs at least two pairs that both arms passed: add trials.")
-        return
-    yield Paragraph(_describe_pilot(verdict))
-    if not rows:
-        return
-    header = ["for", "--trials", "more trials", "dollars", f"time at -n {workers}"]
-    yield Table(header, rows, labels=1)
-    yield Paragraph("The figures are for these two arms, added to the pilot with the same --run.")
-
-
-def _describe_pilot(verdict: Verdict) -> str:
-    """Say what the pilot shows, and what a verdict still waits for."""
-    passes_of_a, passes_of_b = verdict.success.passed
-    so_far = (
-        f"So far {verdict.a} was right in {figures.out_of(passes_of_a)} "
-        f"and {verdict.b} in {figures.out_of(passes_of_b)}"
-    )
-    token_ratio = verdict.leading
-    if token_ratio.ratio:
-        measure = "tokens, like for like," if verdict.like_for_like else "tokens"
-        pairs = plural(token_ratio.pairs, "passed pair")
-        so_far += f", and {measure} are {figures.ratio(token_ratio)} in {pairs}"
-
-    if verdict.success.is_open:
-        return f"{so_far}. The verdict waits to see whether one is right more often."
-    if verdict.kind == "set_up" and not verdict.right_more_often:
-        return f"{so_far}, but the other way as measured: run with --design deployed."
-    if verdict.is_settled:
-        return f"{so_far}, which is a verdict already."
-    if verdict.kind == "disagreement":
-        return f"{so_far}, but all pairs point the other way, so there is no verdict."
-    return f"{so_far}."
+    """Yield what it takes to learn more about two arms, with a row for each question."""
+    goals = {
+        "success": "which is right more often",
+        "tokens": "which uses fewer tokens",
+        "precision": f"the ratio of tokens within {100 * arguments.precision:g}%",
+    }
+    workers = arguments.workers
+    forecasts = filter(None, [to_tell, to_bound])
+    rows = [_forecast_row(goals[str(each.settles)], each, workers) for each in forecasts]
+    if to_bound is None:
+        yield Paragraph("For tokens, the pilot needs two pairs that both arms passed: add trials.")
+    if rows:
+        header = ["to tell", "--trials", "more trials", "dollars", f"time at -n {workers}"]
+        yield Table(header, rows, labels=1)
+        yield Paragraph("These are for the two arms, added to the pilot with the same --run.")
 
 
 def _forecast_row(goal: str, forecast: Forecast, workers: int) -> list[str]:

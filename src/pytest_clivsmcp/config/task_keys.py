@@ -199,6 +199,7 @@ class TaskKeys(_Keys):
     Attributes:
         description: For readers. The agent does not see it.
         size: The value of {{size}}. A list makes a task for each.
+        may_do_nothing: Whether an agent that does nothing may rightly pass.
         arms: The arms that do this task. None means all.
         files: What to copy into the working folder: each a path, or a table of new names and paths.
         setup: A shell command to run once the files are copied.
@@ -210,6 +211,7 @@ class TaskKeys(_Keys):
     tier: int | None = None
     size: Size | None = None
     timeout: Seconds | None = None
+    may_do_nothing: bool = False
     arms: Annotated[list[Text], _ONE_OR_MANY] | None = None
     files: Annotated[list[Text | dict[_PathInside, Text]], _ONE_OR_MANY] = []
     setup: Text | None = None

@@ -98,7 +98,14 @@ class Collector:
             last_number = min(count, arm.max_trials or count)
             for number in range(1, last_number + 1):
                 parameter = TrialParameter(
-                    experiment, arm, number, marker.tier, timeout, size, has_other_sizes
+                    experiment,
+                    arm,
+                    number,
+                    marker.tier,
+                    timeout,
+                    size,
+                    has_other_sizes,
+                    marker.may_do_nothing,
                 )
                 parameters.append(parameter)
         return parameters
@@ -195,7 +202,7 @@ class Collector:
         tier = trial.parameter.tier
         if self._options.tiers:
             return tier in self._options.tiers
-        if tier not in trial.experiment.optional_tiers:
+        if tier not in trial.experiment.optional_tiers or self._options.findings_file:
             return True
         # It was asked for when the run that is now continued or replayed began.
         folder = trial.experiment.folder
@@ -251,10 +258,13 @@ class Collector:
 
     def _start_worker(self, trials: list[TrialItem]) -> None:
         # Imported here, so that listing tests does not wait for all that runs them.
-        from .preparation import prepare
+        from .preparation import prepare, write_task_findings
         from .worker import Worker
 
         start_process(self._config)
+        if self._options.findings_file:
+            write_task_findings(self._config, self._options, trials, self._runs)
+            pytest.exit("the tasks were only tried", pytest.ExitCode.OK)
         own_shared_folder(self._config)
         store_client, specs = prepare(self._config, self._options, trials, self._runs)
         self._config.pluginmanager.register(Worker(store_client, specs), "clivsmcp-worker")

@@ -4,10 +4,11 @@ Nothing here runs in a project that has no experiment. The tests try each use wi
 the newest versions that we allow. A new use belongs here, with such a test.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import pytest
 
@@ -76,6 +77,48 @@ def without_fixtures_or_body(item: pytest.Item) -> Iterator[None]:
         patch.setattr(item, "setup", lambda: None)
         patch.setattr(item, "runtest", lambda: None)
         yield
+
+
+def copy_of(item: pytest.Function, label: str) -> pytest.Function:
+    """Return the same test under another id, so that no plugin takes it for the original."""
+    callspec = dataclasses.replace(item.callspec, _idlist=[*item.callspec._idlist, label])
+    copy = type(item).from_parent(
+        item.parent,
+        name=f"{item.originalname}[{callspec.id}]",
+        originalname=item.originalname,
+        callspec=callspec,
+        fixtureinfo=item._fixtureinfo,
+    )
+    copy.own_markers = list(item.own_markers)
+    return copy
+
+
+def run_unreported(item: pytest.Function, next_item: pytest.Function | None) -> None:
+    """Run a test with its fixtures, so that no report is logged."""
+    plugins = item.config.pluginmanager
+
+    def run_phase(when: Literal["setup", "call", "teardown"], **arguments: object) -> bool:
+        hook = getattr(item.ihook, f"pytest_runtest_{when}")
+        call: pytest.CallInfo[None] = pytest.CallInfo.from_call(
+            lambda: hook(item=item, **arguments),
+            when,
+            reraise=(KeyboardInterrupt, pytest.exit.Exception),
+        )
+        item.ihook.pytest_runtest_makereport(item=item, call=call)
+        return call.excinfo is None
+
+    with pytest.MonkeyPatch.context() as patch:
+        # A subtest logs its own report.
+        unheard = plugins.subset_hook_caller("pytest_runtest_logreport", plugins.get_plugins())
+        patch.setattr(item.config.hook, "pytest_runtest_logreport", unheard)
+        try:
+            if run_phase("setup"):
+                run_phase("call")
+        except BaseException:
+            next_item = None  # so that every fixture is torn down
+            raise
+        finally:
+            run_phase("teardown", nextitem=next_item)
 
 
 def remove_xfail(report: pytest.TestReport) -> str | None:

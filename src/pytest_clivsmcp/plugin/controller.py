@@ -21,12 +21,12 @@ from ..run.loading import load_run
 from ..run.rounds import mark_ended
 from ..run.session_state import SessionStateFile
 from ..sandbox.ledger import sweep
-from ..store.run_folder import RunFolder, read_if_whole
+from ..store.run_folder import RunFolder, Slot, read_if_whole
 from . import compat
 from .min_clean import MinClean
 from .options import Options, command_for
 from .progress import Progress
-from .reports import apply_result, properties
+from .reports import apply_result, properties, skipped_itself
 
 
 class Controller:
@@ -43,6 +43,7 @@ class Controller:
         self._report_messages: list[str] = []
         # The results of trials whose worker crashed, by node id, until they are reported.
         self._crashed: dict[str, Result] = {}
+        self._skipped: list[Slot] = []
         self._progress = Progress(config, state)
         config.pluginmanager.register(self._progress, "clivsmcp-progress")
         self._min_clean = None
@@ -84,6 +85,8 @@ class Controller:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Send the teardown report that a dead worker did not: junit takes properties from it."""
+        if skipped_itself(report):
+            self._skipped.append(self._state_file.slots[report.nodeid])
         result = self._crashed.pop(report.nodeid, None)
         if result is None:
             return
@@ -114,6 +117,7 @@ class Controller:
         try:
             for run in self._runs:
                 self._close_abandoned(run)
+                self._note_skipped_tasks(run)
             self._reports = [Report(load_run(run.path)) for run in self._runs]
             self._write_reports()
         except (OSError, SetupError) as error:
@@ -126,6 +130,17 @@ class Controller:
             close_abandoned(run)
         except (OSError, SetupError) as error:
             trial_log.warning("an unfinished trial could not be closed: %s", error)
+
+    def _note_skipped_tasks(self, run: RunFolder) -> None:
+        """Store which tasks skipped themselves, so that no report waits for their trials."""
+        pairs = {(slot.key.arm, slot.key.task) for slot in self._skipped if slot.run == run.path}
+        if not pairs:
+            return
+        settings = run.settings()
+        skipped = {arm: list(tasks) for arm, tasks in settings.skipped.items()}
+        for arm, task in sorted(pairs):
+            skipped.setdefault(arm, []).append(task)
+        run.join(settings.model_copy(update={"skipped": skipped}))
 
     def _write_reports(self) -> None:
         for report in self._reports:

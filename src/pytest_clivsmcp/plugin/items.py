@@ -30,6 +30,7 @@ class TrialParameter:
     timeout: float
     size: int | None = None
     has_other_sizes: bool = False
+    may_do_nothing: bool = False
 
     def __repr__(self) -> str:
         """Return the id that pytest shows in brackets after the test's name."""

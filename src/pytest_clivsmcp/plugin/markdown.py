@@ -12,6 +12,7 @@ from ..trial.markdown_task import run_task
 from ..trial.trial import Trial
 from . import collector
 from .compat import GeneratedModule
+from .marker import TrialMarker
 
 
 class MarkdownTask(GeneratedModule):
@@ -30,11 +31,11 @@ class MarkdownTask(GeneratedModule):
             return module
         self.task = task
 
-        @pytest.mark.trial(tier=task.tier, size=task.size, timeout=task.timeout, arms=task.arms)
         def test(trial: Trial) -> None:
             __tracebackhide__ = True
             run_task(task, trial)
 
+        pytest.mark.trial(**task.model_dump(include=set(TrialMarker.model_fields)))(test)
         vars(test)["__test__"] = True  # so that it is collected whatever `python_functions` says
         setattr(module, f"test_{task.name}", test)
         return module

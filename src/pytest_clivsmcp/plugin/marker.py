@@ -13,7 +13,10 @@ from ..records.base import Record, SetupError
 
 
 class TrialMarker(Record):
-    """A task's tier and size, the only arms that run it, and its time limit."""
+    """A task's tier and size, the only arms that run it, and its time limit.
+
+    `may_do_nothing` says that an agent which does nothing may rightly pass.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -21,6 +24,7 @@ class TrialMarker(Record):
     size: Size | None = None
     arms: list[str] | None = None
     timeout: Seconds | None = None
+    may_do_nothing: bool = False
 
 
 def read_marker(function: pytest.Item, experiment: Experiment) -> TrialMarker:

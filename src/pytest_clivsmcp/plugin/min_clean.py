@@ -1,31 +1,13 @@
 """--clivsmcp-min-clean: an exit code that follows each working arm's rate of clean trials."""
 
-from collections import Counter
-from dataclasses import dataclass, field
-
 import pytest
 
 from .._util.text import plural
-from ..analysis.statistics import Rate
+from ..analysis.results import by_task, checked, rate_of, without_errors
 from ..records.result import Result
 from ..report import figures
 from ..run.limits import BUDGET_REACHED
 from .reports import carried_result
-
-
-@dataclass
-class _ArmTally:
-    """One arm's outcomes, and for each of its tasks whether any trial was not an error."""
-
-    outcomes: Counter[str] = field(default_factory=Counter)
-    is_scored: dict[str, bool] = field(default_factory=dict)
-
-    def add(self, result: Result) -> None:
-        outcome = "clean" if result.still_passes else result.outcome
-        self.outcomes[outcome] += 1
-        self.is_scored.setdefault(result.task, False)
-        if result.outcome != "error":
-            self.is_scored[result.task] = True
 
 
 class MinClean:
@@ -37,7 +19,7 @@ class MinClean:
 
     def __init__(self, least_rate: float, arms: list[str]) -> None:
         self._least_rate = least_rate
-        self._tallies = {arm: _ArmTally() for arm in arms}
+        self._results: dict[str, list[Result]] = {arm: [] for arm in arms}
         self._something_else_failed = False
         self._budget_was_reached = False
         self.lines: list[str] = []
@@ -50,7 +32,9 @@ class MinClean:
         carried = carried_result(report)
         result = carried.result if carried else None
         if result is not None and result.expect == "pass":
-            self._tallies[f"{result.experiment} {result.arm}"].add(result)
+            # A large run's calls would fill the memory.
+            without_calls = result.model_copy(update={"tool_calls": []})
+            self._results[f"{result.experiment} {result.arm}"].append(without_calls)
         elif report.failed:
             # An ordinary test, or a baseline that solved its task. A baseline's error is let off.
             if result is None or result.outcome != "error":
@@ -62,37 +46,40 @@ class MinClean:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         all_met = True
-        for arm, tally in self._tallies.items():
-            is_met, findings = self._assess(tally)
+        for arm, results in self._results.items():
+            is_met, findings = self._assess(results)
             verdict = "met"
             if not is_met:
                 verdict = "NOT MET"
                 all_met = False
             self.lines.append(f"min-clean {100 * self._least_rate:g}% {verdict}: {arm} {findings}")
         ended_normally = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        if not ended_normally or not self._tallies:
+        if not ended_normally or not self._results:
             return
         if session.shouldfail or self._something_else_failed:
             return
         session.exitstatus = pytest.ExitCode.OK if all_met else pytest.ExitCode.TESTS_FAILED
 
-    def _assess(self, tally: _ArmTally) -> tuple[bool, str]:
+    def _assess(self, results: list[Result]) -> tuple[bool, str]:
         """Return whether an arm meets the floor, and what was found.
 
-        A rate says nothing about trials that did not happen, so an arm that lacks some fails too.
+        A floor is never met on trials that it has not seen, so an error counts as not clean.
         """
-        errors = tally.outcomes["error"]
-        rate = Rate.of(tally.outcomes["clean"], tally.outcomes.total() - errors)
-        if rate.value is None:
+        scored_tasks = {result.task for result in without_errors(results)}
+        if not scored_tasks:
             return False, "has no scored trial"
-        missing = []
-        for task, is_scored in tally.is_scored.items():
-            if not is_scored:
-                missing.append(f"{task} has only errors")
+        unchecked = [result for result in results if result.self_reported]
+        findings = []
+        is_high_enough = True
+        for label, trials in (("was clean", checked(results)), ("claimed success", unchecked)):
+            rate = rate_of(trials, lambda result: result.still_passes)
+            if rate.value is not None:
+                findings.append(f"{label} in {figures.rate(rate)}")
+                is_high_enough &= round(rate.value, 9) >= round(self._least_rate, 9)
+        errors = len(results) - len(without_errors(results))
+        if errors:
+            findings.append(f"{plural(errors, 'error')} counted against it")
+        missing = [f"{t} has only errors" for t in by_task(results) if t not in scored_tasks]
         if self._budget_was_reached:
             missing.append("the budget cut the run short")
-        findings = [f"was clean in {figures.rate(rate)}"]
-        if errors:
-            findings.append(plural(errors, "error"))
-        is_high_enough = round(rate.value, 9) >= round(self._least_rate, 9)
         return is_high_enough and not missing, "; ".join(findings + missing)

@@ -43,6 +43,7 @@ class Options:
         started_in: The folder in which pytest was started.
         target_choices: The values of the targets' own options, by target name.
         folder: The value of --clivsmcp-dir.
+        findings_file: Where `clivsmcp doctor` wants to hear what is wrong with the tasks.
         reports: The formats of the reports to write in the run's folder.
     """
 
@@ -70,6 +71,7 @@ class Options:
     until_decided: bool
     shard: Shard | None
     report_path: Path | None
+    findings_file: Path | None
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Options":
@@ -121,6 +123,7 @@ class Options:
             until_decided=get("until_decided"),
             shard=Shard(*get("shard")) if get("shard") else None,
             report_path=as_path(get("report_path")),
+            findings_file=as_path(get("try_tasks")),
         )
 
     def check(self, config: pytest.Config) -> None:

@@ -1,5 +1,6 @@
 """Turning the chosen pytest items into plain data, and having `run/` prepare them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +10,11 @@ import pytest
 from _clivsmcp_session import channel_to_controller, shared_folder
 
 from ..agents.hooks import HOOK_PREFIX, Hooks, import_plugins
-from ..records.base import SetupError
+from ..records.base import Mode, SetupError
+from ..records.result import Agent
+from ..report import figures
 from ..run.digests import task_file_digest
+from ..run.history import passed_tasks, scored_tasks
 from ..run.plan import PlannedTrial, RunPlan
 from ..run.preparation import build_trial_specs, prepare_run
 from ..run.registration import RunRegistration, register_runs
@@ -23,6 +27,11 @@ from . import compat, use_variables_of
 from .items import TrialItem
 from .markdown import task_file_of
 from .options import Options
+from .task_check import TaskFindings, check_tasks
+
+_STAND_IN = PreparedAgent(
+    agent=Agent(name="stand-in", model=""), deny_rules=False, tool_search=False, first_requests={}
+)
 
 
 def prepare(
@@ -51,6 +60,15 @@ def prepare(
     for experiment, agent in zip(experiments, agents, strict=True):
         specs.update(experiment.trial_specs(agent))
     return store_client, specs
+
+
+def write_task_findings(
+    config: pytest.Config, options: Options, trials: list[TrialItem], runs: Mapping[Path, RunFolder]
+) -> None:
+    """Check the tasks of one experiment for `clivsmcp doctor`, which cannot collect them itself."""
+    assert options.findings_file
+    experiment, *_ = _by_experiment(config, options, trials, runs)
+    options.findings_file.write_text(json.dumps(vars(experiment.task_findings())))
 
 
 def _by_experiment(
@@ -113,13 +131,50 @@ class _ExperimentItems:
         digests = {}
         for trial in self._trials:
             if trial.key.task not in digests:
-                digests[trial.key.task] = self._task_digest(trial.item)
-        return prepare_run(self._plan, digests, conftest_hooks=self._is_scored_by_a_conftest())
+                digests[trial.key.task] = self._task_digest(trial.item, self._plan.choices.mode)
+        registration = prepare_run(
+            self._plan, digests, conftest_hooks=self._is_scored_by_a_conftest()
+        )
+        if self._plan.choices.mode == "live" and not self._config.getoption("setuponly", False):
+            findings = self.task_findings()
+            if findings.refusals:
+                raise SetupError(".\n".join(findings.refusals))
+            registration.notices += findings.warnings
+        return registration
+
+    def task_findings(self) -> TaskFindings:
+        """Check each task that has no scored trial in the run yet, in one working arm."""
+        plan = self._plan
+        paid_for = scored_tasks(plan.run)
+        chosen: dict[str, tuple[TrialItem, PlannedTrial]] = {}
+        for trial, planned in zip(self._trials, plan.trials, strict=True):
+            is_new = trial.key.task not in paid_for and trial.key.task not in chosen
+            if is_new and planned.arm.expect == "pass":
+                chosen[trial.key.task] = (trial, planned)
+        to_try = []
+        # A try would make and remove real things there, such as repositories.
+        if not any(target.is_real for target in plan.targets):
+            for trial, planned in chosen.values():
+                if not (trial.parameter.may_do_nothing or planned.self_reported):
+                    to_try.append((trial.item, planned))
+        specs = build_trial_specs(plan, _STAND_IN, [planned for _, planned in to_try])
+        findings = check_tasks({item: spec for (item, _), spec in zip(to_try, specs, strict=True)})
+
+        passed = passed_tasks({plan.runs_folder, plan.run.path.parent}, chosen)
+        unproven = []
+        for task, (trial, _) in chosen.items():
+            if not any(self._task_digest(trial.item, mode) == code for mode, code in passed[task]):
+                unproven.append(task)
+        if unproven:
+            findings.warnings.append(
+                f"no rehearsal has shown that these tasks can be done: {figures.some(unproven, 8)}"
+            )
+        return findings
 
     def trial_specs(self, agent: PreparedAgent) -> dict[pytest.Item, TrialSpec]:
         """Return the inputs of each item."""
         use_variables_of(self._config, self._plan.experiment.folder)
-        specs = build_trial_specs(self._plan, agent)
+        specs = build_trial_specs(self._plan, agent, self._plan.trials)
         return {trial.item: spec for trial, spec in zip(self._trials, specs, strict=True)}
 
     def _planned(self, trial: TrialItem) -> PlannedTrial:
@@ -162,12 +217,12 @@ class _ExperimentItems:
                     return True
         return False
 
-    def _task_digest(self, item: pytest.Function) -> str:
+    def _task_digest(self, item: pytest.Function, mode: Mode) -> str:
         """Hash a task's code, fixtures and parameters, so that a resumed run notices a change."""
         functions = [item.function, *compat.fixture_functions(item)]
         parameters = dict(item.callspec.params)
         del parameters["trial"]
-        rehearsed = self._plan.choices.mode == "rehearsal"
+        rehearsed = mode == "rehearsal"
         markdown_task = task_file_of(item)
         if markdown_task is not None:
             parameters["tasks/"] = task_file_digest(markdown_task, rehearsed=rehearsed)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from .._util.text import one_line
+from .._util.text import in_brief, one_line
 from ..records.result import Result
 from ..report.terminal import WIDTH
 from ..run.session_state import SessionState
@@ -70,10 +70,12 @@ class Progress:
             self.skips[facts] += 1
         else:
             facts = _facts(carried.result, was_stored=carried.was_stored)
+        is_a_claim = carried and carried.result.self_reported and outcome == "clean"
         if self._prints_own_lines:
             name = report.nodeid.rpartition("::")[2].removeprefix("test_")
+            label = "claimed" if is_a_claim else outcome
             done = str(self._done).rjust(len(str(self._total)))
-            line = f"[{done}/{self._total}] {outcome:<8}{name:<32} {facts}"
+            line = f"[{done}/{self._total}] {label:<8}{name:<32} {facts}"
             self._print(one_line(line, WIDTH), **{_colour(report, outcome): True})
 
     def _print(self, line: str, **markup: bool) -> None:
@@ -104,7 +106,7 @@ def _skip_reason(report: pytest.TestReport) -> str:
 def _facts(result: Result, *, was_stored: bool) -> str:
     """Describe a result in a few words: its error, or else what it cost and what stands out."""
     if result.outcome == "error":
-        return result.error or ""
+        return in_brief(result.error or "", WIDTH)
     facts = _costs(result)
     if result.expect == "fail" and not result.passed:
         facts.append("expected")

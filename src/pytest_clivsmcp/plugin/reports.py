@@ -14,6 +14,7 @@ from . import compat
 _OUTCOME = "clivsmcp_outcome"
 _RESULT = "clivsmcp_result"
 _STORED = "clivsmcp_stored"
+_HELD_BACK = "clivsmcp_held_back"
 _OUR_PROGRESS = re.compile(r"INFO +pytest_clivsmcp")
 
 
@@ -60,6 +61,17 @@ def apply_skip(report: pytest.TestReport, item: pytest.Item, reason: str) -> Non
     line_number = (item.location[1] or 0) + 1
     report.outcome = "skipped"
     report.longrepr = (str(item.path), line_number, reason)
+
+
+def apply_hold(report: pytest.TestReport, item: pytest.Item, reason: str) -> None:
+    """Make a report show that the run's limits kept a trial from starting."""
+    apply_skip(report, item, f"Skipped: {reason}")
+    setattr(report, _HELD_BACK, True)
+
+
+def skipped_itself(report: pytest.TestReport) -> bool:
+    """Say whether a trial was skipped for a reason of its task's own, such as a mark."""
+    return trial_outcome(report) == "skipped" and not hasattr(report, _HELD_BACK)
 
 
 def label_if_skipped(report: pytest.TestReport) -> None:

@@ -19,12 +19,19 @@ from ..run.store_client import StoreClient
 from ..scoring.outcome import error_outcome
 from ..scoring.results import Observations, build_result
 from ..trial.attempt import Attempt
-from ..trial.faults import describe_exception, full_disk_fault
+from ..trial.faults import describe_exception, full_disk_fault, is_fault
 from ..trial.spec import TrialSpec
 from ..trial.trial import Trial
 from . import compat, use_variables_of
 from .failures import failing_line, with_answer_once, without_tracing
-from .reports import apply_result, apply_skip, label_if_skipped, properties, redact_report
+from .reports import (
+    apply_hold,
+    apply_result,
+    apply_skip,
+    label_if_skipped,
+    properties,
+    redact_report,
+)
 
 DETAIL_LIMIT = 2000
 NO_SCRIPT = (
@@ -32,7 +39,7 @@ NO_SCRIPT = (
 )
 
 # While a trial is claimed, its item has exactly one of these.
-_ATTEMPT = pytest.StashKey[Attempt]()
+ATTEMPT = pytest.StashKey[Attempt]()
 _STORED_RESULT = pytest.StashKey[Result]()
 _SKIP_REASON = pytest.StashKey[str]()
 
@@ -42,9 +49,9 @@ Value = TypeVar("Value")
 @contextmanager
 def open_trial(item: pytest.Item, experiment_folder: Path | None) -> Iterator[Trial]:
     """Set up and tear down the `trial` fixture."""
-    if _ATTEMPT not in item.stash:
+    if ATTEMPT not in item.stash:
         pytest.fail(_why_not_a_trial(experiment_folder), pytrace=False)
-    attempt = item.stash[_ATTEMPT]
+    attempt = item.stash[ATTEMPT]
     try:
         trial = Trial(attempt)
         if attempt.spec.prepared_arm.arm.setup:
@@ -123,7 +130,7 @@ class Worker:
             attempt = Attempt(spec)
             self._store_client.begin(spec.slot)
             self._unfinished = attempt
-            self._stash_while_claimed(item, _ATTEMPT, attempt)
+            self._stash_while_claimed(item, ATTEMPT, attempt)
 
     def _stash_while_claimed(
         self, item: pytest.Item, key: pytest.StashKey[Value], value: Value
@@ -153,8 +160,8 @@ class Worker:
         else:
             self._report_on_phase(item, spec, call, report)
             label_if_skipped(report)
-        if _ATTEMPT in item.stash and (report.sections or report.longrepr):
-            redact_report(report, item.stash[_ATTEMPT].resources.redactor())
+        if ATTEMPT in item.stash and (report.sections or report.longrepr):
+            redact_report(report, item.stash[ATTEMPT].resources.redactor())
         if call.when == "teardown" and item.session.shouldfail:
             self._store_client.stop(str(item.session.shouldfail))
         return report
@@ -183,7 +190,7 @@ class Worker:
                 _show_result(item, report, item.stash[_STORED_RESULT], was_stored=True)
         elif _SKIP_REASON in item.stash:
             if is_setup:
-                apply_skip(report, item, f"Skipped: {item.stash[_SKIP_REASON]}")
+                apply_hold(report, item, item.stash[_SKIP_REASON])
         elif self._unfinished is not None:
             if not is_setup or exception is not None:
                 self._finish(item, self._unfinished, exception, report)
@@ -214,21 +221,17 @@ class Worker:
         if skipped:
             attempt.add_error("the task skipped after trial.run: skip before paying")
         failure = None
-        crash = None
-        if isinstance(exception, AssertionError | pytest.fail.Exception):
+        if exception is not None:
             failure = _redacted_message(attempt, exception)
-        elif exception is not None:
-            crash = _redacted_message(attempt, exception)
-            # This is our fault or a service's, so it is an error even after an unmet check.
-            if isinstance(exception, SetupError):
-                attempt.add_error(crash)
-        result = self._conclude_and_store(item, attempt, failure, crash)
+            if is_fault(exception):
+                attempt.add_error(failure)
+        result = self._conclude_and_store(item, attempt, failure)
         traceback = ""
         # If the agent was stopped, the traceback is of our code and tells the user nothing.
         was_stopped = attempt.error or attempt.timed_out or attempt.replay_failure
         if exception is not None and not was_stopped:
             traceback = report.longreprtext
-            if failure is not None:
+            if isinstance(exception, AssertionError | pytest.fail.Exception):
                 traceback = failing_line(exception, item.path.parent)
         _show_result(item, report, result, traceback=traceback)
         if result.outcome == "failed" and attempt.agent_run and not was_stopped:
@@ -236,11 +239,7 @@ class Worker:
             report.longrepr = with_answer_once(str(report.longrepr), answer)
 
     def _conclude_and_store(
-        self,
-        item: pytest.Item,
-        attempt: Attempt,
-        failure: str | None = None,
-        crash: str | None = None,
+        self, item: pytest.Item, attempt: Attempt, failure: str | None = None
     ) -> Result:
         """Store the attempt's result, and stop the run if that calls for it."""
         spec = attempt.spec
@@ -249,7 +248,7 @@ class Worker:
             # The result is made safe before the files are copied, which is slow and can fail.
             with interrupts_delayed():
                 self._unfinished = None
-                result = attempt.conclude(failure=failure, crash=crash)
+                result = attempt.conclude(failure)
                 with suppress(OSError):  # storing it meets the error again, and reports it
                     self._store_client.secure(spec.slot, result)
             result = attempt.keep_files(result)

@@ -53,6 +53,9 @@ class Record(BaseModel):
 class SetupError(Exception):
     """Something that the user must put right. Its message is shown with no traceback."""
 
+    # If a check raises such a one, the trial fails. Any other makes it an error.
+    may_be_the_agents_doing = False
+
 
 def is_plain_name(name: str) -> bool:
     """Whether a name is safe as the name of a folder on any system."""

@@ -14,7 +14,7 @@ from .tools import Definition, ToolAccount
 from .transcript import Tokens
 
 # "clean" and "escaped" both passed, and "escaped" used something outside the arm's surface.
-# An "error" was not the agent's doing, so it says nothing about the arm.
+# An "error" was neither the agent's doing nor its tool's, so it says nothing about the arm.
 Outcome = Literal["clean", "escaped", "failed", "timeout", "error"]
 SurfaceName = Literal["cli", "mcp"]
 # What kept the agent away from the user's files.

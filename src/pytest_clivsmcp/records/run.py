@@ -13,6 +13,7 @@ from .tools import Definition
 # These fields of a surface follow the run's options or the experiment's other arms, so a change
 # in them is not a change to the arm.
 _NOT_THE_ARMS_OWN = {"single_cli_command", "hidden_commands"}
+_MOST_PARTS_NAMED = 5
 
 
 class ArmSettings(Record):
@@ -23,6 +24,8 @@ class ArmSettings(Record):
         secrets: The names of the user's variables that are passed on and redacted.
         fixed_tools: Further tools that could not be taken from the agent, by its own names.
         digests: A hash of each thing that the arm is made of, such as its skill.
+        code: A hash of each program, module and package behind its commands and servers. None
+            if the run did not record them.
         twin: The arm from which it was generated.
     """
 
@@ -33,6 +36,7 @@ class ArmSettings(Record):
     secrets: list[str] = []
     fixed_tools: list[str] = []
     digests: dict[str, str] = {}
+    code: dict[str, str] | None = None
     twin: str | None = None
 
     @field_validator("surface", mode="before")
@@ -87,6 +91,7 @@ class RunSettings(Record):
         replay_of: The live run, if this is a replay.
         arm_order: The names of all the experiment's arms, run or not.
         planned: The highest trial number that was asked for, by arm and then by task.
+        skipped: The tasks that skipped themselves in the latest command to try them, by arm.
         versions: The versions of pytest, this plugin and the targets' programs.
         plugins: The modules in the experiment's `plugins`.
         conftest_hooks: Whether a plugin that only pytest loads has read or judged the transcripts.
@@ -113,6 +118,7 @@ class RunSettings(Record):
     arm_order: list[str] = []
     tasks: dict[str, TaskSettings] = {}
     planned: dict[str, dict[str, int]] = {}
+    skipped: dict[str, list[str]] = {}
     versions: dict[str, str] = {}
     plugins: list[str] = []
     conftest_hooks: bool = False
@@ -131,6 +137,15 @@ class RunSettings(Record):
             for name, version in self.versions.items()
             if not name.startswith("pytest")
         }
+
+    @property
+    def skipped_tasks(self) -> list[str]:
+        return list(dict.fromkeys(task for tasks in self.skipped.values() for task in tasks))
+
+    def wanted(self, arm: str) -> dict[str, int]:
+        """Return an arm's `planned` trials by task, less the tasks that skip themselves."""
+        planned = self.planned.get(arm, {})
+        return {task: planned[task] for task in planned if task not in self.skipped.get(arm, ())}
 
     def definitions_for(self, result: Result) -> list[Definition]:
         """Return what a trial's model was told about the tool, as far as that was recorded."""
@@ -187,6 +202,10 @@ class RunSettings(Record):
             for task, count in tasks.items():
                 counts = planned.setdefault(arm, {})
                 counts[task] = max(count, counts.get(task, 0))
+        skipped = dict(new.skipped)
+        for arm, names in self.skipped.items():
+            not_tried_again = [task for task in names if task not in new.planned.get(arm, {})]
+            skipped[arm] = not_tried_again + new.skipped.get(arm, [])
         shards = []  # if either is the whole run, so are the two together
         if self.shards and new.shards:
             shards = sorted({*self.shards, *new.shards})
@@ -197,6 +216,7 @@ class RunSettings(Record):
                 "tasks": self.tasks | new.tasks,
                 "versions": self.versions | new.versions,
                 "planned": planned,
+                "skipped": skipped,
                 "looks": max(self.looks, new.looks),
                 "shards": shards,
             }
@@ -213,14 +233,21 @@ def changed_fields(old: Record, new: Record) -> list[str]:
     """Name the settings in which two arms differ, or two tasks."""
     before = _flattened(old)
     after = _flattened(new)
-    return [key for key in before | after if before.get(key) != after.get(key)]
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    if not (isinstance(old, ArmSettings) and isinstance(new, ArmSettings)):
+        return changed
+    changed = [key for key in changed if key != "code"]
+    if old.code is not None and new.code is not None:
+        parts = [name for name in old.code | new.code if old.code.get(name) != new.code.get(name)]
+        changed += [f"the code of {name}" for name in parts[:_MOST_PARTS_NAMED]]
+    return changed
 
 
 def _flattened(settings: Record) -> dict[str, object]:
     """Return the fields, with the entries of `surface` and `digests` as fields of their own."""
     flat: dict[str, object] = {}
     for key, value in settings.model_dump(exclude={"surface": _NOT_THE_ARMS_OWN}).items():
-        if isinstance(value, dict):
+        if key in ("surface", "digests"):
             flat.update(value)
         else:
             flat[key] = value

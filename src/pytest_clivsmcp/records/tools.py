@@ -68,6 +68,7 @@ class ToolUse(Record):
     Attributes:
         exists: False if every call was answered with "no such tool" or "no such command".
         reply_tokens: The size of all its replies together.
+        unsized: How many of the calls have no reply of a known size, such as one that hung.
         replies: What those replies cost, over all the turns that carried them.
         load_rate: What one token of its definition cost, if the agent loaded it on demand.
     """
@@ -77,6 +78,7 @@ class ToolUse(Record):
     failed: int = 0
     exists: bool = True
     reply_tokens: int = 0
+    unsized: int = 0
     replies: Cost = Cost()
     load_rate: Cost | None = None
 

@@ -1,76 +1,254 @@
 """The answer in plain words, for a reader with one minute and no statistics.
 
-`verdict_text` says the same of a live run in full.
+Its figures are those of the table of arms, written as the table writes them. Only the cost of
+further trials is not.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from .._util.text import plural
-from ..analysis.breakdown import Breakdown
-from ..analysis.comparison import Comparison
-from ..analysis.results import by_arm, without_errors
+from ..analysis.answer import Answer, Lead, ratio_of, side_of
+from ..analysis.cells import Mean
+from ..analysis.forecast import MOST_TRIALS, Forecast
+from ..analysis.results import without_errors
+from ..analysis.sizes import series_name
+from ..analysis.standings import Standing
 from ..analysis.summary import Summary
-from ..analysis.verdict import Verdict, are_opposed
 from . import figures
-from .verdict_text import more_trials
+from .blocks import Decision
+from .sections.causes import main_cause
 
-_MOST_ANSWERS = 3
+TOKENS = "{:,.0f}"
+DOLLARS = "${:.3f}"
+
+_MOST_TASKS = 4
+_MERITS = {"success": "is right more often", "tokens": "uses fewer tokens", "dollars": "costs less"}
+# {arm} is the arm whose lead is in doubt.
+_DOUBTS = {
+    "errors": "Cannot tell yet: the errors could hide a gap in how often each arm is right.",
+    "unchecked": "Cannot tell yet: no task has a check, so only the agent says that it succeeded.",
+    "no_pass": "Cannot tell yet: no trial passed in both arms.",
+    "no_tokens": "Cannot tell yet: no tokens were recorded.",
+    "set_up": "Cannot tell yet: the arms' built-in tools differ, and could be the whole gap.",
+    "strays": "Do not ship {arm} on this run: its figures rest on trials in which it {strayed}.",
+    "few_pairs": "Cannot tell yet: there are too few pairs to know that either arm is reliable.",
+    "success_open": "Cannot tell yet which is right more often.",
+    "tokens_open": "Cannot tell yet which uses fewer tokens.",
+    "dollars_open": "Cannot tell yet: tokens and dollars disagree.",
+    "tasks_open": "Cannot tell yet whether it depends on the task: it may on {tasks}.",
+    "disagreement": "Cannot tell yet: the pairs that both passed point one way, and the means of "
+    "all trials another.",
+}
+_REMEDIES = {
+    "unchecked": "Add checks to the tasks.",
+    "set_up": "Run with --design deployed, which gives both the same.",
+    "strays": "Without those trials, the result does not hold. Mend that, and run again.",
+    "one_arm": "Add another arm to this run.",
+}
+_QUESTIONS = {
+    "success": "To tell which is right more often",
+    "tokens": "To tell which uses fewer tokens",
+}
 
 
-class _Cause(NamedTuple):
-    """Why an arm uses fewer tokens: as a clause, and as the name of what there is less of."""
-
-    clause: str
-    subject: str
-
-
-_TURNS = _Cause("it took fewer turns", "Turns")
-_DEFINITIONS = _Cause("its tool took less describing", "Describing the tool")
-_REPLIES = _Cause("its tool's replies were shorter", "Replies")
-_OUTPUT = _Cause("the model wrote less", "What the model wrote")
-_SIDE_MODELS = _Cause("it used side models less", "Side models")
-
-
-def answers(summary: Summary) -> list[str]:
-    """Return an answer for each main comparison, or one for a run that compares none."""
+def decision(answer: Answer, summary: Summary) -> Decision:
+    """Word an answer: the run's own, or that about any two of its arms."""
     if summary.settings.mode == "replay":
-        return [_on_replay(summary)]
-    if not summary.comparisons:
-        return [_on_each_arm(summary)]
-    return [answer(comparison, summary) for comparison in _main_comparisons(summary)]
+        caution = "A replay cannot tell which arm to ship."
+        return Decision(answer.kind, _on_replay(summary), caution)
+    rows = [row for row in answer.rows if row.right.total or row.claimed.total]
+    facts = [*_on_success(answer, rows), *_on_cost(answer, rows, summary)]
+    limits = [*_on_other_arms(answer), *_on_trials_left_out(answer, summary)]
+    if answer.reason == "no_model":
+        headline = "With these scripts, " + (" ".join(facts) or "no trial was scored.")
+        sentences = [*_on_rehearsed_tasks(answer), *limits, _on_going_live(answer.forecast)]
+        return Decision(answer.kind, headline, " ".join(sentences))
+    sentences = [*facts, *limits, *_on_what_is_missing(answer)]
+    return Decision(answer.kind, _headline(answer, summary), " ".join(sentences))
 
 
-def _main_comparisons(summary: Summary) -> list[Comparison]:
-    """Return all the comparisons of up to three arms. Of more, return only the leading arm's."""
-    comparisons = summary.comparisons
-    if len(comparisons) <= _MOST_ANSWERS:
-        return comparisons
-    wins: Counter[str] = Counter()
-    for comparison in comparisons:
-        verdict = comparison.verdict
-        wins[verdict.right_more_often or verdict.leading.leaner] += 1
-    leader = max(wins, key=wins.__getitem__)
-    return [each for each in comparisons if leader in (each.verdict.a, each.verdict.b)]
+def _headline(answer: Answer, summary: Summary) -> str:
+    """State the decision."""
+    first = answer.rows[0] if answer.rows else None
+    tasks = figures.some(answer.tasks, _MOST_TASKS)
+    if answer.reason == "unseen":
+        return f"Cannot tell yet: no trial of {tasks or 'any task'} has a score in both arms."
+    if answer.reason == "one_arm" or first is None:
+        return "Cannot tell yet: there are no two working arms to compare."
+    covered = {r.task for r in summary.results if r.arm == first.arm}.difference(summary.unpooled)
+    scope = "on these tasks" if len(covered) > 1 else "on this one task"
+    if answer.kind == "ship":
+        merit = f"{_MERITS[answer.reason]} {scope}"
+        if first.expect != "pass":
+            return f"Ship nothing new: {first.arm}, which has no tool, {merit}."
+        return f"Ship {first.arm}: it {merit}."
+    if answer.kind == "either":
+        return f"Either will do {scope}: {figures.listed([*answer.arms, *answer.equal], 'or')}."
+    if answer.kind == "depends":
+        groups = [_on_tasks(lead, tasks) for lead, tasks in answer.by_task.items()]
+        return f"It depends on the {_what_it_depends_on(answer, summary)}: {'; '.join(groups)}."
+    ways = {"escaped": first.escaped, "did not use its tool": first.unused}
+    strayed = " or ".join(way for way, count in ways.items() if count)
+    return _DOUBTS[answer.reason].format(arm=first.arm, strayed=strayed, tasks=tasks)
 
 
-def answer(comparison: Comparison, summary: Summary) -> str:
-    """Say which of two arms was right more often, and which used fewer tokens and why."""
-    verdict = comparison.verdict
-    if verdict.kind == "unpaired":
-        return f"{verdict.a} and {verdict.b} have no trial in common, so they are not compared."
-    if not verdict.success.pairs:
-        return f"{verdict.a} and {verdict.b} are not compared, as every pair had an error."
-    is_live = summary.settings.mode == "live"
-    success = _on_success(verdict, is_live=is_live)
-    if {ratio.task for ratio in comparison.ratios} & set(summary.self_reported):
-        success += ", in part by the agent's own account"
-    sentences = [success, _on_tokens(comparison, is_live=is_live)]
-    # The verdict in full has a baseline's forecast. Here it would crowd out the one that matters.
-    if verdict.forecast is not None and not summary.is_deployed_baseline(verdict.b):
-        sentences.append(f"To tell would take {more_trials(verdict.forecast)}")
-    return " ".join(f"{sentence}." for sentence in sentences)
+def _what_it_depends_on(answer: Answer, summary: Summary) -> str:
+    """Return "size" if one task is in two groups, at different sizes, and otherwise "task"."""
+    families = {result.task: series_name(result) for result in summary.results if result.size}
+    seen: set[str] = set()
+    for lead, tasks in answer.by_task.items():
+        in_group = {families[task] for task in tasks if task in families and lead.is_shown}
+        if in_group & seen:
+            return "size"
+        seen |= in_group
+    return "task"
+
+
+def _on_tasks(lead: Lead, tasks: Sequence[str]) -> str:
+    """Say what one group of tasks shows. Some may have been tested only together."""
+    finding = "it is too early to say"
+    if lead.reason in _MERITS:
+        finding = f"{lead.arm} {_MERITS[lead.reason]}"
+    elif lead.reason == "same":
+        finding = "either will do"
+    return f"{finding} {'on' if len(tasks) == 1 else 'across'} {figures.some(tasks, _MOST_TASKS)}"
+
+
+def _on_success(answer: Answer, rows: Sequence[Standing]) -> Iterator[str]:
+    """Say how often each arm was right, and apart from that, how often it only claimed to be."""
+    for verb, noun, rates in (
+        ("was right in", "trial", {row.arm: row.right for row in rows}),
+        ("claimed success in", "unchecked trial", {row.arm: row.claimed for row in rows}),
+    ):
+        counts: list[str] = []
+        for arm, rate in rates.items():
+            if rate.total and counts:
+                counts.append(f"{arm} in {figures.out_of(rate)}")
+            elif rate.total:
+                counts.append(f"{arm} {verb} {rate.count:,} of {plural(rate.total, noun)}")
+        differ = len({rate.value for rate in rates.values()}) > 1
+        is_chance = differ and noun == "trial" and answer.reason in ("tokens", "dollars", "same")
+        if counts:
+            yield figures.listed(counts) + (", which could be chance." if is_chance else ".")
+
+
+def _on_cost(answer: Answer, rows: Sequence[Standing], summary: Summary) -> Iterator[str]:
+    """Give the tokens, and the dollars if they tell another story."""
+    if len(rows) != 2:
+        return
+    leaner, other = sorted(rows, key=lambda row: row.leading_tokens.value or 0)
+    ratio = ratio_of([leaner, other], lambda row: row.leading_tokens.value)
+    if ratio is None:
+        return
+    few, many = (_amount(row.leading_tokens, TOKENS) for row in (leaner, other))
+    sentence = f"{leaner.arm} used {few} tokens a trial and {other.arm} {many}"
+    saving = saving_of(answer)
+    if saving:
+        sentence = f"{leaner.arm} used {saving} fewer tokens, {few} a trial against {many}"
+    if leaner.like_for_like:
+        sentence += ", counting the same built-in tools for both"
+    cause = main_cause(summary, leaner, other) if saving else None
+    if cause:
+        sentence += f", mostly because {cause}"
+    yield f"{sentence}."
+    dollars = ratio_of([leaner, other], lambda row: row.dollars.value)
+    if dollars is None:
+        return
+    few, many = (_amount(row.dollars, DOLLARS) for row in (leaner, other))
+    is_reversed = dollars > 1 and few != many and (saving or side_of(ratio))
+    if is_reversed or side_of(dollars) != side_of(ratio) or answer.reason.startswith("dollars"):
+        basis = "As measured" if leaner.like_for_like else "In dollars"
+        yield f"{basis}, {leaner.arm} cost {few} a trial and {other.arm} {many}."
+
+
+def saving_of(answer: Answer) -> str | None:
+    """Return the leaner arm's saving as a percentage, if the answer claims one."""
+    is_plain_rehearsal = answer.reason == "no_model" and not answer.by_task
+    if len(answer.rows) != 2 or not (answer.reason == "tokens" or is_plain_rehearsal):
+        return None
+    ratio = ratio_of(answer.rows, lambda row: row.leading_tokens.value) or 1
+    has_strays = any(row.escaped or row.unused for row in answer.rows)
+    differs_in_success = len({row.right.value for row in answer.rows}) > 1
+    if is_plain_rehearsal and (has_strays or differs_in_success):
+        return None
+    saving = f"{1 - min(ratio, 1 / ratio):.0%}"
+    return None if saving == "0%" else saving
+
+
+def _amount(mean: Mean, style: str) -> str:
+    return ("at least " if mean.at_least else "") + style.format(mean.value)
+
+
+def _on_other_arms(answer: Answer) -> Iterator[str]:
+    if answer.beaten:
+        yield f"Also compared, and beaten: {figures.listed(answer.beaten)}."
+
+
+def _on_trials_left_out(answer: Answer, summary: Summary) -> Iterator[str]:
+    """Say which trials and tasks the figures do not cover."""
+    counts = []
+    # The stop rule leaves trials unrun on purpose.
+    stopped_early = summary.settings.looks > 1 and answer.is_final
+    for row in answer.rows:
+        own = [plural(row.errors, "error")] if row.errors else []
+        if row.missing and not stopped_early:
+            own.append(f"{plural(row.missing, 'trial')} not run")
+        if own:
+            counts.append(f"{' and '.join(own)} in {row.arm}")
+    if counts:
+        yield f"Not in these figures: {'; '.join(counts)}."
+    left_out = [task for task in summary.unpooled if task not in answer.tasks]
+    if left_out:
+        tasks = figures.some(left_out, _MOST_TASKS)
+        yield f"This says nothing of {tasks}, for which not every arm has a score."
+
+
+def _on_what_is_missing(answer: Answer) -> Iterator[str]:
+    """Say what would give an answer, and what that would cost."""
+    if answer.reason in _REMEDIES:
+        yield _REMEDIES[answer.reason]
+    forecast = answer.forecast
+    if forecast is None or not forecast.trials:
+        return
+    trials = plural(forecast.trials, "more trial")
+    price = _price(forecast)
+    if answer.reason in ("unseen", "errors"):
+        yield f"Resume the run to finish these two arms: {trials}, {price}."
+    elif forecast.settles not in _QUESTIONS:
+        yield f"Going on to --trials {forecast.per_task} takes {trials} of these two, {price}."
+    elif forecast.per_task >= MOST_TRIALS:
+        yield f"{_QUESTIONS[forecast.settles]} would take more trials than a run can hold."
+    else:
+        yield (
+            f"{_QUESTIONS[forecast.settles]} would take about {trials} of these two "
+            f"(--trials {forecast.per_task}), {price}."
+        )
+
+
+def _price(forecast: Forecast) -> str:
+    if forecast.dollars is None:
+        return "of unknown cost"
+    if forecast.dollars == 0:
+        return "at no cost"
+    return f"for about {figures.dollars(max(0.01, forecast.dollars))}"
+
+
+def _on_rehearsed_tasks(answer: Answer) -> Iterator[str]:
+    groups = [
+        f"{lead.arm} used fewer tokens on {figures.some(tasks, _MOST_TASKS)}"
+        for lead, tasks in answer.by_task.items()
+    ]
+    if groups:
+        yield f"{'; '.join(groups)}."
+
+
+def _on_going_live(next_round: Forecast | None) -> str:
+    sentence = "Only a live run can tell which to ship"
+    if next_round and next_round.dollars:
+        sentence += (
+            f": at this size, a round of both would cost {figures.dollars(next_round.dollars)}"
+        )
+    return f"{sentence}."
 
 
 def _on_replay(summary: Summary) -> str:
@@ -84,147 +262,3 @@ def _on_replay(summary: Summary) -> str:
     if not errors:
         return f"{len(broken)} of {trials} broke."
     return f"{len(broken)} of {trials} broke, and {errors} could not be played."
-
-
-def _on_each_arm(summary: Summary) -> str:
-    """Say how often each arm was right, where there are no two to compare."""
-    counts = []
-    for arm, results in by_arm(without_errors(summary.results)).items():
-        passed = sum(result.got_it_right for result in results)
-        counts.append(f"{arm} was right in {passed} of {plural(len(results), 'trial')}")
-    if not counts:
-        return "Every trial ended in an error, so there is no answer."
-    return f"{', and '.join(counts)}. There are no two working arms to compare."
-
-
-def _on_success(verdict: Verdict, *, is_live: bool) -> str:
-    """Say how often each arm was right."""
-    passed_a, passed_b = verdict.success.passed
-    trials = plural(passed_a.total, "trial")
-    if passed_a.count == passed_b.count == passed_a.total:
-        return f"{verdict.a} and {verdict.b} both got every task right"
-    if passed_a.count == passed_b.count:
-        return f"{verdict.a} and {verdict.b} were each right in {passed_a.count} of {trials}"
-    counts = [(passed_a.count, verdict.a), (passed_b.count, verdict.b)]
-    (fewer, worse), (more, better) = sorted(counts)
-    if verdict.right_more_often and is_live:
-        return f"{better} was right more often than {worse}: in {more} of {trials}, against {fewer}"
-    sentence = f"{better} was right in {more} of {trials} and {worse} in {fewer}"
-    return f"{sentence}, which could be chance" if is_live else sentence
-
-
-def _on_tokens(comparison: Comparison, *, is_live: bool) -> str:
-    """Say which arm used fewer tokens, as far as the run shows."""
-    verdict = comparison.verdict
-    ratio = verdict.leading.ratio
-    if verdict.kind == "dropout":
-        return "Tokens are not compared, as no trial passed in both"
-    if ratio is None:
-        return "Tokens are not compared, as none are recorded"
-    leaner = verdict.leading.leaner
-    saving = f"{leaner} used {_percent_fewer(ratio, ratio)} fewer"
-    if verdict.kind == "set_up":
-        return "Their built-in tools decide which uses fewer tokens: use --design deployed"
-    if verdict.kind == "disagreement":
-        return f"Where both passed, {saving} tokens, but it used more with the failures counted"
-    if verdict.kind == "undecided":
-        return f"It is too early to say which uses fewer tokens: so far {saving}"
-    setting = _setting(verdict, is_live=is_live)
-    if verdict.kind == "same":
-        subject = f"{setting}their" if setting else "Their"
-        return f"{subject} tokens were within 10% of each other"
-    sentence = f"{setting}{saving} tokens{_range_of_saving(verdict)}"
-    cause = _main_cause(comparison, leaner)
-    if cause:
-        sentence += f", mostly because {cause.clause}"
-    if are_opposed(ratio, comparison.overall("dollars").ratio):
-        sentence += ", though it cost more in dollars"
-    return sentence
-
-
-def _setting(verdict: Verdict, *, is_live: bool) -> str:
-    """Return the words that open a statement on tokens with its conditions, if it has any."""
-    if verdict.like_for_like and not is_live:
-        return "With these scripts, and counting the same built-in tools for both, "
-    if verdict.like_for_like:
-        return "Counting the same built-in tools for both, "
-    return "" if is_live else "With these scripts, "
-
-
-def _percent_fewer(ratio: float, centre: float) -> str:
-    """Write a ratio as a saving of the arm that uses fewer tokens at the ratio `centre`."""
-    share = 1 / ratio if centre > 1 else ratio
-    return f"{1 - share:.0%}"
-
-
-def _range_of_saving(verdict: Verdict) -> str:
-    """Return the interval of the saving in brackets, unless it is too narrow to show."""
-    leading = verdict.leading
-    if not (leading.ratio and leading.low and leading.high):
-        return ""
-    bounds = [leading.low, leading.high] if leading.ratio > 1 else [leading.high, leading.low]
-    least, most = (_percent_fewer(bound, leading.ratio) for bound in bounds)
-    return "" if least == most else f" (between {least} and {most})"
-
-
-def _main_cause(comparison: Comparison, leaner: str) -> _Cause | None:
-    """Say why an arm used fewer tokens, if the breakdown has it using fewer too."""
-    gap = comparison.gap
-    if gap is None:
-        return None
-    lean, other = sorted(comparison.breakdowns, key=lambda side: side.arm != leaner)
-    direction = 1 if leaner == comparison.verdict.b else -1
-    from_turns = direction * gap.turns
-    from_turn_size = direction * gap.turn_size
-    if from_turns + from_turn_size <= 0:
-        return None
-    if from_turns >= from_turn_size:
-        return _TURNS
-    own_sizes = _sizes_of_a_turn(lean)
-    other_sizes = _sizes_of_a_turn(other)
-    cause = max(own_sizes, key=lambda cause: other_sizes[cause] - own_sizes[cause])
-    # With unrecorded built-in tools, a smaller start may not be the tool's doing.
-    return None if comparison.unmeasured_tools else cause
-
-
-def _sizes_of_a_turn(side: Breakdown) -> dict[_Cause, float]:
-    """Return the tokens of an average turn that go to each cause."""
-    at_start = side.start_parts["tool"] if side.start_parts else side.parts["start"]
-    sizes = {
-        _DEFINITIONS: at_start + side.parts["skill"] + side.parts["schemas"],
-        _REPLIES: side.parts["tools"],
-        _OUTPUT: side.parts["output"],
-        _SIDE_MODELS: side.parts["side"],
-    }
-    return {cause: size / side.turns for cause, size in sizes.items()}
-
-
-def reasons(summary: Summary) -> Iterator[str]:
-    """Yield the figures behind the first answer."""
-    if not summary.comparisons:
-        return
-    comparison = _main_comparisons(summary)[0]
-    verdict = comparison.verdict
-    if comparison.unmeasured_tools:
-        yield "The arms' built-in tools differed, which can be the whole of the gap."
-    if comparison.gap is None or verdict.leading.ratio is None:
-        return
-    first, second = comparison.breakdowns
-    cause = _main_cause(comparison, verdict.leading.leaner)
-    if cause == _TURNS:
-        yield (
-            f"{first.arm} took {first.turns:.1f} turns a trial and {second.arm} "
-            f"{second.turns:.1f}, and each turn sends the whole context again."
-        )
-    elif cause:
-        sizes = [_sizes_of_a_turn(side)[cause] for side in (first, second)]
-        yield (
-            f"{cause.subject} took {sizes[0]:,.0f} tokens a turn in {first.arm} and "
-            f"{sizes[1]:,.0f} in {second.arm}."
-        )
-    if verdict.like_for_like:
-        yield (
-            f"The table is as measured, where {verdict.a} used "
-            f"{figures.times(verdict.tokens.ratio)}x the tokens of {verdict.b}, since each arm "
-            "had its own built-in tools."
-        )

@@ -22,15 +22,31 @@ class Heading:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """An answer. `kind` is its `analysis.answer.Kind`, and `text` backs up the `headline`."""
+
+    kind: str
+    headline: str
+    text: str
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.headline} {self.text}".strip()
+
+
+@dataclass(frozen=True)
 class Paragraph:
-    """A paragraph. A `lead` one stands out, as the one to read if no other is.
+    """A paragraph. A `lead` one is the one to read if no other is, and a `warning` the next.
 
     Its `trials` follow the text, as links where the format has links, and end the sentence.
+    With a `call`, a link leads to the call of that number.
     """
 
     text: str
     lead: bool = False
+    warning: bool = False
     trials: Sequence[TrialKey] = ()
+    call: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,4 +77,4 @@ class Quote:
     trials: Sequence[TrialKey]
 
 
-Block = Heading | Paragraph | Table | Quote
+Block = Heading | Decision | Paragraph | Table | Quote

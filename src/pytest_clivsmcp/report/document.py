@@ -1,6 +1,7 @@
 """What a report says, and in what order: its overview, and then its `SECTIONS`."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from .._util.text import plural
 from ..analysis.summary import Summary
@@ -42,8 +43,6 @@ SECTIONS: list[Section] = [
 
 # With the lines that follow it, on where the run and its reports are, this fills a screen of 40.
 SCREEN_LINES = 32
-# How many fixes and troubles the screen tries to hold, until it fits.
-_ROOM = ((3, 6), (2, 4), (1, 3), (1, 1), (0, 1))
 
 
 def blocks(summary: Summary) -> Iterator[Block]:
@@ -55,18 +54,24 @@ def blocks(summary: Summary) -> Iterator[Block]:
 
 
 def one_screen(summary: Summary) -> list[Block]:
-    """Return what a run ends with: the overview, the first things to fix, and what went wrong."""
+    """Return what a run ends with: the overview, the first things to fix, and what went wrong.
+
+    Only the lesser troubles give way if that is too long.
+    """
     opening = list(overview(summary))
-    all_troubles = list(troubles(summary)) if summary.results else []
-    for most_fixes, most_troubles in _ROOM:
-        screen = list(opening)
-        fixes = list(first_fixes(summary, most_fixes))
-        if fixes:
-            screen += [Heading("Fix first"), *fixes]
-        if all_troubles:
-            screen += [Heading("What went wrong"), *all_troubles[:most_troubles]]
-        if len(all_troubles) > most_troubles:
-            left_out = plural(len(all_troubles) - most_troubles, "more kind")
+    if not summary.results:
+        return opening
+    fixes = [replace(fix, trials=()) for fix in first_fixes(summary)]
+    if fixes:
+        opening += [Heading("Fix first"), *fixes]
+    all_troubles = list(troubles(summary))
+    if not all_troubles:
+        return opening
+    fewest = min(len(all_troubles), sum(trouble.warning for trouble in all_troubles) + 1)
+    for shown in range(len(all_troubles), fewest - 1, -1):
+        screen = [*opening, Heading("What went wrong"), *all_troubles[:shown]]
+        if shown < len(all_troubles):
+            left_out = plural(len(all_troubles) - shown, "more kind")
             screen.append(Paragraph(f"The full report has {left_out} of trouble."))
         if len(list(terminal_lines(screen))) <= SCREEN_LINES:
             break

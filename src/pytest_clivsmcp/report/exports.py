@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pydantic_core import to_jsonable_python
 
 from .._util.text import printable
+from ..analysis.answer import Answer
 from ..analysis.comparison import Comparison
 from ..analysis.opinions import ShownOpinion
 from ..analysis.plain_figures import as_shown
@@ -16,9 +17,7 @@ from ..analysis.results import side_tokens
 from ..analysis.sizes import Series
 from ..analysis.summary import Escape, Summary
 from ..records.result import Result, TrialKey
-from . import figures
-from .answer import answer
-from .verdict_text import verdict_sentence
+from .answer import decision
 
 _SETTINGS_KEYS = {"format", "experiment", "run", "mode", "design", "backend", "agent", "looks"}
 _OPINION_KEYS = {"task", "arm", "mode", "agent", "notes", "ranking"}
@@ -87,6 +86,8 @@ def to_data(summary: Summary) -> object:
     gaps = [{"gap": gap, "trials": _names(keys)} for gap, keys in summary.gaps.items()]
     document = {
         **summary.settings.model_dump(include=_SETTINGS_KEYS),
+        "answer": _answer_data(summary.answer, summary),
+        "standings": summary.standings,
         "verdicts": verdicts,
         "success": [comparison.verdict.success for comparison in summary.comparisons],
         "adoption": summary.adoption,
@@ -116,13 +117,14 @@ def to_data(summary: Summary) -> object:
     return to_jsonable_python(document)
 
 
+def _answer_data(answer: Answer, summary: Summary) -> dict[str, object]:
+    return {"kind": answer.kind, "arm": answer.arm, "sentence": decision(answer, summary).sentence}
+
+
 def _verdict_data(comparison: Comparison, shown: Comparison, summary: Summary) -> dict[str, object]:
     """Return one entry of "verdicts". `shown` is the comparison as the report words it."""
-    sentence = verdict_sentence(comparison, summary)
-    if summary.settings.mode != "live":
-        sentence = figures.estimate_prefix(summary) + answer(shown, summary)
     return {
-        "sentence": sentence,
+        "sentence": decision(comparison.answer, summary).sentence,
         **asdict(comparison.verdict),
         "forecast": shown.verdict.forecast,
         "ratios": comparison.ratios,

@@ -1,13 +1,17 @@
 """Write figures and lists of names as text, in the same way in every report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..analysis.cells import Mean
 from ..analysis.pairs import Ratio
 from ..analysis.regression import Rise
 from ..analysis.statistics import Rate
 from ..analysis.summary import Summary
+from ..analysis.verdict import Verdict
 from ..records.result import TrialKey
+
+# The most that an interval's upper bound may be, in multiples of its lower, and still be shown.
+_WIDEST_INTERVAL = 50
 
 
 def mean(figure: Mean, style: str, unit: float = 1) -> str:
@@ -36,7 +40,7 @@ def rate(figure: Rate) -> str:
 
 def out_of(figure: Rate) -> str:
     """Write a rate as "4 of 5"."""
-    return f"{figure.count} of {figure.total}"
+    return f"{figure.count:,} of {figure.total:,}"
 
 
 def times(value: float | None) -> str:
@@ -52,7 +56,14 @@ def ratio(figure: Ratio | Rise) -> str:
     """Write a ratio with its interval if it has one, as "1.25 (1.10-1.42)"."""
     if figure.low is None or times(figure.low) == times(figure.high):
         return times(figure.ratio)
+    if is_too_wide(figure):
+        return f"{times(figure.ratio)} (too few to bound)"
     return f"{times(figure.ratio)} ({times(figure.low)}-{times(figure.high)})"
+
+
+def is_too_wide(figure: Ratio | Rise) -> bool:
+    """Say whether an interval is so wide, as one from two pairs can be, that it tells nothing."""
+    return (figure.high or 0) > _WIDEST_INTERVAL * (figure.low or 0)
 
 
 def level(confidence: float) -> str:
@@ -94,6 +105,12 @@ def some(names: Sequence[TrialKey] | Sequence[str], most: int = 2, separator: st
     return named
 
 
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
+    """Write all the names, as "a, b and c"."""
+    *others, last = names
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
 def estimate_suffix(summary: Summary) -> str:
     """Return what follows a heading over figures: a warning, unless the run is live."""
     mode = summary.settings.mode
@@ -103,6 +120,22 @@ def estimate_suffix(summary: Summary) -> str:
 def with_intervals(summary: Summary, level: str = "95%") -> str:
     """Return what follows a heading over rates or ratios. Only a live run's have intervals."""
     return f", with {level} intervals" if summary.settings.mode == "live" else ""
+
+
+def short_finding(verdict: Verdict) -> str:
+    """State what a verdict's tests show in a few words, for a table."""
+    if verdict.right_more_often:
+        return f"{verdict.right_more_often} right more often"
+    findings = {
+        "cheaper": f"{verdict.cheaper} uses fewer",
+        "same": "within 10%",
+        "undecided": "cannot tell yet",
+        "set_up": "built-in tools decide",
+        "disagreement": "pairs disagree",
+        "dropout": "no pair passed",
+        "unpaired": "no pairs",
+    }
+    return findings[verdict.kind]
 
 
 def estimate_prefix(summary: Summary) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pydantic_core import to_jsonable_python
 
-from .._util.text import one_line, plural
+from .._util.text import in_brief, plural
 from ..analysis.gate import Gate, OldAndNew, TaskChange, ToolChange
 from ..analysis.regression import Change, Rise
 from . import figures
@@ -50,6 +50,11 @@ def conclusions(gate: Gate) -> list[str]:
     if gate.broken_tasks:
         listed = figures.some(gate.broken_tasks, _MOST_NAMED)
         sentences.append(f"CANNOT COMPARE: there are now only errors for {listed}.")
+    for arm, count in gate.unseen.items():
+        sentences.append(
+            f"CANNOT COMPARE: {arm} has no score for {plural(count, 'trial')}, which could hide a "
+            "regression. Run what ended in an error or never started."
+        )
     if sentences:
         return sentences
     if gate.outcome == "cannot_tell":
@@ -68,13 +73,14 @@ def _regressions(change: Change, allowed: float) -> Iterator[str]:
         rise = _describe_rise(change.tool_tokens)
         yield f"REGRESSION: in {change.arm}, the tool itself brings {rise}, {limit}."
     fallen = figures.some(change.fallen_tasks, _MOST_NAMED)
-    if change.clean_fell:
-        before, now = map(figures.out_of, change.clean)
-        grounds = fallen if change.chance is None else f"p = {change.chance:.2g}"
-        yield f"REGRESSION: {change.arm} was clean in {before} and now in {now} ({grounds})."
-    elif change.fallen_tasks:
+    for label, fall in (("was clean", change.clean), ("claimed success", change.claimed)):
+        if fall.is_shown:
+            before, now = map(figures.out_of, fall.rates)
+            grounds = fallen if fall.chance is None else f"p = {fall.chance:.2g}"
+            yield f"REGRESSION: {change.arm} {label} in {before} and now in {now} ({grounds})."
+    if change.fallen_tasks and not change.clean_fell:
         yield (
-            f"CANNOT COMPARE: in {change.arm}, {fallen} fell from always clean to never, "
+            f"CANNOT COMPARE: in {change.arm}, {fallen} fell from always clean to seldom or never, "
             "in too few trials to rule out chance. Run more."
         )
 
@@ -97,8 +103,13 @@ def _table_of_arms(changes: Sequence[Change]) -> Table:
     rows = []
     for change in changes:
         ratios = map(figures.ratio, (change.tokens, change.tool_tokens, change.dollars))
-        rows.append([change.arm, *ratios, " -> ".join(map(figures.out_of, change.clean))])
-    return Table([heading, "tokens", "the tool's tokens", "dollars", "clean"], rows, labels=1)
+        rates = [
+            " -> ".join(map(figures.out_of, fall.rates)) if fall.rates[0].total else "-"
+            for fall in (change.clean, change.claimed)
+        ]
+        rows.append([change.arm, *ratios, *rates])
+    header = [heading, "tokens", "the tool's tokens", "dollars", "clean", "claimed"]
+    return Table(header, rows, labels=1).without_zero_columns()
 
 
 def _caveats(gate: Gate, problems: Sequence[str]) -> Iterator[str]:
@@ -161,7 +172,7 @@ def _failures(gate: Gate) -> Iterator[Block]:
         return
     yield Heading("What fails now")
     for trial, reason in list(reasons.items())[:_MOST_FAILURES]:
-        yield Paragraph(f"{trial}: {one_line(reason, _FAILURE_LIMIT)}")
+        yield Paragraph(f"{trial}: {in_brief(reason, _FAILURE_LIMIT)}")
     if len(reasons) > _MOST_FAILURES:
         yield Paragraph(f"And {len(reasons) - _MOST_FAILURES} more.")
 
@@ -250,7 +261,8 @@ def _arm_data(change: Change) -> dict[str, object]:
     rises = {"tokens": change.tokens, "tool_tokens": change.tool_tokens, "dollars": change.dollars}
     for name, rise in rises.items():
         data[name] = {"ratio": rise.ratio, "low": rise.low, "high": rise.high}
-    data["clean"] = OldAndNew(*change.clean)._asdict()
+    data["clean"] = OldAndNew(*change.clean.rates)._asdict()
+    data["claimed"] = OldAndNew(*change.claimed.rates)._asdict()
     return data
 
 

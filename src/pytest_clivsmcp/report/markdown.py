@@ -8,7 +8,7 @@ from urllib import parse
 from .._util.text import printable
 from ..records.result import TrialKey
 from ..store.run_folder import Slot
-from .blocks import MOST_TRIALS_NAMED, Block, Heading, Paragraph, Quote, Table
+from .blocks import MOST_TRIALS_NAMED, Block, Decision, Heading, Paragraph, Quote, Table
 from .figures import some
 
 _MARKUP = re.compile(
@@ -35,6 +35,8 @@ def _render(block: Block) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_escape(text)}"
+        case Decision(_, headline, text):
+            return f"**{_escape(headline)}** {_escape(text)}".strip()
         case Paragraph(text, trials=trials) if trials:
             return f"{_escape(text)} {_links_to(trials)}."
         case Paragraph(text, lead):

@@ -39,12 +39,13 @@ def mode_notices(
 ) -> Iterator[Block]:
     """Yield what a rehearsal or a replay cannot show. A live run needs no notice."""
     if settings.mode in MODE_NOTICES:
-        yield Paragraph(MODE_NOTICES[settings.mode])
+        yield Paragraph(MODE_NOTICES[settings.mode], warning=True)
     changes = changes_since_recording(settings, results)
     if changes:
         yield Paragraph(
             "What the model is told has changed since the recording, and only a live run can tell "
-            f"how a model will respond: {figures.some(changes, most_changes, separator='; ')}."
+            f"how a model will respond: {figures.some(changes, most_changes, separator='; ')}.",
+            warning=True,
         )
 
 
@@ -54,7 +55,8 @@ def unknown_model(agent: Agent) -> Iterator[Block]:
         name = f"{agent.name} {agent.version or ''}".strip()
         yield Paragraph(
             f"{name} did not know the model {agent.model}, so it ran it with general settings. An "
-            "agent that knows the model may give other figures."
+            "agent that knows the model may give other figures.",
+            warning=True,
         )
 
 
@@ -64,7 +66,8 @@ def twins(settings: RunSettings) -> Iterator[Block]:
         if arm.twin is None:
             continue
         limits = _TWIN_LIMITS[arm.surface.kind]
-        yield Paragraph(f"{name} is generated from {arm.twin}, so it cannot show {limits}")
+        text = f"{name} is generated from {arm.twin}, so it cannot show {limits}"
+        yield Paragraph(text, warning=True)
 
 
 def self_reported(results: Iterable[Result], most_tasks: int = 8) -> Iterator[Block]:
@@ -72,4 +75,5 @@ def self_reported(results: Iterable[Result], most_tasks: int = 8) -> Iterator[Bl
     tasks = self_reported_tasks(results)
     if tasks:
         named = figures.some(tasks, most_tasks)
-        yield Paragraph(f"Self-reported, since no check tests the agent's word: {named}.")
+        text = f"Self-reported, since no check tests the agent's word: {named}."
+        yield Paragraph(text, warning=True)

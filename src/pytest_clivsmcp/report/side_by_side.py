@@ -18,7 +18,6 @@ from .exports import to_csv, to_data
 from .markdown import markdown
 from .notices import mode_notices, self_reported, twins
 from .terminal import terminal_text
-from .verdict_text import short_finding
 
 
 class SideBySide:
@@ -149,6 +148,7 @@ class SideBySide:
                     name,
                     cell.arm,
                     figures.rate(cell.clean),
+                    figures.rate(cell.claimed),
                     str(cell.errors),
                     figures.mean(cell.tokens, "{:,.0f}"),
                     figures.mean(cell.dollars, "${:.4f}"),
@@ -156,7 +156,8 @@ class SideBySide:
                     figures.mean(cell.time, "{:.1f} s"),
                 ]
                 rows.append(row)
-        yield Table(["run", "arm", "clean", "errors", "tokens", "dollars", "turns", "time"], rows)
+        columns = ["clean", "claimed", "errors", "tokens", "dollars", "turns", "time"]
+        yield Table(["run", "arm", *columns], rows).without_zero_columns()
 
 
 def _with_one_arm_order(runs: Sequence[LoadedRun]) -> list[Report]:
@@ -191,7 +192,7 @@ def _verdict_row(name: str, comparison: Comparison | None) -> list[str]:
     verdict = comparison.verdict
     return [
         name,
-        short_finding(verdict),
+        finding_of(comparison) or "cannot tell yet",
         str(verdict.tokens.pairs),
         figures.ratio(verdict.leading),
         figures.ratio(comparison.overall("dollars")),

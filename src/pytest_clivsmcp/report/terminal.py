@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._util.text import for_terminal, printable, without_ci_commands
-from .blocks import MOST_TRIALS_NAMED, Block, Heading, Paragraph, Quote, Table
+from .blocks import MOST_TRIALS_NAMED, Block, Decision, Heading, Paragraph, Quote, Table
 from .figures import some
 
 WIDTH = 100
@@ -33,6 +33,8 @@ def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
         match block:
             case Heading():
                 yield from _heading(block)
+            case Decision():
+                yield from wrap(block.sentence)
             case Paragraph(text, trials=trials) if trials:
                 yield from wrap(f"{text} {some(trials, MOST_TRIALS_NAMED)}.")
             case Paragraph(text):
@@ -59,7 +61,7 @@ def _stands_apart(block: Block) -> bool:
     """Say whether a block needs an empty line between it and the text above."""
     if isinstance(block, Paragraph):
         return block.lead
-    return isinstance(block, Table)
+    return isinstance(block, Table | Decision)
 
 
 def _heading(heading: Heading) -> Iterator[str]:

@@ -24,7 +24,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS]
 
 
-def _file_digest(file: Path) -> str:
+def file_digest(file: Path) -> str:
     """Hash a file's content."""
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()[:_HEX_DIGITS]
@@ -38,7 +38,7 @@ def task_file_digest(task: TaskFile, *, rehearsed: bool) -> str:
     files: list[tuple[str, str | bool]] = []
     for name, path in [*task.copies.items(), *task.scripts.items()]:
         if path.is_file():
-            files.append((name, _file_digest(path)))
+            files.append((name, file_digest(path)))
         else:
             files.append((name, False))
     content = task.model_dump(include=fields, exclude_defaults=True)
@@ -68,11 +68,11 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
         programs.append(expanded.command or "")
         scripts = _scripts_of(expanded)
         if scripts:
-            digests[f"the script of {name}"] = digest([_file_digest(file) for file in scripts])
+            digests[f"the script of {name}"] = digest([file_digest(file) for file in scripts])
     for program in programs:
         found = shutil.which(program, path=prepared_arm.search_path)
         if found:
-            digests[f"the program {Path(program).name}"] = _file_digest(Path(found))
+            digests[f"the program {Path(program).name}"] = file_digest(Path(found))
     return digests
 
 
@@ -98,7 +98,7 @@ def _skill_digest(folder: Path) -> str:
         name = file.relative_to(folder)
         is_hidden = any(part.startswith((".", "__")) for part in name.parts)
         if file.is_file() and not is_hidden:
-            files[str(name)] = _file_digest(file)
+            files[str(name)] = file_digest(file)
     return digest(files)
 
 
@@ -107,7 +107,7 @@ def _workspace_digest(workspace: Workspace) -> str:
     scripts = {}
     for file in workspace.copied:
         if file.suffix in SCRIPT_SUFFIXES and file.is_file():
-            scripts[str(file.relative_to(workspace.root))] = _file_digest(file)
+            scripts[str(file.relative_to(workspace.root))] = file_digest(file)
     return digest(scripts)
 
 

@@ -5,7 +5,7 @@ once with each arm. Every worker then calls `build_trial_specs` with what that f
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from ..agents.launch import Preparation, Readiness
 from ..records.base import SetupError
@@ -16,7 +16,7 @@ from ..sandbox.prepared_arm import PreparedArm
 from ..scoring.results import TrialIdentity
 from ..targets.base import ComingRun
 from ..trial.spec import TrialSpec
-from .plan import RunPlan
+from .plan import PlannedTrial, RunPlan
 from .registration import RunRegistration
 from .replaying import as_replay, check_replay, replay_notices
 from .session_state import PreparedAgent
@@ -123,12 +123,14 @@ def _confinement_notices(readiness: Readiness) -> list[str]:
     return [f"{reason}, so nothing keeps the agent from your files"]
 
 
-def build_trial_specs(plan: RunPlan, prepared_agent: PreparedAgent) -> list[TrialSpec]:
-    """Return the inputs of each of the plan's trials, in the plan's order."""
+def build_trial_specs(
+    plan: RunPlan, prepared_agent: PreparedAgent, trials: Iterable[PlannedTrial]
+) -> list[TrialSpec]:
+    """Return the inputs of each of these trials of the plan, in the same order."""
     experiment = plan.experiment
     run_name = plan.run.path.name
     specs = []
-    for trial in plan.trials:
+    for trial in trials:
         prepared_arm = plan.prepared_arm_for(trial)
         identity = TrialIdentity(
             experiment=experiment.name,

@@ -6,7 +6,7 @@ trial is paid for after the verdict.
 
 import time
 
-from ..analysis.verdict import is_decided
+from ..analysis.answer import Answers
 from ..store.run_folder import Slot
 from .loading import load_run
 from .session_state import RoundProgress, SessionStateFile
@@ -52,7 +52,7 @@ def _has_verdict(slot: Slot, last_round: int) -> bool:
     """Whether the results of the slot's run, up to this round, give a verdict."""
     run = load_run(slot.run)
     results = [result for result in run.results if result.trial <= last_round]
-    return is_decided(results, run.settings.arm_order, run.settings.looks)
+    return Answers(run.settings, results).overall().is_final
 
 
 def mark_running(state_file: SessionStateFile, slot: Slot) -> None:

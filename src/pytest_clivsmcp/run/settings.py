@@ -16,6 +16,7 @@ from .digests import arm_digests
 from .plan import RunPlan
 from .replaying import replay_source
 from .rounds import FIRST_LOOK
+from .tool_code import tool_code
 
 
 def build_settings(
@@ -99,6 +100,7 @@ def _arm_settings(plan: RunPlan, readiness: Readiness) -> dict[str, ArmSettings]
             secrets=arm.secrets,
             fixed_tools=available_tools.fixed if available_tools else [],
             digests=arm_digests(prepared_arm),
+            code=tool_code(prepared_arm),
             twin=arm.twin,
         )
     return settings

@@ -27,8 +27,8 @@ _COMMAND = """#!/bin/sh
 exec "$CLIVSMCP_BRIDGE" -I "${{0%/*}}/{script}" call {name} "$@"
 """
 # The bridge would outlive its server, and answer each call with an error. It is slow to stop, so
-# its socket, which is $0, goes at once.
-_STOP_BRIDGE_AFTERWARDS = '"$@"; rm -f "$0"; kill -TERM "$PPID"'
+# its socket, which is $0, is renamed at once. That also shows that the server ended first.
+_STOP_BRIDGE_AFTERWARDS = '"$@"; kill -0 "$PPID" && mv "$0" "$0.ended"; kill -TERM "$PPID"'
 _ERROR_LINES_SHOWN = 4
 
 
@@ -51,6 +51,11 @@ def own_command(command: str, action: str) -> list[str]:
 def socket_file(folder: TrialFolder) -> Path:
     """Return the file that exists while the bridge can reach its server."""
     return folder.home / ".cache/mcp2cli/sessions/twin.sock"
+
+
+def has_lost_its_server(folder: TrialFolder) -> bool:
+    """Whether the server that the bridge started has ended before the bridge."""
+    return Path(f"{socket_file(folder)}.ended").exists()
 
 
 def session_for(server: Server, folder: TrialFolder, *, compacts_json: bool) -> str:

@@ -20,6 +20,12 @@ _PIP_SHELL_HEADER = re.compile(r"#!/bin/sh\n'''exec' [\"']?(/.+?)[\"']? \"\$0\""
 _ONE_LINE_LAUNCHER = re.compile(r'#!/bin/sh\nexec (.+) "\$@"\n')
 
 
+def interpreter_of(text: str) -> str | None:
+    """Return the program that the first lines of a script name."""
+    found = _PIP_SHELL_HEADER.match(text) or _SHEBANG.match(text)
+    return found[1] if found else None
+
+
 class ProgramFiles:
     """Gathers in `paths` what a confined agent must be able to read in order to run programs.
 
@@ -79,9 +85,9 @@ class ProgramFiles:
 
     def _add_interpreter(self, header: str) -> None:
         """If the file is a script, add the program that its first lines name."""
-        interpreter = _PIP_SHELL_HEADER.match(header) or _SHEBANG.match(header)
+        interpreter = interpreter_of(header)
         if interpreter:
-            self.add_program(interpreter[1])
+            self.add_program(interpreter)
 
     def _add_launched_command(self, header: str) -> None:
         """If the file is a one-line launcher, add the command that it starts."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from .._util.text import one_line
 from ..records.result import Check, Outcome, Result
 from ..records.transcript import Transcript
 from ..sandbox.process import AgentExit
@@ -10,6 +11,7 @@ from .measures import count_turns
 
 # An agent that prints nothing for this long before its time limit has stalled.
 STALL_SECONDS = 60
+_QUOTE_LIMIT = 100
 INTERRUPTED = "the run was interrupted"
 RAISE_THE_LIMIT = "raise the limit with --clivsmcp-timeout or `timeout`"
 
@@ -45,13 +47,12 @@ class Evidence:
     Attributes:
         ending: How the agent's process ended.
         time_limit: The trial's limit, in seconds.
-        error: A fault that was not the agent's doing.
+        error: A fault that was neither the agent's doing nor its tool's.
         ended_by: What failed the trial before its checks: a request that outgrew the model's
             context, or a call that fails a replay.
         in_surface: Whether every tool call stayed on the arm's surface.
         checks: What the task recorded with `trial.check`.
-        failure: The message of the assertion that failed in the task, if one did.
-        crash: The message of any other exception that the task raised.
+        failure: The message of what the task raised, such as a failed assertion.
         failure_notes: Gives hints to add to a failed check. They are slow to work out.
     """
 
@@ -63,7 +64,6 @@ class Evidence:
     in_surface: bool
     checks: Sequence[Check]
     failure: str | None
-    crash: str | None
     failure_notes: Callable[[], list[str]]
 
 
@@ -110,12 +110,8 @@ def _failed(detail: str, score: float = 0.0) -> OutcomeDetails:
 def _outcome_of_checks(evidence: Evidence) -> OutcomeDetails:
     problems = [f"check not met: {check.name}" for check in evidence.checks if not check.ok]
     checks_met = len(evidence.checks) - len(problems)
-    # After an unmet check the agent has failed, even if the task's next line then crashes.
-    if evidence.crash and not problems:
-        return error_outcome(f"the check crashed: {evidence.crash}")
-    raised = evidence.failure or evidence.crash
-    if raised:
-        problems.append(raised)
+    if evidence.failure:
+        problems.append(evidence.failure)
     if not problems:
         outcome = outcome_of_a_pass(in_surface=evidence.in_surface)
         return OutcomeDetails(outcome, passed=True, score=1.0)
@@ -128,20 +124,31 @@ def _timeout(evidence: Evidence) -> OutcomeDetails:
     transcript = evidence.transcript
     silent_seconds = evidence.ending.silent_seconds
     detail = f"the agent was stopped at the limit of {evidence.time_limit:g} s"
-    stalled = False
-    if transcript.last_turn_unknown:
+    stalled = silent_seconds >= min(STALL_SECONDS, evidence.time_limit / 2)
+    stall = f", in a stall: silent for {silent_seconds:.0f} s" if stalled else ""
+    open_call = _open_call(transcript)
+    if open_call:
+        detail += f", waiting for {open_call}{stall}"
+    elif transcript.last_turn_unknown:
+        stalled = False
         detail += ", in a turn whose calls and tokens are unknown"
         detail += f". If the model is only slow, {RAISE_THE_LIMIT}"
-    elif silent_seconds >= min(STALL_SECONDS, evidence.time_limit / 2):
-        stalled = True
-        detail += f", in a stall: silent for {silent_seconds:.0f} s"
-        if not transcript.turns and not transcript.tool_calls:
-            # Some agents print nothing until the model replies, so the two look alike.
-            detail += (
-                f", starting up or waiting for the model. If it is only slow, {RAISE_THE_LIMIT}"
-            )
-        elif all(call.result is not None for call in transcript.tool_calls):
-            detail += f", waiting for the model. If it is only slow, {RAISE_THE_LIMIT}"
+    elif stalled:
+        # Some agents print nothing until the model replies, so the two look alike.
+        or_starting = "" if transcript.turns or transcript.tool_calls else "starting up or "
+        detail += f"{stall}, {or_starting}waiting for the model"
+        detail += f". If it is only slow, {RAISE_THE_LIMIT}"
     elif transcript.mid_reply:
         detail += f", while the model was still streaming its reply: {RAISE_THE_LIMIT}"
     return OutcomeDetails("timeout", passed=False, score=0.0, detail=detail, stalled=stalled)
+
+
+def _open_call(transcript: Transcript) -> str | None:
+    """Name the first call of the last turn that never returned."""
+    last_turn = len(transcript.turns) - 1
+    for number, call in enumerate(transcript.tool_calls, 1):
+        # Codex does not tell what its own tools answer, such as a script that makes the calls.
+        is_followed = call.command is not None or call.name.startswith("mcp__") or not call.own_name
+        if call.result is None and call.turn >= last_turn and is_followed:
+            return f"call {number}, {call.name} {one_line(call.request, _QUOTE_LIMIT)}"
+    return None

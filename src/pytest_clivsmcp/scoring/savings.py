@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..records.models import USUAL_BYTES_PER_TOKEN
 from ..records.prices import Price
 from ..records.result import Agent
 from ..records.tools import Cost
@@ -64,7 +65,7 @@ class Savings:
 
     Attributes:
         turns: The agent's own turns. If they have no token counts there are none.
-        reply_tokens: The size of each reply, by its call's index in the transcript.
+        reply_tokens: The size of each reply, where it is known, by its call's index.
     """
 
     def __init__(self, transcript: Transcript, agent: Agent | None, dollars: float | None) -> None:
@@ -72,6 +73,14 @@ class Savings:
         self.reply_tokens: dict[int, float] = {}
         for turn in self.turns:
             self.reply_tokens |= turn.replies
+        # No request carried the last turn's replies, so their size can only be estimated.
+        rate = agent.bytes_per_token if agent else USUAL_BYTES_PER_TOKEN
+        for index in self.turns[-1].replies if self.turns else ():
+            call = transcript.tool_calls[index]
+            if call.result is None:
+                del self.reply_tokens[index]
+            else:
+                self.reply_tokens[index] = call.result_size / rate
         usual_price = _WITH_HOUR_CACHE if transcript.hour_cache else _USUAL_PROPORTIONS
         self._price = price_of(transcript, agent) or usual_price
         self._scale = None

@@ -52,9 +52,12 @@ def _tool_uses(
     counts: Counter[str] = Counter()
     failures: Counter[str] = Counter()
     unknown: Counter[str] = Counter()
+    unsized: Counter[str] = Counter()
     load_rates: dict[str, Cost] = {}
     for index, call in enumerate(calls):
         counts.update(names[index])
+        if index not in savings.reply_tokens:
+            unsized.update(names[index])
         failed = failed_tool(call, names[index])
         if failed is not None:
             failures[failed] += 1
@@ -71,6 +74,7 @@ def _tool_uses(
             failed=failures[name],
             exists=not counts[name] or unknown[name] < counts[name],
             reply_tokens=round(sum(reply_tokens[name].values())),
+            unsized=unsized[name],
             replies=savings.of(Cuts(replies=reply_tokens[name])).rounded(),
             load_rate=load_rates.get(name),
         )

@@ -53,6 +53,11 @@ class Target(Protocol):
         """Which version of the service is used, if it has several. They are never compared."""
         return None
 
+    @property
+    def is_real(self) -> bool:
+        """Whether a task's fixtures act on a real service."""
+        return False
+
     def lacks_python_extra(self) -> bool:
         """Whether pytest-clivsmcp[NAME] is needed, and is not installed."""
         return False

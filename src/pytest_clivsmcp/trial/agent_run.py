@@ -19,7 +19,7 @@ from ..records.transcript import Transcript
 from ..replay.playback import Playback
 from ..sandbox.process import AgentExit
 from ..store.transcripts import Lines, TranscriptWriter
-from .faults import describe_exception, find_fault, full_disk_fault
+from .faults import describe_exception, find_fault, full_disk_fault, lost_server
 from .resources import TrialResources
 from .shared_state import StateWatch
 from .spec import TrialSpec
@@ -34,8 +34,9 @@ class AgentRun:
     """What came of one run of the agent.
 
     Attributes:
-        error: A fault that was not the agent's doing.
+        error: A fault that was neither the agent's doing nor its tool's.
         fatal: Whether the next trial would meet that fault too.
+        dead_server: How the arm's server ended while the agent was at work, if it did.
         shared_file: A file outside the trial's folder that the tool under test changed.
         definitions: The tools of the servers that only this trial could reach.
         playback: In a replay, what stood in for the model.
@@ -47,6 +48,7 @@ class AgentRun:
     ending: AgentExit
     error: str | None = None
     fatal: bool = False
+    dead_server: str | None = None
     shared_file: Path | None = None
     definitions: Sequence[Definition] = ()
     playback: Playback | None = None
@@ -76,20 +78,22 @@ def run_agent(
     with services_for(resources.launch()) as services:
         with TranscriptWriter.open(slot.transcript, root, scrub, redactor) as writer:
             run = _run_and_read(spec, services.launch, prompt, script, writer)
-        dead_server = services.fault()
+        dead_bridge = services.dead_bridge()
+        dead_server = services.dead_server() or lost_server(run.transcript)
     if run.exception is not None:
         return run
     disk_fault = None
     # A full disk under the run's folder has spoiled nothing as long as the transcript is whole.
     if writer.disk_failed or is_full(root):
         disk_fault = full_disk_fault(slot.run, root.parent)
-    own_fault = disk_fault or writer.fault or dead_server
+    own_fault = disk_fault or writer.fault or dead_bridge
     if run.ending.stderr:
         with suppress(OSError):  # the result matters more
             slot.stderr.write_text(redactor.text(run.ending.stderr), "utf-8", "replace")
     return dataclasses.replace(
         run,
         error=own_fault or find_fault(spec, run.transcript, run.ending, resources.outage, root),
+        dead_server=dead_server,
         fatal=run.transcript.fatal or writer.disk_failed or disk_fault is not None,
     )
 

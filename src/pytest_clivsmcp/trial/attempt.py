@@ -128,11 +128,10 @@ class Attempt:
         """Give back the attempt's resources."""
         self.resources.close(agent_started=self.agent_started)
 
-    def conclude(self, *, failure: str | None = None, crash: str | None = None) -> Result:
+    def conclude(self, failure: str | None = None) -> Result:
         """Return the redacted result. It says that files are missing until `keep_files` has run.
 
-        `failure` is the message of an assertion that failed in the task, and `crash` that of any
-        other exception.
+        `failure` is the message of what the task raised.
         """
         self._is_concluded = True
         redactor = self.resources.redactor()
@@ -140,7 +139,7 @@ class Attempt:
             agent_started=self.agent_started, checks=self.checks, gaps=self.resources.gaps
         )
         if self.agent_run is None:
-            error = self.error or crash or failure or "the task never called trial.run"
+            error = self.error or failure or "the task never called trial.run"
             result = build_result(self.spec.identity, error_outcome(error), observations)
             return redactor.result(result)
         observations = dataclasses.replace(
@@ -149,7 +148,7 @@ class Attempt:
             files_left_out=[_COPY_UNFINISHED],
             definitions=self.agent_run.definitions,
         )
-        result = redactor.result(self._score(self.agent_run, observations, failure, crash))
+        result = redactor.result(self._score(self.agent_run, observations, failure))
         self._log_result(result)
         return result
 
@@ -170,9 +169,7 @@ class Attempt:
         notes = [printable(note) for note in files_left_out]
         return result.model_copy(update={"files_left_out": notes})
 
-    def _score(
-        self, run: AgentRun, observations: Observations, failure: str | None, crash: str | None
-    ) -> Result:
+    def _score(self, run: AgentRun, observations: Observations, failure: str | None) -> Result:
         spec = self.spec
         identity = spec.identity
         usage = measure_usage(run.transcript, identity.mode, identity.agent, identity.started_at)
@@ -190,7 +187,6 @@ class Attempt:
             in_surface=bool(calls.in_surface),
             checks=self.checks,
             failure=failure,
-            crash=crash,
             failure_notes=lambda: self._failure_notes(run),
         )
         outcome = decide_outcome(evidence)
@@ -260,6 +256,8 @@ class Attempt:
     def _failure_notes(self, run: AgentRun) -> list[str]:
         """Return the hints that go with a failed check."""
         notes = run.playback.notes() if run.playback else []
+        if run.dead_server:
+            notes.append(f"note: {run.dead_server}")
         return notes + self._confinement_notes(run.transcript)
 
     def _confinement_notes(self, transcript: Transcript) -> list[str]:

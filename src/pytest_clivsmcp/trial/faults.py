@@ -1,5 +1,9 @@
-"""Finding faults that were not the agent's doing. One makes a trial an error, not a failure."""
+"""Finding faults of the machine, the model's API, the set-up and our own parts.
 
+Only these make a trial an error. What the tool under test does is its arm's result.
+"""
+
+import errno
 import re
 from pathlib import Path
 
@@ -22,6 +26,28 @@ KEEP_DATA_IN_TRIAL = (
 )
 # At the start of a word: an absolute path, one that leads up and out, or a variable.
 _OUTSIDE_PATH = re.compile(r"""(?<![^\s"'=>])(?:/(?!dev/)\w|\.\.(?![\w.])|\$[{A-Z])""")
+# How each agent answers a call to an MCP server that has died.
+_SERVER_GONE = re.compile(
+    r"(?:MCP error -32000: )?Connection closed|MCP server .* is not connected"
+    r"|tool call error: [^\n]*\s+Caused by:\s+Transport closed"
+)
+_OUT_OF_RESOURCES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+
+
+def is_fault(error: BaseException) -> bool:
+    """Whether a task's exception is the machine's or the set-up's, and so not a failed check."""
+    if isinstance(error, SetupError):
+        return not error.may_be_the_agents_doing
+    return isinstance(error, OSError) and error.errno in _OUT_OF_RESOURCES
+
+
+def lost_server(transcript: Transcript) -> str | None:
+    """Name the first call that found its MCP server gone, to explain a failure."""
+    for number, call in enumerate(transcript.tool_calls, 1):
+        is_mcp_error = call.is_error and call.name.startswith("mcp__")
+        if is_mcp_error and _SERVER_GONE.fullmatch((call.result or "").strip()):
+            return f"the MCP server was lost in call {number}, {call.name}"
+    return None
 
 
 def describe_exception(error: BaseException) -> str:

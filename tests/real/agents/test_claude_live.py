@@ -228,12 +228,13 @@ def test_the_turn_limit_is_a_failure(project, api):
     assert (project.result()["outcome"], project.result()["turns"]) == ("failed", 2)
 
 
-def test_a_server_that_dies_midway_is_an_error(project, api):
+def test_a_server_that_dies_midway_is_scored(project, api):
     project.skip_preflight()
-    project.tasks(TASK)
+    project.tasks("def test_a(trial): assert not trial.run('Go.').tool_calls[0].is_error")
     api.steps = [("mcp__notes__die", {})]
     project.run("--arm", "mcp")
-    assert "the MCP server died" in project.result()["error"]
+    assert project.result()["outcome"] == "failed"
+    assert "note: the MCP server was lost in call 1, mcp__notes__die" in project.result()["detail"]
 
 
 def test_a_server_that_fails_in_one_trial_is_an_error_at_once(project, api):

@@ -81,10 +81,10 @@ def openai(serve, monkeypatch):
     return model
 
 
-def live(project, agent, *arguments, top="", arms=ARMS):
+def live(project, agent, *arguments, top="", arms=ARMS, check="True"):
     project.skip_preflight()
     project.configure(f'models = {{codex = "gpt-5.5", opencode = "lab/alpha"}}\n{top}', arms)
-    project.tasks("def test_a(trial): trial.run('Go.')")
+    project.tasks(f"def test_a(trial): trial.run('Go.'); assert {check}")
     return project.run("--agent", agent, *arguments)
 
 
@@ -157,11 +157,12 @@ def test_a_refused_key_stops_the_run(project, agent, openai):
     assert "the API answered 401" in project.result()["error"]
 
 
-def test_a_server_never_sees_the_key_and_its_death_is_an_error(project, agent, openai):
+def test_a_server_never_sees_the_key_and_its_death_is_scored(project, agent, openai):
     prefix, namespace = ("", "mcp__notes") if agent == "codex" else ("notes_", None)
     openai.commands = [Use(prefix + tool, {}, namespace, tool) for tool in ("variables", "die")]
-    live(project, agent, "--arm", "mcp", top='env = {GREETING = "{env:HOME}"}')
-    assert re.search("MCP server.* died", project.result()["error"])
+    live(project, agent, "--arm", "mcp", top='env = {GREETING = "{env:HOME}"}', check="False")
+    assert (project.result()["outcome"], project.result()["error"]) == ("failed", None)
+    assert "the MCP server was lost in call" in project.result()["detail"]
     told = json.dumps(openai.requests[1])
     assert "{env:HOME}" in told and KEY not in told
 

@@ -1,16 +1,19 @@
 """An arm that is not delivered is refused, or its trial is an error. It never fails."""
 
 import json
+import os
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from held_clock import time_from_fault
-from helpers import require
+from held_clock import hold_clock, time_from_fault
+from helpers import require, wait_until
 from model_api import bash
 from notes.server import respond
 
@@ -211,6 +214,27 @@ def test_a_reply_that_is_too_large_is_the_arms_own_failure(project):
     project.run("--rehearse", "--arm", "mcp")
     assert project.result()["outcome"] == "failed"
     assert project.cli("recompute", project.folder()).out.endswith("0 changed\n")
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
+def test_a_timeout_names_the_call_that_hung(project, agent):
+    project.skip_preflight()
+    project.tasks("""
+        def script(prompt, arm):
+            yield Shell("touch began; sleep 600")
+
+        def test_a(trial):
+            trial.run("Go.", rehearsal=script)
+    """)
+    start_clock = hold_clock(project)
+    flags = ["--rehearse", "--arm", "skill", "--agent", agent, "--clivsmcp-timeout", "2"]
+    process = project.begin(*flags)
+    wait_until(lambda: list(Path(os.environ["TMPDIR"]).glob("*/work/began")))
+    start_clock()
+    project.finish(process)
+    assert re.search(
+        r"waiting for call \d, Bash touch began; sleep 600", project.result()["detail"]
+    )
 
 
 def test_a_models_refusal_is_a_failure(project, api):

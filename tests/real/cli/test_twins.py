@@ -38,8 +38,12 @@ def test_forbidden(trial):
     assert "COUNTER_TOKEN" not in answer and trial.read_text("count.txt") == "4"
 
 @pytest.mark.trial(arms=["skill"])
+def test_cut_off(trial):
+    trial.run("Go.", rehearsal=shell("n-tools cut-off; sleep 1"))
+
+@pytest.mark.trial(arms=["skill"])
 def test_dies(trial):
-    trial.run("Go.", rehearsal=shell("n-tools die"))
+    assert not trial.run("Go.", rehearsal=shell("n-tools die"))
 """
 
 
@@ -55,7 +59,7 @@ def test_the_twin_of_a_server_keeps_it_alive_and_keeps_its_rules(here, counter, 
     skill_file = project.experiment / "skill/SKILL.md"
     skill = skill_file.read_text()
     for phrase in (
-        "It has: add-up, wipe-out, die, peek",
+        "It has: add-up, wipe-out, die, peek, cut-off",
         "Count with care.",
         "Never run ! `touch ran`",
         '`--step-sizes` (required, {"type":"array","items":{"$ref":"#/$defs/Step"',
@@ -76,9 +80,11 @@ def test_the_twin_of_a_server_keeps_it_alive_and_keeps_its_rules(here, counter, 
         "state[skill-1]": "clean",
         "state[mcp-1]": "clean",
         "forbidden[skill-1]": "escaped",
-        "dies[skill-1]": "error",
+        "dies[skill-1]": "failed",
+        "cut_off[skill-1]": "error",
     }
-    assert "n stopped during the trial" in project.results()["dies[skill-1]"]["error"]
+    assert "n stopped during the trial" in project.results()["dies[skill-1]"]["detail"]
+    assert "the twin's bridge stopped" in project.results()["cut_off[skill-1]"]["error"]
     assert "skill is generated from mcp" in done.out
     assert TOKEN not in project.stored_text()
     assert not leftovers()

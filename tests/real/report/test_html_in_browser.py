@@ -8,6 +8,13 @@ from made_up import png
 HOSTILE = "</pre><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }}"
 RIGHTMOST = """Math.max(...[...document.querySelectorAll("main *")]
     .map(element => element.getBoundingClientRect().right))"""
+BROKEN_NAMES = """[...document.querySelectorAll("td, th")]
+    .filter(cell => ["mcp", "skill"].includes(cell.textContent))
+    .filter(cell => {
+        const range = document.createRange();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length > 1;
+    }).length"""
 HIDDEN_TEXTS = (
     """[...document.querySelectorAll("pre")].filter(pre => !pre.checkVisibility()).length"""
 )
@@ -29,7 +36,7 @@ def test_the_page_works_offline_and_agent_text_stays_text(stubbed, page):
             calls = [("Bash", {{"command": {HOSTILE!r}}}, {HOSTILE!r})]
             calls *= trial.number == 1 and task == "a"
             calls *= 5
-            files = {{"<b>.svg": {HOSTILE!r}}}
+            files = {{"<b>.svg": {HOSTILE!r}, "tall.txt": "a" + "\\n" * 1400 + "z"}}
             ask(trial, write=files, skill={{"tokens": 200 + trial.number, "calls": calls}})
             (trial.workdir / "shot.png").write_bytes({png(8)!r})
     """)
@@ -40,14 +47,22 @@ def test_the_page_works_offline_and_agent_text_stays_text(stubbed, page):
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(url := (stubbed.folder() / "report.html").as_uri())
 
-    assert page.inner_text(".verdict").startswith("skill and mcp both got every task right.")
-    assert "fewer tokens" in page.inner_text(".verdict")
-    assert page.locator("#dots .track a").count() == page.locator("#grid a").count() == 12
+    assert page.inner_text(".decision .headline").startswith("Cannot tell yet")
+    skill, mcp = (card.bounding_box() for card in page.locator(".arms .card").all())
+    assert (skill["y"], skill["x"] < mcp["x"]) == (mcp["y"], True)
+    assert page.locator(".by-task .run").last.bounding_box()["y"] < 720
+    assert page.locator(".dots .track a").count() == page.locator("#grid a").count() == 12
     assert page.locator("#causes .bar").count() == 2
+    page.click("summary:has-text('task by task')")
     one, point = (
-        page.locator(f"#intervals {mark}").last.bounding_box() for mark in (".one", ".point.tokens")
+        page.locator(f".intervals {mark}").last.bounding_box() for mark in (".one", ".point.tokens")
     )
     assert point["x"] > one["x"]
+
+    page.check("#only-escaped")
+    assert page.locator(".pair:visible").count() == 1
+    page.check("#only-clean")
+    assert page.locator(".pair:visible").count() == 6
 
     page.click("#grid a.escaped")
     assert page.url == f"{url}#t-a--skill--1"
@@ -63,25 +78,29 @@ def test_the_page_works_offline_and_agent_text_stays_text(stubbed, page):
     assert ([r for r in requests if not r.startswith("data:")], complaints) == ([url], [])
 
     picture = page.locator(".pair[open] .zoom").first
-    picture.locator("summary").focus()
+    picture.focus()
     page.keyboard.press("Enter")
     assert picture.locator("img").bounding_box()["width"] > 1000
-    page.keyboard.press("Enter")
+    page.keyboard.press("Escape")
     assert picture.locator("img").bounding_box()["width"] < 20
+    assert page.locator(".pair[open]").bounding_box()["height"] < 3000
 
     page.goto("about:blank")
     page.goto(f"{url}#t-b--mcp--3")
     assert page.locator("article:target h3").inner_text().endswith("mcp: clean")
     assert 0 <= page.locator("article:target").bounding_box()["y"] < 720
-    page.click("nav >> text=Validity")
-    assert page.inner_text("h2:target").startswith("Validity")
+    page.click("nav >> text=All the figures")
+    assert page.inner_text("h2:target") == "All the figures"
+    for summary in page.locator(".more > summary").all():
+        summary.click()
 
     colours = set()
-    for scheme, width in (("light", 1200), ("dark", 800), ("dark", 390)):
+    for scheme, width in (("light", 1200), ("dark", 768), ("dark", 390)):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 800})
         colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        assert page.evaluate(RIGHTMOST) <= width
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(BROKEN_NAMES) == 0
     assert len(colours) == 2
 
     assert page.evaluate(HIDDEN_TEXTS) > 0

@@ -198,6 +198,10 @@ def test_the_tier_picks_the_token_and_back_ends_never_mix(real, hub):
             ask(trial)
             assert trial.env["GH_TOKEN"] == os.environ["{WRITER}"]
 
+        def test_absent(trial, github_repo):
+            ask(trial)
+            github_repo.get("issues/999")
+
         def test_fault(trial, github_repo):
             ask(trial)
             trial.check("unmet", False)
@@ -207,6 +211,7 @@ def test_the_tier_picks_the_token_and_back_ends_never_mix(real, hub):
     assert real.outcomes() == {
         "reads[skill-1]": "clean",
         "writes[skill-1]": "clean",
+        "absent[skill-1]": "failed",
         "fault[skill-1]": "error",
     }
     assert {result["backend"] for result in real.results().values()} == {"github:real"}

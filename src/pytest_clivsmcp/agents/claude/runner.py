@@ -15,7 +15,6 @@ from ...scoring.surface.delivery import delivery_faults
 from ...store.transcripts import Event, Lines, decode_event
 from .. import ollama
 from ..launch import Launch, Preparation, Readiness
-from ..own_events import own_event
 from ..pins import CLAUDE, refuse_unknown_model
 from ..probing import probe_arms
 from ..rehearsal.messages_api import messages_api
@@ -29,8 +28,6 @@ from .providers import is_on
 from .stream import read_stream
 from .translator import ClaudeTranslator
 
-# What Claude Code logs as it cuts off a server whose reply is larger than it will take.
-_REPLY_TOO_LARGE = re.compile(r">\d+MB .*without an? .*boundary")
 # Where it keeps its logs of each project, on Linux and on macOS.
 _LOG_FOLDERS = (".cache/claude-cli-nodejs", "Library/Caches/claude-cli-nodejs")
 
@@ -119,8 +116,6 @@ def _run(launch: Launch, login: Login) -> AgentExit:
             pass_fds=list(pipes.values()),
             expose=login.files,
         )
-    for server in monitor.servers_with_too_large_a_reply():
-        launch.record(own_event("reply_too_large", server=server))
     return dataclasses.replace(ending, error=monitor.describe_faults())
 
 
@@ -192,14 +187,6 @@ class _Monitor:
         if any_is_local and self._launch.prepared_arm.confinement == "bubblewrap":
             parts.append("if it needs a file that confinement hides, add its folder to `expose`")
         return "; ".join(parts) or None
-
-    def servers_with_too_large_a_reply(self) -> list[str]:
-        """Name the servers that Claude Code cut off. Its stream says only that they closed."""
-        servers = []
-        for server in self._launch.servers:
-            if any(map(_REPLY_TOO_LARGE.search, self._logged_errors(server))):
-                servers.append(server)
-        return servers
 
     def _logged_errors(self, server: str) -> Iterator[str]:
         """Yield the errors in Claude Code's log of a server. The stream does not have them."""

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ...config.servers import tool_prefix
 from ...records.transcript import AvailableTools, Tokens, ToolCall, Transcript, Turn
 from ...scoring.surface.delivery import down_servers
 from ...scoring.surface.skill_files import with_folders
@@ -95,8 +94,6 @@ class _ClaudeReader(StreamReader):
         # The tokens of each request that the API broke off.
         self._aborted_tokens: list[Tokens] = []
         self._hour_cache = False
-        # The servers that Claude Code cut off for a reply that was too large.
-        self._overflowed_servers: set[str] = set()
 
     def take(self, event: Event) -> None:
         """Pass an event to the method for its kind. Any known kind shows whose stream this is."""
@@ -117,8 +114,6 @@ class _ClaudeReader(StreamReader):
                 self._take_user(event)
             case "result", _:
                 self._take_result(event)
-            case "clivsmcp", "reply_too_large":
-                self._overflowed_servers.add(event["server"])
             case _:
                 return
         self.recognised = True
@@ -212,6 +207,8 @@ class _ClaudeReader(StreamReader):
 
     def _take_user(self, event: Event) -> None:
         """Note what Claude Code sends back to the model: tools' results, and a skill's text."""
+        if event.get("tool_use_result") == "User rejected tool use":
+            return  # Claude Code's stand-in for the reply of a call that our interrupt cut off
         for block in content_blocks(event["message"]):
             if block.get("type") == "tool_result":
                 self._take_tool_result(block)
@@ -348,12 +345,9 @@ class _ClaudeReader(StreamReader):
         return fields
 
     def _server_or_tool_fault(self) -> str | None:
-        """Describe the servers that were down, or else a tool's fault, if any."""
+        """Describe the servers that never connected, or else a tool's fault, if any."""
         statuses = self._available_tools.servers if self._available_tools else {}
-        # The size of its replies is the arm's own doing, though it looks as if the server died.
-        excused = tuple(tool_prefix(server) for server in self._overflowed_servers)
-        calls = [call for call in self._calls.values() if not call.name.startswith(excused)]
-        return "; ".join(down_servers(statuses)) or first_tool_fault(calls)
+        return "; ".join(down_servers(statuses)) or first_tool_fault(self._calls.values())
 
 
 def _was_interrupted(result: Event) -> bool:

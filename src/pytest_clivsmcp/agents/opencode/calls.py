@@ -54,7 +54,7 @@ def neutral_name(own_name: str, servers: Iterable[str] | None) -> str:
 
 
 def read_call(part: Event, servers: Iterable[str] | None = None) -> ToolCall:
-    """Return the call, with its result, that is in the `part` of a `tool_use` event."""
+    """Return the call, with any result, that is in the `part` of a `tool_use` event."""
     own_name = str(part["tool"])
     state = part["state"]
     arguments = state.get("input")
@@ -79,6 +79,8 @@ def read_call(part: Event, servers: Iterable[str] | None = None) -> ToolCall:
         refused=own_name == "invalid" or (is_error and bool(_REFUSAL.match(text))),
         denied=is_error and text.startswith(_DENIAL),
     )
+    if state["status"] == "running":
+        return call
     failed = is_error or (own_name == "bash" and exit_code(state) != 0)
     return with_result(call, text, failed=failed, pictures=len(state.get("attachments") or []))
 

@@ -3,7 +3,9 @@
 import dataclasses
 import re
 import shutil
+import sqlite3
 from collections.abc import Callable
+from contextlib import closing, suppress
 from datetime import datetime
 
 from ..._util.web import serving
@@ -28,9 +30,10 @@ from .stream import OpenCodeReader
 from .translator import OpenCodeTranslator
 
 _ANTHROPIC_URL = "https://api.anthropic.com/v1"
+_DATA = "opencode/DATA/opencode"
 # OpenCode goes on without a server, and retries the API, and tells of both only in its log.
-# These find the name of such a server, and the time of each request that failed.
-_SERVER_DOWN = re.compile(r'message="(?:server unavailable|MCP connection closed)" \w+="?([\w.-]+)')
+# These find the name of a server that never connected, and the time of each request that failed.
+_SERVER_DOWN = re.compile(r'message="server unavailable" \w+="?([\w.-]+)')
 _RETRY = re.compile(r'^timestamp=(\S+) level=ERROR .*message="stream error"', re.MULTILINE)
 
 
@@ -112,13 +115,24 @@ def _run(launch: Launch, url: str, poll: Callable[[], None] = lambda: None) -> A
     fault = None
     down_servers = monitor.down_servers(ending.stderr)
     if down_servers:
-        fault = f"the MCP server {down_servers[0]} did not connect, or died"
+        fault = f"the MCP server {down_servers[0]} did not connect"
     timed_out = ending.timed_out and not monitor.answered
+    if timed_out:
+        _record_running_calls(launch)
     return dataclasses.replace(ending, error=fault, timed_out=timed_out)
 
 
+def _record_running_calls(launch: Launch) -> None:
+    """Add the calls that never returned. The stream tells of a call only once it has."""
+    file = launch.folder.setup / _DATA / "opencode.db"
+    query = "select data from part where json_extract(data, '$.state.status') = 'running'"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(file)) as database:
+        for (part,) in database.execute(query):
+            launch.record(own_event("running", part=decode_event(part)))
+
+
 class _Monitor:
-    """Follows OpenCode while it runs, and stops it at the turn limit or when a server is down.
+    """Follows OpenCode while it runs, and stops it at the turn limit or if a server is missing.
 
     Attributes:
         answered: The latest turn ended with the model's final answer.
@@ -128,10 +142,10 @@ class _Monitor:
         self.answered = False
         self._launch = launch
         self._turns = 0
-        self._log = launch.folder.setup / "opencode/DATA/opencode/log/opencode.log"
+        self._log = launch.folder.setup / _DATA / "log/opencode.log"
 
     def down_servers(self, stderr: str = "") -> list[str]:
-        """Return the arm's servers that are down, by OpenCode's log file or by `stderr`."""
+        """Return the arm's servers that never connected, by OpenCode's log file or by `stderr`."""
         log_text = ""
         if self._log.exists():
             log_text = self._log.read_text("utf-8", "replace")

@@ -43,7 +43,7 @@ class OpenCodeReader(AnnotatedStreamReader):
                 self._latest_texts = []
             case {"type": "text", "part": part}:
                 self._latest_texts.append(str(part["text"]))
-            case {"type": "tool_use", "part": part}:
+            case {"type": "tool_use", "part": part} | {"subtype": "running", "part": part}:
                 call = read_call(part, self.start.get("servers"))
                 self._calls.append(call.model_copy(update={"turn": len(self._turns)}))
             case {"type": "step_finish", "part": part}:

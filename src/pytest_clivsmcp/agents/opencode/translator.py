@@ -31,6 +31,8 @@ class OpenCodeTranslator:
         self.request: Json = {}
         self._launch = launch
         self._servers = launch.surface.servers
+        # OpenCode stops listing the tools of a server that has died.
+        self._listed_at_start: list[str] = []
         self._failed_by_call_id: dict[str, bool] = {}
         self._call_ended = threading.Condition()
 
@@ -53,6 +55,7 @@ class OpenCodeTranslator:
 
     def opening(self) -> Moves[frozenset[str]]:
         """Load the arm's skill, and return the short names of its MCP tools."""
+        self._listed_at_start = self._listed()
         skill = self._launch.surface.skill
         if skill:
             yield Use("skill", {"name": skill})
@@ -104,7 +107,7 @@ class OpenCodeTranslator:
         return RequestSize(prompt_size(self.request, rate), estimate(system, rate), tool_sizes)
 
     def available_tools(self, down_servers: Collection[str]) -> AvailableTools:
-        """Return the tools and skills that the latest request shows."""
+        """Return the tools and skills that the agent started with."""
         system_prompt = json.dumps(self.request["messages"][0])
         statuses = {}
         for name in self._servers:
@@ -117,7 +120,7 @@ class OpenCodeTranslator:
         if "Skill" not in self._launch.arm.tools:
             lacking.append("Skill")
         return AvailableTools(
-            tools=sorted(set(self._listed())),
+            tools=sorted(set(self._listed_at_start or self._listed())),
             servers=statuses,
             skills=_LISTED_SKILL.findall(system_prompt),
             fixed=fixed,

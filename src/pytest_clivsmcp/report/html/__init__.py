@@ -13,8 +13,9 @@ from ..._util.text import printable
 from ...analysis.summary import Summary
 from ...run.loading import LoadedRun
 from .. import document, figures
-from ..blocks import Block
-from ..sections import causes, comparisons, overview, sizes
+from ..answer import decision
+from ..blocks import Block, Heading
+from ..sections import causes, overview, sizes, tools
 from . import charts, marks, size_charts
 from .links import Contents, TrialLinks, trial_id
 from .pairs import embedded_pairs
@@ -25,13 +26,16 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
     pairs, other_trials = embedded_pairs(run, summary)
     return _render(
         "report.html",
-        TrialLinks({result.key for result in summary.results}),
+        TrialLinks({side.result.key for pair in pairs for side in pair.sides}),
         title=f"{summary.settings.experiment}, run {summary.settings.run}",
         summary=summary,
         estimate_suffix=figures.estimate_suffix(summary),
-        overview=overview.overview,
+        overview=overview,
+        decision=decision(summary.answer, summary),
+        fixes=list(tools.first_fixes(summary)),
         sections=document.SECTIONS,
-        verdicts=comparisons.verdicts,
+        unfolded=(tools.what_to_fix, overview.what_went_wrong),
+        by_heading=_by_heading,
         causes=causes,
         sizes=sizes,
         size_charts=size_charts,
@@ -42,6 +46,19 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
         other_trials=other_trials,
         trial_id=trial_id,
     )
+
+
+def _by_heading(blocks: Iterable[Block]) -> list[tuple[str, list[Block]]]:
+    """Split a section at its headings."""
+    parts: list[tuple[str, list[Block]]] = []
+    for block in blocks:
+        if isinstance(block, Heading):
+            parts.append((block.text, []))
+        elif parts:
+            parts[-1][1].append(block)
+        else:
+            parts.append(("Notes", [block]))
+    return parts
 
 
 def page_of(title: str, blocks: Iterable[Block]) -> str:

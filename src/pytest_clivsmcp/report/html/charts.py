@@ -9,6 +9,7 @@ from ...analysis.comparison import Comparison
 from ...analysis.forecast import MARGIN
 from ...analysis.pairs import Ratio
 from ...analysis.results import METRICS, by_arm, by_task, known_values
+from ...analysis.standings import Standing
 from ...analysis.summary import Summary
 from ...records.result import Result
 from ..sections.comparisons import ratio_rows
@@ -19,6 +20,7 @@ _WIDEST_BOUND = 4
 # Where ticks may go within each power of ten, from the finest choice to the coarsest.
 _TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1,))
 _MOST_TICKS = 7
+MOST_TASKS = 6
 
 
 class LogAxis:
@@ -95,6 +97,29 @@ def interval_plot(summary: Summary, comparison: Comparison) -> IntervalPlot:
     axis = LogAxis(values_to_fit)
     band = (axis.at(1 / MARGIN), axis.at(MARGIN))
     return IntervalPlot(axis, band, rows)
+
+
+def tokens_by_task(summary: Summary) -> dict[str, list[tuple[Standing, float]]]:
+    """Return the rivals' rows for the first screen's chart, each with the width of its bar.
+
+    Of many tasks, it has those that the answer names, and then the costliest.
+    """
+    named = {*summary.answer.tasks}
+    for tasks in summary.answer.by_task.values():
+        named.update(tasks[:2])
+    sizes: dict[str, float] = {}
+    for cell in summary.cells:
+        if cell.task and cell.arm in summary.answer.arms and cell.task not in summary.unpooled:
+            sizes[cell.task] = max(cell.tokens.value or 0, sizes.get(cell.task, 0))
+    chosen = sorted(sizes, key=lambda task: (task not in named, -sizes[task]))[:MOST_TASKS]
+    rows = {task: summary.standings_in(task) for task in sizes if task in chosen}
+    longest = max((r.leading_tokens.value or 0 for each in rows.values() for r in each), default=0)
+    if not longest:
+        return {}
+    return {
+        task: [(row, round(100 * (row.leading_tokens.value or 0) / longest, 2)) for row in each]
+        for task, each in rows.items()
+    }
 
 
 def by_task_and_arm(summary: Summary) -> dict[str, dict[str, list[Result]]]:

@@ -3,31 +3,35 @@
 import re
 from collections.abc import Collection, Iterable
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from ...records.result import TrialKey
 
 
-def trial_id(trial: TrialKey) -> str:
-    """Return a trial's id in the page, which stays the same as the run grows."""
-    return f"{trial.task}--{trial.arm}--{trial.number}"
+def trial_id(trial: TrialKey, call: int | None = None) -> str:
+    """Return the id of a trial or of one of its calls, which stays the same as the run grows."""
+    name = f"{trial.task}--{trial.arm}--{trial.number}"
+    return f"{name}--call-{call}" if call else name
 
 
 class TrialLinks:
-    """Writes trials' names as links. `known` are the trials that the page has."""
+    """Writes trials' names as links. `known` are the trials whose transcripts the page has."""
 
     def __init__(self, known: Collection[TrialKey]) -> None:
         self._known = known
 
-    def __call__(self, trials: Iterable[TrialKey]) -> Markup:
-        """Return the names of these trials, with commas between."""
-        names = []
-        for trial in trials:
-            if trial in self._known:
-                names.append(Markup('<a href="#{}">{}</a>').format(trial_id(trial), str(trial)))
-            else:
-                names.append(Markup("{}").format(str(trial)))
-        return Markup(", ").join(names)
+    def __call__(self, trials: Iterable[TrialKey], call: int | None = None) -> Markup:
+        """Return the names of these trials, with commas between. They lead to any `call`."""
+        return Markup(", ").join(self.around(str(trial), trial, call) for trial in trials)
+
+    def around(self, text: str, trial: TrialKey, call: int | None = None) -> Markup:
+        """Return some text, as a link if the page has the trial."""
+        if trial not in self._known:
+            return escape(text)
+        return Markup('<a href="#{}">{}</a>').format(trial_id(trial, call), text)
+
+    def __contains__(self, trial: TrialKey) -> bool:
+        return trial in self._known
 
 
 class Contents:

@@ -1,8 +1,9 @@
 """How a trial's outcome and tokens are shown, wherever the page has them.
 
-The last three functions write an element for each trial, which is too slow in a template.
+Some functions here write an element for each trial, which is too slow in a template.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from markupsafe import Markup, escape
 from ...analysis.results import was_cut_short
 from ...records.result import Result
 from .charts import LogAxis
-from .links import trial_id
+from .links import TrialLinks, trial_id
 
 
 class Mark(NamedTuple):
@@ -25,11 +26,12 @@ class Mark(NamedTuple):
 # Shapes tell the outcomes apart where colour cannot.
 MARKS = {
     "clean": Mark("clean", "●", "clean"),
+    "claimed": Mark("claimed", "◐", "claimed"),
     "escaped": Mark("escaped", "◆", "escaped"),
     "failed": Mark("failed", "✕", "failed"),
     "timeout": Mark("timeout", "▲", "timeout"),
     "error": Mark("error", "○", "error"),
-    "expected": Mark("expected", "▬", "a baseline's failure, which is no fault"),
+    "expected": Mark("expected", "▬", "a baseline's failure"),
 }
 
 
@@ -37,19 +39,21 @@ def mark_of(result: Result) -> Mark:
     """Return a trial's mark. A baseline's failure is no fault, and does not look like one."""
     if result.expect != "pass" and result.outcome in ("failed", "timeout"):
         return MARKS["expected"]
+    if result.self_reported and result.outcome == "clean":
+        return MARKS["claimed"]
     return MARKS[result.outcome]
 
 
-def marks_in(results: Iterable[Result]) -> list[Mark]:
-    """Return the marks that these trials have, for a legend."""
-    used = set(map(mark_of, results))
-    return [mark for mark in MARKS.values() if mark in used]
+def marks_in(results: Iterable[Result]) -> dict[Mark, int]:
+    """Count the marks that these trials have, for a legend."""
+    counts = Counter(map(mark_of, results))
+    return {mark: counts[mark] for mark in MARKS.values() if counts[mark]}
 
 
 def outcome_of(result: Result) -> str:
     """Name a trial's outcome."""
     if mark_of(result) is not MARKS["expected"]:
-        return result.outcome
+        return mark_of(result).name
     remark = "as expected" if result.expect == "fail" else "as a baseline may"
     return f"{result.outcome}, {remark}"
 
@@ -67,7 +71,7 @@ def usage_of(result: Result) -> str:
     return f"{tokens}, {qualifier}${result.cost_usd:.3f}"
 
 
-def dots(results: Iterable[Result], axis: LogAxis) -> Markup:
+def dots(results: Iterable[Result], axis: LogAxis, links: TrialLinks) -> Markup:
     """Return a mark for each trial, placed by its tokens."""
     elements = []
     for result in results:
@@ -80,23 +84,27 @@ def dots(results: Iterable[Result], axis: LogAxis) -> Markup:
         bound = "→" if was_cut_short(result) else ""
         # The grid of outcomes has the same links, so the keyboard need not visit these.
         elements.append(
-            f'<a class="{mark.style}" href="#{escape(trial_id(result.key))}" tabindex="-1" '
+            f'<a class="{mark.style}"{_href(result, links)} tabindex="-1" '
             f'style="{place}" title="{title}">{mark.shape}{bound}</a>'
         )
     return Markup("".join(elements))
 
 
-def outcome_marks(results: Iterable[Result]) -> Markup:
-    """Return a mark for each trial's outcome, which leads to the trial."""
+def outcome_marks(results: Iterable[Result], links: TrialLinks) -> Markup:
+    """Return a mark for each trial's outcome, which leads to the trial if the page has it."""
     elements = []
     for result in results:
         mark = mark_of(result)
         title = f"trial {result.trial}: {outcome_of(result)}"
         elements.append(
-            f'<a class="{mark.style}" href="#{escape(trial_id(result.key))}" title="{title}" '
+            f'<a class="{mark.style}"{_href(result, links)} title="{title}" '
             f'aria-label="{title}">{mark.shape}</a>'
         )
     return Markup("".join(elements))
+
+
+def _href(result: Result, links: TrialLinks) -> str:
+    return f' href="#{escape(trial_id(result.key))}"' if result.key in links else ""
 
 
 def brief_entries(results: Iterable[Result]) -> Markup:
@@ -104,12 +112,12 @@ def brief_entries(results: Iterable[Result]) -> Markup:
     elements = []
     for result in results:
         mark = mark_of(result)
-        name = escape(trial_id(result.key))
         causes = [f"Escape: {call.name} {call.reason}: {call.quote}" for call in result.escapes]
         cause = "\n".join(filter(None, [result.error or result.detail, *causes]))
         quote = f'<pre class="reply">{escape(cause)}</pre>' if cause else ""
         elements.append(
-            f'<li id="{name}"><b class="{mark.style}">{mark.shape}</b> <a href="#{name}">'
-            f"{escape(str(result.key))}</a>: {outcome_of(result)}; {usage_of(result)}{quote}</li>"
+            f'<li id="{escape(trial_id(result.key))}" class="has-{mark.style}">'
+            f'<b class="{mark.style}">{mark.shape}</b> {escape(str(result.key))}: '
+            f"{outcome_of(result)}; {usage_of(result)}{quote}</li>"
         )
     return Markup("\n".join(elements))

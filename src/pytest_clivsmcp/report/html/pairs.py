@@ -17,6 +17,7 @@ from ...scoring.savings import Cuts, Savings
 from ...scoring.tool_names import has_failed
 from ...store.run_folder import Slot
 from ...store.transcripts import Lines
+from ..sections.tools import listed_findings
 from .files import KeptFile, kept_files
 
 # In one page: the most pairs, and roughly the most characters for them all.
@@ -34,6 +35,7 @@ class Step:
 
     Attributes:
         number: Its place among the trial's calls, from 1.
+        is_cited: Whether a finding links to it.
         reply_tokens: The size of its reply, if that is known.
         reply_cost: What the reply cost, over all the turns that carried it.
     """
@@ -43,6 +45,7 @@ class Step:
     request: str
     reply: str | None
     has_failed: bool
+    is_cited: bool
     judged: JudgedCall | None
     reply_tokens: float | None
     reply_cost: Cost | None
@@ -96,10 +99,11 @@ class Pair:
 def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], list[Result]]:
     """Return the pairs to embed, in order of task and number, and the trials that did not fit.
 
-    Pairs in which something went wrong get the room first, and then those that findings link to.
+    The pairs that the listed findings cite are always embedded. Those in which something went
+    wrong get the room that is left first.
     """
     cited_calls: dict[TrialKey, set[int]] = defaultdict(set)
-    for finding in summary.findings:
+    for finding in listed_findings(summary):
         cited_calls[finding.trial].add(finding.call or 0)
     groups = list(grouped(summary.results, lambda result: (result.task, result.trial)).values())
     groups.sort(key=lambda group: _priority(group, cited_calls))
@@ -107,13 +111,16 @@ def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], list[R
 
     pairs: list[Pair] = []
     room = SIZE_LIMIT
-    for group in groups[:PAIR_LIMIT]:
+    for rank, group in enumerate(groups):
+        is_cited = any(result.key in cited_calls for result in group)
+        if rank >= PAIR_LIMIT and not is_cited:
+            break
         sides = []
         for result in sorted(group, key=lambda result: result.expect == "fail"):
             slot = run.folder.slot(result.key)
             sides.append(_side(result, slot, hooks, cited_calls.get(result.key, ())))
         size = len(repr(sides))  # close enough to their size in HTML
-        if size <= room:
+        if size <= room or is_cited:
             room -= size
             pairs.append(Pair(group[0].task, group[0].trial, sides))
 
@@ -126,10 +133,10 @@ def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], list[R
 
 
 def _priority(group: list[Result], cited: Collection[TrialKey]) -> tuple[bool, bool, int]:
-    """Return a sort key: pairs with a surprise, then the `cited`, then low trial numbers."""
+    """Return a sort key: the `cited` pairs, then those with a surprise, then low trial numbers."""
     went_as_expected = not any(map(_is_surprise, group))
     is_cited = any(result.key in cited for result in group)
-    return went_as_expected, not is_cited, group[0].trial
+    return not is_cited, went_as_expected, group[0].trial
 
 
 def _is_surprise(result: Result) -> bool:
@@ -149,7 +156,7 @@ def _side(result: Result, slot: Slot, hooks: Hooks, cited_calls: Collection[int]
         transcript = hooks.parse(Lines(slot.transcript))
         side.turns = _shown_turns(transcript, {*flagged, *cited_calls})
         side.turns_left_out = len(transcript.turns) - len(side.turns)
-        _add_steps(side, transcript, flagged)
+        _add_steps(side, transcript, flagged, cited_calls)
     placed = {step.number for turn in side.turns.values() for step in turn.steps}
     side.unplaced = [call for call in result.escapes if call.number not in placed]
     return side
@@ -168,7 +175,9 @@ def _shown_turns(transcript: Transcript, wanted_calls: Collection[int]) -> dict[
     return turns
 
 
-def _add_steps(side: Side, transcript: Transcript, flagged: dict[int, JudgedCall]) -> None:
+def _add_steps(
+    side: Side, transcript: Transcript, flagged: dict[int, JudgedCall], cited: Collection[int]
+) -> None:
     """Put each call in its turn, if that is shown."""
     result = side.result
     savings = Savings(transcript, result.agent, result.cost_usd)
@@ -188,6 +197,7 @@ def _add_steps(side: Side, transcript: Transcript, flagged: dict[int, JudgedCall
             request=call.request if judged else shorten(call.request, TEXT_LIMIT),
             reply=None if call.result is None else shorten(call.result, TEXT_LIMIT),
             has_failed=has_failed(call),
+            is_cited=index + 1 in cited,
             judged=judged,
             reply_tokens=size,
             reply_cost=cost,

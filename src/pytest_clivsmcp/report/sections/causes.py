@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ..._util.text import plural
 from ...analysis.breakdown import PARTS, Breakdown, Gap
+from ...analysis.standings import Standing
 from ...analysis.summary import Summary
 from .. import figures
 from ..blocks import Block, Heading, Paragraph, Table
@@ -28,6 +29,36 @@ _START_PART_NAMES = {
 }
 # How many parts or tools a sentence names.
 _MOST_NAMED = 3
+
+
+def main_cause(summary: Summary, leaner: Standing, other: Standing) -> str | None:
+    """Say in a clause why an arm used fewer tokens, if its breakdown has it using fewer too."""
+    comparison = summary.comparison_of([leaner.arm, other.arm])
+    if comparison is None or comparison.gap is None or comparison.unmeasured_tools:
+        return None
+    direction = 1 if leaner.arm == comparison.verdict.b else -1
+    from_turns = direction * comparison.gap.turns
+    from_turn_size = direction * comparison.gap.turn_size
+    if from_turns + from_turn_size <= 0:
+        return None
+    if from_turns >= from_turn_size:
+        has_fewer = (leaner.turns.value or 0) < (other.turns.value or 0)
+        return "it took fewer turns" if has_fewer else None
+    sides = {side.arm: _sizes_of_a_turn(side) for side in comparison.breakdowns}
+    own_sizes, other_sizes = sides[leaner.arm], sides[other.arm]
+    return max(own_sizes, key=lambda cause: other_sizes[cause] - own_sizes[cause])
+
+
+def _sizes_of_a_turn(side: Breakdown) -> dict[str, float]:
+    """Return the tokens of an average turn, by the clause that says that there were fewer."""
+    at_start = side.start_parts["tool"] if side.start_parts else side.parts["start"]
+    sizes = {
+        "its tool took less describing": at_start + side.parts["skill"] + side.parts["schemas"],
+        "its tool's replies were shorter": side.parts["tools"],
+        "the model wrote less": side.parts["output"],
+        "it used side models less": side.parts["side"],
+    }
+    return {cause: size / side.turns for cause, size in sizes.items()}
 
 
 def causes(summary: Summary) -> Iterator[Block]:

@@ -2,32 +2,80 @@
 
 from collections.abc import Iterator
 
+from ..._util.text import plural
 from ...analysis.comparison import OVERALL, Comparison
-from ...analysis.pairs import LIKE_FOR_LIKE, Ratio
+from ...analysis.pairs import Ratio
 from ...analysis.summary import Summary
+from ...analysis.verdict import Verdict
 from .. import figures
+from ..answer import decision
 from ..blocks import Block, Heading, Paragraph, Table
-from ..verdict_text import grounds, short_finding, verdict_sentence
 from .scopes import ALL_TASKS, pooled_scopes, scope_name
 
 
 def verdicts(summary: Summary) -> Iterator[Block]:
-    """Yield a live run's answers in full, each with what it rests on."""
-    if not summary.comparisons or summary.settings.mode != "live":
+    """Yield the tests behind a live run's answer, for every two arms."""
+    if summary.settings.mode != "live":
         return
-    yield Heading("Verdict, with its statistics")
     for comparison in summary.comparisons:
-        yield Paragraph(verdict_sentence(comparison, summary))
-        yield Paragraph(" ".join(grounds(comparison, summary.settings.looks)))
-    count = len(summary.comparisons)
-    where = f" in all {count} comparisons" if count > 1 else ""
-    yield Paragraph(
-        f"Intervals are widened so that success and tokens{where} hold together at 95%."
-    )
+        verdict = comparison.verdict
+        level = figures.level(verdict.success.level)
+        yield Heading(f"Verdict, {verdict.a} / {verdict.b}, with {level} intervals")
+        if set(comparison.answer.arms) != set(summary.answer.arms):
+            yield Paragraph(decision(comparison.answer, summary).sentence)
+        rows = list(_tests(comparison))
+        if rows:
+            yield Table(["test", "pairs", "result"], rows, labels=1)
+        yield Paragraph(" ".join(_grounds(verdict, summary.settings.looks)))
+
+
+def _tests(comparison: Comparison) -> Iterator[list[str]]:
+    """Yield a row for success, and one for each ratio of tokens that adds something."""
+    verdict = comparison.verdict
+    success = verdict.success
+    if success.low is not None and success.high is not None:
+        points = f"{100 * (success.difference or 0):+.0f} points"
+        bounds = f"({100 * success.low:+.0f} to {100 * success.high:+.0f})"
+        yield [f"right, {verdict.a} less {verdict.b}", f"{success.pairs:,}", f"{points} {bounds}"]
+    ratios = {"tokens, where both passed": verdict.tokens, "like for like": verdict.like_for_like}
+    if verdict.all_pairs.pairs > verdict.tokens.pairs:
+        ratios["tokens, with the failed pairs"] = verdict.all_pairs
+        ratios["like for like, with the failed pairs"] = verdict.all_pairs_like_for_like
+    if any(verdict.escaped):
+        ratios["without the escapes"] = comparison.overall(verdict.leading.metric, clean=True)
+    for name, ratio in ratios.items():
+        if ratio and ratio.ratio:
+            yield [name, f"{ratio.pairs:,}", figures.ratio(ratio)]
+
+
+def _grounds(verdict: Verdict, looks: int) -> Iterator[str]:
+    """Yield what a verdict's tests leave out, and what a pass cost."""
+    yield "A ratio is that of the typical pair, so it can differ from the ratio of the means."
+    if verdict.dropped:
+        reasons = "; ".join(f"{count} for {reason}" for reason, count in verdict.dropped.items())
+        yield f"Dropped from the pairs that both passed: {reasons}."
+    if verdict.never_clean_tasks:
+        yield f"With no such pair: {figures.some(verdict.never_clean_tasks, 5)}."
+    if verdict.timeouts:
+        yield "A timeout counts at its lower bound."
+    if verdict.unpartnered:
+        yield f"Without a partner: {plural(verdict.unpartnered, 'trial')}."
+    if verdict.unshared_tasks:
+        yield f"Not run by both arms: {figures.some(verdict.unshared_tasks, 5)}."
+    if looks > 1:
+        yield f"The intervals are widened for the stop rule's {looks} looks."
+    known = [cost for cost in verdict.cost_per_pass if cost.tokens or cost.dollars]
+    in_dollars = all(cost.dollars for cost in known)
+    amounts = []
+    for cost in known:
+        amount = f"${cost.dollars:.3f}" if in_dollars else f"{cost.tokens or 0:,.0f} tokens"
+        amounts.append(f"{'at least ' if cost.at_least else ''}{amount} in {cost.arm}")
+    if amounts:
+        yield f"A passed task cost {' and '.join(amounts)}, failures included."
 
 
 def ratios(summary: Summary) -> Iterator[Block]:
-    """Yield the tables of ratios, for every two arms that have a passed pair with tokens."""
+    """Yield the table of ratios, for every two arms that have a passed pair with tokens."""
     suffix = figures.estimate_suffix(summary)
     for comparison in summary.comparisons:
         verdict = comparison.verdict
@@ -37,14 +85,13 @@ def ratios(summary: Summary) -> Iterator[Block]:
         level = figures.level(comparison.overall("dollars").level)
         intervals = figures.with_intervals(summary, level)
         yield Heading(f"Ratios, {arms}: passed pairs{intervals}{suffix}")
-        rows = ratio_rows(summary, comparison)
-        if verdict.like_for_like:
-            yield _ratio_table(rows, [LIKE_FOR_LIKE])
-        yield _ratio_table(rows, ["tokens", "dollars"])
-        yield _ratio_table(rows, ["turns", "time"])
-        yield Paragraph(
-            '"of means" is the plain ratio of the means over passed trials, paired or not.'
-        )
+        rows = []
+        for name, row in ratio_rows(summary, comparison).items():
+            bounded = [figures.ratio(row[metric]) for metric in (verdict.leading.metric, "dollars")]
+            plain = [figures.times(row[metric].ratio) for metric in ("turns", "time")]
+            rows.append([name, str(row["tokens"].pairs), *bounded, *plain])
+        tokens = "tokens, like for like" if verdict.like_for_like else "tokens"
+        yield Table(["task", "pairs", tokens, "dollars", "turns", "time"], rows, labels=1)
         if len(comparison.tier_verdicts) > 1:
             yield Heading(f"Crossover by tier, {arms}{suffix}")
             yield _tier_table(comparison)
@@ -67,20 +114,6 @@ def ratio_rows(summary: Summary, comparison: Comparison) -> dict[str, dict[str, 
     return rows
 
 
-def _ratio_table(rows: dict[str, dict[str, Ratio]], metrics: list[str]) -> Table:
-    """Return a table with the paired ratio and the ratio of means for each of these metrics."""
-    header = ["task", "pairs"]
-    for metric in metrics:
-        header += [metric.replace("_", " "), "of means"]
-    lines = []
-    for name, row in rows.items():
-        line = [name, str(row["tokens"].pairs)]
-        for metric in metrics:
-            line += [figures.ratio(row[metric]), figures.times(row[metric].ratio_of_means)]
-        lines.append(line)
-    return Table(header, lines, labels=1)
-
-
 def _tier_table(comparison: Comparison) -> Table:
     """Return a table of each tier's own verdict."""
     overall = comparison.verdict
@@ -89,5 +122,6 @@ def _tier_table(comparison: Comparison) -> Table:
     rows = []
     for tier, verdict in comparison.tier_verdicts.items():
         passed = [figures.rate(rate) for rate in verdict.success.passed]
-        rows.append([str(tier), short_finding(verdict), *passed, figures.ratio(verdict.leading)])
+        finding = figures.short_finding(verdict)
+        rows.append([str(tier), finding, *passed, figures.ratio(verdict.leading)])
     return Table(header, rows)

@@ -11,7 +11,7 @@ from .scopes import scope_name, shown_cells
 def validity(summary: Summary) -> Iterator[Block]:
     """Yield how often each arm passed and stayed in its surface, and what the rates leave out."""
     yield Heading("Validity" + figures.with_intervals(summary))
-    header = ["task", "arm", "trials", "passed", "in surface", "clean", "timeouts", "errors"]
+    columns = ["trials", "passed", "claimed", "in surface", "clean", "timeouts", "errors"]
     rows = []
     for cell in shown_cells(summary):
         row = [
@@ -19,16 +19,17 @@ def validity(summary: Summary) -> Iterator[Block]:
             cell.arm,
             str(cell.trials),
             figures.rate(cell.passed),
+            figures.rate(cell.claimed),
             figures.rate(cell.in_surface),
             figures.rate(cell.clean),
             str(cell.timeouts),
             str(cell.errors),
         ]
         rows.append(row)
-    yield Table(header, rows).without_zero_columns()
+    yield Table(["task", "arm", *columns], rows).without_zero_columns()
 
     if summary.errors:
-        yield Paragraph("Errors were not the agent's doing, and are in no rate or mean.")
+        yield Paragraph("An error has no score, so it is in no rate or mean.")
     if summary.unpooled:
         tasks = figures.some(summary.unpooled, 5)
         yield Paragraph(

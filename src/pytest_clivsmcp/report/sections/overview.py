@@ -2,95 +2,141 @@
 
 from collections.abc import Iterator
 
-from ..._util.text import one_line, plural
-from ...analysis.results import by_arm, grouped
+from ..._util.text import in_brief, plural
+from ...analysis.agreement import finding_of
+from ...analysis.results import grouped
+from ...analysis.standings import Standing
+from ...analysis.statistics import Rate
 from ...analysis.summary import Summary
 from ...records.result import Result
 from .. import figures
-from ..answer import answers, reasons
+from ..answer import DOLLARS, TOKENS, decision, saving_of
 from ..blocks import Block, Heading, Paragraph, Table
 from ..notices import mode_notices, self_reported, twins, unknown_model
-from .sizes import crossovers_in_brief
-from .usage import spent_sentence
+from .usage import cache_warnings, spent_sentence
 
 _CAUSE_LIMIT = 110
 _MOST_NAMED = 3
+_MOST_TASK_ROWS = 6
 
 
 def overview(summary: Summary) -> Iterator[Block]:
     """Yield the title, the answer and its figures, and what a reader must know to trust them."""
-    settings = summary.settings
-    yield Heading(f"{settings.experiment}, run {settings.run} ({settings.mode})", level=1)
+    yield title(summary)
     if not summary.results:
         yield Paragraph("No trial has a result yet.")
-        yield from _caveats(summary)
+        yield from caveats(summary)
+        yield from _unread(summary)
         return
-    for sentence in answers(summary):
-        yield Paragraph(sentence, lead=True)
-    yield from crossovers_in_brief(summary)
-    yield _table_of_arms(summary)
-    yield Paragraph(" ".join([*_basis(summary), *reasons(summary)]))
-    if settings.mode == "live":
-        yield Paragraph(spent_sentence(summary))
-    yield from mode_notices(settings, summary.results, _MOST_NAMED)
-    yield from _caveats(summary)
+    yield decision(summary.answer, summary)
+    yield table_of_arms(summary)
+    yield from _table_of_tasks(summary)
+    yield from basis(summary)
+    yield from caveats(summary)
 
 
-def _table_of_arms(summary: Summary) -> Table:
-    """Return a row for each arm, with its means over the tasks that every working arm ran."""
-    cells = {cell.arm: cell for cell in summary.cells if cell.task is None and cell.tier is None}
-    rows = []
-    results_by_arm = by_arm(summary.results)
-    for arm in dict.fromkeys([*cells, *results_by_arm]):
-        cell = cells.get(arm)
-        name = arm
-        if results_by_arm[arm][0].expect == "fail":
-            name += " (meant to fail)"
-        if cell is None:
-            rows.append([name, *"------"])
-            continue
-        escapes = cell.passed.count - cell.clean.count
-        row = [
-            name,
-            figures.out_of(cell.passed),
-            str(escapes),
-            figures.mean(cell.tokens, "{:,.0f}"),
-            figures.mean(cell.dollars, "${:.3f}"),
-            figures.mean(cell.turns, "{:.1f}"),
-            figures.mean(cell.time, "{:.1f} s"),
-        ]
-        rows.append(row)
-    header = ["arm", "right", "escaped", "tokens", "cost", "turns", "time"]
-    return Table(header, rows, labels=1).without_zero_columns()
-
-
-def _basis(summary: Summary) -> Iterator[str]:
-    """Say what the table's figures are of."""
+def title(summary: Summary) -> Heading:
     settings = summary.settings
-    agent = settings.agent
-    if settings.mode == "live":
-        yield f"Means per trial, by {agent.name} with {agent.model}."
-    else:
-        yield f"Estimated means per trial, by {agent.name} as if with {agent.model}."
-    if summary.unpooled:
-        yield f"Left out, since not every arm has a score: {figures.some(summary.unpooled)}."
-    if any(cell.tokens.at_least for cell in summary.cells):
-        yield ">= marks a lower bound."
+    return Heading(f"{settings.experiment}, run {settings.run} ({settings.mode})", level=1)
 
 
-def _caveats(summary: Summary) -> Iterator[Block]:
+def table_of_arms(summary: Summary) -> Table:
+    """Return a row for each arm, in which each of its trials is counted once."""
+    saving = saving_of(summary.answer)
+    by_tokens = sorted(summary.answer.rows, key=lambda row: row.leading_tokens.value or 0)
+    rows = []
+    for row in summary.standings:
+        is_leaner = saving and row.arm == by_tokens[0].arm
+        cells = {
+            "arm": f"{row.arm} (meant to fail)" if row.expect == "fail" else row.arm,
+            "right": _out_of(row.right),
+            "claimed": _out_of(row.claimed),
+            "errors": f"{row.errors:,}",
+            "not run": f"{row.missing:,}",
+            "left out": f"{row.left_out:,}",
+            "escaped": f"{row.escaped:,}",
+            "tool unused": f"{row.unused:,}",
+            "tokens": figures.mean(row.tokens, TOKENS),
+            "like for like": figures.mean(row.like_for_like, TOKENS) if row.like_for_like else "-",
+            "fewer": str(saving) if is_leaner else "-",
+            "cost": figures.mean(row.dollars, DOLLARS),
+            "turns": figures.mean(row.turns, "{:.1f}"),
+            "time": figures.mean(row.time, "{:.1f} s"),
+        }
+        rows.append(list(cells.values()))
+    return Table(list(cells), rows, labels=1).without_zero_columns()
+
+
+def _out_of(rate: Rate) -> str:
+    return figures.out_of(rate) if rate.total else "-"
+
+
+def _table_of_tasks(summary: Summary) -> Iterator[Table]:
+    """Yield the figures of the tasks that the answer sets apart, with some of each group."""
+    answer = summary.answer
+    groups = list(answer.by_task.values())
+    if answer.reason == "tasks_open":
+        groups = [answer.tasks]
+    if not groups or summary.settings.mode != "live":
+        return
+    header = ["task"]
+    for arm in answer.arms:
+        header += [f"{arm} right", "claimed", "tokens", "cost"]
+    rows = []
+    for tasks in groups:
+        for task in tasks[: max(1, _MOST_TASK_ROWS // len(groups))]:
+            standings = {row.arm: row for row in summary.standings_in(task)}
+            rows.append([task, *(cell for arm in answer.arms for cell in _cells(standings[arm]))])
+    yield Table(header, rows, labels=1).without_zero_columns()
+
+
+def _cells(row: Standing) -> list[str]:
+    tokens = figures.mean(row.leading_tokens, TOKENS)
+    return [_out_of(row.right), _out_of(row.claimed), tokens, figures.mean(row.dollars, DOLLARS)]
+
+
+def basis(summary: Summary) -> Iterator[Paragraph]:
+    """Say what the table's figures are of, how any baseline did, and what the run cost."""
+    agent = summary.settings.agent
+    is_live = summary.settings.mode == "live"
+    sentences = [f"Estimated means per trial, by {agent.name} as if with {agent.model}."]
+    if is_live:
+        sentences = [f"Means per trial, by {agent.name} with {agent.model}."]
+    if any(row.like_for_like for row in summary.standings):
+        sentences.append('"Like for like" gives every arm the same built-in tools.')
+    if any(row.tokens.at_least for row in summary.standings):
+        sentences.append(">= marks a lower bound.")
+    if any(row.tokens.unknown or row.dollars.unknown for row in summary.standings):
+        sentences.append("* leaves out trials for which the figure is unknown.")
+    for comparison in summary.comparisons:
+        pair = comparison.answer
+        has_baseline = any(row.expect == "either" for row in pair.rows)
+        if has_baseline and set(pair.arms) != set(summary.answer.arms):
+            finding = finding_of(comparison) or "too early to say"
+            sentences.append(f"{comparison.verdict.a} against {comparison.verdict.b}: {finding}.")
+    yield Paragraph(" ".join(sentences))
+    if is_live:
+        yield Paragraph(spent_sentence(summary))
+
+
+def caveats(summary: Summary) -> Iterator[Block]:
     """Yield what else bears on every figure of the run."""
+    yield from mode_notices(summary.settings, summary.results, _MOST_NAMED)
+    comparison = summary.comparison_of(summary.answer.arms)
+    if comparison and comparison.unmeasured_tools and summary.answer.reason != "set_up":
+        text = "The arms' built-in tools differed, which can be the whole of any gap in tokens."
+        yield Paragraph(text, warning=True)
+    if summary.answer.reason in ("dollars", "dollars_open"):
+        yield from cache_warnings([c for c in summary.caches if c.arm in summary.answer.arms])
     used = {arm: models for arm, models in summary.models.items() if models}
     if len(set().union(*used.values())) > 1:
         lists = [f"{arm} used {' and '.join(models)}" for arm, models in used.items()]
-        yield Paragraph(f"More than one model did the work: {'; '.join(lists)}.")
+        yield Paragraph(f"More than one model did the work: {'; '.join(lists)}.", warning=True)
     yield from unknown_model(summary.settings.agent)
     yield from twins(summary.settings)
     yield from self_reported(summary.results, _MOST_NAMED)
     for note in summary.notes:
-        yield Paragraph(note)
-    if not summary.results:
-        yield from _unread(summary)
+        yield Paragraph(note, warning=True)
 
 
 def what_went_wrong(summary: Summary) -> Iterator[Block]:
@@ -102,14 +148,31 @@ def what_went_wrong(summary: Summary) -> Iterator[Block]:
 
 
 def troubles(summary: Summary) -> Iterator[Paragraph]:
-    """Yield a paragraph on each kind of trouble, with those that spoil the figures first."""
+    """Yield a paragraph on each kind of trouble. The warnings, which no screen cuts, come first."""
+    unexpected = [result for result in summary.results if _is_unexpected(result)]
+    by_outcome = grouped(unexpected, lambda result: result.outcome)
     yield from _unread(summary)
-    if summary.missing:
-        missing = plural(summary.missing, "trial")
-        if summary.settings.looks > 1:  # the stop rule may end a run early
-            yield Paragraph(f"Not run under the ceiling: {missing}.")
-        elif summary.settings.mode != "replay":  # it plays only the trials that passed
-            yield Paragraph(f"Asked for but without a result: {missing}.")
+    missing = sum(row.missing for row in summary.standings)
+    if missing:
+        # The stop rule may end a run early.
+        stopped_early = summary.settings.looks > 1 and summary.answer.is_final
+        what = "Not run under the ceiling" if stopped_early else "Asked for but without a result"
+        yield Paragraph(f"{what}: {plural(missing, 'trial')}.", warning=True)
+    if summary.settings.skipped_tasks:
+        tasks = figures.some(summary.settings.skipped_tasks, 2 * _MOST_NAMED)
+        yield Paragraph(f"Skipped by the task itself, in one arm or more: {tasks}.", warning=True)
+    if "error" in by_outcome:
+        yield _on_outcome(by_outcome["error"])
+    if summary.never_passed and summary.settings.mode != "replay":
+        tasks = figures.some(summary.never_passed, 2 * _MOST_NAMED)
+        yield Paragraph(f"No arm passed {tasks}: check that it can be done.", warning=True)
+    comparison = summary.comparison_of(summary.answer.arms)
+    if comparison and comparison.verdict.dropped and summary.settings.mode == "live":
+        dropped = comparison.verdict.dropped
+        share = f"{sum(dropped.values()):,} of {plural(comparison.verdict.pairs, 'pair')}"
+        reasons = "; ".join(f"{count:,} for {reason}" for reason, count in dropped.items())
+        yield Paragraph(f"Dropped from the test of tokens: {share} ({reasons}).", warning=True)
+
     if summary.solved_without_tools:
         text = "Solvable without tools, as an arm expected to fail passed:"
         yield Paragraph(text, trials=summary.solved_without_tools)
@@ -123,21 +186,20 @@ def troubles(summary: Summary) -> Iterator[Paragraph]:
             yield Paragraph(
                 f"{each.arm} reached another arm's surface in {trials}, which blurs the comparison."
             )
-    unexpected = [result for result in summary.results if _is_unexpected(result)]
-    by_outcome = grouped(unexpected, lambda result: result.outcome)
-    for outcome in ("error", "timeout", "failed", "escaped"):
+    for outcome in ("timeout", "failed", "escaped"):
         if outcome in by_outcome:
             yield _on_outcome(by_outcome[outcome])
     if summary.false_claims:
         yield Paragraph("Claimed success, but failed:", trials=summary.false_claims)
     for each in summary.adoption:
         if each.used and each.used.count < each.used.total:
-            yield Paragraph(f"{each.arm} used its tool in only {figures.out_of(each.used)} trials.")
+            share = f"{each.used.total - each.used.count:,} of {plural(each.used.total, 'trial')}"
+            yield Paragraph(f"{each.arm} did not use its tool in {share}.")
 
 
 def _unread(summary: Summary) -> Iterator[Paragraph]:
     for problem in summary.problems:
-        yield Paragraph(f"Left out: {problem}.")
+        yield Paragraph(f"Left out: {problem}.", warning=True)
 
 
 def _is_unexpected(result: Result) -> bool:
@@ -149,7 +211,7 @@ def _on_outcome(results: list[Result]) -> Paragraph:
     """Count the trials with one outcome, and give the cause of the first."""
     first = results[0]
     what_happened = {
-        "error": "ended in an error, which counts against no arm",
+        "error": "ended in an error, with no score",
         "timeout": "ran out of time",
         "failed": "failed",
         "escaped": "passed, but left the arm's surface",
@@ -158,7 +220,8 @@ def _on_outcome(results: list[Result]) -> Paragraph:
     cause = first.error or first.detail
     if first.outcome == "escaped" and first.escapes:
         cause = f"{first.escapes[0].name} {first.escapes[0].reason}"
-    if cause and first.outcome != "timeout":
+    if cause:
         which = "the first: " if len(results) > 1 else ""
-        text += f" ({which}{one_line(cause, _CAUSE_LIMIT)})"
-    return Paragraph(f"{text}:", trials=[result.key for result in results])
+        text += f" ({which}{in_brief(cause, _CAUSE_LIMIT)})"
+    trials = [result.key for result in results]
+    return Paragraph(f"{text}:", warning=first.outcome == "error", trials=trials)

@@ -8,7 +8,6 @@ from ...analysis.summary import Summary
 from ...analysis.verdict import are_opposed
 from .. import figures
 from ..blocks import Block, Heading, Paragraph, Table
-from ..verdict_text import short_finding
 
 # Why no arm is the cheaper one at a size, in words to follow "At 50".
 _WITHOUT_A_CHEAPER_ARM = {
@@ -91,30 +90,17 @@ def tables(summary: Summary, series: Series) -> Iterator[Block]:
     for point in series.points:
         tokens = figures.mean(point.tokens, "{:,.0f}")
         dollars = figures.mean(point.dollars, "${:.3f}")
-        rows.append([f"{point.size:,}", point.arm, figures.rate(point.passed), tokens, dollars])
-    yield Table(["size", "arm", "right", "tokens", "cost"], rows).without_zero_columns()
+        rates = map(figures.rate, (point.passed, point.claimed))
+        rows.append([f"{point.size:,}", point.arm, *rates, tokens, dollars])
+    yield Table(["size", "arm", "right", "claimed", "tokens", "cost"], rows).without_zero_columns()
     for crossover in series.crossovers:
         rows = []
         for size, verdict in crossover.verdicts.items():
             ratios = [figures.ratio(verdict.leading), figures.ratio(crossover.dollars[size])]
-            rows.append([f"{size:,}", short_finding(verdict), *ratios])
+            rows.append([f"{size:,}", figures.short_finding(verdict), *ratios])
         is_adjusted = any(verdict.like_for_like for verdict in crossover.verdicts.values())
         tokens_column = "tokens, like for like" if is_adjusted else "tokens"
         yield Table(["size", f"{crossover.a} / {crossover.b}", tokens_column, "dollars"], rows)
-
-
-def crossovers_in_brief(summary: Summary) -> Iterator[Block]:
-    """Yield one sentence on the tasks in which the cheaper arm changes, if there are any."""
-    places = []
-    for series in summary.sizes:
-        for crossover in series.crossovers:
-            if not crossover.between or summary.is_deployed_baseline(crossover.b):
-                continue
-            low, high = crossover.between[0]
-            cheaper = crossover.cheaper
-            places.append(f"{series.task} ({cheaper[low]} at {low:,}, {cheaper[high]} at {high:,})")
-    if places:
-        yield Paragraph(f"The cheaper arm changes with size in {figures.some(places)}.")
 
 
 def _between(changes: Iterable[tuple[int, int]]) -> str:
@@ -123,5 +109,4 @@ def _between(changes: Iterable[tuple[int, int]]) -> str:
 
 def _listed(sizes: Iterable[int]) -> str:
     """Write sizes as "5, 50 and 500"."""
-    *others, last = (f"{size:,}" for size in sizes)
-    return f"{', '.join(others)} and {last}" if others else last
+    return figures.listed(f"{size:,}" for size in sizes)

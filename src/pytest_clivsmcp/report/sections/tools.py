@@ -14,6 +14,7 @@ from ..blocks import Block, Heading, Paragraph, Table
 
 # How many savings a report lists. The JSON report has them all.
 MOST_FINDINGS = 6
+_FIRST_FIXES = 3
 # An arm with more unused tools than this has one row for them all.
 _MOST_UNUSED_ROWS = 5
 # A saving of less than this share of a trial's tokens is not among the first things to fix.
@@ -37,7 +38,7 @@ def what_to_fix(summary: Summary) -> Iterator[Block]:
     yield Heading("What to fix" + figures.estimate_suffix(summary))
     for number, finding in enumerate(savings[:MOST_FINDINGS] + truncated, 1):
         text = f"({number}) {_describe(finding)}"
-        yield Paragraph(text, trials=[finding.trial])
+        yield Paragraph(text, trials=[finding.trial], call=finding.call)
     notes = []
     if len(savings) > MOST_FINDINGS:
         notes.append(f"The JSON report has {len(savings) - MOST_FINDINGS} more.")
@@ -49,13 +50,24 @@ def what_to_fix(summary: Summary) -> Iterator[Block]:
         yield Paragraph(" ".join(notes))
 
 
-def first_fixes(summary: Summary, count: int) -> Iterator[Block]:
+def listed_findings(summary: Summary) -> list[Finding]:
+    """Return the findings that a report shows, in the section or among the first fixes."""
+    savings, truncated = _worth_listing(summary.findings)
+    return [*savings[:MOST_FINDINGS], *truncated, *_first_findings(summary)]
+
+
+def first_fixes(summary: Summary) -> Iterator[Paragraph]:
     """Yield the first few findings in brief."""
+    for number, finding in enumerate(_first_findings(summary), 1):
+        text = f"({number}) {_advice(finding)} {_saving(finding)}".strip()
+        yield Paragraph(text, trials=[finding.trial], call=finding.call)
+
+
+def _first_findings(summary: Summary) -> list[Finding]:
     savings, truncated = _worth_listing(summary.findings)
     means = {cell.arm: cell.tokens.value for cell in summary.cells if cell.task is None}
     savings = [each for each in savings if each.tokens >= _LEAST_SHARE * (means.get(each.arm) or 0)]
-    for number, finding in enumerate([*savings, *truncated][:count], 1):
-        yield Paragraph(f"({number}) {_advice(finding)} {_saving(finding)}".strip())
+    return [*savings, *truncated][:_FIRST_FIXES]
 
 
 def _worth_listing(all_findings: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:

@@ -34,7 +34,7 @@ def usage(summary: Summary) -> Iterator[Block]:
     yield table
     yield Paragraph(_legend(table.header, all_means))
     if summary.settings.mode == "live":
-        yield from _cache_warnings(summary.caches)
+        yield from cache_warnings(summary.caches)
 
 
 def _legend(columns: list[str], means: list[str]) -> str:
@@ -49,13 +49,14 @@ def _legend(columns: list[str], means: list[str]) -> str:
     return " ".join(sentences)
 
 
-def _cache_warnings(states: list[CacheState]) -> Iterator[Block]:
+def cache_warnings(states: list[CacheState]) -> Iterator[Block]:
     """Yield what a reader must know about the prompt cache before trusting the dollars."""
     if caches_differ(states):
         shares = ", ".join(f"{state.warm_share:.0%} in {state.arm}" for state in states)
         yield Paragraph(
             "The arms' prompt caches differed, which changes dollars but not tokens. "
-            f"Already cached, of a trial's first request: {shares}."
+            f"Already cached, of a trial's first request: {shares}.",
+            warning=True,
         )
     if any(state.hour_share for state in states):
         shares = ", ".join(f"{state.hour_share:.0%} in {state.arm}" for state in states)
@@ -78,12 +79,14 @@ def totals(summary: Summary) -> Iterator[Block]:
     """Yield each arm's sums over its scored trials."""
     rows = []
     for arm_totals in summary.totals:
-        if not arm_totals.passed.total:
+        rates = (arm_totals.passed, arm_totals.claimed)
+        trials = sum(rate.total for rate in rates)
+        if not trials:
             continue
         row = [
             arm_totals.arm,
-            str(arm_totals.passed.total),
-            f"{arm_totals.passed.value:.0%}",
+            str(trials),
+            *(f"{rate.value:.0%}" if rate.total else "-" for rate in rates),
             figures.mean(arm_totals.tokens, "{:,.0f}"),
             figures.mean(arm_totals.side_tokens, "{:,.0f}"),
             figures.mean(arm_totals.dollars, "${:,.2f}"),
@@ -92,5 +95,5 @@ def totals(summary: Summary) -> Iterator[Block]:
         rows.append(row)
     if rows:
         yield Heading("Totals of scored trials" + figures.estimate_suffix(summary))
-        header = ["arm", "trials", "passed", "tokens", "side", "dollars", "time"]
+        header = ["arm", "trials", "passed", "claimed", "tokens", "side", "dollars", "time"]
         yield Table(header, rows, labels=1).without_zero_columns()

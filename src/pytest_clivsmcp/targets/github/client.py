@@ -26,6 +26,8 @@ TRIES = 4
 LONGEST_WAIT = 3700
 
 _HOUR = 3600
+# How GitHub answers a check that reads what the agent never made, or has removed.
+_ABSENT = (404, 409, 410, 422)
 
 
 class GitHubError(SetupError):
@@ -145,6 +147,7 @@ class Client:
                     status = response.status_code
                     message = f"GitHub answered {status} to {method} {path}: {_reason(response)}"
                     problem = GitHubError(message, status)
+                    problem.may_be_the_agents_doing = method == "GET" and status in _ABSENT
                     delay = _rate_limit_delay(response, attempt)
                 is_fault = problem.status is None or problem.status >= 500
                 # A write whose reply was lost must not be made twice.

@@ -24,6 +24,10 @@ class GitHubTarget(Target):
     def backend(self) -> str:
         return f"github:{choose_backend(self.choice)}"
 
+    @property
+    def is_real(self) -> bool:
+        return self.backend == REAL_BACKEND
+
     def lacks_python_extra(self) -> bool:
         return not all(importlib.util.find_spec(module) for module in ("graphql", "trustme"))
 
@@ -48,7 +52,7 @@ class GitHubTarget(Target):
         return supplies
 
     def check(self, run: ComingRun) -> None:
-        if self.backend != REAL_BACKEND:
+        if not self.is_real:
             programs.schema_file()
             if run.has_trials_left and run.versions.get(programs.SERVER) == programs.IMAGE_VERSION:
                 from .container_check import check_container

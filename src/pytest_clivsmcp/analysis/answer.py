@@ -1,0 +1,430 @@
+"""The answer: ship this arm, either will do, it depends, or cannot tell yet.
+
+The tests of `verdict.py` propose a lead. It stands only if no task, no error and no figure in the
+table under the answer speaks against it. `report/answer.py` words the result.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from ..records.result import Result
+from ..records.run import RunSettings
+from .adoption import ignored_its_tool
+from .forecast import MARGIN, Forecast, forecast_for, rounds_done
+from .pairs import Matching
+from .results import checked, right_rate, without_errors
+from .standings import Standing, rivals, standings, unpooled_tasks
+from .statistics import Rate
+from .success import NOTABLE_GAP
+from .verdict import FINDINGS, Verdict, compute_verdict, is_decisive, matchings
+
+Reason = Literal[
+    # Why an arm is shipped:
+    "success",
+    "tokens",
+    "dollars",
+    # Why either will do, and why it depends:
+    "same",
+    "tasks",
+    # Why it cannot be told yet:
+    "no_model",  # a rehearsal or a replay
+    "one_arm",
+    "unseen",  # some tasks have no scored pair
+    "errors",  # they could hide a gap in success
+    "unchecked",  # no task has a check
+    "no_pass",  # no pair passed in both arms
+    "no_tokens",
+    "set_up",  # the built-in tools could be the cause
+    "strays",  # the lead needs trials that escaped, or did not use the tool
+    "few_pairs",
+    "success_open",
+    "tokens_open",
+    "dollars_open",
+    "tasks_open",  # some tasks point the other way, so far
+    "disagreement",  # the typical pair and the table's means point different ways
+]
+Kind = Literal["ship", "either", "depends", "cannot_tell"]
+
+_KINDS: dict[Reason, Kind] = {
+    "success": "ship",
+    "tokens": "ship",
+    "dollars": "ship",
+    "same": "either",
+    "tasks": "depends",
+}
+_REASONS_BY_VERDICT: dict[str, Reason] = {
+    "cheaper": "tokens",
+    "same": "same",
+    "undecided": "tokens_open",
+    "set_up": "set_up",
+    "disagreement": "disagreement",
+    "dropout": "no_pass",
+    "unpaired": "no_pass",
+}
+# With fewer pairs, equal rates of success say next to nothing, and one odd trial decides the rest.
+FEWEST_PAIRS = 5
+# More trials of the same set-up would not settle these.
+_BEYOND_TRIALS = ("unchecked", "no_tokens", "set_up")
+
+
+class Lead(NamedTuple):
+    """What some tasks show. `arm` is the one that is ahead, if one is."""
+
+    reason: Reason
+    arm: str | None = None
+
+    @property
+    def is_shown(self) -> bool:
+        return self.reason in _KINDS
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The answer about some arms, usually two.
+
+    Attributes:
+        rows: The arms' figures. Any arm that leads, or whose lead is in doubt, comes first.
+        tasks: The tasks that a doubt is about.
+        by_task: Where it depends, what each group of tasks shows.
+        forecast: The trials that are still wanted.
+        is_final: Whether more trials are unlikely to change it.
+        beaten: Of more than two arms, the others that one beats.
+        equal: The others that will do as well.
+    """
+
+    reason: Reason
+    rows: list[Standing]
+    tasks: list[str] = field(default_factory=list)
+    by_task: dict[Lead, list[str]] = field(default_factory=dict)
+    forecast: Forecast | None = None
+    is_final: bool = False
+    beaten: list[str] = field(default_factory=list)
+    equal: list[str] = field(default_factory=list)
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS.get(self.reason, "cannot_tell")
+
+    @property
+    def arm(self) -> str | None:
+        """The arm to ship."""
+        return self.rows[0].arm if self.kind == "ship" else None
+
+    @property
+    def arms(self) -> list[str]:
+        return [row.arm for row in self.rows]
+
+
+class Answers:
+    """Works out a run's answers.
+
+    Attributes:
+        unpooled: The tasks that not every rival has a score for. No answer rests on them.
+        rows: The table under the answer, by arm.
+        pairs: The answer about every two compared arms.
+    """
+
+    def __init__(self, settings: RunSettings, results: Sequence[Result]) -> None:
+        self._settings = settings
+        self._rivals = rivals(settings, results)
+        self.unpooled = unpooled_tasks(settings, results)
+        self.rows = standings(settings, results, self.unpooled)
+        self.pairs: dict[tuple[str, str], Answer] = {}
+        # A replay holds only the trials that passed, so it cannot say which arm is better.
+        if settings.mode != "replay":
+            for matching, alpha in matchings(settings, results).items():
+                judge = _PairJudge(settings, matching, alpha / settings.looks, self.rows)
+                self.pairs[matching.a, matching.b] = judge.answer(self.unpooled)
+
+    def overall(self) -> Answer:
+        """Return the run's one answer. Of more than two arms, it is about those that none beats."""
+        rows = [self.rows[arm] for arm in self._rivals if arm in self.rows]
+        answers = [each for arms, each in self.pairs.items() if set(arms) <= set(self._rivals)]
+        if self._settings.mode != "live":
+            return answers[0] if len(answers) == 1 else Answer("no_model", rows)
+        lacks_a_rival = any(row.expect != "pass" for row in rows) and any(
+            arm not in self.rows for arm in self._settings.arm_order
+        )
+        if not answers or lacks_a_rival:
+            return Answer("one_arm", rows)
+        beaten = {each.arms[1] for each in answers if each.kind == "ship"}
+        unbeaten = set(self._rivals) - beaten
+        deciding = [each for each in answers if unbeaten.issuperset(each.arms)]
+        deciding = deciding or [each for each in answers if unbeaten.intersection(each.arms)]
+        deciding = deciding or answers
+        least_settled = ("cannot_tell", "depends", "either", "ship")
+        answer = min(deciding, key=lambda each: least_settled.index(each.kind))
+        others = [arm for arm in self._rivals if arm not in answer.arms]
+        return replace(
+            answer,
+            is_final=all(each.is_final for each in deciding),
+            beaten=[arm for arm in others if arm in beaten],
+            equal=[arm for arm in others if arm in unbeaten and answer.kind == "either"],
+        )
+
+
+class _PairJudge:
+    """Works out the answer about two arms."""
+
+    def __init__(
+        self, settings: RunSettings, matching: Matching, alpha: float, rows: Mapping[str, Standing]
+    ) -> None:
+        self._settings = settings
+        self._matching = matching
+        self._alpha = alpha
+        self._rows = [rows[arm] for arm in (matching.a, matching.b) if arm in rows]
+        self._has_unmeasured_tools = has_unmeasured_tools(settings, matching)
+
+    def answer(self, unpooled: Collection[str]) -> Answer:
+        """Return the answer, which rests on no task that is `unpooled`."""
+        whole = self._matching
+        tasks = [task for task, pairs in whole.scored.items() if pairs and task not in unpooled]
+        matching = whole.in_tasks(tasks)
+        if self._settings.mode != "live":
+            by_task = _by_ratio_alone(matching)
+            return Answer("no_model", self._rows, by_task=by_task, forecast=self._next_round())
+        unseen = [task for task in whole.begun if not whole.scored.get(task)]
+        if unseen or not tasks:
+            return Answer("unseen", self._rows, unseen, forecast=self._rest_of_the_run())
+
+        verdict = compute_verdict(matching, self._alpha)
+        lead = self._lead(matching, self._alpha)
+        by_task = self._by_task(matching, lead)
+        if by_task:
+            answer = Answer("tasks", self._rows, by_task=by_task, is_final=True)
+        else:
+            answer = self._tested_against_the_table(matching, verdict, lead)
+        if answer.is_final and self._is_cheaper_arm_in_doubt(answer):
+            answer = replace(answer, is_final=False)
+        if not checked(matching.results()):
+            return Answer("unchecked", self._rows, is_final=answer.is_final)
+        return answer
+
+    def _lead(self, matching: Matching, alpha: float) -> Lead:
+        """Return what the pairs show, if it holds without the strays of the arm that it favours."""
+        lead = self._lead_in_all_trials(matching, alpha)
+        if not lead.is_shown:
+            return lead
+        for arm in [lead.arm] if lead.arm else [matching.a, matching.b]:
+            results = matching.results()
+            kept = [r for r in results if r.arm != arm or not self._is_stray(r)]
+            if len(kept) == len(results):
+                continue
+            without_strays = self._lead_in_all_trials(matching.among(kept), alpha)
+            if without_strays != lead and without_strays != Lead("success", lead.arm):
+                return Lead("strays", arm)
+        return lead
+
+    def _lead_in(self, tasks: Sequence[str], alpha: float) -> Lead:
+        """Return what some of the tasks show, if their own figures agree with it."""
+        matching = self._matching.in_tasks(tasks)
+        lead = self._lead(matching, alpha)
+        if not lead.is_shown:
+            return lead
+        rows = standings(self._settings.model_copy(update={"planned": {}}), matching.results(), ())
+        doubt = _doubt_from_rows(lead, *sorted(rows.values(), key=lambda row: row.arm != lead.arm))
+        return Lead(doubt) if doubt else lead
+
+    def _is_stray(self, result: Result) -> bool:
+        return result.outcome == "escaped" or ignored_its_tool(self._settings, result)
+
+    def _lead_in_all_trials(self, matching: Matching, alpha: float) -> Lead:
+        """Being right comes first, then a clear gap in dollars, and then tokens."""
+        verdict = compute_verdict(matching, alpha)
+        if verdict.right_more_often:
+            return Lead("success", verdict.right_more_often)
+        if verdict.success.is_open:
+            return Lead("success_open")
+        reason = _REASONS_BY_VERDICT[verdict.kind]
+        if reason != "no_pass" and verdict.leading.ratio is None:
+            return Lead("no_tokens")
+        if self._has_unmeasured_tools and reason != "no_pass":
+            return Lead("set_up")
+        dollars = matching.ratio("dollars", alpha / FINDINGS)
+        if dollars.low and dollars.high and reason != "disagreement":
+            tools_factor = (verdict.tokens.ratio or 1) / (verdict.leading.ratio or 1)
+            sides = {_side_in_dollars(bound, tools_factor) for bound in (dollars.low, dollars.high)}
+            if sides in ({-1}, {1}) and dollars.leaner != verdict.cheaper:
+                return Lead("dollars", dollars.leaner)
+        return Lead(reason, verdict.cheaper)
+
+    def _by_task(self, matching: Matching, overall: Lead) -> dict[Lead, list[str]]:
+        """Group the tasks by what they show, if the answer is shown to depend on the task."""
+        tasks = list(matching.trials)
+        if len(tasks) < 2:
+            return {}
+        # Each task is one more chance of a false alarm.
+        leads = {task: self._lead_in([task], self._alpha / len(tasks)) for task in tasks}
+        # Tokens on some task do not outweigh being right more often, or the chance of it.
+        is_success_at_stake = overall.reason in ("success", "success_open")
+        groups: dict[Lead, list[str]] = {}
+        for task, lead in leads.items():
+            if lead.is_shown and lead.arm and (lead.reason == "success" or not is_success_at_stake):
+                groups.setdefault(lead, []).append(task)
+        leaders = {lead.arm for lead in groups}
+        if not leaders or (overall.is_shown and leaders == {overall.arm}):
+            return {}
+        rest = [task for task in tasks if task not in groups.get(leads[task], ())]
+        of_the_rest = self._lead_in(rest, self._alpha) if rest else None
+        if of_the_rest:
+            lead = of_the_rest if of_the_rest.is_shown else Lead(of_the_rest.reason)
+            groups.setdefault(lead, []).extend(rest)
+        is_split = len({lead.arm for lead in groups if lead.is_shown}) > 1
+        return groups if is_split else {}
+
+    def _tested_against_the_table(self, matching: Matching, verdict: Verdict, lead: Lead) -> Answer:
+        """Return the answer that a lead gives, or else the first doubt about it."""
+        rows = sorted(self._rows, key=lambda row: row.arm != lead.arm)
+        reason = lead.reason
+        tasks: list[str] = []
+        if lead.is_shown:
+            tasks = _contrary_tasks(matching, verdict, lead)
+            reason = _doubt_from_rows(lead, *rows) or ("tasks_open" if tasks else reason)
+        if reason in _KINDS and len(matching.scored_pairs()) < FEWEST_PAIRS:
+            rounds = max(math.ceil(FEWEST_PAIRS / len(matching.trials)), rounds_done(matching) + 1)
+            return Answer("few_pairs", rows, forecast=forecast_for(self._matching, rounds))
+        if reason in _KINDS:
+            return Answer(reason, rows, is_final=True)
+        if reason in _BEYOND_TRIALS:
+            return Answer(reason, rows, is_final=is_decisive(verdict.tokens))
+        if reason == "strays":
+            own = [r for r in without_errors(matching.results()) if r.arm == lead.arm]
+            return Answer(reason, rows, is_final=all(map(self._is_stray, own)))
+        if reason == "errors":
+            return Answer(reason, rows, forecast=self._rest_of_the_run())
+        forecast = self._next_round()
+        if verdict.forecast and f"{verdict.forecast.settles}_open" == reason:
+            forecast = verdict.forecast
+        return Answer(reason, rows, tasks, forecast=forecast)
+
+    def _is_cheaper_arm_in_doubt(self, answer: Answer) -> bool:
+        """Say whether an arm that is ahead only on cost is behind on success, or has errors."""
+        leads = list(answer.by_task) or [Lead(answer.reason, answer.arm)]
+        leaner = min(self._rows, key=lambda row: row.leading_tokens.value or math.inf)
+        cheaper = {lead.arm or leaner.arm for lead in leads if lead.reason != "success"}
+        for row, other in (self._rows, self._rows[::-1]):
+            if row.arm in cheaper and (row.errors or _shortfall(row, other) > 0):
+                return True
+        return False
+
+    def _next_round(self) -> Forecast:
+        return forecast_for(self._matching, rounds_done(self._matching) + 1)
+
+    def _rest_of_the_run(self) -> Forecast:
+        """Return what resuming would run: the errors, and the trials that never started."""
+        counts = [rounds_done(self._matching)]
+        for row in self._rows:
+            counts += self._settings.planned.get(row.arm, {}).values()
+        forecast = forecast_for(self._matching, max(counts))
+        trials = sum(row.errors + row.missing for row in self._rows)
+        dollars = forecast.dollars and forecast.dollars * trials / (forecast.trials or 1)
+        return replace(forecast, trials=trials, dollars=dollars)
+
+
+def has_unmeasured_tools(settings: RunSettings, matching: Matching) -> bool:
+    """Say whether two arms' built-in tools differed, by an amount that the run did not record."""
+    if matching.knows_built_in_tools:
+        return False
+    if settings.imported:  # the TypeScript harness's arms never had the same
+        return True
+    arms = [settings.arms[arm] for arm in (matching.a, matching.b) if arm in settings.arms]
+    return len({frozenset(arm.surface.tools) for arm in arms}) > 1
+
+
+def side_of(ratio: float) -> int:
+    """Return 1 for a ratio that is notably over 1, -1 for one notably under, and otherwise 0."""
+    return (ratio > MARGIN) - (ratio < 1 / MARGIN)
+
+
+def ratio_of(rows: Sequence[Standing], figure: Callable[[Standing], float | None]) -> float | None:
+    """Return the first row's figure over the second's, if both have one above 0."""
+    first, second = map(figure, rows)
+    return first / second if first and second else None
+
+
+def _side_in_dollars(ratio: float, tools_factor: float) -> int:
+    """Return `side_of` a ratio of dollars, or 0 if different built-in tools could be the cause.
+
+    Those multiply the ratio of tokens by `tools_factor`, and that of dollars by at most as much.
+    """
+    side = side_of(ratio)
+    return side if side == side_of(ratio / tools_factor) else 0
+
+
+def _doubt_from_rows(lead: Lead, first: Standing, second: Standing) -> Reason | None:
+    """Say what in the table speaks against a lead. The arm that leads, if any, is the `first`."""
+    if lead.reason == "success":
+        if (first.right.value or 0) <= (second.right.value or 0):
+            return "disagreement"
+        return "errors" if _shortfall(first, second, at_worst=True) >= 0 else None
+    rows = [first, second]
+    orders = [rows] if lead.arm else [rows, rows[::-1]]
+    if any(_shortfall(*order) > NOTABLE_GAP for order in orders):
+        return "success_open"
+    if any(_shortfall(*order, at_worst=True) > NOTABLE_GAP for order in orders):
+        return "errors"
+    tokens = ratio_of(rows, lambda row: row.leading_tokens.value) or 1
+    as_measured = ratio_of(rows, lambda row: row.tokens.value) or 1
+    dollars = ratio_of(rows, lambda row: row.dollars.value) or 1
+    dollars_side = _side_in_dollars(dollars, as_measured / tokens)
+    if lead.reason == "dollars":
+        return None if dollars_side == -1 else "disagreement"
+    if side_of(tokens) if lead.reason == "same" else tokens >= 1:
+        return "disagreement"
+    if dollars_side == 1 or (dollars_side and lead.reason == "same"):
+        return "dollars_open"
+    return None
+
+
+def _shortfall(row: Standing, other: Standing, *, at_worst: bool = False) -> float:
+    """Return how far an arm is behind another, in being right or else in claiming success.
+
+    `at_worst` takes its own errors for failures, and the other's for passes.
+    """
+    own_errors, other_errors = (row.errors, other.errors) if at_worst else (0, 0)
+    gaps = []
+    for own, others in ((row.right, other.right), (row.claimed, other.claimed)):
+        if own.total and others.total:
+            own_rate = own.count / (own.total + own_errors)
+            gaps.append((others.count + other_errors) / (others.total + other_errors) - own_rate)
+            own_errors = other_errors = 0
+    return round(max(gaps, default=0), 9)
+
+
+def _contrary_tasks(matching: Matching, verdict: Verdict, lead: Lead) -> list[str]:
+    """Return the tasks that speak against a lead, though they have too few trials to show it."""
+    overall = verdict.leading
+    # A task's interval, were its trials to vary as the others' do.
+    width = ((overall.high or 1) / (overall.low or 1)) ** (math.sqrt(len(matching.trials)) / 2)
+    contrary = []
+    for task, (of_a, of_b) in matching.trials.items():
+        rates = {matching.a: of_a, matching.b: of_b}
+        losers = set(_lone_losers({arm: right_rate(without_errors(r)) for arm, r in rates.items()}))
+        ratio = matching.ratio(overall.metric, 1 - overall.level, task=task).ratio
+        if ratio and lead.reason in ("tokens", "same"):
+            if ratio > MARGIN * width:
+                losers.add(matching.a)
+            elif ratio < 1 / MARGIN / width:
+                losers.add(matching.b)
+        if lead.arm in losers or (losers and not lead.arm):
+            contrary.append(task)
+    return contrary
+
+
+def _lone_losers(rates: Mapping[str, Rate]) -> Iterable[str]:
+    """Return any arm that never passed a task which another passed more often than not."""
+    if any((rate.value or 0) > 1 / 2 for rate in rates.values()):
+        return [arm for arm, rate in rates.items() if not rate.count]
+    return []
+
+
+def _by_ratio_alone(matching: Matching) -> dict[Lead, list[str]]:
+    """Group a rehearsal's tasks by the arm that used notably fewer tokens, if each arm has some."""
+    groups: dict[Lead, list[str]] = {}
+    for task in matching.trials:
+        ratio = matching.ratio(matching.leading_metric, 1, task=task)
+        if side_of(ratio.ratio or 1):
+            groups.setdefault(Lead("tokens", ratio.leaner), []).append(task)
+    return groups if len(groups) > 1 else {}

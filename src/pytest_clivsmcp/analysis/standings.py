@@ -1,0 +1,117 @@
+"""The table under the answer, in which every trial that was planned is counted once."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ..records.base import Expectation
+from ..records.result import Result
+from ..records.run import RunSettings
+from .adoption import ignored_its_tool
+from .cells import Mean, cell_of, mean_of
+from .results import by_arm, by_task, missing_trials, without_errors
+from .starting_context import tokens_with, with_every_built_in_tool
+from .statistics import Rate
+from .verdict import arms_to_compare
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One arm's row. Its rates and means are over the tasks that the rivals share.
+
+    Attributes:
+        right: Of the scored trials that have a check.
+        claimed: Of the scored trials that have none.
+        left_out: The scored trials of the other tasks.
+        unused: The trials that did not call the arm's tool.
+        like_for_like: The tokens with all the rivals' built-in tools, if those differ.
+    """
+
+    arm: str
+    expect: Expectation
+    right: Rate
+    claimed: Rate
+    left_out: int
+    errors: int
+    missing: int
+    escaped: int
+    unused: int
+    tokens: Mean
+    like_for_like: Mean | None
+    dollars: Mean
+    turns: Mean
+    time: Mean
+
+    @property
+    def leading_tokens(self) -> Mean:
+        """The tokens that the answer goes by."""
+        return self.like_for_like or self.tokens
+
+
+def rivals(settings: RunSettings, results: Sequence[Result]) -> list[str]:
+    """Return the arms that the answer is about: the working ones, or a lone one and a baseline."""
+    is_baseline = arms_to_compare(settings, results)
+    working = [arm for arm in is_baseline if not is_baseline[arm]]
+    return working if len(working) > 1 else list(is_baseline)
+
+
+def unpooled_tasks(settings: RunSettings, results: Sequence[Result]) -> list[str]:
+    """Return the tasks in which one rival has no scored trial, though it has some elsewhere."""
+    arms = rivals(settings, results)
+    present = {(r.task, r.arm) for r in without_errors(results) if r.arm in arms}
+    scored_arms = {arm for _, arm in present}
+    return [t for t in by_task(results) if any((t, arm) not in present for arm in scored_arms)]
+
+
+def standings(
+    settings: RunSettings, results: Sequence[Result], unpooled: Collection[str]
+) -> dict[str, Standing]:
+    """Return the row of each arm with a result or a planned trial, in the experiment's order."""
+    missing: Counter[str] = Counter()
+    for (arm, _), count in missing_trials(settings, results).items():
+        missing[arm] += count
+    results_by_arm = by_arm(results)
+    rival_arms = rivals(settings, results)
+    of_rivals = [result for result in without_errors(results) if result.arm in rival_arms]
+    pooled_tasks = {result.task for result in of_rivals}.difference(unpooled)
+    fullest = with_every_built_in_tool(of_rivals)
+    requests = [result.first_request for result in of_rivals]
+    tool_sets = {frozenset(request.built_in_tools) for request in requests if request}
+    is_adjusted = all(requests) and len(tool_sets) > 1
+
+    rows = {}
+    for arm in dict.fromkeys([*settings.arm_order, *sorted({*results_by_arm, *missing})]):
+        own = results_by_arm.get(arm, [])
+        if not (own or missing[arm]):
+            continue
+        scored = without_errors(own)
+        pooled = [result for result in scored if result.task not in unpooled]
+        tasks = by_task(pooled)
+        cell = cell_of(None, None, arm, pooled)
+        # A baseline's means over fewer tasks would not compare with the others' beside them.
+        means = cell if pooled_tasks <= tasks.keys() else cell_of(None, None, arm, [])
+        like_for_like = None
+        if is_adjusted and arm in rival_arms:
+            like_for_like = mean_of(
+                list(tasks.values()),
+                lambda result: tokens_with(result, fullest),
+                at_least=cell.tokens.at_least,
+            )
+        expect = settings.arms[arm].expect if arm in settings.arms else "pass"
+        rows[arm] = Standing(
+            arm=arm,
+            expect=own[0].expect if own else expect,
+            right=cell.passed,
+            claimed=cell.claimed,
+            left_out=len(scored) - len(pooled),
+            errors=len(own) - len(scored),
+            missing=missing[arm],
+            escaped=sum(result.outcome == "escaped" for result in pooled),
+            unused=sum(ignored_its_tool(settings, result) for result in pooled),
+            tokens=means.tokens,
+            like_for_like=like_for_like,
+            dollars=means.dollars,
+            turns=means.turns,
+            time=means.time,
+        )
+    return rows
