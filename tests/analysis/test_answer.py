@@ -52,6 +52,12 @@ CASES = {
         SKILL + trials("mcp", 50_000, "a") + trials("mcp", 9_000, "bc", outcome="failed"),
         ("ship", "skill", "skill was right in 15 of 15 trials and mcp in 5 of 15."),
     ),
+    "one task of four is out of reach, and the rest are alike": (
+        trials("skill", 7e4, "abcd", range(1, 7))
+        + trials("mcp", 7e4, "abc", range(1, 7))
+        + trials("mcp", 7e4, "d", range(1, 7), outcome="failed"),
+        ("ship", "skill", "skill was right in 24 of 24 trials and mcp in 18 of 24."),
+    ),
     "errors in whole tasks": (
         SKILL + trials("mcp", 50_000, "a") + trials("mcp", 9_000, "bc", outcome="error"),
         ("cannot_tell", None, "no trial of b, c has a score in both arms"),

@@ -192,7 +192,12 @@ class _PairJudge:
         verdict = compute_verdict(matching, self._alpha)
         lead = self._lead(matching, self._alpha)
         by_task = self._by_task(matching, lead)
-        if by_task:
+        leaders = {each.arm for each in by_task if each.arm}
+        is_one_sided = len(leaders) == 1 and all(each.is_shown for each in by_task)
+        if is_one_sided and (better := Lead("success", *leaders)) in by_task:
+            # It is right more often on some tasks, and no worse on the others.
+            answer = self._tested_against_the_table(matching, verdict, better)
+        elif len({each.arm for each in by_task if each.is_shown}) > 1:
             answer = Answer("tasks", self._rows, by_task=by_task, is_final=True)
         else:
             answer = self._tested_against_the_table(matching, verdict, lead)
@@ -251,7 +256,7 @@ class _PairJudge:
         return Lead(reason, verdict.cheaper)
 
     def _by_task(self, matching: Matching, overall: Lead) -> dict[Lead, list[str]]:
-        """Group the tasks by what they show, if the answer is shown to depend on the task."""
+        """Group the tasks by what they show, if some show another lead than all together."""
         tasks = list(matching.trials)
         if len(tasks) < 2:
             return {}
@@ -271,8 +276,7 @@ class _PairJudge:
         if of_the_rest:
             lead = of_the_rest if of_the_rest.is_shown else Lead(of_the_rest.reason)
             groups.setdefault(lead, []).extend(rest)
-        is_split = len({lead.arm for lead in groups if lead.is_shown}) > 1
-        return groups if is_split else {}
+        return groups
 
     def _tested_against_the_table(self, matching: Matching, verdict: Verdict, lead: Lead) -> Answer:
         """Return the answer that a lead gives, or else the first doubt about it."""

@@ -237,7 +237,8 @@ def changed_fields(old: Record, new: Record) -> list[str]:
     if not (isinstance(old, ArmSettings) and isinstance(new, ArmSettings)):
         return changed
     changed = [key for key in changed if key != "code"]
-    if old.code is not None and new.code is not None:
+    names_a_file = any(key.startswith(("the program ", "the script of ")) for key in changed)
+    if old.code is not None and new.code is not None and not names_a_file:
         parts = [name for name in old.code | new.code if old.code.get(name) != new.code.get(name)]
         changed += [f"the code of {name}" for name in parts[:_MOST_PARTS_NAMED]]
     return changed

@@ -27,9 +27,9 @@ _MOST_SCRIPT_BYTES = 2**20
 _SHELL = re.compile(r"(?:ba|da|z|k)?sh")
 # These only run a tool, so their own version is not the tool's.
 _RUNNER = re.compile(rf"python[\d.]*|node|ruby|perl|php|java|npx|uvx?|docker|env|{_SHELL.pattern}")
-# A word that starts a command, or that follows one which only passes the rest on.
+# The word that names a command, past any variables and any `exec` or `env`.
 _SHELL_COMMAND = re.compile(
-    r"""(?:^|[;&|(]|\b(?:exec|env|then|else|do) )\s*(?!exec |env )(?:\w+=\S* +)*["']?([\w./+-]+)"""
+    r"""(?:^|[;&|(]|\b(?:then|else|do) )\s*(?:(?:\w+=\S*|exec|env) +)*["']?([\w./+-]+)"""
 )
 _SHELL_PATH = re.compile(r"[\w./+-]*[./][\w./+-]+")
 _HANDS_OVER = re.compile(r"\bexec |\$\{?[@*]")

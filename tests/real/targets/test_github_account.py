@@ -200,7 +200,7 @@ def test_the_tier_picks_the_token_and_back_ends_never_mix(real, hub):
 
         def test_absent(trial, github_repo):
             ask(trial)
-            github_repo.get("issues/999")
+            github_repo.send("GET", "issues/999", None)
 
         def test_fault(trial, github_repo):
             ask(trial)
