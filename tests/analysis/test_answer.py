@@ -178,7 +178,7 @@ def test_the_screen_names_dropped_pairs_and_tasks_that_no_arm_passed():
     failed = trials("skill", 7e4, "x", outcome="failed") + trials("mcp", 5e4, "x", outcome="failed")
     screen = screen_of(SKILL + trials("mcp", 5e4) + failed)
     assert "No arm passed x" in screen
-    assert "5 of 20 pairs (5 for failed in skill and mcp)" in screen
+    assert "5 of 20 pairs (failed in skill and mcp: 5)" in screen
 
 
 def test_a_baseline_changes_nothing_between_the_working_arms():

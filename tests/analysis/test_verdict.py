@@ -101,7 +101,7 @@ def test_success_comes_first_however_many_pairs_fail():
         "skill in 4 of 12. skill used 50 tokens a trial and mcp 100."
     )
     assert "A passed task cost $0.015 in skill and $0.010 in mcp" in text
-    assert "Dropped from the pairs that both passed: 8 for failed in skill." in text
+    assert "Dropped from the pairs that both passed (failed in skill: 8)." in text
     success = verdict_on(results).success
     assert (success.pairs, success.difference) == (12, pytest.approx(-8 / 12))
     assert success.low < success.difference < success.high < 0

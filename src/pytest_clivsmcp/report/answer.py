@@ -60,9 +60,9 @@ def decision(answer: Answer, summary: Summary) -> Decision:
     facts = [*_on_success(answer, rows), *_on_cost(answer, rows, summary)]
     limits = [*_on_other_arms(answer), *_on_trials_left_out(answer, summary)]
     if answer.reason == "no_model":
-        headline = "With these scripts, " + (" ".join(facts) or "no trial was scored.")
-        sentences = [*_on_rehearsed_tasks(answer), *limits, _on_going_live(answer.forecast)]
-        return Decision(answer.kind, headline, " ".join(sentences))
+        first, *others = facts or ["no trial was scored."]
+        others += [*_on_rehearsed_tasks(answer), *limits, _on_going_live(answer.forecast)]
+        return Decision(answer.kind, f"With these scripts, {first}", " ".join(others))
     sentences = [*facts, *limits, *_on_what_is_missing(answer)]
     return Decision(answer.kind, _headline(answer, summary), " ".join(sentences))
 

@@ -52,8 +52,8 @@ def _grounds(verdict: Verdict, looks: int) -> Iterator[str]:
     """Yield what a verdict's tests leave out, and what a pass cost."""
     yield "A ratio is that of the typical pair, so it can differ from the ratio of the means."
     if verdict.dropped:
-        reasons = "; ".join(f"{count} for {reason}" for reason, count in verdict.dropped.items())
-        yield f"Dropped from the pairs that both passed: {reasons}."
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in verdict.dropped.items())
+        yield f"Dropped from the pairs that both passed ({reasons})."
     if verdict.never_clean_tasks:
         yield f"With no such pair: {figures.some(verdict.never_clean_tasks, 5)}."
     if verdict.timeouts:

@@ -170,7 +170,7 @@ def troubles(summary: Summary) -> Iterator[Paragraph]:
     if comparison and comparison.verdict.dropped and summary.settings.mode == "live":
         dropped = comparison.verdict.dropped
         share = f"{sum(dropped.values()):,} of {plural(comparison.verdict.pairs, 'pair')}"
-        reasons = "; ".join(f"{count:,} for {reason}" for reason, count in dropped.items())
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         yield Paragraph(f"Dropped from the test of tokens: {share} ({reasons}).", warning=True)
 
     if summary.solved_without_tools:
