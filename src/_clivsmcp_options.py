@@ -112,7 +112,7 @@ _WITH_SHORT_NAMES: dict[str, dict[str, Any]] = {
         "action": "store_true",
     },
     "budget": {
-        "help": "stop starting trials once the run has spent this, except to complete a pair",
+        "help": "stop once the run has spent this (default: $25 for one command)",
         "type": _dollars,
         "metavar": "USD",
     },
@@ -120,7 +120,7 @@ _WITH_SHORT_NAMES: dict[str, dict[str, Any]] = {
 _LONG_ONLY: dict[str, dict[str, Any]] = {
     "timeout": {"help": "each trial's time limit", "type": _seconds, "metavar": "SECONDS"},
     "confine": {
-        "help": "whether to keep the agent from your files with bubblewrap (default auto)",
+        "help": "off lets trials run outside the sandbox, and auto only rehearsals (default auto)",
         "choices": ["require", "auto", "off"],
     },
     "github": {

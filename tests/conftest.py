@@ -9,7 +9,7 @@ import pytest
 from helpers import Project, require
 from model_api import ModelApi
 from pytest_clivsmcp._util.web import serving
-from pytest_clivsmcp.sandbox import bubblewrap
+from pytest_clivsmcp.sandbox.confinement import why_unconfined
 from pytest_clivsmcp.sandbox.environment import CERTIFICATES
 from pytest_clivsmcp.sandbox.toolcache import cache_folder
 from pytest_clivsmcp.targets.browser import find_browser
@@ -42,7 +42,8 @@ def no_real_account(monkeypatch):
             (scratch / "cache" / cache.name).symlink_to(cache)
         monkeypatch.setenv("LANG", "C.UTF-8")
         monkeypatch.setenv("COLUMNS", "200")
-        monkeypatch.setenv("PYTEST_ADDOPTS", PYTEST_OPTIONS)
+        unconfined = " --clivsmcp-confine=off" if why_unconfined() else ""
+        monkeypatch.setenv("PYTEST_ADDOPTS", PYTEST_OPTIONS + unconfined)
         monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
         yield
 
@@ -91,7 +92,7 @@ def browser(monkeypatch):
 
 @pytest.fixture
 def bwrap():
-    require(bubblewrap.why_unavailable() is None, bubblewrap.why_unavailable())
+    require(why_unconfined() is None, why_unconfined())
 
 
 @pytest.fixture(params=["require", "off"])

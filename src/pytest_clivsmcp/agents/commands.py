@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._util.text import one_line
+from ..config.hosts import EVERY_HOST
 from ..records.base import SetupError
 from ..sandbox.prepared_arm import PreparedArm
 from .launch import Launch
@@ -70,13 +71,15 @@ def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
 
 
 def _with_every_arms_programs(prepared_arm: PreparedArm) -> PreparedArm:
-    """Return the arm with the `path` and `expose` of all arms, and with no program hidden."""
+    """Return the arm with the `path`, `expose` and `hosts` of all arms, and no program hidden."""
     path = []
     expose = []
+    hosts = list(prepared_arm.arm.hosts)
     for arm in prepared_arm.experiment.arms.values():
         path.extend(arm.path)
         expose.extend(arm.expose)
-    prepared_arm = prepared_arm.with_arm_keys(path=path, expose=expose)
+        hosts.extend(arm.hosts)
+    prepared_arm = prepared_arm.with_arm_keys(path=path, expose=expose, hosts=hosts)
     return prepared_arm.rebuilt(hidden_commands=(), hidden_servers=())
 
 
@@ -103,6 +106,9 @@ def run_setup_command(launch: Launch, command: str | None = None, whose: str = "
     command = command or launch.arm.setup
     if not command:
         return
+    # No agent has been at work yet, so it is as free to download as a fixture is.
+    open_arm = launch.prepared_arm.with_arm_keys(hosts=[EVERY_HOST])
+    launch = dataclasses.replace(launch, prepared_arm=open_arm)
     ending = run_own_command(launch, command, "-o", "pipefail")
     if not ending.code:
         return
@@ -123,6 +129,11 @@ def command_fault(launch: Launch) -> str | None:
     unconfined = dataclasses.replace(
         confined, prepared_arm=launch.prepared_arm.rebuilt(confine="off")
     )
+    start_check = launch.prepared_arm.supplies.start_check
+    if start_check and launch.prepared_arm.confinement == "seatbelt":
+        ending = dataclasses.replace(confined, timeout=launch.timeout).execute(start_check)
+        if ending.code:
+            return f"{start_check[0]} does not start: {one_line(ending.stderr.strip(), 200)}"
     for name in launch.arm.commands:
         program = shutil.which(name, path=launch.env["PATH"])
         if program is None:
@@ -130,15 +141,13 @@ def command_fault(launch: Launch) -> str | None:
                 f"its command {name} is not an executable on PATH: install it, "
                 "or name its folder in `path` or its package in `npm`"
             )
-        if launch.prepared_arm.confinement != "bubblewrap":
+        if not launch.prepared_arm.is_confined:
             continue
         ending = confined.execute([program, "--help"])
         fails_when_confined = ending.code and not ending.timed_out
         if fails_when_confined and unconfined.execute([program, "--help"]).code == 0:
             stderr_lines = ending.stderr.strip().splitlines() or [""]
             last_line = one_line(stderr_lines[-1], 200)
-            return (
-                f"`{name} --help` works only outside confinement ({last_line}): "
-                "add the folder that it needs to `expose`"
-            )
+            advice = launch.advice_on_refusals() or "add the folder that it needs to `expose`"
+            return f"`{name} --help` works only outside confinement ({last_line}): {advice}"
     return None

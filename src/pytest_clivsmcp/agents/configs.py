@@ -11,9 +11,6 @@ from ..sandbox.arm_check import refuse_credentials
 from ..sandbox.hiding import IN_SHELL
 from .launch import Launch, Preparation
 
-# Holds the model's key for an agent that reads it from its environment.
-KEY_VARIABLE = "CLIVSMCP_MODEL_KEY"
-
 
 def install_skill(launch: Launch, skills: Path) -> Path | None:
     """Copy the arm's skill into this folder of skills, and return its SKILL.md."""

@@ -1,5 +1,6 @@
 """What an adapter is given: a `Preparation` once a run, and a `Launch` for each trial."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from ..config.arm import Arm
 from ..config.experiment import Experiment
+from ..config.hosts import Host, advice_on_hosts
 from ..config.servers import Server
 from ..records.base import Mode, SetupError
 from ..records.models import bytes_per_token
@@ -15,14 +17,20 @@ from ..records.result import Agent, FirstRequest
 from ..records.surface import Surface
 from ..records.tools import Definition
 from ..records.transcript import AvailableTools
-from ..sandbox import bubblewrap, hiding
+from ..sandbox import hiding
 from ..sandbox.arm_environment import ArmEnvironment
+from ..sandbox.confinement import Sandbox
 from ..sandbox.copies import with_trials_copies
 from ..sandbox.folders import TrialFolder
+from ..sandbox.gateway import is_in_use, own_servers
 from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.process import AgentExit, AgentProcess, Cue
+from ..sandbox.process import AgentExit, AgentProcess, Command, Cue
+from .meter import Meter
 from .rehearsal.actions import Script
 from .rehearsal.usage import RequestSize
+
+_MOST_HOSTS_NAMED = 5
+_LOOPBACK_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\]):(\d+)")
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Launch:
         overhear: If set, it is told the size of each request in a rehearsal.
         ports: The port of each HTTP server that we have started, by the server's name.
         shared_tmp: The /tmp of a confined agent and of the servers that we have started for it.
+        meter: Counts a live trial's dollars, and stops the agent at a limit.
     """
 
     prepared_arm: PreparedArm
@@ -57,6 +66,7 @@ class Launch:
     overhear: Callable[[RequestSize], None] | None = None
     ports: Mapping[str, int] = field(default_factory=dict)
     shared_tmp: Path | None = None
+    meter: Meter = field(default_factory=Meter)
 
     @property
     def arm(self) -> Arm:
@@ -137,45 +147,75 @@ class Launch:
         pass_fds: Sequence[int] = (),
         expose: Iterable[Path] = (),
         programs: Iterable[str] = (),
+        hosts: Iterable[str] = (),
     ) -> AgentExit:
         """Run a program, named by its full path, as the trial's agent.
 
         It is confined, recorded and limited in time, and leaves no process behind. `env` adds to
-        the trial's variables. `expose` are further paths that it may read, and `programs` further
-        programs that it runs. `cue` is given each line that it prints and `poll` is called while
-        it runs; each may return a `Cue`, such as "stop".
+        the trial's variables. `expose` are further paths that it may read, `programs` further
+        programs that it runs, and `hosts` further hosts that it may reach. `cue` is given each line
+        that it prints and `poll` is called while it runs; each may return a `Cue`, such as "stop".
         """
-        depth = 1
-        if self.prepared_arm.confinement == "bubblewrap":
-            wrapper = self._bubblewrap_command([command[0], *programs], expose)
-            command = [*wrapper, *command]
-            depth = bubblewrap.DEPTH
+        whole_command = Command(command)
+        if self.prepared_arm.is_confined:
+            whole_command = self._sandbox([command[0], *programs], expose, hosts).around(command)
+
+        def unless_spent(said: Cue | None) -> Cue | None:
+            return "stop" if self.meter.stop_reason else said
 
         def on_line(line: str) -> Cue | None:
             if not self.record(line):
                 return "stop"
-            return cue(line)
+            return unless_spent(cue(line))
 
-        return AgentProcess(self.folder, on_line, poll, depth=depth).run(
-            command,
+        return AgentProcess(self.folder, on_line, lambda: unless_spent(poll())).run(
+            whole_command,
             {**self.env, **(env or {})},
             stdin=stdin,
             timeout=self.timeout,
             pass_fds=pass_fds,
         )
 
-    def _bubblewrap_command(self, programs: list[str], expose: Iterable[Path]) -> Sequence[str]:
-        """Return the words that go before a command to confine it."""
-        servers = self._servers_as_configured.values()
-        shown = self.prepared_arm.visibility.shown(programs, servers)
-        return bubblewrap.wrapper(
+    def _sandbox(
+        self, programs: list[str], expose: Iterable[Path], hosts: Iterable[str]
+    ) -> Sandbox:
+        prepared_arm = self.prepared_arm
+        shown = prepared_arm.visibility.shown(programs, self._servers_as_configured.values())
+        listed = []
+        allowed = None
+        if prepared_arm.has_closed_network:
+            listed = [Host.parse(entry) for entry in self.arm.hosts]
+            needed = map(Host.parse, [*hosts, *prepared_arm.supplies.hosts])
+            allowed = {*listed, *needed, *self._served_hosts()}
+        return Sandbox(
+            self.folder,
             shown=shown | set(expose),
-            hidden=self.prepared_arm.hidden,
-            own=self.folder.root,
-            cwd=self.workdir,
+            hidden=prepared_arm.hidden,
+            hosts=allowed,
+            direct_ports={host.port for host in listed if host.port and not host.is_loopback},
             replaced=self._covering_mounts(),
             tmp=self.shared_tmp,
         )
+
+    def _served_hosts(self) -> set[Host]:
+        """Return the arm's remote servers, and what the task and we ourselves serve."""
+        hosts = own_servers()
+        for name, server in self.all_servers.items():
+            if server.url and name not in self.ports:
+                hosts.add(Host.of_url(server.url))
+        # A fixture's container is no child of ours, but the task tells the tool where it is.
+        for port in map(int, _LOOPBACK_PORT.findall(" ".join(map(str, self.trial_env.values())))):
+            if is_in_use(port):
+                hosts.add(Host.at("localhost", port))
+        return hosts
+
+    def advice_on_refusals(self) -> str | None:
+        """Say what the closed network has refused so far, if anything, and how to allow it."""
+        refused = list(dict.fromkeys(map(str, self.folder.gateway.refused)))[:_MOST_HOSTS_NAMED]
+        if not refused:
+            return None
+        advice = advice_on_hosts(refused, self.arm.hosts)
+        return f"the network refused {', '.join(refused)}: if the tool needs that, {advice}"
 
 
 @dataclass(frozen=True)
@@ -248,7 +288,7 @@ class Readiness:
 
     Attributes:
         model: The model that the agent will use, if not the preparation's.
-        deny_rules: The agent keeps out of the user's files by itself where there is no bubblewrap.
+        deny_rules: The agent keeps out of the user's files by itself where it is not confined.
         tool_search: False if the agent always sends every schema.
         offers: The tools that the agent had in each arm, by the arm's label.
         faults: What is wrong with an arm, by its label. Any fault refuses the run.

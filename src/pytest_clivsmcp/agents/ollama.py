@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .._util.text import one_line
+from ..config.hosts import HTTP_PORT, HTTPS_PORT, Host
 from ..records.base import SetupError
 from ..records.models import OLLAMA_PREFIX
 from ..records.result import Agent, FirstRequest
@@ -20,8 +21,6 @@ _MAKE_ROOM = "raise OLLAMA_CONTEXT_LENGTH for the server or the model's num_ctx,
 _ANSWER_SECONDS = 10
 _LOAD_SECONDS = 300
 _CLOUD_HOST = "ollama.com"
-_HTTP_PORT = 80
-_HTTPS_PORT = 443
 # A server that listens on every address is reached on this machine's own.
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -49,11 +48,11 @@ def address() -> str:
 
     if "://" in given:
         scheme, location = given.split("://", 1)
-        default_port = _HTTPS_PORT if scheme == "https" else _HTTP_PORT
+        default_port = HTTPS_PORT if scheme == "https" else HTTP_PORT
     elif given == _CLOUD_HOST:
         scheme = "https"
         location = given
-        default_port = _HTTPS_PORT
+        default_port = HTTPS_PORT
     else:
         scheme = "http"
         location = given
@@ -201,7 +200,7 @@ def _ask(method: str, path: str, name: str, seconds: float = _ANSWER_SECONDS) ->
             json=body,
             headers={"Authorization": f"Bearer {key()}"},
             timeout=seconds,
-            trust_env=not is_on_this_machine(url),
+            trust_env=not Host.of_url(url).is_loopback,
         )
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise SetupError(
@@ -218,10 +217,3 @@ def _ask(method: str, path: str, name: str, seconds: float = _ANSWER_SECONDS) ->
         message = one_line(str(answer.get("error")), 300)
         raise SetupError(f"the Ollama at {url} cannot serve {name!r}: {message}")
     return answer
-
-
-def is_on_this_machine(url: str) -> bool:
-    """Say whether a URL is on loopback. Such a server is reached without any proxy."""
-    host = urlsplit(url).hostname or ""
-    ip = _as_ip(host)
-    return host == "localhost" or bool(ip and ip.is_loopback)

@@ -274,6 +274,7 @@ def _examine(
             tapped = TappedLaunch.of(dataclasses.replace(launch, overhear=requests.append))
             ending = run(tapped)
             transcript = parse(lines)
+            refusals = launch.advice_on_refusals()
             listings = {}
             dropped = []
             if transcript is not None and transcript.offer is not None:
@@ -297,7 +298,9 @@ def _examine(
         available_tools, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
     )
     fault = "; ".join(dropped) or ending.error or "; ".join(faults) or None
-    if any(prepared_arm.servers[name].command for name in down):
+    if down and refusals:
+        fault = f"{fault}; {refusals}"
+    elif any(prepared_arm.servers[name].command for name in down):
         fault = (
             f"{fault}; if it needs something in its working folder, make that in `setup`, "
             "or name its project in `workspace`"
@@ -305,7 +308,7 @@ def _examine(
     return _Finding(
         available_tools,
         fault=fault,
-        notice=skill_notice or _first_notice(prepared_arm, available_tools),
+        notice=skill_notice or _first_notice(prepared_arm, available_tools) or refusals,
         request=requests[0] if requests else None,
         listings=listings,
         knows_model=_has_priced(transcript),

@@ -19,6 +19,9 @@ from .rehearsal.foresight import foreseen_tools
 from .rehearsal.player import Move, Player, ScriptTranslator
 from .rehearsal.usage import Json, RequestSize
 
+# Makes an API from what answers each request, and the bytes per token of its estimates.
+ScriptedApi = Callable[[Callable[[Json], Move], float], ASGIApp]
+
 
 class AgentTranslator(ScriptTranslator, Protocol):
     """A translator that can also measure its agent's requests."""
@@ -30,7 +33,7 @@ class AgentTranslator(ScriptTranslator, Protocol):
 def rehearse(
     launch: Launch,
     translator: AgentTranslator,
-    make_api: Callable[[Callable[[Json], Move], float], ASGIApp],
+    make_api: ScriptedApi,
     run: Callable[[str], AgentExit],
 ) -> AgentExit:
     """Serve an API that plays the launch's script, and call `run` to start the agent on its URL."""

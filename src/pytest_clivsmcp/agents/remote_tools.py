@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import httpx
 
+from ..config.hosts import Host
 from ..config.servers import Server
 from ..store.transcripts import Event, decode_event
-from .ollama import is_on_this_machine
 
 # The arguments of `initialize`.
 GREETING = {
@@ -30,7 +30,7 @@ def ask_for_tools(server: Server) -> Iterator[Event]:
     client = httpx.Client(
         headers={"Accept": "application/json, text/event-stream", **server.headers},
         timeout=_TIMEOUT_SECONDS,
-        trust_env=not is_on_this_machine(url),
+        trust_env=not Host.of_url(url).is_loopback,
     )
     with client, suppress(httpx.HTTPError, LookupError, TypeError):
         greeting = _ask(client, url, "initialize", GREETING)

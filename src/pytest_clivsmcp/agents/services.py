@@ -95,6 +95,7 @@ def _start_http_server(launch: Launch, name: str, server: Server, stack: ExitSta
     address = urlsplit(server.url or "")
 
     def is_listening() -> bool:
+        launch.folder.gateway.share(address.port or 0)
         try:
             socket.create_connection((address.hostname, address.port or 0), timeout=1).close()
         except OSError:
@@ -164,7 +165,10 @@ class _Process:
             if not self._thread.is_alive():
                 raise SetupError(f"{self.describe(problem)}; {self._advice()}")
             if time.monotonic() > deadline:
-                raise SetupError(self.describe(f"{problem} within {START_SECONDS} s"))
+                fault = self.describe(f"{problem} within {START_SECONDS} s")
+                raise SetupError(
+                    "; ".join(filter(None, [fault, self._launch.advice_on_refusals()]))
+                )
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def describe(self, problem: str) -> str:
@@ -178,10 +182,13 @@ class _Process:
         return f"{message}; it last said: {one_line(said, 300)}"
 
     def _advice(self) -> str:
+        refusals = self._launch.advice_on_refusals()
+        if refusals:
+            return refusals
         if not self._server.command:
             return "check its `url` and `headers`"
         advice = "its command must stay running"
-        if self._launch.prepared_arm.confinement == "bubblewrap":
+        if self._launch.prepared_arm.is_confined:
             advice += ", and if it needs a file that confinement hides, add its folder to `expose`"
         return advice
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._util.text import one_line
-from ..records.transcript import AvailableTools, ToolCall, Transcript
+from ..records.transcript import AvailableTools, Tokens, ToolCall, Transcript
 from ..store.transcripts import Event, decode_event
 
 # About how many characters of context a picture stands for.
@@ -38,31 +38,37 @@ class StreamReader(ABC):
     Attributes:
         recognised: An event has shown that the stream is this agent's.
         rejected: An event has shown that it is another agent's, so reading stops.
+        model: The agent's main model, as prices name it.
         misread: A malformed event was passed over, so the token counts may be too low.
     """
 
     def __init__(self) -> None:
         self.recognised = False
         self.rejected = False
+        self.model = "unknown"
         self.misread = False
 
     @classmethod
     def read(cls, lines: Iterable[str]) -> Transcript | None:
         """Return the transcript of a stream, or None if the stream is not this agent's."""
         reader = cls()
+        relayed = Tokens()
         for line in lines:
             event = decode_event(line)
             if not event:
                 continue
             try:
-                reader.take(event)
+                if (event.get("type"), event.get("subtype")) == ("clivsmcp", "relayed"):
+                    relayed = Tokens.model_validate(event["usage"])
+                else:
+                    reader.take(event)
             except (AttributeError, KeyError, TypeError, ValueError):
                 reader.misread = True
             if reader.rejected:
                 return None
         if not reader.recognised:
             return None
-        return reader.transcript()
+        return _with_relayed(reader.transcript(), relayed, reader.model)
 
     @abstractmethod
     def take(self, event: Event) -> None:
@@ -71,6 +77,19 @@ class StreamReader(ABC):
     @abstractmethod
     def transcript(self) -> Transcript:
         """Return the transcript of the events taken so far."""
+
+
+def _with_relayed(transcript: Transcript, relayed: Tokens, main_model: str) -> Transcript:
+    """Add what passed the relay and the agent did not count, such as a request that was cut off."""
+    own = transcript.tokens or Tokens(exact=False)
+    if relayed.total <= own.total:
+        return transcript
+    total = relayed if own.exact else relayed.inexact()
+    models = dict(transcript.models)
+    main_model = max(models, key=lambda model: models[model].total, default=main_model)
+    others = Tokens.sum(tokens for model, tokens in models.items() if model != main_model)
+    models[main_model] = total.beyond(others).model_copy(update={"exact": total.exact})
+    return transcript.model_copy(update={"tokens": total, "models": models})
 
 
 class AnnotatedStreamReader(StreamReader):
@@ -97,6 +116,7 @@ class AnnotatedStreamReader(StreamReader):
             case {"type": "clivsmcp", "subtype": "start"}:
                 if event.get("agent") == self.agent:
                     self.start = event
+                    self.model = str(event.get("model", self.model))
                     self.recognised = True
                 else:
                     self.rejected = True

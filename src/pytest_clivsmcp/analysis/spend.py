@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from ..records.opinion import Opinion
 from ..records.result import Result
 
+# Without --budget, one command stops when it is known to have spent this many dollars.
+DEFAULT_BUDGET = 25.0
 # What an attempt of unknown cost is charged while no other's cost is known.
 FALLBACK_USD = 1.0
 

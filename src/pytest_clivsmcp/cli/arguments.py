@@ -8,7 +8,7 @@ from typing import get_args
 
 from ..config.experiment import DEFAULT_AGENT
 from ..records.base import Design
-from ..sandbox.visibility import Confine
+from ..sandbox.confinement import Confine
 
 _PERCENTAGE = r"\d+(\.\d+)? ?%"  # 10%, 2.5 %
 _FRACTION_BELOW_ONE = r"0|0?\.\d+"  # 0, 0.1, .1
@@ -83,8 +83,8 @@ def add_agent_options(
         "--confine",
         choices=get_args(Confine),
         default="auto",
-        help="whether to keep the agent from your files with bubblewrap: require fails without "
-        "it, and auto uses it where it works (default: auto)",
+        help="whether to keep the agent from your files and services: require fails without "
+        "a sandbox, and auto uses one where it works (default: auto)",
     )
 
 

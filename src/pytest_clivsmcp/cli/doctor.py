@@ -20,7 +20,7 @@ from ..config.front_matter import markdown_files
 from ..config.task_file import load_task
 from ..records.base import SetupError
 from ..report.terminal import WIDTH, wrap
-from ..sandbox import bubblewrap
+from ..sandbox.confinement import SANDBOX, remedy, why_unconfined
 from ..sandbox.environment import installer_environment, load_env_files
 from ..targets.registry import TARGETS, is_used
 from . import glossary
@@ -113,9 +113,9 @@ def _check_everything(arguments: argparse.Namespace) -> Iterator[Finding]:
 
 def _check_node() -> Finding:
     """Check that npm and a recent enough Node.js are on PATH."""
-    remedy = f"install Node.js {OLDEST_NODE} or later, with npm"
+    advice = f"install Node.js {OLDEST_NODE} or later, with npm"
     if not (shutil.which("node") and shutil.which("npm")):
-        return Finding("FAULT", "Node", f"node or npm is not on PATH: {remedy}")
+        return Finding("FAULT", "Node", f"node or npm is not on PATH: {advice}")
     process = subprocess.run(
         ["node", "--version"], env=installer_environment(), capture_output=True, text=True
     )
@@ -123,7 +123,7 @@ def _check_node() -> Finding:
     major_version = re.match(r"v(\d+)", version)
     if major_version and int(major_version[1]) >= OLDEST_NODE:
         return Finding("ok", "Node", version)
-    return Finding("FAULT", "Node", f"{version or 'it does not start'}: {remedy}")
+    return Finding("FAULT", "Node", f"{version or 'it does not start'}: {advice}")
 
 
 def _check_targets(experiments: list[Experiment]) -> Iterator[Finding]:
@@ -142,20 +142,10 @@ def _check_targets(experiments: list[Experiment]) -> Iterator[Finding]:
 
 
 def _check_confinement() -> Finding:
-    """Check that bubblewrap can keep an agent from the user's files."""
-    reason = bubblewrap.why_unavailable()
+    reason = why_unconfined()
     if reason is None:
-        return Finding("ok", "confinement", "bubblewrap")
-    if shutil.which("bwrap"):
-        remedy = (
-            "allow user namespaces (on Ubuntu, `sysctl -w "
-            "kernel.apparmor_restrict_unprivileged_userns=0`; in Docker, --privileged)"
-        )
-    elif sys.platform == "linux":
-        remedy = "install the package bubblewrap"
-    else:
-        remedy = "run trials in a Linux container or virtual machine"
-    return Finding("warning", "confinement", f"{reason}, so an agent can read your files: {remedy}")
+        return Finding("ok", "confinement", f"{SANDBOX} keeps a command from files and ports")
+    return Finding("warning", "confinement", f"{reason}, so a live run will not start. {remedy()}")
 
 
 def _check_agent(experiment: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]:

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--budget",
         type=dollars,
         metavar="USD",
-        help="stop once the judge has spent this on the run",
+        help="stop once the judge has spent this on the run (default: $25 for one command)",
     )
     parser.add_argument(
         "--rehearse",

@@ -9,7 +9,8 @@ from pathlib import Path
 from ..agents.built_in import tool_pins
 from ..agents.launch import Preparation
 from ..config.experiment import DEFAULT_AGENT, Experiment
-from ..sandbox import bridge, bubblewrap
+from ..sandbox import bridge
+from ..sandbox.confinement import SANDBOX, remedy, why_unconfined
 from ..sandbox.system_packages import get_programs, install_system_package
 from ..sandbox.toolcache import tool_folders
 from ..targets.registry import targets_of
@@ -40,12 +41,12 @@ def main(arguments: argparse.Namespace) -> int:
         _install_programs(experiment)
     if sys.platform == "linux" and not shutil.which("bwrap"):
         install_system_package("bubblewrap")
-        bubblewrap.why_unavailable.cache_clear()
-    reason = bubblewrap.why_unavailable()
+        why_unconfined.cache_clear()
+    reason = why_unconfined()
     if reason:
-        print(f"confinement: no bubblewrap, as {reason}")
+        print(f"confinement: none, since {reason}. {remedy()}")
     else:
-        print("confinement: bubblewrap")
+        print(f"confinement: {SANDBOX}")
     return 0
 
 

@@ -23,6 +23,7 @@ from ..records.base import (
     Text,
     is_plain_name,
 )
+from .hosts import EVERY_HOST, Host
 
 # These reach the network or outlive the trial, so no arm may have them.
 BANNED_TOOLS = ("WebFetch", "WebSearch", "Monitor", "CronCreate", "RemoteTrigger")
@@ -41,6 +42,7 @@ _TOOL_NEEDED_BY_KEY = {"commands": "Bash", "skill": "Skill"}
 
 Positive = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Cost = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _TierNumber = Annotated[str, Field(pattern=r"^\d+$")]
 
 
@@ -55,7 +57,7 @@ class SharedKeys(Record):
         secrets: The names of the user's variables to pass on and redact.
         path: Folders to put first on PATH.
         expose: Further files and folders that a confined agent may read.
-        hosts: The hosts that the Bash sandbox on macOS may reach.
+        hosts: What a trial may reach, besides its model, its servers and its target.
         probe_env: Stand-ins for variables that tasks set, for starting the arm without a task.
         setup: A shell command to run in the working folder before each task.
     """
@@ -85,6 +87,14 @@ class SharedKeys(Record):
             if tool in BANNED_TOOLS:
                 raise ValueError(f"{tool} is outside every surface: remove it")
         return tools
+
+    @field_validator("hosts")
+    @classmethod
+    def _require_hosts(cls, entries: list[str]) -> list[str]:
+        for entry in entries:
+            if entry != EVERY_HOST:
+                Host.parse(entry)
+        return entries
 
     @field_validator("forbid")
     @classmethod

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, field_validator
 from .._util.text import suggest
 from ..records.base import Design, Record, SetupError, read_user_file
 from ..records.prices import Price
-from .arm import Arm, ArmKeys, Positive, Seconds, SharedKeys, complete_arm
+from .arm import Arm, ArmKeys, Cost, Positive, Seconds, SharedKeys, complete_arm
 from .front_matter import markdown_files
 from .problems import Problem, main_problem, problems_in
 from .tool_file import read_tool
@@ -19,6 +19,7 @@ from .twins import with_twins_completed
 EXPERIMENT_FILE = "experiment.toml"
 DEFAULT_AGENT = "claude"
 DEFAULT_MODEL = "claude-sonnet-5-6"
+DEFAULT_MAX_COST = 5.0
 DEFAULT_TIMEOUT = 240.0
 # Megabytes for one trial and its worker, with a browser and without.
 BROWSER_MEMORY = 700
@@ -48,6 +49,7 @@ class TopKeys(TargetKeys, SharedKeys):
     models: dict[str, _ModelName] = {}
     prices: dict[str, Price] = {}
     timeout: Seconds = DEFAULT_TIMEOUT
+    max_cost: Cost = DEFAULT_MAX_COST
     npm: list[str] = []
     system: list[str] = []
     plugins: list[str] = []
@@ -73,6 +75,7 @@ class Experiment(TargetKeys):
         models: The model for each agent that does not use `model`.
         prices: The prices of each model.
         timeout: The seconds that a trial may take.
+        max_cost: The dollars after which a trial may make no further request.
         npm: The pinned version of each npm package.
         system: Programs that must be on PATH.
         plugins: Modules that implement our hooks.
@@ -88,6 +91,7 @@ class Experiment(TargetKeys):
     models: dict[str, str] = {}
     prices: dict[str, Price] = {}
     timeout: float = DEFAULT_TIMEOUT
+    max_cost: float = DEFAULT_MAX_COST
     npm: dict[str, str] = {}
     system: list[str] = []
     plugins: list[str] = []
@@ -152,6 +156,7 @@ def load_experiment(
         models=top.models,
         prices=top.prices,
         timeout=top.timeout,
+        max_cost=top.max_cost,
         npm=_versions_by_package(top.npm),
         system=top.system,
         plugins=top.plugins,

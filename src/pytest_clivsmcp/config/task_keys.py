@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from ..records.base import Record, Text
-from .arm import Seconds
+from .arm import Cost, Seconds
 from .placeholders import PLACEHOLDER
 from .sizes import Size
 
@@ -211,6 +211,7 @@ class TaskKeys(_Keys):
     tier: int | None = None
     size: Size | None = None
     timeout: Seconds | None = None
+    max_cost: Cost | None = None
     may_do_nothing: bool = False
     arms: Annotated[list[Text], _ONE_OR_MANY] | None = None
     files: Annotated[list[Text | dict[_PathInside, Text]], _ONE_OR_MANY] = []

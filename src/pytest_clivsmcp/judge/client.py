@@ -8,7 +8,7 @@ from functools import cached_property
 from ..agents.hooks import Hooks
 from ..agents.launch import Launch, Preparation
 from ..agents.rehearsal.actions import Action, Reply, Script
-from ..analysis.spend import charged
+from ..analysis.spend import DEFAULT_BUDGET, charged
 from ..records.base import Mode, SetupError
 from ..records.opinion import Opinion
 from ..records.result import Agent
@@ -54,6 +54,7 @@ class JudgeClient:
         self._tell = tell
         self._mode: Mode = "live" if preparation.pays else "rehearsal"
         self._stored_opinions = run.opinions()
+        self._spent_now = 0.0
 
     @property
     def _prepared_arm(self) -> PreparedArm:
@@ -122,6 +123,7 @@ class JudgeClient:
         redactor = Redactor(ArmEnvironment(self._prepared_arm, {}).secrets())
         transcript, fault = self._run_agent(opinion, prompt, _rehearsal_script(question), redactor)
         usage = measure_usage(transcript, self._mode, opinion.agent)
+        self._spent_now += (usage.cost_usd or 0) if self._preparation.pays else 0
         fields = {"cost_usd": usage.cost_usd, "tokens": usage.tokens, "problem": fault}
         if not fault:
             try:
@@ -143,6 +145,10 @@ class JudgeClient:
         # Rounded, because sums of cents are not exact in binary.
         if self._budget is not None and round(spent, 9) >= self._budget:
             raise BudgetReached(f"${spent:.2f} counted, of ${self._budget:g}")
+        if self._budget is None and self._spent_now >= DEFAULT_BUDGET:
+            raise BudgetReached(
+                f"${self._spent_now:.2f} counted, of the default ${DEFAULT_BUDGET:g}"
+            )
 
     def _run_agent(
         self, opinion: Opinion, prompt: str, script: Script, redactor: Redactor

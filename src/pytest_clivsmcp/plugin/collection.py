@@ -103,6 +103,7 @@ class Collector:
                     number,
                     marker.tier,
                     timeout,
+                    marker.max_cost or experiment.max_cost,
                     size,
                     has_other_sizes,
                     marker.may_do_nothing,

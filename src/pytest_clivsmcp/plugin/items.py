@@ -28,6 +28,7 @@ class TrialParameter:
     number: int
     tier: int | None
     timeout: float
+    max_cost: float
     size: int | None = None
     has_other_sizes: bool = False
     may_do_nothing: bool = False

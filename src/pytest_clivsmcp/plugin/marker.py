@@ -6,14 +6,14 @@ import pytest
 from pydantic import ConfigDict, ValidationError
 
 from .._util.text import suggest
-from ..config.arm import Seconds
+from ..config.arm import Cost, Seconds
 from ..config.experiment import Experiment
 from ..config.sizes import Size
 from ..records.base import Record, SetupError
 
 
 class TrialMarker(Record):
-    """A task's tier and size, the only arms that run it, and its time limit.
+    """A task's tier and size, the only arms that run it, and its limits of time and cost.
 
     `may_do_nothing` says that an agent which does nothing may rightly pass.
     """
@@ -24,6 +24,7 @@ class TrialMarker(Record):
     size: Size | None = None
     arms: list[str] | None = None
     timeout: Seconds | None = None
+    max_cost: Cost | None = None
     may_do_nothing: bool = False
 
 

@@ -4,9 +4,8 @@ import pytest
 
 from .._util.text import plural
 from ..analysis.results import by_task, checked, rate_of, without_errors
-from ..records.result import Result
+from ..records.result import BUDGET_REACHED, Result
 from ..report import figures
-from ..run.limits import BUDGET_REACHED
 from .reports import carried_result
 
 

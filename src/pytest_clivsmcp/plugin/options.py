@@ -17,7 +17,7 @@ from ..records.base import PLAIN_NAME_RULE, Design, Mode, SetupError, is_plain_n
 from ..records.run import RunSettings
 from ..replay.recording import Recording
 from ..run.plan import RunChoices
-from ..sandbox.visibility import Confine
+from ..sandbox.confinement import Confine
 from ..store.run_folder import RunFolder, latest_run
 from ..targets.registry import TARGET_NAMES
 

@@ -21,6 +21,7 @@ from ..run.registration import RunRegistration, register_runs
 from ..run.session_state import PreparedAgent, SessionStateFile
 from ..run.store_client import LocalStoreClient, StoreClient
 from ..run.task_digest import task_digest
+from ..sandbox.gateway import note_earlier_servers
 from ..store.run_folder import RunFolder
 from ..trial.spec import TrialSpec
 from . import compat, use_variables_of
@@ -41,6 +42,7 @@ def prepare(
 
     `runs` has the run of each experiment, by the experiment's folder.
     """
+    note_earlier_servers()
     store_client: StoreClient
     channel = channel_to_controller(config)
     if channel is None:
@@ -186,6 +188,7 @@ class _ExperimentItems:
             tier=trial.parameter.tier,
             size=trial.parameter.size,
             timeout=trial.parameter.timeout,
+            max_cost=trial.parameter.max_cost,
             task_file=trial.item.path,
             hooks=self._hooks(trial.item),
             self_reported=markdown_task is not None and not markdown_task.checks,

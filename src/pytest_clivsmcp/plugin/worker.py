@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -127,7 +128,7 @@ class Worker:
             self._stash_while_claimed(item, _STORED_RESULT, found)
             self._claim.enter_context(compat.without_fixtures_or_body(item))
         else:
-            attempt = Attempt(spec)
+            attempt = Attempt(spec, partial(self._store_client.spend, spec.slot))
             self._store_client.begin(spec.slot)
             self._unfinished = attempt
             self._stash_while_claimed(item, ATTEMPT, attempt)
@@ -226,6 +227,9 @@ class Worker:
             if is_fault(exception):
                 attempt.add_error(failure)
         result = self._conclude_and_store(item, attempt, failure)
+        if result.was_cut_by_budget:
+            apply_hold(report, item, f"{result.error}: cut short, to run again on resuming")
+            return
         traceback = ""
         # If the agent was stopped, the traceback is of our code and tells the user nothing.
         was_stopped = attempt.error or attempt.timed_out or attempt.replay_failure
@@ -268,6 +272,8 @@ class Worker:
             fatal = True
             result = _unstored(result, spec, error)
         else:
+            if result.was_cut_by_budget:
+                return result
             _announce(result, spec)
         try:
             reason_to_stop = self._store_client.count_result(result, fatal=fatal)

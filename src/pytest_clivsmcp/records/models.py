@@ -19,7 +19,11 @@ def is_claude(model: str) -> bool:
     if model.startswith(OLLAMA_PREFIX):
         return False
     name = model.lower()
-    return "claude" in name or name.startswith("arn:") or bool(_ALIAS.fullmatch(name))
+    return "claude" in name or name.startswith("arn:") or is_alias(name)
+
+
+def is_alias(model: str) -> bool:
+    return bool(_ALIAS.fullmatch(model))
 
 
 def bytes_per_token(model: str) -> float:

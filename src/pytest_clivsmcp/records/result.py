@@ -18,7 +18,9 @@ from .transcript import Tokens
 Outcome = Literal["clean", "escaped", "failed", "timeout", "error"]
 SurfaceName = Literal["cli", "mcp"]
 # What kept the agent away from the user's files.
-Confinement = Literal["bubblewrap", "deny-rules", "deny-rules+sandbox", "none"]
+BUDGET_REACHED = "the budget is reached"
+# Only stored runs have "deny-rules+sandbox".
+Confinement = Literal["bubblewrap", "seatbelt", "deny-rules", "deny-rules+sandbox", "none"]
 
 
 class TrialKey(NamedTuple):
@@ -224,6 +226,10 @@ class Result(Record):
     def got_it_right(self) -> bool:
         """Whether the trial passed, in surface or not."""
         return self.outcome in ("clean", "escaped")
+
+    @property
+    def was_cut_by_budget(self) -> bool:
+        return (self.error or "").startswith(BUDGET_REACHED)
 
     @property
     def still_passes(self) -> bool:

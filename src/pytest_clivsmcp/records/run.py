@@ -49,11 +49,15 @@ class ArmSettings(Record):
 
 
 class TaskSettings(Record):
-    """How one task was set up. `timeout` is in seconds, and `code` is a hash of its code."""
+    """How one task was set up. `timeout` is in seconds, and `code` is a hash of its code.
+
+    `max_cost` is in dollars. A run that an earlier release began has none.
+    """
 
     tier: int | None
     size: int | None = None
     timeout: float
+    max_cost: float | None = None
     code: str
 
 
@@ -234,6 +238,8 @@ def changed_fields(old: Record, new: Record) -> list[str]:
     before = _flattened(old)
     after = _flattened(new)
     changed = [key for key in before | after if before.get(key) != after.get(key)]
+    if None in (before.get("max_cost"), after.get("max_cost")):
+        changed = [key for key in changed if key != "max_cost"]
     if not (isinstance(old, ArmSettings) and isinstance(new, ArmSettings)):
         return changed
     changed = [key for key in changed if key != "code"]

@@ -7,7 +7,7 @@ from ..records.result import Result
 from ..records.run import RunSettings
 from ..records.surface import Surface
 from ..scoring.measures import judge_calls, measure_usage
-from ..scoring.outcome import INTERRUPTED, error_outcome
+from ..scoring.outcome import error_outcome
 from ..scoring.results import Observations, TrialIdentity, build_result
 from ..store.redaction import Redactor
 from ..store.run_folder import RunFolder, Slot, read_if_whole
@@ -45,8 +45,6 @@ def close_pending(slot: Slot, surface: Surface, hooks: Hooks, reason: str) -> No
         slot.pending.unlink(missing_ok=True)
         return
     slot.write(result)
-    if result.error not in (NEVER_ENDED, INTERRUPTED):  # it has had its attempt
-        slot.admission.unlink(missing_ok=True)
 
 
 def _result_of(slot: Slot, surface: Surface, hooks: Hooks, reason: str) -> Result | None:

@@ -1,17 +1,15 @@
-"""Whether another trial may start: the budget, and errors that stop the run."""
+"""Whether a trial may start or go on: the budget, and errors that stop the run."""
 
-from collections import defaultdict
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 
 from .._util.text import for_terminal
-from ..analysis.spend import Spend
-from ..records.result import Result
+from ..analysis.spend import DEFAULT_BUDGET, Spend
+from ..records.result import BUDGET_REACHED, Result
 from ..store.run_folder import RunFolder, Slot, read_if_whole
 from .session_state import SessionState, SessionStateFile
 
 ERRORS_IN_A_ROW = 5
-BUDGET_REACHED = "the budget is reached"
 
 _ALL_ARMS = ""
 
@@ -25,44 +23,46 @@ class RunLimits:
     def __init__(self, state_file: SessionStateFile, budget: float | None) -> None:
         self._state_file = state_file
         self._budget = budget
-        # A rerun plugin retries a trial in the process that first ran it.
-        self._seen: set[Path] = set()
         self._meters: list[_SpendMeter] = []
         if budget is not None:
             runs = state_file.read().runs.values()
             self._meters = [_SpendMeter(RunFolder(run.path)) for run in runs]
 
-    def reason_to_skip(self, slot: Slot) -> str | None:
-        """Say why this trial must not start, or return None if it may.
-
-        The budget never splits a pair: when one arm begins, each arm is admitted for one attempt.
-        An attempt that is interrupted does not use that up, so a later command finishes the pair.
-        """
+    def reason_to_skip(self) -> str | None:
+        """Say why no trial may start now, or return None if one may."""
         stop = self._state_file.read().stop
         if stop:
             return f"the run was stopped: {stop}"
-        is_retry = slot.admission in self._seen
-        self._seen.add(slot.admission)
-        with self._state_file.lock():
-            if slot.admission.exists():
-                return None
-            if self._budget is not None:
-                spent = sum(meter.read() for meter in self._meters)
-                # Rounded, because sums of cents are not exact in binary.
-                if round(spent, 9) >= self._budget:
-                    return f"{BUDGET_REACHED} (${spent:.2f} counted, of ${self._budget:g})"
-            if not is_retry:
-                for partner in self._pairs[_pair_of(slot)]:
-                    partner.admit()
-        return None
+        return self._budget_reached()
 
-    @cached_property
-    def _pairs(self) -> dict[tuple[Path, str, int], list[Slot]]:
-        """The command's trials, by their pair."""
-        pairs = defaultdict(list)
-        for slot in self._state_file.slots.values():
-            pairs[_pair_of(slot)].append(slot)
-        return pairs
+    def spend(self, slot: Slot, dollars: float) -> str | None:
+        """Note what a trial has cost so far. Say why it may make no further request, if so."""
+        if dollars != self._state_file.read().under_way.get(str(slot.result), 0):
+            with self._state_file.edit() as state:
+                state.under_way[str(slot.result)] = dollars
+        return self._budget_reached()
+
+    def settle(self, slot: Slot, result: Result) -> None:
+        """Count an attempt that has been stored, in place of what it had cost while under way."""
+        if result.mode != "live":
+            return
+        with suppress(OSError), self._state_file.edit() as state:  # a full disk stops the run
+            so_far = state.under_way.pop(str(slot.result), 0.0)
+            state.spent += max(so_far, result.cost_usd or 0.0)
+
+    def _budget_reached(self) -> str | None:
+        state = self._state_file.read()
+        spent = sum(state.under_way.values())
+        if self._budget is None:
+            spent += state.spent
+            limit, words = DEFAULT_BUDGET, f"the default ${DEFAULT_BUDGET:g}: give --budget"
+        else:
+            spent += sum(meter.read() for meter in self._meters)
+            limit, words = self._budget, f"${self._budget:g}"
+        # Rounded, because sums of cents are not exact in binary.
+        if round(spent, 9) < limit:
+            return None
+        return f"{BUDGET_REACHED} (${spent:.2f} counted, of {words})"
 
     def count_result(self, result: Result, *, fatal: bool) -> str | None:
         """Count a new result. If it is the one that stops the run, return the reason.
@@ -89,10 +89,6 @@ class RunLimits:
         """Let no further trial start. If the run is stopped already, the first reason stands."""
         with self._state_file.edit() as state:
             state.stop = state.stop or reason
-
-
-def _pair_of(slot: Slot) -> tuple[Path, str, int]:
-    return slot.run, slot.key.task, slot.key.number
 
 
 def _update_error_streaks(state: SessionState, result: Result) -> int:

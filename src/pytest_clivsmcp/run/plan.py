@@ -13,8 +13,9 @@ from ..records.base import Mode
 from ..records.result import TrialKey
 from ..records.run import RunSettings
 from ..replay.recording import Recording
+from ..sandbox.confinement import Confine
 from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.visibility import Confine, private_paths
+from ..sandbox.visibility import private_paths
 from ..store.run_folder import RunFolder
 from ..targets.base import Target
 from ..targets.registry import targets_of
@@ -63,6 +64,7 @@ class PlannedTrial:
     tier: int | None
     size: int | None
     timeout: float
+    max_cost: float
     task_file: Path
     hooks: Hooks
     self_reported: bool

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping
 from ..agents.launch import Preparation, Readiness
 from ..records.base import SetupError
 from ..records.result import Confinement, derive_seed
-from ..sandbox import bubblewrap
 from ..sandbox.arm_check import arm_notices, check_arm
+from ..sandbox.confinement import SWITCH_OFF, require_confinement, why_unconfined
 from ..sandbox.prepared_arm import PreparedArm
+from ..scoring.cost import has_price
 from ..scoring.results import TrialIdentity
 from ..targets.base import ComingRun
 from ..trial.spec import TrialSpec
@@ -56,6 +57,9 @@ def prepare_run(
 def prepare_agent(plan: RunPlan) -> Readiness:
     """Check each arm, and have the agent start with it. Raise `SetupError` if one cannot."""
     choices = plan.choices
+    # A rehearsal runs only the author's own steps.
+    if choices.confine == "auto" and choices.mode != "rehearsal" and plan.has_trials_left:
+        require_confinement()
     for prepared_arm in plan.prepared_arms:
         check_arm(prepared_arm)
     preparation = Preparation.of(
@@ -75,6 +79,8 @@ def prepare_agent(plan: RunPlan) -> Readiness:
         label, fault = next(iter(readiness.faults.items()))
         files = {each.label: each.arm.file for each in plan.prepared_arms}
         file = files.get(label, plan.experiment.file)
+        if plan.prepared_arms[0].confinement == "seatbelt":
+            fault += f". Seatbelt may be the cause. {SWITCH_OFF}"
         raise SetupError(f"{file}: arm {label} cannot start: {fault}")
     return readiness
 
@@ -106,21 +112,17 @@ def _notices(plan: RunPlan, readiness: Readiness) -> list[str]:
             values = {getattr(arm, key) for arm in plan.experiment.arms.values()}
             if len(values) > 1:
                 notices.append(f"the arms differ in `{key}`, which can tilt the comparison")
-    if plan.choices.confine == "auto":
-        notices += _confinement_notices(readiness)
+    if plan.choices.confine == "auto" and why_unconfined():
+        notices.append(
+            f"{why_unconfined()}: a rehearsal goes on unconfined, and a live run will not"
+        )
+    agent = readiness.record(plan.experiment.prices)
+    if plan.choices.mode == "live" and readiness.offers and not has_price(agent):
+        notices.append(
+            f"{agent.model} has no known price, so no limit on dollars can stop a trial: give "
+            "it one in `prices`"
+        )
     return notices
-
-
-def _confinement_notices(readiness: Readiness) -> list[str]:
-    reason = bubblewrap.why_unavailable()
-    if reason is None:
-        return []
-    if readiness.deny_rules:
-        return [
-            f"{reason}, so only the agent's deny rules keep it from your files, "
-            "and a program that it starts can get past them"
-        ]
-    return [f"{reason}, so nothing keeps the agent from your files"]
 
 
 def build_trial_specs(
@@ -157,6 +159,7 @@ def build_trial_specs(
             hooks=trial.hooks,
             slot=plan.run.slot(trial.key),
             timeout=trial.timeout,
+            max_cost=trial.max_cost,
             session=plan.choices.session,
         )
         if plan.recording is not None:
@@ -166,7 +169,7 @@ def build_trial_specs(
 
 
 def _confinement_in_effect(prepared_arm: PreparedArm, prepared_agent: PreparedAgent) -> Confinement:
-    """Without bubblewrap, only an agent that has deny rules of its own is confined."""
-    if prepared_arm.confinement == "bubblewrap" or prepared_agent.deny_rules:
+    """Outside the sandbox, only an agent that has deny rules of its own is held back at all."""
+    if prepared_arm.is_confined or prepared_agent.deny_rules:
         return prepared_arm.confinement
     return "none"

@@ -12,11 +12,11 @@ from ..config.server_files import load_servers
 from ..records.base import SetupError
 from ..records.models import is_claude
 from ..sandbox import bridge
+from ..sandbox.confinement import Confine
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.runners import from_the_cache
 from ..sandbox.supplies import Supplies
 from ..sandbox.system_packages import require_programs
-from ..sandbox.visibility import Confine
 from ..targets.base import Target
 from ..targets.registry import targets_of
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from .._util.text import plural
+from ..analysis.spend import DEFAULT_BUDGET
 from ..records.base import SetupError
 from ..records.result import TrialKey
 from ..records.run import RunSettings
@@ -106,4 +107,6 @@ def _header_line(settings: RunSettings, trial_count: int, already_stored: int) -
         facts.append(settings.backend)
     if settings.budget is not None:
         facts.append(f"budget ${settings.budget:g}")
+    elif settings.mode == "live" and not agent.free:
+        facts.append(f"stops at ${DEFAULT_BUDGET:g} (--budget)")
     return f"{settings.experiment}, {settings.mode} run {settings.run}: {', '.join(facts)}"

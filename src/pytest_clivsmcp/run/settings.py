@@ -123,7 +123,11 @@ def _task_settings(plan: RunPlan, task_digests: Mapping[str, str]) -> dict[str, 
         if task not in settings:
             code = task_digests[task]
             settings[task] = TaskSettings(
-                tier=trial.tier, size=trial.size, timeout=trial.timeout, code=code
+                tier=trial.tier,
+                size=trial.size,
+                timeout=trial.timeout,
+                max_cost=trial.max_cost,
+                code=code,
             )
     return settings
 

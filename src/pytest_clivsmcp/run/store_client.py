@@ -7,7 +7,6 @@ from .._util.logs import trial_log
 from ..agents.hooks import Hooks
 from ..records.result import Result
 from ..records.surface import Surface
-from ..scoring.outcome import INTERRUPTED
 from ..store.run_folder import Damaged, Slot
 from .abandoned import NEVER_ENDED, close_pending
 from .limits import RunLimits
@@ -26,6 +25,9 @@ class StoreClient(Protocol):
 
     def begin(self, slot: Slot) -> None:
         """Hear that an attempt has begun, and has written its pending result."""
+
+    def spend(self, slot: Slot, dollars: float) -> str | None:
+        """Hear what the attempt has cost so far. Say why it must stop, if the budget is reached."""
 
     def secure(self, slot: Slot, result: Result) -> None:
         """Make the attempt's result the pending one, so that it stands if this process dies."""
@@ -73,18 +75,20 @@ class LocalStoreClient:
             return stored
         if self._decided_after and slot.key.number > self._decided_after:
             return f"the verdict was in after round {self._decided_after}"
-        return self._limits.reason_to_skip(slot)
+        return self._limits.reason_to_skip()
 
     def begin(self, slot: Slot) -> None:
         """Do nothing: the attempt writes straight into the store."""
+
+    def spend(self, slot: Slot, dollars: float) -> str | None:
+        return self._limits.spend(slot, dollars)
 
     def secure(self, slot: Slot, result: Result) -> None:
         slot.write_pending(result)
 
     def store(self, slot: Slot, result: Result) -> None:
         slot.write(result)
-        if result.error != INTERRUPTED:
-            slot.admission.unlink(missing_ok=True)
+        self._limits.settle(slot, result)
 
     def count_result(self, result: Result, *, fatal: bool) -> str | None:
         return self._limits.count_result(result, fatal=fatal)

@@ -65,8 +65,8 @@ def arm_notices(prepared_arm: PreparedArm) -> list[str]:
                 f"{name} does not get {', '.join(withheld)} from its envFile: "
                 "if it needs such a key, give it one of its own in `env`"
             )
-    if arm.cleanup and prepared_arm.confinement != "bubblewrap":
-        notices.append("its `cleanup` is skipped, since it runs only under bubblewrap")
+    if arm.cleanup and not prepared_arm.is_confined:
+        notices.append("its `cleanup` is skipped, since it runs only under confinement")
     if prepared_arm.wrapped_commands and prepared_arm.experiment.arms[arm.twin or ""].forbid:
         notices.append(
             f"what {arm.twin} forbids is no escape here, since its one tool runs any subcommand"

@@ -12,6 +12,8 @@ from .folders import TrialFolder
 from .ledger import MARKER
 from .prepared_arm import PreparedArm
 
+_OTHER_TMPDIRS = ("CLAUDE_CODE_TMPDIR", "MAC_CHROMIUM_TMPDIR", "BUN_TMPDIR")
+
 
 class ArmEnvironment:
     """An arm's variables, with those that the task has set in `trial.env` on top."""
@@ -27,7 +29,13 @@ class ArmEnvironment:
 
     def variables(self, folder: TrialFolder) -> dict[str, str]:
         """Return the agent's whole environment, and write the config files that it points to."""
-        variables = inherited_variables() | {
+        if self._prepared_arm.has_closed_network:  # the gateway uses the user's proxy itself
+            variables = inherited_variables(proxies=False) | folder.gateway.variables()
+        else:
+            variables = inherited_variables()
+        if self._prepared_arm.confinement == "seatbelt":  # which has no /tmp of its own
+            variables |= dict.fromkeys(_OTHER_TMPDIRS, str(folder.tmp))
+        variables |= {
             "PATH": self._prepared_arm.search_path,
             "HOME": str(folder.home),
             # Trials that share a TMPDIR silently share one playwright-cli browser.

@@ -2,9 +2,9 @@
 
 import os
 import shutil
-import subprocess
-import sys
+import stat
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -36,26 +36,11 @@ _ISOLATION_OPTIONS = (
 )  # fmt: skip
 
 
-@cache
-def why_unavailable() -> str | None:
-    """Say why bubblewrap cannot be used on this machine, or return None if it can."""
-    if sys.platform != "linux":
-        return "bubblewrap runs only on Linux"
-    if not shutil.which("bwrap"):
-        return "bubblewrap is not installed"
-    command = wrapper(shown=(), hidden=(), own=None, cwd=Path("/"))
-    command += ["/bin/sh", "-c", ":"]
-    probe = subprocess.run(command, env={}, capture_output=True, text=True, errors="replace")
-    if probe.returncode != 0:
-        return f"bubblewrap cannot start here ({probe.stderr.strip()})"
-    return None
-
-
 def wrapper(
     *,
     shown: Collection[Path],
     hidden: Collection[Path],
-    own: Path | None,
+    own: Path,
     cwd: Path,
     replaced: Mapping[Path, Path] | None = None,
     tmp: Path | None = None,
@@ -66,7 +51,7 @@ def wrapper(
     wherever it lies inside something that is shown. `replaced` maps a path in the sandbox to the
     file to show there. `tmp` is the folder to show as /tmp, which is otherwise new and empty.
     """
-    mounts = _plan_mounts({*SYSTEM, *_NETWORK_SETTINGS, *shown}, hidden)
+    mounts = _plan_mounts({*SYSTEM, *_NETWORK_SETTINGS, *shown}, {*hidden, *_for_root_alone()})
 
     command = [shutil.which("bwrap") or "bwrap", *_ISOLATION_OPTIONS]
     command += ["--bind", str(tmp), "/tmp"] if tmp else ["--tmpfs", "/tmp"]
@@ -74,8 +59,7 @@ def wrapper(
         if tmp and arguments[0] == "--symlink" and _is_made_already(path, mounts, tmp):
             continue
         command += arguments
-    if own:
-        command += ["--bind", str(own), str(own)]
+    command += ["--bind", str(own), str(own)]
     if replaced:
         for place, file in replaced.items():
             command += ["--ro-bind", str(file), str(place)]
@@ -86,6 +70,22 @@ def wrapper(
     command += ["--remount-ro", "/"]
     command += ["--chdir", str(cwd), "--"]
     return command
+
+
+@cache
+def _for_root_alone() -> list[Path]:
+    """Return what in /etc an ordinary user cannot read. Root owns it, so needs no privilege to."""
+    if os.getuid() != 0:
+        return []
+    closed = []
+    for parent, folders, files in os.walk(os.path.realpath("/etc")):
+        for name in [*folders, *files]:
+            path = f"{parent}/{name}"
+            needed = stat.S_IROTH | stat.S_IXOTH if name in folders else stat.S_IROTH
+            with suppress(FileNotFoundError):
+                if os.lstat(path).st_mode & needed != needed:
+                    closed.append(Path(path))
+    return closed
 
 
 def _is_made_already(link: Path, mounts: Collection[Path], tmp: Path) -> bool:

@@ -6,11 +6,13 @@ import os
 import re
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from dotenv import dotenv_values, load_dotenv
 from dotenv.parser import parse_stream
 
+from ..config.hosts import Host
 from ..records.base import SetupError, read_user_file
 
 MODEL_CREDENTIALS = (
@@ -53,7 +55,7 @@ _REGISTRY_PREFIXES = ("NPM_", "NODE_AUTH", "ARTIFACTORY_", "JFROG_", "CLOUDSMITH
 # that an xdist worker can tell them from the shell's.
 _LOADED = "CLIVSMCP_LOADED_FROM_ENV_FILES"
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-_INHERITED = (*CERTIFICATES, *_PROXIES, "TZ", "PYENV_VERSION")
+_INHERITED = (*CERTIFICATES, "TZ", "PYENV_VERSION")
 _NO_TRACKING_OR_UPDATES = {
     "DO_NOT_TRACK": "1",
     "NO_UPDATE_NOTIFIER": "1",
@@ -130,13 +132,14 @@ def _read_valid_env_text(file: Path) -> str:
     return text
 
 
-def inherited_variables() -> dict[str, str]:
+def inherited_variables(*, proxies: bool = True) -> dict[str, str]:
     """Return the variables that every trial gets.
 
     Of the user's own, these are only what any program needs to work on this machine and its
     network.
     """
-    variables = {name: os.environ[name] for name in _INHERITED if os.environ.get(name)}
+    names = (*_INHERITED, *_PROXIES) if proxies else _INHERITED
+    variables = {name: os.environ[name] for name in names if os.environ.get(name)}
     if any(name in variables for name in _PROXIES):
         # A trial's own servers are on loopback, where a proxy cannot reach them.
         direct_hosts = "127.0.0.1,localhost"
@@ -181,17 +184,26 @@ def secret_values(variables: Mapping[str, str]) -> dict[str, str]:
     secrets: dict[str, str] = {}
     for name, value in variables.items():
         if name == "ANTHROPIC_CUSTOM_HEADERS":
-            secrets |= secret_values(_parse_headers(value))
+            secrets |= secret_values(parse_headers(value))
         elif name in MODEL_CREDENTIALS or _SECRET_NAME.search(name):
             secret = _AUTHORIZATION_SCHEME.sub("", value.strip())
             secrets[secret] = name
     return secrets
 
 
-def _parse_headers(text: str) -> dict[str, str]:
+def parse_headers(text: str) -> dict[str, str]:
     """Read lines of the form `Name: value`."""
     headers = {}
     for line in text.splitlines():
         name, _, value = line.partition(":")
-        headers[name.strip()] = value.strip()
+        if name.strip():
+            headers[name.strip()] = value.strip()
     return headers
+
+
+def host_in(name: str, variables: Mapping[str, str]) -> Host:
+    """Return the host of the URL in a variable. Raise `SetupError` if it holds no URL."""
+    with suppress(ValueError):
+        if re.match(r"https?://[^/:]", variables[name]):
+            return Host.of_url(variables[name])
+    raise SetupError(f"{name} is not a URL: give one such as https://gateway.example.com")

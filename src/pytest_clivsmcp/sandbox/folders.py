@@ -1,6 +1,7 @@
 """A trial's temporary folders, which are new, have short paths, and lie outside the project."""
 
 import secrets
+import sys
 import tempfile
 import time
 from collections.abc import Iterable
@@ -8,7 +9,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from .._util.logs import trial_log
+from .gateway import Gateway
 from .ledger import CleanupAction, LedgerEntry
+from .namespace import Namespace
 
 # Chromium puts a socket in TMPDIR, and dies if that path is longer than this.
 _LONGEST_TMPDIR = 62
@@ -25,6 +28,7 @@ class TrialFolder:
         root: The folder that holds all the others.
         work: The agent's working folder.
         copies: Where in `work` there is a copy of each of the user's files and folders.
+        gateway: The way out of the network that its confined processes share.
     """
 
     def __init__(self, owner: str, avoid: Iterable[Path]) -> None:
@@ -33,6 +37,7 @@ class TrialFolder:
         self.root = parent / f"cvm-{self.id}"
         self.work = self.root / "work"
         self.copies: dict[Path, Path] = {}
+        self.gateway = Namespace() if sys.platform == "linux" else Gateway()
         action = CleanupAction(owner=owner, since=time.time(), folder=self.root, marker=self.id)
         self._ledger_entry = LedgerEntry.open(action)
         try:
@@ -65,6 +70,7 @@ class TrialFolder:
 
     def close(self) -> None:
         """Remove the folder. If that fails, log a warning and leave it in the ledger."""
+        self.gateway.close()
         problem = self._ledger_entry.settle()
         if problem:
             trial_log.warning("could not remove %s: %s", self.root, problem)

@@ -10,16 +10,18 @@ from typing import Any
 
 from ..config.arm import Arm, arm_error
 from ..config.experiment import Experiment
+from ..config.hosts import EVERY_HOST
 from ..config.server_files import load_servers
 from ..config.servers import Server, with_usable_names
 from ..records.result import Confinement
 from ..records.run import arm_label
 from ..records.surface import Surface
+from .confinement import SANDBOX, Confine, choose_confinement
 from .runners import from_the_cache, npx_stand_in
 from .skills import find_skill_folder, read_skill_commands, read_skill_name
 from .supplies import Supplies
 from .toolcache import tool_folders
-from .visibility import Confine, Visibility, choose_confinement
+from .visibility import Visibility
 from .workspace import Workspace
 
 
@@ -172,7 +174,15 @@ class PreparedArm:
     @cached_property
     def confinement(self) -> Confinement:
         """What keeps the agent from the user's files."""
-        return choose_confinement(self.confine, self.arm)
+        return choose_confinement(self.confine)
+
+    @property
+    def is_confined(self) -> bool:
+        return self.confinement == SANDBOX
+
+    @property
+    def has_closed_network(self) -> bool:
+        return self.is_confined and EVERY_HOST not in self.arm.hosts
 
     @cached_property
     def visibility(self) -> Visibility:

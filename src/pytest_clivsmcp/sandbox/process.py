@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
 
@@ -45,6 +45,19 @@ _READ_SIZE = 2**16
 Cue = Literal["finished", "working", "asking", "active", "stop"]
 
 
+class Command(NamedTuple):
+    """A program with its arguments, perhaps behind a sandbox's own.
+
+    Attributes:
+        depth: How many processes down from the supervisor the agent itself is.
+        namespaces: The descriptors of those that it runs in.
+    """
+
+    words: Sequence[str]
+    depth: int = 1
+    namespaces: Sequence[int] = ()
+
+
 @dataclass(frozen=True)
 class AgentExit:
     """How an agent's process ended.
@@ -68,8 +81,7 @@ class AgentProcess:
     """Runs one agent, once.
 
     `on_line` is called with each line that the agent prints, and `poll` a few times a second while
-    it prints nothing. Either may return a `Cue`. `depth` is how many processes down from the
-    supervisor the agent itself is.
+    it prints nothing. Either may return a `Cue`.
     """
 
     def __init__(
@@ -77,13 +89,10 @@ class AgentProcess:
         folder: TrialFolder,
         on_line: Callable[[str], Cue | None],
         poll: Callable[[], Cue | None],
-        *,
-        depth: int,
     ) -> None:
         self._folder = folder
         self._on_line = on_line
         self._poll = poll
-        self._depth = depth
         # The line that is arriving. It is None while the rest of an overlong line is skipped.
         self._partial_line: bytearray | None = bytearray()
         self._stderr = bytearray()
@@ -95,7 +104,7 @@ class AgentProcess:
 
     def run(
         self,
-        command: Sequence[str],
+        command: Command,
         environment: Mapping[str, str],
         *,
         stdin: str,
@@ -103,7 +112,8 @@ class AgentProcess:
         pass_fds: Sequence[int] = (),
     ) -> AgentExit:
         """Run the agent until it exits, is stopped or times out, and leave nothing running."""
-        job = marshal.dumps((list(command), dict(environment)))
+        job = marshal.dumps((list(command.words), dict(environment), list(command.namespaces)))
+        pass_fds = [*pass_fds, *command.namespaces]
         wall_clock_start = time.time()
         supervisor_end, our_end = os.pipe()
         with os.fdopen(our_end, "wb") as lifeline, selectors.DefaultSelector() as streams:
@@ -121,7 +131,7 @@ class AgentProcess:
                     timing = self._watch_agent(supervisor, streams, timeout)
                 finally:
                     try:
-                        self._interrupt_agent(supervisor, streams)
+                        self._interrupt_agent(supervisor, streams, command.depth)
                     finally:
                         lifeline.close()
                         self._wait_for_clean_up(supervisor, wall_clock_start)
@@ -213,7 +223,7 @@ class AgentProcess:
         return True
 
     def _interrupt_agent(
-        self, supervisor: subprocess.Popen[bytes], streams: selectors.BaseSelector
+        self, supervisor: subprocess.Popen[bytes], streams: selectors.BaseSelector, depth: int
     ) -> None:
         """Send SIGINT to an agent that is still running, and give it time to exit.
 
@@ -222,7 +232,7 @@ class AgentProcess:
         # `min` raises ValueError if a process has no children left.
         with contextlib.suppress(psutil.Error, ValueError):
             if supervisor.poll() is None:
-                agent = self._find_agent(supervisor)
+                agent = self._find_agent(supervisor, depth)
                 self._wait_for_reply_to_begin(supervisor, streams)
                 agent.send_signal(signal.SIGINT)
         # Even one that has exited may have printed what is not read yet.
@@ -247,10 +257,10 @@ class AgentProcess:
         if not self._stop_requested:
             self._pass_output_on(supervisor, streams, deadline)
 
-    def _find_agent(self, supervisor: subprocess.Popen[bytes]) -> psutil.Process:
+    def _find_agent(self, supervisor: subprocess.Popen[bytes], depth: int) -> psutil.Process:
         """Return the agent's own process, which is the oldest child at each level."""
         agent = psutil.Process(supervisor.pid)
-        for _ in range(self._depth):
+        for _ in range(depth):
             agent = min(agent.children(), key=lambda child: (child.create_time(), child.pid))
         return agent
 

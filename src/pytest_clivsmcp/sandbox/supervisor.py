@@ -1,8 +1,8 @@
 """A script that runs one agent, and makes sure that nothing the agent started outlives it.
 
-Its argument is the descriptor of a pipe, the lifeline. That carries the agent's command and
-environment, and then stays open for as long as the trial wants the agent. It also closes if pytest
-is killed.
+Its argument is the descriptor of a pipe, the lifeline. That carries the agent's command, its
+environment and the namespaces to enter, and then stays open for as long as the trial wants the
+agent. It also closes if pytest is killed.
 
 On Linux this process is a subreaper: a daemon that detaches itself becomes its child, and not
 init's. So killing children until none is left gets them all.
@@ -30,10 +30,16 @@ KILLED_BY_SIGNAL = 128
 def main(lifeline: int) -> int:
     """Run the agent, kill what it leaves, and return its exit code."""
     with open(lifeline, "rb", closefd=False) as pipe:
-        command, environment = marshal.load(pipe)
+        command, environment, namespaces = marshal.load(pipe)
     os.set_inheritable(lifeline, False)
+    libc = ctypes.CDLL(None)
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    for namespace in namespaces:
+        if libc.setns(namespace, 0) != 0:
+            print("cannot enter the trial's network", file=sys.stderr)
+            return CANNOT_START
+        os.close(namespace)
     signal_pipe = open_signal_pipe()
 
     try:

@@ -2,41 +2,16 @@
 
 import os
 import pwd
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
-from ..config.arm import Arm
 from ..config.experiment import Experiment
 from ..config.servers import Server
-from ..records.base import SetupError
-from ..records.result import Confinement
 from . import bubblewrap
 from .environment import CERTIFICATES
 from .program_files import ProgramFiles
-
-# The values of --clivsmcp-confine.
-Confine = Literal["require", "auto", "off"]
-
-
-def choose_confinement(confine: Confine, arm: Arm) -> Confinement:
-    """Choose the strongest confinement that this machine has, unless the user turned it off."""
-    if confine == "off":
-        return "none"
-    reason = bubblewrap.why_unavailable()
-    if reason is None:
-        return "bubblewrap"
-    if confine == "require":
-        raise SetupError(
-            f"--clivsmcp-confine=require, but {reason}: install it, or use "
-            "--clivsmcp-confine=auto to do without"
-        )
-    if sys.platform == "darwin" and arm.hosts:
-        return "deny-rules+sandbox"
-    return "deny-rules"
 
 
 @dataclass(frozen=True)

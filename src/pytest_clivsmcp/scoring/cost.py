@@ -8,6 +8,7 @@ import math
 from datetime import datetime
 from functools import cache
 
+from ..records.models import is_alias
 from ..records.prices import Price
 from ..records.result import Agent
 from ..records.transcript import Tokens, Transcript
@@ -27,6 +28,12 @@ def cost_of(transcript: Transcript, agent: Agent | None, when: datetime | None) 
     if agent is not None and agent.free:
         return 0.0
     return transcript.cost_usd
+
+
+def has_price(agent: Agent) -> bool:
+    """Say whether a request can be priced as it is made. An alias stands for a model that can."""
+    is_listed = _list_prices(agent.model.partition("[")[0], hour_cache=False) is not None
+    return agent.free or agent.model in agent.prices or is_listed or is_alias(agent.model)
 
 
 def price_of(transcript: Transcript, agent: Agent | None) -> Price | None:

@@ -47,6 +47,7 @@ class Evidence:
     Attributes:
         ending: How the agent's process ended.
         time_limit: The trial's limit, in seconds.
+        cost_limit: Says that the agent was stopped at its limit in dollars, if it was.
         error: A fault that was neither the agent's doing nor its tool's.
         ended_by: What failed the trial before its checks: a request that outgrew the model's
             context, or a call that fails a replay.
@@ -65,12 +66,15 @@ class Evidence:
     checks: Sequence[Check]
     failure: str | None
     failure_notes: Callable[[], list[str]]
+    cost_limit: str | None = None
 
 
 def decide_outcome(evidence: Evidence) -> OutcomeDetails:
     """Decide the outcome. A fault of the set-up comes first, then limits, then the checks."""
     if evidence.error:
         return error_outcome(evidence.error)
+    if evidence.cost_limit:
+        return OutcomeDetails("timeout", passed=False, score=0.0, detail=evidence.cost_limit)
     if evidence.ending.timed_out:
         return _timeout(evidence)
     if evidence.transcript.ending == "limit":

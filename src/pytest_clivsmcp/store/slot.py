@@ -45,7 +45,6 @@ class Slot:
         run: The run's folder.
         files: The folder for the files that the agent left.
         pending: During an attempt, holds the result that stands if the attempt never ends.
-        admission: Exists once the trial's pair has begun, until the trial has had its attempt.
     """
 
     result = _LazyPath("results", ".json")
@@ -54,7 +53,6 @@ class Slot:
     prompt = _LazyPath("transcripts", ".prompt.md")
     stderr = _LazyPath("transcripts", ".stderr.log")
     pending = _LazyPath(".work", ".json")
-    admission = _LazyPath(".work", ".admitted")
     _lock_file = _LazyPath(".work", ".lock")
     _attempts_folder = _LazyPath("attempts")
 
@@ -69,12 +67,6 @@ class Slot:
     def is_locked(self) -> bool:
         """Say whether a living process owns the trial."""
         return is_locked(self._lock_file)
-
-    def admit(self) -> None:
-        """Let the trial have one attempt, whatever has been spent by the time that it starts."""
-        if not self.admission.parent.is_dir():
-            self.admission.parent.mkdir(parents=True, exist_ok=True)
-        self.admission.touch()
 
     def read(self) -> Result | None:
         """Return the trial's result, or None if it has none. Raise `Damaged` for a bad one."""
@@ -98,7 +90,10 @@ class Slot:
             file.truncate()
 
     def write(self, result: Result) -> None:
-        """Store the trial's result in place of the pending one, and note it in the journal."""
+        """Store the trial's result in place of the pending one, and note it in the journal.
+
+        An attempt that the budget cut short goes with the earlier ones, and leaves the trial open.
+        """
         try:
             write_record(self.result, result)
             self.pending.unlink(missing_ok=True)
@@ -107,6 +102,8 @@ class Slot:
                 raise
             self.write_pending(result)
             self.pending.replace(self.result)
+        if result.was_cut_by_budget:
+            self.archive()
         # The result is safe, so a full disk must not make it look lost.
         with contextlib.suppress(OSError), (self.run / JOURNAL).open("ab") as journal:
             journal.write(json.dumps(self.key).encode() + b"\n")

@@ -78,6 +78,7 @@ class TranscriptWriter:
     Attributes:
         fault: Why the agent must be stopped, if the transcript is too long or cannot be written.
         disk_failed: Whether a write failed.
+        line_count: How many lines the raw copy has on disk.
     """
 
     def __init__(
@@ -88,7 +89,7 @@ class TranscriptWriter:
         self._stored_file: BinaryIO | None = file
         self._raw_file = raw
         self._scratch = scratch
-        self._raw_lines_written = 0
+        self.line_count = 0
         self._raw_lines_in_memory: list[str] = []
         self._scrub = scrub
         self._redactor = redactor
@@ -137,7 +138,7 @@ class TranscriptWriter:
             except OSError as error:
                 self._note_failure(f"cannot write in {self._scratch.parent}: {error.strerror}")
             else:
-                self._raw_lines_written += line.count("\n") + 1
+                self.line_count += line.count("\n") + 1
                 return
         self._raw_lines_in_memory.append(line + "\n")
 
@@ -151,7 +152,7 @@ class TranscriptWriter:
         with open(
             self._raw_file.fileno(), encoding="utf-8", newline="\n", closefd=False, errors="replace"
         ) as raw:
-            yield from itertools.islice(raw, self._raw_lines_written)
+            yield from itertools.islice(raw, self.line_count)
         yield from self._raw_lines_in_memory
 
 

@@ -41,6 +41,7 @@ _SYSTEM_PACKAGES = {
     "apk": "chromium",
     "brew": "google-chrome",
 }
+_PRINT_A_BLANK_PAGE = ("--headless", "--no-sandbox", "--dump-dom", "about:blank")
 
 
 class Browser(NamedTuple):
@@ -62,6 +63,7 @@ class BrowserTarget(Target):
         config = playwright_config(self._browser.program)
         return Supplies(
             programs=[str(self._browser.program)],
+            start_check=[str(self._browser.program), *_PRINT_A_BLANK_PAGE],
             config_files=[ConfigFile("playwright.json", config, "PLAYWRIGHT_MCP_CONFIG")],
             versions={self.name: self._browser.version},
         )

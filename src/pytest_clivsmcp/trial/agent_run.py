@@ -1,15 +1,18 @@
 """Running the agent on one prompt, while storing its prompt, stream and standard error."""
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from .._util.disk import is_full
 from ..agents.definitions import mcp_definitions, with_known_cuts
 from ..agents.launch import Launch
+from ..agents.meter import Meter
 from ..agents.rehearsal.actions import Script
 from ..agents.server_tools import Listing
 from ..agents.services import services_for
@@ -20,6 +23,7 @@ from ..replay.playback import Playback
 from ..sandbox.process import AgentExit
 from ..store.transcripts import Lines, TranscriptWriter
 from .faults import describe_exception, find_fault, full_disk_fault, lost_server
+from .refusals import RefusalWatch
 from .resources import TrialResources
 from .shared_state import StateWatch
 from .spec import TrialSpec
@@ -38,6 +42,8 @@ class AgentRun:
         fatal: Whether the next trial would meet that fault too.
         dead_server: How the arm's server ended while the agent was at work, if it did.
         shared_file: A file outside the trial's folder that the tool under test changed.
+        hosts_lacked: The hosts for want of which the arm's own tool failed.
+        refusals: What the network refused to anyone, with advice.
         definitions: The tools of the servers that only this trial could reach.
         playback: In a replay, what stood in for the model.
         exception: What cut the run short, such as Ctrl-C. The caller must raise it again. It is
@@ -50,6 +56,8 @@ class AgentRun:
     fatal: bool = False
     dead_server: str | None = None
     shared_file: Path | None = None
+    hosts_lacked: Sequence[str] = ()
+    refusals: str | None = None
     definitions: Sequence[Definition] = ()
     playback: Playback | None = None
     exception: BaseException | None = None
@@ -64,7 +72,11 @@ class AgentRun:
 
 
 def run_agent(
-    spec: TrialSpec, resources: TrialResources, task_prompt: str, script: Script | None
+    spec: TrialSpec,
+    resources: TrialResources,
+    task_prompt: str,
+    script: Script | None,
+    meter: Meter,
 ) -> AgentRun:
     """Run the agent on the task's prompt. In a rehearsal, the model plays `script`."""
     slot = spec.slot
@@ -77,7 +89,8 @@ def run_agent(
     # The services start first, so that a trial in which they fail is known to have cost nothing.
     with services_for(resources.launch()) as services:
         with TranscriptWriter.open(slot.transcript, root, scrub, redactor) as writer:
-            run = _run_and_read(spec, services.launch, prompt, script, writer)
+            launch = dataclasses.replace(services.launch, meter=meter)
+            run = _run_and_read(spec, launch, prompt, script, writer)
         dead_bridge = services.dead_bridge()
         dead_server = services.dead_server() or lost_server(run.transcript)
     if run.exception is not None:
@@ -90,9 +103,10 @@ def run_agent(
     if run.ending.stderr:
         with suppress(OSError):  # the result matters more
             slot.stderr.write_text(redactor.text(run.ending.stderr), "utf-8", "replace")
+    fault = own_fault or find_fault(spec, run.transcript, run.ending, resources.outage, root)
     return dataclasses.replace(
         run,
-        error=own_fault or find_fault(spec, run.transcript, run.ending, resources.outage, root),
+        error=fault and "; ".join(filter(None, [fault, run.refusals])),
         dead_server=dead_server,
         fatal=run.transcript.fatal or writer.disk_failed or disk_fault is not None,
     )
@@ -136,6 +150,8 @@ def _run_and_read(
     started = time.monotonic()
     try:
         launch = dataclasses.replace(launch, prompt=prompt, script=script, record=writer.record)
+        refusals = RefusalWatch(launch, writer)
+        launch = dataclasses.replace(launch, record=refusals.record)
         if spec.recorded is not None:
             playback = Playback(spec.recorded, spec.recorded.transcript(spec.hooks), launch)
             # A replay makes one call in each turn, where the model may have made several.
@@ -147,9 +163,19 @@ def _run_and_read(
         return _cut_short(spec, writer, exception)
     if ending.seconds is None:
         ending = dataclasses.replace(ending, seconds=time.monotonic() - started)
+    if launch.meter.stop_reason:
+        ending = dataclasses.replace(ending, timed_out=True)
+    transcript = spec.hooks.parse(writer)
+
+    @cache
+    def parse_first(count: int) -> Transcript:
+        return spec.hooks.parse(list(itertools.islice(writer, count)))
+
     return AgentRun(
-        spec.hooks.parse(writer),
+        transcript,
         ending,
+        hosts_lacked=refusals.hosts_lacked(transcript, parse_first),
+        refusals=launch.advice_on_refusals(),
         shared_file=watch.changed_file(),
         definitions=_tools_served_by_fixtures(spec, launch),
         playback=playback,

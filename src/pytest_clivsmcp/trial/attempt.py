@@ -2,16 +2,20 @@
 
 import dataclasses
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from .._util.logs import trial_log
 from .._util.text import for_terminal, printable
+from ..agents.meter import Meter
 from ..agents.ollama import describe_cut, first_cut_request
 from ..agents.rehearsal.actions import Script
 from ..agents.rehearsal.usage import estimate_text
+from ..config.hosts import advice_on_hosts
 from ..records.base import SetupError
-from ..records.result import Check, Result
+from ..records.result import BUDGET_REACHED, Check, Result
 from ..records.tools import ToolAccount
 from ..records.transcript import Transcript
 from ..replay.correction import Correction, Today
@@ -50,7 +54,10 @@ class Attempt:
         replay_failure: Which call has failed a replay, if one has.
     """
 
-    def __init__(self, spec: TrialSpec) -> None:
+    def __init__(
+        self, spec: TrialSpec, spend: Callable[[float], str | None] = lambda dollars: None
+    ) -> None:
+        """`spend` is told the dollars so far, and says why the agent must stop at the budget."""
         identity = dataclasses.replace(spec.identity, started_at=datetime.now(UTC))
         self.spec = dataclasses.replace(spec, identity=identity)
         self.resources = TrialResources(self.spec)
@@ -59,6 +66,8 @@ class Attempt:
         self.error: str | None = None
         self.lacks_script = False
         self.replay_failure: str | None = None
+        self._spend = spend
+        self._meter = Meter(identity.agent, self._limit_reached)
         self._was_asked_to_run = False
         self._is_concluded = False
         spec.slot.archive()
@@ -93,13 +102,15 @@ class Attempt:
         self._add_prompt_to_first_request(prompt)
         trial_log.info("started %s", self.spec.slot.key, extra={"fields": self._log_fields()})
         try:
-            self.agent_run = run_agent(self.spec, self.resources, prompt, script)
+            self.agent_run = run_agent(self.spec, self.resources, prompt, script, self._meter)
         except BaseException as exception:
             # Whatever went wrong, an agent that has started has spent money.
             self.agent_run = recover_run(self.spec, exception)
             if self.agent_run is None:
                 raise
         self.error = self.agent_run.error
+        if (self._meter.stop_reason or "").startswith(BUDGET_REACHED):
+            self.error = self._meter.stop_reason
         if self.agent_run.exception is not None:
             raise self.agent_run.exception
         if self.error or self.timed_out:
@@ -109,6 +120,18 @@ class Attempt:
         if self.replay_failure:
             raise AgentStopped(self.replay_failure)
         return self.agent_run.transcript
+
+    def _limit_reached(self, dollars: float) -> str | None:
+        """Say which limit on money a live trial has reached. Its own comes first, and is scored."""
+        budget_reached = None
+        with suppress(OSError):  # a full disk or a lost controller ends the run by itself
+            budget_reached = self._spend(dollars)
+        if round(dollars, 9) >= self.spec.max_cost:
+            return (
+                f"the agent was stopped at the limit of ${self.spec.max_cost:g} for one trial, "
+                f"with ${dollars:.2f} spent. If the task needs more, raise `max_cost`"
+            )
+        return budget_reached
 
     def add_check(self, name: str, *, ok: bool) -> None:
         """Record one check of the agent's work."""
@@ -182,6 +205,7 @@ class Attempt:
             transcript=run.transcript,
             ending=run.ending,
             time_limit=spec.timeout,
+            cost_limit=self._meter.stop_reason,
             error=self.error,
             ended_by=self.replay_failure or self._context_overflow(run.transcript),
             in_surface=bool(calls.in_surface),
@@ -190,6 +214,10 @@ class Attempt:
             failure_notes=lambda: self._failure_notes(run),
         )
         outcome = decide_outcome(evidence)
+        if run.hosts_lacked and outcome.passed is False:
+            advice = advice_on_hosts(run.hosts_lacked, spec.prepared_arm.arm.hosts)
+            lacked = ", ".join(run.hosts_lacked)
+            outcome = error_outcome(f"the arm's tool could not reach {lacked}: {advice}")
         if run.shared_file is not None and calls.used:
             outcome = _with_shared_state(outcome, run.shared_file)
         if run.playback is not None and outcome.outcome != "error":
@@ -258,12 +286,14 @@ class Attempt:
         notes = run.playback.notes() if run.playback else []
         if run.dead_server:
             notes.append(f"note: {run.dead_server}")
+        if run.refusals:
+            notes.append(f"note: {run.refusals}")
         return notes + self._confinement_notes(run.transcript)
 
     def _confinement_notes(self, transcript: Transcript) -> list[str]:
         """Point out signs that confinement caused a failure. Only the task's author can be sure."""
         prepared_arm = self.spec.prepared_arm
-        if prepared_arm.confinement != "bubblewrap":
+        if not prepared_arm.is_confined:
             return []
         env = self.resources.env
         servers = ArmEnvironment(prepared_arm, prepared_arm.arm.probe_env | env).servers()

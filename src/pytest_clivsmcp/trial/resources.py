@@ -113,7 +113,7 @@ class TrialResources:
         prepared_arm = self._spec.prepared_arm
         command = prepared_arm.arm.cleanup
         # Outside confinement, a command such as `tmux kill-server` could reach the user's own.
-        if not command or prepared_arm.confinement != "bubblewrap":
+        if not command or not prepared_arm.is_confined:
             return
         done = run_shell(dataclasses.replace(self.launch(), timeout=CLEANUP_TIMEOUT), command)
         trial_log.info("the cleanup of %s exited with %s", self._spec.slot.key, done.code)

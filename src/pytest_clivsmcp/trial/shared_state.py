@@ -1,6 +1,6 @@
 """Noticing a tool that keeps its data outside the trial's folder, where trials would share it.
 
-Bubblewrap prevents that. Without it, we watch the files beside the tool's code and those that its
+Confinement prevents that. Without it, we watch the files beside the tool's code and those that its
 arguments name.
 """
 
@@ -23,7 +23,7 @@ class StateWatch:
 
     def __init__(self, launch: Launch) -> None:
         self._places: set[Path] = set()
-        if launch.prepared_arm.confinement != "bubblewrap":
+        if not launch.prepared_arm.is_confined:
             self._places = _places_to_watch(launch)
         self._before = self._snapshot()
 

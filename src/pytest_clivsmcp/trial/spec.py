@@ -22,6 +22,7 @@ class TrialSpec:
         hooks: The adapters and plugins that apply to this task.
         slot: Where the trial's files are stored.
         timeout: The agent's time limit, in seconds.
+        max_cost: Its limit in dollars.
         session: Identifies this pytest command in the clean-up ledger.
         recorded: In a replay, the live trial.
         definitions: In a replay, what the arm would tell the model today.
@@ -34,6 +35,7 @@ class TrialSpec:
     hooks: Hooks
     slot: Slot
     timeout: float
+    max_cost: float
     session: str
     recorded: RecordedTrial | None = None
     definitions: Sequence[Definition] = ()

@@ -5,8 +5,6 @@ from typing import Any
 
 from ...config.arm import BANNED_TOOLS
 from ...config.servers import tool_prefix
-from ...sandbox import bridge
-from .. import ollama
 from ..configs import install_skill, paths_to_deny, trial_values, write_shell_setup
 from ..launch import Launch
 from .install import pinned_claude
@@ -30,7 +28,7 @@ _RETRIES = "7"
 _FILE_TOOLS = {"Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit"}
 
 
-def write_setup(launch: Launch, login: Login) -> list[str]:
+def write_setup(launch: Launch, login: Login, model: str) -> list[str]:
     """Write the arm's skill, MCP config and settings, and return the command that uses them."""
     arm = launch.arm
     mcp_file = launch.folder.setup / "mcp.json"
@@ -43,7 +41,7 @@ def write_setup(launch: Launch, login: Login) -> list[str]:
     tools = "default" if arm.has_default_tools else ",".join(arm.tools)
     command = [str(program), "-p"]
     command += ["--output-format", "stream-json", "--verbose", "--include-partial-messages"]
-    command += ["--model", ollama.own_name(launch.model)]
+    command += ["--model", model]
     command += ["--tools", tools]
     command += ["--disallowedTools", ",".join(BANNED_TOOLS)]
     command += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(_allow_rules(launch))]
@@ -75,19 +73,22 @@ def variables(launch: Launch, login: Login) -> dict[str, str]:
         "CLAUDE_ENV_FILE": str(write_shell_setup(launch, _without_login(launch, login))),
         # It runs git for its own prompt, which must be the same in every arm.
         **launch.unhiding_env,
+        # A keychain login needs the user's HOME, where nothing must be written.
+        **(
+            {"CLAUDE_CONFIG_DIR": f"{launch.folder.home}/.claude"}
+            if "HOME" in login.variables
+            else {}
+        ),
         **login.variables,
     }
 
 
 def settings(launch: Launch) -> dict[str, Any]:
-    """Return Claude Code's settings, with its own protections where there is no bubblewrap."""
-    confinement = launch.prepared_arm.confinement
+    """Return Claude Code's settings, with its own protections where it is not confined."""
     unwanted_skills = [name for name in _SKILLS_THAT_REMAIN if name != launch.surface.skill]
     table: dict[str, Any] = {"skillOverrides": dict.fromkeys(unwanted_skills, "off")}
-    if confinement.startswith("deny-rules"):
+    if not launch.prepared_arm.is_confined:
         table["permissions"] = {"deny": _deny_rules(launch)}
-    if confinement == "deny-rules+sandbox":
-        table["sandbox"] = _sandbox_settings(launch)
     return table
 
 
@@ -102,26 +103,6 @@ def _deny_rules(launch: Launch) -> list[str]:
         rules.append(f"Read({pattern})")
         rules.append(f"Edit({pattern})")
     return rules
-
-
-def _sandbox_settings(launch: Launch) -> dict[str, Any]:
-    """Return the settings of the sandbox in which Claude Code runs shell commands."""
-    readable = launch.prepared_arm.visibility.shown([], launch.servers.values())
-    network = {"allowedDomains": launch.arm.hosts}
-    if launch.arm.is_bridged:
-        network["allowUnixSockets"] = [str(bridge.socket_file(launch.folder))]
-    return {
-        "enabled": True,
-        "failIfUnavailable": True,
-        "allowUnsandboxedCommands": False,
-        # Go programs such as gh cannot verify TLS without the system's trust service.
-        "enableWeakerNetworkIsolation": True,
-        "network": network,
-        "filesystem": {
-            "allowRead": sorted(str(path) for path in readable),
-            "allowWrite": [str(launch.folder.home), str(launch.folder.tmp)],
-        },
-    }
 
 
 def _without_login(launch: Launch, login: Login) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""How Claude Code reaches its model: the user's own credentials, or a rehearsal's."""
+"""How Claude Code reaches its model: at an endpoint of ours, or with the user's own login."""
 
 import os
 import subprocess
@@ -7,11 +7,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...records.base import SetupError
+from ...sandbox.environment import host_in, parse_headers, secret_values
+from ...sandbox.prepared_arm import PreparedArm
+from ...sandbox.seatbelt import KEYCHAINS
 from ...store.transcripts import decode_event
-from .. import ollama
-from .providers import PROVIDERS, existing_files, provider_variables, switches_on
+from ..endpoint import Endpoint
+from ..launch import Launch
+from ..relay import Api
+from .providers import (
+    PROVIDERS,
+    existing_files,
+    is_on,
+    provider_variables,
+    skip_switch,
+    switches_on,
+)
 
+EXPOSE_CREDENTIALS = "CLIVSMCP_EXPOSE_CREDENTIALS"
+
+_ANTHROPIC = "api.anthropic.com"
+_TOKEN_REFRESH_HOSTS = ("platform.claude.com", "console.anthropic.com")
+_SUBSCRIPTION_TOKEN = "sk-ant-oat"
+# Unlike CLAUDE_CONFIG_DIR, this leaves all else that Claude Code writes in the trial's folder.
+_LOGIN_FOLDER = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 _TOKENS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_CREDENTIALS = (*_TOKENS, "ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE")
 # These secrets can go by pipe, which keeps them out of /proc/PID/environ as well. Each is given
 # with the variable that tells Claude Code which file descriptor to read it from.
 _PIPES = {
@@ -22,14 +42,12 @@ _PIPES = {
 # so that the user's own preferences do not shape a trial.
 _SETTINGS = (
     "ANTHROPIC_BASE_URL",
-    "ANTHROPIC_CUSTOM_HEADERS",
     "ANTHROPIC_BETAS",
     "ANTHROPIC_DEFAULT_",
     "ANTHROPIC_SMALL_FAST_MODEL",
     "API_TIMEOUT_MS",
     "CLAUDE_CODE_MAX_RETRIES",
     "CLAUDE_CODE_CERT_STORE",
-    "CLAUDE_CODE_CLIENT_KEY_PASSPHRASE",
     "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS",
     "CLAUDE_CODE_PROMPT_CACHE_TTL",
     "DISABLE_PROMPT_CACHING",
@@ -49,29 +67,37 @@ class Login:
         variables: These are for Claude Code alone, and not for its shell or its servers.
         piped: Maps a variable that will name a file descriptor to the secret that is read from it.
         files: The files of credentials that Claude Code must be able to read.
+        hosts: What it must be able to reach, if that is not our own endpoint.
     """
 
     variables: dict[str, str]
     piped: dict[str, str] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+    hosts: list[str] = field(default_factory=list)
 
 
-def rehearsal_login(url: str) -> Login:
-    """Return a login for the scripted model at this URL."""
-    return Login(
-        variables={"ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_MAX_RETRIES": "1"},
-        piped={_PIPES["ANTHROPIC_API_KEY"]: "rehearsal"},
-    )
+def login_for(endpoint: Endpoint, launch: Launch) -> Login:
+    """Return what leads Claude Code to the endpoint, or with none to the user's own provider."""
+    if not endpoint.url:
+        return users_login(launch.prepared_arm)
+    environment = _users_variables()
+    variables = {"ANTHROPIC_BASE_URL": endpoint.url}
+    if endpoint.is_scripted:
+        variables["CLAUDE_CODE_MAX_RETRIES"] = "1"
+    elif endpoint.is_local:
+        variables |= _local_model_settings(endpoint.model, launch.timeout)
+    else:
+        variables = _settings(environment) | variables
+    # The relay puts the real key in whichever header Claude Code chooses.
+    if endpoint.is_local or (not endpoint.is_scripted and "ANTHROPIC_AUTH_TOKEN" in environment):
+        return Login(variables | {"ANTHROPIC_AUTH_TOKEN": endpoint.key})
+    return Login(variables, piped={_PIPES["ANTHROPIC_API_KEY"]: endpoint.key})
 
 
-def ollama_login(model: str, timeout: float) -> Login:
-    """Return a login for Ollama, which gets none of the user's Anthropic settings or keys."""
+def _local_model_settings(model: str, timeout: float) -> dict[str, str]:
     variables = {
-        "ANTHROPIC_BASE_URL": ollama.address(),
-        "ANTHROPIC_AUTH_TOKEN": ollama.key(),
-        # This line of the prompt changes with the task, so Ollama could not reuse what follows it.
+        # This line of the prompt changes with the task, so the server could not reuse what follows.
         "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
-        # Ollama can be silent for minutes while it reads a prompt. The trial's limit ends that.
         "API_TIMEOUT_MS": str(round(1000 * timeout)),
         "API_FORCE_IDLE_TIMEOUT": "0",
         "CLAUDE_ENABLE_BYTE_WATCHDOG": "0",
@@ -79,35 +105,84 @@ def ollama_login(model: str, timeout: float) -> Login:
     }
     # Subagents and side tasks would ask for a Claude model by its family.
     for family in ("HAIKU", "SONNET", "OPUS"):
-        variables[f"ANTHROPIC_DEFAULT_{family}_MODEL"] = ollama.own_name(model)
-    return Login(variables)
+        variables[f"ANTHROPIC_DEFAULT_{family}_MODEL"] = model
+    return variables
 
 
-def users_login(*, confined: bool) -> Login:
-    """Return the user's own login: from the environment, or else the one that Claude Code saved.
+def _settings(environment: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith(_SETTINGS)}
 
-    Raise `SetupError` if there is none that the agent could use.
+
+def users_gateway() -> Api | None:
+    """Return the user's own endpoint, or None if Claude Code must reach its provider by itself.
+
+    Behind another address it would send Anthropic other betas and cache marks. A subscription's
+    token must not pass through us, and a cloud's requests are signed.
     """
     environment = _users_variables()
-    variables = {}
-    for name, value in environment.items():
-        if name.startswith(_SETTINGS) or name in _TOKENS:
-            variables[name] = value
+    url = environment.get("ANTHROPIC_BASE_URL", "")
+    key = environment.get("ANTHROPIC_AUTH_TOKEN") or environment.get("ANTHROPIC_API_KEY")
+    if not (url and key) or key.startswith(_SUBSCRIPTION_TOKEN) or switches_on(environment):
+        return None
+    if host_in("ANTHROPIC_BASE_URL", environment).name == _ANTHROPIC:
+        return None
+    headers = parse_headers(environment.get("ANTHROPIC_CUSTOM_HEADERS", ""))
+    headers = {name.lower(): value for name, value in headers.items()}
+    if "ANTHROPIC_API_KEY" in environment:
+        headers.setdefault("x-api-key", environment["ANTHROPIC_API_KEY"])
+    certificate_file, key_file = map(_client_certificate(environment).get, _CLIENT_CERTIFICATE)
+    if certificate_file is None:
+        return Api(url, key, headers)
+    passphrase = environment.get("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE")
+    return Api(url, key, headers, (certificate_file, key_file, passphrase))
+
+
+def users_login(prepared_arm: PreparedArm) -> Login:
+    """Return the user's own login: from the environment, or else the one that Claude Code saved.
+
+    Raise `SetupError` if there is none that the agent could use and its shell could not read.
+    """
+    environment = _users_variables()
+    variables = _settings(environment)
+    variables |= {name: environment[name] for name in _CREDENTIALS if name in environment}
     file_variables = list(_CLIENT_CERTIFICATE)
     variables |= _client_certificate(environment)
+    hosts = [_ANTHROPIC]
+    exposed = []
     for switch in switches_on(environment):
         variables |= provider_variables(switch, environment)
         file_variables += PROVIDERS[switch].files
+        hosts += PROVIDERS[switch].hosts
+        if not is_on(skip_switch(switch), environment):
+            exposed.append(f"the cloud credentials of {switch}")
     files = [Path(variables[name]) for name in file_variables if name in variables]
+    for name in variables:
+        if name.endswith("_BASE_URL") or name.startswith("AWS_ENDPOINT_URL"):
+            host = host_in(name, variables)
+            hosts.append(f"{host.name}:{host.port}")
 
-    if not _is_signed_in(environment):
-        _refuse_unusable_login(environment)
-        variables |= _saved_login(confined=confined)
     piped = {}
     for name, descriptor_variable in _PIPES.items():
         if name in variables:
             piped[descriptor_variable] = variables.pop(name)
-    return Login(variables, piped, files)
+    exposed += secret_values(variables).values()
+    exposed += [name for name in file_variables if name in variables]
+    if not _is_signed_in(environment):
+        _refuse_unusable_login(environment)
+        variables |= _saved_login(prepared_arm)
+        if "HOME" in variables and prepared_arm.is_confined:
+            exposed.append("your keychain")
+            files.append(Path.home() / KEYCHAINS)
+            hosts += _TOKEN_REFRESH_HOSTS
+    can_read = prepared_arm.arm.tools or prepared_arm.servers
+    if exposed and can_read and not is_on(EXPOSE_CREDENTIALS, environment):
+        raise SetupError(
+            f"Claude Code would hold {exposed[0]} where the agent's shell and tools can read that. "
+            "Use ANTHROPIC_API_KEY, CLAUDE_CODE_OAUTH_TOKEN or a gateway's ANTHROPIC_BASE_URL and "
+            f"key, or set {EXPOSE_CREDENTIALS}=1 if these credentials can do nothing but call the "
+            "model"
+        )
+    return Login(variables, piped, files, hosts)
 
 
 def login_notices() -> list[str]:
@@ -178,7 +253,7 @@ def _refuse_unusable_login(environment: dict[str, str]) -> None:
         )
 
 
-def _saved_login(*, confined: bool) -> dict[str, str]:
+def _saved_login(prepared_arm: PreparedArm) -> dict[str, str]:
     """Return the variables that lead Claude Code to the login that it has saved for the user.
 
     The login is used where it lies: its tokens rotate, so a copy would sign the user out.
@@ -186,16 +261,17 @@ def _saved_login(*, confined: bool) -> dict[str, str]:
     chosen_folder = os.environ.get("CLAUDE_CONFIG_DIR")
     folder = _config_folder()
     if (folder / ".credentials.json").is_file():
-        variables = {"CLAUDE_CONFIG_DIR": str(folder)}
+        variables = {_LOGIN_FOLDER: str(folder)}
     elif sys.platform == "darwin" and not chosen_folder and _in_keychain():
-        variables = {"HOME": str(Path.home()), "USER": os.environ.get("USER", "")}
+        # The keychain is found by HOME, and with no folder the login has its usual name there.
+        return {"HOME": str(Path.home()), "USER": os.environ.get("USER", ""), _LOGIN_FOLDER: ""}
     else:
         raise SetupError(
             "a live run needs model credentials, and none is set. Set ANTHROPIC_API_KEY (or "
             "ANTHROPIC_AUTH_TOKEN, CLAUDE_CODE_OAUTH_TOKEN, or a cloud provider's settings) in the "
             "shell or .env, or add --rehearse to run with a scripted model, free of charge."
         )
-    if confined:
+    if prepared_arm.is_confined:
         raise SetupError(
             "confinement hides your saved Claude login from the agent. Run `claude setup-token` "
             "and set CLAUDE_CODE_OAUTH_TOKEN to the token, or set ANTHROPIC_API_KEY, or add "

@@ -26,10 +26,12 @@ class Provider:
     Attributes:
         prefixes: How the names of the provider's variables begin.
         files: Each variable that names a file, with where that file is by default.
+        hosts: Where its models and its sign-in are.
     """
 
     prefixes: tuple[str, ...]
     files: dict[str, str]
+    hosts: tuple[str, ...]
 
 
 _AWS = Provider(
@@ -39,6 +41,7 @@ _AWS = Provider(
         "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
         "AWS_WEB_IDENTITY_TOKEN_FILE": "",
     },
+    hosts=("bedrock*.amazonaws.com", "sts.*amazonaws.com", "*.api.aws"),
 )
 _GOOGLE = Provider(
     prefixes=(
@@ -52,10 +55,12 @@ _GOOGLE = Provider(
     files={
         "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_default_credentials.json"
     },
+    hosts=("*.googleapis.com",),
 )
 _AZURE = Provider(
     prefixes=("ANTHROPIC_FOUNDRY_", "AZURE_"),
     files={"AZURE_CLIENT_CERTIFICATE_PATH": "", "AZURE_FEDERATED_TOKEN_FILE": ""},
+    hosts=("*.services.ai.azure.com", "login.microsoftonline.com"),
 )
 # Each provider, by the variable that switches it on.
 PROVIDERS = {
@@ -89,13 +94,18 @@ def provider_variables(switch: str, environment: Mapping[str, str]) -> dict[str,
     provider = PROVIDERS[switch]
     prefixes = (switch, *provider.prefixes)
     variables = {name: value for name, value in environment.items() if name.startswith(prefixes)}
-    skip_switch = f"CLAUDE_CODE_SKIP_{switch.removeprefix(_SWITCH_PREFIX)}_AUTH"
-    if skip_switch in environment:
-        variables[skip_switch] = environment[skip_switch]
+    skip = skip_switch(switch)
+    if skip in environment:
+        variables[skip] = environment[skip]
     variables |= existing_files(provider.files, environment)
-    if provider is _AWS and not is_on(skip_switch, environment):
+    if provider is _AWS and not is_on(skip, environment):
         _settle_aws_profile(variables)
     return variables
+
+
+def skip_switch(switch: str) -> str:
+    """Name the variable which says that a gateway signs in to this provider, and not the agent."""
+    return f"CLAUDE_CODE_SKIP_{switch.removeprefix(_SWITCH_PREFIX)}_AUTH"
 
 
 def existing_files(defaults: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from ..._util.text import most_telling_line, one_line
@@ -14,16 +15,17 @@ from ...sandbox.process import AgentExit, Cue
 from ...scoring.surface.delivery import delivery_faults
 from ...store.transcripts import Event, Lines, decode_event
 from .. import ollama
+from ..endpoint import Endpoint, run_on_model
 from ..launch import Launch, Preparation, Readiness
+from ..meter import Reply
 from ..pins import CLAUDE, refuse_unknown_model
 from ..probing import probe_arms
 from ..rehearsal.messages_api import messages_api
-from ..rehearsing import rehearse
 from . import NAME
 from .command import variables, write_setup
 from .events import is_refused_login, read_available_tools
 from .install import pinned_claude
-from .login import Login, login_notices, ollama_login, rehearsal_login, users_login
+from .login import login_for, login_notices, users_gateway, users_login
 from .providers import is_on
 from .stream import read_stream
 from .translator import ClaudeTranslator
@@ -36,8 +38,9 @@ def prepare(preparation: Preparation) -> Readiness:
     """Check the user's credentials, install Claude Code, and probe each arm."""
     notices = _tool_search_notices(preparation)
     if preparation.pays and not ollama.serves(preparation.model):
-        confinements = (prepared_arm.confinement for prepared_arm in preparation.prepared_arms)
-        users_login(confined="bubblewrap" in confinements)  # raises if there is none
+        if users_gateway() is None:
+            for prepared_arm in preparation.prepared_arms:
+                users_login(prepared_arm)  # raises if there is none
         _refuse_search_without_betas(preparation)
         notices += login_notices()
     if preparation.executable:
@@ -79,32 +82,23 @@ def _tool_search_notices(preparation: Preparation) -> list[str]:
 
 
 def run_claude(launch: Launch) -> AgentExit:
-    """Run Claude Code once: against the scripted model, Ollama, or the user's own account."""
-    if launch.mode != "live":
-        return _rehearse(launch)
-    if ollama.serves(launch.model):
-        login = ollama_login(launch.model, launch.timeout)
-    else:
-        login = users_login(confined=launch.prepared_arm.confinement == "bubblewrap")
-    return _run(launch, login)
-
-
-def _rehearse(launch: Launch) -> AgentExit:
-    """Run Claude Code against the scripted model."""
     translator = ClaudeTranslator(launch.surface, launch.workdir, launch.script, launch.folder.home)
+    return run_on_model(
+        launch,
+        partial(_run, launch),
+        translator=translator,
+        scripted_api=messages_api,
+        provider=users_gateway,
+    )
 
-    def run_against(url: str) -> AgentExit:
-        return _run(launch, rehearsal_login(url))
 
-    return rehearse(launch, translator, messages_api, run_against)
-
-
-def _run(launch: Launch, login: Login) -> AgentExit:
-    """Run Claude Code with this login, and add to its exit any fault that the monitor saw."""
-    monitor = _Monitor(launch)
+def _run(launch: Launch, endpoint: Endpoint) -> AgentExit:
+    """Run Claude Code, and add to its exit any fault that the monitor saw."""
+    login = login_for(endpoint, launch)
+    monitor = _Monitor(launch, counts=not endpoint.url)
     with ExitStack() as stack:
         pipes = {name: _pipe_holding(secret, stack) for name, secret in login.piped.items()}
-        command = write_setup(launch, login)
+        command = write_setup(launch, login, endpoint.model)
         env = variables(launch, login)
         for name, descriptor in pipes.items():
             env[name] = str(descriptor)
@@ -115,6 +109,7 @@ def _run(launch: Launch, login: Login) -> AgentExit:
             cue=monitor.cue,
             pass_fds=list(pipes.values()),
             expose=login.files,
+            hosts=login.hosts,
         )
     return dataclasses.replace(ending, error=monitor.describe_faults())
 
@@ -129,10 +124,16 @@ def _pipe_holding(secret: str, stack: ExitStack) -> int:
 
 
 class _Monitor:
-    """Follows the stream while Claude Code runs, to stop a trial that cannot count."""
+    """Follows the stream while Claude Code runs, to stop a trial that cannot count.
 
-    def __init__(self, launch: Launch) -> None:
+    With `counts`, it feeds the launch's meter, which is otherwise the relay's job.
+    """
+
+    def __init__(self, launch: Launch, *, counts: bool) -> None:
         self._launch = launch
+        self._counts = counts
+        # The id and the tokens of the reply that is being streamed, by its subagent's call.
+        self._streaming: dict[str | None, tuple[str, Reply]] = {}
         self._faults: list[str] = []
         self._down_servers: list[str] = []
         self._model_replied = False
@@ -140,6 +141,8 @@ class _Monitor:
     def cue(self, line: str) -> Cue | None:
         """Say what a line of the stream means for the running agent."""
         event = decode_event(line) or {}
+        if self._counts:
+            self._count(event)
         match event.get("type"), event.get("subtype"):
             case "system", "init":
                 self._check_tools(event)
@@ -166,6 +169,28 @@ class _Monitor:
                 return "working"
         return None
 
+    def _count(self, event: Event) -> None:
+        """Count a reply as it ends. If it calls a tool, ask now for the next request."""
+        meter = self._launch.meter
+        parent = event.get("parent_tool_use_id")
+        match event:
+            case {"event": {"type": "message_start", "message": dict(message)} as start}:
+                self._streaming[parent] = (str(message.get("id")), Reply(str(message.get("model"))))
+                self._streaming[parent][1].take(start)
+            case {"event": {"type": "message_delta", "delta": dict(delta)} as end}:
+                if parent in self._streaming:
+                    request, reply = self._streaming[parent]
+                    reply.take(end)
+                    meter.count(request, reply)
+                if delta.get("stop_reason") not in ("end_turn", "refusal"):
+                    meter.allows_a_request()
+            case {"type": "assistant", "message": dict(message)} if parent:
+                # A subagent's replies come whole.
+                reply = Reply(str(message.get("model")))
+                reply.take(message | {"type": "message"})
+                meter.count(str(message.get("id")), reply)
+                meter.allows_a_request()
+
     def _check_tools(self, init_event: Event) -> None:
         """Note how the tools that Claude Code has started with differ from the arm's."""
         launch = self._launch
@@ -184,7 +209,7 @@ class _Monitor:
             if error is not None:
                 parts.append(f"it said: {one_line(most_telling_line(error), 300)}")
         any_is_local = any(self._launch.servers[name].command for name in self._down_servers)
-        if any_is_local and self._launch.prepared_arm.confinement == "bubblewrap":
+        if any_is_local and self._launch.prepared_arm.is_confined:
             parts.append("if it needs a file that confinement hides, add its folder to `expose`")
         return "; ".join(parts) or None
 

@@ -79,7 +79,6 @@ class _ClaudeReader(StreamReader):
     def __init__(self) -> None:
         super().__init__()
         self._available_tools: AvailableTools | None = None
-        self._main_model = ""
         self._messages: list[_Message] = []
         self._messages_by_id: dict[str, _Message] = {}
         # The reply that is being streamed, by the call that started its subagent, or by None.
@@ -100,7 +99,7 @@ class _ClaudeReader(StreamReader):
         match event.get("type"), event.get("subtype"):
             case "system", "init":
                 self._available_tools = read_available_tools(event)
-                self._main_model = str(event.get("model"))
+                self.model = str(event.get("model"))
             case "system", "api_retry":
                 self._pending_retry = event
                 self._backoff_seconds += (event.get("retry_delay_ms") or 0) / 1000
@@ -285,13 +284,13 @@ class _ClaudeReader(StreamReader):
         models = read_model_usage(result)
         if result.get("modelUsage") or result.get("usage"):
             interrupted = _was_interrupted(result)
-            total = reported_total(result, turns, self._main_model, interrupted=interrupted)
+            total = reported_total(result, turns, self.model, interrupted=interrupted)
             if self._aborted_tokens:
                 total = without_aborted(total, Tokens.sum(self._aborted_tokens), turns)
             if self.misread or self._replied_since_result:
                 total = total.inexact()
             totals["tokens"] = total
-            models = with_unreported(models, total, self._main_model)
+            models = with_unreported(models, total, self.model)
         if models:
             totals["models"] = models
         return totals

@@ -2,7 +2,7 @@
 
 Start with runner.py, which prepares and runs it with the files from config.py. stream.py reads what
 it prints, completed by session_log.py. In a rehearsal, translator.py turns a script's actions into
-its tool calls. A model that is not OpenAI's is reached through relay.py.
+its tool calls. plain_tools.py translates for a model that is not OpenAI's.
 """
 
 from collections.abc import Iterable

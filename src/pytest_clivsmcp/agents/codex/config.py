@@ -1,7 +1,6 @@
 """Writing the files that set Codex up for one arm."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,13 @@ import tomli_w
 
 from ...config.servers import Server, safe_name
 from ...records.base import SetupError
-from .. import ollama
-from ..configs import KEY_VARIABLE, install_skill, trial_values, write_shell_setup
+from ..configs import install_skill, trial_values, write_shell_setup
+from ..endpoint import Endpoint
 from ..launch import Launch
 from .models import model_entry
 
+# Holds the key of the endpoint.
+KEY_VARIABLE = "CLIVSMCP_MODEL_KEY"
 _FEATURES_SWITCHED_OFF = (
     "apps",
     "plugins",
@@ -37,25 +38,20 @@ _FEATURES_SWITCHED_OFF = (
     "image_generation",
 )
 _SERVER_STARTUP_SECONDS = 30
-_ACCOUNT_HEADERS = {
-    "OPENAI_ORGANIZATION": "OpenAI-Organization",
-    "OPENAI_PROJECT": "OpenAI-Project",
-}
+_LIVE_RETRIES = 5
 
 
-def write_home(launch: Launch, program: Path, url: str, retries: int) -> Path:
-    """Write a home folder for Codex, with the arm's skill, model and config, and return its path.
-
-    `url` is that of the model's API, and `retries` is how often a failed request is repeated.
-    """
+def write_home(launch: Launch, program: Path, endpoint: Endpoint) -> Path:
+    """Write a home folder for Codex, with the arm's skill, model and config. Return its path."""
     home = launch.folder.setup / "codex"
     home.mkdir(exist_ok=True)
     skill_file = install_skill(launch, home / "skills")
     if skill_file and "Bash" not in launch.arm.tools:
         raise SetupError("Codex reads a skill through its shell, which this arm lacks")
     models_file = home / "models.json"
-    models_file.write_text(json.dumps({"models": [model_entry(launch, program)]}))
-    config = _config(launch, models_file, _provider_table(launch, url, retries))
+    entry = model_entry(launch, program) | {"slug": endpoint.model}
+    models_file.write_text(json.dumps({"models": [entry]}))
+    config = _config(launch, models_file, endpoint)
     (home / "config.toml").write_text(tomli_w.dumps(config), "utf-8")
     return home
 
@@ -67,34 +63,23 @@ def own_server_name(name: str) -> str:
     return safe_name(name)
 
 
-def _provider_table(launch: Launch, url: str, retries: int) -> dict[str, Any]:
+def _provider_table(launch: Launch, endpoint: Endpoint) -> dict[str, Any]:
     """Return the settings with which Codex reaches the model's API."""
+    retries = 1 if endpoint.is_scripted else _LIVE_RETRIES
     table: dict[str, Any] = {
         "name": "trial",
-        "base_url": url,
+        "base_url": endpoint.url,
         "env_key": KEY_VARIABLE,
         "wire_api": "responses",
         "request_max_retries": retries,
         "stream_max_retries": retries,
     }
-    if launch.mode == "live" and not ollama.serves(launch.model):
-        table["http_headers"] = _account_headers()
-    if ollama.serves(launch.model):  # it can be silent for long while it reads a prompt
+    if endpoint.is_local:
         table["stream_idle_timeout_ms"] = round(1000 * launch.timeout)
     return table
 
 
-def _account_headers() -> dict[str, str]:
-    """Return the headers that choose which of the key's organisations and projects is billed."""
-    headers = {}
-    for variable, header in _ACCOUNT_HEADERS.items():
-        value = os.environ.get(variable, "").strip()
-        if value:
-            headers[header] = value
-    return headers
-
-
-def _config(launch: Launch, models_file: Path, provider: dict[str, Any]) -> dict[str, Any]:
+def _config(launch: Launch, models_file: Path, endpoint: Endpoint) -> dict[str, Any]:
     """Return the contents of config.toml."""
     features = dict.fromkeys(_FEATURES_SWITCHED_OFF, False)
     features["shell_tool"] = "Bash" in launch.arm.tools
@@ -107,10 +92,10 @@ def _config(launch: Launch, models_file: Path, provider: dict[str, Any]) -> dict
     for name, server in launch.servers.items():
         servers[own_server_name(name)] = _server_table(name, server, launch)
     return {
-        "model": ollama.own_name(launch.model),
+        "model": endpoint.model,
         "model_catalog_json": str(models_file),
         "model_provider": "trial",
-        "model_providers": {"trial": provider},
+        "model_providers": {"trial": _provider_table(launch, endpoint)},
         # Its own sandbox stops a CLI's sockets and lets MCP servers by, which would favour them.
         "sandbox_mode": "danger-full-access",
         "approval_policy": "never",

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ...records.base import SetupError
-from .. import ollama
 from ..launch import Launch
 from ..pins import CODEX
 
@@ -52,7 +51,6 @@ def model_entry(launch: Launch, program: Path) -> dict[str, Any]:
         entry = dict(known_models[launch.model])
     else:
         entry = known_models[PLAIN_MODEL] | {"supports_search_tool": False}
-    entry["slug"] = ollama.own_name(launch.model)
     entry["experimental_supported_tools"] = []
     if is_foreign(launch, program):
         entry.update(_NO_OPENAI_SETTINGS)

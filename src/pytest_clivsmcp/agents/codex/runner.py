@@ -3,24 +3,24 @@
 import dataclasses
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from ..._util.text import one_line
-from ..._util.web import serving
 from ...records.transcript import AvailableTools
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import decode_event
 from .. import ollama
-from ..configs import KEY_VARIABLE, check_choices, missing_key_error
+from ..configs import check_choices, missing_key_error
+from ..endpoint import Endpoint, run_on_model
 from ..launch import Launch, Preparation, Readiness
 from ..own_events import record_available_tools, record_start, record_turn_limit
 from ..pins import CODEX, refuse_unknown_model
 from ..probing import probe_arms
 from ..rehearsal.openai_api import openai_api
-from ..rehearsing import rehearse
-from ..relay import relay
+from ..relay import Api
 from . import NAME
-from .config import own_server_name, write_home
+from .config import KEY_VARIABLE, own_server_name, write_home
 from .install import pinned_codex
 from .models import DEFAULT_MODEL, PLAIN_MODEL, catalogue, is_foreign
 from .plain_tools import PlainTools
@@ -30,7 +30,11 @@ from .translator import CodexTranslator
 
 _KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _OPENAI_URL = "https://api.openai.com/v1"
-_LIVE_RETRIES = 5
+# These choose which of the key's organisations and projects is billed.
+_ACCOUNT_HEADERS = {
+    "OPENAI_ORGANIZATION": "OpenAI-Organization",
+    "OPENAI_PROJECT": "OpenAI-Project",
+}
 # What Codex prints as it gives up on a server: the server's name, and then the reason.
 _SERVER_DOWN = re.compile(r"required MCP servers failed to initialize: (\S+): (.*)")
 _REFUSED_KEY = re.compile("status 40[13]")
@@ -70,48 +74,40 @@ def prepare(preparation: Preparation) -> Readiness:
 
 
 def run_codex(launch: Launch) -> AgentExit:
-    """Run Codex once, against a real model or the scripted one."""
+    """Run Codex once. Only a rehearsal's requests show which tools it had."""
     record_start(launch)
-    if launch.mode == "live":
-        return _run_live(launch)
-    return _rehearse(launch)
-
-
-def _run_live(launch: Launch) -> AgentExit:
-    """Run Codex against a real model, through our relay if the model is not OpenAI's."""
-    if ollama.serves(launch.model):
-        url = f"{ollama.address()}/v1"
-        key = ollama.key()
-    else:
-        url = os.environ.get("OPENAI_BASE_URL", "").strip() or _OPENAI_URL
-        key = os.environ.get(_key_variable() or "", "").strip()
-    if not is_foreign(launch, pinned_codex(launch.prepared_arm.experiment.npm)):
-        return _run(launch, url, key, _LIVE_RETRIES)
-    with serving(relay(url.rstrip("/"), PlainTools)) as relay_url:
-        return _run(launch, relay_url, key, _LIVE_RETRIES)
-
-
-def _rehearse(launch: Launch) -> AgentExit:
-    """Run Codex against the scripted model, and record the tools that its requests showed."""
+    program = pinned_codex(launch.prepared_arm.experiment.npm)
     translator = CodexTranslator(launch)
-
-    def run_against(url: str) -> AgentExit:
-        return _run(launch, f"{url}/v1", key="rehearsal", retries=1)
-
-    ending = rehearse(launch, translator, openai_api, run_against)
+    ending = run_on_model(
+        launch,
+        partial(_run, launch, program),
+        translator=translator,
+        scripted_api=openai_api,
+        provider=_users_api,
+        base_path="/v1",
+        exchange=PlainTools if is_foreign(launch, program) else None,
+    )
     if translator.request:
         record_available_tools(launch, translator.available_tools())
     return ending
 
 
-def _run(launch: Launch, url: str, key: str, retries: int) -> AgentExit:
-    """Run Codex against the API at `url`. Report a server that did not connect as an error."""
-    program = pinned_codex(launch.prepared_arm.experiment.npm)
-    home = write_home(launch, program, url, retries)
+def _users_api() -> Api:
+    given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+    return Api(
+        url=given.get("OPENAI_BASE_URL", _OPENAI_URL),
+        key=given.get(_key_variable() or "", ""),
+        headers={header: given[name] for name, header in _ACCOUNT_HEADERS.items() if name in given},
+    )
+
+
+def _run(launch: Launch, program: Path, endpoint: Endpoint) -> AgentExit:
+    """Run Codex. Report a server that did not connect as an error."""
+    home = write_home(launch, program, endpoint)
     monitor = _Monitor(launch, home)
     ending = launch.execute(
         [str(program), "exec", "--json", "--skip-git-repo-check", "-"],
-        env={"CODEX_HOME": str(home), KEY_VARIABLE: key, **launch.unhiding_env},
+        env={"CODEX_HOME": str(home), KEY_VARIABLE: endpoint.key, **launch.unhiding_env},
         stdin=launch.prompt,
         cue=monitor.cue,
         poll=monitor.catch_up,

@@ -73,7 +73,7 @@ class CodexReader(AnnotatedStreamReader):
                 else:
                     self.reported_ending = {"backing_off": True}
             case {"type": "clivsmcp", "subtype": "turn"}:
-                model = str(event.get("model") or self.start.get("model"))
+                model = str(event.get("model") or self.model)
                 self._turns.append(Turn(model=model, tokens=_read_usage(event["usage"])))
             case {"type": "clivsmcp", "subtype": "item"}:
                 self._places.append(_Place(int(event["turn"]), str(event.get("cwd") or "")))
@@ -105,7 +105,7 @@ class CodexReader(AnnotatedStreamReader):
         total = self._total_tokens()
         models = {}
         if total and self.start:
-            models[str(self.start.get("model", "unknown"))] = total
+            models[self.model] = total
         # If our runner recorded the stream and nothing happened, there truly were no turns.
         did_nothing = bool(self.start) and not calls and total is None
         return self.build_transcript(

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ...config.servers import Server
-from ..configs import KEY_VARIABLE, install_skill, paths_to_deny, trial_values, write_shell_setup
+from ..configs import install_skill, paths_to_deny, trial_values, write_shell_setup
+from ..endpoint import Endpoint
 from ..launch import Launch
 from .calls import NEUTRAL_NAMES, own_prefix
 from .models import Model
@@ -22,27 +23,24 @@ _SWITCHED_OFF = (
 )
 # These reach the network, ask the user, or start a subagent, whose tokens the stream leaves out.
 _NEVER_ALLOWED = ("webfetch", "websearch", "codesearch", "question", "task")
-# OpenCode fills in {env:NAME} and {file:PATH} wherever they stand in its config. This matches the
-# opening brace of each, except of the one by which we pass the model's key.
-_PLACEHOLDER_BRACE = re.compile(rf"\{{(?=file:|env:(?!{KEY_VARIABLE}))")
+# OpenCode fills in {env:NAME} and {file:PATH} wherever they stand in its config.
+_PLACEHOLDER_BRACE = re.compile(r"\{(?=file:|env:)")
 
 
-def write_setup(launch: Launch, url: str) -> dict[str, str]:
+def write_setup(launch: Launch, endpoint: Endpoint) -> dict[str, str]:
     """Write OpenCode's config and the arm's skill, and return the variables to start it with.
 
-    `url` is that of the model's API, or empty for the provider's usual one. The tool under test
-    may be an OpenCode too, so no shell or server inherits the variables.
+    The tool under test may be an OpenCode too, so no shell or server inherits the variables.
     """
     model = Model.parse(launch.model)
     root = launch.folder.setup / "opencode"
-    key = model.key() if launch.mode == "live" else "rehearsal"
-    variables = _own_variables(launch, root, key)
+    variables = _own_variables(launch, root)
     values_for_tools = trial_values(launch, [*variables, "BASH_ENV"])
 
     config_folder = root / "CONFIG" / "opencode"
     _prevent_plugin_install(config_folder)
     install_skill(launch, config_folder / "skills")
-    config = _config(launch, model, url, values_for_tools)
+    config = _config(launch, model, endpoint, values_for_tools)
     # Written as a JSON escape, a brace means the same but starts no placeholder.
     text = _PLACEHOLDER_BRACE.sub(r"\\u007b", json.dumps(config))
     (config_folder / "opencode.json").write_text(text)
@@ -51,7 +49,7 @@ def write_setup(launch: Launch, url: str) -> dict[str, str]:
     return variables | launch.unhiding_env
 
 
-def _own_variables(launch: Launch, root: Path, key: str) -> dict[str, str]:
+def _own_variables(launch: Launch, root: Path) -> dict[str, str]:
     """Return the variables that are for the agent alone."""
     # Any that the trial has are meant for an OpenCode under test, so the agent gets them empty.
     variables = {name: "" for name in launch.env if name.startswith("OPENCODE_")}
@@ -62,7 +60,6 @@ def _own_variables(launch: Launch, root: Path, key: str) -> dict[str, str]:
     variables["OPENCODE_PURE"] = "1"
     variables["OPENCODE_PRINT_LOGS"] = "1"
     variables["OPENCODE_LOG_LEVEL"] = "WARN"
-    variables[KEY_VARIABLE] = key
     return variables
 
 
@@ -74,7 +71,7 @@ def _prevent_plugin_install(config_folder: Path) -> None:
 
 
 def _config(
-    launch: Launch, model: Model, url: str, values_for_tools: dict[str, str]
+    launch: Launch, model: Model, endpoint: Endpoint, values_for_tools: dict[str, str]
 ) -> dict[str, Any]:
     """Return the contents of opencode.json."""
     servers = {}
@@ -90,7 +87,7 @@ def _config(
         "small_model": model_name,
         "share": "disabled",
         "enabled_providers": [model.provider],
-        "provider": {model.provider: model.provider_table(url, is_live=launch.mode == "live")},
+        "provider": {model.provider: model.provider_table(endpoint)},
         "permission": _permissions(launch),
         "mcp": servers,
     }
@@ -128,9 +125,9 @@ def _allowed_tools(launch: Launch) -> list[str]:
 
 
 def _folder_permissions(launch: Launch) -> dict[str, str]:
-    """Return the rules for folders outside the working one. They matter without bubblewrap."""
+    """Return the rules for folders outside the working one. They matter without confinement."""
     rules = {"*": "allow"}
-    if launch.prepared_arm.confinement.startswith("deny-rules"):
+    if not launch.prepared_arm.is_confined:
         for path in paths_to_deny(launch):
             if path.is_dir():
                 rules[f"{path}/*"] = "deny"

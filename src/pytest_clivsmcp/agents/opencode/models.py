@@ -6,11 +6,27 @@ from typing import Any
 
 from ...config.experiment import provider_variable
 from ...records.base import SetupError
-from .. import ollama
-from ..configs import KEY_VARIABLE
+from ..configs import missing_key_error
+from ..endpoint import Endpoint
+from ..relay import Api
 
 # The providers that need not be named, by the first word of their models' names.
 _PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
+_USUAL_URLS = {
+    "anthropic": "https://api.anthropic.com/v1",
+    "cerebras": "https://api.cerebras.ai/v1",
+    "deepseek": "https://api.deepseek.com",
+    "fireworks-ai": "https://api.fireworks.ai/inference/v1",
+    "google": "https://generativelanguage.googleapis.com/v1beta",
+    "groq": "https://api.groq.com/openai/v1",
+    "mistral": "https://api.mistral.ai/v1",
+    "moonshotai": "https://api.moonshot.ai/v1",
+    "openai": "https://api.openai.com/v1",
+    "opencode": "https://opencode.ai/zen/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "togetherai": "https://api.together.xyz/v1",
+    "xai": "https://api.x.ai/v1",
+}
 # The package with which OpenCode speaks OpenAI's Chat Completions API to any server.
 _OPENAI_COMPATIBLE = "@ai-sdk/openai-compatible"
 
@@ -46,30 +62,37 @@ class Model:
         """Whether the provider is Anthropic, OpenAI or Google, each of which has its own API."""
         return self.provider in _PROVIDER_OF_FAMILY.values()
 
-    def key(self) -> str:
-        """Return the user's key for the provider, or "" if none is set."""
-        if self.provider == "ollama":
-            return ollama.key()
-        return os.environ.get(self.key_variable, "").strip()
+    @property
+    def has_own_server(self) -> bool:
+        """Whether the model is at a server of the user's choosing."""
+        return self.provider == "ollama" or bool(self._given_url)
 
-    def url(self) -> str:
-        """Return the address of the provider's API, or "" for its usual one."""
-        if self.provider == "ollama":
-            return f"{ollama.address()}/v1"
-        url = os.environ.get(provider_variable(self.provider, "BASE_URL"), "").strip().rstrip("/")
-        if self.provider == "anthropic" and url and not url.endswith("/v1"):
+    @property
+    def _given_url(self) -> str:
+        return os.environ.get(provider_variable(self.provider, "BASE_URL"), "").strip().rstrip("/")
+
+    def api(self) -> Api:
+        """Return the provider's API. Raise `SetupError` if its key or its address is not known."""
+        key = os.environ.get(self.key_variable, "").strip()
+        if not key:
+            raise missing_key_error(self.key_variable)
+        url = self._given_url or _USUAL_URLS.get(self.provider)
+        if not url:
+            raise SetupError(
+                f"the address of {self.provider}'s API is not known: set "
+                f"{provider_variable(self.provider, 'BASE_URL')} to its OpenAI-compatible one"
+            )
+        if self.provider == "anthropic" and not url.endswith("/v1"):
             url += "/v1"  # Claude Code takes the same variable without it
-        return url
+        return Api(url, key)
 
-    def provider_table(self, url: str, *, is_live: bool) -> dict[str, Any]:
-        """Return the provider's entry in OpenCode's config, for the API at this URL if any."""
-        options: dict[str, Any] = {"apiKey": "{env:" + KEY_VARIABLE + "}"}
-        if url:
-            options["baseURL"] = url
-        if self.provider == "ollama":  # it can be silent for long while it reads a prompt
+    def provider_table(self, endpoint: Endpoint) -> dict[str, Any]:
+        """Return the provider's entry in OpenCode's config."""
+        options: dict[str, Any] = {"apiKey": endpoint.key, "baseURL": endpoint.url}
+        if endpoint.is_local:
             options["headerTimeout"] = False
             options["chunkTimeout"] = False
         table: dict[str, Any] = {"options": options, "models": {self.name: {}}}
-        if not is_live or (url and not self.is_at_its_maker):
+        if endpoint.is_scripted or (self.has_own_server and not self.is_at_its_maker):
             table["npm"] = _OPENAI_COMPATIBLE
         return table

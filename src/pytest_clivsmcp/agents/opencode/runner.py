@@ -4,32 +4,29 @@ import dataclasses
 import re
 import shutil
 import sqlite3
-from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import datetime
+from functools import partial
 
-from ..._util.web import serving
 from ...records.base import SetupError
 from ...sandbox.process import AgentExit, Cue
 from ...sandbox.system_packages import install_system_package
 from ...store.transcripts import decode_event
-from ..configs import check_choices, missing_key_error
+from .. import ollama
+from ..configs import check_choices
+from ..endpoint import Endpoint, run_on_model
 from ..launch import Launch, Preparation, Readiness
 from ..own_events import own_event, record_available_tools, record_start, record_turn_limit
 from ..pins import OPENCODE
 from ..probing import probe_arms
 from ..rehearsal.openai_api import openai_api
-from ..rehearsing import rehearse
-from ..relay import relay
 from . import NAME
 from .config import write_setup
 from .install import pinned_opencode
-from .meter import RequestMeter
 from .models import Model
 from .stream import OpenCodeReader
 from .translator import OpenCodeTranslator
 
-_ANTHROPIC_URL = "https://api.anthropic.com/v1"
 _DATA = "opencode/DATA/opencode"
 # OpenCode goes on without a server, and retries the API, and tells of both only in its log.
 # These find the name of a server that never connected, and the time of each request that failed.
@@ -41,8 +38,8 @@ def prepare(preparation: Preparation) -> Readiness:
     """Check the user's key, install OpenCode, and probe each arm."""
     model = Model.parse(preparation.model)
     check_choices(preparation, model.key_variable)
-    if preparation.pays and not model.key():
-        raise missing_key_error(model.key_variable)
+    if preparation.pays and not ollama.serves(preparation.model):
+        model.api()  # raises if the key or the address is missing
     pins = preparation.experiment.npm
     pinned_opencode(pins)  # installs it
     # OpenCode's skill and search tools run on ripgrep, and it would download one in each trial.
@@ -53,60 +50,44 @@ def prepare(preparation: Preparation) -> Readiness:
     readiness = Readiness(NAME, OPENCODE.version_in(pins), deny_rules=True, tool_search=False)
     readiness = probe_arms(preparation, run_opencode, OpenCodeReader.read, readiness)
     # No model is refused: OpenCode's users download its list, so a newer version is no remedy.
-    if not (readiness.knows_model or model.is_at_its_maker or model.url()):
+    if not (readiness.knows_model or model.is_at_its_maker or model.has_own_server):
         # The other providers that it knows have free models, which look like unknown ones.
         return dataclasses.replace(readiness, knows_model=None)
     return readiness
 
 
 def run_opencode(launch: Launch) -> AgentExit:
-    """Run OpenCode once, against a real model or the scripted one."""
+    """Run OpenCode once. Only a rehearsal's requests show which tools it had."""
     record_start(launch)
-    if launch.mode == "live":
-        return _run_live(launch)
-    return _rehearse(launch)
-
-
-def _run_live(launch: Launch) -> AgentExit:
-    """Run OpenCode against a real model, through our relay if that can count a cut-off turn."""
-    model = Model.parse(launch.model)
-    if model.provider != "anthropic":
-        return _run(launch, model.url())
-    meter = RequestMeter(launch)
-    try:
-        with serving(relay(model.url() or _ANTHROPIC_URL, lambda: meter)) as relay_url:
-            return _run(launch, relay_url, poll=meter.record)
-    finally:
-        meter.record()
-
-
-def _rehearse(launch: Launch) -> AgentExit:
-    """Run OpenCode against the scripted model, and record the tools that its requests showed."""
     translator = OpenCodeTranslator(launch)
 
     def record(line: str) -> bool:
         translator.take_event(decode_event(line) or {})
         return launch.record(line)
 
-    def run_against(url: str) -> AgentExit:
-        return _run(dataclasses.replace(launch, record=record), f"{url}/v1")
-
-    ending = rehearse(launch, translator, openai_api, run_against)
+    ending = run_on_model(
+        launch,
+        partial(_run, dataclasses.replace(launch, record=record)),
+        translator=translator,
+        scripted_api=openai_api,
+        provider=Model.parse(launch.model).api,
+        base_path="/v1",
+    )
     if translator.request:
         down_servers = _SERVER_DOWN.findall(ending.stderr)
         record_available_tools(launch, translator.available_tools(down_servers))
     return ending
 
 
-def _run(launch: Launch, url: str, poll: Callable[[], None] = lambda: None) -> AgentExit:
+def _run(launch: Launch, endpoint: Endpoint) -> AgentExit:
     """Run OpenCode, and then add what only its log tells: retries, and servers that were down."""
-    variables = write_setup(launch, url)
+    variables = write_setup(launch, endpoint)
     monitor = _Monitor(launch)
     program = pinned_opencode(launch.prepared_arm.experiment.npm)
     # Without a title it asks the model for one, and does not count that request.
     command = [str(program), "run", "--format", "json", "--title", "trial"]
     ending = launch.execute(
-        command, env=variables, stdin=launch.prompt, cue=monitor.cue, poll=poll, programs=["rg"]
+        command, env=variables, stdin=launch.prompt, cue=monitor.cue, programs=["rg"]
     )
 
     for time in _RETRY.findall(ending.stderr):

@@ -50,7 +50,7 @@ class OpenCodeReader(AnnotatedStreamReader):
                 self._finish_turn(part)
             case {"type": "error", "error": {"name": str()} as error}:
                 self.reported_ending = _read_error(error)
-            case {"type": "clivsmcp", "subtype": "request"}:
+            case {"type": "clivsmcp", "subtype": "request"}:  # only stored runs have it
                 self._latest_request = read_anthropic_usage(event["usage"])
             case {"type": "clivsmcp", "subtype": "retry"}:
                 self._retry_times.append(float(event["timestamp"]))
@@ -58,7 +58,7 @@ class OpenCodeReader(AnnotatedStreamReader):
     def _finish_turn(self, part: Event) -> None:
         """Add the turn that a `step_finish` event closes."""
         turn = Turn(
-            model=self._model,
+            model=self.model,
             tokens=_read_usage(part["tokens"]),
             text="\n".join(self._latest_texts),
         )
@@ -74,7 +74,7 @@ class OpenCodeReader(AnnotatedStreamReader):
         tokens = self._total_tokens(ending, cut_turn)
         models = {}
         if tokens is not None:
-            models[self._model] = tokens
+            models[self.model] = tokens
         still_retrying = any(self._next_turn_start(time) is None for time in self._retry_times)
         return self.build_transcript(
             self._calls,
@@ -87,10 +87,6 @@ class OpenCodeReader(AnnotatedStreamReader):
             backing_off=still_retrying and ending in (None, "interrupted"),
             backoff_seconds=self._backoff_seconds(),
         )
-
-    @property
-    def _model(self) -> str:
-        return str(self.start.get("model", "unknown"))
 
     def _cut_turn(self, ending: str | None) -> Tokens | None:
         """Return the least that a turn used which began and never finished, if there is one."""

@@ -67,6 +67,10 @@ class RemoteStoreClient:
         self._call("begin", slot.pending.read_text("utf-8").rstrip())
         self._background_upload.enter_context(self._uploading_transcript(slot))
 
+    def spend(self, slot: Slot, dollars: float) -> str | None:
+        reason_to_stop: str | None = self._call("spend", dollars)
+        return reason_to_stop
+
     def secure(self, slot: Slot, result: Result) -> None:
         self._background_upload.close()
         for file in (slot.prompt, slot.transcript):

@@ -110,6 +110,9 @@ class _WorkerServer:
             file.seek(position)
             file.write(chunk)
 
+    def spend(self, dollars: float) -> str | None:
+        return self._store_client.spend(self._slot, dollars)
+
     def secure(self, result: str) -> None:
         self._store_client.secure(self._slot, Result.model_validate_json(result))
 

@@ -63,6 +63,14 @@ class Host:
         return urlsplit(self.web).netloc
 
     @property
+    def names(self) -> list[str]:
+        """All that a tool must reach, as entries of `hosts`. Logs and files are kept elsewhere."""
+        names = [self.name, f"*.{self.name}"]
+        if self.is_cloud:
+            names += ["*.githubusercontent.com", "productionresultssa*.blob.core.windows.net"]
+        return names
+
+    @property
     def is_cloud(self) -> bool:
         """Whether GitHub runs it, and not a company on a server of its own."""
         return self.name == "github.com" or self.name.endswith(".ghe.com")

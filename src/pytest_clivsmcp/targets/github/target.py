@@ -1,5 +1,6 @@
 """GitHub as a target: what `github = true` adds to an experiment."""
 
+import dataclasses
 import importlib.util
 
 from ...config.arm import arm_error
@@ -49,6 +50,8 @@ class GitHubTarget(Target):
             server=programs.SERVER in server_commands,
         )
         _refuse_the_users_tokens(prepared_arm, supplies)
+        if self.is_real:
+            return dataclasses.replace(supplies, hosts=Host.configured().names)
         return supplies
 
     def check(self, run: ComingRun) -> None:
