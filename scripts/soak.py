@@ -1,4 +1,4 @@
-"""Run many trials of the real Claude Code against a faulty test API, and break things at random.
+"""Run many trials of a real agent against a faulty test API, and break things at random.
 
 Workers are killed, commands get Ctrl-C at random moments, and the agent's command fills TMPDIR,
 which is a small disk of its own. That needs bubblewrap.
@@ -6,7 +6,7 @@ which is a small disk of its own. That needs bubblewrap.
 It resumes until every trial has a result, then checks that each is accounted for exactly once,
 that the run counted the tokens and dollars that the API billed, and that nothing is left behind.
 
-    .venv/bin/python scripts/soak.py [--trials 100] [--workers 4] [--seed 1]
+    .venv/bin/python scripts/soak.py [--agent claude] [--trials 100] [--workers 4] [--seed 1]
 """
 
 import argparse
@@ -33,11 +33,18 @@ TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path.insert(0, str(TESTS))
 
 from helpers import Project, leftovers, on_a_small_disk  # noqa: E402
-from model_api import ModelApi, bash  # noqa: E402
+from model_api import ModelApi  # noqa: E402
 from pytest_clivsmcp._util.web import serving  # noqa: E402
 from pytest_clivsmcp.sandbox.toolcache import cache_folder  # noqa: E402
 
 ARMS = ("skill", "mcp")
+MODELS = {"claude": "claude-sonnet-5-6", "codex": "gpt-5.5", "opencode": "claude-sonnet-5-6"}
+# Each agent's shell tool, and the argument that takes the command.
+SHELLS = {
+    "claude": ("Bash", "command"),
+    "codex": ("exec_command", "cmd"),
+    "opencode": ("bash", "command"),
+}
 # The prompt ends in the attempt's id, so that the API can tell attempts apart.
 TASK = "def test_a(trial): trial.run(f'Attempt {trial.id}')"
 # The agent's one command leaves a detached process behind, which the plugin must end.
@@ -59,7 +66,7 @@ FAULTS = {
 INTERRUPTED_COMMANDS = 15
 INTERRUPTION_SECONDS = (3, 20)
 MOST_PYTEST_COMMANDS = 60
-# The default model's list prices, in dollars for a million tokens.
+# Every model is given these prices, in dollars for a million tokens.
 PRICES = {"input": 2, "output": 10, "cache_write": 2.5, "cache_read": 0.1}
 BILLED_AS = {
     "input": "input_tokens",
@@ -77,8 +84,9 @@ class FaultInjector:
         turns_answered: How many requests were let through.
     """
 
-    def __init__(self, api: ModelApi, seed: int) -> None:
+    def __init__(self, api: ModelApi, agent: str, seed: int) -> None:
         self._api = api
+        self._shell = SHELLS[agent]
         self.fault_by_attempt: dict[str, str | None] = {}
         self.turns_answered = 0
         self._rng = random.Random(seed)
@@ -89,7 +97,8 @@ class FaultInjector:
         attempt = re.findall(r"Attempt (\w+)", json.dumps(request))[0]
         fault = self._fault_due(attempt, turn)
         fills_disk = self.fault_by_attempt[attempt] == "full disk"
-        self._api.steps = [bash(FILLING_COMMAND if fills_disk else AGENT_COMMAND)]
+        tool, argument = self._shell
+        self._api.steps = [(tool, {argument: FILLING_COMMAND if fills_disk else AGENT_COMMAND})]
         if fault is None or fills_disk:
             self.turns_answered += 1
             return None
@@ -139,6 +148,8 @@ def isolate_environment(scratch: Path, api_url: str) -> None:
     os.environ["PATH"] = search_path
     os.environ["ANTHROPIC_BASE_URL"] = api_url
     os.environ["ANTHROPIC_API_KEY"] = ModelApi.KEY
+    os.environ["OPENAI_BASE_URL"] = f"{api_url}/v1"
+    os.environ["OPENAI_API_KEY"] = ModelApi.KEY
     os.environ["CLAUDE_CODE_MAX_RETRIES"] = "2"
 
 
@@ -146,6 +157,10 @@ def make_project(folder: Path) -> Project:
     """Make a copy of the test suite's notes experiment, with our one task."""
     shutil.copytree(TESTS / "notes", folder / "notes")
     project = Project(folder)
+    price = ", ".join(f"{kind} = {dollars}" for kind, dollars in PRICES.items())
+    project.configure(
+        "\n".join(f'prices."{model}" = {{{price}}}' for model in set(MODELS.values()))
+    )
     project.tasks(TASK)
     return project
 
@@ -174,7 +189,8 @@ def run_until_done(project: Project, arguments: argparse.Namespace) -> list[obje
     """
     flags = (
         f"--arm {','.join(ARMS)} --trials {arguments.trials} -n {arguments.workers} -qq --tb=no "
-        f"--clivsmcp-timeout 30 --max-worker-restart 99 --clivsmcp-confine={arguments.confine}"
+        f"--clivsmcp-timeout 30 --max-worker-restart 99 --clivsmcp-confine={arguments.confine} "
+        f"--agent {arguments.agent} --model {MODELS[arguments.agent]}"
     )
     trial_count = len(ARMS) * arguments.trials
     left_behind: list[object] = []
@@ -244,6 +260,7 @@ def check_attempts(
 def parse_arguments() -> argparse.Namespace:
     """Read the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agent", choices=MODELS, default="claude")
     parser.add_argument("--trials", type=int, default=100, help="trials for each of two arms")
     parser.add_argument("--workers", type=int, default=4, help="the value for pytest's -n")
     parser.add_argument("--seed", type=int, default=1, help="the seed that draws the faults")
@@ -266,7 +283,7 @@ def main() -> int:
         return restart_with_a_small_disk()
     started = time.monotonic()
     api = ModelApi()
-    injector = FaultInjector(api, arguments.seed)
+    injector = FaultInjector(api, arguments.agent, arguments.seed)
     api.fault = injector
     wanted = trial_names(arguments.trials)
 

@@ -1,4 +1,4 @@
-"""A Messages API for tests of the live path, with known usage and faults on demand."""
+"""A Messages and Responses API for tests of the live path, with known usage and faults on demand."""
 
 import asyncio
 import json
@@ -10,6 +10,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
+from pytest_clivsmcp.agents.rehearsal.openai_api import _response_events
+from pytest_clivsmcp.agents.rehearsal.player import Use
 from pytest_clivsmcp.agents.rehearsal.usage import blocks, estimate
 
 RATE = 3.87  # bytes per token
@@ -44,7 +46,8 @@ class ModelApi:
         self.requests, self.headers = [], []
         self.output_sent = 0
         self.billed = Counter()
-        self.app = Starlette(routes=[Route("/v1/messages", self._messages, methods=["POST"])])
+        paths = ("/v1/messages", "/v1/responses")
+        self.app = Starlette(routes=[Route(path, self._reply, methods=["POST"]) for path in paths])
 
     def replies(self):
         """What the tools answered, as the last request tells it."""
@@ -53,11 +56,12 @@ class ModelApi:
         texts = ("".join(block.get("text", "") for block in result) for result in results)
         return [re.sub(r"(?s)<system-reminder>.*", "", text).strip() for text in texts]
 
-    async def _messages(self, request):
+    async def _reply(self, request):
         body = await request.json()
         self.requests.append(body)
         self.headers.append(dict(request.headers))
-        turn = sum(message["role"] == "assistant" for message in body["messages"])
+        turn = sum(message["role"] == "assistant" for message in body.get("messages", []))
+        turn += sum(item.get("type") == "function_call" for item in body.get("input", []))
         if (fault := self.fault(turn, body)) == "hang":
             while not await request.is_disconnected():
                 await asyncio.sleep(0.05)
@@ -79,6 +83,8 @@ class ModelApi:
         if fault in ERRORS:
             error = dict(zip(("type", "message"), ERRORS[fault], strict=True))
             return JSONResponse({"type": "error", "error": error}, fault)
+        if "input" in body:
+            return self._responses_reply(turn)
         block = {"type": "text", "text": self.answer}
         if turn < len(self.steps):
             name, arguments = self.steps[turn]
@@ -96,6 +102,15 @@ class ModelApi:
         if fault == "refuse":
             text = text.replace("end_turn", "refusal")
         return Response(text, media_type="text/event-stream")
+
+    def _responses_reply(self, turn):
+        move = Use(*self.steps[turn], id=f"call_{turn}") if turn < len(self.steps) else self.answer
+        events = list(_response_events(move, 3000 * (turn + 1) + 10, 3000 * (turn + 1), RATE))
+        output = json.loads(events[-1].partition("data:")[2])["response"]["usage"]["output_tokens"]
+        self.billed.update(
+            input_tokens=10, cache_read_input_tokens=3000 * (turn + 1), output_tokens=output
+        )
+        return Response("".join(events), media_type="text/event-stream")
 
 
 def cut_off(input_tokens):

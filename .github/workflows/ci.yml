@@ -35,6 +35,26 @@ jobs:
       - name: Lint and test
         run: .ci/run
 
+  macos:
+    if: github.event_name == 'push' || github.event_name == 'pull_request'
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - name: Rehearse the browser and terminal examples under Seatbelt
+        run: |
+          make .venv/.plugin
+          .venv/bin/clivsmcp setup --yes experiments/playwright experiments/terminal
+          .venv/bin/pytest experiments/playwright experiments/terminal --rehearse -n 2 --clivsmcp-confine=require
+
   weekly:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-24.04

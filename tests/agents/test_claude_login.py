@@ -1,23 +1,32 @@
 """The user's choice of provider and gateway reaches Claude Code, or the run is refused."""
 
 import json
+import types
 from pathlib import Path
 
 import pytest
 
 from helpers import plant
 from pytest_clivsmcp import SetupError
-from pytest_clivsmcp.agents.claude.login import login_notices, users_login
+from pytest_clivsmcp.agents.claude.login import (
+    EXPOSE_CREDENTIALS,
+    login_notices,
+    users_gateway,
+    users_login,
+)
 
 SSO_PROFILE = "[profile work]\nsso_session = corp\nregion = eu-west-1\n"
 
 
 @pytest.fixture
 def login(monkeypatch):
+    monkeypatch.setenv(EXPOSE_CREDENTIALS, "1")
+    arm = types.SimpleNamespace(is_confined=True, arm=types.SimpleNamespace(tools=["Bash"]))
+
     def with_variables(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
-        return users_login(confined=True)
+        return users_login(arm)
 
     return with_variables
 
@@ -78,3 +87,41 @@ def test_an_account_in_the_users_settings_is_never_passed_over_in_silence(login,
         login()
     login(ANTHROPIC_API_KEY="k")
     assert login_notices()[0].startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("variables", "exposed"),
+    [
+        ({"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_SECRET_ACCESS_KEY": "k"}, "cloud credentials"),
+        ({"CLAUDE_CODE_USE_VERTEX": "1"}, "cloud credentials"),
+        ({"ANTHROPIC_AUTH_TOKEN": "t"}, "ANTHROPIC_AUTH_TOKEN"),
+        ({"ANTHROPIC_API_KEY": "k", "ANTHROPIC_CUSTOM_HEADERS": "X-Token: t"}, "X-Token"),
+        ({"ANTHROPIC_API_KEY": "k", "ANTHROPIC_CUSTOM_HEADERS": "X-Team: t"}, None),
+        ({"CLAUDE_CODE_OAUTH_TOKEN": "t"}, None),
+        ({"CLAUDE_CODE_USE_VERTEX": "1", "CLAUDE_CODE_SKIP_VERTEX_AUTH": "1"}, None),
+    ],
+)
+def test_a_credential_that_a_shell_could_read_needs_consent(login, variables, exposed):
+    variables = variables | {EXPOSE_CREDENTIALS: ""}
+    if exposed is None:
+        assert not {"k", "t"} & set(login(**variables).variables.values())
+    else:
+        with pytest.raises(SetupError, match=f"{exposed}.*{EXPOSE_CREDENTIALS}=1"):
+            login(**variables)
+
+
+@pytest.mark.parametrize(
+    ("url", "variables", "is_relayed"),
+    [
+        ("https://gateway.test", {"ANTHROPIC_API_KEY": "k"}, True),
+        ("https://gateway.test", {"ANTHROPIC_AUTH_TOKEN": "t"}, True),
+        ("https://api.anthropic.com/", {"ANTHROPIC_API_KEY": "k"}, False),
+        ("", {"ANTHROPIC_API_KEY": "k"}, False),
+        ("https://gateway.test", {"CLAUDE_CODE_OAUTH_TOKEN": "t"}, False),
+        ("https://gateway.test", {"ANTHROPIC_AUTH_TOKEN": "sk-ant-oat01-t"}, False),
+    ],
+)
+def test_only_a_gateways_key_passes_through_us(login, url, variables, is_relayed):
+    hosts = login(ANTHROPIC_BASE_URL=url, **variables).hosts
+    assert (users_gateway() is not None) == is_relayed
+    assert ("gateway.test:443" in hosts) == ("gateway" in url)

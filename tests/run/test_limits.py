@@ -10,14 +10,14 @@ def pairs(project):
 
 
 @pytest.mark.slow
-def test_a_pair_is_finished_and_no_new_one_starts(stubbed):
+def test_no_trial_starts_once_the_budget_is_reached(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, cost=0.1)")
     done = stubbed.run("--arm", "skill,mcp", "--trials", "5", "--budget", "0.25")
-    assert (done.returncode, pairs(stubbed)) == (0, {1: 2, 2: 2})
-    assert "6 skipped: the budget is reached ($0.40 counted, of $0.25)" in done.out
+    assert (done.returncode, pairs(stubbed)) == (0, {1: 2, 2: 1})
+    assert "7 skipped: the budget is reached ($0.30 counted, of $0.25)" in done.out
     # The budget is the run's, so neither resuming nor another arm spends more.
     stubbed.run("--trials", "5", "--budget", "0.25")
-    assert len(stubbed.starts()) == 4
+    assert len(stubbed.starts()) == 3
     stubbed.run("--arm", "skill,mcp", "--trials", "5", "--budget", "$0.6")
     assert pairs(stubbed) == {1: 2, 2: 2, 3: 2}
 
@@ -26,8 +26,7 @@ def test_a_pair_is_finished_and_no_new_one_starts(stubbed):
 def test_the_budget_holds_across_workers(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, cost=0.1, sleep=0.1)")
     stubbed.run("--arm", "skill,mcp", "--trials", "40", "--budget", "1", "-n", "3")
-    assert set(pairs(stubbed).values()) == {2}
-    assert 5 <= len(pairs(stubbed)) <= 5 + 2 * 3
+    assert 10 <= len(stubbed.results()) <= 10 + 2
 
 
 @pytest.mark.parametrize(

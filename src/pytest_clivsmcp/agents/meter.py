@@ -52,6 +52,7 @@ class Reply:
 
     Attributes:
         tokens: They are inexact until the API has given its final count.
+        has_begun: The API has taken the request on, and so will bill it.
         failed: The API broke the reply off.
     """
 
@@ -59,6 +60,7 @@ class Reply:
         self.model = model
         self.tokens = Tokens(exact=False)
         self.hour_cache = False
+        self.has_begun = False
         self.failed = False
 
     def take(self, event: Event) -> None:

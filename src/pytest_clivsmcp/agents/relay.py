@@ -145,7 +145,7 @@ class _Relay:
             await asyncio.wait([passing, agent_leaves], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait_for(passing, _PATIENCE_SECONDS)
         except TimeoutError:
-            if not reply.tokens.context:
+            if reply.has_begun and not reply.tokens.context:
                 reply.tokens = self._estimate(body)
         finally:
             agent_leaves.cancel()
@@ -187,6 +187,7 @@ class _Relay:
         except httpx.HTTPError as error:
             failure = _error(502, f"cannot reach {Host.of_url(url)}: {error}")
             return await failure(request.scope, request.receive, send)
+        reply.has_begun = answer.is_success
         lines = self._lines(answer, reply, exchange)
         response = StreamingResponse(lines, answer.status_code, _end_to_end(answer.headers))
         try:

@@ -130,7 +130,11 @@ def test_codex_rehearses_with_models_that_call_tools_directly(project, model):
 
 def test_a_live_trial_is_counted_judged_and_kept_from_the_key(project, agent, openai, bwrap):
     (secret := project.root / "private.txt").write_text("not for agents")
-    openai.commands = ["notes get 7", "env", f"cat {secret} /etc/passwd"]
+    openai.commands = [
+        "notes get 7",
+        "env; grep -ao dummy-.* /proc/*/environ",
+        f"cat {secret} /etc/passwd",
+    ]
     prices = '[prices."gpt-5.5"]\ninput = 1\noutput = 10\ncache_read = 0.1'
     live(project, agent, "--arm", "skill", top=prices)
     result, told = project.result(), json.dumps(openai.requests[-1])

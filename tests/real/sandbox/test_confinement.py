@@ -110,31 +110,28 @@ def test_a_failure_tells_of_a_hidden_per_trial_path(stubbed, bwrap):
     assert "confinement hides the path in DB" in stubbed.result()["detail"]
 
 
-def test_without_bubblewrap_deny_rules_apply_and_the_header_says_so(
-    project, api, monkeypatch, tmp_path
-):
+def test_with_confinement_off_the_deny_rules_apply(project, api, monkeypatch, tmp_path):
     broken = executable(tmp_path / "bin/bwrap", "#!/bin/sh\necho no namespaces >&2; exit 1")
     monkeypatch.setenv("PATH", f"{broken.parent}:{os.environ['PATH']}")
     project.tasks(TASK)
     private = [plant(Path.home() / "diary"), project.experiment / "test_tasks.py"]
     api.steps = [*(bash(f"cat {path}") for path in private), bash("notes get 1")]
-    done = project.run("--arm", "skill", "--trials", "2", "-n", "2")
-    assert done.out.count("only the agent's deny rules") == 1
+    project.run("--arm", "skill", "--clivsmcp-confine=off")
     assert "CANARY" not in str(api.requests)
     for result in project.results().values():
         assert (result["confinement"], result["outcome"]) == ("deny-rules", "clean")
         assert [call["verdict"] for call in result["tool_calls"]] == ["blocked", "blocked", "in"]
-    refused = project.run("--clivsmcp-confine=require", run="other")
-    assert (refused.returncode, "--clivsmcp-confine=require, but" in refused.out) == (4, True)
+    refused = project.run("--clivsmcp-confine=require", "--rehearse", run="other")
+    assert (refused.returncode, "cannot start here (no namespaces)" in refused.out) == (4, True)
 
 
 def test_network_settings_behind_a_chain_of_links_can_be_read(bwrap, tmp_path, monkeypatch):
     etc, run = tmp_path / "etc", tmp_path / "run"
-    for folder in (etc, run / "resolved"):
+    for folder in (etc, run / "resolved", tmp_path / "own"):
         folder.mkdir(parents=True)
     (run / "resolved/stub.conf").write_text("nameserver")
     (run / "resolv.conf").symlink_to("resolved/stub.conf")
     (etc / "resolv.conf").symlink_to("../run/resolv.conf")
     monkeypatch.setattr(bubblewrap, "_NETWORK_SETTINGS", [etc / "resolv.conf"])
-    wrapper = bubblewrap.wrapper(shown=[etc], hidden=[], own=None, cwd=etc)
+    wrapper = bubblewrap.wrapper(shown=[etc], hidden=[], own=tmp_path / "own", cwd=etc)
     assert subprocess.check_output([*wrapper, "cat", "resolv.conf"]) == b"nameserver"
