@@ -1,4 +1,4 @@
-"""A Messages and Responses API for tests of the live path, with known usage and faults on demand."""
+"""A Messages and Responses API for the live path, with known usage and faults on demand."""
 
 import asyncio
 import json

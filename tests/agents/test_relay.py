@@ -10,7 +10,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, StreamingResponse
 
 from pytest_clivsmcp.agents import relay
-from pytest_clivsmcp.agents.meter import Meter, Reply
+from pytest_clivsmcp.agents.meter import Meter
+from pytest_clivsmcp.agents.replies import Reply
 
 KEY = "real-key-0123456789"
 USAGE = {"input_tokens": 900, "input_tokens_details": {"cached_tokens": 600}, "output_tokens": 7}

@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
 
 from ..records.result import Agent
-from ..records.transcript import Tokens, Transcript, Turn
+from ..records.transcript import Transcript, Turn
 from ..scoring.cost import cost_of
-from ..store.transcripts import Event
-from .claude.totals import at_the_end, read_usage, writes_hour_cache
+
+if TYPE_CHECKING:
+    from .replies import Reply
 
 
 class Meter:
@@ -45,58 +47,3 @@ class Meter:
         with self._lock:
             self.stop_reason = self.stop_reason or self._tell(sum(self._dollars.values()))
         return self.stop_reason is None
-
-
-class Reply:
-    """The tokens that one reply states, in any of the four APIs that agents speak.
-
-    Attributes:
-        tokens: They are inexact until the API has given its final count.
-        has_begun: The API has taken the request on, and so will bill it.
-        failed: The API broke the reply off.
-    """
-
-    def __init__(self, model: str) -> None:
-        self.model = model
-        self.tokens = Tokens(exact=False)
-        self.hour_cache = False
-        self.has_begun = False
-        self.failed = False
-
-    def take(self, event: Event) -> None:
-        """Read an event of a stream, or the whole of a reply that is not streamed."""
-        match event:
-            case {"type": "message_start", "message": {"usage": dict(usage)}}:
-                self.tokens = read_usage(usage).inexact()
-                self.hour_cache = writes_hour_cache(usage)
-            case {"type": "message_delta" | "message", "usage": dict(usage)}:
-                self.tokens = at_the_end(self.tokens, usage).model_copy(update={"exact": True})
-            case {"type": "error" | "response.failed"} | {"error": dict()}:
-                self.failed = True
-            case {"response": {"usage": dict(usage)}} | {"usage": dict(usage)}:
-                self.tokens = _read_openai_usage(usage)
-            case {"usageMetadata": dict(usage)}:
-                self.tokens = _read_google_usage(usage)
-
-
-def _read_openai_usage(usage: Event) -> Tokens:
-    """Read that of the Responses API or of Chat Completions. Its input includes the cache's."""
-    details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
-    context = usage.get("input_tokens") or usage.get("prompt_tokens") or 0
-    cache_read = details.get("cached_tokens") or 0
-    cache_write = details.get("cache_write_tokens") or 0
-    return Tokens(
-        input=max(0, context - cache_read - cache_write),
-        output=usage.get("output_tokens") or usage.get("completion_tokens") or 0,
-        cache_read=cache_read,
-        cache_write=cache_write,
-    )
-
-
-def _read_google_usage(usage: Event) -> Tokens:
-    cache_read = usage.get("cachedContentTokenCount", 0)
-    return Tokens(
-        input=usage.get("promptTokenCount", 0) - cache_read,
-        output=usage.get("candidatesTokenCount", 0) + usage.get("thoughtsTokenCount", 0),
-        cache_read=cache_read,
-    )

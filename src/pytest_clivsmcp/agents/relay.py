@@ -25,8 +25,8 @@ from ..config.hosts import Host
 from ..records.transcript import Tokens
 from ..store.transcripts import Event, decode_event
 from .launch import Launch
-from .meter import Reply
 from .own_events import own_event
+from .replies import Reply
 
 # A shell can learn the trial's key, so that must open nothing else, such as the account's files.
 _MODEL_CALL = re.compile(

@@ -10,18 +10,23 @@ import ctypes
 import os
 import sys
 
-channel_descriptor, *namespaces = map(int, sys.argv[1:])
-channel = _socket.socket(fileno=channel_descriptor)
-libc = ctypes.CDLL(None, use_errno=True)
-for namespace in namespaces:
-    if libc.setns(namespace, 0) != 0:
-        sys.exit(f"cannot enter a namespace: {os.strerror(ctypes.get_errno())}")
-while request := channel.recv(3):
-    try:
-        made = _socket.socket(*request)
-    except OSError as error:
-        channel.send(bytes([error.errno or 0]))
-        continue
-    descriptor = bytes(ctypes.c_int(made.fileno()))
-    channel.sendmsg([b"\0"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor)])
-    made.close()
+
+def main(channel_descriptor: int, *namespaces: int) -> None:
+    channel = _socket.socket(fileno=channel_descriptor)
+    libc = ctypes.CDLL(None, use_errno=True)
+    for namespace in namespaces:
+        if libc.setns(namespace, 0) != 0:
+            sys.exit(f"cannot enter a namespace: {os.strerror(ctypes.get_errno())}")
+    while request := channel.recv(3):
+        try:
+            made = _socket.socket(*request)
+        except OSError as error:
+            channel.send(bytes([error.errno or 0]))
+            continue
+        descriptor = bytes(ctypes.c_int(made.fileno()))
+        channel.sendmsg([b"\0"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor)])
+        made.close()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -129,7 +129,7 @@ def test_a_corporate_proxy_carries_listed_hosts_alone(stubbed, tcp_server, monke
         monkeypatch.setenv(name, f"http://ann:s3cret@127.0.0.1:{port}")
     monkeypatch.setenv("CURL_CA_BUNDLE", str(tmp_path / "ca.pem"))
     program = get("https://shop.test") + get("http://shop.test/a") + get("https://other.test")
-    program += get(f"-x 127.0.0.1:{port} http://other.test") + "env | grep -ci proxy"
+    program += get(f"-x 127.0.0.1:{port} http://other.test") + "env | grep -c s3cret"
     said = in_trial(stubbed, program, top='hosts = ["shop.test"]')
     assert said == ["proxied", "proxied", "refused", "refused", "0"]
     assert [head.split()[:2] for head in heads] == [

@@ -165,7 +165,8 @@ def users_login(prepared_arm: PreparedArm) -> Login:
     for name, descriptor_variable in _PIPES.items():
         if name in variables:
             piped[descriptor_variable] = variables.pop(name)
-    exposed += secret_values(variables).values()
+    switches = {skip_switch(switch) for switch in PROVIDERS}
+    exposed += [name for name in secret_values(variables).values() if name not in switches]
     exposed += [name for name in file_variables if name in variables]
     if not _is_signed_in(environment):
         _refuse_unusable_login(environment)

@@ -17,10 +17,10 @@ from ...store.transcripts import Event, Lines, decode_event
 from .. import ollama
 from ..endpoint import Endpoint, run_on_model
 from ..launch import Launch, Preparation, Readiness
-from ..meter import Reply
 from ..pins import CLAUDE, refuse_unknown_model
 from ..probing import probe_arms
 from ..rehearsal.messages_api import messages_api
+from ..replies import Reply
 from . import NAME
 from .command import variables, write_setup
 from .events import is_refused_login, read_available_tools
