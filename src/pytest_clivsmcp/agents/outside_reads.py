@@ -1,10 +1,10 @@
 """Finding the calls that read outside the trial's folders. Their output is never stored."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..records.surface import Surface
 from ..records.transcript import ToolCall
@@ -19,7 +19,11 @@ _PATH_IN_COMMAND = re.compile(
     r"(?:/(?!dev/)|\.\./)"  # it starts with / or ../, but is no device such as /dev/null
     r"""[\w.@+-][^\s'"`;|&<>()]*"""  # and runs up to a space, a quote or a shell operator
 )
-_FILE_URL = re.compile(r"""file://(/[^\s'"\\]*)""")
+# A URL that is a whole argument, or is in quotes, may have spaces. Its path ends at ? or #.
+_FILE_URL = re.compile(
+    r"""(?<![^'"])file://(?:localhost)?(/(?:(?!file://)[^\n'"\\?#])*)"""
+    r"""|file://(?:localhost)?(/[^\s'"\\?#]*)"""
+)
 # How the name of a trial's folder begins. The working folder lies directly inside it.
 _TRIAL_FOLDER_MARK = "/cvm-"
 # On macOS, /tmp and /var are links into this folder.
@@ -48,7 +52,7 @@ class OutsideReadDetector:
 
     def _paths(self, call: ToolCall) -> Iterator[str]:
         """Yield the paths that a call names."""
-        yield from _FILE_URL.findall(json.dumps(call.input))
+        yield from _paths_in_file_urls(call.input)
         if call.name in _FILE_READERS:
             keys = list(_PATH_KEYS)
             if call.name == "Glob":
@@ -79,3 +83,15 @@ class OutsideReadDetector:
         target = os.path.normpath(self._cwd / path).removeprefix(_MACOS_PREFIX)
         root = str(self._root).removeprefix(_MACOS_PREFIX) or "/"
         return path.startswith("~") or not Path(target).is_relative_to(root)
+
+
+def _paths_in_file_urls(value: object) -> Iterator[str]:
+    """Yield the path that each file URL names, anywhere in a JSON value."""
+    if isinstance(value, str):
+        for url in _FILE_URL.finditer(value):
+            yield unquote(url[1] or url[2])
+    elif isinstance(value, dict):
+        yield from _paths_in_file_urls([*value, *value.values()])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _paths_in_file_urls(item)
