@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 .PHONY: setup demo lint quick test test-all
 
 setup: .venv/.installed
-	$(BIN)/clivsmcp setup
+	$(BIN)/clivsmcp setup --yes
 
 # The plugin alone, at the locked versions. Python compiles only the modules that are used.
 .venv/.plugin: pyproject.toml requirements-dev.txt
@@ -24,12 +24,12 @@ setup: .venv/.installed
 	touch $@ .venv/.plugin
 
 demo: .venv/.plugin
-	$(BIN)/clivsmcp setup experiments/playwright
+	$(BIN)/clivsmcp setup --yes experiments/playwright
 	$(BIN)/pytest experiments/playwright --rehearse -n 2 --clivsmcp-report --clivsmcp-html
 
 test: SELECTION := -m "not example"
 test test-all: setup
-	$(BIN)/clivsmcp setup --agent codex,opencode
+	$(BIN)/clivsmcp setup --yes --agent codex,opencode
 	$(BIN)/python -c "from pytest_clivsmcp.sandbox import bridge; bridge.install()"
 	$(BIN)/pytest -n 4 --dist worksteal $(SELECTION)
 

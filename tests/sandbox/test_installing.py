@@ -1,14 +1,16 @@
 """Installing, with stand-ins for the installers. `make setup` runs the real ones."""
 
 import os
-import shutil
+import pty
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from helpers import plant
 from pytest_clivsmcp import SetupError
+from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.sandbox import bubblewrap
 from pytest_clivsmcp.sandbox.toolcache import npm_package
 from pytest_clivsmcp.targets import browser as browsers
 
@@ -50,8 +52,7 @@ def test_a_failed_install_says_why_and_is_tried_again(program):
     assert npm_package("a", "1.0.0").is_dir()
 
 
-def test_a_browser_is_downloaded_or_else_installed(program, tmp_path, caplog):
-    caplog.set_level("INFO")
+def test_a_browser_is_downloaded(program):
     with pytest.raises(SetupError, match="run `clivsmcp setup`"):
         browsers.require_browser()
     chrome = program("stand-in", "echo Chromium 1")
@@ -60,7 +61,47 @@ def test_a_browser_is_downloaded_or_else_installed(program, tmp_path, caplog):
     path, version = browsers.get_browser(downloader)
     assert (path.name, version) == ("chrome", "Chromium 1")
 
-    shutil.rmtree(tmp_path / "cache")
-    program("apt-get", f'[ "$1" = install ] && cp {chrome} {tmp_path}/chromium')
-    assert browsers.get_browser(program("playwright", "exit 1"))[0] == Path(tmp_path, "chromium")
-    assert "running apt-get install -qy chromium" in caplog.text
+
+@pytest.fixture
+def installed(program, here, monkeypatch):
+    """An experiment that lacks three system packages. Returns those that apt-get has been given."""
+    program("node")
+    program("npm", "mkdir node_modules")
+    program("sudo", f'PATH={here} exec "$@"')
+    stand_in = program("stand-in", "echo Version 1")
+    log = plant(here / "log", "")
+    install = f"echo $3 >> {log}; [ $3 = unknown ] || cp {stand_in} {here}/$3"
+    program("apt-get", f'[ "$1" = update ] || {{ {install}; }}')
+    keys = 'system = ["jq"]\nbrowser = true\nnpm = ["a@1.0.0"]\nplugins = ["own_agent"]'
+    plant(here / "x/experiment.toml", f'{keys}\n[arms.baseline]\nkind = "baseline"')
+    plant(here / "x/own_agent.py", "def pytest_clivsmcp_run_agent(launch): pass")
+    monkeypatch.setattr(sys, "platform", "linux")
+    yield lambda: log.read_text().split()
+    bubblewrap.why_unavailable.cache_clear()
+    sys.modules.pop("own_agent", None)
+
+
+def test_setup_with_no_terminal_prints_the_commands_and_does_the_rest(installed, capsys):
+    assert (main(["setup", "x"]), installed()) == (2, [])
+    printed = capsys.readouterr()
+    assert "x: a 1.0.0" in printed.out
+    for package in ("jq", "chromium", "bubblewrap"):
+        assert f"apt-get install -qy {package}`" in printed.err
+
+
+def test_setup_installs_what_the_user_agrees_to(installed, monkeypatch, capsys):
+    keyboard, terminal = pty.openpty()
+    with os.fdopen(keyboard, "wb", buffering=0) as typed, os.fdopen(terminal) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        typed.write(b"y\n\nno\n")
+        assert (main(["setup", "x"]), installed()) == (2, ["jq"])
+    assert "apt-get install -qy jq`? [y/N]" in capsys.readouterr().err
+
+
+def test_setup_with_yes_installs_everything_and_names_a_failure(installed, here, capsys):
+    assert (main(["setup", "--yes", "x"]), installed()) == (0, ["jq", "chromium", "bubblewrap"])
+    assert f"x: Version 1 at {here}/chromium" in capsys.readouterr().out
+    file = here / "x/experiment.toml"
+    file.write_text(file.read_text().replace("jq", "unknown"))
+    assert main(["setup", "--yes", "x"]) == 2
+    assert "could not install unknown" in capsys.readouterr().err

@@ -188,7 +188,6 @@ class Preparation:
         pays: A real model will be called.
         executable: The agent's program, if the user named one.
         owner: The id that marks the temporary folders as this command's, for cleaning them up.
-        sets_up: This is `clivsmcp setup`, which may install system packages.
         measures_model: False if the figures will not depend on how the agent runs the model, as
             in a replay or for the judge.
         recorded_rate: In a replay, the bytes per token of the recording's estimates.
@@ -202,7 +201,6 @@ class Preparation:
     pays: bool
     executable: Path | None
     owner: str
-    sets_up: bool = False
     measures_model: bool = True
     recorded_rate: float | None = None
 

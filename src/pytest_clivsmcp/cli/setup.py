@@ -2,15 +2,20 @@
 
 import argparse
 import dataclasses
+import shlex
 import shutil
 import sys
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
+from .._util.logs import setup_log
 from ..agents.built_in import tool_pins
 from ..agents.launch import Preparation
 from ..config.experiment import DEFAULT_AGENT, Experiment
+from ..records.base import SetupError
 from ..sandbox import bridge, bubblewrap
-from ..sandbox.system_packages import get_programs, install_system_package
+from ..sandbox.system_packages import MissingPackage, install_commands, run_installer
 from ..sandbox.toolcache import tool_folders
 from ..targets.registry import targets_of
 from .arguments import add_experiments, add_names
@@ -21,7 +26,8 @@ SUMMARY = "install the pinned agent, and what experiments need"
 DESCRIPTION = (
     "Install the pinned version of the agent, and the npm packages and other programs that the "
     "experiments need. Agents and npm packages go in the cache folder (CLIVSMCP_CACHE_DIR). A "
-    "missing system program, such as bubblewrap, is installed with the system's package manager."
+    "missing system program, such as bubblewrap, is installed with the system's package manager, "
+    "if you agree. With no terminal and no --yes, the command for that is only printed."
 )
 
 
@@ -29,66 +35,114 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `clivsmcp setup`."""
     add_experiments(parser)
     add_names(parser, "--agent", f"the agents to install, by default {DEFAULT_AGENT}")
+    parser.add_argument(
+        "-y", "--yes", action="store_true", help="install system packages without asking"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
     """Install whatever is missing, and print a line on each program."""
     experiments = [open_experiment(path) for path in find_experiments(arguments.experiments)]
-    for description in _install_agents(arguments.agent or [DEFAULT_AGENT], experiments):
-        print(f"agent: {description}")
+    installer = _Installer(may_install=arguments.yes)
+    for agent in arguments.agent or [DEFAULT_AGENT]:
+        # An experiment may pin its own version.
+        for experiment in experiments or [experiment_without_tools(Path.cwd(), npm={})]:
+            installer.do("agent", partial(_install_agent, agent, experiment))
     for experiment in experiments:
-        _install_programs(experiment)
+        for program in experiment.system:
+            installer.do(experiment.name, partial(_find_program, program))
+        installer.do(experiment.name, partial(_fill_tool_cache, experiment))
+        for target in targets_of(experiment):
+            installer.do(experiment.name, partial(target.install, experiment))
+
     if sys.platform == "linux" and not shutil.which("bwrap"):
-        install_system_package("bubblewrap")
+        installer.offer("bubblewrap")
         bubblewrap.why_unavailable.cache_clear()
     reason = bubblewrap.why_unavailable()
     if reason:
         print(f"confinement: no bubblewrap, as {reason}")
     else:
         print("confinement: bubblewrap")
+    if installer.problems:
+        raise SetupError("\n".join(dict.fromkeys(installer.problems)))
     return 0
 
 
-def _install_agents(agents: list[str], experiments: list[Experiment]) -> list[str]:
-    """Install each agent for each experiment, since one may pin its own version.
+class _Installer:
+    """Carries out the steps of setting up, and goes on past one that lacks a system package."""
 
-    Return the name and version of each, without repeats.
-    """
-    if not experiments:
-        experiments = [experiment_without_tools(Path.cwd(), npm={})]
-    descriptions = []
-    for agent in agents:
-        for experiment in experiments:
-            description = _install_agent(agent, experiment)
-            if description not in descriptions:
-                descriptions.append(description)
-    return descriptions
+    def __init__(self, *, may_install: bool) -> None:
+        self.problems: list[str] = []
+        self._may_install = may_install
+        self._agreed: dict[str, bool] = {}
+        self._printed: set[str] = set()
+
+    def do(self, subject: str, step: Callable[[], list[str]]) -> None:
+        """Carry out a step, and print those of the lines that it returns that are new."""
+        try:
+            descriptions = step()
+        except MissingPackage as missing:
+            if not self.offer(missing.names):
+                return
+            try:
+                descriptions = step()
+            except MissingPackage as still_missing:
+                self.problems.append(str(still_missing))
+                return
+        for description in descriptions:
+            line = f"{subject}: {description}"
+            if line not in self._printed:
+                self._printed.add(line)
+                print(line)
+
+    def offer(self, names: Mapping[str, str] | str) -> bool:
+        """Try to install a system package. Return False if the user has not agreed to that."""
+        commands = install_commands(names)
+        if not commands:
+            return True
+        shown = " && ".join(map(shlex.join, commands))
+        if shown in self._agreed:
+            return self._agreed[shown]
+        self._agreed[shown] = self._may_install or _ask(f"Run `{shown}`?")
+        if not self._agreed[shown]:
+            self.problems.append(f"a system package is missing: add --yes, or run `{shown}`")
+            return False
+        for command in commands:
+            setup_log.info("running %s", shlex.join(command))
+            run_installer(command, DEBIAN_FRONTEND="noninteractive")
+        return True
 
 
-def _install_agent(agent: str, experiment: Experiment) -> str:
+def _ask(question: str) -> bool:
+    """Ask at the terminal. With no terminal, the answer is no."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _install_agent(agent: str, experiment: Experiment) -> list[str]:
     """Install the agent by preparing it for no arms, and return its name and version."""
     preparation = Preparation.of(
         agent, experiment, [], model=None, pays=False, executable=None, owner=""
     )
-    preparation = dataclasses.replace(preparation, sets_up=True, measures_model=False)
-    return describe_agent(load_hooks(experiment).prepare(preparation))
+    preparation = dataclasses.replace(preparation, measures_model=False)
+    return [describe_agent(load_hooks(experiment).prepare(preparation))]
 
 
-def _install_programs(experiment: Experiment) -> None:
-    """Install the experiment's system programs, its npm packages and what its targets need."""
-    get_programs(experiment.system)
-    for program in experiment.system:
-        print(f"{experiment.name}: {program} at {shutil.which(program)}")
+def _find_program(name: str) -> list[str]:
+    program = shutil.which(name)
+    if program is None:
+        message = f"could not install {name}: install it with your package manager"
+        raise MissingPackage(message, name)
+    return [f"{name} at {program}"]
 
-    pins = tool_pins(experiment)
-    tool_folders(pins)  # installs any that is not in the cache
-    for package, version in pins.items():
-        print(f"{experiment.name}: {package} {version}")
 
+def _fill_tool_cache(experiment: Experiment) -> list[str]:
+    """Install the experiment's packages, and return the name and version of each."""
+    versions = tool_pins(experiment)
+    tool_folders(versions)  # installs any that is not in the cache
     if any(arm.is_bridged for arm in experiment.arms.values()):
         bridge.install()
-        print(f"{experiment.name}: {bridge.NAME} {bridge.VERSION}")
-
-    for target in targets_of(experiment):
-        for line in target.install(experiment):
-            print(f"{experiment.name}: {line}")
+        versions[bridge.NAME] = bridge.VERSION
+    return [f"{package} {version}" for package, version in versions.items()]

@@ -1,4 +1,4 @@
-"""Installing programs with the system's package manager, and logging what is run."""
+"""Programs that come from the system's package manager. Only `clivsmcp setup` installs them."""
 
 import os
 import shutil
@@ -20,13 +20,15 @@ _INSTALL_ARGUMENTS = {
 }
 
 
-def get_programs(names: Iterable[str]) -> None:
-    """Install each missing program from the package of the same name, or raise `SetupError`."""
-    for name in names:
-        if not shutil.which(name):
-            install_system_package(name)
-        if not shutil.which(name):
-            raise SetupError(f"could not install {name}: install it with your package manager")
+class MissingPackage(SetupError):
+    """A program is missing, which `clivsmcp setup` can offer to install.
+
+    `names` is its package's name, or maps each package manager to its own name for it.
+    """
+
+    def __init__(self, message: str, names: Mapping[str, str] | str) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 def require_programs(names: Iterable[str]) -> None:
@@ -38,14 +40,11 @@ def require_programs(names: Iterable[str]) -> None:
         )
 
 
-def install_system_package(names: Mapping[str, str] | str) -> None:
-    """Try to install a package. The caller must check whether that worked.
-
-    `names` is the package's name, or maps each package manager to its own name for it.
-    """
-    manager = _find_package_manager()
+def install_commands(names: Mapping[str, str] | str) -> list[list[str]]:
+    """Return the commands that would install a package: none, if there is no package manager."""
+    manager = next(filter(shutil.which, _INSTALL_ARGUMENTS), None)
     if manager is None:
-        return
+        return []
     package = names if isinstance(names, str) else names[manager]
 
     launcher = [manager]
@@ -57,17 +56,7 @@ def install_system_package(names: Mapping[str, str] | str) -> None:
     if manager == "apt-get":
         commands.append([*launcher, "update", "-q"])
     commands.append([*launcher, *_INSTALL_ARGUMENTS[manager], package])
-    for command in commands:
-        setup_log.info("running %s", " ".join(command))
-        run_installer(command, DEBIAN_FRONTEND="noninteractive")
-
-
-def _find_package_manager() -> str | None:
-    """Return the first package manager that is on PATH, if any is."""
-    for manager in _INSTALL_ARGUMENTS:
-        if shutil.which(manager):
-            return manager
-    return None
+    return commands
 
 
 def run_installer(command: list[str], **variables: str) -> None:

@@ -63,7 +63,10 @@ class Target(Protocol):
         return False
 
     def install(self, experiment: Experiment) -> list[str]:
-        """Install what is missing, for `clivsmcp setup`. Return a line on each program."""
+        """Install what is missing, for `clivsmcp setup`. Return a line on each program.
+
+        Raise `MissingPackage` for a system package. It is called again once that is installed.
+        """
         return []
 
     def diagnose(self) -> str | None:

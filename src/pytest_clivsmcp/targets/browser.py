@@ -18,7 +18,7 @@ from ..records.base import SetupError
 from ..sandbox.environment import installer_environment
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.supplies import ConfigFile, Supplies
-from ..sandbox.system_packages import install_system_package, run_installer
+from ..sandbox.system_packages import MissingPackage, run_installer
 from ..sandbox.toolcache import cache_folder, installing, tool_folders
 from .base import Target
 
@@ -115,21 +115,22 @@ def _find_playwright(experiment: Experiment) -> Path | None:
 
 
 def get_browser(playwright: Path | None) -> Browser:
-    """Find a browser, or else download Playwright's, or else install the system's."""
+    """Find a browser, or else download Playwright's, or else ask for the system's."""
     browser = find_browser()
     if browser is not None:
         return browser
-    downloads = cache_folder("browsers")
-    with installing(downloads):
-        if playwright:
+    if playwright:
+        downloads = cache_folder("browsers")
+        with installing(downloads):
             setup_log.info("no browser found: downloading Playwright's into %s", downloads)
             command = [str(playwright), "install", "--no-shell", "chromium"]
             run_installer(command, PLAYWRIGHT_BROWSERS_PATH=str(downloads))
-        if find_browser() is None:
-            install_system_package(_SYSTEM_PACKAGES)
-    browser = find_browser()
+        browser = find_browser()
     if browser is None:
-        raise SetupError(f"could not get a browser: install Chromium or Chrome, or set {SETTING}")
+        raise MissingPackage(
+            f"could not get a browser: install Chromium or Chrome, or set {SETTING}",
+            _SYSTEM_PACKAGES,
+        )
     return browser
 
 

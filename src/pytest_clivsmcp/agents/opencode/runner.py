@@ -9,9 +9,8 @@ from contextlib import closing, suppress
 from datetime import datetime
 
 from ..._util.web import serving
-from ...records.base import SetupError
 from ...sandbox.process import AgentExit, Cue
-from ...sandbox.system_packages import install_system_package
+from ...sandbox.system_packages import MissingPackage
 from ...store.transcripts import decode_event
 from ..configs import check_choices, missing_key_error
 from ..launch import Launch, Preparation, Readiness
@@ -46,10 +45,10 @@ def prepare(preparation: Preparation) -> Readiness:
     pins = preparation.experiment.npm
     pinned_opencode(pins)  # installs it
     # OpenCode's skill and search tools run on ripgrep, and it would download one in each trial.
-    if preparation.sets_up and not shutil.which("rg"):
-        install_system_package("ripgrep")
     if not shutil.which("rg"):
-        raise SetupError("OpenCode needs ripgrep: run `clivsmcp setup --agent opencode`")
+        raise MissingPackage(
+            "OpenCode needs ripgrep: run `clivsmcp setup --agent opencode`", "ripgrep"
+        )
     readiness = Readiness(NAME, OPENCODE.version_in(pins), deny_rules=True, tool_search=False)
     readiness = probe_arms(preparation, run_opencode, OpenCodeReader.read, readiness)
     # No model is refused: OpenCode's users download its list, so a newer version is no remedy.

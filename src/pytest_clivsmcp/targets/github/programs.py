@@ -13,7 +13,7 @@ from ..._util.logs import setup_log
 from ...records.base import SetupError
 from ...sandbox.environment import installer_environment
 from ...sandbox.supplies import Supplies
-from ...sandbox.system_packages import install_system_package
+from ...sandbox.system_packages import MissingPackage
 from ...sandbox.toolcache import cache_folder, installing, npm_package
 
 SERVER = "github-mcp-server"
@@ -93,12 +93,6 @@ def gh_problem(version: str) -> str | None:
     )
 
 
-def install_gh() -> None:
-    """Install gh with the system's package manager, unless it is on PATH."""
-    if not shutil.which("gh"):
-        install_system_package(_GH_PACKAGES)
-
-
 def find_server() -> str | None:
     """Return the path of github-mcp-server, or None if it has to run in Docker.
 
@@ -121,7 +115,9 @@ def supplies(*, gh: bool, server: bool) -> Supplies:
     if gh:
         gh_path = shutil.which("gh")
         if gh_path is None:
-            raise SetupError("gh is not on PATH: run `clivsmcp setup`, or install GitHub's CLI")
+            raise MissingPackage(
+                "gh is not on PATH: run `clivsmcp setup`, or install GitHub's CLI", _GH_PACKAGES
+            )
         launchers["gh"] = (shlex.quote(gh_path), _version(gh_path))
         programs.append(gh_path)
     if server:

@@ -34,7 +34,6 @@ class GitHubTarget(Target):
     def install(self, experiment: Experiment) -> list[str]:
         self._require_python_extra()
         programs.schema_file()
-        programs.install_gh()
         gh_version = programs.supplies(gh=True, server=False).versions["gh"]
         server_source = programs.find_server() or "Docker"
         gh_line = programs.gh_problem(gh_version) or f"gh {gh_version}"
