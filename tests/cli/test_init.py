@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from helpers import ROOT, plant
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.config.server_files import load_servers
 
 
 @pytest.mark.parametrize("name", ["playwright", "github", "terminal"])
@@ -63,6 +66,18 @@ def test_help_may_come_with_an_error_and_its_lack_is_named(here, capsys, printed
             "ls --token hush --api-key=hush --n 1",
             {"command": "ls", "args": ["--token", "${TOKEN}", "--api-key=${API_KEY}", "--n", "1"]},
         ),
+        (
+            "https://a:hush@example.com",
+            {"type": "http", "url": "https://a:${X_PASSWORD}@example.com"},
+        ),
+        (
+            "DB=redis://a:hush@db ls -H 'Authorization: Bearer ${MINE}'",
+            {
+                "command": "ls",
+                "args": ["-H", "Authorization: Bearer ${MINE}"],
+                "env": {"DB": "redis://a:${X_PASSWORD}@db"},
+            },
+        ),
         ("https://example.com/mcp", {"type": "http", "url": "https://example.com/mcp"}),
         (
             "MY_TOKEN=hush LOG=1 ls 'a \"b\"'",
@@ -75,3 +90,58 @@ def test_a_server_is_a_url_or_a_command(here, given, server):
     assert json.loads(Path("experiments/x/servers.json").read_text()) == {
         "mcpServers": {"x": server}
     }
+
+
+def written_text():
+    return "".join(file.read_text() for file in Path("experiments").rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "secrets"),
+    [
+        ("postgresql://app:hush1234@db/shop", {"X_PASSWORD": "hush1234"}),
+        ("--db=mysql://app@corp:hush@hush@db/shop", {"X_PASSWORD": "hush@hush"}),
+        ("redis://:hush01@a redis://:hush02@b", {"X_PASSWORD": "hush01", "X_PASSWORD_2": "hush02"}),
+        ("'app:hush1234@tcp(db:3306)/shop'", {"X_PASSWORD": "hush1234"}),
+        ("'host=db password=hush1234 user=app'", {"PASSWORD": "hush1234"}),
+        ("'Password=hush1234;User Id=app'", {"PASSWORD": "hush1234"}),
+        ("'Server=db;Uid=app;Pwd=hush1234;'", {"X_PASSWORD": "hush1234"}),
+        ("--header 'Authorization: Bearer hush1234'", {"X_TOKEN": "hush1234"}),
+        ("'--header=Authorization:Basic hush12=='", {"X_TOKEN": "hush12=="}),
+        ("-H 'X-Api-Key: hush1234'", {"X_API_KEY": "hush1234"}),
+        ("-e TOKEN=hush01 --env=DB_PASS=hush02 -e LOG=1", {"TOKEN": "hush01", "DB_PASS": "hush02"}),
+        ("-e DB=postgres://app:hush1234@db", {"X_PASSWORD": "hush1234"}),
+        (
+            "'https://a.example/?key=hush01&sig=hush5678&n=1'",
+            {"KEY": "hush01", "X_TOKEN": "hush5678"},
+        ),
+        ("https://hush567890123456@a.example/1", {"X_TOKEN": "hush567890123456"}),
+        ("""--config '{"apiKey": "hush1234", "a": "$b `c` \\\\"}'""", {"API_KEY": "hush1234"}),
+        ("-u app:hush1234", {"X_PASSWORD": "hush1234"}),
+        (f"-k ghp_{'hush' * 9}", {"X_TOKEN": f"ghp_{'hush' * 9}"}),
+        ("-u 1000:1000 -e TOKEN --token-file a http://db:80/@a git@a.example:b pkg@1 $b", {}),
+    ],
+)
+def test_each_credential_becomes_a_variable_that_gives_the_same_command(
+    here, capsys, arguments, secrets
+):
+    plant(here / "tool", '#!/bin/sh\nprintf "%s\\n" "$@"').chmod(0o755)
+    command = f"./tool {arguments}"
+    assert main(["init", "x", "--cli", command, "--mcp", command]) == 0
+    said = capsys.readouterr().out
+    assert "hush" not in written_text() + said
+    assert [said.count(f"set {name} in") for name in secrets] == [1] * len(secrets)
+
+    experiment = load_experiment(here / "experiments/x")
+    assert experiment.arms["skill"].secrets == sorted(secrets)
+    server = load_servers(experiment.folder / "servers.json", experiment.folder)["x"]
+    assert server.expand(secrets, experiment.folder).args == shlex.split(arguments)
+    launched = subprocess.run(experiment.folder / "bin/x", env=secrets, capture_output=True)
+    assert launched.stdout.decode().splitlines() == shlex.split(arguments)
+
+
+def test_a_config_file_is_not_copied_with_its_credentials(here):
+    server = {"url": "https://example.com", "headers": {"Authorization": "Bearer hush1234"}}
+    plant(here / "mine.json", json.dumps({"mcpServers": {"a": server}}))
+    assert main(["init", "x", "--mcp", "mine.json"]) == 0
+    assert "hush" not in written_text()

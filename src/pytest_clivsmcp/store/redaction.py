@@ -16,7 +16,7 @@ from ..records.tools import Definition
 SHORTEST_SECRET = 6
 
 # Credentials that can be recognised without knowing their values.
-_CREDENTIAL_FORMATS = re.compile(
+CREDENTIAL_FORMATS = re.compile(
     r"""
     (?<![A-Za-z0-9])(?:
         sk-(?:ant|proj)-[\w-]{16,}                              # Anthropic, OpenAI
@@ -38,13 +38,13 @@ _CREDENTIAL_FORMATS = re.compile(
     re.VERBOSE | re.ASCII,
 )
 # Such as ?token=VALUE, where an & may be escaped for HTML or JSON. Group 1 is all but the value.
-_URL_PARAMETER = re.compile(
+URL_PARAMETER = re.compile(
     r"((?:[?&]|&amp;|\\u0026)(?:x-(?:amz|goog)-(?:signature|credential|security-token)"
-    r"|sig|signature|jwt|token|access_token)=)[\w%.~+/=-]{8,}",
+    r"|sig|signature|jwt|token|access_token)=)(?P<value>[\w%.~+/=-]{8,})",
     re.IGNORECASE | re.ASCII,
 )
-# As in https://user:PASSWORD@host. Group 1 is "://user:".
-_URL_PASSWORD = re.compile(r"(://[\w.%-]*:)[^\s/@\[\]\"']{1,256}(?=@)")
+# As in https://user:PASSWORD@host. Group 1 is "://user:". Either part may have an @ of its own.
+URL_PASSWORD = re.compile(r"(://[\w.%+@-]*:)(?P<value>[^\s/\[\]\"']{1,256})(?=@)")
 # A value that was shortened to HEAD...TAIL, between blanks or quotes.
 _SHORTENED_VALUE = re.compile(r"(?<![^\s'\"])(?P<head>[^\s'\"]{0,400}?)\.\.\.(?P<tail>[^\s'\"]*)")
 # The most characters of a secret to look for in such a head or tail.
@@ -96,9 +96,9 @@ class Redactor:
                 text = text.replace(secret, f"[redacted:{self._variable_names[secret]}]")
         if "..." in text:
             text = _SHORTENED_VALUE.sub(self._redact_shortened, text)
-        text = _CREDENTIAL_FORMATS.sub("[redacted]", text)
-        text = _URL_PARAMETER.sub(r"\1[redacted]", text)
-        return _URL_PASSWORD.sub(r"\1[redacted]", text)
+        text = CREDENTIAL_FORMATS.sub("[redacted]", text)
+        text = URL_PARAMETER.sub(r"\1[redacted]", text)
+        return URL_PASSWORD.sub(r"\1[redacted]", text)
 
     def text(self, text: str) -> str:
         """Redact credentials, and replace the home path with ~."""

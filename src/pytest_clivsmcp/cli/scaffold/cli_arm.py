@@ -6,21 +6,25 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..._util.text import printable
 from ...config.servers import find_relative_path
 from ...records.base import SetupError
-from ...sandbox.environment import inherited_variables
+from ...sandbox.environment import inherited_variables, secret_values
 from ...sandbox.runners import npx_call
 from ...sandbox.toolcache import own_programs
+from ...store.redaction import Redactor
+from .credentials import hide_in_arguments
 from .draft import Draft, split_command
 
 _HELP_FLAG = "--help"
 _HELP_TIMEOUT_SECONDS = 10
 _MOST_HELP_CHARACTERS = 6000
 _LOOKS_LIKE_HELP = re.compile(r"^ *(?:usage|options|commands)\b", re.IGNORECASE | re.MULTILINE)
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _COLOUR_CODE = r"\x1b\[[\d;]*m"
 
 
@@ -34,6 +38,7 @@ class CliArm:
         flag: The flag that makes the tool describe itself, or None if it then exits with an error.
         usage: What it then printed.
         fence: Enough backticks to put that in a Markdown code block.
+        secrets: The variables that its launcher needs.
     """
 
     command: str
@@ -41,6 +46,7 @@ class CliArm:
     flag: str | None
     usage: str
     fence: str
+    secrets: Sequence[str] = ()
 
 
 def add_cli_arm(draft: Draft, typed_command: str) -> CliArm:
@@ -52,16 +58,23 @@ def add_cli_arm(draft: Draft, typed_command: str) -> CliArm:
         # `python`, with all that it can do.
         command = draft.name
         path = ["bin"]
-        draft.texts[f"bin/{command}"] = _launcher_script(command, words, executable)
+        without_secrets = [program, *hide_in_arguments(draft, arguments)]
+        draft.texts[f"bin/{command}"] = _launcher_script(command, without_secrets, executable)
+        variables = _VARIABLE.findall(" ".join(without_secrets))
+        secrets = list(secret_values({name: name for name in variables}).values())
     else:
         command = Path(program).name
         path = []
+        secrets = []
         if "/" in program:
             path.append(draft.path_to(executable.parent))
 
     usage, exit_code = _read_help([str(executable.absolute()), *_with_absolute_paths(arguments)])
     # An agent that copied the program's path from its help would leave the arm's surface.
     usage = usage.replace(str(executable.absolute()), Path(program).name)
+    if draft.secrets:  # its help may repeat its arguments
+        names = {value: name for name, value in draft.secrets.items()}
+        usage = Redactor(names, public=[draft.name, command]).credentials(usage)
     if not usage:
         draft.advice.append(
             f"`{command} {_HELP_FLAG}` gave no help, so describe the tool in "
@@ -69,7 +82,7 @@ def add_cli_arm(draft: Draft, typed_command: str) -> CliArm:
         )
     # The example task's rehearsal runs the flag, and would stop at a failure.
     flag = _HELP_FLAG if exit_code == 0 else None
-    return CliArm(command, path, flag=flag, usage=usage, fence=_code_fence(usage))
+    return CliArm(command, path, flag, usage, _code_fence(usage), sorted(secrets))
 
 
 def _find_program(draft: Draft, words: list[str]) -> tuple[list[str], Path]:
@@ -97,8 +110,16 @@ def _launcher_script(launcher_name: str, words: list[str], executable: Path) -> 
     # By its bare name, a program that is called the same as the launcher would be the launcher.
     if "/" in program or program == launcher_name:
         program = str(executable.absolute())
-    command_line = shlex.join(_with_absolute_paths([program, *arguments]))
+    command_line = " ".join(map(_shell_word, _with_absolute_paths([program, *arguments])))
     return f'#!/bin/sh\nexec {command_line} "$@"\n'
+
+
+def _shell_word(word: str) -> str:
+    """Quote a word so that the shell fills in each ${VARIABLE} in it, and changes nothing else."""
+    if not _VARIABLE.search(word):
+        return shlex.quote(word)
+    escaped = re.sub(rf'["`\\]|(?!{_VARIABLE.pattern})\$', r"\\\g<0>", word)
+    return f'"{escaped}"'
 
 
 def _with_absolute_paths(words: list[str]) -> list[str]:

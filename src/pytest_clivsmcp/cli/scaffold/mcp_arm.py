@@ -1,6 +1,5 @@
 """Turning `init --mcp SERVER` into an MCP config, with no credential written in it."""
 
-import itertools
 import json
 import re
 import shutil
@@ -10,17 +9,14 @@ from typing import Any
 from ...config.server_files import load_servers
 from ...config.servers import find_relative_path
 from ...records.base import SetupError
-from ...sandbox.environment import secret_values
+from .credentials import hide_in_arguments, hide_in_text, hide_in_value
 from .draft import Draft, split_command
 
 _CONFIG_FILE = "servers.json"
 
 _URL = r"https?://\S+$"
 _SSE_URL = r"/sse/?(\?|$)"  # the URL's path ends in /sse
-_QUERY_PARAMETER = r"(?P<separator>[?&])(?P<name>[\w-]+)=(?P<value>[^&#]+)"  # ?key=abc
 _ASSIGNMENT = r"(?P<name>[A-Za-z_]\w*)=(?P<value>.*)"  # API_KEY=abc
-_FLAG_WITH_VALUE = r"(?P<name>--[\w-]+)=(?P<value>.+)"  # --api-key=abc
-_FLAG = r"--[\w-]+"  # --api-key
 
 
 def add_mcp_config(draft: Draft, server: str) -> str:
@@ -59,12 +55,7 @@ def _use_config_file(draft: Draft, file: Path) -> str:
 
 def _entry_for_url(draft: Draft, url: str) -> dict[str, Any]:
     """Return the config's entry for a remote server."""
-
-    def without_secret(parameter: re.Match[str]) -> str:
-        value = _hide_if_secret(draft, parameter["name"], parameter["value"])
-        return f"{parameter['separator']}{parameter['name']}={value}"
-
-    url = re.sub(_QUERY_PARAMETER, without_secret, url)
+    url = hide_in_text(draft, url)
     transport = "sse" if re.search(_SSE_URL, url) else "http"
     return {"type": transport, "url": url}
 
@@ -72,7 +63,8 @@ def _entry_for_url(draft: Draft, url: str) -> dict[str, Any]:
 def _entry_for_command(draft: Draft, words: list[str]) -> dict[str, Any]:
     """Return the config's entry for a local server, from `[NAME=value...] program [word...]`."""
     variables, words = _split_off_variables(draft, words)
-    program, *arguments = _hide_secret_flags(draft, words)
+    program = words[0]
+    arguments = hide_in_arguments(draft, words[1:])
 
     program_path = Path(program).expanduser()
     is_a_path = "/" in program
@@ -99,36 +91,9 @@ def _split_off_variables(draft: Draft, words: list[str]) -> tuple[dict[str, str]
         if assignment is None:
             break
         name = assignment["name"]
-        variables[name] = _hide_if_secret(draft, name, assignment["value"])
+        variables[name] = hide_in_value(draft, name, assignment["value"])
         words = words[1:]
     return variables, words
-
-
-def _hide_secret_flags(draft: Draft, words: list[str]) -> list[str]:
-    """Return the command with a variable for each secret in `--flag=value` or `--flag value`."""
-    new_words = [words[0]]
-    for previous_word, word in itertools.pairwise(words):
-        flag = re.fullmatch(_FLAG_WITH_VALUE, word)
-        if flag:
-            value = _hide_if_secret(draft, flag["name"], flag["value"])
-            new_words.append(f"{flag['name']}={value}")
-        elif re.fullmatch(_FLAG, previous_word) and not word.startswith("-"):
-            new_words.append(_hide_if_secret(draft, previous_word, word))
-        else:
-            new_words.append(word)
-    return new_words
-
-
-def _hide_if_secret(draft: Draft, name: str, value: str) -> str:
-    """Return the value, or `${VARIABLE}` if it is a credential: the config will be committed."""
-    variable = name.lstrip("-").replace("-", "_").upper()  # --api-key -> API_KEY
-    is_secret = bool(secret_values({variable: value}))
-    is_a_variable_already = value.startswith("${")
-    if not is_secret or is_a_variable_already:
-        return value
-    draft.advice.append(f"set {variable} in the shell or in .env: it is not written down")
-    draft.secrets[variable] = value
-    return "${" + variable + "}"
 
 
 def _with_path_from_experiment(draft: Draft, argument: str) -> str:
