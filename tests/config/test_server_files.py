@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from pytest_clivsmcp.config.experiment import load_experiment
-from pytest_clivsmcp.sandbox.arm_check import arm_notices
 from pytest_clivsmcp.sandbox.arm_environment import ArmEnvironment
 from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
 
@@ -90,4 +89,3 @@ def test_an_arm_can_take_one_of_claude_desktops_servers(here):
     )
     prepared_arm = prepared_arm_for(here, "desktop.json", 'servers = ["b"]')
     assert list(prepared_arm.servers) == ["b"]
-    assert "uvx fetches b anew in each trial" in arm_notices(prepared_arm)[0]

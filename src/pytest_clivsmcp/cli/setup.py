@@ -14,6 +14,7 @@ from ..agents.built_in import tool_pins
 from ..agents.launch import Preparation
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..records.base import SetupError
+from ..run.fetch_tools import fetch_tools
 from ..sandbox import bridge, bubblewrap
 from ..sandbox.system_packages import MissingPackage, install_commands, run_installer
 from ..sandbox.toolcache import tool_folders
@@ -24,10 +25,11 @@ from .inputs import find_experiments, open_experiment
 
 SUMMARY = "install the pinned agent, and what experiments need"
 DESCRIPTION = (
-    "Install the pinned version of the agent, and the npm packages and other programs that the "
-    "experiments need. Agents and npm packages go in the cache folder (CLIVSMCP_CACHE_DIR). A "
-    "missing system program, such as bubblewrap, is installed with the system's package manager, "
-    "if you agree. With no terminal and no --yes, the command for that is only printed."
+    "Install the pinned version of the agent, and the packages and other programs that the "
+    "experiments need. Agents, npm packages and what npx or uvx would download go in the cache "
+    "folder (CLIVSMCP_CACHE_DIR). A missing system program, such as bubblewrap, is installed with "
+    "the system's package manager, if you agree. With no terminal and no --yes, the command for "
+    "that is only printed."
 )
 
 
@@ -142,6 +144,9 @@ def _fill_tool_cache(experiment: Experiment) -> list[str]:
     """Install the experiment's packages, and return the name and version of each."""
     versions = tool_pins(experiment)
     tool_folders(versions)  # installs any that is not in the cache
+    for fetched in fetch_tools(experiment, experiment.arms, held={}).values():
+        for tool in fetched.tools:
+            versions.update(tool.versions)
     if any(arm.is_bridged for arm in experiment.arms.values()):
         bridge.install()
         versions[bridge.NAME] = bridge.VERSION

@@ -86,13 +86,14 @@ class RunSettings(Record):
         backend: Which version of the target is used, such as "github:local".
         single_cli_command: Whether each shell call must be one plain command.
         npm: The pinned version of each npm package.
+        fetched: The exact packages that were fetched for npx and uvx, by what was asked for.
         arms: The settings of the arms that were run.
         definitions: What each arm tells the model about its tool, by the arm's name or label.
         replay_of: The live run, if this is a replay.
         arm_order: The names of all the experiment's arms, run or not.
         planned: The highest trial number that was asked for, by arm and then by task.
         skipped: The tasks that skipped themselves in the latest command to try them, by arm.
-        versions: The versions of pytest, this plugin and the targets' programs.
+        versions: The versions of pytest, this plugin, the targets' programs and what was fetched.
         plugins: The modules in the experiment's `plugins`.
         conftest_hooks: Whether a plugin that only pytest loads has read or judged the transcripts.
         source: The path from the run's folder to the experiment's.
@@ -112,6 +113,7 @@ class RunSettings(Record):
     backend: str | None = None
     single_cli_command: bool = False
     npm: dict[str, str] = {}
+    fetched: dict[str, list[str]] = {}
     arms: dict[str, ArmSettings] = {}
     definitions: dict[str, list[Definition]] = {}
     replay_of: ReplaySource | None = None
@@ -186,6 +188,10 @@ class RunSettings(Record):
         ]
         for package, version in self.npm.items():
             compared.append((package, version, new.npm.get(package)))
+        for label in sorted(self.fetched.keys() & new.fetched.keys()):
+            old_lock, new_lock = set(self.fetched[label]), set(new.fetched[label])
+            gone, added = sorted(old_lock - new_lock), sorted(new_lock - old_lock)
+            compared.append((f"what `{label}` fetches", ", ".join(gone), ", ".join(added)))
         for name, before, after in compared:
             if before != after:
                 yield f"{name} was {before} and is now {after}"
@@ -214,6 +220,7 @@ class RunSettings(Record):
                 "arms": self.arms | new.arms,
                 "definitions": self.definitions | new.definitions,
                 "tasks": self.tasks | new.tasks,
+                "fetched": self.fetched | new.fetched,
                 "versions": self.versions | new.versions,
                 "planned": planned,
                 "skipped": skipped,

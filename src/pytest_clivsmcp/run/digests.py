@@ -63,7 +63,7 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
         digests["skill text"] = _skill_digest(prepared_arm.skill_folder)
 
     programs = [*arm.commands, *prepared_arm.wrapped_commands]
-    for name, server in prepared_arm.all_servers.items():
+    for name, server in prepared_arm.configured_servers.items():
         expanded = server.expand({}, prepared_arm.experiment.folder)
         programs.append(expanded.command or "")
         scripts = _scripts_of(expanded)
@@ -71,7 +71,8 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
             digests[f"the script of {name}"] = digest([file_digest(file) for file in scripts])
     for program in programs:
         found = shutil.which(program, path=prepared_arm.search_path)
-        if found:
+        # A runner's stand-in has paths of this machine.
+        if found and Path(found).parent != prepared_arm.stand_in_folder:
             digests[f"the program {Path(program).name}"] = file_digest(Path(found))
     return digests
 
@@ -82,7 +83,7 @@ def _config_digest(prepared_arm: PreparedArm) -> str:
     # Every tier's, so that running one tier and then another is no change.
     for tier in prepared_arm.arm.config_tiers:
         config = {}
-        for name, server in prepared_arm.rebuilt(tier=tier).all_servers.items():
+        for name, server in prepared_arm.rebuilt(tier=tier).configured_servers.items():
             config[name] = server.model_dump(exclude_defaults=True)
         # Nor is adding an optional tier that shares another's config.
         if tier in prepared_arm.experiment.optional_tiers and config in configs:

@@ -107,12 +107,15 @@ class RunPlan:
         hidden |= {self.runs_folder.resolve(), self.run.path}
         if self.recording is not None:
             hidden |= {self.recording.folder.path}
+        # Not `stored_settings`: the first worker may have begun the run since those were read.
+        held = self.run.settings().fetched if self.run.settings_file.exists() else {}
         return prepare_arms(
             self.experiment,
             tiers,
             self.choices.confine,
             hidden,
             single_cli_command=self.choices.single_cli_command,
+            held=held,
         )
 
     @cached_property

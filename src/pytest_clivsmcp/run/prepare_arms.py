@@ -13,12 +13,13 @@ from ..records.base import SetupError
 from ..records.models import is_claude
 from ..sandbox import bridge
 from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.runners import from_the_cache
+from ..sandbox.runners import with_pinned_program
 from ..sandbox.supplies import Supplies
 from ..sandbox.system_packages import require_programs
 from ..sandbox.visibility import Confine
 from ..targets.base import Target
 from ..targets.registry import targets_of
+from .fetch_tools import fetch_tools
 
 # By the arm's name and a task's tier.
 PreparedArms = dict[tuple[str, int | None], PreparedArm]
@@ -33,10 +34,12 @@ def prepare_arms(
     hidden: frozenset[Path],
     *,
     single_cli_command: bool = False,
+    held: Mapping[str, list[str]] | None = None,
 ) -> PreparedArms:
     """Prepare each arm that `tiers` names, for each of its tiers there.
 
-    An arm's tiers share one `PreparedArm`, unless they have different MCP configs.
+    An arm's tiers share one `PreparedArm`, unless they have different MCP configs. `held` has
+    the versions that the run has fetched before.
     """
     if single_cli_command and experiment.design == "deployed":
         raise SetupError(
@@ -46,6 +49,7 @@ def prepare_arms(
     require_programs(experiment.system)
     commands, servers = _programs_to_hide(experiment)
     targets = targets_of(experiment)
+    fetched = fetch_tools(experiment, tiers, held or {})
     prepared_arms: PreparedArms = {}
     for name, arm in experiment.arms.items():
         by_config: dict[str | None, PreparedArm] = {}
@@ -61,6 +65,7 @@ def prepare_arms(
                     single_cli_command=single_cli_command,
                     tier=tier,
                     tool_pins=tool_pins(experiment) if can_run_programs else {},
+                    fetched=fetched[name],
                     hidden_commands=sorted(commands.difference(arm.commands)),
                     hidden_servers=sorted(servers.difference(arm.commands)),
                 )
@@ -113,7 +118,7 @@ def _server_programs(experiment: Experiment, arm: Arm) -> set[str]:
             continue
         servers = load_servers(experiment.resolve(config), experiment.folder, arm.servers)
         for server in servers.values():
-            command = from_the_cache(server, experiment.npm).command or ""
+            command = with_pinned_program(server, experiment.npm).command or ""
             names.add(Path(command).name)
     return {name for name in names if "mcp" in name.lower()}
 

@@ -43,6 +43,7 @@ def build_settings(
         agent=agent,
         single_cli_command=choices.single_cli_command,
         npm=experiment.npm,
+        fetched=_fetched(plan),
         backend=plan.backend,
         arms=_arm_settings(plan, readiness),
         definitions=_definitions(plan, readiness, agent.bytes_per_token),
@@ -137,8 +138,18 @@ def _highest_trial_numbers(plan: RunPlan) -> dict[str, dict[str, int]]:
     return highest
 
 
+def _fetched(plan: RunPlan) -> dict[str, list[str]]:
+    locks: dict[str, list[str]] = {}
+    for prepared_arm in plan.prepared_arms:
+        for tool in prepared_arm.fetched.tools:
+            locks.update(tool.locks)
+    return locks
+
+
 def _versions(plan: RunPlan) -> dict[str, str]:
     versions = {name: version(name) for name in ("pytest-clivsmcp", "pytest")}
     for prepared_arm in plan.prepared_arms:
         versions.update(prepared_arm.supplies.versions)
+        for tool in prepared_arm.fetched.tools:
+            versions.update(tool.versions)
     return versions

@@ -2,5 +2,6 @@
 
 Start with `prepared_arm.PreparedArm`, which is an arm resolved on this machine. `process` runs the
 agent in a `folders.TrialFolder`, `bubblewrap` confines it, and `ledger` records what must be
-cleaned up even after a crash. `toolcache` installs the programs that arms need.
+cleaned up even after a crash. `toolcache` installs the programs that arms need, and `fetching`
+those that npx or uvx would download.
 """

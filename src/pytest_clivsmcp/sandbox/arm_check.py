@@ -9,7 +9,6 @@ from ..config.servers import Server
 from .arm_environment import ArmEnvironment, is_withheld
 from .environment import MODEL_CREDENTIALS, read_env_file
 from .prepared_arm import PreparedArm
-from .runners import download_notice
 
 
 def check_arm(prepared_arm: PreparedArm) -> None:
@@ -54,11 +53,8 @@ def refuse_credentials(prepared_arm: PreparedArm, credentials: Iterable[str]) ->
 def arm_notices(prepared_arm: PreparedArm) -> list[str]:
     """Return what the user should know about an arm, though it does not stop the run."""
     arm = prepared_arm.arm
-    notices = []
+    notices = list(prepared_arm.fetched.notices)
     for name, server in prepared_arm.all_servers.items():
-        notice = download_notice(name, server)
-        if notice:
-            notices.append(notice)
         withheld = _withheld_from_env_file(prepared_arm, server)
         if withheld:
             notices.append(

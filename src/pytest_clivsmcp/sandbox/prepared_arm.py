@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +16,7 @@ from ..config.servers import Server, with_usable_names
 from ..records.result import Confinement
 from ..records.run import arm_label
 from ..records.surface import Surface
-from .runners import from_the_cache, npx_stand_in
+from .runners import Fetched, stand_ins, with_pinned_program
 from .skills import find_skill_folder, read_skill_commands, read_skill_name
 from .supplies import Supplies
 from .toolcache import tool_folders
@@ -35,6 +36,7 @@ class PreparedArm:
         hidden: What the agent must not read: home, the project, task files and stored runs.
         tier: The tier that chooses the MCP config, if the arm has one config for each tier.
         tool_pins: The npm packages whose programs go on PATH, with their versions.
+        fetched: What its calls of npx and uvx would download.
         supplies: What the experiment's targets add.
         hidden_commands: The other arms' CLIs, which this arm's shell must not find.
         hidden_servers: The programs of MCP servers, which it must not find either.
@@ -47,6 +49,7 @@ class PreparedArm:
     single_cli_command: bool = False
     tier: int | None = None
     tool_pins: Mapping[str, str] = field(default_factory=dict)
+    fetched: Fetched = field(default_factory=Fetched)
     supplies: Supplies = field(default_factory=Supplies)
     hidden_commands: Sequence[str] = ()
     hidden_servers: Sequence[str] = ()
@@ -118,6 +121,14 @@ class PreparedArm:
     @cached_property
     def all_servers(self) -> dict[str, Server]:
         """The same, or in a twin the server that the agent reaches only through its CLI."""
+        return {
+            name: self.fetched.in_place_of(server, self.search_path)
+            for name, server in self.configured_servers.items()
+        }
+
+    @cached_property
+    def configured_servers(self) -> dict[str, Server]:
+        """The same before any is changed to a fetched program, whose path is this machine's."""
         if self.config is None:
             return {}
         file = self.experiment.resolve(self.config)
@@ -132,7 +143,7 @@ class PreparedArm:
             )
         servers = with_usable_names(servers)
         pins = self.experiment.npm
-        return {name: from_the_cache(server, pins) for name, server in servers.items()}
+        return {name: with_pinned_program(server, pins) for name, server in servers.items()}
 
     def is_served_by_a_fixture(self, server: str) -> bool:
         """Say whether a server's URL holds a `${VARIABLE}` that only a trial's fixture can fill."""
@@ -157,9 +168,14 @@ class PreparedArm:
     def _tool_folders(self) -> list[Path]:
         own_folders = [self.experiment.resolve(folder) for folder in self.arm.path]
         folders = [*self.supplies.folders, *own_folders, *tool_folders(self.tool_pins)]
-        if self.tool_pins:
-            folders.append(npx_stand_in(self.tool_pins))
+        if self.stand_in_folder is not None:
+            folders.insert(0, self.stand_in_folder)
         return folders
+
+    @cached_property
+    def stand_in_folder(self) -> Path | None:
+        """The folder of the scripts that take the place of npx and uvx, if any are needed."""
+        return stand_ins(self.tool_pins, self.fetched.for_scripts)
 
     @cached_property
     def search_path(self) -> str:
@@ -180,6 +196,10 @@ class PreparedArm:
         exposed = [self.experiment.resolve(path) for path in self.arm.expose]
         if self.workspace is not None:
             exposed += self.workspace.linked
+        # A stand-in passes any other call on to the real runner.
+        _, _, past_stand_ins = self.search_path.partition(os.pathsep)
+        runners = [tool.words[0] for tool in self.fetched.for_scripts]
+        real_runners = [shutil.which(runner, path=past_stand_ins) or "" for runner in runners]
         return Visibility(
             search_path=self.search_path,
             hidden=self.hidden,
@@ -188,6 +208,8 @@ class PreparedArm:
                 *self.wrapped_commands,
                 *self.arm.helpers,
                 *self.supplies.programs,
+                *(str(tool.program) for tool in self.fetched.tools),
+                *real_runners,
                 "bash",
                 *self.experiment.system,
             ],

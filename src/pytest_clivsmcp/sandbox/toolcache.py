@@ -1,4 +1,4 @@
-"""The tool cache: pinned npm packages, each installed once in a folder of its own."""
+"""The tool cache: exact versions of npm packages, each installed once in a folder of its own."""
 
 import os
 import re
@@ -18,6 +18,7 @@ from .environment import installer_environment
 
 # A version in npm's JSON output, such as "1.2.3" or "1.2.3-beta.1".
 _QUOTED_VERSION = re.compile(r'"(\d+\.\d+\.\d+[\w.+-]*)"')
+_EXACT_VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
 _ERROR_LINES_SHOWN = 6
 
 
@@ -45,13 +46,19 @@ def installing(folder: Path) -> Iterator[None]:
 
 def npm_package(name: str, version: str) -> Path:
     """Install a package unless it is there, and return the node_modules that holds it."""
-    folder = cache_folder("npm") / f"{name.replace('/', '+')}@{version}"
+    return npm_packages({name: version}, settings={})
+
+
+def npm_packages(versions: Mapping[str, str], settings: Mapping[str, str]) -> Path:
+    """The same for packages that must find each other. `settings` are variables for npm."""
+    pins = [f"{name}@{version}" for name, version in sorted(versions.items())]
+    folder = cache_folder("npm") / ",".join(pins).replace("/", "+")
     complete_marker = folder / ".complete"
     if not complete_marker.exists():
         with installing(folder):
             # Another process may have installed it while we waited for the lock.
             if not complete_marker.exists():
-                _install(f"{name}@{version}", folder)
+                _install(pins, folder, settings)
                 complete_marker.touch()
     return folder / "node_modules"
 
@@ -86,13 +93,27 @@ def own_programs(name: str, version: str) -> Path:
     return folder
 
 
-def published_version(name: str, wanted: str | None) -> str:
+def main_program(name: str, version: str) -> str | None:
+    """Name the program that npx runs: the one that is named after the package, or its only one."""
+    links = sorted(own_programs(name, version).iterdir())
+    name_without_scope = name.rpartition("/")[2]
+    if name_without_scope in [link.name for link in links]:
+        return name_without_scope
+    if len({link.resolve() for link in links}) == 1:
+        return links[0].name
+    return None
+
+
+def published_version(name: str, wanted: str | None, settings: Mapping[str, str]) -> str:
     """Ask npm for a package's newest version that fits `wanted`: a version, a range or a tag."""
+    if wanted and _EXACT_VERSION.fullmatch(wanted):
+        return wanted
     npm = _require_node_program("npm", f"{name} comes from it")
     package = f"{name}@{wanted or 'latest'}"
     process = subprocess.run(
         [npm, "view", package, "version", "--json"],
-        env=installer_environment(),
+        env=installer_environment() | dict(settings),
+        stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
@@ -116,10 +137,11 @@ def _require_node_program(name: str, purpose: str) -> str:
     return program
 
 
-def _install(pin: str, folder: Path) -> None:
-    """Install NAME@VERSION into a new folder. If npm fails, remove the folder and raise."""
+def _install(pins: list[str], folder: Path, settings: Mapping[str, str]) -> None:
+    """Install each NAME@VERSION into a new folder. If npm fails, remove the folder and raise."""
+    pin = " and ".join(pins)
     node = _require_node_program("node", f"installing {pin} needs it")
-    environment = _node_header_variables(Path(node)) | installer_environment()
+    environment = _node_header_variables(Path(node)) | installer_environment() | dict(settings)
     npm = _require_node_program("npm", f"installing {pin} needs it")
 
     setup_log.info("installing %s into %s", pin, folder)
@@ -127,7 +149,7 @@ def _install(pin: str, folder: Path) -> None:
     folder.mkdir()
     (folder / "package.json").write_text('{"private": true}\n')
     process = subprocess.run(
-        [npm, "install", "--no-audit", "--no-fund", "--loglevel=error", "--save-exact", pin],
+        [npm, "install", "--no-audit", "--no-fund", "--loglevel=error", "--save-exact", *pins],
         cwd=folder,
         env=environment,
         stdin=subprocess.DEVNULL,
@@ -139,7 +161,7 @@ def _install(pin: str, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         npm_errors = "\n".join(process.stderr.strip().splitlines()[:_ERROR_LINES_SHOWN])
         raise SetupError(
-            f"npm could not install {pin}: check `npm` in experiment.toml, and the network.\n"
+            f"npm could not install {pin}: check its name and version, and the network.\n"
             f"{npm_errors}"
         )
 

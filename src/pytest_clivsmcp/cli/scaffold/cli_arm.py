@@ -14,8 +14,8 @@ from ..._util.text import printable
 from ...config.servers import find_relative_path
 from ...records.base import SetupError
 from ...sandbox.environment import inherited_variables, secret_values
-from ...sandbox.runners import npx_call
-from ...sandbox.toolcache import own_programs
+from ...sandbox.fetching import fetch
+from ...sandbox.runner_calls import read_call
 from ...store.redaction import Redactor
 from .credentials import hide_in_arguments
 from .draft import Draft, split_command
@@ -69,6 +69,11 @@ def add_cli_arm(draft: Draft, typed_command: str) -> CliArm:
         if "/" in program:
             path.append(draft.path_to(executable.parent))
 
+    call = read_call(words)
+    if call is not None:  # in the empty home, the runner would download it
+        executable = fetch(call, {}, os.environ.get("PATH", ""), draft.npm_pins, {}).program
+        arguments = words[len(call.words) :]
+        program = command
     usage, exit_code = _read_help([str(executable.absolute()), *_with_absolute_paths(arguments)])
     # An agent that copied the program's path from its help would leave the arm's surface.
     usage = usage.replace(str(executable.absolute()), Path(program).name)
@@ -91,13 +96,11 @@ def _find_program(draft: Draft, words: list[str]) -> tuple[list[str], Path]:
     In an npx call, the pinned package's own program takes the place of npx.
     """
     program = os.path.expanduser(words[0])  # noqa: PTH111 - ./tool must keep its dot
-    call = npx_call(words)
-    if call is not None:
-        pinned_name = draft.pin_npx_package(words)
-        if pinned_name:
-            folder = own_programs(call.package, draft.npm_pins[call.package])
-            program = str(folder / pinned_name)
-            words = [pinned_name, *call.arguments]
+    call = read_call(words)
+    pinned = draft.pin_npx_package(words)
+    if call and pinned:
+        program = str(pinned)
+        words = [pinned.name, *words[len(call.words) :]]
     executable = shutil.which(program)
     if not executable:
         raise SetupError(f"--cli: {words[0]} is not a program, here or on PATH")

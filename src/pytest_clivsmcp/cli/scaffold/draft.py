@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...records.base import SetupError
-from ...sandbox.runners import npx_call, pinned_program
-from ...sandbox.toolcache import published_version
+from ...sandbox.runner_calls import read_call
+from ...sandbox.runners import pinnable_package
+from ...sandbox.toolcache import main_program, own_programs, published_version
 from .writing import Files
 
 _SHELL_OPERATORS = {"|", "&&", "||", ";", ">", "<"}
@@ -39,16 +40,18 @@ class Draft:
         """Return each file's bytes, by its path from the user's folder."""
         return {self.folder / path: text.encode() for path, text in sorted(self.texts.items())}
 
-    def pin_npx_package(self, command: list[str]) -> str | None:
-        """If the command is an npx call, pin its package and put that in the tool cache.
+    def pin_npx_package(self, command: list[str]) -> Path | None:
+        """If the command is `npx PACKAGE`, pin that package and put it in the tool cache.
 
-        Return the name of the package's program, if there is one to run in place of npx.
+        Return the package's program, if there is one to run in place of npx.
         """
-        call = npx_call(command)
-        if call is None:
+        package = pinnable_package(read_call(command))
+        if package is None:
             return None
-        self.npm_pins[call.package] = published_version(call.package, call.version)
-        return pinned_program(call._replace(version=None), self.npm_pins)
+        name, wanted = package
+        version = self.npm_pins[name] = published_version(name, wanted, settings={})
+        program = main_program(name, version)
+        return own_programs(name, version) / program if program else None
 
     def path_to(self, path: Path) -> str:
         """Return a path as the experiment's files should give it.

@@ -21,7 +21,7 @@ _SHELL_LANGUAGES = {"bash", "sh", "shell", "zsh", "console"}
 # A command after a prompt, as in "$ git log". The other lines of such a block are output.
 _PROMPTED_COMMAND = re.compile(r"^[$>] (.*)", re.MULTILINE)
 # Such as <file>, which the shell would take for two redirects.
-_PLACEHOLDER = re.compile(r"(?<!<)<([A-Za-z][\w.|-]*)>")
+PLACEHOLDER = re.compile(r"(?<!<)<([A-Za-z][\w.|-]*)>")
 
 
 class Example(NamedTuple):
@@ -68,7 +68,7 @@ def judge_example(command: str, surface: Surface) -> Judgement:
     """Fill in an example's placeholders, and judge it by the rules of the arm's design."""
     # A skill names its files from its own folder, or by a variable that Claude Code fills in.
     skill_folder = f"/skills/{surface.skill}"
-    command = _PLACEHOLDER.sub("VALUE", command)
+    command = PLACEHOLDER.sub("VALUE", command)
     command = command.replace("${CLAUDE_SKILL_DIR}", skill_folder)
     if surface.design == "deployed":
         return judge_deployed_shell(ToolCall(name="Bash", command=command), surface)
