@@ -71,7 +71,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 class _Installer:
-    """Carries out the steps of setting up, and goes on past one that lacks a system package."""
+    """Carries out the steps of setting up, and goes on past one that fails."""
 
     def __init__(self, *, may_install: bool) -> None:
         self.problems: list[str] = []
@@ -81,16 +81,15 @@ class _Installer:
 
     def do(self, subject: str, step: Callable[[], list[str]]) -> None:
         """Carry out a step, and print those of the lines that it returns that are new."""
+        descriptions = []
         try:
-            descriptions = step()
-        except MissingPackage as missing:
-            if not self.offer(missing.names):
-                return
             try:
                 descriptions = step()
-            except MissingPackage as still_missing:
-                self.problems.append(str(still_missing))
-                return
+            except MissingPackage as missing:
+                if self.offer(missing.names):
+                    descriptions = step()
+        except SetupError as error:
+            self.problems.append(str(error))
         for description in descriptions:
             line = f"{subject}: {description}"
             if line not in self._printed:
