@@ -1,6 +1,7 @@
 """Fetching into the tool cache what one call of npx or uvx would download."""
 
 import hashlib
+import os
 import re
 import shutil
 import subprocess
@@ -106,9 +107,9 @@ def _fetch_with_uv(
         lock = locks.get(label)
         if lock is None:
             options = [*make_virtualenv(Path(scratch, "env")), "--no-header", "--no-annotate"]
-            # Without --refresh, uv may answer from its cache for some minutes after a release.
-            options += ["--refresh", "--output-file", "lock"]
-            run("pip", "compile", *options, "-", stdin="\n".join(call.packages))
+            if "UV_OFFLINE" not in os.environ:
+                options.append("--refresh")  # or uv may miss a release of the last few minutes
+            run("pip", "compile", *options, "-o", "lock", "-", stdin="\n".join(call.packages))
             lock = Path(scratch, "lock").read_text().splitlines()
             locks[label] = [_LOGIN_IN_URL.sub("", line) for line in lock]
 
