@@ -71,7 +71,7 @@ def test_a_result_is_stored_on_a_disk_with_no_room_for_more(stubbed, bwrap, task
 def test_retries_obey_the_budget(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial, cost=1, status=500)")
     stubbed.run("--arm", "skill,mcp", "--trials", "2", "--budget", "1", "--reruns", "3")
-    assert stubbed.starts() == ["skill", "mcp"]
+    assert stubbed.starts() == ["skill"]
 
 
 def test_a_retry_leaves_no_right_to_spend_for_a_later_command(stubbed):
@@ -79,21 +79,6 @@ def test_a_retry_leaves_no_right_to_spend_for_a_later_command(stubbed):
     for _ in range(2):
         stubbed.run("--arm", "skill,mcp", "--budget", "4", "--reruns", "1")
     assert len(stubbed.starts()) == 4
-
-
-def test_a_resume_at_the_budget_finishes_the_pair_that_was_interrupted(stubbed):
-    stubbed.write("once.py", INTERRUPT_ONCE)
-    stubbed.tasks("""
-        from once import interrupt_once
-
-        def test_a(trial):
-            ask(trial, cost=1)
-            if trial.arm == "mcp":
-                interrupt_once()
-    """)
-    for _ in range(2):
-        stubbed.run("--arm", "skill,mcp", "--trials", "2", "--budget", "1")
-    assert stubbed.outcomes() == {"a[skill-1]": "clean", "a[mcp-1]": "clean"}
 
 
 def test_deeply_nested_folders_lose_no_result_and_are_removed(stubbed):

@@ -93,11 +93,13 @@ def _start_http_server(launch: Launch, name: str, server: Server, stack: ExitSta
     process = _Process(launch, name, server, [local.command or "", *local.args], env=server.env)
     stack.enter_context(process)
     address = urlsplit(server.url or "")
+    port = address.port or 0
 
     def is_listening() -> bool:
-        launch.folder.gateway.share(address.port or 0)
+        if launch.prepared_arm.has_closed_network and not launch.folder.gateway.share(port):
+            return False
         try:
-            socket.create_connection((address.hostname, address.port or 0), timeout=1).close()
+            socket.create_connection((address.hostname, port), timeout=1).close()
         except OSError:
             return False
         return True

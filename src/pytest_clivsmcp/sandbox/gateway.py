@@ -46,9 +46,13 @@ class Gateway:
         with self._lock:
             self.allowed |= set(hosts)
 
-    def share(self, port: int) -> None:
-        """Let this process and the trial both reach the server that is starting on this port."""
+    def share(self, port: int) -> bool:
+        """Let this process and the trial both reach a server that we start on this port.
+
+        Return False if it is known not to be listening.
+        """
         self.allow([Host(LOCALHOST, port)])
+        return True
 
     def variables(self) -> dict[str, str]:
         """Return the variables that lead a program to the gateway."""

@@ -87,21 +87,23 @@ class Namespace(Gateway):
                 if host.name == LOCALHOST or _IPV4.fullmatch(host.name):
                     self._open_ports(host.name)
 
-    def share(self, port: int) -> None:
+    def share(self, port: int) -> bool:
         host = Host(LOCALHOST, port)
         with self._lock:
-            if host in self._open or not self._descriptors:
-                return
+            self.descriptors()
             inside = self._connect_inside(port)
-            if inside is not None:
-                inside.close()
+            if inside is None:
+                if host not in self._open and is_in_use(port):  # as when Docker runs the server
+                    self.allow([host])
+                return False
+            inside.close()
+            if host not in self._open:
                 self._open.add(host)
                 for address in _LOOPBACK:
                     with suppress(OSError):
                         listener = socket.create_server((address, port), family=_family(address))
                         self._switchboard.serve(listener, partial(self._pass_inside, port))
-            elif is_in_use(port):  # as it is when Docker runs the server
-                self.allow([host])
+            return True
 
     def _create(self) -> None:
         """Have bubblewrap make the namespace, since some systems let nothing else do so."""

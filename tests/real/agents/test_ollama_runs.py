@@ -48,7 +48,7 @@ class Ollama:
     async def _messages(self, request):
         self.requests.append(await request.json())
         if not self.streams_for_ever:
-            return await self.messages._messages(request)
+            return await self.messages._reply(request)
         block = {"type": "text", "text": "and on "}
         start, opening, more, *_ = message_events("small", block, cut_off(900))
 

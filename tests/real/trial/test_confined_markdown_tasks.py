@@ -53,9 +53,12 @@ def test_cleanup_runs_only_under_confinement(project, confine, serve, tmp_path):
             await send({"type": "http.response.body"})
 
     (precious := tmp_path / "precious").touch()
-    call = f"import urllib.request as r; r.urlopen('{serve(app)}/cleaned')"
+    url = serve(app)
+    call = f"import urllib.request as r; r.urlopen('{url}/cleaned')"
     cleanup = f'rm -f {precious}; python3 -c "{call}"; false'
     markdown_only(project).write("tools/cli.md", SHEET.format(f"cleanup: {json.dumps(cleanup)}\n"))
+    file = project.experiment / "experiment.toml"
+    file.write_text(f'hosts = ["{url.removeprefix("http://")}"]\n{file.read_text()}')
     write_task(project, "a", "tier: 1", answer="TASK_COMPLETE")
     done = project.run(confine)
     confined = confine.endswith("require")
