@@ -1,11 +1,13 @@
 """What a trial can reach. Every server here is on loopback, whatever name it goes by."""
 
+import asyncio
 import os
 import socket
 import socketserver
 import ssl
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from starlette.responses import PlainTextResponse
 
 from helpers import assert_refused, leftovers, plant
 from model_api import bash
+from pytest_clivsmcp._util.tunnels import Connection, Switchboard, join
 from pytest_clivsmcp.config.hosts import Host
 
 pytestmark = [
@@ -220,3 +223,34 @@ def test_a_live_run_needs_a_sandbox_that_works(stubbed, monkeypatch, tmp_path, p
 def test_root_reads_no_more_of_etc_than_anyone(stubbed):
     unreadable = "find /etc/ -type f ! -perm -o=r -size +0 -readable 2>/dev/null"
     assert in_trial(stubbed, f"{unreadable}; grep -c ^root /etc/passwd") == ["1"]
+
+
+def test_claude_code_reaches_anthropic_by_itself_and_its_shell_finds_no_key(
+    project, api, monkeypatch, tmp_path
+):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("api.anthropic.com").configure_cert(tls)
+    api_port = port_of(os.environ.pop("ANTHROPIC_BASE_URL"))
+    asked_for = set()
+
+    async def proxy_that_plays_anthropic(client):
+        asked_for.add((await client.reader.readuntil(b"\r\n\r\n")).split()[1])
+        client.writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await client.writer.start_tls(tls)
+        await join(client, Connection(*await asyncio.open_connection("127.0.0.1", api_port)))
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{listener.getsockname()[1]}")
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(tmp_path / "ca.pem"))
+    api.steps = [
+        bash("cat /proc/*/environ /proc/*/cmdline $HOME/.claude.json | grep -ac '[d]ummy'")
+    ]
+    project.tasks("def test_a(trial): trial.run('Go.')")
+    with closing(Switchboard()) as switchboard:
+        switchboard.serve(listener, proxy_that_plays_anthropic)
+        done = project.run("--arm", "skill")
+    assert (asked_for, api.headers[0]["x-api-key"]) == ({b"api.anthropic.com:443"}, api.KEY)
+    assert api.replies()[0].split()[-1] == "0"
+    assert "the network refused" not in done.out
