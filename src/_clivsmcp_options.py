@@ -123,6 +123,14 @@ _LONG_ONLY: dict[str, dict[str, Any]] = {
         "help": "off lets trials run outside the sandbox, and auto only rehearsals (default auto)",
         "choices": ["require", "auto", "off"],
     },
+    "accept": {
+        "help": "with --replay, store what has changed as what to expect from now on",
+        "action": "store_true",
+    },
+    "rerecord": {
+        "help": "with --replay, run the changed and broken trials live, and copy the others",
+        "action": "store_true",
+    },
     "github": {
         "help": "real GitHub, or the embedded one (default: real if GITHUB_SANDBOX_OWNER is set)",
         "choices": ["real", "local"],

@@ -6,7 +6,7 @@ A stream is what an agent prints: one JSON event on each line. A reader turns it
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._util.text import one_line
@@ -173,7 +173,11 @@ def api_failure(agent: str, status: int | None, message: str) -> TranscriptField
     return {"ending": "error", "error": f"{source}: {one_line(message, 300)}", "fatal": fatal}
 
 
-def with_result(call: ToolCall, text: str, *, failed: bool, pictures: int = 0) -> ToolCall:
+def with_result(
+    call: ToolCall, text: str, *, failed: bool, pictures: Sequence[str] = ()
+) -> ToolCall:
     """Return a copy of the call that holds the tool's answer."""
-    size = len(text) + pictures * PICTURE_SIZE
-    return call.model_copy(update={"result": text, "result_size": size, "is_error": failed})
+    size = len(text) + len(pictures) * PICTURE_SIZE
+    return call.model_copy(
+        update={"result": text, "result_size": size, "is_error": failed, "pictures": list(pictures)}
+    )

@@ -133,7 +133,7 @@ class Answers:
         self.rows = standings(settings, results, self.unpooled)
         self.pairs: dict[tuple[str, str], Answer] = {}
         # A replay holds only the trials that passed, so it cannot say which arm is better.
-        if settings.mode != "replay":
+        if settings.mode != "replay" and not settings.rerecords:
             for matching, alpha in matchings(settings, results).items():
                 judge = _PairJudge(settings, matching, alpha / settings.looks, self.rows)
                 self.pairs[matching.a, matching.b] = judge.answer(self.unpooled)
@@ -142,7 +142,7 @@ class Answers:
         """Return the run's one answer. Of more than two arms, it is about those that none beats."""
         rows = [self.rows[arm] for arm in self._rivals if arm in self.rows]
         answers = [each for arms, each in self.pairs.items() if set(arms) <= set(self._rivals)]
-        if self._settings.mode != "live":
+        if self._settings.mode != "live" or self._settings.rerecords:
             return answers[0] if len(answers) == 1 else Answer("no_model", rows)
         lacks_a_rival = any(row.expect != "pass" for row in rows) and any(
             arm not in self.rows for arm in self._settings.arm_order

@@ -79,13 +79,18 @@ class Gate:
     differences: dict[str, list[str] | None]
 
     @property
+    def gone(self) -> list[str]:
+        """The recorded trials that a replay could not play."""
+        return self.new.settings.replay_of.gone if self.new.settings.replay_of else []
+
+    @property
     def outcome(self) -> Literal["passed", "regression", "cannot_tell"]:
         """What the comparison shows."""
         if any(change.is_worse for change in self.changes):
             return "regression"
         has_fallen_task = any(change.fallen_tasks for change in self.changes)
         is_tested = any(change.is_tested for change in self.changes)
-        if self.broken_tasks or self.unseen or has_fallen_task or not is_tested:
+        if self.gone or self.broken_tasks or self.unseen or has_fallen_task or not is_tested:
             return "cannot_tell"
         return "passed"
 

@@ -30,7 +30,7 @@ class Spend:
         if attempt is None:
             self.unknown.append(0)
             return
-        if not attempt.agent_started:
+        if not attempt.agent_started or (isinstance(attempt, Result) and attempt.paid_in):
             return
         tokens = attempt.tokens.total if attempt.tokens else 0
         if attempt.cost_usd is None:

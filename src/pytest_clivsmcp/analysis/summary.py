@@ -234,7 +234,7 @@ def _attempt_costs(attempts: Iterable[Result | None]) -> list[float | None]:
     for attempt in attempts:
         if attempt is None:
             costs.append(None)
-        elif attempt.agent_started and attempt.mode != "replay":
+        elif attempt.agent_started and attempt.mode != "replay" and not attempt.paid_in:
             costs.append(attempt.cost_usd)
     return costs
 

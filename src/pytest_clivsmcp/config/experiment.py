@@ -56,7 +56,18 @@ class TopKeys(TargetKeys, SharedKeys):
     workspace: str | None = None
     memory: Positive | None = None
     optional_tiers: list[int] = []
+    replay_ignore: list[str] = []
     arms: dict[str, ArmKeys] = {}
+
+    @field_validator("replay_ignore")
+    @classmethod
+    def _require_patterns(cls, patterns: list[str]) -> list[str]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+        return patterns
 
     @field_validator("npm")
     @classmethod
@@ -82,6 +93,7 @@ class Experiment(TargetKeys):
         workspace: The folder of which each trial gets a copy to work in.
         memory: The megabytes that one trial needs, from which `-n auto` counts workers.
         optional_tiers: The tiers that run only when --tier names them.
+        replay_ignore: Regular expressions for what a replay does not compare.
     """
 
     folder: Path
@@ -98,6 +110,7 @@ class Experiment(TargetKeys):
     workspace: str | None = None
     memory: int = PLAIN_MEMORY
     optional_tiers: list[int] = []
+    replay_ignore: list[str] = []
 
     @property
     def name(self) -> str:
@@ -163,6 +176,7 @@ def load_experiment(
         workspace=top.workspace,
         memory=top.memory or default_memory,
         optional_tiers=top.optional_tiers,
+        replay_ignore=top.replay_ignore,
         **target_keys,
     )
 

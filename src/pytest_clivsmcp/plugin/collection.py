@@ -1,6 +1,7 @@
 """Turning each task into one test for each arm and trial number, and choosing which ones run."""
 
 import itertools
+import os
 from collections.abc import Generator
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from ..replay.recording import Recording
 from ..run.prepare_arms import suited_to_model
 from ..store.run_folder import RunFolder
 from . import is_asked_for, own_shared_folder, start_controller, start_process, use_variables_of
-from .items import TrialItem, TrialParameter, trials_among
+from .items import GoneTrial, TrialItem, TrialParameter, trials_among
 from .marker import read_marker, refuse_size_in_a_parameter
 from .options import Options, flag
 from .order import fair_order, in_shard
@@ -132,6 +133,7 @@ class Collector:
         try:
             original_positions = {item: position for position, item in enumerate(items)}
             self._check(trials_among(items))
+            items += self._gone_trials(session, trials_among(items))
             yield  # -k, -m and other plugins choose here
             trials = self._deselect_unwanted(items)
             trials.sort(key=lambda trial: original_positions.get(trial.item, 0))
@@ -139,7 +141,7 @@ class Collector:
             _put_last(items, trials)
             to_run = self._skip_unless_asked_for(trials)
             if to_run and self._will_run_tests(session):
-                self._start_worker(to_run)
+                self._start_worker(to_run, [item for item in items if isinstance(item, GoneTrial)])
         except (SetupError, OSError) as error:
             items.clear()  # or xdist may hand them to this worker as it ends, and crash
             raise pytest.UsageError(for_terminal(str(error))) from None
@@ -160,6 +162,33 @@ class Collector:
             refuse_size_in_a_parameter(trial.item)
         if self._recordings and trials and not any(map(self._is_recorded, trials)):
             raise SetupError(f"{self._options.replay} has no passed trial of these tasks and arms")
+
+    def _gone_trials(self, session: pytest.Session, trials: list[TrialItem]) -> list[GoneTrial]:
+        """Return a failing test for each recorded trial that was chosen, and has no task now."""
+        options = self._options
+        named = [(options.started_in / argument).resolve() for argument in self._config.args]
+        ignores_files = self._config.getoption("ignore") or self._config.getoption("ignore_glob")
+        gone = []
+        for folder, recording in self._recordings.items():
+            is_whole = any(map(folder.is_relative_to, named)) and not ignores_files
+            is_its_own = len(self._recordings) == 1 or recording.settings.experiment == folder.name
+            if options.rerecord or not (
+                is_whole and is_its_own and is_asked_for(self._config, folder)
+            ):
+                continue
+            collected = {trial.key for trial in trials if trial.experiment.folder == folder}
+            for key, recorded in recording.trials.items():
+                is_chosen = (
+                    key.arm in (options.arms or [key.arm])
+                    and recorded.result.tier in (options.tiers or [recorded.result.tier])
+                    and key.number <= (options.trials or key.number)
+                )
+                if is_chosen and key not in collected:
+                    node_id = f"{os.path.relpath(folder, self._config.rootpath)}::test_{key}"
+                    item = GoneTrial.from_parent(session, name=f"test_{key}", nodeid=node_id)
+                    item.path, item.key = folder, key
+                    gone.append(item)
+        return gone
 
     def _check_arm_names(self) -> None:
         experiments = self._experiments.values()
@@ -257,7 +286,7 @@ class Collector:
             return True
         return not session.testsfailed
 
-    def _start_worker(self, trials: list[TrialItem]) -> None:
+    def _start_worker(self, trials: list[TrialItem], gone: list[GoneTrial]) -> None:
         # Imported here, so that listing tests does not wait for all that runs them.
         from .preparation import prepare, write_task_findings
         from .worker import Worker
@@ -267,8 +296,9 @@ class Collector:
             write_task_findings(self._config, self._options, trials, self._runs)
             pytest.exit("the tasks were only tried", pytest.ExitCode.OK)
         own_shared_folder(self._config)
-        store_client, specs = prepare(self._config, self._options, trials, self._runs)
-        self._config.pluginmanager.register(Worker(store_client, specs), "clivsmcp-worker")
+        store_client, specs = prepare(self._config, self._options, trials, self._runs, gone)
+        worker = Worker(store_client, specs, accepts=self._options.accept)
+        self._config.pluginmanager.register(worker, "clivsmcp-worker")
         if not is_worker(self._config):
             start_controller(self._config)
 

@@ -121,6 +121,11 @@ def run_unreported(item: pytest.Function, next_item: pytest.Function | None) -> 
             run_phase("teardown", nextitem=next_item)
 
 
+def tear_down_for(next_item: pytest.Function) -> None:
+    """Tear down the fixtures that this test does not share with the one that is running, if any."""
+    next_item.session._setupstate.teardown_exact(next_item)
+
+
 def remove_xfail(report: pytest.TestReport) -> str | None:
     """Take the xfail mark off a report, and return its reason. Return None if it had no mark."""
     reason: str | None = vars(report).pop("wasxfail", None)

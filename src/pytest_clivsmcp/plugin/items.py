@@ -4,6 +4,8 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -11,8 +13,14 @@ from ..config.arm import Arm
 from ..config.experiment import Experiment
 from ..records.result import TrialKey
 
+if TYPE_CHECKING:
+    pass
+
 _LONGEST_TASK_NAME = 80
 _UNFIT_FOR_A_FOLDER = re.compile(r"[^\w.-]+|^[.-]|^$")
+
+# The attempt that an item's `trial` fixture belongs to.
+ATTEMPT = pytest.StashKey["Attempt"]()
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,22 @@ class TrialItem:
     @property
     def experiment(self) -> Experiment:
         return self.parameter.experiment
+
+
+class GoneTrial(pytest.Item):
+    """A recorded trial that no task matches any more. As a test, it can be deselected."""
+
+    key: TrialKey
+
+    def runtest(self) -> None:
+        pytest.fail(
+            f"the recorded trial {self.key} cannot be played, since its task or arm has changed or "
+            "is gone: restore that, or make a recording without it with --clivsmcp-rerecord",
+            pytrace=False,
+        )
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
 
 
 def trials_among(items: Iterable[pytest.Item]) -> list[TrialItem]:

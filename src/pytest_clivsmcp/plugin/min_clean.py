@@ -71,7 +71,7 @@ class MinClean:
         findings = []
         is_high_enough = True
         for label, trials in (("was clean", checked(results)), ("claimed success", unchecked)):
-            rate = rate_of(trials, lambda result: result.still_passes)
+            rate = rate_of(trials, lambda each: each.still_passes and not each.awaits_acceptance)
             if rate.value is not None:
                 findings.append(f"{label} in {figures.rate(rate)}")
                 is_high_enough &= round(rate.value, 9) >= round(self._least_rate, 9)

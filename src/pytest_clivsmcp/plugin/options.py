@@ -58,6 +58,8 @@ class Options:
     design: Design | None
     mode: Mode
     replay: str | None
+    accept: bool
+    rerecord: bool
     started_in: Path
     single_cli_command: bool
     budget: float | None
@@ -96,7 +98,7 @@ class Options:
         mode: Mode = "live"
         if get("rehearse"):
             mode = "rehearsal"
-        elif get("replay") is not None:
+        elif get("replay") is not None and not get("rerecord"):
             mode = "replay"
         return cls(
             session=config.stash[SESSION],
@@ -110,6 +112,8 @@ class Options:
             design=get("design"),
             mode=mode,
             replay=get("replay"),
+            accept=get("accept"),
+            rerecord=get("rerecord"),
             started_in=config.invocation_params.dir,
             single_cli_command=get("single_cli_command"),
             budget=get("budget"),
@@ -144,6 +148,11 @@ class Options:
             raise SetupError("--lf cannot reach another machine's workers: resume with --run NAME")
         if self.replay is not None:
             self._check_replay()
+        for name in ("accept", "rerecord"):
+            if getattr(self, name) and self.replay is None:
+                raise SetupError(f"--clivsmcp-{name} needs --replay RUN")
+            if getattr(self, name) and channel_to_controller(config):
+                raise SetupError(f"--clivsmcp-{name} cannot use another machine's workers")
         # A user who took one of these for ours would spend money without meaning to.
         if self.mode == "live":
             _refuse_if_typed_for_another_plugin(config, "rehearse")
@@ -164,6 +173,10 @@ class Options:
         for option, is_given in others.items():
             if is_given:
                 raise SetupError(f"--replay does not go with {option}: leave one out")
+        if self.accept and self.rerecord:
+            raise SetupError(
+                "give --clivsmcp-accept first, and --clivsmcp-rerecord in a later command"
+            )
 
     def recording_of(self, experiment: Path) -> Recording | None:
         """Read the run that --replay names: a folder, or else one of the experiment's runs."""
@@ -199,7 +212,7 @@ class Options:
             design=recorded.design,
             single_cli_command=recorded.single_cli_command,
             target_choices=target_choices | self.target_choices,
-            budget=None,  # a replay's dollars are not spent
+            budget=self.budget if self.rerecord else None,  # a replay's dollars are not spent
         )
 
     def continuing(self, stored: RunSettings | None) -> "Options":

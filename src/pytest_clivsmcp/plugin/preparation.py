@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pytest
@@ -25,7 +25,7 @@ from ..sandbox.gateway import note_earlier_servers
 from ..store.run_folder import RunFolder
 from ..trial.spec import TrialSpec
 from . import compat, use_variables_of
-from .items import TrialItem
+from .items import GoneTrial, TrialItem
 from .markdown import task_file_of
 from .options import Options
 from .task_check import TaskFindings, check_tasks
@@ -36,7 +36,11 @@ _STAND_IN = PreparedAgent(
 
 
 def prepare(
-    config: pytest.Config, options: Options, trials: list[TrialItem], runs: Mapping[Path, RunFolder]
+    config: pytest.Config,
+    options: Options,
+    trials: list[TrialItem],
+    runs: Mapping[Path, RunFolder],
+    gone: Sequence[GoneTrial],
 ) -> tuple[StoreClient, dict[pytest.Item, TrialSpec]]:
     """Prepare the runs. Return this worker's way to the store, and the inputs of each trial.
 
@@ -46,7 +50,7 @@ def prepare(
     store_client: StoreClient
     channel = channel_to_controller(config)
     if channel is None:
-        experiments = _by_experiment(config, options, trials, runs)
+        experiments = _by_experiment(config, options, trials, runs, gone)
         state_file = SessionStateFile(shared_folder(config))
         agents = _prepare_once(state_file, experiments)
         store_client = LocalStoreClient(state_file)
@@ -54,7 +58,7 @@ def prepare(
         from .remote.client import RemoteStoreClient
 
         store_client = RemoteStoreClient(config, channel, options.session)
-        experiments = _by_experiment(config, options, trials, store_client.scratch_runs(runs))
+        experiments = _by_experiment(config, options, trials, store_client.scratch_runs(runs), gone)
         registrations = [experiment.prepare() for experiment in experiments]
         store_client.register(registrations)
         agents = [registration.agent for registration in registrations]
@@ -74,13 +78,18 @@ def write_task_findings(
 
 
 def _by_experiment(
-    config: pytest.Config, options: Options, trials: list[TrialItem], runs: Mapping[Path, RunFolder]
+    config: pytest.Config,
+    options: Options,
+    trials: list[TrialItem],
+    runs: Mapping[Path, RunFolder],
+    gone: Sequence[GoneTrial] = (),
 ) -> list["_ExperimentItems"]:
     groups: dict[Path, list[TrialItem]] = defaultdict(list)
     for trial in trials:
         groups[trial.experiment.folder].append(trial)
     return [
-        _ExperimentItems(config, options, group, runs[folder]) for folder, group in groups.items()
+        _ExperimentItems(config, options, group, runs[folder], gone)
+        for folder, group in groups.items()
     ]
 
 
@@ -106,7 +115,12 @@ class _ExperimentItems:
     """The chosen items of one experiment, with what only pytest knows about them."""
 
     def __init__(
-        self, config: pytest.Config, options: Options, trials: list[TrialItem], run: RunFolder
+        self,
+        config: pytest.Config,
+        options: Options,
+        trials: list[TrialItem],
+        run: RunFolder,
+        gone: Sequence[GoneTrial],
     ) -> None:
         experiment = trials[0].experiment
         use_variables_of(config, experiment.folder)
@@ -125,6 +139,7 @@ class _ExperimentItems:
             root=config.rootpath,
             runs_folder=options.folder or options.runs_of(experiment.folder),
             recording=recording,
+            gone=[item.key for item in gone if item.path == experiment.folder],
         )
 
     def prepare(self) -> RunRegistration:

@@ -91,7 +91,7 @@ class Progress:
 def _colour(report: pytest.TestReport, outcome: str) -> str:
     if report.skipped or outcome == "error":
         return "yellow"
-    if outcome == "clean":
+    if outcome in ("clean", "same"):
         return "green"
     return "red"
 

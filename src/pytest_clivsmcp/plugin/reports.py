@@ -7,6 +7,7 @@ import pytest
 
 from .._util.text import for_terminal, one_line
 from ..records.result import Result
+from ..report.notices import CHANGED_ADVICE
 from ..store.redaction import Redactor
 from . import compat
 
@@ -15,6 +16,7 @@ _OUTCOME = "clivsmcp_outcome"
 _RESULT = "clivsmcp_result"
 _STORED = "clivsmcp_stored"
 _HELD_BACK = "clivsmcp_held_back"
+_MOST_DIFFS = 5
 _OUR_PROGRESS = re.compile(r"INFO +pytest_clivsmcp")
 
 
@@ -29,7 +31,11 @@ def apply_result(
     report: pytest.TestReport, result: Result, *, traceback: str = "", was_stored: bool = False
 ) -> None:
     """Make a report show a result. pytest has fewer outcomes, so ours starts the message."""
-    setattr(report, _OUTCOME, result.outcome)
+    setattr(
+        report,
+        _OUTCOME,
+        result.replay if result.replay and result.outcome != "error" else result.outcome,
+    )
     setattr(report, _RESULT, result.model_dump_json())  # xdist can send only plain values
     setattr(report, _STORED, was_stored)
     users_xfail_reason = compat.remove_xfail(report)
@@ -38,7 +44,7 @@ def apply_result(
     report.longrepr = for_terminal(f"{explain(result)}\n\n{traceback}").strip()
     if result.outcome == "error":
         report.when = "setup"  # the only way to an error, not a failure, in junit and the summary
-    elif _passed_unexpectedly(result):
+    elif _passed_unexpectedly(result) or result.awaits_acceptance:
         pass  # it stays a failure
     elif result.still_passes:
         report.outcome = "passed"
@@ -88,6 +94,14 @@ def explain(result: Result) -> str:
     """Say why a trial was not clean."""
     if result.outcome == "error":
         return f"error: {result.error}"
+    diffs = [f"{each.caption}\n{each.diff}" for each in result.differences[:_MOST_DIFFS]]
+    if len(result.differences) > _MOST_DIFFS:
+        diffs.append(f"and {len(result.differences) - _MOST_DIFFS} more")
+    if result.awaits_acceptance:
+        return "changed: " + "\n".join([*diffs, CHANGED_ADVICE])
+    if result.replay == "broken":
+        differs = ["This differs, though some of it may do so on every run:"] if diffs else []
+        return "\n".join([f"broken: {result.detail}", *differs, *diffs])
     lines = [f"{call.name} {call.reason}: {one_line(call.quote, 300)}" for call in result.escapes]
     if _passed_unexpectedly(result):
         cause = f"the task is solvable without tools: {result.arm} passed, and is expected to fail"

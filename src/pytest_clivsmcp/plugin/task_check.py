@@ -16,7 +16,7 @@ from ..trial.attempt import Attempt
 from ..trial.faults import describe_exception
 from ..trial.spec import TrialSpec
 from . import compat
-from .worker import ATTEMPT
+from .items import ATTEMPT
 
 _ERROR_LIMIT = 300
 

@@ -17,7 +17,7 @@ from ..config.experiment import load_experiment
 from ..records.base import SetupError
 from ..records.result import Result
 from ..run.store_client import StoreClient
-from ..scoring.outcome import error_outcome
+from ..scoring.outcome import INTERRUPTED, error_outcome
 from ..scoring.results import Observations, build_result
 from ..trial.attempt import Attempt
 from ..trial.faults import describe_exception, full_disk_fault, is_fault
@@ -25,6 +25,8 @@ from ..trial.spec import TrialSpec
 from ..trial.trial import Trial
 from . import compat, use_variables_of
 from .failures import failing_line, with_answer_once, without_tracing
+from .items import ATTEMPT
+from .replays import keep_if_same, with_replay_result
 from .reports import (
     apply_hold,
     apply_result,
@@ -39,8 +41,7 @@ NO_SCRIPT = (
     "the task has no rehearsal script: give one as `rehearsal`, to trial.run or in its front matter"
 )
 
-# While a trial is claimed, its item has exactly one of these.
-ATTEMPT = pytest.StashKey[Attempt]()
+# While a trial is claimed, its item has exactly one of these, or else an `ATTEMPT`.
 _STORED_RESULT = pytest.StashKey[Result]()
 _SKIP_REASON = pytest.StashKey[str]()
 
@@ -81,7 +82,10 @@ def _why_not_a_trial(experiment_folder: Path | None) -> str:
 class Worker:
     """A pytest plugin that takes each trial through pytest's set-up, call and teardown."""
 
-    def __init__(self, store_client: StoreClient, specs: Mapping[pytest.Item, TrialSpec]) -> None:
+    def __init__(
+        self, store_client: StoreClient, specs: Mapping[pytest.Item, TrialSpec], *, accepts: bool
+    ) -> None:
+        self._accepts = accepts
         self._store_client = store_client
         self._specs = specs
         self._in_test_body = False
@@ -98,6 +102,7 @@ class Worker:
             return (yield)
         try:
             self._store_client.wait_for_turn(spec.slot)
+            self._replay_first(item, spec)
             return (yield)
         except BaseException as error:
             if self._unfinished is not None:
@@ -111,6 +116,18 @@ class Worker:
                 with suppress(OSError):
                     self._store_client.stop(str(item.session.shouldstop))
             self._store_client.release(spec.slot)
+
+    def _replay_first(self, item: pytest.Item, spec: TrialSpec) -> None:
+        """Under --clivsmcp-rerecord, find out for nothing whether the trial must be paid for."""
+        if spec.replay is None or any(item.iter_markers("skip")):
+            return
+        assert isinstance(item, pytest.Function)
+        use_variables_of(item.config, spec.prepared_arm.experiment.folder)
+        try:
+            keep_if_same(item, spec)
+        except (SetupError, OSError) as error:
+            item.session.shouldstop = str(error)
+            self._store_client.stop(str(error))
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Claim the trial. pytest calls this after it has read skip marks, and before fixtures."""
@@ -253,14 +270,26 @@ class Worker:
             with interrupts_delayed():
                 self._unfinished = None
                 result = attempt.conclude(failure)
-                with suppress(OSError):  # storing it meets the error again, and reports it
-                    self._store_client.secure(spec.slot, result)
+                # Storing it meets the error again, and reports it. A replay is not judged yet.
+                with suppress(OSError):
+                    if spec.recorded is None:
+                        self._store_client.secure(spec.slot, result)
             result = attempt.keep_files(result)
+            if spec.recorded is not None and result.outcome != "error":
+                played, result = result, _as_error(result, INTERRUPTED)
+                result = self._compared(item, attempt, played)
         finally:
             if result is not None:
                 with interrupts_delayed():
                     result = self._store(item, attempt, result)
         return result
+
+    def _compared(self, item: pytest.Item, attempt: Attempt, result: Result) -> Result:
+        assert isinstance(item, pytest.Function)
+        try:
+            return with_replay_result(item, attempt, result, accepts=self._accepts)
+        except (SetupError, OSError) as error:
+            return _as_error(result, _redacted_message(attempt, error))
 
     def _store(self, item: pytest.Item, attempt: Attempt, result: Result) -> Result:
         """Store and count a result. Return it, or an error if it could not be stored."""
@@ -296,6 +325,10 @@ def _unstored(result: Result, spec: TrialSpec, error: OSError) -> Result:
     """Turn a result that could not be written into an error that quotes it, so it is not lost."""
     message = f"cannot write {spec.slot.result}: {error.strerror}"
     message += f"\nIt would have held: {result.model_dump_json()}"
+    return _as_error(result, message)
+
+
+def _as_error(result: Result, message: str) -> Result:
     return result.model_copy(update={"outcome": "error", "error": message})
 
 

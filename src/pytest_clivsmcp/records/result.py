@@ -123,6 +123,24 @@ class Check(Record):
     ok: bool
 
 
+class Difference(Record):
+    """One thing in which a replay differs from its recording.
+
+    Attributes:
+        name: The call, the definition or the file.
+        diff: The first lines that differ, less what differs on every run.
+        tokens: About how many the text has gained. None for a file, which the model did not see.
+    """
+
+    name: str
+    diff: str
+    tokens: int | None = None
+
+    @property
+    def caption(self) -> str:
+        return self.name if self.tokens is None else f"{self.name}: {self.tokens:+,} tokens"
+
+
 class Result(Record):
     """One attempt at one trial, stored as results/ARM/TASK/N.json. What is not known is None.
 
@@ -154,6 +172,12 @@ class Result(Record):
         tool_use: The calls to each MCP tool and subcommand, and what they cost.
         definitions: The tools of a server that run.json does not list, as this trial found them.
         recorded_outcome: In a replay, the outcome of the live trial.
+        replay: In a replay, how the trial compares with the recorded one.
+        accepted: Whether its `differences` were stored as what to expect from now on.
+        not_compared: What the recording lacks.
+        paid_in: The run that this trial was copied from, if a new recording kept it.
+        files: The files that are kept. None if an earlier release kept the task's own too.
+        files_removed: Those that the task had put in the working folder, and that are gone.
         first_request: What the first request was made of.
         start_context: The input tokens of the first request, cached or not.
         peak_context: The same for the largest request.
@@ -205,6 +229,13 @@ class Result(Record):
     tool_use: ToolAccount | None = None
     definitions: list[Definition] = []
     recorded_outcome: Outcome | None = None
+    replay: Literal["same", "changed", "broken"] | None = None
+    differences: list[Difference] = []
+    accepted: bool = False
+    not_compared: list[str] = []
+    paid_in: str | None = None
+    files: list[str] | None = None
+    files_removed: list[str] = []
     first_request: FirstRequest | None = None
     start_context: int | None = None
     peak_context: int | None = None
@@ -236,6 +267,10 @@ class Result(Record):
         """Whether the trial is clean, or is a replay that only repeats a recorded escape."""
         repeats_an_escape = self.outcome == "escaped" and self.recorded_outcome == "escaped"
         return self.outcome == "clean" or repeats_an_escape
+
+    @property
+    def awaits_acceptance(self) -> bool:
+        return self.replay == "changed" and not self.accepted
 
     @property
     def is_compared(self) -> bool:

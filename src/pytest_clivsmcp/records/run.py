@@ -68,12 +68,14 @@ class ReplaySource(Record):
         updated_at: The live run's, which tells it from a later one of the same name.
         definitions: What its model was told about the tool, by the arm's name or label.
         digests: The hashes of what its arms were made of, by arm.
+        gone: Its trials that were not deselected, and that no task matches any more.
     """
 
     run: str
     updated_at: AwareDatetime
     definitions: dict[str, list[Definition]] = {}
     digests: dict[str, dict[str, str]] = {}
+    gone: list[str] = []
 
 
 def arm_label(arm: str, tier: int | None) -> str:
@@ -94,6 +96,8 @@ class RunSettings(Record):
         arms: The settings of the arms that were run.
         definitions: What each arm tells the model about its tool, by the arm's name or label.
         replay_of: The live run, if this is a replay.
+        rerecords: The recording whose unchanged trials this run holds. It mixes versions of the tool.
+        time_zone: That of the trials, in which a replay runs too.
         arm_order: The names of all the experiment's arms, run or not.
         planned: The highest trial number that was asked for, by arm and then by task.
         skipped: The tasks that skipped themselves in the latest command to try them, by arm.
@@ -121,6 +125,8 @@ class RunSettings(Record):
     arms: dict[str, ArmSettings] = {}
     definitions: dict[str, list[Definition]] = {}
     replay_of: ReplaySource | None = None
+    rerecords: str | None = None
+    time_zone: str | None = None
     arm_order: list[str] = []
     tasks: dict[str, TaskSettings] = {}
     planned: dict[str, dict[str, int]] = {}
@@ -226,6 +232,7 @@ class RunSettings(Record):
                 "tasks": self.tasks | new.tasks,
                 "fetched": self.fetched | new.fetched,
                 "versions": self.versions | new.versions,
+                "rerecords": self.rerecords or new.rerecords,
                 "planned": planned,
                 "skipped": skipped,
                 "looks": max(self.looks, new.looks),

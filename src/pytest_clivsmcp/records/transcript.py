@@ -102,6 +102,7 @@ class ToolCall(Record):
         result: What the tool answered. None if the call never returned.
         result_size: About how many characters the call put in the context, including any skill
             text, schema or picture.
+        pictures: The type and dimensions of each picture in the answer.
         refused: Whether the agent's own program did not run the call.
         denied: Whether it was refused for want of permission.
     """
@@ -116,6 +117,7 @@ class ToolCall(Record):
     loads_schemas: bool = False
     result: str | None = None
     result_size: int = 0
+    pictures: list[str] = []
     is_error: bool = False
     refused: bool = False
     denied: bool = False

@@ -1,6 +1,6 @@
-"""Playing a live trial's calls again, against today's tool.
+"""Playing a live trial's calls again against today's tool, as a snapshot test.
 
-Start with `playback`, which stands in for the model. `recording` reads the live run. `values`
-follows what the model took from the replies, by comparing `replies`. `rewriting` and `attempts`
-turn what it wrote into today's. `correction` works out the tokens.
+Start with `playback`, which stands in for the model, and carries today's `ids` into its calls.
+`snapshot` takes down all that the model would have seen. `comparison` sets that against the
+`recording`, less the `noise` that today's plays show. `correction` works out the tokens.
 """

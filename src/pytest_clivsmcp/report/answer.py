@@ -10,12 +10,12 @@ from .._util.text import plural
 from ..analysis.answer import Answer, Lead, ratio_of, side_of
 from ..analysis.cells import Mean
 from ..analysis.forecast import MOST_TRIALS, Forecast
-from ..analysis.results import without_errors
 from ..analysis.sizes import series_name
 from ..analysis.standings import Standing
 from ..analysis.summary import Summary
 from . import figures
 from .blocks import Decision
+from .notices import CHANGED_ADVICE, replay_results
 from .sections.causes import main_cause
 
 TOKENS = "{:,.0f}"
@@ -55,7 +55,13 @@ def decision(answer: Answer, summary: Summary) -> Decision:
     """Word an answer: the run's own, or that about any two of its arms."""
     if summary.settings.mode == "replay":
         caution = "A replay cannot tell which arm to ship."
-        return Decision(answer.kind, _on_replay(summary), caution)
+        if any(result.replay == "changed" for result in summary.results):
+            caution = f"{CHANGED_ADVICE} {caution}"
+        return Decision(answer.kind, replay_results(summary.settings, summary.results), caution)
+    if summary.settings.rerecords:
+        kept = sum(result.paid_in is not None for result in summary.results)
+        headline = f"A new recording: {len(summary.results) - kept} run live, {kept} copied."
+        return Decision(answer.kind, headline, "It mixes versions, so it gives no verdict.")
     rows = [row for row in answer.rows if row.right.total or row.claimed.total]
     facts = [*_on_success(answer, rows), *_on_cost(answer, rows, summary)]
     limits = [*_on_other_arms(answer), *_on_trials_left_out(answer, summary)]
@@ -249,16 +255,3 @@ def _on_going_live(next_round: Forecast | None) -> str:
             f": at this size, a round of both would cost {figures.dollars(next_round.dollars)}"
         )
     return f"{sentence}."
-
-
-def _on_replay(summary: Summary) -> str:
-    """Say how many of the recorded trials still pass."""
-    scored = without_errors(summary.results)
-    broken = [result for result in scored if not result.still_passes]
-    trials = plural(len(summary.results), "recorded trial")
-    errors = len(summary.results) - len(scored)
-    if not (broken or errors):
-        return f"Nothing broke in {trials}."
-    if not errors:
-        return f"{len(broken)} of {trials} broke."
-    return f"{len(broken)} of {trials} broke, and {errors} could not be played."

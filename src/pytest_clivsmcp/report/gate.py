@@ -1,6 +1,7 @@
 """The wording of `clivsmcp compare`, and its JSON."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from pydantic_core import to_jsonable_python
@@ -9,8 +10,8 @@ from .._util.text import in_brief, plural
 from ..analysis.gate import Gate, OldAndNew, TaskChange, ToolChange
 from ..analysis.regression import Change, Rise
 from . import figures
-from .blocks import Block, Heading, Paragraph, Table
-from .notices import mode_notices, self_reported
+from .blocks import Block, Heading, Paragraph, Quote, Table
+from .notices import CHANGED_ADVICE, mode_notices, replay_results, self_reported
 
 # How many names a sentence lists before it only counts the rest, and how many rows or failures.
 _MOST_NAMED = 4
@@ -19,6 +20,9 @@ _MOST_TOOLS = 12
 _MOST_FAILURES = 10
 _MOST_DIFFERENCES = 30
 _FAILURE_LIMIT = 500
+_MOST_DIFFS = 20
+# Ports and ids vary in length, so a ratio must be under this to count as a gain.
+_LEAST_GAIN = 0.99
 
 
 def gate_blocks(gate: Gate, problems: Sequence[str]) -> Iterator[Block]:
@@ -34,6 +38,7 @@ def gate_blocks(gate: Gate, problems: Sequence[str]) -> Iterator[Block]:
     for caveat in _caveats(gate, problems):
         yield Paragraph(caveat)
     yield from _failures(gate)
+    yield from _diffs(gate)
     yield Heading("By task: mean per clean trial, old -> new")
     yield _table_of_tasks(gate.tasks)
     yield from _tools(gate.tools)
@@ -43,7 +48,7 @@ def gate_blocks(gate: Gate, problems: Sequence[str]) -> Iterator[Block]:
 
 
 def conclusions(gate: Gate) -> list[str]:
-    """Return a sentence for each thing that got worse, or else one that says that nothing did."""
+    """Say what happened: what got worse, what could not be compared, and what got better."""
     sentences: list[str] = []
     for change in gate.changes:
         sentences += _regressions(change, gate.allowed)
@@ -55,12 +60,43 @@ def conclusions(gate: Gate) -> list[str]:
             f"CANNOT COMPARE: {arm} has no score for {plural(count, 'trial')}, which could hide a "
             "regression. Run what ended in an error or never started."
         )
-    if sentences:
-        return sentences
-    if gate.outcome == "cannot_tell":
-        return ["CANNOT COMPARE: there are too few clean trials to test anything."]
-    supported = " that the data supports" if gate.new.settings.mode == "live" else ""
-    return [f"No regression{supported}, with a rise of {100 * gate.allowed:g}% allowed."]
+    if gate.gone:
+        sentences.append(
+            f"CANNOT COMPARE: {plural(len(gate.gone), 'recorded trial')} cannot be played, since the "
+            f"task or arm has changed or is gone: {figures.some(gate.gone, _MOST_NAMED)}."
+        )
+    if gate.outcome == "cannot_tell" and not sentences:
+        sentences.append("CANNOT COMPARE: there are too few clean trials to test anything.")
+    for change in gate.changes:
+        sentences += _gains(change)
+    if any(result.replay == "changed" for result in gate.new.results):
+        sentences.append(replay_results(gate.new.settings, gate.new.results))
+    if gate.outcome == "passed":
+        supported = " that the data supports" if gate.new.settings.mode == "live" else ""
+        sentences.append(
+            f"No regression{supported}, with a rise of {100 * gate.allowed:g}% allowed."
+        )
+    return sentences
+
+
+def _gains(change: Change) -> Iterator[str]:
+    """Yield a sentence for each way in which one arm got better. A worse arm has none."""
+    if change.is_worse:
+        return
+    subjects = (
+        (f"{change.arm} uses", change.tokens),
+        (f"in {change.arm}, the tool itself brings", change.tool_tokens),
+    )
+    for subject, rise in subjects:
+        highest = rise.ratio if change.level is None else rise.high
+        if rise.is_tested and rise.ratio and highest and highest < _LEAST_GAIN:
+            bound = "" if change.level is None else f" (at least {1 - highest:.0%})"
+            yield f"BETTER: {subject} {1 - rise.ratio:.0%} fewer tokens{bound}."
+    before, now = change.clean.rates
+    if before.value is not None and now.value is not None and now.value > before.value:
+        rates = f"was clean in {figures.out_of(before)} and now in {figures.out_of(now)}"
+        if change.level is None or (now.low or 0) > (before.high or 1):
+            yield f"BETTER: {change.arm} {rates}."
 
 
 def _regressions(change: Change, allowed: float) -> Iterator[str]:
@@ -177,6 +213,23 @@ def _failures(gate: Gate) -> Iterator[Block]:
         yield Paragraph(f"And {len(reasons) - _MOST_FAILURES} more.")
 
 
+def _diffs(gate: Gate) -> Iterator[Block]:
+    """Yield the section on what differs in a replay. Trials with the same diff share it."""
+    trials = defaultdict(list)
+    for result in gate.new.results:
+        for difference in result.differences:
+            trials[difference.caption, difference.diff].append(result.key)
+    if not trials:
+        return
+    yield Heading("What differs from the recording")
+    if any(result.replay == "changed" for result in gate.new.results):
+        yield Paragraph(CHANGED_ADVICE)
+    for (caption, diff), keys in list(trials.items())[:_MOST_DIFFS]:
+        yield Quote(f"{caption}, in {figures.some(keys, _MOST_NAMED)}", diff, [])
+    if len(trials) > _MOST_DIFFS:
+        yield Paragraph(f"The JSON has {len(trials) - _MOST_DIFFS} more.")
+
+
 def _table_of_tasks(tasks: Sequence[TaskChange]) -> Table:
     """Make a table with each task's figures in both runs."""
     rows = []
@@ -249,6 +302,7 @@ def gate_json(gate: Gate, problems: Sequence[str]) -> str:
         "tasks": [_row_data(task) for task in gate.tasks],
         "tools": [_row_data(tool) for tool in gate.tools],
         "failures": _reasons_for_failures(gate),
+        "differences": {str(r.key): r.differences for r in gate.new.results if r.differences},
         "changed": gate.differences,
         "notes": list(_caveats(gate, problems)),
     }

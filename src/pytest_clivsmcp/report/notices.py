@@ -1,9 +1,10 @@
 """What a reader must know before trusting a run's figures."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from .._util.text import plural
 from ..analysis.definitions import changes_since_recording
-from ..analysis.results import self_reported_tasks
+from ..analysis.results import self_reported_tasks, without_errors
 from ..records.result import Agent, Result
 from ..records.run import RunSettings
 from . import figures
@@ -18,6 +19,10 @@ REPLAY_NOTICE = (
     "REPLAY: the agent and its tools were real, but the calls were those of a recorded run. That "
     "shows whether they still work, and corrects the recorded tokens for today's tool. Nothing was "
     "spent, and it cannot show how a model behaves."
+)
+CHANGED_ADVICE = (
+    "Changed does not mean harmless: the recorded answer is played whatever the tool now says. Add "
+    "--clivsmcp-accept if the change is meant, or --clivsmcp-rerecord to try it on the model."
 )
 # What a reader must know about a run in which no model took part, by its mode.
 MODE_NOTICES = {"rehearsal": REHEARSAL_NOTICE, "replay": REPLAY_NOTICE}
@@ -40,6 +45,17 @@ def mode_notices(
     """Yield what a rehearsal or a replay cannot show. A live run needs no notice."""
     if settings.mode in MODE_NOTICES:
         yield Paragraph(MODE_NOTICES[settings.mode], warning=True)
+    if settings.rerecords:
+        yield Paragraph(
+            f"This run holds trials that were copied from {settings.rerecords}, so its figures mix "
+            "versions of the tool.",
+            warning=True,
+        )
+    results = list(results)
+    lacked = list(dict.fromkeys(name for result in results for name in result.not_compared))
+    if lacked:
+        listed = figures.some(lacked, most_changes, separator="; ")
+        yield Paragraph(f"Not compared, since the recording lacks it: {listed}.", warning=True)
     changes = changes_since_recording(settings, results)
     if changes:
         yield Paragraph(
@@ -47,6 +63,24 @@ def mode_notices(
             f"how a model will respond: {figures.some(changes, most_changes, separator='; ')}.",
             warning=True,
         )
+
+
+def replay_results(settings: RunSettings, results: Sequence[Result]) -> str:
+    """Count a replay's trials by their result."""
+    scored = without_errors(results)
+    gone = len(settings.replay_of.gone) if settings.replay_of else 0
+    changed = [result for result in scored if result.replay == "changed"]
+    accepted = sum(result.accepted for result in changed)
+    counts = {
+        "broken": sum(not result.still_passes for result in scored),
+        "changed": len(changed) - accepted,
+        "changed and now accepted": accepted,
+        "the same": sum(result.replay == "same" and result.still_passes for result in scored),
+        "not broken": sum(result.replay is None and result.still_passes for result in scored),
+        "could not be played": len(results) - len(scored) + gone,
+    }
+    parts = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    return f"Of {plural(len(results) + gone, 'recorded trial')}: {parts or 'none was played'}."
 
 
 def unknown_model(agent: Agent) -> Iterator[Block]:

@@ -78,7 +78,8 @@ class RunPlan:
         stored_settings: The run's settings, if it exists already.
         root: pytest's root folder.
         runs_folder: The folder that holds this run and the others, which agents must not read.
-        recording: The live run, if this is a replay of it.
+        recording: The live run, if this is a replay of it, or records it again.
+        gone: The trials of that run that no task matches any more.
     """
 
     experiment: Experiment
@@ -89,6 +90,7 @@ class RunPlan:
     root: Path
     runs_folder: Path
     recording: Recording | None = None
+    gone: Sequence[TrialKey] = ()
 
     def prepared_arm_for(self, trial: PlannedTrial) -> PreparedArm:
         return self._prepared_arms_by_tier[trial.arm.name, trial.tier]

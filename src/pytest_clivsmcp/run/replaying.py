@@ -1,6 +1,7 @@
 """What the preparation of a run adds when that run is a replay."""
 
 import dataclasses
+import os
 
 from .._util.text import plural
 from ..analysis.definitions import all_definitions
@@ -19,7 +20,8 @@ def check_replay(plan: RunPlan) -> None:
     if plan.run.path == plan.recording.folder.path:
         raise SetupError("a replay is a run of its own: give --run another name, or leave it out")
     # A stored result would stand for a tool that may have changed in ways that we cannot see.
-    if plan.run.count_finished(trial.key for trial in plan.trials):
+    is_a_replay = plan.choices.mode == "replay"
+    if is_a_replay and plan.run.count_finished(trial.key for trial in plan.trials):
         raise SetupError(f"{plan.run.path} has results already: remove it, or use another --run")
     hooks = plan.trials[0].hooks
     if hooks.plugins_of("run_agent", wrappers=False) and not hooks.plugins_of("prepare"):
@@ -29,7 +31,7 @@ def check_replay(plan: RunPlan) -> None:
 def replay_source(plan: RunPlan) -> ReplaySource | None:
     """Return what run.json keeps of the recording, or None if this is no replay."""
     recording = plan.recording
-    if recording is None:
+    if recording is None or plan.choices.mode != "replay":
         return None
     settings = recording.settings
     results = [trial.result for trial in recording.trials.values()]
@@ -38,6 +40,7 @@ def replay_source(plan: RunPlan) -> ReplaySource | None:
         updated_at=settings.updated_at,
         definitions=all_definitions(settings, results),
         digests={name: arm.digests for name, arm in settings.arms.items()},
+        gone=list(map(str, plan.gone)),
     )
 
 
@@ -60,10 +63,32 @@ def replay_notices(plan: RunPlan, settings: RunSettings) -> list[str]:
 
 
 def as_replay(spec: TrialSpec, recording: Recording, prepared_agent: PreparedAgent) -> TrialSpec:
-    """Give a trial its recording, and with it the recorded seed."""
+    """Give a trial its recording, with the recorded seed and time zone.
+
+    A live trial gets its replay, which is played first.
+    """
     recorded = recording.trials[spec.identity.key]
-    identity = dataclasses.replace(
-        spec.identity, seed=recorded.result.seed, recorded_outcome=recorded.result.outcome
+    prepared_arm = spec.prepared_arm
+    identity = dataclasses.replace(spec.identity, seed=recorded.result.seed)
+    if recording.settings.time_zone:
+        env = {"TZ": recording.settings.time_zone} | prepared_arm.arm.env
+        prepared_arm = prepared_arm.with_arm_keys(env=env)
+    spec = dataclasses.replace(spec, identity=identity, prepared_arm=prepared_arm)
+    replay = dataclasses.replace(
+        spec,
+        identity=dataclasses.replace(
+            identity, mode="replay", recorded_outcome=recorded.result.outcome
+        ),
+        recorded=recorded,
+        definitions=prepared_agent.definitions.get(prepared_arm.label, []),
     )
-    definitions = prepared_agent.definitions.get(spec.prepared_arm.label, [])
-    return dataclasses.replace(spec, identity=identity, recorded=recorded, definitions=definitions)
+    return dataclasses.replace(spec, replay=replay) if identity.mode == "live" else replay
+
+
+def time_zone(plan: RunPlan) -> str | None:
+    """Name the time zone of the plan's trials, if it has a name."""
+    if plan.recording is not None and plan.recording.settings.time_zone:
+        return plan.recording.settings.time_zone
+    return (
+        os.environ.get("TZ") or os.path.realpath("/etc/localtime").partition("zoneinfo/")[2] or None
+    )

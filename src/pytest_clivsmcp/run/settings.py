@@ -14,7 +14,7 @@ from ..records.tools import Definition
 from ..store.redaction import Redactor
 from .digests import arm_digests
 from .plan import RunPlan
-from .replaying import replay_source
+from .replaying import replay_source, time_zone
 from .rounds import FIRST_LOOK
 from .tool_code import tool_code
 
@@ -48,6 +48,10 @@ def build_settings(
         arms=_arm_settings(plan, readiness),
         definitions=_definitions(plan, readiness, agent.bytes_per_token),
         replay_of=replay_source(plan),
+        rerecords=plan.recording.settings.run
+        if plan.recording and choices.mode == "live"
+        else None,
+        time_zone=time_zone(plan),
         arm_order=list(experiment.arms),
         tasks=_task_settings(plan, task_digests),
         planned=_highest_trial_numbers(plan),

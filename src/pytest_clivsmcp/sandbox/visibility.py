@@ -1,10 +1,12 @@
 """Which of this machine's files an agent can read, and which are kept from it."""
 
+import itertools
 import os
 import pwd
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from ..config.experiment import Experiment
@@ -12,6 +14,8 @@ from ..config.servers import Server
 from . import bubblewrap
 from .environment import CERTIFICATES
 from .program_files import ProgramFiles
+
+_MOST_FOLDERS_SEARCHED = 20_000
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def private_paths(
     """Return what no agent may read: home, the project at `root`, its tasks, runs and secrets."""
     paths = [Path.home(), root, experiment.folder, experiment.folder / "runs"]
     paths += [*task_files, *experiment.task_files]
-    paths += [root / ".env", root / ".git"]
+    paths += [root / ".env", root / ".git", *_stored_runs_in(root)]
     for folder in (experiment.folder, *experiment.folder.parents):
         paths += [folder / ".env", folder / ".git"]
         if (folder / ".git").exists():
@@ -88,6 +92,27 @@ def private_paths(
     existing = {path.resolve() for path in paths if path.exists()}
     # Some accounts have a system folder for a home, and no program runs without those.
     return frozenset(path for path in existing if not _holds_a_system_folder(path))
+
+
+def is_a_stored_run(folder: Path) -> bool:
+    """Say whether a folder holds transcripts, and so answers, as a committed recording does."""
+    return all(os.path.exists(folder / name) for name in ("run.json", "transcripts"))  # noqa: PTH110
+
+
+@cache
+def _stored_runs_in(root: Path) -> list[Path]:
+    """Look for runs in a project, nearest its top first, since it may be very large."""
+    runs = []
+    folders = [root]
+    for folder in itertools.islice(folders, _MOST_FOLDERS_SEARCHED):
+        with suppress(OSError), os.scandir(folder) as entries:
+            is_a_folder = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
+            if "run.json" in is_a_folder and is_a_stored_run(folder):
+                runs.append(folder)
+            elif "pyvenv.cfg" not in is_a_folder:
+                names = filter(is_a_folder.get, is_a_folder.keys() - {".git", "node_modules"})
+                folders += [folder / name for name in sorted(names)]
+    return runs
 
 
 def _holds_a_system_folder(path: Path) -> bool:

@@ -1,15 +1,14 @@
 """The experiment's `workspace`: a folder of which each trial gets a copy to work in."""
 
-import filecmp
 import os
 import shutil
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.experiment import EXPERIMENT_FILE, Experiment
 from ..records.base import SetupError
+from .visibility import is_a_stored_run
 
 SIZE_LIMIT_MB = 100
 COUNT_LIMIT = 20_000
@@ -85,20 +84,10 @@ class Workspace:
         for path in self.linked:
             (workdir / path.relative_to(self.root)).symlink_to(path)
 
-    def unchanged_in(self, workdir: Path) -> set[Path]:
-        """Return the files and links in a trial's working folder that are still as we put them."""
-        unchanged = {workdir / path.relative_to(self.root) for path in self.linked}
-        for path in self.copied:
-            copy = workdir / path.relative_to(self.root)
-            with suppress(OSError):  # the agent has removed it
-                if path.is_symlink() or (path.is_file() and filecmp.cmp(path, copy)):
-                    unchanged.add(copy)
-        return unchanged
-
 
 def _is_left_out(path: Path, hidden: Collection[Path]) -> bool:
     """Say whether a path holds secrets, an experiment's answers, or what no trial should get."""
     is_env_file = path.name == ".env" or path.name.startswith(".env.")
     if is_env_file or path.name in _LEFT_OUT or path in hidden:
         return True
-    return os.path.isfile(path / EXPERIMENT_FILE)  # noqa: PTH113 - this never raises
+    return is_a_stored_run(path) or os.path.isfile(path / EXPERIMENT_FILE)  # noqa: PTH113

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ..records.transcript import ToolCall
 
@@ -28,7 +28,6 @@ _WORD = re.compile(
 )
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _UNICODE_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
-_DIGIT = re.compile(r"\d")
 
 
 def words_in(text: str) -> list[str]:
@@ -52,19 +51,9 @@ def plain_words(text: str) -> set[str]:
     return {plain(word) for word in set(words_in(text))}
 
 
-def replace_words(text: str, replacement: Callable[[re.Match[str]], str]) -> str:
-    """Return a text with each word replaced by what the function gives for its match."""
-    return _WORD.sub(lambda found: replacement(found) if found["word"] else found[0], text)
-
-
 def is_number(word: str) -> bool:
     """Say whether a word is a number, such as 12, 12.5 or 1,200."""
     return _NUMBER.fullmatch(word) is not None
-
-
-def has_digit(word: str) -> bool:
-    """Say whether a word has a digit in it."""
-    return _DIGIT.search(word) is not None
 
 
 def leaves(value: object, key: str = "") -> Iterator[tuple[str, str]]:

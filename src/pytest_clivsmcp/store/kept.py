@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from .._util.disk import room_on_disk
@@ -13,6 +14,8 @@ TOTAL_LIMIT = 50 * 2**20
 COUNT_LIMIT = 1000
 DEPTH_LIMIT = 50
 _NOTES_LIMIT = 20
+# The first holds the skill, which we put there. With the second, git would not commit a recording.
+_NEVER_KEPT = {".claude", ".git"}
 # The bytes that kept files must leave free, for the results and transcripts that are to come.
 _ROOM_TO_LEAVE = 2**20
 
@@ -22,7 +25,7 @@ def keep_files(
 ) -> list[str]:
     """Copy the working folder, redacted. Return notes on which files were left out, and why.
 
-    `unchanged` are files that the user has anyway, which are passed over.
+    `unchanged` are files that the task had put there, which are passed over.
     """
     left_out: list[str] = []
     bytes_kept = 0
@@ -40,6 +43,16 @@ def keep_files(
         except OSError as error:
             left_out.append(f"{name}: {error.strerror}")
     return left_out[:_NOTES_LIMIT]
+
+
+def file_states(workdir: Path) -> dict[Path, tuple[int, int]]:
+    """Return something of each file that changes whenever it is written."""
+    states = {}
+    for file in files_in(workdir):
+        with suppress(OSError):
+            status = file.lstat()
+            states[file] = (status.st_ctime_ns, status.st_size)
+    return states
 
 
 class _LeftOut(Exception):
@@ -96,14 +109,14 @@ def files_in(workdir: Path) -> Iterator[Path]:
     if workdir.is_symlink():
         return
     for parent, folders, files in os.walk(workdir):
-        # .claude holds the skill, which we put there. Editing `folders` steers the walk.
-        folders[:] = sorted(set(folders) - {".claude"}, key=_dot_folders_last)
+        # Editing `folders` steers the walk.
+        folders[:] = sorted(set(folders) - _NEVER_KEPT, key=_dot_folders_last)
         if len(Path(parent).parts) - len(workdir.parts) < DEPTH_LIMIT:
             not_entered = [name for name in folders if Path(parent, name).is_symlink()]
         else:
             not_entered = list(folders)
             folders.clear()
-        for name in sorted(files + not_entered):
+        for name in sorted({*files, *not_entered} - {".git"}):
             yield Path(parent, name)
 
 

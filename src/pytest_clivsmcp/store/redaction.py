@@ -52,6 +52,10 @@ _LONGEST_FRAGMENT = 120
 
 # The fields of a result that can hold text from an agent or a task. Others are not redacted.
 _FREE_TEXT_FIELDS = (
+    "differences",
+    "not_compared",
+    "files",
+    "files_removed",
     "error",
     "detail",
     "tool_calls",

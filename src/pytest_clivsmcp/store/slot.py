@@ -44,6 +44,7 @@ class Slot:
     Attributes:
         run: The run's folder.
         files: The folder for the files that the agent left.
+        accepted: The folder for the texts that a replay is to expect in place of the recorded ones.
         pending: During an attempt, holds the result that stands if the attempt never ends.
     """
 
@@ -52,6 +53,7 @@ class Slot:
     transcript = _LazyPath("transcripts", ".jsonl")
     prompt = _LazyPath("transcripts", ".prompt.md")
     stderr = _LazyPath("transcripts", ".stderr.log")
+    accepted = _LazyPath("accepted")
     pending = _LazyPath(".work", ".json")
     _lock_file = _LazyPath(".work", ".lock")
     _attempts_folder = _LazyPath("attempts")

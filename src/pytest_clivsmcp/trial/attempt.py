@@ -18,6 +18,7 @@ from ..records.base import SetupError
 from ..records.result import BUDGET_REACHED, Check, Result
 from ..records.tools import ToolAccount
 from ..records.transcript import Transcript
+from ..replay.comparison import Comparison, Play
 from ..replay.correction import Correction, Today
 from ..replay.playback import Playback
 from ..sandbox.arm_environment import ArmEnvironment
@@ -25,10 +26,10 @@ from ..scoring.measures import CallVerdicts, judge_calls, measure_usage
 from ..scoring.outcome import Evidence, OutcomeDetails, decide_outcome, error_outcome
 from ..scoring.results import Observations, build_result
 from ..scoring.tool_use import account_for_tools
-from ..store.kept import keep_files
+from ..store.kept import COUNT_LIMIT, file_states, files_in, keep_files
 from ..store.transcripts import Lines
 from .agent_run import AgentRun, recover_run, run_agent
-from .faults import KEEP_DATA_IN_TRIAL, describe_exception
+from .faults import KEEP_DATA_IN_TRIAL, describe_exception, lost_server
 from .resources import TrialResources
 from .spec import TrialSpec
 
@@ -68,6 +69,7 @@ class Attempt:
         self.replay_failure: str | None = None
         self._spend = spend
         self._meter = Meter(identity.agent, self._limit_reached)
+        self._files_before: dict[Path, tuple[int, int]] = {}
         self._was_asked_to_run = False
         self._is_concluded = False
         spec.slot.archive()
@@ -101,6 +103,7 @@ class Attempt:
             raise AgentStopped("there is no script to rehearse")
         self._add_prompt_to_first_request(prompt)
         trial_log.info("started %s", self.spec.slot.key, extra={"fields": self._log_fields()})
+        self._files_before = file_states(self.resources.folder.work)
         try:
             self.agent_run = run_agent(self.spec, self.resources, prompt, script, self._meter)
         except BaseException as exception:
@@ -116,7 +119,9 @@ class Attempt:
         if self.error or self.timed_out:
             raise AgentStopped(self.error or "the agent timed out")
         if self.agent_run.playback is not None:
-            self.replay_failure = self.agent_run.playback.failure(self.agent_run.transcript)
+            self.replay_failure = self._playback.failure(self.agent_run.transcript)
+            if not lost_server(self._playback.recorded):
+                self.replay_failure = self.replay_failure or self.agent_run.dead_server
         if self.replay_failure:
             raise AgentStopped(self.replay_failure)
         return self.agent_run.transcript
@@ -177,20 +182,45 @@ class Attempt:
 
     def keep_files(self, result: Result) -> Result:
         """Copy the agent's files to the store, and return the result with those left out."""
-        if not result.agent_started:
+        if not result.agent_started or self.resources.existing_workdir() is None:
             return result
         redactor = self.resources.redactor()
-        files_left_out = []
-        workdir = self.resources.existing_workdir()
-        if workdir is not None:
-            workspace = self.spec.prepared_arm.workspace
-            unchanged = workspace.unchanged_in(workdir) if workspace else ()
-            try:
-                files_left_out = keep_files(workdir, self.spec.slot.files, redactor, unchanged)
-            except OSError as error:  # the agent left a folder that cannot be listed
-                files_left_out = [f"any file that was not yet copied: {error.strerror}"]
-        notes = [printable(note) for note in files_left_out]
-        return result.model_copy(update={"files_left_out": notes})
+        workdir = self.resources.folder.work
+        before = self._files_before
+        after = file_states(workdir)
+        unchanged = {file for file, state in after.items() if before.get(file) == state}
+        recorded = self.spec.recorded
+        if recorded is not None and recorded.result.files is None:
+            # That recording holds the task's own files too, and they are compared with ours.
+            unchanged -= {workdir / name for name in _names_in(recorded.slot.files)}
+        try:
+            left_out = keep_files(workdir, self.spec.slot.files, redactor, unchanged)
+        except OSError as error:  # the agent left a folder that cannot be listed
+            left_out = [f"any file that was not yet copied: {error.strerror}"]
+        removed = [redactor.text(str(f.relative_to(workdir))) for f in before if f not in after]
+        lists = {
+            "files": _names_in(self.spec.slot.files),
+            "files_removed": removed[:COUNT_LIMIT],
+            "files_left_out": left_out,
+        }
+        return result.model_copy(update={key: list(map(printable, lists[key])) for key in lists})
+
+    def compare(self, result: Result) -> Comparison:
+        """Begin to compare a replay with its recording, once `keep_files` has run."""
+        return Comparison(self._playback, self.spec.prepared_arm, self.play(result))
+
+    def play(self, result: Result) -> Play:
+        """Return a replay as it is stored, and so redacted like its recording."""
+        spec = self.spec
+        transcript = spec.hooks.parse(Lines(spec.slot.transcript))
+        places = self._playback.places_in(transcript)
+        calls = {index: transcript.tool_calls[place] for index, place in places.items()}
+        return Play(spec.slot, result, calls, [*spec.definitions, *result.definitions])
+
+    @property
+    def _playback(self) -> Playback:
+        assert self.agent_run and self.agent_run.playback
+        return self.agent_run.playback
 
     def _score(self, run: AgentRun, observations: Observations, failure: str | None) -> Result:
         spec = self.spec
@@ -241,7 +271,7 @@ class Attempt:
             definitions=[*spec.definitions, *observations.definitions],
         )
         correction = Correction(playback, today)
-        return build_result(
+        result = build_result(
             dataclasses.replace(spec.identity, first_request=correction.first_request()),
             outcome,
             observations,
@@ -249,6 +279,7 @@ class Attempt:
             correction.verdicts(calls),
             correction.tool_use(),
         )
+        return result if outcome.passed else result.model_copy(update={"replay": "broken"})
 
     def _account_for_tools(self, cost: float | None) -> ToolAccount | None:
         """Count the calls to each tool. A transcript too odd for that must not lose the trial."""
@@ -283,7 +314,7 @@ class Attempt:
 
     def _failure_notes(self, run: AgentRun) -> list[str]:
         """Return the hints that go with a failed check."""
-        notes = run.playback.notes() if run.playback else []
+        notes = []
         if run.dead_server:
             notes.append(f"note: {run.dead_server}")
         if run.refusals:
@@ -320,6 +351,10 @@ class Attempt:
         fields = self._log_fields()
         fields |= result.model_dump(include={"outcome", "seconds", "cost_usd", "error"})
         trial_log.info("%s: %s", result.key, result.outcome, extra={"fields": fields})
+
+
+def _names_in(folder: Path) -> list[str]:
+    return [str(file.relative_to(folder)) for file in files_in(folder)]
 
 
 def _with_shared_state(outcome: OutcomeDetails, file: Path) -> OutcomeDetails:

@@ -26,6 +26,7 @@ class TrialSpec:
         session: Identifies this pytest command in the clean-up ledger.
         recorded: In a replay, the live trial.
         definitions: In a replay, what the arm would tell the model today.
+        replay: Under --clivsmcp-rerecord, the free replay that shows whether this must be paid for.
     """
 
     identity: TrialIdentity
@@ -39,3 +40,4 @@ class TrialSpec:
     session: str
     recorded: RecordedTrial | None = None
     definitions: Sequence[Definition] = ()
+    replay: "TrialSpec | None" = None

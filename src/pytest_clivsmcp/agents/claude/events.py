@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from ..._util.pictures import describe_picture
 from ...records.transcript import AvailableTools, ToolCall
 from ...store.transcripts import Event, decode_event
 from ..streams import PICTURE_SIZE
@@ -66,6 +67,15 @@ def textless_size(tool_result: Event) -> int:
     for block in content_blocks(tool_result):
         size += _TEXTLESS_BLOCK_SIZES.get(str(block.get("type")), 0)
     return size
+
+
+def pictures_in(tool_result: Event) -> list[str]:
+    sources = [block.get("source") for block in content_blocks(tool_result)]
+    return [
+        describe_picture(source.get("media_type"), str(source.get("data")))
+        for source in sources
+        if isinstance(source, dict)
+    ]
 
 
 def read_call(block: Event, turn: int = 0) -> ToolCall:

@@ -15,6 +15,7 @@ from .events import (
     REFUSAL,
     content_blocks,
     is_refused_login,
+    pictures_in,
     read_available_tools,
     read_call,
     result_text,
@@ -220,7 +221,9 @@ class _ClaudeReader(StreamReader):
         text = result_text(block)
         failed = bool(block.get("is_error"))
         size = len(text) + textless_size(block)
-        self._update_call(call_id, result=text, result_size=size, is_error=failed)
+        self._update_call(
+            call_id, result=text, result_size=size, is_error=failed, pictures=pictures_in(block)
+        )
         if failed and REFUSAL.match(text):
             self._update_call(call_id, refused=True)
         if failed and DENIAL.match(text):

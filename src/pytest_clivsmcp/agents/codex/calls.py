@@ -4,6 +4,7 @@ import re
 import shlex
 from typing import Any
 
+from ..._util.pictures import describe_picture
 from ...config.servers import tool_prefix
 from ...records.transcript import ToolCall
 from ...scoring.surface.skill_files import skill_in
@@ -33,7 +34,7 @@ def read_item(item: Event) -> ToolCall | None:
     """Return the call that an item stands for, or None if the item is not a call."""
     status = item.get("status")
     text = ""
-    pictures = 0
+    pictures: list[str] = []
     match item:
         case {"type": "command_execution", "command": str(command_line)}:
             command = _without_shell(command_line)
@@ -100,15 +101,15 @@ def _mcp_tool_name(server: str, tool: str) -> str:
     return tool_prefix(server) + tool
 
 
-def _read_mcp_result(item: Event) -> tuple[str, int]:
-    """Return the text of an MCP call's result or error, and the number of pictures in it."""
+def _read_mcp_result(item: Event) -> tuple[str, list[str]]:
+    """Return the text of an MCP call's result or error, and the pictures in it."""
     result = item.get("result") or {}
     texts = []
-    pictures = 0
+    pictures = []
     for block in result.get("content") or []:
         texts.append(str(block.get("text") or f"[{block.get('type')}]"))
         if block.get("type") == "image":
-            pictures += 1
+            pictures.append(describe_picture(block.get("mimeType"), str(block.get("data"))))
     if not texts:
         error = item.get("error") or {}
         texts.append(str(error.get("message", "")))

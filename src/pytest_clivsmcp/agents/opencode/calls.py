@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from ..._util.pictures import describe_picture
 from ...config.servers import tool_prefix
 from ...records.transcript import ToolCall
 from ...store.transcripts import Event
@@ -82,7 +83,11 @@ def read_call(part: Event, servers: Iterable[str] | None = None) -> ToolCall:
     if state["status"] == "running":
         return call
     failed = is_error or (own_name == "bash" and exit_code(state) != 0)
-    return with_result(call, text, failed=failed, pictures=len(state.get("attachments") or []))
+    pictures = [
+        describe_picture(each.get("mime"), str(each.get("url")).partition(",")[2])
+        for each in state.get("attachments") or []
+    ]
+    return with_result(call, text, failed=failed, pictures=pictures)
 
 
 def exit_code(state: Event) -> object:

@@ -1,0 +1,252 @@
+"""Setting today's plays of a trial against its recording, and accepting what has changed."""
+
+import getpass
+import hashlib
+import os
+import re
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from .._util.text import one_line
+from ..agents.outside_reads import WITHHELD
+from ..records.base import SetupError, read_user_file
+from ..records.result import Difference, Result
+from ..records.tools import Definition
+from ..records.transcript import ToolCall
+from ..sandbox.prepared_arm import PreparedArm
+from ..sandbox.toolcache import cache_folder
+from ..scoring.tool_names import mcp_tool_name
+from ..scoring.tool_use import schemas_loaded_by
+from ..store.files import write_atomically
+from ..store.kept import files_in
+from ..store.slot import Slot
+from . import snapshot
+from .noise import Machine, Seen, unexplained
+from .playback import Playback, is_playable
+
+USUAL_PLAYS = 4
+# A short duration, or the order of two things, agrees among a few plays by chance.
+MOST_PLAYS = 8
+
+_ABSENT = ["[not there]"]
+_HEADER = re.compile(r"# (.*), accepted at (\S+)")
+_MOST_DIFF_LINES = 8
+_LINE_LIMIT = 160
+# How much of a long line is shown before the place where it differs.
+_LEAD_IN = 40
+
+
+@dataclass(frozen=True)
+class Play:
+    """One of today's plays, as it is stored. `calls` are by the index of the recorded call."""
+
+    slot: Slot
+    result: Result
+    calls: Mapping[int, ToolCall]
+    definitions: Sequence[Definition]
+
+
+class Comparison:
+    """Gathers plays of one trial until it is known what has changed.
+
+    Attributes:
+        not_compared: What the recording lacks.
+    """
+
+    def __init__(self, playback: Playback, prepared_arm: PreparedArm, first: Play) -> None:
+        trial = playback.trial
+        recorded = trial.result
+        calls = playback.recorded.tool_calls
+        self._playback = playback
+        self._ignored = [re.compile(pattern) for pattern in prepared_arm.experiment.replay_ignore]
+        self._machine = _this_machine(prepared_arm)
+        self._arms_folder = trial.slot.accepted.parent.parent.with_name(prepared_arm.label)
+        self._loaded = None
+        if recorded.tool_search:
+            self._loaded = {mcp_tool_name(call.name, prepared_arm.surface) for call in calls}
+            for call in calls:
+                self._loaded.update(schemas_loaded_by(call, prepared_arm.surface))
+
+        self.not_compared = [
+            f"call {index + 1}, whose output is withheld"
+            for index, call in enumerate(calls)
+            if call.result == WITHHELD
+        ]
+        self._has_definitions = _are_whole(trial.definitions) and _are_whole(first.definitions)
+        if not self._has_definitions:
+            self.not_compared.append("the descriptions and the skill")
+        lacked = _files_lacked(trial.slot, recorded, first.result)
+        self.not_compared += [f"the file {name}" for name in lacked + recorded.files_left_out]
+        self._files_passed_over = set(map(snapshot.file_key, lacked))
+
+        playable = {index: call for index, call in enumerate(calls) if is_playable(call)}
+        self._expected = self._take(Play(trial.slot, recorded, playable, trial.definitions))
+        self._plays = [self._take(first)]
+        self._definition_names = {*self._told(trial.definitions), *self._told(first.definitions)}
+        for name, seen in _read_accepted(self._arms_folder).items():
+            if name in self._definition_names:
+                self._expected[name] = seen
+        self._expected |= _read_accepted(trial.slot.accepted)
+        self._diffs = self._unexplained({*self._expected, *self._plays[0]})
+
+    def add(self, play: Play) -> None:
+        self._plays.append(self._take(play))
+        self._diffs = self._unexplained(set(self._diffs))
+
+    def needs_more_than(self, count: int) -> bool:
+        """Say whether a further play could show that what is left is noise."""
+        diffs = [diff for name, diff in self._diffs.items() if name not in self._definition_names]
+        if count < USUAL_PLAYS:
+            return bool(diffs)
+        return bool(diffs) and count < MOST_PLAYS and all(map(_may_be_chance, diffs))
+
+    def differences(self, *, stopped_early: bool = False) -> list[Difference]:
+        """Describe each change. A play that stopped early has no later calls to compare."""
+        rate = self._playback.trial.result.agent.bytes_per_token
+        differences = []
+        for name, diff in self._diffs.items():
+            if stopped_early and name not in self._plays[0]:
+                continue
+            growth = sum(
+                {"+": 1, "-": -1}.get(line[0], 0) * len(line[1:].encode()) for line in diff
+            )
+            is_a_file = name.startswith("the file ")
+            if name.startswith("call "):
+                name = self._playback.name_of(int(name.removeprefix("call ")) - 1)
+            tokens = None if is_a_file else round(growth / rate)
+            differences.append(Difference(name=name, diff=_shortened(diff), tokens=tokens))
+        return differences
+
+    def accept(self) -> None:
+        """Store today's version of each text that has changed, beside the recording."""
+        for name in self._diffs:
+            is_the_arms = name in self._definition_names
+            folder = self._arms_folder if is_the_arms else self._playback.trial.slot.accepted
+            seen = self._seen(self._plays[0], name)
+            text = "\n".join(
+                [f"# {name}, accepted at {seen.at:%Y-%m-%dT%H:%M:%SZ}", *seen.lines, ""]
+            )
+            stem = re.sub(r"[^a-z0-9]+", "-", name.lower()).removeprefix("the-")[:80]
+            if not name.startswith("call "):  # two such names can have one stem
+                stem += "-" + hashlib.sha256(name.encode()).hexdigest()[:6]
+            write_atomically(folder / f"{stem}.txt", [text.encode()])
+
+    def _told(self, definitions: Sequence[Definition]) -> snapshot.Snapshot:
+        if not self._has_definitions:
+            return {}
+        skill_used = bool(self._playback.trial.result.skill_used)
+        return snapshot.of_definitions(definitions, self._loaded, skill_used=skill_used)
+
+    def _take(self, play: Play) -> dict[str, Seen]:
+        is_older = self._playback.trial.result.files is None  # it does not tell what was removed
+        removed = [] if is_older else play.result.files_removed
+        texts = snapshot.of_prompt(play.slot.read_prompt()) | self._told(play.definitions)
+        texts |= snapshot.of_calls(play.calls)
+        texts |= snapshot.of_files(play.slot.files, removed, self._files_passed_over)
+        at = play.result.started_at or datetime.now(UTC)
+        return {name: Seen(lines, at) for name, lines in texts.items()}
+
+    def _seen(self, texts: Mapping[str, Seen], name: str) -> Seen:
+        return texts.get(name) or Seen(_ABSENT, datetime.now(UTC))
+
+    def _unexplained(self, names: set[str]) -> dict[str, list[str]]:
+        diffs = {}
+        for name in dict.fromkeys([*self._expected, *self._plays[0]]):
+            if name not in names:
+                continue
+            expected, *plays = (
+                self._less_ignored(self._seen(each, name))
+                for each in (self._expected, *self._plays)
+            )
+            if all(play.lines != expected.lines for play in plays):
+                present = [play for play in plays if play.lines != _ABSENT] or plays
+                diffs[name] = unexplained(expected, present, self._machine)
+        return {name: diff for name, diff in diffs.items() if diff}
+
+    def _less_ignored(self, seen: Seen) -> Seen:
+        lines = seen.lines
+        for pattern in self._ignored:
+            kept = (line for line in lines if not (line and pattern.fullmatch(line)))
+            lines = [pattern.sub("", line) for line in kept]
+        return seen._replace(lines=lines)
+
+
+def _are_whole(definitions: Sequence[Definition]) -> bool:
+    return bool(definitions) and all(each.start_tokens is not None for each in definitions)
+
+
+def _files_lacked(slot: Slot, recorded: Result, today: Result) -> list[str]:
+    """Name the files that the recording may have had, as one that git ignores, and has not."""
+    present = {
+        snapshot.file_key(str(file.relative_to(slot.files))) for file in files_in(slot.files)
+    }
+    names = today.files or [] if recorded.files is None else recorded.files
+    return [name for name in names if snapshot.file_key(name) not in present]
+
+
+def _read_accepted(folder: Path) -> dict[str, Seen]:
+    accepted = {}
+    for file in sorted(folder.glob("*.txt")):
+        header, *lines = read_user_file(file).removesuffix("\n").split("\n")
+        found = _HEADER.fullmatch(header.strip())
+        try:
+            if not found:
+                raise ValueError
+            accepted[found[1]] = Seen(lines, datetime.fromisoformat(found[2]))
+        except ValueError:
+            raise SetupError(
+                f"{file} has lost its first line: remove it, and accept again"
+            ) from None
+    return accepted
+
+
+def _this_machine(prepared_arm: PreparedArm) -> Machine:
+    experiment = prepared_arm.experiment.folder
+    projects = [path for path in prepared_arm.hidden if experiment.is_relative_to(path)]
+    folders = {
+        experiment,
+        *projects,
+        cache_folder("npm").parent,
+        Path(sys.prefix),
+        Path(sys.base_prefix),
+    }
+    # Redaction writes the home folder as ~.
+    names = [str(folder).replace(str(Path.home()), "~") for folder in folders]
+    names = [name for name in names if name.count("/") > 1 or name.startswith("~/")]
+    with suppress(OSError, KeyError):
+        names += [socket.gethostname(), getpass.getuser()]
+    zones: list[tzinfo] = [UTC, datetime.now().astimezone().tzinfo or UTC]
+    with suppress(LookupError, ValueError, OSError):
+        zones.append(ZoneInfo(prepared_arm.arm.env.get("TZ") or os.environ["TZ"]))
+    return Machine(names, zones)
+
+
+def _may_be_chance(diff: list[str]) -> bool:
+    """Say whether a diff has nothing but other numbers, or another order."""
+    old, new = (
+        sorted(re.findall(r"[^\W\d]+", "\n".join(line[2:] for line in diff if line[0] == sign)))
+        for sign in "-+"
+    )
+    return old == new
+
+
+def _shortened(diff: list[str]) -> str:
+    """Keep the first lines, and of a long pair of them the part where they part."""
+    lines = diff[:_MOST_DIFF_LINES]
+    for index in range(len(lines) - 1):
+        old, new = lines[index : index + 2]
+        agreed = len(os.path.commonprefix([old[2:], new[2:]]))
+        if (old[0], new[0]) == ("-", "+") and agreed > _LINE_LIMIT - _LEAD_IN:
+            lines[index : index + 2] = [
+                f"{x[:2]}...{x[2 + agreed - _LEAD_IN :]}" for x in (old, new)
+            ]
+    lines = [line if len(line) <= _LINE_LIMIT else one_line(line, _LINE_LIMIT) for line in lines]
+    if len(diff) > _MOST_DIFF_LINES:
+        lines.append(f"and {len(diff) - _MOST_DIFF_LINES} more lines")
+    return "\n".join(lines)
