@@ -57,7 +57,7 @@ def test_compare_never_passes_what_it_cannot_compare(compare):
 
 def test_compare_fails_when_one_arm_has_broken(compare):
     code, out = compare([result("skill"), result("mcp")], [result("skill"), result("mcp", "error")])
-    assert (code, "CANNOT COMPARE: there are now only errors for a in mcp" in out) == (2, True)
+    assert (code, "there are now only errors or missing trials for a in mcp" in out) == (2, True)
 
 
 def test_compare_sees_through_a_models_alias(compare):
@@ -100,6 +100,8 @@ def test_rehearsals_of_one_trial_are_compared_directly(compare, tokens, allowed,
         (["clean"] * 5, ["clean", *["error"] * 4], 5, 2),
         (["clean"] * 9, ["clean"] * 2, 9, 2),
         (["clean", *["error"] * 8], ["clean", *["failed"] * 8], 9, 2),
+        (["clean"] * 5, ["clean", "clean", *["error"] * 3], 5, 2),
+        (["clean", "clean", *["error"] * 3], ["clean"] * 5, 5, 2),
         (["clean"] * 9, [*["clean"] * 8, "error"], 9, 0),
         (["clean"] * 9, ["clean"] * 2, 2, 0),
     ],
@@ -108,6 +110,18 @@ def test_a_gate_never_passes_on_trials_that_could_hide_a_regression(
     compare, old, new, planned, code
 ):
     assert compare(trials(*old), trials(*new), planned={"mcp": {"a": planned}})[0] == code
+
+
+@pytest.mark.parametrize("lacking", ["old", "new"])
+@pytest.mark.parametrize(("planned", "code"), [("ab", 2), ("a", 0)])
+def test_a_task_that_never_started_fails_the_gate_if_it_was_planned(
+    compare, lacking, planned, code
+):
+    a = trials(*["clean"] * 5)
+    whole = a + trials("clean", "clean", "clean", "failed", "error", task="b")
+    plan = {"planned": {"mcp": dict.fromkeys(planned, 5)}}
+    found, out = compare(a, whole, before=plan) if lacking == "old" else compare(whole, a, **plan)
+    assert (found, "only one run has scored trials: b in mcp" in out) == (code, True)
 
 
 @pytest.mark.parametrize("second", [["error"], []])

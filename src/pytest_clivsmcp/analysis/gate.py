@@ -1,7 +1,7 @@
 """All that `clivsmcp compare` says of two runs: whether the new one is worse, where, and why."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Generic, Literal, NamedTuple, TypeVar
@@ -55,7 +55,8 @@ class Gate:
     Attributes:
         allowed: The rise in tokens that is accepted: 0.1 for 10%.
         tools: The largest change comes first.
-        broken_tasks: "TASK in ARM", wherever the old run was scored and the new has only errors.
+        broken_tasks: "TASK in ARM", wherever the old run was scored and the new has only errors,
+            or trials that never started.
         unseen: By arm, how many errors and missing trials it has, where those could hide a
             regression.
         unmatched_tasks: "TASK in ARM", wherever only one run has scored trials.
@@ -113,6 +114,9 @@ def compare_runs(old: Side, new: Side, allowed: float) -> Gate:
     if new.settings.mode == "replay":  # a task that never passed has nothing to replay
         old_tasks = _task_names([result for result in old.results if result.got_it_right])
         old_tasks |= _task_names(without_errors(old.results)) & new_tasks
+    wanted = {
+        f"{task} in {arm}" for arm in new.settings.planned for task in new.settings.wanted(arm)
+    }
     return Gate(
         old=old,
         new=new,
@@ -120,7 +124,7 @@ def compare_runs(old: Side, new: Side, allowed: float) -> Gate:
         changes=changes,
         tasks=tasks,
         tools=tools,
-        broken_tasks=sorted(old_tasks & (_task_names(new.results) - new_tasks)),
+        broken_tasks=sorted(old_tasks & ((_task_names(new.results) | wanted) - new_tasks)),
         unseen=_could_hide_a_regression(old, new, changes),
         unmatched_tasks=sorted(old_tasks ^ new_tasks),
         counts_definitions=counts_definitions,
@@ -132,13 +136,13 @@ def compare_runs(old: Side, new: Side, allowed: float) -> Gate:
 def _could_hide_a_regression(old: Side, new: Side, changes: Sequence[Change]) -> dict[str, int]:
     """Count the trials with no score, in each arm that would not pass if they had gone badly.
 
-    That is, if those of the new run had failed, and those of the old run had been clean.
+    That is, if those of the new run had failed, and those of the old run had been clean. Their
+    tokens could be anything, so in each task they must also be fewer than the clean trials.
     """
-    new_unseen = [r for r in new.results if r.outcome == "error"] + _missing(old, new)
-    old_errors = [result for result in old.results if result.outcome == "error"]
-    if new.settings.mode == "replay":  # it plays only the trials that passed
-        old_errors = []
-    counts = Counter(r.arm for r in old_errors + new_unseen if r.expect == "pass")
+    new_unseen = _unseen(new, old)
+    # A replay plays only the trials that passed.
+    old_unseen = [] if new.settings.mode == "replay" else _unseen(old, new)
+    counts = Counter(result.arm for result in old_unseen + new_unseen)
     if not counts:
         return {}
 
@@ -146,30 +150,44 @@ def _could_hide_a_regression(old: Side, new: Side, changes: Sequence[Change]) ->
         filled_in = [result.model_copy(update={"outcome": outcome}) for result in unseen]
         return side._replace(results=without_errors(side.results) + filled_in)
 
-    worst = regressions(at_worst(old, old_errors, "clean"), at_worst(new, new_unseen, "failed"), 0)
+    worst = regressions(at_worst(old, old_unseen, "clean"), at_worst(new, new_unseen, "failed"), 0)
     arms = {change.arm for change in worst if change.clean_fell or change.fallen_tasks}
     arms -= {change.arm for change in changes if change.clean_fell}
     arms |= {change.arm for change in changes if not change.tests_tokens}
+    could_worsen = _per_task([*old_unseen, *(r for r in old.results if r.got_it_right)])
+    for side, unseen in ((old, old_unseen), (new, new_unseen)):
+        clean = _per_task(result for result in side.results if result.still_passes)
+        for (arm, task), count in _per_task(unseen).items():
+            if count >= clean[arm, task] and could_worsen[arm, task]:
+                arms.add(arm)
     return {arm: count for arm, count in counts.items() if arm in arms}
 
 
-def _missing(old: Side, new: Side) -> list[Result]:
-    """Return a stand-in for each trial that the new run lacks, in a task that the old run has."""
-    mode = new.settings.mode
-    found = {result.key for result in new.results}
-    last_round = max((result.trial for result in new.results), default=0)
-    missing = []
-    for (arm, task), results in grouped(old.results, lambda r: (r.arm, r.task)).items():
-        count = new.settings.wanted(arm).get(task, 0)
-        if new.settings.looks > 1:  # the stop rule leaves the later rounds out on purpose
+def _per_task(results: Iterable[Result]) -> Counter[tuple[str, str]]:
+    return Counter((result.arm, result.task) for result in results)
+
+
+def _unseen(side: Side, other: Side) -> list[Result]:
+    """Return a run's errors, and a stand-in for each trial that it lacks.
+
+    Only a working arm's tasks that the other run has too count.
+    """
+    mode = side.settings.mode
+    found = {result.key for result in side.results}
+    last_round = max((result.trial for result in side.results), default=0)
+    tasks = grouped((r for r in other.results if r.expect == "pass"), lambda r: (r.arm, r.task))
+    unseen = [r for r in side.results if r.outcome == "error" and (r.arm, r.task) in tasks]
+    for (arm, task), results in tasks.items():
+        count = side.settings.wanted(arm).get(task, 0)
+        if side.settings.looks > 1:  # the stop rule leaves the later rounds out on purpose
             count = min(count, last_round)
         numbers = set(range(1, count + 1))
         if mode == "replay":
             numbers &= {result.trial for result in results if result.got_it_right}
         for number in numbers:
             if (arm, task, number) not in found:
-                missing.append(results[0].model_copy(update={"trial": number, "mode": mode}))
-    return missing
+                unseen.append(results[0].model_copy(update={"trial": number, "mode": mode}))
+    return unseen
 
 
 def _knows_sizes(side: Side) -> bool:

@@ -49,7 +49,9 @@ def conclusions(gate: Gate) -> list[str]:
         sentences += _regressions(change, gate.allowed)
     if gate.broken_tasks:
         listed = figures.some(gate.broken_tasks, _MOST_NAMED)
-        sentences.append(f"CANNOT COMPARE: there are now only errors for {listed}.")
+        sentences.append(
+            f"CANNOT COMPARE: there are now only errors or missing trials for {listed}."
+        )
     for arm, count in gate.unseen.items():
         sentences.append(
             f"CANNOT COMPARE: {arm} has no score for {plural(count, 'trial')}, which could hide a "
