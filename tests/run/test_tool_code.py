@@ -77,6 +77,34 @@ def a_javascript_import(project, tools):
     return plant(modules / "@jars/core/lib.js"), plant(modules / "other/index.js")
 
 
+def a_platform_binary(project, tools):
+    modules = tools.parent / "node_modules"
+    manifest = {"name": "jars", "optionalDependencies": {"jars-linux": "*", "jars-darwin": "*"}}
+    plant(modules / "jars/package.json", json.dumps(manifest))
+    program(modules / "jars/jars.js", "#!/usr/bin/env node\n")
+    program(modules / "jars-linux/bin/jars", "\x7fELF 1")
+    tools.mkdir()
+    (tools / "jars").symlink_to(modules / "jars/jars.js")
+    return modules / "jars-linux/bin/jars", plant(modules / "other/index.js")
+
+
+def a_binary_in_a_wheel(project, tools):
+    site = a_python(tools)
+    installed(site, "jars", "1")
+    program(site / "jars/bin/jars", "\x7fELF 1")
+    return site / "jars/bin/jars", plant(site / "jars/state")
+
+
+def the_version_of_a_wheel(project, tools):
+    site = a_python(tools)
+    return installed(site, "jars", "1"), installed(site, "other", "1")
+
+
+def typescript_by_its_compiled_name(project, tools):
+    program(tools / "jars", "#!/usr/bin/env node\nimport { t } from '../src/tools.js'")
+    return plant(tools.parent / "src/tools.ts"), plant(tools.parent / "src/other.ts")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
@@ -88,6 +116,10 @@ def a_javascript_import(project, tools):
         a_binary_behind_two_launchers,
         a_module_behind_a_launcher,
         a_javascript_import,
+        a_platform_binary,
+        a_binary_in_a_wheel,
+        the_version_of_a_wheel,
+        typescript_by_its_compiled_name,
     ],
 )
 def test_resuming_notices_a_change_to_the_tool_and_no_other(stubbed, tmp_path, monkeypatch, make):

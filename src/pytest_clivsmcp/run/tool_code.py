@@ -6,6 +6,7 @@ the packages that it requires.
 """
 
 import importlib.metadata
+import itertools
 import json
 import os
 import re
@@ -21,8 +22,9 @@ from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.program_files import SCRIPT_SUFFIXES, interpreter_of
 from .digests import digest, file_digest
 
-_JS_SUFFIXES = (".js", ".mjs", ".cjs", ".ts")
-_CODE_SUFFIXES = {*SCRIPT_SUFFIXES, ".so", ".dylib", ".node", ".wasm"}
+_JS_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
+_SOURCE_SUFFIXES = {*SCRIPT_SUFFIXES, *_JS_SUFFIXES}
+_CODE_SUFFIXES = {*_SOURCE_SUFFIXES, ".so", ".dylib", ".node", ".wasm"}
 _MOST_SCRIPT_BYTES = 2**20
 _SHELL = re.compile(r"(?:ba|da|z|k)?sh")
 # These only run a tool, so their own version is not the tool's.
@@ -38,7 +40,7 @@ _PYTHON_MODULE = re.compile(r" -m +(\w+)")
 _PYTHON_IMPORT = re.compile(
     r"(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import|import +([\w., ]+))", re.MULTILINE
 )
-_JS_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["']([^"'\n]+)["']""")
+_JS_IMPORT = re.compile(r"""\b(?:from|import|require(?:\.resolve)?)\s*\(?\s*["']([^"'\n]+)["']""")
 # Has a tool's own Python say where some modules are, apart from those of its standard library.
 _LOCATE = """
 import importlib.util, json, os, sys
@@ -88,7 +90,7 @@ class _Collector:
             return
         program = Path(found)
         for word in words[1:]:
-            if word.startswith("/") and Path(word).suffix in SCRIPT_SUFFIXES:
+            if word.startswith("/") and Path(word).suffix in _SOURCE_SUFFIXES:
                 self._add_file(Path(word), program, folders)
         if program.name.startswith("python"):
             self._add_modules(_PYTHON_MODULE.findall(" ".join(words)), program, folders)
@@ -153,7 +155,7 @@ class _Collector:
                 if _RUNNER.fullmatch(program.name) or not is_a_helper:
                     self.add_command([name, *paths, *modules])
             for path in paths:
-                if Path(path).suffix in SCRIPT_SUFFIXES:
+                if Path(path).suffix in _SOURCE_SUFFIXES:
                     self._add_file(Path(path), None)
 
     def _add_modules(
@@ -176,6 +178,7 @@ class _Collector:
             self._note(module.name, _digest_of(files, module))
             owners = list(_distributions_with(module))
             for owner in owners:
+                self._note(module.name, owner.version)
                 self._add_requirements(owner, places)
             for file in files:
                 if file.suffix == ".py" and not owners:
@@ -200,20 +203,30 @@ class _Collector:
         for name in _JS_IMPORT.findall(text):
             if name.startswith("."):
                 endings = ("", *_JS_SUFFIXES, "/index.js", "/index.ts")
-                for ending in endings:
-                    self._add_file(file.parent / f"{name}{ending}", None)
+                # TypeScript imports a file by the name that it will have once compiled.
+                stems = (name, re.sub(r"\.[mc]?jsx?$", "", name))
+                for stem, ending in itertools.product(stems, endings):
+                    self._add_file(file.parent / f"{stem}{ending}", None)
             else:
                 package = "/".join(name.split("/")[: 2 if name.startswith("@") else 1])
                 for folder in _installed(package, file):
                     self._add_node_package(folder)
 
     def _add_node_package(self, folder: Path) -> None:
-        """Add an npm package's code, and the versions of those that it depends on directly."""
+        """Add an npm package's code and version, and those of its platform's binary package.
+
+        Of the others that it depends on directly, only the version counts.
+        """
         if not self._is_new(folder):
             return
         files = [f for f in _code_in(folder) if "node_modules" not in f.relative_to(folder).parts]
         self._note(folder.name, _digest_of(files, folder))
-        for name in _manifest(folder).get("dependencies", ()):
+        manifest = _manifest(folder)
+        self._note(folder.name, str(manifest.get("version")))
+        for name in manifest.get("optionalDependencies", ()):
+            for dependency in _installed(name, folder / "package.json"):
+                self._add_node_package(dependency)
+        for name in manifest.get("dependencies", ()):
             for dependency in _installed(name, folder / "package.json"):
                 self._note(name, str(_manifest(dependency).get("version")))
 
@@ -225,7 +238,10 @@ def _imported_by(source: str) -> Iterator[str]:
 
 
 def _code_in(folder: Path) -> Iterator[Path]:
-    return (f for f in folder.rglob("*") if f.suffix in _CODE_SUFFIXES and f.is_file())
+    for file in folder.rglob("*"):
+        is_code = file.suffix in _CODE_SUFFIXES if file.suffix else os.access(file, os.X_OK)
+        if is_code and file.is_file():
+            yield file
 
 
 def _digest_of(files: Iterable[Path], root: Path) -> str:
