@@ -49,6 +49,15 @@ def test_until_decided_outlives_a_crashed_worker(stubbed):
     assert list(stubbed.outcomes().values()).count("error") == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_until_decided_does_not_wait_for_a_skipped_task(stubbed, workers):
+    skipped = "@pytest.mark.skip\ndef test_later(trial): ask(trial)"
+    stubbed.tasks(NOISY.format(skill=2000, noise=20, crash=False) + skipped)
+    done = stubbed.run(*UNTIL_DECIDED, "-n", workers)
+    assert (done.returncode, len(stubbed.starts())) == (0, 12)
+
+
 def test_until_decided_needs_something_to_decide(stubbed):
     stubbed.tasks("def test_a(trial): ask(trial)")
     done = stubbed.run("--arm", "mcp", "--trials", "5", "--clivsmcp-until-decided")

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..report.terminal import wrap
 from ..run.abandoned import close_abandoned
 from ..run.limits import RunLimits
 from ..run.loading import load_run
-from ..run.rounds import mark_ended
+from ..run.rounds import mark_ended, mark_skipped
 from ..run.session_state import SessionStateFile
 from ..sandbox.ledger import sweep
 from ..store.run_folder import RunFolder, Slot, read_if_whole
@@ -87,6 +88,8 @@ class Controller:
         """Send the teardown report that a dead worker did not: junit takes properties from it."""
         if skipped_itself(report):
             self._skipped.append(self._state_file.slots[report.nodeid])
+            with suppress(OSError):  # on a full disk, the run stops anyway
+                mark_skipped(self._state_file, self._skipped[-1])
         result = self._crashed.pop(report.nodeid, None)
         if result is None:
             return

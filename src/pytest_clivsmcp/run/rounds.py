@@ -36,7 +36,7 @@ def wait_for_earlier_rounds(state_file: SessionStateFile, slot: Slot) -> int | N
                 return progress.decided_after
             if earlier_trials <= progress.ended:
                 progress.last_tested = previous_round
-                if _has_verdict(slot, previous_round):
+                if _has_verdict(slot, previous_round, progress):
                     progress.decided_after = previous_round
                 return progress.decided_after
             if state.stop:
@@ -48,11 +48,14 @@ def wait_for_earlier_rounds(state_file: SessionStateFile, slot: Slot) -> int | N
         time.sleep(_POLL_SECONDS)
 
 
-def _has_verdict(slot: Slot, last_round: int) -> bool:
+def _has_verdict(slot: Slot, last_round: int, progress: RoundProgress) -> bool:
     """Whether the results of the slot's run, up to this round, give a verdict."""
     run = load_run(slot.run)
     results = [result for result in run.results if result.trial <= last_round]
-    return Answers(run.settings, results).overall().is_final
+    skipped = dict(run.settings.skipped)
+    for arm, tasks in progress.skipped.items():  # run.json has these only when the command ends
+        skipped[arm] = [*skipped.get(arm, ()), *tasks]
+    return Answers(run.settings.model_copy(update={"skipped": skipped}), results).overall().is_final
 
 
 def mark_running(state_file: SessionStateFile, slot: Slot) -> None:
@@ -60,6 +63,13 @@ def mark_running(state_file: SessionStateFile, slot: Slot) -> None:
     with state_file.edit() as state:
         progress = state.rounds.setdefault(str(slot.run), RoundProgress())
         progress.running.add(str(slot.key))
+
+
+def mark_skipped(state_file: SessionStateFile, slot: Slot) -> None:
+    """Tell the trials of later rounds that no verdict need wait for this task in this arm."""
+    with state_file.edit() as state:
+        progress = state.rounds.setdefault(str(slot.run), RoundProgress())
+        progress.skipped.setdefault(slot.key.arm, set()).add(slot.key.task)
 
 
 def mark_ended(state_file: SessionStateFile, slot: Slot) -> None:

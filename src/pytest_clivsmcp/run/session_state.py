@@ -40,12 +40,14 @@ class RoundProgress(BaseModel):
     Attributes:
         running: The names of the trials that are under way.
         ended: The names of those that are over.
+        skipped: The tasks that have skipped themselves, by arm.
         last_tested: The last round after which the results were tested for a verdict.
         decided_after: The round that gave a verdict, if one has.
     """
 
     running: set[str] = set()
     ended: set[str] = set()
+    skipped: dict[str, set[str]] = {}
     last_tested: int = 0
     decided_after: int | None = None
 
