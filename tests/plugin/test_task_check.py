@@ -16,6 +16,8 @@ ECHOED = 'def test_echoed(trial): assert "blue" in ask(trial, answer="blue").ans
     "body",
     [
         "ask(trial)",
+        "trial.arm == 'skill' and pytest.skip(); ask(trial)",
+        "trial.arm == 'mcp' and pytest.skip(); ask(trial)",
         "(trial.workdir / 'a').touch(); ask(trial); trial.read_text('a')",
         "trial.check('is quiet', 'error' not in ask(trial).answer)",
     ],
@@ -24,6 +26,50 @@ def test_a_task_that_passes_with_no_work_is_refused(stubbed, body):
     stubbed.tasks(f"{GOOD}\ndef test_bad(trial): {body}", may_do_nothing=False)
     assert_refused(stubbed, stubbed.run(), "the task bad passes when the agent does and says")
     assert stubbed.starts() == []
+
+
+@pytest.mark.parametrize("check", ["assert anser", "import absent", "trial.raed_text('a')"])
+def test_a_check_that_can_only_crash_is_refused(stubbed, check):
+    stubbed.tasks(f"def test_typo(trial): ask(trial); {check}", may_do_nothing=False)
+    assert_refused(stubbed, stubbed.run(), "the task typo has a bug in its checks")
+
+
+def test_a_crash_that_the_agents_work_would_prevent_is_no_bug(stubbed):
+    source = """
+        def test_imports(trial, monkeypatch):
+            ask(trial, write={"solution.py": ""})
+            monkeypatch.syspath_prepend(trial.workdir)
+            import solution
+
+        def test_evaluates(trial):
+            assert eval(ask(trial, answer="1").answer or "nothing") == 1
+
+        def test_finds(trial):
+            for word in ask(trial).answer.split():
+                last = word
+            assert last == "done"
+    """
+    stubbed.tasks(source, may_do_nothing=False)
+    assert stubbed.run("--arm", "mcp").returncode == 0
+
+
+@pytest.mark.parametrize("scope", ["session", "module"])
+def test_the_tries_and_the_trials_share_their_fixtures(stubbed, scope):
+    fixture = f"""
+@pytest.fixture(scope="{scope}", autouse=True)
+def data(tmp_path_factory):
+    tmp_path_factory.mktemp("data", numbered=False)
+"""
+    stubbed.tasks(GOOD + fixture, may_do_nothing=False)
+    assert stubbed.run("--arm", "mcp").returncode == 0
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_first_trial_may_be_in_another_file_than_the_last_try(stubbed, workers):
+    stubbed.tasks(GOOD, may_do_nothing=False)
+    stubbed.write("tasks/other.md", '---\nchecks: [{file: a}]\n---\n{"write": {"a": "x"}}')
+    stubbed.run("--arm", "mcp", "-n", workers)
+    assert stubbed.outcomes() == {"good[mcp-1]": "clean", "other[mcp-1]": "clean"}
 
 
 def test_a_markdown_task_too_unless_it_is_marked(stubbed):

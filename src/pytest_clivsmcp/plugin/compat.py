@@ -6,7 +6,7 @@ the newest versions that we allow. A new use belongs here, with such a test.
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import ModuleType
 from typing import Any, Literal
 
@@ -119,6 +119,12 @@ def run_unreported(item: pytest.Function, next_item: pytest.Function | None) -> 
             raise
         finally:
             run_phase("teardown", nextitem=next_item)
+
+
+def tear_down_all_but_fixtures_of(item: pytest.Item) -> None:
+    """Do as pytest does after a test, had it known that this one comes next. Ignore any error."""
+    with suppress(Exception, pytest.fail.Exception, pytest.skip.Exception):
+        item.session._setupstate.teardown_exact(item)
 
 
 def remove_xfail(report: pytest.TestReport) -> str | None:

@@ -147,14 +147,15 @@ class _ExperimentItems:
         plan = self._plan
         paid_for = scored_tasks(plan.run)
         chosen: dict[str, tuple[TrialItem, PlannedTrial]] = {}
+        in_each_arm: dict[tuple[str, str], tuple[TrialItem, PlannedTrial]] = {}
         for trial, planned in zip(self._trials, plan.trials, strict=True):
-            is_new = trial.key.task not in paid_for and trial.key.task not in chosen
-            if is_new and planned.arm.expect == "pass":
-                chosen[trial.key.task] = (trial, planned)
+            if trial.key.task not in paid_for and planned.arm.expect == "pass":
+                chosen.setdefault(trial.key.task, (trial, planned))
+                in_each_arm.setdefault((trial.key.task, trial.key.arm), (trial, planned))
         to_try = []
         # A try would make and remove real things there, such as repositories.
         if not any(target.is_real for target in plan.targets):
-            for trial, planned in chosen.values():
+            for trial, planned in in_each_arm.values():
                 if not (trial.parameter.may_do_nothing or planned.self_reported):
                     to_try.append((trial.item, planned))
         specs = build_trial_specs(plan, _STAND_IN, [planned for _, planned in to_try])

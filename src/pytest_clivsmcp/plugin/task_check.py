@@ -1,10 +1,11 @@
 """Catching a bad task before it is paid for, by running it with a stand-in for the agent."""
 
 import dataclasses
-import itertools
+import sys
 import tempfile
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from pathlib import Path
+from traceback import extract_tb
 
 import pytest
 
@@ -15,6 +16,7 @@ from ..store.run_folder import Slot
 from ..trial.attempt import Attempt
 from ..trial.faults import describe_exception
 from ..trial.spec import TrialSpec
+from ..trial.trial import Trial
 from . import compat
 from .worker import ATTEMPT
 
@@ -26,7 +28,7 @@ class TaskFindings:
     """What is wrong with some tasks. Each list has sentences for the user.
 
     Attributes:
-        tried: How many tasks the stand-ins ran.
+        tried: How many tasks got as far as a stand-in.
         refusals: Tasks whose trials would be paid for and mean nothing.
         broken: Tasks that fail before the agent starts, so that their trials cost nothing.
     """
@@ -45,18 +47,20 @@ class _StandIn(Attempt):
 
     def __init__(self, spec: TrialSpec, item: pytest.Function, *, repeats_prompt: bool) -> None:
         super().__init__(spec)
+        self._original = item
         self.item = compat.copy_of(item, "echo" if repeats_prompt else "idle")
         self.was_asked = False
         self.raised: list[BaseException] = []
+        self.bug: BaseException | None = None
         self._repeats_prompt = repeats_prompt
 
-    def play(self, next_item: pytest.Function | None) -> None:
-        """Run the task. The fixtures that the next test shares stay set up."""
+    def play(self) -> None:
+        """Run the task. The fixtures of its class, module and session stay set up."""
         plugins = self.item.config.pluginmanager
         self.item.stash[ATTEMPT] = self
         plugins.register(self)
         try:
-            compat.run_unreported(self.item, next_item)
+            compat.run_unreported(self.item, next_item=self._original)
         finally:
             plugins.unregister(self)
 
@@ -70,47 +74,96 @@ class _StandIn(Attempt):
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         if call.excinfo is not None and call.when != "teardown":
             self.raised.append(call.excinfo.value)
+            if self.was_asked and _is_a_bug(call.excinfo.value, self.resources.folder.work):
+                self.bug = call.excinfo.value
         return (yield)
 
     @property
     def passed(self) -> bool:
         return self.was_asked and not self.raised and all(check.ok for check in self.checks)
 
+    def describe(self, error: BaseException) -> str:
+        return in_brief(self.resources.redactor().text(describe_exception(error)), _ERROR_LIMIT)
+
+
+class _LateTeardown:
+    """A pytest plugin that ends the fixtures which a try left, once a test does not share them.
+
+    A try cannot know which test comes next: xdist has yet to hand them out.
+    """
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        compat.tear_down_all_but_fixtures_of(item)
+
 
 def check_tasks(specs: Mapping[pytest.Function, TrialSpec]) -> TaskFindings:
-    """Try each of these trials with both stand-ins. Nothing is stored or reported."""
-    stand_ins = []
-    with tempfile.TemporaryDirectory(prefix="clivsmcp-") as scratch:
-        for item, spec in specs.items():
-            unstored = dataclasses.replace(spec, slot=Slot(Path(scratch), spec.slot.key))
-            stand_ins.append(_StandIn(unstored, item, repeats_prompt=False))
-            stand_ins.append(_StandIn(unstored, item, repeats_prompt=True))
-        for stand_in, following in itertools.zip_longest(stand_ins, stand_ins[1:]):
-            stand_in.play(following.item if following else None)
+    """Try each task with both stand-ins, in the first of its trials that reaches the agent.
 
-    findings = TaskFindings(tried=len(specs))
-    for idle, echo in zip(stand_ins[::2], stand_ins[1::2], strict=True):
-        task = idle.spec.slot.key.task
-        if idle.passed:
-            findings.refusals.append(
-                f"the task {task} passes when the agent does and says nothing, so it is already "
-                "true or checks nothing. Give it a check that only the work can meet. If doing "
-                "nothing is right, set `may_do_nothing` in its mark or front matter"
-            )
-        elif echo.passed:
-            findings.warnings.append(
-                f"the task {task} passes when the agent only repeats the prompt, which may give "
-                "the answer away"
-            )
-        findings.broken += _why_never_asked(idle)
+    Nothing is stored or reported.
+    """
+    findings = TaskFindings(tried=0)
+    reached: set[str] = set()
+    broken: dict[str, str] = {}
+    if specs:
+        next(iter(specs)).config.pluginmanager.register(_LateTeardown())
+    for item, spec in specs.items():
+        task = spec.slot.key.task
+        if task in reached:
+            continue
+        idle = _played(item, spec, repeats_prompt=False)
+        if idle.was_asked:
+            reached.add(task)
+            _add_findings(findings, idle, _played(item, spec, repeats_prompt=True))
+        elif cause := _why_never_asked(idle):
+            broken.setdefault(task, f"the task {task} does not get as far as the agent: {cause}")
+    findings.tried = len(reached)
+    findings.broken = list(broken.values())
     return findings
 
 
-def _why_never_asked(stand_in: _StandIn) -> Iterator[str]:
-    """Say why a task did not reach `trial.run`, unless it did, or skipped itself."""
+def _played(item: pytest.Function, spec: TrialSpec, *, repeats_prompt: bool) -> _StandIn:
+    with tempfile.TemporaryDirectory(prefix="clivsmcp-") as scratch:
+        unstored = dataclasses.replace(spec, slot=Slot(Path(scratch), spec.slot.key))
+        stand_in = _StandIn(unstored, item, repeats_prompt=repeats_prompt)
+        stand_in.play()
+    return stand_in
+
+
+def _add_findings(findings: TaskFindings, idle: _StandIn, echo: _StandIn) -> None:
+    task = idle.spec.slot.key.task
+    if bug := idle.bug or echo.bug:
+        findings.refusals.append(f"the task {task} has a bug in its checks: {idle.describe(bug)}")
+    elif idle.passed:
+        findings.refusals.append(
+            f"the task {task} passes when the agent does and says nothing, so it is already "
+            "true or checks nothing. Give it a check that only the work can meet. If doing "
+            "nothing is right, set `may_do_nothing` in its mark or front matter"
+        )
+    elif echo.passed:
+        findings.warnings.append(
+            f"the task {task} passes when the agent only repeats the prompt, which may give "
+            "the answer away"
+        )
+
+
+def _is_a_bug(error: BaseException, workdir: Path) -> bool:
+    """Say whether a check would raise this whatever the agent had done."""
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, Trial | Transcript)
+    # A variable may be bound only when the agent has left something to find.
+    if not isinstance(error, NameError | ImportError) or isinstance(error, UnboundLocalError):
+        return False
+    # A check may evaluate or import what the agent wrote.
+    files = [frame.filename for frame in extract_tb(error.__traceback__)]
+    return not files[-1].startswith("<") and not any(
+        Path(place).resolve().is_relative_to(workdir) for place in [*files, *sys.path]
+    )
+
+
+def _why_never_asked(stand_in: _StandIn) -> str | None:
+    """Say why a task did not reach `trial.run`, unless it skipped itself."""
     error = stand_in.raised[0] if stand_in.raised else None
-    if stand_in.was_asked or isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
-        return
-    cause = describe_exception(error) if error else "it never called trial.run"
-    cause = in_brief(stand_in.resources.redactor().text(cause), _ERROR_LIMIT)
-    yield f"the task {stand_in.spec.slot.key.task} does not get as far as the agent: {cause}"
+    if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+        return None
+    return stand_in.describe(error) if error else "it never called trial.run"
