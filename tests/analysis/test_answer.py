@@ -41,6 +41,14 @@ def screen_of(results, **fields):
     return " ".join(terminal_text(blocks).split())
 
 
+def claims(arm, tokens, tasks="x", **fields):
+    return trials(arm, tokens, tasks, self_reported=True, **fields)
+
+
+def unmeasured(results):
+    return [each.model_copy(update={"tokens": None, "cost_usd": None}) for each in results]
+
+
 SKILL = trials("skill", 70_000)
 CASES = {
     "fewer tokens": (
@@ -60,7 +68,7 @@ CASES = {
     ),
     "errors in whole tasks": (
         SKILL + trials("mcp", 50_000, "a") + trials("mcp", 9_000, "bc", outcome="error"),
-        ("cannot_tell", None, "no trial of b, c has a score in both arms"),
+        ("cannot_tell", None, "no trial of b, c has a score in both skill and mcp"),
     ),
     "errors that could hide a gap": (
         SKILL
@@ -127,7 +135,7 @@ CASES = {
     ),
     "two pairs": (
         trials("skill", 12e4, "a", (1, 2)) + trials("mcp", 1e4, "a", (1, 2)),
-        ("cannot_tell", None, "Going on to --trials 5 takes 6 more trials"),
+        ("cannot_tell", None, "Going on to --trials 5 may tell whether the result holds: 6 more"),
     ),
     "claims alone": (
         trials("skill", 7e4, self_reported=True) + trials("mcp", 5e4, self_reported=True),
@@ -143,6 +151,43 @@ CASES = {
     "a task that one arm is not given": (
         SKILL + trials("mcp", 50_000, "ab"),
         ("ship", "mcp", "This says nothing of c,"),
+    ),
+    "a clear win beside equal claims": (
+        SKILL + trials("mcp", 7e4, outcome="failed") + claims("skill", 7e4) + claims("mcp", 7e4),
+        ("ship", "skill", "it is right more often"),
+    ),
+    "a gap in claims": (
+        SKILL + trials("mcp", 7e4) + claims("skill", 7e4) + claims("mcp", 7e4, outcome="failed"),
+        ("cannot_tell", None, "Add checks to the self-reported tasks."),
+    ),
+    "escapes in every trial of most tasks": (
+        SKILL + trials("mcp", 5e4, "a") + trials("mcp", 5e4, "bc", outcome="escaped"),
+        ("cannot_tell", None, "Do not ship mcp"),
+    ),
+    "three pairs that used the tool": (
+        trials("skill", 7e4, "a")
+        + trials("mcp", 5e4, "a", (1, 2, 3))
+        + trials("mcp", 5e4, "a", (4, 5), used=[]),
+        ("cannot_tell", None, "Do not ship mcp"),
+    ),
+    "a task whose tokens one arm does not know": (
+        SKILL + trials("mcp", 5e4) + trials("skill", 9e5, "x") + unmeasured(trials("mcp", 9, "x")),
+        ("ship", "mcp", "29% fewer tokens, 50,122 a trial against 70,242. The tokens and dollars"),
+    ),
+    "opposite tasks in four pairs": (
+        trials("skill", 4e4, "a", (1, 2))
+        + trials("mcp", 4e5, "a", (1, 2))
+        + trials("skill", 4e5, "b", (1, 2))
+        + trials("mcp", 4e4, "b", (1, 2)),
+        ("cannot_tell", None, "too few pairs"),
+    ),
+    "failures with no partner": (
+        SKILL + trials("mcp", 5e4) + trials("skill", 7e4, numbers=range(6, 21), outcome="failed"),
+        ("ship", "mcp", "skill in 15 of 60, but only 15 pairs could be tested for a gap."),
+    ),
+    "a cheap model": (
+        trials("skill", 7e4, dollars=0.0002) + trials("mcp", 7e4, dollars=0.0004),
+        ("ship", "skill", "mcp cost $0.00040 a trial and skill $0.00020."),
     ),
     "one arm": (SKILL, ("cannot_tell", None, "skill was right in 15 of 15 trials.")),
 }
@@ -213,6 +258,33 @@ def test_a_lone_arm_is_set_against_the_baseline():
 def test_of_three_arms_the_answer_is_about_those_that_none_beats(third, kind, phrase):
     answer = answer_to(SKILL + trials("mcp", 5e4) + trials("third", third))
     assert answer["kind"] == kind and phrase in answer["sentence"]
+
+
+@pytest.mark.parametrize("tokens", [1e4, 9e4])
+def test_a_third_arm_with_one_task_hides_no_other_task(tokens):
+    mcp = trials("mcp", 5e4, "a") + trials("mcp", 5e4, "bc", outcome="failed")
+    screen = screen_of(SKILL + mcp + trials("third", tokens, "a"))
+    assert "Ship skill" in screen and "right in 15 of 15 trials and mcp in 5 of 15" in screen
+    assert "Not in this answer, for having fewer tasks: third." in screen
+    assert "mcp 5 of 15 50,122" in screen and "third 5 of 5 - -" in screen
+
+
+def test_of_three_arms_the_headline_names_the_two_that_it_means():
+    answer = answer_to(SKILL + trials("mcp", 5e4) + trials("third", 9, outcome="error"))
+    assert "has a score in both mcp and third." in answer["sentence"]
+
+
+def test_the_full_report_has_its_means_over_the_same_tasks_too():
+    x = trials("skill", 9e5, "x") + unmeasured(trials("mcp", 9, "x", outcome="timeout"))
+    cells = summary(*SKILL, *trials("mcp", 5e4), *x).cells
+    assert [round(cell.tokens.value, -3) for cell in cells[-2:]] == [7e4, 5e4]
+
+
+def test_the_table_of_tasks_names_the_arms_over_claims_too():
+    results = claims("skill", 4e4, "a") + claims("mcp", 12e4, "a")
+    results += claims("skill", 12e4, "bcd") + claims("mcp", 4e4, "bcd")
+    screen = screen_of(results + trials("skill", 12e4, "e") + trials("mcp", 4e4, "e"))
+    assert "task skill claimed tokens cost mcp claimed tokens cost" in screen
 
 
 def with_bash_for_the_skill(results):
@@ -314,7 +386,7 @@ def test_no_random_run_gets_an_answer_that_its_own_data_contradict():
             assert row.right.total == sum(
                 each.arm == row.arm and each.outcome != "error" and not each.self_reported
                 for each in results
-                if each.task not in run.unpooled
+                if each.task not in answer.left_out
             )
         assert ("ended in an error" in screen) == any(row.errors for row in run.standings)
         assert ("without a result" in screen) == any(row.missing for row in run.standings)

@@ -78,9 +78,7 @@ def test_a_rehearsal_has_no_interval_or_forecast(tmp_path, capsys, form, count):
         results += trials("skill", 7, tier=tier, **fields) + trials("mcp", 9, tier=tier, **fields)
     main(["report", str(store(tmp_path, results, mode="rehearsal")), "--format", form])
     text = " ".join(capsys.readouterr().out.split("</style>", 1)[-1].split())
-    assert re.search(
-        r"With these scripts, .* skill used 2\d% fewer tokens, .* mostly because", text
-    )
+    assert re.search(r"With these scripts, .*skill used 2\d% fewer tokens, .* mostly because", text)
     assert "It cannot show how a model behaves" in text
     advice = r"interval\b|intervals[ ,]|cannot tell|too early|more trials"
     advice += r"|between \d|\(\d[\d.]*-\d|whisker"

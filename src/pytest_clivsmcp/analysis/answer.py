@@ -5,7 +5,7 @@ table under the answer speaks against it. `report/answer.py` words the result.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -34,6 +34,7 @@ Reason = Literal[
     "unseen",  # some tasks have no scored pair
     "errors",  # they could hide a gap in success
     "unchecked",  # no task has a check
+    "claims",  # the arm claimed success less often, where no check tested it
     "no_pass",  # no pair passed in both arms
     "no_tokens",
     "set_up",  # the built-in tools could be the cause
@@ -92,6 +93,8 @@ class Answer:
         is_final: Whether more trials are unlikely to change it.
         beaten: Of more than two arms, the others that one beats.
         equal: The others that will do as well.
+        narrower: The others that were given fewer tasks.
+        left_out: The tasks for which one of its arms has no score.
     """
 
     reason: Reason
@@ -102,6 +105,8 @@ class Answer:
     is_final: bool = False
     beaten: list[str] = field(default_factory=list)
     equal: list[str] = field(default_factory=list)
+    narrower: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def kind(self) -> Kind:
@@ -121,36 +126,51 @@ class Answers:
     """Works out a run's answers.
 
     Attributes:
-        unpooled: The tasks that not every rival has a score for. No answer rests on them.
-        rows: The table under the answer, by arm.
-        pairs: The answer about every two compared arms.
+        unpooled: The tasks that not every rival has a score for.
+        pairs: The answer about every two compared arms, on the tasks that those two share.
     """
 
     def __init__(self, settings: RunSettings, results: Sequence[Result]) -> None:
         self._settings = settings
+        self._results = results
         self._rivals = rivals(settings, results)
-        self.unpooled = unpooled_tasks(settings, results)
-        self.rows = standings(settings, results, self.unpooled)
+        self.unpooled = unpooled_tasks(self._rivals, results)
         self.pairs: dict[tuple[str, str], Answer] = {}
+        self._task_counts: dict[tuple[str, str], int] = {}
         # A replay holds only the trials that passed, so it cannot say which arm is better.
         if settings.mode != "replay":
             for matching, alpha in matchings(settings, results).items():
-                judge = _PairJudge(settings, matching, alpha / settings.looks, self.rows)
-                self.pairs[matching.a, matching.b] = judge.answer(self.unpooled)
+                arms = (matching.a, matching.b)
+                rows = standings(settings, results, arms)
+                answer = _PairJudge(settings, matching, alpha / settings.looks, rows).answer()
+                self.pairs[arms] = replace(answer, left_out=unpooled_tasks(arms, results))
+                self._task_counts[arms] = len(matching.begun)
+
+    def table_under(self, answer: Answer) -> list[Standing]:
+        """Return every arm's row, over the tasks that the answer rests on."""
+        return list(standings(self._settings, self._results, answer.arms).values())
 
     def overall(self) -> Answer:
-        """Return the run's one answer. Of more than two arms, it is about those that none beats."""
-        rows = [self.rows[arm] for arm in self._rivals if arm in self.rows]
-        answers = [each for arms, each in self.pairs.items() if set(arms) <= set(self._rivals)]
+        """Return the run's one answer. Of more than two arms, it is about those that none beats.
+
+        An arm that was given fewer tasks than two others is not among them.
+        """
+        table = standings(self._settings, self._results, self._rivals)
+        rows = [table[arm] for arm in self._rivals if arm in table]
+        counts = {arms: n for arms, n in self._task_counts.items() if {*arms} <= {*self._rivals}}
+        widest = [arms for arms, count in counts.items() if count == max(counts.values())]
+        answers = [self.pairs[arms] for arms in widest]
         if self._settings.mode != "live":
-            return answers[0] if len(answers) == 1 else Answer("no_model", rows)
+            of_all = Answer("no_model", rows, left_out=self.unpooled)
+            return answers[0] if len(counts) == 1 else of_all
         lacks_a_rival = any(row.expect != "pass" for row in rows) and any(
-            arm not in self.rows for arm in self._settings.arm_order
+            arm not in table for arm in self._settings.arm_order
         )
         if not answers or lacks_a_rival:
-            return Answer("one_arm", rows)
+            return Answer("one_arm", rows, left_out=self.unpooled)
+        contenders = {arm for arms in widest for arm in arms}
         beaten = {each.arms[1] for each in answers if each.kind == "ship"}
-        unbeaten = set(self._rivals) - beaten
+        unbeaten = contenders - beaten
         deciding = [each for each in answers if unbeaten.issuperset(each.arms)]
         deciding = deciding or [each for each in answers if unbeaten.intersection(each.arms)]
         deciding = deciding or answers
@@ -162,6 +182,7 @@ class Answers:
             is_final=all(each.is_final for each in deciding),
             beaten=[arm for arm in others if arm in beaten],
             equal=[arm for arm in others if arm in unbeaten and answer.kind == "either"],
+            narrower=[arm for arm in others if arm not in contenders],
         )
 
 
@@ -177,10 +198,9 @@ class _PairJudge:
         self._rows = [rows[arm] for arm in (matching.a, matching.b) if arm in rows]
         self._has_unmeasured_tools = has_unmeasured_tools(settings, matching)
 
-    def answer(self, unpooled: Collection[str]) -> Answer:
-        """Return the answer, which rests on no task that is `unpooled`."""
+    def answer(self) -> Answer:
         whole = self._matching
-        tasks = [task for task, pairs in whole.scored.items() if pairs and task not in unpooled]
+        tasks = [task for task, pairs in whole.scored.items() if pairs]
         matching = whole.in_tasks(tasks)
         if self._settings.mode != "live":
             by_task = _by_ratio_alone(matching)
@@ -198,7 +218,8 @@ class _PairJudge:
             # It is right more often on some tasks, and no worse on the others.
             answer = self._tested_against_the_table(matching, verdict, better)
         elif len({each.arm for each in by_task if each.is_shown}) > 1:
-            answer = Answer("tasks", self._rows, by_task=by_task, is_final=True)
+            depends = Answer("tasks", self._rows, by_task=by_task, is_final=True)
+            answer = self._too_few_pairs(matching, self._rows) or depends
         else:
             answer = self._tested_against_the_table(matching, verdict, lead)
         if answer.is_final and self._is_cheaper_arm_in_doubt(answer):
@@ -217,8 +238,12 @@ class _PairJudge:
             kept = [r for r in results if r.arm != arm or not self._is_stray(r)]
             if len(kept) == len(results):
                 continue
-            without_strays = self._lead_in_all_trials(matching.among(kept), alpha)
-            if without_strays != lead and without_strays != Lead("success", lead.arm):
+            rest = matching.among(kept)
+            holds = self._lead_in_all_trials(rest, alpha) in (lead, Lead("success", lead.arm))
+            loses_a_task = _tasks_passed(rest, arm) != _tasks_passed(matching, arm)
+            pairs = self._matching.scored_pairs()
+            own = [r for pair in pairs for r in pair if r.arm == arm and not self._is_stray(r)]
+            if not holds or loses_a_task or len(own) < FEWEST_PAIRS <= len(pairs):
                 return Lead("strays", arm)
         return lead
 
@@ -228,7 +253,8 @@ class _PairJudge:
         lead = self._lead(matching, alpha)
         if not lead.is_shown:
             return lead
-        rows = standings(self._settings.model_copy(update={"planned": {}}), matching.results(), ())
+        unplanned = self._settings.model_copy(update={"planned": {}})
+        rows = standings(unplanned, matching.results(), (matching.a, matching.b))
         doubt = _doubt_from_rows(lead, *sorted(rows.values(), key=lambda row: row.arm != lead.arm))
         return Lead(doubt) if doubt else lead
 
@@ -286,11 +312,11 @@ class _PairJudge:
         if lead.is_shown:
             tasks = _contrary_tasks(matching, verdict, lead)
             reason = _doubt_from_rows(lead, *rows) or ("tasks_open" if tasks else reason)
-        if reason in _KINDS and len(matching.scored_pairs()) < FEWEST_PAIRS:
-            rounds = max(math.ceil(FEWEST_PAIRS / len(matching.trials)), rounds_done(matching) + 1)
-            return Answer("few_pairs", rows, forecast=forecast_for(self._matching, rounds))
         if reason in _KINDS:
-            return Answer(reason, rows, is_final=True)
+            return self._too_few_pairs(matching, rows) or Answer(reason, rows, is_final=True)
+        if reason == "claims":
+            lower, higher = sorted((row.claimed for row in rows), key=lambda rate: rate.value or 0)
+            return Answer(reason, rows, is_final=(lower.high or 1) < (higher.low or 0))
         if reason in _BEYOND_TRIALS:
             return Answer(reason, rows, is_final=is_decisive(verdict.tokens))
         if reason == "strays":
@@ -303,13 +329,19 @@ class _PairJudge:
             forecast = verdict.forecast
         return Answer(reason, rows, tasks, forecast=forecast)
 
+    def _too_few_pairs(self, matching: Matching, rows: list[Standing]) -> Answer | None:
+        if len(matching.scored_pairs()) >= FEWEST_PAIRS:
+            return None
+        rounds = max(math.ceil(FEWEST_PAIRS / len(matching.trials)), rounds_done(matching) + 1)
+        return Answer("few_pairs", rows, forecast=forecast_for(self._matching, rounds))
+
     def _is_cheaper_arm_in_doubt(self, answer: Answer) -> bool:
         """Say whether an arm that is ahead only on cost is behind on success, or has errors."""
         leads = list(answer.by_task) or [Lead(answer.reason, answer.arm)]
         leaner = min(self._rows, key=lambda row: row.leading_tokens.value or math.inf)
         cheaper = {lead.arm or leaner.arm for lead in leads if lead.reason != "success"}
         for row, other in (self._rows, self._rows[::-1]):
-            if row.arm in cheaper and (row.errors or _shortfall(row, other) > 0):
+            if row.arm in cheaper and (row.errors or max(_shortfalls(row, other)) > 0):
                 return True
         return False
 
@@ -359,15 +391,20 @@ def _side_in_dollars(ratio: float, tools_factor: float) -> int:
 
 def _doubt_from_rows(lead: Lead, first: Standing, second: Standing) -> Reason | None:
     """Say what in the table speaks against a lead. The arm that leads, if any, is the `first`."""
-    if lead.reason == "success":
-        if (first.right.value or 0) <= (second.right.value or 0):
-            return "disagreement"
-        return "errors" if _shortfall(first, second, at_worst=True) >= 0 else None
     rows = [first, second]
     orders = [rows] if lead.arm else [rows, rows[::-1]]
-    if any(_shortfall(*order) > NOTABLE_GAP for order in orders):
+    in_right, in_claims = map(max, zip(*(_shortfalls(*order) for order in orders), strict=True))
+    if lead.reason == "success":
+        if in_right >= 0:
+            return "disagreement"
+        if _shortfalls(first, second, at_worst=True)[0] >= 0:
+            return "errors"
+        return "claims" if in_claims > NOTABLE_GAP else None
+    if in_right > NOTABLE_GAP:
         return "success_open"
-    if any(_shortfall(*order, at_worst=True) > NOTABLE_GAP for order in orders):
+    if in_claims > NOTABLE_GAP:
+        return "claims"
+    if any(max(_shortfalls(*order, at_worst=True)) > NOTABLE_GAP for order in orders):
         return "errors"
     tokens = ratio_of(rows, lambda row: row.leading_tokens.value) or 1
     as_measured = ratio_of(rows, lambda row: row.tokens.value) or 1
@@ -382,8 +419,8 @@ def _doubt_from_rows(lead: Lead, first: Standing, second: Standing) -> Reason | 
     return None
 
 
-def _shortfall(row: Standing, other: Standing, *, at_worst: bool = False) -> float:
-    """Return how far an arm is behind another, in being right or else in claiming success.
+def _shortfalls(row: Standing, other: Standing, *, at_worst: bool = False) -> list[float]:
+    """Return how far an arm is behind another in being right, and in claiming success.
 
     `at_worst` takes its own errors for failures, and the other's for passes.
     """
@@ -394,7 +431,16 @@ def _shortfall(row: Standing, other: Standing, *, at_worst: bool = False) -> flo
             own_rate = own.count / (own.total + own_errors)
             gaps.append((others.count + other_errors) / (others.total + other_errors) - own_rate)
             own_errors = other_errors = 0
-    return round(max(gaps, default=0), 9)
+        else:
+            gaps.append(0)
+    return [round(gap, 9) for gap in gaps]
+
+
+def _tasks_passed(matching: Matching, arm: str) -> set[str]:
+    """Return the tasks that an arm passed in some scored pair."""
+    return {
+        r.task for pair in matching.scored_pairs() for r in pair if r.arm == arm and r.got_it_right
+    }
 
 
 def _contrary_tasks(matching: Matching, verdict: Verdict, lead: Lead) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from ..records.result import Result
@@ -18,6 +19,7 @@ from .results import (
     rate_of,
     right_rate,
     side_tokens,
+    unknown_tasks,
     was_cut_short,
     without_errors,
 )
@@ -96,19 +98,26 @@ def all_cells(
 
     pooled = [result for result in results if result.task not in unpooled]
     pooled.sort(key=lambda result: arm_ranks[result.arm])
+    working = [result for result in pooled if result.expect == "pass"]
     by_tier = grouped(pooled, lambda result: result.tier)
     for tier in sorted(tier for tier in by_tier if tier is not None):
         for arm, trials in by_arm(by_tier[tier]).items():
-            cells.append(cell_of(None, tier, arm, trials))
+            cells.append(cell_of(None, tier, arm, trials, working))
     for arm, trials in by_arm(pooled).items():
-        cells.append(cell_of(None, None, arm, trials))
+        cells.append(cell_of(None, None, arm, trials, working))
     return cells
 
 
-def cell_of(task: str | None, tier: int | None, arm: str, results: list[Result]) -> Cell:
-    """Reduce some of one arm's results to a cell."""
+def cell_of(
+    task: str | None,
+    tier: int | None,
+    arm: str,
+    results: list[Result],
+    beside: Sequence[Result] = (),
+) -> Cell:
+    """Reduce some of one arm's results to a cell. `beside` is as for `mean_of`."""
     scored = without_errors(results)
-    tasks = list(by_task(scored).values())
+    mean = partial(mean_of, list(by_task(scored).values()), beside=beside)
     timeouts = sum(result.outcome == "timeout" for result in scored)
     cut_short = any(map(was_cut_short, scored))
     return Cell(
@@ -122,32 +131,37 @@ def cell_of(task: str | None, tier: int | None, arm: str, results: list[Result])
         claimed=claimed_rate(scored),
         in_surface=rate_of(scored, lambda result: result.in_surface),
         clean=clean_rate(scored),
-        tokens=mean_of(tasks, METRICS["tokens"], at_least=cut_short),
-        side_tokens=mean_of(tasks, side_tokens, at_least=cut_short),
-        dollars=mean_of(tasks, METRICS["dollars"], at_least=cut_short),
-        turns=mean_of(tasks, METRICS["turns"], at_least=timeouts > 0),
-        time=mean_of(tasks, METRICS["time"], at_least=timeouts > 0),
-        start_context=mean_of(tasks, lambda result: result.start_context),
-        peak_context=mean_of(tasks, lambda result: result.peak_context),
+        tokens=mean(METRICS["tokens"], at_least=cut_short),
+        side_tokens=mean(side_tokens, at_least=cut_short),
+        dollars=mean(METRICS["dollars"], at_least=cut_short),
+        turns=mean(METRICS["turns"], at_least=timeouts > 0),
+        time=mean(METRICS["time"], at_least=timeouts > 0),
+        start_context=mean(lambda result: result.start_context),
+        peak_context=mean(lambda result: result.peak_context),
         dollars_per_clean=_dollars_per_clean(checked(scored)),
         self_reported=any(result.self_reported for result in results),
     )
 
 
-def mean_of(tasks: list[list[Result]], figure: Figure, *, at_least: bool = False) -> Mean:
+def mean_of(
+    tasks: list[list[Result]],
+    figure: Figure,
+    *,
+    at_least: bool = False,
+    beside: Sequence[Result] = (),
+) -> Mean:
     """Return the mean of each task's mean.
 
     Every task weighs the same, so that errors in a costly one do not make an arm look cheap.
+    `beside` are the results of the arms that are compared. The mean is then over the tasks in
+    which they all know the figure, or else is unknown.
     """
-    task_means = []
-    unknown = 0
-    for results in tasks:
-        known = known_values(results, figure)
-        unknown += len(results) - len(known)
-        if known:
-            task_means.append(fmean(known))
-    value = fmean(task_means) if task_means else None
-    return Mean(value, unknown, at_least)
+    left_out = unknown_tasks(beside, figure)
+    shared = [results for results in tasks if results[0].task not in left_out]
+    known = [known_values(results, figure) for results in shared]
+    task_means = [fmean(values) for values in known if values]
+    value = fmean(task_means) if task_means and (all(known) or not beside) else None
+    return Mean(value, sum(map(len, tasks)) - sum(map(len, known)), at_least)
 
 
 def _dollars_per_clean(results: Sequence[Result]) -> Mean:

@@ -62,6 +62,14 @@ def known_values(results: Iterable[Result], figure: Figure) -> list[float]:
     return [value for value in map(figure, results) if value is not None]
 
 
+def unknown_tasks(results: Iterable[Result], figure: Figure) -> list[str]:
+    """Return the tasks in which an arm's scored trials all lack a figure that it has elsewhere."""
+    scored = without_errors(results)
+    known = {(r.arm, r.task) for r in scored if figure(r) is not None}
+    arms = {arm for arm, _ in known}
+    return list(by_task(r for r in scored if r.arm in arms and (r.arm, r.task) not in known))
+
+
 def side_tokens(result: Result) -> int | None:
     """Return the tokens used by models other than the main one, if that is known."""
     return result.parts.side if result.parts else None

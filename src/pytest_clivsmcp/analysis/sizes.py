@@ -109,9 +109,10 @@ def series_name(result: Result) -> str:
 def _points(by_size: dict[int, list[Result]], arm_order: Sequence[str]) -> Iterable[Point]:
     for size, results in by_size.items():
         results_by_arm = by_arm(results)
+        working = [result for result in results if result.expect == "pass"]
         for arm in arm_order:
             if arm in results_by_arm:
-                cell = cell_of(None, None, arm, results_by_arm[arm])
+                cell = cell_of(None, None, arm, results_by_arm[arm], working)
                 yield Point(size, arm, cell.passed, cell.claimed, cell.tokens, cell.dollars)
 
 

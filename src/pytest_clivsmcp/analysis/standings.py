@@ -17,7 +17,7 @@ from .verdict import arms_to_compare
 
 @dataclass(frozen=True)
 class Standing:
-    """One arm's row. Its rates and means are over the tasks that the rivals share.
+    """One arm's row. Its rates and means are over the tasks that the compared arms share.
 
     Attributes:
         right: Of the scored trials that have a check.
@@ -55,25 +55,29 @@ def rivals(settings: RunSettings, results: Sequence[Result]) -> list[str]:
     return working if len(working) > 1 else list(is_baseline)
 
 
-def unpooled_tasks(settings: RunSettings, results: Sequence[Result]) -> list[str]:
-    """Return the tasks in which one rival has no scored trial, though it has some elsewhere."""
-    arms = rivals(settings, results)
+def unpooled_tasks(arms: Collection[str], results: Sequence[Result]) -> list[str]:
+    """Return the tasks in which one of these arms has no score, though it has some elsewhere."""
     present = {(r.task, r.arm) for r in without_errors(results) if r.arm in arms}
     scored_arms = {arm for _, arm in present}
     return [t for t in by_task(results) if any((t, arm) not in present for arm in scored_arms)]
 
 
 def standings(
-    settings: RunSettings, results: Sequence[Result], unpooled: Collection[str]
+    settings: RunSettings, results: Sequence[Result], arms: Collection[str]
 ) -> dict[str, Standing]:
-    """Return the row of each arm with a result or a planned trial, in the experiment's order."""
+    """Return the row of each arm with a result or a planned trial, in the experiment's order.
+
+    Every row is over the tasks that the `arms` share.
+    """
+    unpooled = unpooled_tasks(arms, results)
+    beside = [r for r in without_errors(results) if r.arm in arms and r.task not in unpooled]
     missing: Counter[str] = Counter()
     for (arm, _), count in missing_trials(settings, results).items():
         missing[arm] += count
     results_by_arm = by_arm(results)
     rival_arms = rivals(settings, results)
     of_rivals = [result for result in without_errors(results) if result.arm in rival_arms]
-    pooled_tasks = {result.task for result in of_rivals}.difference(unpooled)
+    pooled_tasks = {result.task for result in beside}
     fullest = with_every_built_in_tool(of_rivals)
     requests = [result.first_request for result in of_rivals]
     tool_sets = {frozenset(request.built_in_tools) for request in requests if request}
@@ -87,15 +91,17 @@ def standings(
         scored = without_errors(own)
         pooled = [result for result in scored if result.task not in unpooled]
         tasks = by_task(pooled)
-        cell = cell_of(None, None, arm, pooled)
-        # A baseline's means over fewer tasks would not compare with the others' beside them.
-        means = cell if pooled_tasks <= tasks.keys() else cell_of(None, None, arm, [])
+        cell = cell_of(None, None, arm, pooled, beside)
+        # Means over fewer tasks would not compare with the others' beside them.
+        has_every_task = pooled_tasks <= tasks.keys()
+        means = cell if has_every_task else cell_of(None, None, arm, [])
         like_for_like = None
         if is_adjusted and arm in rival_arms:
             like_for_like = mean_of(
-                list(tasks.values()),
+                list(tasks.values()) if has_every_task else [],
                 lambda result: tokens_with(result, fullest),
                 at_least=cell.tokens.at_least,
+                beside=beside,
             )
         expect = settings.arms[arm].expect if arm in settings.arms else "pass"
         rows[arm] = Standing(

@@ -119,6 +119,7 @@ def summarise(
     scored_by_arm = by_arm(scored)
     compared = [result for result in scored if result.is_compared]
     answers = Answers(settings, results)
+    overall = answers.overall()
     unpooled = answers.unpooled
     # Arms that are shown beside each other must be averaged over the same tasks, if any.
     on_shared_tasks = [result for result in compared if result.task not in unpooled] or compared
@@ -135,8 +136,8 @@ def summarise(
     return Summary(
         settings=settings,
         results=results,
-        answer=answers.overall(),
-        standings=list(answers.rows.values()),
+        answer=overall,
+        standings=answers.table_under(overall),
         never_passed=_never_passed(scored),
         cells=all_cells(results, unpooled, arm_ranks),
         unpooled=unpooled,

@@ -4,13 +4,13 @@ Its figures are those of the table of arms, written as the table writes them. On
 further trials is not.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from .._util.text import plural
 from ..analysis.answer import Answer, Lead, ratio_of, side_of
 from ..analysis.cells import Mean
 from ..analysis.forecast import MOST_TRIALS, Forecast
-from ..analysis.results import without_errors
+from ..analysis.results import METRICS, unknown_tasks, without_errors
 from ..analysis.sizes import series_name
 from ..analysis.standings import Standing
 from ..analysis.summary import Summary
@@ -19,7 +19,6 @@ from .blocks import Decision
 from .sections.causes import main_cause
 
 TOKENS = "{:,.0f}"
-DOLLARS = "${:.3f}"
 
 _MOST_TASKS = 4
 _MERITS = {"success": "is right more often", "tokens": "uses fewer tokens", "dollars": "costs less"}
@@ -27,7 +26,9 @@ _MERITS = {"success": "is right more often", "tokens": "uses fewer tokens", "dol
 _DOUBTS = {
     "errors": "Cannot tell yet: the errors could hide a gap in how often each arm is right.",
     "unchecked": "Cannot tell yet: no task has a check, so only the agent says that it succeeded.",
-    "no_pass": "Cannot tell yet: no trial passed in both arms.",
+    "claims": "Cannot tell yet: the arms differ in claims of success that no check tested.",
+    "no_pass": "Cannot tell yet: no trial passed in both {both}.",
+    "unseen": "Cannot tell yet: no trial of {tasks} has a score in both {both}.",
     "no_tokens": "Cannot tell yet: no tokens were recorded.",
     "set_up": "Cannot tell yet: the arms' built-in tools differ, and could be the whole gap.",
     "strays": "Do not ship {arm} on this run: its figures rest on trials in which it {strayed}.",
@@ -41,13 +42,20 @@ _DOUBTS = {
 }
 _REMEDIES = {
     "unchecked": "Add checks to the tasks.",
+    "claims": "Add checks to the self-reported tasks.",
     "set_up": "Run with --design deployed, which gives both the same.",
     "strays": "Without those trials, the result does not hold. Mend that, and run again.",
     "one_arm": "Add another arm to this run.",
 }
+# What more trials could tell, by the reason for doubt.
 _QUESTIONS = {
-    "success": "To tell which is right more often",
-    "tokens": "To tell which uses fewer tokens",
+    "success_open": "which is right more often",
+    "tokens_open": "which uses fewer tokens",
+    "dollars_open": "which costs less",
+    "tasks_open": "whether it depends on the task",
+    "few_pairs": "whether the result holds",
+    "no_pass": "whether both can pass the same trial",
+    "disagreement": "whether the pairs or the means are right",
 }
 
 
@@ -57,7 +65,7 @@ def decision(answer: Answer, summary: Summary) -> Decision:
         caution = "A replay cannot tell which arm to ship."
         return Decision(answer.kind, _on_replay(summary), caution)
     rows = [row for row in answer.rows if row.right.total or row.claimed.total]
-    facts = [*_on_success(answer, rows), *_on_cost(answer, rows, summary)]
+    facts = [*_on_success(answer, rows, summary), *_on_cost(answer, rows, summary)]
     limits = [*_on_other_arms(answer), *_on_trials_left_out(answer, summary)]
     if answer.reason == "no_model":
         first, *others = facts or ["no trial was scored."]
@@ -70,12 +78,13 @@ def decision(answer: Answer, summary: Summary) -> Decision:
 def _headline(answer: Answer, summary: Summary) -> str:
     """State the decision."""
     first = answer.rows[0] if answer.rows else None
-    tasks = figures.some(answer.tasks, _MOST_TASKS)
-    if answer.reason == "unseen":
-        return f"Cannot tell yet: no trial of {tasks or 'any task'} has a score in both arms."
+    tasks = figures.some(answer.tasks, _MOST_TASKS) or "any task"
+    if answer.reason in ("unseen", "no_pass"):
+        both = " and ".join(answer.arms) if len(answer.arms) == 2 else "arms"
+        return _DOUBTS[answer.reason].format(tasks=tasks, both=both)
     if answer.reason == "one_arm" or first is None:
         return "Cannot tell yet: there are no two working arms to compare."
-    covered = {r.task for r in summary.results if r.arm == first.arm}.difference(summary.unpooled)
+    covered = {r.task for r in summary.results if r.arm == first.arm}.difference(answer.left_out)
     scope = "on these tasks" if len(covered) > 1 else "on this one task"
     if answer.kind == "ship":
         merit = f"{_MERITS[answer.reason]} {scope}"
@@ -114,7 +123,7 @@ def _on_tasks(lead: Lead, tasks: Sequence[str]) -> str:
     return f"{finding} {'on' if len(tasks) == 1 else 'across'} {figures.some(tasks, _MOST_TASKS)}"
 
 
-def _on_success(answer: Answer, rows: Sequence[Standing]) -> Iterator[str]:
+def _on_success(answer: Answer, rows: Sequence[Standing], summary: Summary) -> Iterator[str]:
     """Say how often each arm was right, and apart from that, how often it only claimed to be."""
     for verb, noun, rates in (
         ("was right in", "trial", {row.arm: row.right for row in rows}),
@@ -127,9 +136,19 @@ def _on_success(answer: Answer, rows: Sequence[Standing]) -> Iterator[str]:
             elif rate.total:
                 counts.append(f"{arm} {verb} {rate.count:,} of {plural(rate.total, noun)}")
         differ = len({rate.value for rate in rates.values()}) > 1
-        is_chance = differ and noun == "trial" and answer.reason in ("tokens", "dollars", "same")
+        is_set_aside = differ and noun == "trial" and answer.reason in ("tokens", "dollars", "same")
         if counts:
-            yield figures.listed(counts) + (", which could be chance." if is_chance else ".")
+            yield f"{figures.listed(counts)}{_on_the_gap(answer, summary) if is_set_aside else ''}."
+
+
+def _on_the_gap(answer: Answer, summary: Summary) -> str:
+    """Say why a gap in being right did not decide. The test saw only the paired trials."""
+    comparison = summary.comparison_of(answer.arms)
+    assert comparison
+    pairs = comparison.verdict.success.pairs
+    if all(row.right.total == pairs for row in answer.rows):
+        return ", which could be chance"
+    return f", but only {plural(pairs, 'pair')} could be tested for a gap"
 
 
 def _on_cost(answer: Answer, rows: Sequence[Standing], summary: Summary) -> Iterator[str]:
@@ -140,7 +159,7 @@ def _on_cost(answer: Answer, rows: Sequence[Standing], summary: Summary) -> Iter
     ratio = ratio_of([leaner, other], lambda row: row.leading_tokens.value)
     if ratio is None:
         return
-    few, many = (_amount(row.leading_tokens, TOKENS) for row in (leaner, other))
+    few, many = (_amount(row.leading_tokens, TOKENS.format) for row in (leaner, other))
     sentence = f"{leaner.arm} used {few} tokens a trial and {other.arm} {many}"
     saving = saving_of(answer)
     if saving:
@@ -154,7 +173,7 @@ def _on_cost(answer: Answer, rows: Sequence[Standing], summary: Summary) -> Iter
     dollars = ratio_of([leaner, other], lambda row: row.dollars.value)
     if dollars is None:
         return
-    few, many = (_amount(row.dollars, DOLLARS) for row in (leaner, other))
+    few, many = (_amount(row.dollars, figures.cost) for row in (leaner, other))
     is_reversed = dollars > 1 and few != many and (saving or side_of(ratio))
     if is_reversed or side_of(dollars) != side_of(ratio) or answer.reason.startswith("dollars"):
         basis = "As measured" if leaner.like_for_like else "In dollars"
@@ -175,13 +194,15 @@ def saving_of(answer: Answer) -> str | None:
     return None if saving == "0%" else saving
 
 
-def _amount(mean: Mean, style: str) -> str:
-    return ("at least " if mean.at_least else "") + style.format(mean.value)
+def _amount(mean: Mean, write: Callable[[float], str]) -> str:
+    return ("at least " if mean.at_least else "") + write(mean.value or 0)
 
 
 def _on_other_arms(answer: Answer) -> Iterator[str]:
     if answer.beaten:
         yield f"Also compared, and beaten: {figures.listed(answer.beaten)}."
+    if answer.narrower:
+        yield f"Not in this answer, for having fewer tasks: {figures.listed(answer.narrower)}."
 
 
 def _on_trials_left_out(answer: Answer, summary: Summary) -> Iterator[str]:
@@ -197,10 +218,17 @@ def _on_trials_left_out(answer: Answer, summary: Summary) -> Iterator[str]:
             counts.append(f"{' and '.join(own)} in {row.arm}")
     if counts:
         yield f"Not in these figures: {'; '.join(counts)}."
-    left_out = [task for task in summary.unpooled if task not in answer.tasks]
+    left_out = [task for task in answer.left_out if task not in answer.tasks]
     if left_out:
         tasks = figures.some(left_out, _MOST_TASKS)
         yield f"This says nothing of {tasks}, for which not every arm has a score."
+    results = [r for r in summary.results if r.arm in answer.arms and r.task not in answer.left_out]
+    unknown: dict[str, list[str]] = {}
+    for metric in ("tokens", "dollars"):
+        if tasks := figures.some(unknown_tasks(results, METRICS[metric]), _MOST_TASKS):
+            unknown.setdefault(tasks, []).append(metric)
+    for tasks, metrics in unknown.items():
+        yield f"The {' and '.join(metrics)} leave out {tasks}, where an arm's are unknown."
 
 
 def _on_what_is_missing(answer: Answer) -> Iterator[str]:
@@ -214,13 +242,18 @@ def _on_what_is_missing(answer: Answer) -> Iterator[str]:
     price = _price(forecast)
     if answer.reason in ("unseen", "errors"):
         yield f"Resume the run to finish these two arms: {trials}, {price}."
-    elif forecast.settles not in _QUESTIONS:
-        yield f"Going on to --trials {forecast.per_task} takes {trials} of these two, {price}."
+        return
+    question = _QUESTIONS[answer.reason]
+    if forecast.settles is None:
+        yield (
+            f"Going on to --trials {forecast.per_task} may tell {question}: "
+            f"{trials} of these two, {price}."
+        )
     elif forecast.per_task >= MOST_TRIALS:
-        yield f"{_QUESTIONS[forecast.settles]} would take more trials than a run can hold."
+        yield f"To tell {question} would take more trials than a run can hold."
     else:
         yield (
-            f"{_QUESTIONS[forecast.settles]} would take about {trials} of these two "
+            f"To tell {question} would take about {trials} of these two "
             f"(--trials {forecast.per_task}), {price}."
         )
 

@@ -1,6 +1,7 @@
 """Write figures and lists of names as text, in the same way in every report."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 from ..analysis.cells import Mean
 from ..analysis.pairs import Ratio
@@ -14,14 +15,15 @@ from ..records.result import TrialKey
 _WIDEST_INTERVAL = 50
 
 
-def mean(figure: Mean, style: str, unit: float = 1) -> str:
-    """Write a mean in multiples of `unit`, with the format string `style`.
+def mean(figure: Mean, style: str | Callable[[float], str], unit: float = 1) -> str:
+    """Write a mean in multiples of `unit`, with the format string or function `style`.
 
     ">=" before it marks a lower bound, and "*" after it that some trials lack the figure.
     """
     if figure.value is None:
         return "unknown" if figure.unknown else "-"
-    text = style.format(figure.value / unit)
+    write = style.format if isinstance(style, str) else style
+    text = write(figure.value / unit)
     if figure.at_least:
         text = f">={text}"
     if figure.unknown:
@@ -77,6 +79,12 @@ def dollars(amount: float | None) -> str:
     if amount is None:
         return "an unknown sum"
     return f"${amount:,.2f}"
+
+
+def cost(amount: float) -> str:
+    """Write what a trial costs, to a tenth of a cent or to two significant digits."""
+    decimals = max(3, 1 - math.floor(math.log10(float(f"{amount:.2g}")))) if amount > 0 else 3
+    return f"${amount:.{decimals}f}"
 
 
 def small_dollars(amount: float | None) -> str:

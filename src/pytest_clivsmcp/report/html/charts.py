@@ -104,12 +104,13 @@ def tokens_by_task(summary: Summary) -> dict[str, list[tuple[Standing, float]]]:
 
     Of many tasks, it has those that the answer names, and then the costliest.
     """
-    named = {*summary.answer.tasks}
-    for tasks in summary.answer.by_task.values():
+    answer = summary.answer
+    named = {*answer.tasks}
+    for tasks in answer.by_task.values():
         named.update(tasks[:2])
     sizes: dict[str, float] = {}
     for cell in summary.cells:
-        if cell.task and cell.arm in summary.answer.arms and cell.task not in summary.unpooled:
+        if cell.task and cell.arm in answer.arms and cell.task not in answer.left_out:
             sizes[cell.task] = max(cell.tokens.value or 0, sizes.get(cell.task, 0))
     chosen = sorted(sizes, key=lambda task: (task not in named, -sizes[task]))[:MOST_TASKS]
     rows = {task: summary.standings_in(task) for task in sizes if task in chosen}

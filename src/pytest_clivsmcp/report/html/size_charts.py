@@ -54,7 +54,7 @@ def charts_of(series: Series, arms: list[str]) -> list[Chart]:
     charts = [
         layout.success(),
         layout.cost("Tokens a trial", lambda point: point.tokens, "{:,.0f}", unit=""),
-        layout.cost("Cost a trial", lambda point: point.dollars, "${:.3f}", unit="$"),
+        layout.cost("Cost a trial", lambda point: point.dollars, figures.cost, unit="$"),
     ]
     return [chart for chart in charts if chart.lines]
 
@@ -85,7 +85,13 @@ class _Layout:
         ticks = [(height(rate), f"{rate:.0%}") for rate in (0, 0.5, 1)]
         return self._chart("Right", ticks, dot)
 
-    def cost(self, title: str, mean_of: Callable[[Point], Mean], style: str, unit: str) -> Chart:
+    def cost(
+        self,
+        title: str,
+        mean_of: Callable[[Point], Mean],
+        style: str | Callable[[float], str],
+        unit: str,
+    ) -> Chart:
         """Chart a mean on a logarithmic axis, on which equal gaps are equal ratios."""
         values = [mean_of(point).value for point in self._points]
         axis = LogAxis(value for value in values if value)

@@ -68,7 +68,9 @@ def _grounds(verdict: Verdict, looks: int) -> Iterator[str]:
     in_dollars = all(cost.dollars for cost in known)
     amounts = []
     for cost in known:
-        amount = f"${cost.dollars:.3f}" if in_dollars else f"{cost.tokens or 0:,.0f} tokens"
+        amount = (
+            figures.cost(cost.dollars or 0) if in_dollars else f"{cost.tokens or 0:,.0f} tokens"
+        )
         amounts.append(f"{'at least ' if cost.at_least else ''}{amount} in {cost.arm}")
     if amounts:
         yield f"A passed task cost {' and '.join(amounts)}, failures included."

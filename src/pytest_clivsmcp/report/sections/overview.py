@@ -10,7 +10,7 @@ from ...analysis.statistics import Rate
 from ...analysis.summary import Summary
 from ...records.result import Result
 from .. import figures
-from ..answer import DOLLARS, TOKENS, decision, saving_of
+from ..answer import TOKENS, decision, saving_of
 from ..blocks import Block, Heading, Paragraph, Table
 from ..notices import mode_notices, self_reported, twins, unknown_model
 from .usage import cache_warnings, spent_sentence
@@ -59,7 +59,7 @@ def table_of_arms(summary: Summary) -> Table:
             "tokens": figures.mean(row.tokens, TOKENS),
             "like for like": figures.mean(row.like_for_like, TOKENS) if row.like_for_like else "-",
             "fewer": str(saving) if is_leaner else "-",
-            "cost": figures.mean(row.dollars, DOLLARS),
+            "cost": figures.mean(row.dollars, figures.cost),
             "turns": figures.mean(row.turns, "{:.1f}"),
             "time": figures.mean(row.time, "{:.1f} s"),
         }
@@ -81,7 +81,7 @@ def _table_of_tasks(summary: Summary) -> Iterator[Table]:
         return
     header = ["task"]
     for arm in answer.arms:
-        header += [f"{arm} right", "claimed", "tokens", "cost"]
+        header += [f"{arm} right", f"{arm} claimed", "tokens", "cost"]
     rows = []
     for tasks in groups:
         for task in tasks[: max(1, _MOST_TASK_ROWS // len(groups))]:
@@ -92,7 +92,12 @@ def _table_of_tasks(summary: Summary) -> Iterator[Table]:
 
 def _cells(row: Standing) -> list[str]:
     tokens = figures.mean(row.leading_tokens, TOKENS)
-    return [_out_of(row.right), _out_of(row.claimed), tokens, figures.mean(row.dollars, DOLLARS)]
+    return [
+        _out_of(row.right),
+        _out_of(row.claimed),
+        tokens,
+        figures.mean(row.dollars, figures.cost),
+    ]
 
 
 def basis(summary: Summary) -> Iterator[Paragraph]:
@@ -107,13 +112,15 @@ def basis(summary: Summary) -> Iterator[Paragraph]:
     if any(row.tokens.at_least for row in summary.standings):
         sentences.append(">= marks a lower bound.")
     if any(row.tokens.unknown or row.dollars.unknown for row in summary.standings):
-        sentences.append("* leaves out trials for which the figure is unknown.")
+        sentences.append("* leaves out some trials, as the figure is unknown in an arm.")
     for comparison in summary.comparisons:
         pair = comparison.answer
         has_baseline = any(row.expect == "either" for row in pair.rows)
-        if has_baseline and set(pair.arms) != set(summary.answer.arms):
-            finding = finding_of(comparison) or "too early to say"
-            sentences.append(f"{comparison.verdict.a} against {comparison.verdict.b}: {finding}.")
+        is_apart = has_baseline or set(pair.arms) & set(summary.answer.narrower)
+        if is_apart and set(pair.arms) != set(summary.answer.arms):
+            arms = f"{comparison.verdict.a} against {comparison.verdict.b}"
+            scope = ", on the tasks that both ran" if pair.left_out else ""
+            sentences.append(f"{arms}{scope}: {finding_of(comparison) or 'too early to say'}.")
     yield Paragraph(" ".join(sentences))
     if is_live:
         yield Paragraph(spent_sentence(summary))

@@ -89,7 +89,7 @@ def tables(summary: Summary, series: Series) -> Iterator[Block]:
     rows = []
     for point in series.points:
         tokens = figures.mean(point.tokens, "{:,.0f}")
-        dollars = figures.mean(point.dollars, "${:.3f}")
+        dollars = figures.mean(point.dollars, figures.cost)
         rates = map(figures.rate, (point.passed, point.claimed))
         rows.append([f"{point.size:,}", point.arm, *rates, tokens, dollars])
     yield Table(["size", "arm", "right", "claimed", "tokens", "cost"], rows).without_zero_columns()

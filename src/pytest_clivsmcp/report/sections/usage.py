@@ -26,7 +26,7 @@ def usage(summary: Summary) -> Iterator[Block]:
             figures.mean(cell.time, "{:.1f} s"),
             figures.mean(cell.start_context, "{:,.0f}"),
             figures.mean(cell.peak_context, "{:,.0f}"),
-            figures.mean(cell.dollars_per_clean, "${:.3f}"),
+            figures.mean(cell.dollars_per_clean, figures.cost),
         ]
         rows.append([scope_name(summary, cell.task, cell.tier), cell.arm, *means])
         all_means += means
@@ -45,7 +45,9 @@ def _legend(columns: list[str], means: list[str]) -> str:
     if any(">=" in mean for mean in means):
         sentences.append(">= marks a lower bound: a trial was cut short.")
     if any("*" in mean for mean in means):
-        sentences.append("* marks a figure that leaves out trials for which it is unknown.")
+        sentences.append(
+            "* marks a figure that leaves out some trials, as it is unknown in an arm."
+        )
     return " ".join(sentences)
 
 
