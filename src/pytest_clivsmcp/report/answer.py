@@ -25,11 +25,11 @@ _MERITS = {"success": "is right more often", "tokens": "uses fewer tokens", "dol
 # {arm} is the arm whose lead is in doubt.
 _DOUBTS = {
     "errors": "Cannot tell yet: the errors could hide a gap in how often each arm is right.",
-    "unchecked": "Cannot tell yet: no task has a check, so only the agent says that it succeeded.",
+    "unchecked": "Cannot tell yet: no compared task has a check, only the agent's word.",
     "claims": "Cannot tell yet: the arms differ in claims of success that no check tested.",
     "no_pass": "Cannot tell yet: no trial passed in both {both}.",
     "unseen": "Cannot tell yet: no trial of {tasks} has a score in both {both}.",
-    "no_tokens": "Cannot tell yet: no tokens were recorded.",
+    "no_tokens": "Cannot tell yet: no pair that passed has tokens recorded in both arms.",
     "set_up": "Cannot tell yet: the arms' built-in tools differ, and could be the whole gap.",
     "strays": "Do not ship {arm} on this run: its figures rest on trials in which it {strayed}.",
     "few_pairs": "Cannot tell yet: there are too few pairs to know that either arm is reliable.",
