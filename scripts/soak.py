@@ -157,6 +157,7 @@ def make_project(folder: Path) -> Project:
     """Make a copy of the test suite's notes experiment, with our one task."""
     shutil.copytree(TESTS / "notes", folder / "notes")
     project = Project(folder)
+    project.starts_afresh = True
     price = ", ".join(f"{kind} = {dollars}" for kind, dollars in PRICES.items())
     project.configure(
         "\n".join(f'prices."{model}" = {{{price}}}' for model in set(MODELS.values()))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..config.arm import Arm
 from ..config.experiment import Experiment
-from ..config.hosts import Host, advice_on_hosts
+from ..config.hosts import Host
 from ..config.servers import Server
 from ..records.base import Mode, SetupError
 from ..records.models import bytes_per_token
@@ -29,8 +29,8 @@ from .meter import Meter
 from .rehearsal.actions import Script
 from .rehearsal.usage import RequestSize
 
-_MOST_HOSTS_NAMED = 5
-_LOOPBACK_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\]):(\d+)")
+# As in DATABASE_URL=postgres://localhost:5432/shop, or PGPORT=5432.
+_LOOPBACK_PORT = re.compile(r"(?i)(?:localhost:|127\.0\.0\.1:|\[::1\]:|port=)(\d+)")
 
 
 @dataclass(frozen=True)
@@ -204,18 +204,18 @@ class Launch:
             if server.url and name not in self.ports:
                 hosts.add(Host.of_url(server.url))
         # A fixture's container is no child of ours, but the task tells the tool where it is.
-        for port in map(int, _LOOPBACK_PORT.findall(" ".join(map(str, self.trial_env.values())))):
+        settings = " ".join(f"{name}={value}" for name, value in self.trial_env.items())
+        for port in map(int, _LOOPBACK_PORT.findall(settings)):
             if is_in_use(port):
                 hosts.add(Host.at("localhost", port))
         return hosts
 
     def advice_on_refusals(self) -> str | None:
         """Say what the closed network has refused so far, if anything, and how to allow it."""
-        refused = list(dict.fromkeys(map(str, self.folder.gateway.refused)))[:_MOST_HOSTS_NAMED]
-        if not refused:
+        gateway = self.folder.gateway
+        if not gateway.refused:
             return None
-        advice = advice_on_hosts(refused, self.arm.hosts)
-        return f"the network refused {', '.join(refused)}: if the tool needs that, {advice}"
+        return f"the network refused {gateway.explain(list(gateway.refused), self.arm.hosts)}"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Protocol
+from urllib.parse import urlsplit
 
 import httpx
 from starlette.applications import Starlette
@@ -22,7 +23,9 @@ from starlette.types import Receive, Scope, Send
 
 from .._util.web import serving
 from ..config.hosts import Host
+from ..records.base import SetupError
 from ..records.transcript import Tokens
+from ..sandbox.outbound import users_proxy
 from ..store.transcripts import Event, decode_event
 from .launch import Launch
 from .own_events import own_event
@@ -109,10 +112,12 @@ class _Relay:
         self.key = f"trial-{secrets.token_hex(16)}"
         self.replies: list[Reply] = []
         self.endings: list[concurrent.futures.Future[None]] = []
+        proxy = users_proxy(Host.of_url(api.url), urlsplit(api.url).scheme)
         self.client = httpx.AsyncClient(
             timeout=None,  # the trial's own limit ends a request that takes too long
             verify=_tls_settings(api.certificate, os.environ.get("NODE_EXTRA_CA_CERTS", "")),
-            trust_env=not Host.of_url(api.url).is_loopback,
+            proxy=proxy.geturl() if proxy else None,
+            trust_env=False,
             follow_redirects=True,
         )
         self._api = api
@@ -192,6 +197,7 @@ class _Relay:
         response = StreamingResponse(lines, answer.status_code, _end_to_end(answer.headers))
         try:
             await response.stream_response(send)
+            reply.failed |= not reply.tokens.exact  # it ended before its final count
         except httpx.HTTPError:
             reply.failed = True  # the agent's connection is now closed, as the API's was
         finally:
@@ -238,10 +244,15 @@ def _tls_settings(
     certificate: tuple[str, str | None, str | None] | None, further_authorities: str
 ) -> ssl.SSLContext:
     """Trust what the agents would: the system's authorities, and those that Node is given."""
-    settings = httpx.create_ssl_context()
-    settings.load_default_certs()
-    if os.path.isfile(further_authorities):  # noqa: PTH113 - the name may be empty
+    try:
+        settings = httpx.create_ssl_context()
+        settings.load_default_certs()
+        if certificate:
+            settings.load_cert_chain(*certificate)
+    except OSError as error:
+        raise SetupError(
+            f"cannot load a certificate ({error}): check SSL_CERT_FILE, and any client certificate"
+        ) from None
+    with suppress(OSError):  # Node goes on without them too
         settings.load_verify_locations(further_authorities)
-    if certificate:
-        settings.load_cert_chain(*certificate)
     return settings

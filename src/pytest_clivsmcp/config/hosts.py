@@ -1,7 +1,6 @@
 """The entries of `hosts`, which say what a trial may reach."""
 
 import re
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -60,9 +59,3 @@ class Host(NamedTuple):
         if self.port is None or (self.port in (HTTP_PORT, HTTPS_PORT) and not self.is_loopback):
             return self.name
         return f"{self.name}:{self.port}"
-
-
-def advice_on_hosts(refused: Iterable[str], listed: Iterable[str]) -> str:
-    """Give the line of experiment.toml that would let a trial reach these hosts too."""
-    entries = ", ".join(f'"{entry}"' for entry in dict.fromkeys([*listed, *refused]))
-    return f"put `hosts = [{entries}]` at the top of experiment.toml"

@@ -70,7 +70,7 @@ class Controller:
         result = read_if_whole(slot.result)
         # With any other outcome the trial was over, and the crash came in its teardown.
         if result is not None and result.outcome == "error":
-            self._limits.settle(slot, result)
+            self._limits.settle(result)
             apply_result(report, result)
             self._crashed[report.nodeid] = result
             reason_to_stop = self._limits.count_result(result, fatal=False)

@@ -43,6 +43,7 @@ def close_pending(slot: Slot, surface: Surface, hooks: Hooks, reason: str) -> No
     result = _result_of(slot, surface, hooks, reason)
     if result is None:
         slot.pending.unlink(missing_ok=True)
+        slot.spending.unlink(missing_ok=True)
         return
     slot.write(result)
 

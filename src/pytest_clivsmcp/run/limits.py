@@ -6,7 +6,8 @@ from pathlib import Path
 from .._util.text import for_terminal
 from ..analysis.spend import DEFAULT_BUDGET, Spend
 from ..records.result import BUDGET_REACHED, Result
-from ..store.run_folder import RunFolder, Slot, read_if_whole
+from ..store.run_folder import RunFolder, Slot, read_if_whole, write_atomically
+from ..store.slot import SPENDING
 from .session_state import SessionState, SessionStateFile
 
 ERRORS_IN_A_ROW = 5
@@ -37,28 +38,28 @@ class RunLimits:
 
     def spend(self, slot: Slot, dollars: float) -> str | None:
         """Note what a trial has cost so far. Say why it may make no further request, if so."""
-        if dollars != self._state_file.read().under_way.get(str(slot.result), 0):
-            with self._state_file.edit() as state:
-                state.under_way[str(slot.result)] = dollars
+        write_atomically(slot.spending, [str(dollars).encode()], durable=False)
         return self._budget_reached()
 
-    def settle(self, slot: Slot, result: Result) -> None:
-        """Count an attempt that has been stored, in place of what it had cost while under way."""
-        if result.mode != "live":
-            return
-        with suppress(OSError), self._state_file.edit() as state:  # a full disk stops the run
-            so_far = state.under_way.pop(str(slot.result), 0.0)
-            state.spent += max(so_far, result.cost_usd or 0.0)
+    def settle(self, result: Result) -> None:
+        """Count an attempt that has been stored towards the default budget."""
+        if result.mode == "live" and result.cost_usd and self._budget is None:
+            with suppress(OSError), self._state_file.edit() as state:  # a full disk stops the run
+                state.spent += result.cost_usd
 
     def _budget_reached(self) -> str | None:
         state = self._state_file.read()
-        spent = sum(state.under_way.values())
+        # Finished attempts are read first, so that one that ends meanwhile is not counted twice.
         if self._budget is None:
-            spent += state.spent
+            spent = state.spent
             limit, words = DEFAULT_BUDGET, f"the default ${DEFAULT_BUDGET:g}: give --budget"
         else:
-            spent += sum(meter.read() for meter in self._meters)
+            spent = sum(meter.read() for meter in self._meters)
             limit, words = self._budget, f"${self._budget:g}"
+        for run in state.runs.values():
+            for file in (run.path / SPENDING).glob("[!.]*"):
+                with suppress(OSError, ValueError):
+                    spent += float(file.read_bytes())
         # Rounded, because sums of cents are not exact in binary.
         if round(spent, 9) < limit:
             return None

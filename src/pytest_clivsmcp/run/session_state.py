@@ -62,7 +62,6 @@ class SessionState(BaseModel):
         header: Lines to show before the first trial.
         total: The number of trials in the command.
         spent: The known dollars of the live attempts that this command has stored.
-        under_way: The dollars of each live attempt that has not ended, by its result's path.
         working_arms: The arms that are expected to pass, each as "EXPERIMENT ARM".
         stop: Why no further trial may start, once that is so.
         errors_in_a_row: The current streaks of errors: for each arm, and for all together.
@@ -76,7 +75,6 @@ class SessionState(BaseModel):
     total: int = 0
     budget: float | None = None
     spent: float = 0.0
-    under_way: dict[str, float] = {}
     working_arms: list[str] = []
     stop: str | None = None
     errors_in_a_row: dict[str, int] = {}

@@ -88,7 +88,7 @@ class LocalStoreClient:
 
     def store(self, slot: Slot, result: Result) -> None:
         slot.write(result)
-        self._limits.settle(slot, result)
+        self._limits.settle(result)
 
     def count_result(self, result: Result, *, fatal: bool) -> str | None:
         return self._limits.count_result(result, fatal=fatal)

@@ -35,6 +35,7 @@ class ArmEnvironment:
             variables = inherited_variables()
         if self._prepared_arm.confinement == "seatbelt":  # which has no /tmp of its own
             variables |= dict.fromkeys(_OTHER_TMPDIRS, str(folder.tmp))
+            variables["TMPPREFIX"] = str(folder.tmp / "zsh")
         variables |= {
             "PATH": self._prepared_arm.search_path,
             "HOME": str(folder.home),

@@ -1,23 +1,24 @@
 """A trial's one way out of its closed network: what may pass, and what was refused."""
 
-import asyncio
-import base64
 import errno
+import itertools
+import json
 import os
 import socket
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from urllib.parse import SplitResult, unquote, urlsplit
 
 import psutil
 
 from .._util.tunnels import Connection, Switchboard, join
-from ..config.hosts import HTTP_PORT, HTTPS_PORT, LOCALHOST, Host
+from ..config.hosts import HTTP_PORT, LOCALHOST, Host
+from ..records.base import SetupError
+from .outbound import END_OF_HEAD, connect, last_request
 
-_END_OF_HEAD = b"\r\n\r\n"
 _MOST_REFUSALS = 10_000
+_MOST_HOSTS_NAMED = 5
 
 _earlier_servers: set[Host] = set()
 
@@ -28,11 +29,13 @@ class Gateway:
     This class does so as a proxy on loopback. On Linux, its subclass needs no proxy.
 
     Attributes:
-        refused: Each attempt to reach another host, in order.
+        refused: Each attempt to reach a host that did not get through, in order.
+        unreachable: Those of them that are allowed, each with why we could not connect.
     """
 
     def __init__(self) -> None:
         self.refused: list[Host] = []
+        self.unreachable: dict[Host, str] = {}
         self.allowed: frozenset[Host] = frozenset()
         self._lock = threading.RLock()  # a trial's servers are started from threads of their own
         self._resources = ExitStack()
@@ -45,6 +48,22 @@ class Gateway:
     def allow(self, hosts: Iterable[Host]) -> None:
         with self._lock:
             self.allowed |= set(hosts)
+
+    def explain(self, hosts: Iterable[Host], listed: Iterable[str]) -> str:
+        """Name refused hosts, each with what would let it be reached. `listed` is `hosts` now."""
+        unlisted: dict[str, None] = {}
+        parts = []
+        for host in itertools.islice(dict.fromkeys(hosts), _MOST_HOSTS_NAMED):
+            if host in self.unreachable:
+                parts.append(f"{host}, which is allowed ({self.unreachable[host]})")
+            else:
+                unlisted[str(host)] = None
+        if unlisted:
+            line = f"hosts = {json.dumps(list(dict.fromkeys([*listed, *unlisted])))}"
+            parts.append(
+                f"{', '.join(unlisted)}: to allow that, put `{line}` at the top of experiment.toml"
+            )
+        return "; ".join(parts)
 
     def share(self, port: int) -> bool:
         """Let this process and the trial both reach a server that we start on this port.
@@ -81,10 +100,11 @@ class Gateway:
         is_there = not host.is_loopback or is_in_use(host.port or HTTP_PORT)
         if is_there and "*" not in host.name and len(self.refused) < _MOST_REFUSALS:
             with suppress(ValueError):  # what is not a host's name must not reach a message
-                self.refused.append(Host.parse(str(host)))
+                Host.parse(str(host))
+                self.refused.append(host)
 
     async def _act_as_proxy(self, client: Connection) -> None:
-        head = await client.reader.readuntil(_END_OF_HEAD)
+        head = await client.reader.readuntil(END_OF_HEAD)
         method, target, rest = head.decode("latin-1").split(" ", 2)
         host = Host.of_url(f"https://{target}" if method == "CONNECT" else target)
         if host.port not in self._ports_of(host.name):
@@ -92,67 +112,22 @@ class Gateway:
             client.writer.write(b"HTTP/1.1 403 Not in the trial's hosts\r\n\r\n")
         elif method == "CONNECT":
             client.writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            await pass_on(host, client)
+            await self._pass_on(host, client)
         else:
             path = "/" + target.partition("//")[2].partition("/")[2]
-            await pass_on(host, client, _closing(f"{method} {path} {rest}".encode("latin-1")))
-
-
-async def pass_on(host: Host, client: Connection, head: bytes = b"") -> None:
-    """Join a client to a host, through the user's proxy if that applies.
-
-    `head` is the start of an HTTP request that has been read from the client already.
-    """
-    proxy = _users_proxy(host)
-    if proxy is None or host.port not in (HTTP_PORT, HTTPS_PORT):
-        # A database's driver knows no proxy, so the user reaches such a port directly if at all.
-        with suppress(OSError):
-            server = await _connect(host)
-            proxy = None
-            server.writer.write(head)
-            await join(client, server)
-    if proxy is None:
-        return
-    server = await _connect(Host.of_url(proxy.geturl()), tls=proxy.scheme == "https")
-    login = b""
-    if proxy.username:
-        secret = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-        login = b"Proxy-Authorization: Basic %b\r\n" % base64.b64encode(secret)
-    with closing(server.writer):
-        if host.port == HTTP_PORT:  # few proxies open a tunnel to this port
-            head = head or _closing(await client.reader.readuntil(_END_OF_HEAD))
-            method, path, rest = head.split(b" ", 2)
-            url = b"http://%b/%b" % (host.name.encode(), path.removeprefix(b"/"))
-            head = b" ".join([method, url, rest.replace(b"\r\n", b"\r\n" + login, 1)])
-        else:
-            place = f"{host.name}:{host.port}".encode()
-            server.writer.write(
-                b"CONNECT %b HTTP/1.1\r\nHost: %b\r\n%b\r\n" % (place, place, login)
+            await self._pass_on(
+                host, client, last_request(f"{method} {path} {rest}".encode("latin-1"))
             )
-            if (await server.reader.readuntil(_END_OF_HEAD)).split()[1:2] != [b"200"]:
-                return
-        server.writer.write(head)
+
+    async def _pass_on(self, host: Host, client: Connection, head: bytes = b"") -> None:
+        try:
+            server = await connect(host, client, head)
+        except (OSError, SetupError) as error:
+            if not host.is_loopback:  # a task may stop its own server on purpose
+                self.unreachable[host] = str(error)
+                self._refuse(host)
+            return
         await join(client, server)
-
-
-def _closing(head: bytes) -> bytes:
-    """Make a request the last of its connection, since a further one might be for another host."""
-    lines = head.removesuffix(_END_OF_HEAD).split(b"\r\n")
-    kept = [line for line in lines if not line.lower().startswith((b"connection:", b"proxy-"))]
-    return b"\r\n".join([*kept, b"Connection: close"]) + _END_OF_HEAD
-
-
-def _users_proxy(host: Host) -> SplitResult | None:
-    from urllib.request import getproxies_environment, proxy_bypass  # slow to import
-
-    url = getproxies_environment().get("http" if host.port == HTTP_PORT else "https")
-    if not url or host.is_loopback or proxy_bypass(f"{host.name}:{host.port}"):
-        return None
-    return urlsplit(url if "://" in url else f"http://{url}")
-
-
-async def _connect(host: Host, *, tls: bool = False) -> Connection:
-    return Connection(*await asyncio.open_connection(host.name, host.port, ssl=tls or None))
 
 
 def is_in_use(port: int) -> bool:

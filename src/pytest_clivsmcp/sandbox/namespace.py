@@ -1,7 +1,7 @@
 """A trial's network on Linux: a namespace with no way out, which all its processes share.
 
-Every address in it is local. We answer its name lookups, give each allowed name an address, and
-listen there. So any program reaches such a host with no proxy setting, and TLS passes untouched.
+Every address in it is local. We answer its name lookups, give each name an address, and listen
+there if the name is allowed. So any program reaches such a host with no proxy, with its own TLS.
 """
 
 import array
@@ -22,7 +22,7 @@ from pathlib import Path
 
 from .._util.tunnels import Connection, join
 from ..config.hosts import LOCALHOST, Host
-from .gateway import Gateway, is_in_use, pass_on
+from .gateway import Gateway, is_in_use
 
 # The files in the sandbox that send every lookup to us, by their place there.
 NAME_SETTINGS = {
@@ -31,8 +31,9 @@ NAME_SETTINGS = {
 _NAME_SERVER = ("127.0.0.53", 53)
 # Names get the addresses after this one, in a range that no real host has.
 _OWN_ADDRESS = IPv4Address("198.18.0.1")
-# With a pattern in `hosts`, a program could otherwise make us open sockets without end.
-_MOST_NAMES = 200
+# A program could otherwise make us use memory, and with a pattern in `hosts` sockets, without end.
+_MOST_NAMES = 10_000
+_MOST_OPEN_PORTS = 400
 _LOOPBACK = ("127.0.0.1", "::1")
 _IPV4 = re.compile(r"\d+(\.\d+){3}")
 
@@ -178,7 +179,7 @@ class Namespace(Gateway):
                         listener = self._resources.enter_context(self._socket(_family(address)))
                         listener.bind((address, host.port))
                         listener.listen(socket.SOMAXCONN)
-                        self._switchboard.serve(listener, partial(pass_on, host))
+                        self._switchboard.serve(listener, partial(self._pass_on, host))
 
     def _connect_inside(self, port: int) -> socket.socket | None:
         for address in _LOOPBACK:
@@ -200,7 +201,7 @@ class Namespace(Gateway):
                 name_server.sendto(self._answer(query), asker)
 
     def _answer(self, query: bytes) -> bytes:
-        """Answer a DNS query with an address if its name is allowed, or else with none."""
+        """Answer a DNS query. A name that is not allowed has an address too, to learn the port."""
         labels = []
         end = _DNS_HEADER_SIZE
         while size := query[end]:
@@ -217,16 +218,14 @@ class Namespace(Gateway):
         return query[:2] + struct.pack("!5H", flags, 1, bool(record), 0, 0) + question + record
 
     def _address_of(self, name: str) -> str | None:
-        if self._ports_of(name) and name != LOCALHOST and len(self._addresses) < _MOST_NAMES:
-            self._addresses.setdefault(name, str(_OWN_ADDRESS + 1 + len(self._addresses)))
-        if name in self._addresses:
-            self._open_ports(name)
-            return self._addresses[name]
-        if Host.at(name, None).is_loopback or name == socket.gethostname().lower():
+        is_own_name = name == socket.gethostname().lower() and not self._ports_of(name)
+        if is_own_name or Host.at(name, None).is_loopback:
             return _LOOPBACK[0]
-        if not name.endswith(".arpa"):  # a reverse lookup
-            self._refuse(Host(name))
-        return None
+        if len(self._addresses) < _MOST_NAMES and not name.endswith(".arpa"):
+            self._addresses.setdefault(name, str(_OWN_ADDRESS + 1 + len(self._addresses)))
+        if name in self._addresses and len(self._open) < _MOST_OPEN_PORTS:
+            self._open_ports(name)
+        return self._addresses.get(name)
 
     async def _note_refusals(self, packets: socket.socket) -> None:
         while True:

@@ -12,6 +12,7 @@ from .files import Damaged, read_record, write_atomically, write_record
 
 # The run's journal gets a line with a trial's key whenever that trial's result is written.
 JOURNAL = ".work/written"
+SPENDING = ".work/spending"
 # A pending result is padded to this many bytes, so that the real one fits there on a full disk.
 _RESERVED_BYTES = 64 * 2**10
 
@@ -60,6 +61,11 @@ class Slot:
         self.run = run
         self.key = key
 
+    @property
+    def spending(self) -> Path:
+        """During a live attempt, holds its dollars so far, for every command's budget to read."""
+        return self.run / SPENDING / "+".join(map(str, self.key))
+
     def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
         """Take the trial's lock, and yield whether it is held. Its holder owns the trial."""
         return locked(self._lock_file, wait=wait)
@@ -102,6 +108,7 @@ class Slot:
                 raise
             self.write_pending(result)
             self.pending.replace(self.result)
+        self.spending.unlink(missing_ok=True)
         if result.was_cut_by_budget:
             self.archive()
         # The result is safe, so a full disk must not make it look lost.

@@ -42,7 +42,7 @@ class AgentRun:
         fatal: Whether the next trial would meet that fault too.
         dead_server: How the arm's server ended while the agent was at work, if it did.
         shared_file: A file outside the trial's folder that the tool under test changed.
-        hosts_lacked: The hosts for want of which the arm's own tool failed.
+        hosts_lacked: The hosts for want of which the arm's own tool failed, with advice.
         refusals: What the network refused to anyone, with advice.
         definitions: The tools of the servers that only this trial could reach.
         playback: In a replay, what stood in for the model.
@@ -56,7 +56,7 @@ class AgentRun:
     fatal: bool = False
     dead_server: str | None = None
     shared_file: Path | None = None
-    hosts_lacked: Sequence[str] = ()
+    hosts_lacked: str = ""
     refusals: str | None = None
     definitions: Sequence[Definition] = ()
     playback: Playback | None = None

@@ -13,7 +13,6 @@ from ..agents.meter import Meter
 from ..agents.ollama import describe_cut, first_cut_request
 from ..agents.rehearsal.actions import Script
 from ..agents.rehearsal.usage import estimate_text
-from ..config.hosts import advice_on_hosts
 from ..records.base import SetupError
 from ..records.result import BUDGET_REACHED, Check, Result
 from ..records.tools import ToolAccount
@@ -129,7 +128,7 @@ class Attempt:
         if round(dollars, 9) >= self.spec.max_cost:
             return (
                 f"the agent was stopped at the limit of ${self.spec.max_cost:g} for one trial, "
-                f"with ${dollars:.2f} spent. If the task needs more, raise `max_cost`"
+                f"with ${dollars:.2f} spent. If the task needs more, raise `max_cost` for a new run"
             )
         return budget_reached
 
@@ -215,9 +214,7 @@ class Attempt:
         )
         outcome = decide_outcome(evidence)
         if run.hosts_lacked and outcome.passed is False:
-            advice = advice_on_hosts(run.hosts_lacked, spec.prepared_arm.arm.hosts)
-            lacked = ", ".join(run.hosts_lacked)
-            outcome = error_outcome(f"the arm's tool could not reach {lacked}: {advice}")
+            outcome = error_outcome(f"the arm's tool could not reach {run.hosts_lacked}")
         if run.shared_file is not None and calls.used:
             outcome = _with_shared_state(outcome, run.shared_file)
         if run.playback is not None and outcome.outcome != "error":

@@ -13,6 +13,7 @@ from ..records.surface import Surface
 from ..records.transcript import ToolCall, Transcript
 from ..scoring.surface.programs import programs_started_by
 from ..scoring.surface.use import surfaces_used
+from ..scoring.tool_names import has_failed, names_no_such_tool
 from ..store.transcripts import TranscriptWriter
 
 # What may stand beside the tool in a shell call without being a suspect.
@@ -25,6 +26,8 @@ _CHROMIUMS_OWN = re.compile(
     r".*\.(?:google|gstatic|gvt1)\.com"
     r"|(?:update|content-autofill|optimizationguide-pa|safebrowsing)\.googleapis\.com"
 )
+_FAILURE = re.compile(r"error|fail|refused|could not|cannot|unable", re.IGNORECASE)
+_HELP = re.compile(r" (?:--help|-h|help|--version)\b")
 # Each moment costs a reading of the stream.
 _MOST_MOMENTS = 30
 
@@ -42,16 +45,14 @@ class RefusalWatch:
         self._moments += [self._writer.line_count] * (len(self._refused) - len(self._moments))
         return self._writer.record(line)
 
-    def hosts_lacked(
-        self, transcript: Transcript, parse_first: Callable[[int], Transcript]
-    ) -> list[str]:
-        """Return the hosts that were refused to the arm's own tool, only ever in calls that failed.
+    def hosts_lacked(self, transcript: Transcript, parse_first: Callable[[int], Transcript]) -> str:
+        """Explain the hosts that were refused to the arm's own tool, and only in failed calls.
 
         `parse_first` reads that many lines of the stream.
         """
         launch = self._launch
         if not self._refused:
-            return []
+            return ""
         calls = _tool_work(transcript)
         own_calls = [call for call in calls if _is_the_tool_alone(call, launch.surface)]
         moments_by_host: dict[Host, set[int]] = {}
@@ -63,7 +64,14 @@ class RefusalWatch:
             ended = sum(call.result is not None for call in _tool_work(parse_first(moment)))
             open_calls = [call for call in calls[ended:] if call.turn == calls[ended].turn]
             is_all_own = all(call in own_calls for call in open_calls)
-            return is_all_own and any(self._fails_for(call, host) for call in open_calls)
+            if not (is_all_own and any(self._fails_for(call, host) for call in open_calls)):
+                return False
+            # An update check may fall in a mistyped call. The tool then goes on to work without it.
+            later = [call for call in calls[ended + len(open_calls) :] if call in own_calls]
+            works_later = any(
+                not (_has_failed(call) or _HELP.search(call.request)) for call in later
+            )
+            return not works_later or _names(host, (call.result or "" for call in open_calls))
 
         lacked = []
         for host, its_moments in itertools.islice(moments_by_host.items(), _MOST_MOMENTS):
@@ -73,18 +81,24 @@ class RefusalWatch:
             is_suspect = any(self._fails_for(call, host) for call in own_calls)
             first_moments = sorted(its_moments)[:_MOST_MOMENTS]
             if is_suspect and all(is_lacked(host, moment) for moment in first_moments):
-                lacked.append(str(host))
-        return lacked
+                lacked.append(host)
+        return launch.folder.gateway.explain(lacked, launch.arm.hosts)
 
     def _fails_for(self, call: ToolCall, host: Host) -> bool:
         """Say whether a call may have failed for want of the host."""
         is_named = _names(host, [call.result or ""])
-        # A pipe hides the exit status.
-        has_failed = call.is_error or call.result is None or (is_named and "|" in call.request)
+        fails = _has_failed(call) and not names_no_such_tool(call)
         # A browser makes requests of its own, and for its pages' trackers, during any call.
         if self._launch.prepared_arm.experiment.browser or _CHROMIUMS_OWN.fullmatch(host.name):
-            return has_failed and is_named
-        return has_failed
+            return fails and is_named
+        return fails
+
+
+def _has_failed(call: ToolCall) -> bool:
+    if has_failed(call) or call.result is None:
+        return True
+    hides_its_status = bool(re.search(r"[|;\n]", call.command or ""))
+    return hides_its_status and bool(_FAILURE.search(call.result))
 
 
 def _tool_work(transcript: Transcript) -> list[ToolCall]:

@@ -143,9 +143,9 @@ def test_a_corporate_proxy_carries_listed_hosts_alone(stubbed, tcp_server, monke
 
 
 TOOL = """#!/bin/sh
-curl -s stats.test
+[ "$1" = cached ] || curl -s stats.test
 case $1 in
-  fetch) curl -sS shop.test >/dev/null 2>&1 || { echo fetch failed; exit 1; } ;;
+  fetch) curl -sS shop.test:8443 >/dev/null 2>&1 || { echo fetch failed; exit 1; } ;;
   open) curl -sS "$2" ;;
   wrong) echo no such note; exit 1 ;;
   *) echo fine ;;
@@ -158,6 +158,8 @@ def test_a_failure_is_the_set_ups_only_if_the_tool_itself_was_refused(project, a
     project.skip_preflight()
     calls = {
         "lacks": ["notes list", "notes fetch"],
+        "pipes": ["notes list", "notes fetch 2>&1 | head"],
+        "fumbles": ["notes wrong", "notes cached"],
         "passes": ["notes list", "notes fetch"],
         "wanders": ["notes list", "sh -c 'curl $(echo tset.ipyp | rev)'", "notes wrong"],
         "guesses": ["notes list", "notes open guess.test"],
@@ -175,15 +177,37 @@ def test_a_failure_is_the_set_ups_only_if_the_tool_itself_was_refused(project, a
             assert task == "passes"
     """)
     project.run("--arm", "skill")
-    lacks, passes, wanders, guesses = (
+    lacks, pipes, fumbles, passes, wanders, guesses = (
         next(result for name, result in project.results().items() if task in name) for task in calls
     )
-    assert lacks["error"] == (
-        "the arm's tool could not reach shop.test: "
-        'put `hosts = ["shop.test"]` at the top of experiment.toml'
+    assert (
+        lacks["error"]
+        == pipes["error"]
+        == (
+            "the arm's tool could not reach shop.test:8443: to allow that, "
+            'put `hosts = ["shop.test:8443"]` at the top of experiment.toml'
+        )
     )
+    assert fumbles["outcome"] == "failed"
     assert [each["outcome"] for each in (passes, wanders, guesses)] == ["clean", "failed", "failed"]
     assert "the network refused stats.test, guess.test" in guesses["detail"]
+
+
+def test_a_proxy_that_refuses_a_listed_host_is_named(project, api, tcp_server, monkeypatch):
+    def proxy(client):
+        client.recv(9999)
+        client.sendall(b"HTTP/1.1 407 Who are you\r\n\r\n")
+
+    monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{tcp_server(proxy)}")
+    plant(project.experiment / "bin/notes", "#!/bin/sh\ncurl -s https://shop.test").chmod(0o755)
+    project.skip_preflight()
+    project.configure('hosts = ["shop.test"]')
+    project.tasks("def test_a(trial): trial.run('Go.'); assert False")
+    api.steps = [bash("notes get 1")]
+    project.run("--arm", "skill")
+    assert project.result()["error"].endswith(
+        "shop.test, which is allowed (your proxy answered 407)"
+    )
 
 
 def test_doctor_gives_the_line_for_a_server_that_lacks_a_host(project, serve):

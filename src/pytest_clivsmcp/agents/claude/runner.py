@@ -170,13 +170,16 @@ class _Monitor:
         return None
 
     def _count(self, event: Event) -> None:
-        """Count a reply as it ends. If it calls a tool, ask now for the next request."""
+        """Count a reply as it comes. If it calls a tool, ask now for the next request."""
         meter = self._launch.meter
         parent = event.get("parent_tool_use_id")
         match event:
             case {"event": {"type": "message_start", "message": dict(message)} as start}:
                 self._streaming[parent] = (str(message.get("id")), Reply(str(message.get("model"))))
                 self._streaming[parent][1].take(start)
+                meter.count(*self._streaming[parent])
+            case {"event": {"type": "content_block_start", "content_block": {"type": "tool_use"}}}:
+                meter.allows_a_request()  # by the reply's end, a fast tool may have answered
             case {"event": {"type": "message_delta", "delta": dict(delta)} as end}:
                 if parent in self._streaming:
                     request, reply = self._streaming[parent]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..._util.text import one_line
 from ...records.transcript import AvailableTools
+from ...sandbox.environment import host_in
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import decode_event
 from .. import ollama
@@ -57,6 +58,8 @@ def prepare(preparation: Preparation) -> Readiness:
             preparation = dataclasses.replace(preparation, model=DEFAULT_MODEL)
         if preparation.pays and key_variable is None:
             raise missing_key_error("OPENAI_API_KEY")
+        if preparation.pays:
+            _users_api()  # raises if its address is no URL
     pins = preparation.experiment.npm
     is_known = preparation.model in catalogue(pinned_codex(pins))
     notices = []
@@ -94,6 +97,8 @@ def run_codex(launch: Launch) -> AgentExit:
 
 def _users_api() -> Api:
     given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+    if "OPENAI_BASE_URL" in given:
+        host_in("OPENAI_BASE_URL", given)
     return Api(
         url=given.get("OPENAI_BASE_URL", _OPENAI_URL),
         key=given.get(_key_variable() or "", ""),

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...config.experiment import provider_variable
 from ...records.base import SetupError
+from ...sandbox.environment import host_in
 from ..configs import missing_key_error
 from ..endpoint import Endpoint
 from ..relay import Api
@@ -82,6 +83,8 @@ class Model:
                 f"the address of {self.provider}'s API is not known: set "
                 f"{provider_variable(self.provider, 'BASE_URL')} to its OpenAI-compatible one"
             )
+        variable = provider_variable(self.provider, "BASE_URL")
+        host_in(variable, {variable: url})  # raises if it is no URL
         if self.provider == "anthropic" and not url.endswith("/v1"):
             url += "/v1"  # Claude Code takes the same variable without it
         return Api(url, key)
