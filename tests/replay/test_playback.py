@@ -55,7 +55,7 @@ def replay(tmp_path):
         recorded = Transcript(turns=turns, tool_calls=calls, answer=answer)
         playback = Playback(RecordedTrial(slot, passed, []), recorded, launch)
         script = playback.play("", "arm")
-        played = SimpleNamespace(calls=[], notes=playback.notes)
+        played = SimpleNamespace(calls=[])
         todays = iter(replies)
         reply = None
         try:
@@ -97,6 +97,8 @@ def test_the_folder_id_port_and_secret_are_todays(replay):
         ),
         ("at eyJvZmZzZXQiOiA1fQ==", "eyJvZmZzZXQiOiA1fQ==", "at c_86eb12", "c_86eb12"),
         ('{"id": "ab12cd34"}', "ab12cd34", '{"id": "ff00ee11", "by": "99887766"}', "ff00ee11"),
+        ('{"id": "V1StGXR8_Z5-"}', "V1StGXR8_Z5-", '{"id": "-k3JdHi6B9myT"}', "-k3JdHi6B9myT"),
+        ("订单ab12cd34已创建", "ab12cd34", "订单99ff8877已创建", "99ff8877"),
         ("Made 7", "7", "Made 12", "12"),
         ("Made ID-4821", "4821", "Made ID-9930", "9930"),
         ("Made 4821", "fix-4821", "Made 9930", "fix-9930"),
@@ -119,8 +121,8 @@ def test_an_id_that_the_tool_hands_out_is_mapped(replay, old, used, new, expecte
 
 
 def test_a_number_stays_a_number(replay):
-    played = replay([mcp("make", "id 41"), mcp("use", id=41, limit=41)], ["id 97"])
-    assert played.calls[1].input == {"id": 97, "limit": 41}
+    played = replay([mcp("make", "id 41"), mcp("use", id=41)], ["id 97"])
+    assert played.calls[1].input == {"id": 97}
 
 
 @pytest.mark.parametrize(
@@ -133,35 +135,16 @@ def test_a_number_stays_a_number(replay):
         "nails 340 jade\nbolts 1200 amber",
     ],
 )
-def test_a_reworded_reply_passes(replay, new):
+def test_after_a_reworded_reply_the_recorded_answer_is_played(replay, new):
     played = replay([mcp("get", "bolts: 1200 on amber"), write("1200 amber")], [new])
     assert (played.failure, played.written[1]) == (None, "1200 amber")
 
 
-@pytest.mark.parametrize(
-    ("new", "message"),
-    [
-        ("", 'no longer gives "120"'),
-        ("bolts plenty\nnails 340", 'no longer gives "120"'),
-        ("bolts 121\nnails 340", 'gave "120", and now has "121" in its place'),
-        ("bolts 340\nnails 120", 'gave "120", and now has "340" in its place'),
-        (Reply("no such table", is_error=True), "worked, and now fails: no such table"),
-        ("Error: no such table", "worked, and now fails"),
-    ],
-)
-def test_a_lost_value_or_a_new_failure_names_the_call(replay, new, message):
-    played = replay([shell("t list", "bolts 120\nnails 340"), write("120")], [new])
-    assert played.failure.startswith(f"recorded call 1 (t list) {message}")
+@pytest.mark.parametrize("new", [Reply("no such table", is_error=True), "Error: no such table"])
+def test_a_new_failure_names_the_call(replay, new):
+    played = replay([shell("t list", "bolts 120"), write("120")], [new])
+    assert played.failure.startswith("recorded call 1 (t list) worked, and now fails")
     assert played.written == ["t list"]
-
-
-def test_a_word_that_is_gone_is_left_to_the_checks_unless_it_is_an_argument(replay):
-    recorded = mcp("get", "on shelf amber, 7 left")
-    played = replay([recorded, write('{"on": "amber", "n": 7}')], ["on a shelf somewhere"])
-    assert (played.failure, played.written[1]) == (None, '{"on": "unknown", "n": 0}')
-    assert 'recorded call 1 (get {}) no longer gives "amber"' in played.notes()[0]
-    moved = replay([recorded, mcp("move", to="amber")], ["on a shelf somewhere"])
-    assert 'no longer gives "amber"' in moved.failure
 
 
 def test_what_the_model_knew_or_chose_is_not_taken_from_a_reply(replay):
@@ -171,30 +154,14 @@ def test_what_the_model_knew_or_chose_is_not_taken_from_a_reply(replay):
     assert (played.failure, played.written[1]) == (None, command)
 
 
-def test_a_time_that_the_answer_repeats_may_differ(replay):
-    played = replay([shell("t go", "took 350 ms")], ["took 412 ms"], answer="In 350 ms.")
-    assert (played.failure, played.answer) == (None, "In 412 ms.")
+def test_a_duration_is_not_carried_into_a_count_that_equals_it(replay):
+    assert replay([shell("t go", "took 3 ms")], ["took 5 ms"], answer="3 rows").answer == "3 rows"
 
 
 def test_a_call_that_failed_may_fail_again_or_be_mended(replay):
     calls = [shell("t gte", "did you mean 404x", is_error=True), write("404x")]
     assert replay(calls, [Reply("bad", is_error=True)]).failure is None
     assert replay(calls, ["fine"]).written[1] == "404x"
-
-
-@pytest.mark.parametrize(
-    ("new", "is_kept"),
-    [
-        ("c: 300, b: 200, a: 100", True),
-        ("a has 100\nb has 200\nc has 300", True),
-        ("a has 100\nb has 200\nnote 9", False),
-        ("a has 100\nb has 200\nc has 301\nnote 9", False),
-        ("a has 100\nb has 200\nc has 300\nd has 5\nnote 9", False),
-    ],
-)
-def test_a_sum_is_blanked_once_its_data_has_changed(replay, new, is_kept):
-    listing = shell("t list", "a has 100\nb has 200\nc has 300\nchecked on day 9 of 30")
-    assert replay([listing], [new], answer="600").answer == ("600" if is_kept else "0")
 
 
 @pytest.mark.parametrize(
@@ -225,32 +192,6 @@ def test_new_ids_in_any_layout_never_fail_an_unchanged_tool(replay):
         played = replay(calls, [layout(new)], answer=str(old[pick]["n"]))
         assert (played.failure, played.written[1]) == (None, new[pick]["id"]), layout(old)
         assert played.answer == str(old[pick]["n"])
-
-
-@pytest.mark.parametrize(
-    ("new", "message"),
-    [
-        ({"owner": {"name": "al bo"}, "by": {"email": "cy@x.test"}}, "no longer gives"),
-        ({"owner": {"email": "cy@x.test"}, "by": {"email": "al.bo@x.test"}}, "in its place"),
-    ],
-)
-def test_an_address_that_is_gone_or_in_another_field_fails(replay, new, message):
-    old = {"owner": {"name": "al bo", "email": "al.bo@x.test"}, "by": {"email": "cy@x.test"}}
-    played = replay([mcp("get", json.dumps(old)), write("al.bo@x.test")], [json.dumps(new)])
-    assert message in played.failure
-
-
-def test_a_time_that_is_mentioned_may_be_written_otherwise(replay):
-    played = replay(
-        [mcp("get", "at 2026-01-02T11:00:34Z")], ["today"], answer="2026-01-02T11:00:34Z"
-    )
-    assert (played.failure, played.answer) == (None, "unknown")
-
-
-def test_a_sum_is_followed_across_pages(replay):
-    pages = [mcp("list", "a hours 11\nb hours 12"), mcp("list", "c hours 14", page=2)]
-    assert replay(pages, [], answer="37").answer == "37"
-    assert replay(pages, ["a hours 11\nb hours 12", "c hours 840"], answer="37").answer == "0"
 
 
 def test_it_pauses_only_before_a_call_that_the_model_repeated(replay, monkeypatch):

@@ -180,7 +180,7 @@ class Collector:
             for key, recorded in recording.trials.items():
                 is_chosen = (
                     key.arm in (options.arms or [key.arm])
-                    and recorded.result.tier in (options.tiers or [recorded.result.tier])
+                    and (not options.tiers or recorded.result.tier in options.tiers)
                     and key.number <= (options.trials or key.number)
                 )
                 if is_chosen and key not in collected:

@@ -121,9 +121,9 @@ def run_unreported(item: pytest.Function, next_item: pytest.Function | None) -> 
             run_phase("teardown", nextitem=next_item)
 
 
-def tear_down_for(next_item: pytest.Function) -> None:
-    """Tear down the fixtures that this test does not share with the one that is running, if any."""
-    next_item.session._setupstate.teardown_exact(next_item)
+def tear_down_all_but_fixtures_of(item: pytest.Item) -> None:
+    """Do as pytest does after a test, had it known that this one comes next."""
+    item.session._setupstate.teardown_exact(item)
 
 
 def remove_xfail(report: pytest.TestReport) -> str | None:

@@ -14,13 +14,13 @@ from ..config.experiment import Experiment
 from ..records.result import TrialKey
 
 if TYPE_CHECKING:
-    pass
+    from ..trial.attempt import Attempt
 
 _LONGEST_TASK_NAME = 80
 _UNFIT_FOR_A_FOLDER = re.compile(r"[^\w.-]+|^[.-]|^$")
 
 # The attempt that an item's `trial` fixture belongs to.
-ATTEMPT = pytest.StashKey["Attempt"]()
+ATTEMPT: "pytest.StashKey[Attempt]" = pytest.StashKey()
 
 
 @dataclass(frozen=True)

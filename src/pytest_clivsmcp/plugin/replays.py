@@ -32,7 +32,7 @@ def with_replay_result(
         count += 1
         with _played(item, attempt.spec, f"play{count}") as (again, its_result):
             if its_result.got_it_right:
-                comparison.add(again.play(its_result))
+                comparison.add(again.as_play(its_result))
     result = _with_differences(result, comparison)
     if accepts and result.differences:
         comparison.accept()
@@ -77,7 +77,7 @@ def _played(item: pytest.Function, spec: TrialSpec, label: str) -> Iterator[tupl
     """Run a copy of the test with fresh fixtures. Its files last until the block ends."""
     copy = compat.copy_of(item, label)
     try:
-        compat.tear_down_for(copy)
+        compat.tear_down_all_but_fixtures_of(copy)
     except Exception as error:
         raise SetupError(f"a fixture's teardown failed: {describe_exception(error)}") from None
     with tempfile.TemporaryDirectory(prefix="clivsmcp-") as scratch:

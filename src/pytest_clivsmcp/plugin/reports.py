@@ -136,6 +136,8 @@ def properties(result: Result) -> list[tuple[str, Any]]:
     if result.tokens is not None:
         values["tokens"] = result.tokens.total
         values["tokens_exact"] = str(result.tokens.exact).lower()
+    if result.replay is not None:
+        values["replay"] = result.replay
     if result.used is not None:
         values["used"] = ",".join(result.used)
     return [(name, "unknown" if value is None else value) for name, value in values.items()]

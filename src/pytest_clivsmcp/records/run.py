@@ -96,7 +96,7 @@ class RunSettings(Record):
         arms: The settings of the arms that were run.
         definitions: What each arm tells the model about its tool, by the arm's name or label.
         replay_of: The live run, if this is a replay.
-        rerecords: The recording whose unchanged trials this run holds. It mixes versions of the tool.
+        rerecords: The recording whose unchanged trials this run holds, of an older tool.
         time_zone: That of the trials, in which a replay runs too.
         arm_order: The names of all the experiment's arms, run or not.
         planned: The highest trial number that was asked for, by arm and then by task.

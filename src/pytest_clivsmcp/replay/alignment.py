@@ -17,14 +17,16 @@ _TIME = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\ ?[AP]M)?"
 _ZONE = r"(?:Z|\ ?[+-]\d\d:?\d\d|\ UTC|\ GMT)?"
 # A date, a time or both, in the forms that programs print. The last is a year, or 20261231.
 MOMENT = rf"""(?x:
-    (?:{_DATE}) (?: (?:T|_|,?\ +)(?:{_TIME}|\d\d-\d\d-\d\d(?:-\d+)?) {_ZONE} (?:\ \d{{4}}{_ZONE})? )?
+    (?:{_DATE})
+    (?: (?:T|_|,?\ +)(?:{_TIME}|\d\d-\d\d-\d\d(?:-\d+)?) {_ZONE} (?:\ \d{{4}}{_ZONE})? )?
   | {_TIME} | 20\d\d(?:[01]\d[0-3]\d)?
 )"""
 _TOKEN = re.compile(
     rf"""
       \[redacted[^\]\s]*\] | \\[nrt]
     | {MOMENT} (?![A-Za-z0-9_-]|\.\d)
-    | (?=[\w+/]{{0,40}}\d) (?=[\w+/]{{0,40}}[A-Z]) [A-Za-z0-9+/]{{16,}}+ =?=? (?![A-Za-z0-9_.-])  # base64
+    | (?=[\w+/]{{0,40}}\d) (?=[\w+/]{{0,40}}[A-Z])  # base64
+      [A-Za-z0-9+/]{{16,}}+ =?=? (?![A-Za-z0-9_.-])
     | [A-Za-z0-9_-]+ (?:\.\d+)*
     | \s+ | .
     """,

@@ -241,7 +241,7 @@ def _shortened(diff: list[str]) -> str:
     lines = diff[:_MOST_DIFF_LINES]
     for index in range(len(lines) - 1):
         old, new = lines[index : index + 2]
-        agreed = len(os.path.commonprefix([old[2:], new[2:]]))
+        agreed = len(os.path.commonprefix([old[2:], new[2:]]))  # noqa: RUF071 - they are no paths
         if (old[0], new[0]) == ("-", "+") and agreed > _LINE_LIMIT - _LEAD_IN:
             lines[index : index + 2] = [
                 f"{x[:2]}...{x[2 + agreed - _LEAD_IN :]}" for x in (old, new)

@@ -54,7 +54,9 @@ def conclusions(gate: Gate) -> list[str]:
         sentences += _regressions(change, gate.allowed)
     if gate.broken_tasks:
         listed = figures.some(gate.broken_tasks, _MOST_NAMED)
-        sentences.append(f"CANNOT COMPARE: there are now only errors for {listed}.")
+        sentences.append(
+            f"CANNOT COMPARE: there are now only errors or missing trials for {listed}."
+        )
     for arm, count in gate.unseen.items():
         sentences.append(
             f"CANNOT COMPARE: {arm} has no score for {plural(count, 'trial')}, which could hide a "
@@ -62,8 +64,8 @@ def conclusions(gate: Gate) -> list[str]:
         )
     if gate.gone:
         sentences.append(
-            f"CANNOT COMPARE: {plural(len(gate.gone), 'recorded trial')} cannot be played, since the "
-            f"task or arm has changed or is gone: {figures.some(gate.gone, _MOST_NAMED)}."
+            f"CANNOT COMPARE: {plural(len(gate.gone), 'recorded trial')} cannot be played: the "
+            f"task or arm has changed or is gone, in {figures.some(gate.gone, _MOST_NAMED)}."
         )
     if gate.outcome == "cannot_tell" and not sentences:
         sentences.append("CANNOT COMPARE: there are too few clean trials to test anything.")
@@ -225,7 +227,7 @@ def _diffs(gate: Gate) -> Iterator[Block]:
     if any(result.replay == "changed" for result in gate.new.results):
         yield Paragraph(CHANGED_ADVICE)
     for (caption, diff), keys in list(trials.items())[:_MOST_DIFFS]:
-        yield Quote(f"{caption}, in {figures.some(keys, _MOST_NAMED)}", diff, [])
+        yield Quote(f"{caption}, in {figures.some(keys, _MOST_NAMED)}", diff, ())
     if len(trials) > _MOST_DIFFS:
         yield Paragraph(f"The JSON has {len(trials) - _MOST_DIFFS} more.")
 

@@ -71,7 +71,7 @@ def _quote(quote: Quote) -> str:
     """Return a quote as a code block, in a fence that is too long for its text to close."""
     longest_backticks = max(map(len, re.findall("`+", quote.text)), default=0)
     fence = "`" * max(3, longest_backticks + 1)
-    caption = f"{_escape(quote.caption)} {_links_to(quote.trials)}:"
+    caption = f"{_escape(quote.caption)} {_links_to(quote.trials)}".rstrip() + ":"
     return f"{caption}\n\n{fence}text\n{printable(quote.text)}\n{fence}"
 
 

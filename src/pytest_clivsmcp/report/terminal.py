@@ -75,7 +75,7 @@ def _heading(heading: Heading) -> Iterator[str]:
 
 def _quote(quote: Quote) -> Iterator[str]:
     """Yield the caption, and then the first lines of the quote."""
-    yield from wrap(f"{quote.caption} {some(quote.trials, MOST_TRIALS_NAMED)}:")
+    yield from wrap(f"{quote.caption} {some(quote.trials, MOST_TRIALS_NAMED)}".rstrip() + ":")
     lines = []
     for line in quote.text.split("\n"):
         lines += wrap(line, indent=_QUOTE_INDENT)
