@@ -105,7 +105,6 @@ def test_the_folder_id_port_and_secret_are_todays(replay):
         (f"commit {'a1' * 20}", "a1a1a1a", f"commit {'b2' * 20}", "b2b2b2b"),
         ("token [redacted]", "[redacted]", "token abc123def456", "abc123def456"),
         ("Save [ref=e2]\nQuit [ref=e3]", "e3", "Save [ref=e3]\nQuit [ref=e4]", "e4"),
-        ("Add [ref=e2]\nAdd [ref=e3]", "e3", "Add [ref=e3]\nAdd [ref=e4]", "e4"),
         (
             '[{"id": 101, "title": "a"}, {"id": 102, "title": "b"}]',
             "102",

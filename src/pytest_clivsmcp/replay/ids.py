@@ -77,8 +77,7 @@ class Ids:
                 self._ids |= _with_parts(old, new)
 
     def _can_stand_for(self, old: str, new: str) -> bool:
-        is_one_word = len(tokens_in(new)) == 1 or bool(re.fullmatch(r"[\w+/=.-]+", new))
-        if not (old.strip() and is_one_word and re.search(r"\w", new)):
+        if not (_is_one_word(old) and _is_one_word(new)):
             return False
         if _has_digit(old) and not _has_digit(new) and len(old) != len(new):
             return False
@@ -144,6 +143,11 @@ def _with_parts(old: str, new: str) -> dict[str, str]:
     if re.fullmatch(r"[0-9a-f]{20,}", old):
         ids |= {old[:length]: new[:length] for length in _SHORT_HASH_LENGTHS}
     return ids | {old: new}
+
+
+def _is_one_word(text: str) -> bool:
+    is_unbroken = len(tokens_in(text)) == 1 or re.fullmatch(r"[\w+/=.-]+", text)
+    return bool(is_unbroken and re.search(r"\w", text))
 
 
 def _has_digit(text: str) -> bool:

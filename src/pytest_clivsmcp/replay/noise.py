@@ -219,6 +219,9 @@ def _read(moment: str, default: datetime) -> datetime | None:
     with_colons = re.sub(r"[T_](\d\d)-(\d\d)-(\d\d)(-\d+)?", r"T\1:\2:\3", moment)
     is_day_first = bool(re.match(r"\d\d?\.", moment))
     try:
-        return parser.parse(with_colons, default=default, ignoretz=True, dayfirst=is_day_first)
+        read = parser.parse(with_colons, default=default, ignoretz=True, dayfirst=is_day_first)
+        if re.search(r"\d{4}", moment):
+            return read
+        return read.replace(year=read.year - round((read - default).days / 365))
     except (ValueError, OverflowError):
         return None

@@ -31,7 +31,7 @@ def test_it_replays_and_only_the_tool_is_tested(stock, release):
     stock.change(LOOKUP_REPLY, LOOKUP_REPLY + PADDING)
     stock.run("--replay", "main", "--arm", "mcp", run="padded")
     code, found = compare(stock, "padded")
-    (conclusion,) = found["conclusions"]
+    conclusion, _ = found["conclusions"]
     assert (code, "in mcp, the tool itself brings" in conclusion) == (1, True)
 
 
