@@ -1,4 +1,4 @@
-"""Count the harmful changes to a tool that a replay catches, and the harmless ones that it fails.
+"""Count the results that a replay gives for harmful changes to a tool, and for harmless ones.
 
 The tool is tests/stock, as a CLI and as an MCP server. Scripts make the recording, through the real
 agent. Each change is an edit to the tool's source, and counts once for each arm that it concerns.
@@ -11,7 +11,7 @@ import contextlib
 import io
 import sys
 import tempfile
-import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,8 +99,8 @@ HARMLESS = {
 }
 
 
-def failing_arms(project: StockProject, change: Change, name: str) -> set[str]:
-    """Replay the recording against the changed tool, and return the arms that fail."""
+def replay(project: StockProject, change: Change, name: str) -> Counter[str]:
+    """Replay the recording against the changed tool, and count each arm's worst result."""
     source = project.experiment / "bin" / "stock"
     original = source.read_text()
     project.change(change.old, change.new)
@@ -111,11 +111,15 @@ def failing_arms(project: StockProject, change: Change, name: str) -> set[str]:
     results = project.results(name).values()
     if not results or any(result["outcome"] == "error" for result in results):
         sys.exit(f"the replay of {change} did not work")
-    return {result["arm"] for result in results if result["outcome"] != "clean"}
+    worst: Counter[str] = Counter()
+    for arm in change.arms:
+        found = [result["replay"] for result in results if result["arm"] == arm]
+        worst[max(found, key=["same", "changed", "broken"].index)] += 1
+    return worst
 
 
 def main() -> None:
-    """Print each change with the arms that failed, and then the two counts."""
+    """Print each change with its results, and then the counts."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agent", default="claude")
     agent = parser.parse_args().agent
@@ -124,15 +128,12 @@ def main() -> None:
         with contextlib.redirect_stdout(io.StringIO()):
             project.record("--agent", agent, "-n", "2")
         for kind, changes in {"harmful": HARMFUL, "harmless": HARMLESS}.items():
-            failed = 0
+            total: Counter[str] = Counter()
             for number, (name, change) in enumerate(changes.items()):
-                started = time.monotonic()
-                arms = failing_arms(project, change, f"{kind}-{number}")
-                failed += len(arms)
-                seconds = time.monotonic() - started
-                print(f"{name}: {', '.join(sorted(arms)) or 'no arm'} failed ({seconds:.0f} s)")
-            total = sum(len(change.arms) for change in changes.values())
-            print(f"== {failed} of {total} {kind} changes failed the replay", flush=True)
+                results = replay(project, change, f"{kind}-{number}")
+                total += results
+                print(f"{name}: {dict(results)}", flush=True)
+            print(f"== {kind} changes: {dict(total)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def launch():
 
 def relayed_usage(launch):
     (line,) = launch.lines
-    return json.loads(line)["usage"]
+    return json.loads(line)["requests"][0]
 
 
 def test_the_trials_key_opens_model_calls_alone_and_never_shows_the_real_one(serve, launch):

@@ -98,9 +98,9 @@ def relaying(
                 concurrent.futures.wait(relay.endings, _PATIENCE_SECONDS + 1)
     finally:
         # What the API broke off is its own fault, and says nothing of the arm.
-        total = Tokens.sum(reply.tokens for reply in relay.replies if not reply.failed)
-        if total.total:
-            launch.record(own_event("relayed", usage=total.model_dump()))
+        usages = [reply.tokens.model_dump() for reply in relay.replies if not reply.failed]
+        if usages:
+            launch.record(own_event("relayed", requests=usages))
 
 
 class _Relay:

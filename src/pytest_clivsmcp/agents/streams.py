@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._util.text import one_line
-from ..records.transcript import AvailableTools, Tokens, ToolCall, Transcript
+from ..records.transcript import AvailableTools, Tokens, ToolCall, Transcript, Turn
 from ..store.transcripts import Event, decode_event
 
 # About how many characters of context a picture stands for.
@@ -52,14 +52,14 @@ class StreamReader(ABC):
     def read(cls, lines: Iterable[str]) -> Transcript | None:
         """Return the transcript of a stream, or None if the stream is not this agent's."""
         reader = cls()
-        relayed = Tokens()
+        relayed: list[Tokens] = []
         for line in lines:
             event = decode_event(line)
             if not event:
                 continue
             try:
                 if (event.get("type"), event.get("subtype")) == ("clivsmcp", "relayed"):
-                    relayed = Tokens.model_validate(event["usage"])
+                    relayed = [Tokens.model_validate(each) for each in event["requests"]]
                 else:
                     reader.take(event)
             except (AttributeError, KeyError, TypeError, ValueError):
@@ -79,8 +79,9 @@ class StreamReader(ABC):
         """Return the transcript of the events taken so far."""
 
 
-def _with_relayed(transcript: Transcript, relayed: Tokens, main_model: str) -> Transcript:
+def _with_relayed(transcript: Transcript, requests: list[Tokens], main_model: str) -> Transcript:
     """Add what passed the relay and the agent did not count, such as a request that was cut off."""
+    relayed = Tokens.sum(requests)
     own = transcript.tokens or Tokens(exact=False)
     if relayed.total <= own.total:
         return transcript
@@ -89,7 +90,12 @@ def _with_relayed(transcript: Transcript, relayed: Tokens, main_model: str) -> T
     main_model = max(models, key=lambda model: models[model].total, default=main_model)
     others = Tokens.sum(tokens for model, tokens in models.items() if model != main_model)
     models[main_model] = total.beyond(others).model_copy(update={"exact": total.exact})
-    return transcript.model_copy(update={"tokens": total, "models": models})
+    turns = list(transcript.turns)
+    if transcript.ending != "completed":  # the agent was stopped before it told of the last ones
+        turns += [Turn(model=main_model, tokens=tokens) for tokens in requests[len(turns) :]]
+    counts_turns = transcript.counts_turns or bool(turns)
+    fields = {"tokens": total, "models": models, "turns": turns, "counts_turns": counts_turns}
+    return transcript.model_copy(update=fields)
 
 
 class AnnotatedStreamReader(StreamReader):
