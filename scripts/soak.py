@@ -50,7 +50,7 @@ TASK = "def test_a(trial): trial.run(f'Attempt {trial.id}')"
 # The agent's one command leaves a detached process behind, which the plugin must end.
 AGENT_COMMAND = "(setsid sleep 600 >/dev/null 2>&1 &); notes get 1"
 FILLING_COMMAND = "cat /dev/zero > $TMPDIR/filler"
-DISK_MEGABYTES = 64
+DISK_MEGABYTES = 256
 # The percentage of attempts that meet each fault. A number in a name is an HTTP status. A brief
 # fault strikes once, and the others strike each time that the agent tries again.
 FAULTS = {
