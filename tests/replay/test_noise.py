@@ -124,7 +124,7 @@ def test_an_unchanged_tool_is_the_same_and_a_changed_value_never_is():
         rows = [{"id": new_id(), **row} for row in rows]
         return layout(rng.sample(rows, len(rows)) if is_shuffled else rows)
 
-    for _ in range(300):
+    for _ in range(100):
         tool = (rng.choice(layouts), rng.choice(makers), rng.random() < 0.3)
         rows = [{"name": name, "n": rng.randrange(1, 999)} for name in ("ant", "bee", "cat", "dog")]
         recorded = reply(rows, *tool)

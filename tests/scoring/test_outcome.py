@@ -125,10 +125,16 @@ def test_every_field_of_a_result_comes_through_its_parts():
             "skill_used": False,
             "confinement": "none",
             "files_left_out": ["big"],
+            "files": ["made"],
+            "files_removed": ["gone"],
+            "paid_in": "base",
             "started_at": "2026-01-01T00:00:00Z",
         }
     )
-    assert set(result.model_dump(exclude_defaults=True)) == set(Result.model_fields) - {"format"}
+    # A replay is never rebuilt.
+    of_a_replay = {"replay", "differences", "accepted", "not_compared"}
+    filled_in = set(result.model_dump(exclude_defaults=True))
+    assert filled_in == set(Result.model_fields) - {"format"} - of_a_replay
 
     def part(cls):
         return cls(**{field.name: getattr(result, field.name) for field in dataclasses.fields(cls)})

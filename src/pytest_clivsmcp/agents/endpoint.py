@@ -45,6 +45,8 @@ def run_on_model(
         base_path: What the agent expects a server's address to end with, such as "/v1".
         exchange: Translates for a real model that would not understand the agent.
     """
+    if launch.prepared_arm.has_closed_network:
+        launch.folder.gateway.start_soon()
     model = ollama.own_name(launch.model)
     is_local = ollama.serves(launch.model)
     if launch.mode != "live":

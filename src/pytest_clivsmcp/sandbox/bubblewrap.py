@@ -5,7 +5,7 @@ import shutil
 import stat
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 # The folders that every confined agent can read.
@@ -51,7 +51,7 @@ def wrapper(
     wherever it lies inside something that is shown. `replaced` maps a path in the sandbox to the
     file to show there. `tmp` is the folder to show as /tmp, which is otherwise new and empty.
     """
-    mounts = _plan_mounts({*SYSTEM, *_NETWORK_SETTINGS, *shown}, {*hidden, *_for_root_alone()})
+    mounts = _plan_mounts(frozenset({*SYSTEM, *_NETWORK_SETTINGS, *shown}), frozenset(hidden))
 
     command = [shutil.which("bwrap") or "bwrap", *_ISOLATION_OPTIONS]
     command += ["--bind", str(tmp), "/tmp"] if tmp else ["--tmpfs", "/tmp"]
@@ -105,10 +105,11 @@ def is_visible(path: Path, shown: Collection[Path], hidden: Collection[Path]) ->
     return False
 
 
-def _plan_mounts(shown: set[Path], hidden: Collection[Path]) -> dict[Path, list[str]]:
+@lru_cache(maxsize=32)
+def _plan_mounts(wanted: frozenset[Path], hidden: frozenset[Path]) -> dict[Path, list[str]]:
     """Return bubblewrap's arguments for each path that needs a mount, parents before children."""
-    shown = _mountable_paths(shown)
-    masked = _paths_to_mask(shown, hidden)
+    shown = _mountable_paths(wanted)
+    masked = _paths_to_mask(shown, {*hidden, *_for_root_alone()})
     mounts: dict[Path, list[str]] = {}
     for path in sorted(shown | masked, key=lambda path: (len(path.parts), path)):
         already_visible = _is_visible_through_parent(path, mounts)
@@ -119,7 +120,7 @@ def _plan_mounts(shown: set[Path], hidden: Collection[Path]) -> dict[Path, list[
     return mounts
 
 
-def _mountable_paths(shown: set[Path]) -> set[Path]:
+def _mountable_paths(shown: Collection[Path]) -> set[Path]:
     """Return those of the paths that exist, together with what their links lead to."""
     mountable = set()
     for path in shown:

@@ -45,6 +45,9 @@ class Gateway:
     def close(self) -> None:
         self._resources.close()
 
+    def start_soon(self) -> None:
+        """Begin in the background whatever is slow to start."""
+
     def allow(self, hosts: Iterable[Host]) -> None:
         with self._lock:
             self.allowed |= set(hosts)

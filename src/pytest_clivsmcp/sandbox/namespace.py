@@ -14,6 +14,7 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -68,6 +69,7 @@ class Namespace(Gateway):
         super().__init__()
         self._descriptors: list[int] = []
         self._addresses: dict[str, str] = {}
+        self._starters: list[threading.Thread] = []
         self._open: set[Host] = set()
 
     def variables(self) -> dict[str, str]:
@@ -79,6 +81,20 @@ class Namespace(Gateway):
             if not self._descriptors:
                 self._create()
         return self._descriptors
+
+    def start_soon(self) -> None:
+        def start() -> None:
+            with suppress(OSError):  # its first user meets the error again
+                self.descriptors()
+
+        starter = threading.Thread(target=start, daemon=True)
+        starter.start()
+        self._starters.append(starter)
+
+    def close(self) -> None:
+        for starter in self._starters:
+            starter.join()
+        super().close()
 
     def allow(self, hosts: Iterable[Host]) -> None:
         with self._lock:

@@ -67,6 +67,9 @@ class Observations:
     gaps: Sequence[str] = ()
     files_left_out: Sequence[str] = ()
     definitions: Sequence[Definition] = ()
+    files: Sequence[str] | None = None
+    files_removed: Sequence[str] = ()
+    paid_in: str | None = None
 
     @classmethod
     def of(cls, result: Result) -> "Observations":
@@ -78,6 +81,9 @@ class Observations:
             gaps=result.gaps,
             files_left_out=result.files_left_out,
             definitions=result.definitions,
+            files=result.files,
+            files_removed=result.files_removed,
+            paid_in=result.paid_in,
         )
 
 
@@ -144,6 +150,9 @@ def build_result(
         gaps=list(observations.gaps),
         files_left_out=list(observations.files_left_out),
         definitions=list(observations.definitions),
+        files=None if observations.files is None else list(observations.files),
+        files_removed=list(observations.files_removed),
+        paid_in=observations.paid_in,
         tool_use=tool_use,
         claim=usage.claim,
         turns=usage.turns,

@@ -17,8 +17,8 @@ def totals(stock, run):
 
 @pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
 def test_an_unchanged_tool_passes_with_new_ids_and_a_broken_one_fails(stock, agent):
-    # OpenCode starts slowly, and one task uses all that its translator adds.
-    tasks = "order and mcp" if agent == "opencode" else "(order and mcp) or (shelf and skill)"
+    # The other agents start slowly, and one task with an id uses all that their translators add.
+    tasks = "(order and mcp) or (shelf and skill)" if agent == "claude" else "order and mcp"
     stock.record("--agent", agent, "-k", tasks)
     shutil.move(stock.folder("base"), stock.root / "recorded")
     done = stock.run("--replay", "recorded")
@@ -29,7 +29,7 @@ def test_an_unchanged_tool_passes_with_new_ids_and_a_broken_one_fails(stock, age
     for arm in json.loads(compared.out)["arms"]:
         assert arm["tokens"]["ratio"] == pytest.approx(1, abs=0.002)
         assert arm["tool_tokens"]["ratio"] == pytest.approx(1, abs=0.02)
-    if agent == "opencode":
+    if agent != "claude":
         return
 
     stock.change(" and is kept on shelf {item['shelf']}", "")

@@ -21,6 +21,10 @@ def test_each_kind_of_check_passes_and_fails(project, confine):
         "number": ("{answer: '{{n}}'}", {"answer": "It is 1{{n}}, or {{n}}.5"}),
         "whole": ("{answer: {equals: 'It is {{n}}.'}}", {"answer": "It is not {{n}}."}),
         "pattern": ("{answer: {matches: 'is {{n}}[.]$'}}", {"answer": "It is {{n}}!"}),
+        "given": (
+            "{file: given.txt, matches: 'code {{n}}, ..other..'}",
+            {"write": {"given.txt": "code"}},
+        ),
         "status": ("{command: 'sh {{experiment}}/verify.sh {{s}}'}", {"write": {"out.txt": "a"}}),
         "output": ("{command: cat made out.txt, contains: [1, a b]}", {"write": {"out.txt": "a"}}),
     }
@@ -38,8 +42,7 @@ def test_each_kind_of_check_passes_and_fails(project, confine):
     detail = project.results()["equals-wrong[cli-1]"]["detail"]
     assert "out.txt should equal 'a b', and is 'a b c'" in detail
     kept = project.folder() / "results/cli/json-right/1"
-    number = json.loads((kept / "out.json").read_text())["n"]
-    assert (kept / "given.txt").read_text() == f"code {number}, {{{{other}}}}"
+    assert sorted(file.name for file in kept.iterdir()) == ["out.json", "out.txt"]
     assert leftovers() == []
 
 
