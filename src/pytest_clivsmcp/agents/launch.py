@@ -181,17 +181,18 @@ class Launch:
     ) -> Sandbox:
         prepared_arm = self.prepared_arm
         shown = prepared_arm.visibility.shown(programs, self._servers_as_configured.values())
-        listed = []
-        allowed = None
-        if prepared_arm.has_closed_network:
-            listed = [Host.parse(entry) for entry in self.arm.hosts]
+        is_closed = prepared_arm.has_closed_network
+        listed = [Host.parse(entry) for entry in self.arm.hosts if is_closed]
+
+        def allowed() -> set[Host]:
             needed = map(Host.parse, [*hosts, *prepared_arm.supplies.hosts])
-            allowed = {*listed, *needed, *self._served_hosts()}
+            return {*listed, *needed, *self._served_hosts()}
+
         return Sandbox(
             self.folder,
             shown=shown | set(expose),
             hidden=prepared_arm.hidden,
-            hosts=allowed,
+            hosts=allowed if is_closed else None,
             direct_ports={host.port for host in listed if host.port and not host.is_loopback},
             replaced=self._covering_mounts(),
             tmp=self.shared_tmp,

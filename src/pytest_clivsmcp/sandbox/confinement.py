@@ -4,7 +4,7 @@ import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -50,7 +50,7 @@ class Sandbox:
 
     Attributes:
         shown: What it may read, except for what is `hidden` in there.
-        hosts: What it may reach. None leaves the network open.
+        hosts: Finds what it may reach, which is slow. None leaves the network open.
         direct_ports: See `seatbelt.wrapper`.
         replaced: Under bubblewrap, the file to show at each of these paths.
         tmp: Under bubblewrap, the folder to show as /tmp.
@@ -59,16 +59,20 @@ class Sandbox:
     folder: TrialFolder
     shown: Collection[Path]
     hidden: Collection[Path]
-    hosts: Collection[Host] | None
+    hosts: Callable[[], Collection[Host]] | None
     direct_ports: Collection[int] = ()
     replaced: Mapping[Path, Path] = field(default_factory=dict)
     tmp: Path | None = None
 
     def around(self, words: Sequence[str]) -> Command:
         gateway = self.folder.gateway
-        if self.hosts is not None:
-            gateway.allow(self.hosts)
+
+        def allow_hosts() -> None:
+            if self.hosts is not None:
+                gateway.allow(self.hosts())
+
         if not isinstance(gateway, Namespace):
+            allow_hosts()
             wrapper = seatbelt.wrapper(
                 shown=self.shown,
                 hidden=self.hidden,
@@ -92,7 +96,7 @@ class Sandbox:
             replaced=replaced,
             tmp=self.tmp,
         )
-        return Command([*wrapper, *words], bubblewrap.DEPTH, namespaces)
+        return Command([*wrapper, *words], bubblewrap.DEPTH, namespaces, allow_hosts)
 
 
 def choose_confinement(confine: Confine) -> Confinement:
@@ -159,7 +163,9 @@ def _run_self_test() -> tuple[list[str], str]:
             bash = Path(
                 shutil.which("bash", path="/bin:/usr/bin") or shutil.which("bash") or "bash"
             )
-            sandbox = Sandbox(folder, shown=[bash], hidden=(), hosts=[Host(LOCALHOST, ports[0])])
+            sandbox = Sandbox(
+                folder, shown=[bash], hidden=(), hosts=lambda: [Host(LOCALHOST, ports[0])]
+            )
             words = [str(bash), "-c", _SELF_TEST, "bash", canary.name, *map(str, ports)]
             process = AgentProcess(folder, abilities.append, lambda: None)
             ending = process.run(sandbox.around(words), {}, stdin="", timeout=_SELF_TEST_SECONDS)

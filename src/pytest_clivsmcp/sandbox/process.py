@@ -51,11 +51,13 @@ class Command(NamedTuple):
     Attributes:
         depth: How many processes down from the supervisor the agent itself is.
         namespaces: The descriptors of those that it runs in.
+        get_ready: What must be done before it starts, and can be done while the supervisor does.
     """
 
     words: Sequence[str]
     depth: int = 1
     namespaces: Sequence[int] = ()
+    get_ready: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,7 @@ class AgentProcess:
                 streams.register(supervisor.stdout, selectors.EVENT_READ, self._handle_stdout)
                 streams.register(supervisor.stderr, selectors.EVENT_READ, self._handle_stderr)
                 try:
+                    command.get_ready()
                     lifeline.write(job)
                     lifeline.flush()
                     timing = self._watch_agent(supervisor, streams, timeout)

@@ -11,11 +11,11 @@ init's. So killing children until none is left gets them all.
 import our package, and it imports as little else as it can, so as to start fast.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` adds 7 ms for its enums
 import ctypes
 import marshal
 import os
 import select
-import signal
 import sys
 import time
 
@@ -30,6 +30,8 @@ KILLED_BY_SIGNAL = 128
 def main(lifeline: int) -> int:
     """Run the agent, kill what it leaves, and return its exit code."""
     with open(lifeline, "rb", closefd=False) as pipe:
+        if not pipe.peek():  # the trial was interrupted meanwhile
+            return CANNOT_START
         command, environment, namespaces = marshal.load(pipe)
     os.set_inheritable(lifeline, False)
     libc = ctypes.CDLL(None)
