@@ -34,10 +34,11 @@ def with_replay_result(
             if its_result.got_it_right:
                 comparison.add(again.as_play(its_result))
     result = _with_differences(result, comparison)
-    if accepts and result.differences:
+    if not result.differences:
+        return result.model_copy(update={"replay": "same"})
+    if accepts:
         comparison.accept()
-    changes = {"replay": "changed" if result.differences else "same", "accepted": accepts}
-    return result.model_copy(update=changes)
+    return result.model_copy(update={"replay": "changed", "accepted": accepts})
 
 
 def _with_differences(result: Result, comparison: Comparison) -> Result:
@@ -54,6 +55,8 @@ def keep_if_same(item: pytest.Function, spec: TrialSpec) -> None:
         if spec.slot.result.exists() or spec.slot.pending.exists() or spec.slot.attempt_files():
             return
         with _played(item, spec.replay, "replay") as (attempt, result):
+            if (result.error or "").startswith("Skipped"):  # it will skip the live trial too
+                return
             if result.outcome == "error":
                 raise SetupError(f"{result.key} could not be replayed: {result.error}")
             if result.replay == "broken" or with_replay_result(item, attempt, result).differences:

@@ -119,7 +119,7 @@ class Worker:
 
     def _replay_first(self, item: pytest.Item, spec: TrialSpec) -> None:
         """Under --clivsmcp-rerecord, find out for nothing whether the trial must be paid for."""
-        if spec.replay is None or any(item.iter_markers("skip")):
+        if spec.replay is None:
             return
         assert isinstance(item, pytest.Function)
         use_variables_of(item.config, spec.prepared_arm.experiment.folder)

@@ -80,7 +80,8 @@ def private_paths(
     """Return what no agent may read: home, the project at `root`, its tasks, runs and secrets."""
     paths = [Path.home(), root, experiment.folder, experiment.folder / "runs"]
     paths += [*task_files, *experiment.task_files]
-    paths += [root / ".env", root / ".git", *_stored_runs_in(root)]
+    paths += [root / ".env", root / ".git"]
+    paths += [run for run in _stored_runs_in(root) if run.parent != experiment.folder / "runs"]
     for folder in (experiment.folder, *experiment.folder.parents):
         paths += [folder / ".env", folder / ".git"]
         if (folder / ".git").exists():
