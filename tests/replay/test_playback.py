@@ -67,6 +67,7 @@ def replay(tmp_path):
         except StopIteration as stop:
             played.answer = stop.value
         played.written = [written_in(call) for call in played.calls]
+        played.handles = playback.handles()
         played.failure = playback.failure(Transcript())
         return played
 
@@ -117,6 +118,15 @@ def test_an_id_that_the_tool_hands_out_is_mapped(replay, old, used, new, expecte
     played = replay([shell("t make", old), shell(f"t use {used}")], [new], answer=f"It is {used}.")
     assert (played.failure, played.written[1]) == (None, f"t use {expected}")
     assert played.answer == f"It is {expected}."
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_a_handle"),
+    [("A48213", "A90577", True), ("TASK-1", "TASK-2", False), ("A48213", "ord-A90577", False)],
+)
+def test_only_a_wholly_new_id_is_noise_without_measuring(replay, old, new, is_a_handle):
+    played = replay([mcp("make", f"Made {old}"), mcp("use", id=old)], [f"Made {new}"])
+    assert played.handles == ({new: old} if is_a_handle else {})
 
 
 def test_a_number_stays_a_number(replay):

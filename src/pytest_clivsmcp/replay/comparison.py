@@ -8,7 +8,7 @@ import socket
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -44,12 +44,16 @@ _LEAD_IN = 40
 
 @dataclass(frozen=True)
 class Play:
-    """One of today's plays, as it is stored. `calls` are by the index of the recorded call."""
+    """One of today's plays, as it is stored. `calls` are by the index of the recorded call.
+
+    `handles` has the recorded id for each of this play's that is only passed back to the tool.
+    """
 
     slot: Slot
     result: Result
     calls: Mapping[int, ToolCall]
     definitions: Sequence[Definition]
+    handles: Mapping[str, str] = field(default_factory=dict)
 
 
 class Comparison:
@@ -149,6 +153,8 @@ class Comparison:
         texts = snapshot.of_prompt(play.slot.read_prompt()) | self._told(play.definitions)
         texts |= snapshot.of_calls(play.calls)
         texts |= snapshot.of_files(play.slot.files, removed, self._files_passed_over)
+        for new, old in play.handles.items():
+            texts = {name: [line.replace(new, old) for line in texts[name]] for name in texts}
         at = play.result.started_at or datetime.now(UTC)
         return {name: Seen(lines, at) for name, lines in texts.items()}
 

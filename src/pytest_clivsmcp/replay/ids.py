@@ -1,5 +1,6 @@
 """Carrying what belongs to today's attempt into the recorded calls: its folder, secrets and ids."""
 
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
@@ -12,6 +13,8 @@ TRIAL_FOLDER = re.compile(r"(?:~|/)(?:[\w.@+-]*/)*cvm-([0-9a-f]{12})\b")
 
 _NAMED_SECRET = re.compile(r"\[redacted:(\w+)\]")
 _SHORTEST_ID = 4
+_SHORTEST_HANDLE = 6
+_HANDLE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]+")
 # An id of letters alone is told from a word by keeping a length of at least this.
 _SHORTEST_ID_OF_LETTERS = 8
 # The lengths to which a model cuts a commit's hash.
@@ -86,6 +89,22 @@ class Ids:
         if old.isalpha():
             return len(old) == len(new) >= _SHORTEST_ID_OF_LETTERS
         return len(old) >= _SHORTEST_ID
+
+    def handles(self) -> dict[str, str]:
+        """Map today's id to the recorded one, wherever the model only handed it back to the tool.
+
+        Which such id came up is nothing to the model, even if today's plays agree on it. It must
+        be new in half its places, which a counter or a date that is off by one is not.
+        """
+        return {
+            new: old
+            for old, new in self._ids.items()
+            if old in self._arguments
+            and new not in self._from_replies
+            and len(old) == len(new) >= _SHORTEST_HANDLE
+            and _HANDLE.fullmatch(old)
+            and 2 * sum(map(operator.ne, old, new)) >= len(old)
+        }
 
     def carry(self, value: Any) -> Any:
         """Return a recorded text, or a call's arguments, as they would be today."""

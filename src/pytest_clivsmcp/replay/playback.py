@@ -87,6 +87,9 @@ class Playback:
                 self._ids.add_path(old_path, new_path)
             self._ids.learn(call.result or "", reply.text)
 
+    def handles(self) -> dict[str, str]:
+        return self._ids.handles()
+
     def is_needless(self, index: int) -> bool:
         """Say whether a call read a saved reply back, which today is short enough to be shown."""
         saver = self._savers.get(index)

@@ -214,7 +214,8 @@ class Attempt:
         transcript = spec.hooks.parse(Lines(spec.slot.transcript))
         places = self._playback.places_in(transcript)
         calls = {index: transcript.tool_calls[place] for index, place in places.items()}
-        return Play(spec.slot, result, calls, [*spec.definitions, *result.definitions])
+        definitions = [*spec.definitions, *result.definitions]
+        return Play(spec.slot, result, calls, definitions, self._playback.handles())
 
     @property
     def _playback(self) -> Playback:
