@@ -96,3 +96,11 @@ def test_a_port_in_any_other_server_is_still_the_users_variable(here):
     (here / "a.json").write_text(json.dumps({"mcpServers": {"a": {"url": URL}}}))
     server = load_servers(here / "a.json", here)["a"]
     assert server.expand({"PORT": "7"}, here).url == "http://127.0.0.1:7/mcp"
+
+
+def test_a_tasks_own_commands_run_while_the_server_has_no_port(served, bwrap):
+    front = "may_do_nothing: true\nchecks: [{command: 'test -f reply.json'}]"
+    served.write("tasks/a.md", f'---\n{front}\n---\n{{"tool": "get"}}')
+    served.write("caller.py", CALLER.replace('json.loads(launch.prompt)["tool"]', '"variables"'))
+    served.run("--arm", "mcp")
+    assert served.result()["outcome"] == "clean"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -202,8 +203,9 @@ class Launch:
         """Return the arm's remote servers, and what the task and we ourselves serve."""
         hosts = own_servers()
         for name, server in self.all_servers.items():
-            if server.url and name not in self.ports:
-                hosts.add(Host.of_url(server.url))
+            if server.url and not self.prepared_arm.all_servers[name].is_started_by_us:
+                with suppress(ValueError):  # the agent reports an address that is none
+                    hosts.add(Host.of_url(server.url))
         # A fixture's container is no child of ours, but the task tells the tool where it is.
         settings = " ".join(f"{name}={value}" for name, value in self.trial_env.items())
         for port in map(int, _LOOPBACK_PORT.findall(settings)):
