@@ -10,7 +10,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, StreamingResponse
 
 from pytest_clivsmcp.agents import relay
+from pytest_clivsmcp.agents.codex.stream import CodexReader
 from pytest_clivsmcp.agents.meter import Meter
+from pytest_clivsmcp.agents.own_events import own_event
 from pytest_clivsmcp.agents.replies import Reply
 
 KEY = "real-key-0123456789"
@@ -108,3 +110,14 @@ def test_each_apis_usage_is_read_alike(events):
         reply.take(event)
     tokens = reply.tokens
     assert (tokens.input, tokens.cache_read, tokens.output, tokens.exact) == (300, 600, 7, True)
+
+
+@pytest.mark.parametrize(("relayed", "turns"), [([100, 200], 2), ([50, 100], 1)])
+def test_what_the_agent_left_out_is_added_to_its_transcript(relayed, turns):
+    events = [
+        own_event("start", agent="codex", model="m"),
+        own_event("turn", usage={"input_tokens": 100, "output_tokens": 0}),
+        own_event("relayed", requests=[{"input": count} for count in relayed]),
+    ]
+    transcript = CodexReader.read(events)
+    assert (transcript.models["m"].total, len(transcript.turns)) == (sum(relayed), turns)

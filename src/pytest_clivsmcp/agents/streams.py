@@ -81,6 +81,12 @@ class StreamReader(ABC):
 
 def _with_relayed(transcript: Transcript, requests: list[Tokens], main_model: str) -> Transcript:
     """Add what passed the relay and the agent did not count, such as a request that was cut off."""
+    turns = transcript.turns
+    told = [turn.tokens.context for turn in turns]
+    # If the agent's own count stops short, the rest are turns too. Others are requests on the side.
+    if len(requests) > len(told) and told == [each.context for each in requests[: len(told)]]:
+        turns = turns + [Turn(model=main_model, tokens=each) for each in requests[len(told) :]]
+        transcript = transcript.model_copy(update={"turns": turns, "counts_turns": True})
     relayed = Tokens.sum(requests)
     own = transcript.tokens or Tokens(exact=False)
     if relayed.total <= own.total:
@@ -90,12 +96,7 @@ def _with_relayed(transcript: Transcript, requests: list[Tokens], main_model: st
     main_model = max(models, key=lambda model: models[model].total, default=main_model)
     others = Tokens.sum(tokens for model, tokens in models.items() if model != main_model)
     models[main_model] = total.beyond(others).model_copy(update={"exact": total.exact})
-    turns = list(transcript.turns)
-    if transcript.ending != "completed":  # the agent was stopped before it told of the last ones
-        turns += [Turn(model=main_model, tokens=tokens) for tokens in requests[len(turns) :]]
-    counts_turns = transcript.counts_turns or bool(turns)
-    fields = {"tokens": total, "models": models, "turns": turns, "counts_turns": counts_turns}
-    return transcript.model_copy(update=fields)
+    return transcript.model_copy(update={"tokens": total, "models": models})
 
 
 class AnnotatedStreamReader(StreamReader):
