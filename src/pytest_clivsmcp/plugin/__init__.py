@@ -65,7 +65,7 @@ def own_shared_folder(config: pytest.Config) -> None:
     """Put the command's shared folder in the ledger, before any process makes it."""
     if is_worker(config) or config.stash.get(_OWNS_SHARED_FOLDER, False):
         return
-    from ..sandbox.ledger import CleanupAction, LedgerEntry
+    from ..sandbox.ledger import CleanupAction, LedgerEntry, sweep
 
     config.stash[_OWNS_SHARED_FOLDER] = True
     removal = CleanupAction(
@@ -75,6 +75,8 @@ def own_shared_folder(config: pytest.Config) -> None:
 
     def remove() -> None:
         entry.settle()
+        # After Ctrl-C, xdist may kill a worker that is preparing, before there is a `Controller`.
+        list(sweep(removal.owner))
 
     config.add_cleanup(remove)
 

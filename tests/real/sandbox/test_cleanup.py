@@ -130,3 +130,21 @@ def test_the_time_limit_stops_an_agent_that_never_prints(project, tmp_path):
     assert "starting up or waiting for the model" in result["detail"]
     assert result["seconds"] >= 1
     assert leftovers() == []
+
+
+def test_a_worker_that_dies_while_preparing_leaves_nothing(project):
+    project.tasks("def test_a(trial): ask(trial)")
+    project.write(
+        "conftest.py",
+        """
+        import os, signal, time
+        from pytest_clivsmcp.sandbox.folders import TrialFolder
+
+        def pytest_clivsmcp_prepare(preparation):
+            folder = TrialFolder(preparation.owner, avoid=())
+            os.kill(os.getppid(), signal.SIGINT)
+            os.kill(os.getpid(), signal.SIGKILL)
+        """,
+    )
+    assert project.run("--arm", "mcp", "-n", "1").returncode == pytest.ExitCode.INTERRUPTED
+    assert leftovers() == []
