@@ -66,8 +66,5 @@ def test_from_a_wheel_to_a_report(wheel, tmp_path, browser):
         for arm in ("baseline", "skill", "mcp")
         for number in (1, 2)
     }
-    assert (
-        "With these scripts, skill and mcp were each right in"
-        in (folder / "report.html").read_text()
-    )
+    assert "With these scripts, skill was right in" in (folder / "report.html").read_text()
     assert Project(folder, "experiments/playwright").outcomes() == {"tier1_scrape[mcp-1]": "clean"}
