@@ -17,8 +17,8 @@ from .transcript import Tokens
 # An "error" was neither the agent's doing nor its tool's, so it says nothing about the arm.
 Outcome = Literal["clean", "escaped", "failed", "timeout", "error"]
 SurfaceName = Literal["cli", "mcp"]
-# What kept the agent away from the user's files.
 BUDGET_REACHED = "the budget is reached"
+# What kept the agent away from the user's files.
 # Only stored runs have "deny-rules+sandbox".
 Confinement = Literal["bubblewrap", "seatbelt", "deny-rules", "deny-rules+sandbox", "none"]
 

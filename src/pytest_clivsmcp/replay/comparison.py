@@ -24,7 +24,7 @@ from ..sandbox.toolcache import cache_folder
 from ..scoring.tool_names import mcp_tool_name
 from ..scoring.tool_use import schemas_loaded_by
 from ..store.files import write_atomically
-from ..store.kept import files_in
+from ..store.kept import names_in
 from ..store.slot import Slot
 from . import snapshot
 from .noise import Machine, Seen, unexplained
@@ -189,9 +189,7 @@ def _are_whole(definitions: Sequence[Definition]) -> bool:
 
 def _files_lacked(slot: Slot, recorded: Result, today: Result) -> list[str]:
     """Name the files that the recording may have had, as one that git ignores, and has not."""
-    present = {
-        snapshot.file_key(str(file.relative_to(slot.files))) for file in files_in(slot.files)
-    }
+    present = {snapshot.file_key(name) for name in names_in(slot.files)}
     names = today.files or [] if recorded.files is None else recorded.files
     return [name for name in names if snapshot.file_key(name) not in present]
 

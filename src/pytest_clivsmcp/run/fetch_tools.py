@@ -15,13 +15,12 @@ from ..config.experiment import Experiment
 from ..records.base import SetupError, read_user_file
 from ..sandbox.fetching import Locks, fetch
 from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.program_files import interpreter_of
+from ..sandbox.program_files import SHELL, interpreter_of
 from ..sandbox.runner_calls import RunnerCall, read_call, runner_of
 from ..sandbox.runners import Fetched, FetchedTool, pinnable_package
 from ..scoring.surface.examples import PLACEHOLDER, examples
 from ..scoring.surface.syntax import commands_anywhere
 
-_SHELL = re.compile(r"(?:ba|da|z|k)?sh")
 _BEFORE_THE_PROGRAM = re.compile(r"exec|(?:.*/)?env|\w+=.*")
 _MOST_LAUNCHER_BYTES = 4096
 
@@ -155,7 +154,7 @@ class _ArmFetcher:
         name = Path(words[0]).name
         if name == "env":
             return [_without_wrappers(words)]
-        if _SHELL.fullmatch(name) and "-c" in words[:-1]:
+        if SHELL.fullmatch(name) and "-c" in words[:-1]:
             return list(_commands_in(words[words.index("-c") + 1]))
         program = shutil.which(words[0], path=self._prepared_arm.search_path)
         if program is None or runner_of(words) or not os.access(program, os.R_OK):
@@ -163,7 +162,7 @@ class _ArmFetcher:
         if Path(program).stat().st_size > _MOST_LAUNCHER_BYTES:
             return []
         script = Path(program).read_text(errors="replace")
-        if not _SHELL.fullmatch(Path(interpreter_of(script) or "").name):
+        if not SHELL.fullmatch(Path(interpreter_of(script) or "").name):
             return []
         return [command for command in _commands_in(script) if "$@" in command]
 

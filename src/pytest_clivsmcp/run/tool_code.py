@@ -19,16 +19,15 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.program_files import SCRIPT_SUFFIXES, interpreter_of
+from ..sandbox.program_files import SCRIPT_SUFFIXES, SHELL, interpreter_of
 from .digests import digest, file_digest
 
 _JS_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
 _SOURCE_SUFFIXES = {*SCRIPT_SUFFIXES, *_JS_SUFFIXES}
 _CODE_SUFFIXES = {*_SOURCE_SUFFIXES, ".so", ".dylib", ".node", ".wasm"}
 _MOST_SCRIPT_BYTES = 2**20
-_SHELL = re.compile(r"(?:ba|da|z|k)?sh")
 # These only run a tool, so their own version is not the tool's.
-_RUNNER = re.compile(rf"python[\d.]*|node|ruby|perl|php|java|npx|uvx?|docker|env|{_SHELL.pattern}")
+_RUNNER = re.compile(rf"python[\d.]*|node|ruby|perl|php|java|npx|uvx?|docker|env|{SHELL.pattern}")
 # The word that names a command, past any variables and any `exec` or `env`.
 _SHELL_COMMAND = re.compile(
     r"""(?:^|[;&|(]|\b(?:then|else|do) )\s*(?:(?:\w+=\S*|exec|env) +)*["']?([\w./+-]+)"""
@@ -94,7 +93,7 @@ class _Collector:
                 self._add_file(Path(word), program, folders)
         if program.name.startswith("python"):
             self._add_modules(_PYTHON_MODULE.findall(" ".join(words)), program, folders)
-        elif _SHELL.fullmatch(program.name) and "-c" in words[:-1]:
+        elif SHELL.fullmatch(program.name) and "-c" in words[:-1]:
             self._add_launched(words[words.index("-c") + 1], Path("/"))
         elif _RUNNER.fullmatch(program.name):
             return
@@ -134,7 +133,7 @@ class _Collector:
         elif file.suffix == ".py" or language.startswith("python"):
             python = interpreter if interpreter and language.startswith("python") else "python3"
             self._add_modules(_imported_by(text), python, [file.parent, *folders])
-        elif file.suffix == ".sh" or _SHELL.fullmatch(language):
+        elif file.suffix == ".sh" or SHELL.fullmatch(language):
             self._add_launched(text, file.parent)
 
     def _add_launched(self, script: str, folder: Path) -> None:

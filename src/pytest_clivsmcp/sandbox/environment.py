@@ -132,6 +132,11 @@ def _read_valid_env_text(file: Path) -> str:
     return text
 
 
+def users_variables() -> dict[str, str]:
+    """Return this process's variables, stripped. A blank one counts as unset."""
+    return {name: value.strip() for name, value in os.environ.items() if value.strip()}
+
+
 def inherited_variables(*, proxies: bool = True) -> dict[str, str]:
     """Return the variables that every trial gets.
 

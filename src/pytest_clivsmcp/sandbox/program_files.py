@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 SCRIPT_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".jar", ".php", ".pl"}
+SHELL = re.compile(r"(?:ba|da|z|k)?sh")
 
 # How much of a file to read in looking for its interpreter.
 _HEADER_BYTES = 2048

@@ -120,6 +120,11 @@ def files_in(workdir: Path) -> Iterator[Path]:
             yield Path(parent, name)
 
 
+def names_in(folder: Path) -> list[str]:
+    """Return the paths of `files_in`, relative to the folder."""
+    return [str(file.relative_to(folder)) for file in files_in(folder)]
+
+
 def _dot_folders_last(name: str) -> tuple[bool, str]:
     """Sort dot folders last. They hold tools' logs, which are the first to drop at a limit."""
     return name.startswith("."), name

@@ -25,7 +25,7 @@ from ..scoring.measures import CallVerdicts, judge_calls, measure_usage
 from ..scoring.outcome import Evidence, OutcomeDetails, decide_outcome, error_outcome
 from ..scoring.results import Observations, build_result
 from ..scoring.tool_use import account_for_tools
-from ..store.kept import COUNT_LIMIT, file_states, files_in, keep_files
+from ..store.kept import COUNT_LIMIT, file_states, keep_files, names_in
 from ..store.transcripts import Lines
 from .agent_run import AgentRun, recover_run, run_agent
 from .faults import KEEP_DATA_IN_TRIAL, describe_exception, lost_server
@@ -191,14 +191,14 @@ class Attempt:
         recorded = self.spec.recorded
         if recorded is not None and recorded.result.files is None:
             # That recording holds the task's own files too, and they are compared with ours.
-            unchanged -= {workdir / name for name in _names_in(recorded.slot.files)}
+            unchanged -= {workdir / name for name in names_in(recorded.slot.files)}
         try:
             left_out = keep_files(workdir, self.spec.slot.files, redactor, unchanged)
         except OSError as error:  # the agent left a folder that cannot be listed
             left_out = [f"any file that was not yet copied: {error.strerror}"]
         removed = [redactor.text(str(f.relative_to(workdir))) for f in before if f not in after]
         lists = {
-            "files": _names_in(self.spec.slot.files),
+            "files": names_in(self.spec.slot.files),
             "files_removed": removed[:COUNT_LIMIT],
             "files_left_out": left_out,
         }
@@ -349,10 +349,6 @@ class Attempt:
         fields = self._log_fields()
         fields |= result.model_dump(include={"outcome", "seconds", "cost_usd", "error"})
         trial_log.info("%s: %s", result.key, result.outcome, extra={"fields": fields})
-
-
-def _names_in(folder: Path) -> list[str]:
-    return [str(file.relative_to(folder)) for file in files_in(folder)]
 
 
 def _with_shared_state(outcome: OutcomeDetails, file: Path) -> OutcomeDetails:

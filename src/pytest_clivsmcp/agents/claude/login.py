@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...records.base import SetupError
-from ...sandbox.environment import host_in, parse_headers, secret_values
+from ...sandbox.environment import host_in, parse_headers, secret_values, users_variables
 from ...sandbox.prepared_arm import PreparedArm
 from ...sandbox.seatbelt import KEYCHAINS
 from ...store.transcripts import decode_event
@@ -80,7 +80,7 @@ def login_for(endpoint: Endpoint, launch: Launch) -> Login:
     """Return what leads Claude Code to the endpoint, or with none to the user's own provider."""
     if not endpoint.url:
         return users_login(launch.prepared_arm)
-    environment = _users_variables()
+    environment = users_variables()
     variables = {"ANTHROPIC_BASE_URL": endpoint.url}
     if endpoint.is_scripted:
         variables["CLAUDE_CODE_MAX_RETRIES"] = "1"
@@ -119,7 +119,7 @@ def users_gateway() -> Api | None:
     Behind another address it would send Anthropic other betas and cache marks. A subscription's
     token must not pass through us, and a cloud's requests are signed.
     """
-    environment = _users_variables()
+    environment = users_variables()
     url = environment.get("ANTHROPIC_BASE_URL", "")
     key = environment.get("ANTHROPIC_AUTH_TOKEN") or environment.get("ANTHROPIC_API_KEY")
     if not (url and key) or key.startswith(_SUBSCRIPTION_TOKEN) or switches_on(environment):
@@ -142,7 +142,7 @@ def users_login(prepared_arm: PreparedArm) -> Login:
 
     Raise `SetupError` if there is none that the agent could use and its shell could not read.
     """
-    environment = _users_variables()
+    environment = users_variables()
     variables = _settings(environment)
     variables |= {name: environment[name] for name in _CREDENTIALS if name in environment}
     file_variables = list(_CLIENT_CERTIFICATE)
@@ -188,17 +188,13 @@ def users_login(prepared_arm: PreparedArm) -> Login:
 
 def login_notices() -> list[str]:
     """Tell the user if Claude Code, as they use it themselves, would bill another account."""
-    unread = _unread_settings(_users_variables())
+    unread = _unread_settings(users_variables())
     if not unread:
         return []
     return [
         f"{', '.join(unread)} in {_config_folder() / 'settings.json'} is not used: "
         "the run is billed to the credentials in your shell or .env"
     ]
-
-
-def _users_variables() -> dict[str, str]:
-    return {name: value.strip() for name, value in os.environ.items() if value.strip()}
 
 
 def _config_folder() -> Path:

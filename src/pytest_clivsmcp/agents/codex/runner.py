@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..._util.text import one_line
 from ...records.transcript import AvailableTools
-from ...sandbox.environment import host_in
+from ...sandbox.environment import host_in, users_variables
 from ...sandbox.process import AgentExit, Cue
 from ...store.transcripts import decode_event
 from .. import ollama
@@ -96,7 +96,7 @@ def run_codex(launch: Launch) -> AgentExit:
 
 
 def _users_api() -> Api:
-    given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+    given = users_variables()
     if "OPENAI_BASE_URL" in given:
         host_in("OPENAI_BASE_URL", given)
     return Api(
