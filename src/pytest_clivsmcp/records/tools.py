@@ -46,10 +46,12 @@ class Definition(Record):
             text: a cheat sheet, or a server's instructions.
         description: What the agent is given to describe it.
         arguments: An MCP tool's input schema.
-        text: The whole of a SKILL.md.
+        text: The whole of a SKILL.md, or of an arm's project instructions.
         start_tokens: What it takes up in the first request. None if only its name is known.
         loaded_tokens: What it adds when the agent loads the tool's schema, or the skill.
         cut_at: How many characters of the description reach the model, if the agent cuts it.
+            It is 0 if the agent leaves the description out.
+        text_cut: How many characters of `text` the agent leaves out when it loads it.
     """
 
     name: str
@@ -60,6 +62,7 @@ class Definition(Record):
     start_tokens: int | None = None
     loaded_tokens: int = 0
     cut_at: int | None = None
+    text_cut: int = 0
 
 
 class ToolUse(Record):
