@@ -140,6 +140,15 @@ def test_each_credential_becomes_a_variable_that_gives_the_same_command(
     assert launched.stdout.decode().splitlines() == shlex.split(arguments)
 
 
+def test_init_says_what_it_takes_from_another_agents_config(here, capsys):
+    tables = 'a = {command = "ls", required = true}\nb = {command = "ls", enabled = false}'
+    plant(here / ".codex/config.toml", f"[mcp_servers]\n{tables}")
+    assert main(["init", "x", "--mcp", ".codex/config.toml"]) == 0
+    said = capsys.readouterr().out
+    assert "does not use required from the config of a" in said
+    assert "gets a, but not the disabled b" in said
+
+
 def test_a_config_file_is_not_copied_with_its_credentials(here):
     server = {"url": "https://example.com", "headers": {"Authorization": "Bearer hush1234"}}
     plant(here / "mine.json", json.dumps({"mcpServers": {"a": server}}))

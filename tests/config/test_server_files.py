@@ -3,7 +3,11 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.sandbox.arm_check import arm_notices
 from pytest_clivsmcp.sandbox.arm_environment import ArmEnvironment
 from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
 
@@ -89,3 +93,107 @@ def test_an_arm_can_take_one_of_claude_desktops_servers(here):
     )
     prepared_arm = prepared_arm_for(here, "desktop.json", 'servers = ["b"]')
     assert list(prepared_arm.servers) == ["b"]
+
+
+CODEX = """
+model = "gpt-5.5"
+
+[mcp_servers.notes]
+command = "./run"
+args = ["src/main.py", "--as", "${WHO}"]
+env = {WHO = "me"}
+env_vars = ["LEVEL", {name = "UNSET", source = "local"}, "HOME"]
+enabled_tools = ["get", "purge"]
+disabled_tools = ["purge"]
+tool_timeout_sec = 5
+
+[mcp_servers.far]
+url = "https://example.com/mcp"
+bearer_token_env_var = "FAR"
+http_headers = {X-Region = "eu"}
+env_http_headers = {X-Level = "LEVEL", X-Unset = "UNSET"}
+
+[mcp_servers.old]
+command = "old"
+enabled = false
+"""
+OPENCODE_SERVERS = """{
+    // As its manual writes them.
+    "notes": {
+        "type": "local",
+        "command": ["./run", "src/main.py", "--as", "${WHO}"],
+        "environment": {"WHO": "me", "LEVEL": "{env:LEVEL}"},
+        "timeout": 5000,
+    },
+    "far": {
+        "type": "remote",
+        "url": "https://example.com/mcp",
+        "oauth": false,
+        "headers": {
+            "X-Region": "eu", "X-Level": "{env:LEVEL}", "Authorization": "Bearer {env:FAR}"
+        },
+    },
+    "muted": {"type": "local", "command": ["muted"]},
+    "old": {"type": "local", "command": ["old"], OFF},
+}"""
+OPENCODE = """{"mcp": SERVERS,
+    "tools": {"mu*": false, "notes_*": false},
+    "permission": {"bash": {"*": "deny"}},
+    "agent": {"build": {"permission": {"notes_get": "ask"}}, "plan": {"tools": {"far*": false}}},
+}""".replace("SERVERS", OPENCODE_SERVERS.replace("OFF", '"enabled": false'))
+OPENCODE_2 = """{"mcp": {"servers": SERVERS}, "permissions": [
+    {"action": "*", "resource": "*", "effect": "deny"},
+    {"action": "far_*", "resource": "*", "effect": "allow"},
+    {"action": "notes_get", "resource": "*", "effect": "allow"},
+]}""".replace("SERVERS", OPENCODE_SERVERS.replace("OFF", '"disabled": true'))
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        (".codex/config.toml", CODEX),
+        ("opencode.json", OPENCODE),
+        (".opencode/opencode.jsonc", OPENCODE_2),
+    ],
+    ids=["codex", "opencode", "opencode 2"],
+)
+def test_the_other_agents_configs_work_as_they_are(here, monkeypatch, file, text):
+    save(here, {file: text, "src/main.py": ""})
+    monkeypatch.setenv("LEVEL", "2")
+    monkeypatch.setenv("FAR", "hush1234")
+    prepared_arm = prepared_arm_for(here, file)
+    notes, far = ArmEnvironment(prepared_arm, {}).servers().values()
+    assert [notes.command, *notes.args] == [f"{here}/run", f"{here}/src/main.py", "--as", "me"]
+    assert notes.env == {"WHO": "me", "LEVEL": "2"}
+    assert list(filter(notes.tool_filter.shows, ["get", "purge", "list"])) == ["get"]
+    assert far.headers == {"X-Region": "eu", "X-Level": "2", "Authorization": "Bearer hush1234"}
+    assert (far.type, far.tool_filter, far.model_extra, notes.model_extra) == ("http", None, {}, {})
+    assert "hush1234" in ArmEnvironment(prepared_arm, {}).secrets()
+    (notice,) = arm_notices(prepared_arm)
+    assert "timeout" in notice
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ('{"mcpServers": {"a": {"command": "a", "disabled": "true"}}}', "mcpServers.a: `disabled`"),
+        ('{"mcpServers": {"a": {"command": "a", "enabled": false}}}', "switches off every server"),
+        (
+            '{"mcp": {"a": {"type": "local", "command": "a b"}}}',
+            "mcp.a: for `command`, give a list",
+        ),
+        ('{"mcp": {"a": {"command": ["a"], "env": {}}}}', "call it `environment`"),
+        ('{"mcp": {"a": {"type": "remote", "url": "{file:./u}"}}}', "is not read"),
+        ('[mcp_servers.a]\nurl = "http://a"\nbearer_token_env_var = "a-1"', "not its value$"),
+        ('[mcp_servers.a]\ncommand = "a"\nenabled_tools = "get"', "give a list of names"),
+        ('[mcp_servers.a]\ncommand = "a"\nenabeld = false', "did you mean 'enabled'"),
+        ("```toml\n[mcp_servers.a]\n```", "remove the code fence"),
+        ('{"mcpServers":\n\u00a0{}}', "line 2 .* no-break space"),
+        ("[mcp_servers.a]\ncommand = a", "not valid TOML.*line 2"),
+    ],
+)
+def test_a_config_that_would_be_misread_is_refused(here, text, phrase):
+    file = "a.json" if text.startswith("{") else "a.toml"
+    save(here, {file: text})
+    with pytest.raises(SetupError, match=phrase):
+        _ = prepared_arm_for(here, file).servers

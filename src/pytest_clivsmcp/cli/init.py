@@ -28,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mcp",
         metavar="SERVER",
-        help="your MCP server: the command that starts it, its URL, or a JSON config file",
+        help="your MCP server: the command that starts it, its URL, or a config file such as "
+        ".mcp.json, opencode.json or Codex's config.toml",
     )
     parser.add_argument(
         "--twin",

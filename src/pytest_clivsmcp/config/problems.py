@@ -1,9 +1,13 @@
-"""Putting pydantic's validation errors into plain words."""
+"""Putting the errors of pydantic and of parsers into plain words."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import ValidationError
+
+from ..records.base import SetupError
 
 # By pydantic's type of error. The names in braces are filled in from the error's context.
 _PLAIN_REASONS = {
@@ -24,6 +28,12 @@ _PLAIN_REASONS = {
     "dict_type": "give keys with their values",
     "model_type": "give keys with their values",
     "literal_error": "give {expected}",
+}
+# What a copy from a chat or a web page brings with it, and a parser reports only by its place.
+_PASTED = {
+    r"^\s*(```|~~~)": "remove the code fence",
+    "\u00a0": "that line has a no-break space, so type its spaces again",
+    "[\u2018\u2019\u201c\u201d]": "that line has curly quotes, so use straight ones",
 }
 
 
@@ -75,3 +85,16 @@ def main_problem(problems: Sequence[Problem]) -> Problem:
         if problem.is_unknown_key:
             return problem
     return problems[0]
+
+
+def syntax_error(file: Path, language: str, text: str, error: Exception) -> SetupError:
+    """Make the error for a file that a JSON or TOML parser has refused."""
+    if not text.strip():
+        return SetupError(f"{file} is empty")
+    message = f"{file} is not valid {language}: {error}"
+    place = re.search(r"\bline (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    for pattern, advice in _PASTED.items():
+        if re.search(pattern, line):
+            return SetupError(f"{message}: {advice}")
+    return SetupError(message)

@@ -1,12 +1,15 @@
 """Reading an MCP config as people have it already.
 
-It may be Claude Code's, its plugins', Claude Desktop's or VS Code's, or the front matter of a tool
-file. Each server comes out in Claude Code's terms, with its paths relative to the experiment.
+It may be Claude Code's, its plugins', Claude Desktop's, VS Code's, Codex's or OpenCode's, or the
+front matter of a tool file. Each server comes out in Claude Code's terms, with its paths relative
+to the experiment.
 """
 
+import glob
 import json
 import os
 import re
+import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -15,9 +18,10 @@ from pydantic import ValidationError
 
 from .._util.text import suggest
 from ..records.base import SetupError, read_user_file
+from .agent_configs import from_codex, from_opencode, is_opencodes
 from .front_matter import MARKDOWN_SUFFIXES, Document, read_document
-from .problems import problems_in
-from .servers import Server, find_relative_path
+from .problems import problems_in, syntax_error
+from .servers import Server, ToolFilter, find_relative_path
 
 # The next two match strings as well, so that nothing inside a string is taken for group 1.
 # A string or comment that is never closed matches too, or the search would start again within it.
@@ -37,7 +41,18 @@ _EDITOR_KEYS = {
     "autoApprove",
     "alwaysAllow",
     "disabled",
+    "enabled",
 }
+# Each client's key for a list of tools, and whether it lists those to show. These come first.
+_TOOL_LISTS = {
+    "enabled_tools": True,
+    "includeTools": True,
+    "disabled_tools": False,
+    "disabledTools": False,
+    "excludeTools": False,
+}
+_CODEX_KEY = "mcp_servers"
+_SETTINGS_FOLDERS = (".vscode", ".cursor", ".claude-plugin", ".codex", ".opencode")
 
 
 def load_servers(file: Path, experiment: Path, only: Collection[str] = ()) -> dict[str, Server]:
@@ -48,44 +63,88 @@ def load_servers(file: Path, experiment: Path, only: Collection[str] = ()) -> di
         only: The servers to read. If it is empty, all that are not disabled are read.
     """
     document = _read_config(file)
-    section = document.keys
-    if isinstance(section.get("mcp"), dict):  # as in VS Code's settings.json
-        section = section["mcp"]
-    servers_key = "mcpServers"
-    if "servers" in section and "mcpServers" not in section:
-        servers_key = "servers"
-    tables = section.get(servers_key)
-    if tables is None:  # a Claude Code plugin may list its servers with nothing around them
-        tables = {name: table for name, table in section.items() if _looks_like_server(table)}
-    if not isinstance(tables, dict):
-        tables = {}
+    location, tables = _find_tables(document.keys)
+    if not tables:
+        raise SetupError(
+            f'{file} names no server: it needs {{"mcpServers": {{"NAME": ...}}}}, '
+            'Codex\'s [mcp_servers.NAME] or OpenCode\'s {"mcp": {"NAME": ...}}'
+        )
+    for name in only:
+        if name not in tables:
+            raise SetupError(f"{file} has no server {name}: {suggest(name, tables)}")
+    is_for_opencode = location == ["mcp"] or (
+        location == ["mcp", "servers"] and any(map(is_opencodes, tables.values()))
+    )
+    section = document.keys["mcp"] if location[:1] == ["mcp"] else document.keys
+    translator = _ServerTranslator(
+        file, experiment, section.get("inputs"), is_for_opencode or location == [_CODEX_KEY]
+    )
 
-    translator = _ServerTranslator(file, experiment, section.get("inputs"))
     servers = {}
-    for name in _chosen_servers(file, tables, only):
+    for name, table in tables.items():
         try:
-            servers[name] = Server.model_validate(translator.translate(tables[name]))
-        except ValidationError as error:
-            raise _explain(error, document, servers_key, name) from None
+            if name not in only and (only or _is_disabled(table)):
+                continue
+            if isinstance(table, dict) and location == [_CODEX_KEY]:
+                table = from_codex(table)
+            elif isinstance(table, dict) and is_for_opencode:
+                table = from_opencode(table, name, document.keys)
+            server = Server.model_validate(translator.translate(table))
+        except ValueError as error:
+            raise _explain(error, document, [*location, name]) from None
+        if not (server.tool_filter and server.tool_filter.hides_all):
+            servers[name] = server
+        elif only:  # it is switched off by way of its tools, and is asked for all the same
+            servers[name] = server.model_copy(update={"tool_filter": None})
     if not servers:
-        raise SetupError(f'{file} names no server: it needs {{"mcpServers": {{"NAME": ...}}}}')
+        raise SetupError(
+            f"{file} switches off every server ({', '.join(tables)}): switch one on, "
+            "or name it in the arm's `servers`"
+        )
     return servers
 
 
+def server_names(file: Path) -> list[str]:
+    """Name all the servers of a config, the disabled ones too."""
+    _, tables = _find_tables(_read_config(file).keys)
+    return list(tables)
+
+
 def _read_config(file: Path) -> Document:
-    """Read a tool file, or JSON with the comments and trailing commas that editors allow."""
+    """Read a tool file, TOML, or JSON with the comments and trailing commas that editors allow."""
     if file.suffix.lower() in MARKDOWN_SUFFIXES:
         return read_document(file)
     text = read_user_file(file)
-    text = _COMMENT.sub(_blank_unless_string, text)
-    text = _TRAILING_COMMA.sub(_blank_unless_string, text)
+    is_toml = file.suffix.lower() == ".toml"
     try:
-        keys = json.loads(text)
+        if is_toml:
+            keys = tomllib.loads(text)
+        else:
+            text = _COMMENT.sub(_blank_unless_string, text)
+            text = _TRAILING_COMMA.sub(_blank_unless_string, text)
+            keys = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise SetupError(f"{file} is not valid JSON: {error}") from None
+        raise syntax_error(file, "TOML" if is_toml else "JSON", text, error) from None
     if not isinstance(keys, dict):
         keys = {}
     return Document(file, keys, body="")
+
+
+def _find_tables(config: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """Return the keys that lead to a config's servers, and each server's table by its name."""
+    location = []
+    section = config
+    # As in VS Code's settings.json and in opencode.json, unless a server is called mcp.
+    if isinstance(config.get("mcp"), dict) and not _looks_like_server(config["mcp"]):
+        location = ["mcp"]
+        section = config["mcp"]
+    for key in ("mcpServers", "servers", _CODEX_KEY):
+        if isinstance(section.get(key), dict) and not is_opencodes(section[key]):
+            return [*location, key], section[key]
+    if location:
+        return location, section
+    # A Claude Code plugin may list its servers with nothing around them.
+    return location, {name: table for name, table in section.items() if _looks_like_server(table)}
 
 
 def _blank_unless_string(found: re.Match[str]) -> str:
@@ -95,50 +154,68 @@ def _blank_unless_string(found: re.Match[str]) -> str:
     return re.sub(".", " ", found[0])
 
 
-def _chosen_servers(file: Path, tables: dict[str, Any], only: Collection[str]) -> list[str]:
-    """Return the names of the servers to use, in the file's order."""
-    for name in only:
-        if name not in tables:
-            raise SetupError(f"{file} has no server {name}: {suggest(name, tables)}")
-    if only:
-        return [name for name in tables if name in only]
-    return [name for name, table in tables.items() if not _is_disabled(table)]
-
-
 def _looks_like_server(table: object) -> bool:
-    return isinstance(table, dict) and ("command" in table or "url" in table)
+    if not isinstance(table, dict):
+        return False
+    return isinstance(table.get("command") or table.get("url"), str | list)
 
 
 def _is_disabled(table: object) -> bool:
-    """Whether the config switches this server off."""
-    return isinstance(table, dict) and table.get("disabled") is True
+    """Whether the config switches this server off. Raise ValueError if that is not clear."""
+    if not isinstance(table, dict):
+        return False
+    for key in ("disabled", "enabled"):
+        if not isinstance(table.get(key), bool | None):
+            raise ValueError(f"`{key}` must be true or false, with no quotes")
+    return table.get("disabled") is True or table.get("enabled") is False
 
 
-def _explain(error: ValidationError, document: Document, servers_key: str, name: str) -> SetupError:
-    """Make the error that says what is wrong with one server."""
-    problem = problems_in(error)[0]
-    location = (servers_key, name, *problem.location)
-    key = ".".join(str(part) for part in location)
-    message = f"{key}: {problem.reason}"
+def _explain(error: ValueError, document: Document, server: list[str]) -> SetupError:
+    """Make the error that says what is wrong with the server that these keys lead to."""
+    location: list[int | str] = [*server]
+    reason = str(error)
+    if isinstance(error, ValidationError):
+        problem = problems_in(error)[0]
+        location += problem.location
+        reason = problem.reason
+    message = f"{'.'.join(map(str, location))}: {reason}"
     if document.front_matter:
         return document.error(location, message)
     return SetupError(f"{document.file}: {message}")
+
+
+def _take_tool_filter(server: dict[str, Any]) -> ToolFilter | None:
+    """Remove a server's lists of tools to show and to hide, and return them as one filter."""
+    rules = []
+    for key, is_shown in _TOOL_LISTS.items():
+        tools = server.pop(key, None)
+        if tools is None:
+            continue
+        if not (isinstance(tools, list) and all(isinstance(tool, str) for tool in tools)):
+            raise ValueError(f"for `{key}`, give a list of names, in square brackets")
+        if is_shown and "*" in tools:
+            continue
+        if is_shown:
+            rules.append(("*", False))
+        rules += [(glob.escape(tool), is_shown) for tool in tools]
+    return ToolFilter(rules=rules) if rules else None
 
 
 class _ServerTranslator:
     """Rewrites the servers of one config file in Claude Code's terms.
 
     The "project" is the folder that the config was written for. `inputs` are the values that
-    VS Code would ask its user for, which become variables here.
+    VS Code would ask its user for, which become variables here. `is_an_agents` says that the file
+    is Codex's or OpenCode's.
     """
 
-    def __init__(self, file: Path, experiment: Path, inputs: object) -> None:
+    def __init__(self, file: Path, experiment: Path, inputs: object, is_an_agents: bool) -> None:
         self._experiment = experiment
-        in_editor_folder = file.parent.name in (".vscode", ".cursor", ".claude-plugin")
+        in_editor_folder = file.parent.name in _SETTINGS_FOLDERS
         self._project = file.parent.parent if in_editor_folder else file.parent
         # Where the config's relative paths start from.
         self._base = experiment
-        if in_editor_folder or file.name == ".mcp.json":
+        if in_editor_folder or is_an_agents or file.name == ".mcp.json":
             self._base = self._project
         self._inputs: dict[str, dict[str, Any]] = {}
         if isinstance(inputs, list):
@@ -150,12 +227,13 @@ class _ServerTranslator:
         """Return one server's keys. Whatever has the wrong type is left for `Server` to refuse."""
         if not isinstance(table, dict):
             return table
-        uses_inputs = "${input:" in json.dumps(table)
+        uses_inputs = "${input:" in str(table)
         server = {}
         for key, value in table.items():
             if key not in _EDITOR_KEYS:
                 server[key] = self._translate_variables(value)
         self._rewrite_paths(server)
+        server["tool_filter"] = _take_tool_filter(server) or server.get("tool_filter")
         server["secrets"] = self._password_variables() if uses_inputs else []
         server["module_root"] = self._base
         return server

@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, Self
 
@@ -22,14 +23,39 @@ _COULD_BE_PATH = re.compile(r"[\w@.][^\0]{0,200}")
 _MISSPELLING_LIKENESS = 0.65
 
 
+class ToolFilter(Record):
+    """Which of a server's tools its config lets a model see.
+
+    Attributes:
+        prefix: What stands before a tool's name when it is matched.
+        rules: Glob patterns, each with whether it shows a tool. The last one that matches decides.
+    """
+
+    prefix: str = ""
+    rules: list[tuple[str, bool]]
+
+    def shows(self, tool: str) -> bool:
+        name = self.prefix + safe_name(tool) if self.prefix else tool
+        for pattern, is_shown in reversed(self.rules):
+            if fnmatchcase(name, pattern):
+                return is_shown
+        return True
+
+    @property
+    def hides_all(self) -> bool:
+        return ("*", False) in self.rules and not any(is_shown for _, is_shown in self.rules)
+
+
 class Server(Record):
     """One server of an MCP config. Keys that we do not know, such as `timeout`, go to the agent.
 
     Attributes:
         envFile: A file of further variables for the server.
-        secrets: The variables that the config marks as passwords. It is never written out.
+        secrets: The variables that the config marks as passwords. This and the fields below are
+            ours, and are never written out.
         module_root: Where `python -m` looks for its module, as it would in the config's project.
-            It is never written out either.
+        optional: The entries of `env` and `headers` that are left out if they come to be empty.
+        unread: The keys of another agent's config that have no meaning in a trial.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -44,6 +70,9 @@ class Server(Record):
     envFile: str | None = None
     secrets: list[str] = Field([], exclude=True)
     module_root: Path | None = Field(None, exclude=True)
+    optional: list[str] = Field([], exclude=True)
+    unread: list[str] = Field([], exclude=True)
+    tool_filter: ToolFilter | None = Field(None, exclude=True)
 
     @field_validator("type", mode="before")
     @classmethod
@@ -56,9 +85,11 @@ class Server(Record):
     @model_validator(mode="after")
     def _refuse_misspelt_keys(self) -> Self:
         """Refuse an unknown key that is much like a known one."""
-        known = {name.lower(): name for name in type(self).model_fields}
-        del known["module_root"]  # no user writes it
-        for key in self.model_extra or {}:
+        fields = type(self).model_fields
+        known = {name.lower(): name for name, field in fields.items() if not field.exclude}
+        for key in ("enabled", "disabled", "enabled_tools", "disabled_tools", "environment"):
+            known[key] = key
+        for key in [*(self.model_extra or {}), *self.unread]:
             if key.startswith("headers"):  # headersHelper is a key of Claude Code's
                 continue
             nearest = difflib.get_close_matches(key.lower(), known, 1, _MISSPELLING_LIKENESS)
@@ -94,6 +125,12 @@ class Server(Record):
     def is_started_by_us(self) -> bool:
         """Whether it is an HTTP server with a command. An agent starts only stdio servers."""
         return bool(self.command and self.url)
+
+    def notices(self, name: str) -> list[str]:
+        """Say what of its config a trial leaves out."""
+        if not self.unread:
+            return []
+        return [f"a trial does not use {', '.join(self.unread)} from the config of {name}"]
 
     def on_port(self, port: int) -> "Server":
         """Return a copy with this number for each ${PORT}, and in the variable PORT."""
@@ -150,6 +187,12 @@ class Server(Record):
                 return text
             return os.path.normpath(folder / fill(text))
 
+        def fill_table(table: dict[str, str], fill_value: Callable[[str], str]) -> dict[str, str]:
+            filled = {name: fill_value(value) for name, value in table.items()}
+            return {
+                name: text for name, text in filled.items() if text or name not in self.optional
+            }
+
         command = self.command
         if command:
             command = fill(command)
@@ -164,9 +207,9 @@ class Server(Record):
                 "type": self.type or default_type,
                 "command": command,
                 "args": [fill_argument(argument) for argument in self.args],
-                "env": {name: fill_argument(value) for name, value in self.env.items()},
+                "env": fill_table(self.env, fill_argument),
                 "url": url,
-                "headers": {name: fill(value) for name, value in self.headers.items()},
+                "headers": fill_table(self.headers, fill),
                 "cwd": fill_path(self.cwd),
                 "envFile": fill_path(self.envFile),
             }

@@ -23,7 +23,13 @@ def check_arm(prepared_arm: PreparedArm) -> None:
     for name in arm.secrets:
         if not os.environ.get(name):
             raise arm_error(arm, f"the secret {name} is not set: set it in the shell or .env")
-    ArmEnvironment(prepared_arm, arm.probe_env).servers()
+    for name, server in ArmEnvironment(prepared_arm, arm.probe_env).servers().items():
+        if server.tool_filter:
+            raise arm_error(
+                arm,
+                f"{prepared_arm.config} hides some tools of {name}, and a trial would show them "
+                "all: use a config without that filter",
+            )
     # Working these out raises if the skill, a program, bubblewrap or the workspace is missing.
     _ = prepared_arm.surface
     _ = prepared_arm.search_path
@@ -61,6 +67,7 @@ def arm_notices(prepared_arm: PreparedArm) -> list[str]:
                 f"{name} does not get {', '.join(withheld)} from its envFile: "
                 "if it needs such a key, give it one of its own in `env`"
             )
+        notices += server.notices(name)
     if arm.cleanup and not prepared_arm.is_confined:
         notices.append("its `cleanup` is skipped, since it runs only under confinement")
     if prepared_arm.wrapped_commands and prepared_arm.experiment.arms[arm.twin or ""].forbid:

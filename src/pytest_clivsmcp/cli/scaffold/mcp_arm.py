@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ...config.server_files import load_servers
+from ...config.server_files import load_servers, server_names
 from ...config.servers import find_relative_path
 from ...records.base import SetupError
 from .credentials import hide_in_arguments, hide_in_text, hide_in_value
@@ -41,15 +41,24 @@ def add_server(draft: Draft, entry: dict[str, Any]) -> str:
 
 
 def _is_config_file(server: str) -> bool:
-    """Whether the value of --mcp names a JSON file that exists."""
-    return server.endswith((".json", ".jsonc")) and Path(server).expanduser().is_file()
+    """Whether the value of --mcp names a JSON or TOML file that exists."""
+    is_named_so = server.lower().endswith((".json", ".jsonc", ".toml"))
+    return is_named_so and Path(server).expanduser().is_file()
 
 
 def _use_config_file(draft: Draft, file: Path) -> str:
-    """Pin the npx packages in the user's own config, and return the path to it."""
+    """Pin the npx packages in the user's own config, say what is taken, and return its path."""
     servers = load_servers(file.resolve(), draft.folder.resolve())
-    for server in servers.values():
+    for name, server in servers.items():
         draft.pin_npx_package([server.command or "", *server.args])
+        draft.advice += server.notices(name)
+    switched_off = [name for name in server_names(file) if name not in servers]
+    if switched_off or len(servers) > 1:
+        left_out = f", but not the disabled {', '.join(switched_off)}" if switched_off else ""
+        draft.advice.append(
+            f"the mcp arm gets {', '.join(servers)}{left_out}: to choose, list its `servers` in "
+            f"{draft.folder}/experiment.toml"
+        )
     return draft.path_to(file)
 
 
