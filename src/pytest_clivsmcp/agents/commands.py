@@ -4,9 +4,11 @@ This serves a task's own commands, and the check that an arm's programs work whe
 """
 
 import dataclasses
+import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ from ..sandbox.prepared_arm import PreparedArm
 from .launch import Launch
 
 _HELP_TIMEOUT = 10
+_SHEBANG_BYTES = 512
 _OUTPUT_LIMIT = 10 * 2**20
 # The shell's $0, with which it begins its own error messages.
 _SHELL_NAME = "clivsmcp"
@@ -25,12 +28,13 @@ _POSSIBLE_PROGRAM = re.compile(r"(?<![\w./-])[\w.+-]+")
 
 
 class ShellExit(NamedTuple):
-    """How a shell command ended, and what it printed."""
+    """How a shell command ended, and what it printed. `advice` can be added to a sentence."""
 
     code: int | None
     stdout: str
     stderr: str
     timed_out: bool
+    advice: str = ""
 
 
 def run_shell(
@@ -67,6 +71,11 @@ def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
     launch = dataclasses.replace(launch, prepared_arm=unhidden_arm)
     ending = run_shell(launch, command, flags=["-e", *flags], expose=[folder])
     _raise_if_a_program_is_missing(ending.stderr, folder)
+    if ending.code and unhidden_arm.is_confined:
+        visibility = unhidden_arm.visibility
+        visibility = dataclasses.replace(visibility, files=[*visibility.files, folder])
+        advice = visibility.advice_on_hidden_file(ending.stderr, launch.folder.root)
+        return ending._replace(advice=f"; {advice}" if advice else "")
     return ending
 
 
@@ -116,7 +125,7 @@ def run_setup_command(launch: Launch, command: str | None = None, whose: str = "
         problem = "did not end in time"
     else:
         last_line = ending.stderr.strip().split("\n")[-1]
-        problem = f"exited with {ending.code}: {one_line(last_line, 200)}"
+        problem = f"exited with {ending.code}: {one_line(last_line, 200)}{ending.advice}"
     raise SetupError(f"the `setup` of {whose or launch.arm.name} {problem}")
 
 
@@ -141,6 +150,13 @@ def command_fault(launch: Launch) -> str | None:
                 f"its command {name} is not an executable on PATH: install it, "
                 "or name its folder in `path` or its package in `npm`"
             )
+        first_line = b""
+        with suppress(OSError), Path(program).open("rb") as file:
+            first_line = file.readline(_SHEBANG_BYTES)
+        interpreter = re.match(rb"#! *(/[^ \t\n]+)", first_line)
+        if interpreter and not os.path.exists(interpreter[1]):  # noqa: PTH110
+            missing = os.fsdecode(interpreter[1])
+            return f"its command {name} cannot start: its first line names a missing {missing!r}"
         if not launch.prepared_arm.is_confined:
             continue
         ending = confined.execute([program, "--help"])

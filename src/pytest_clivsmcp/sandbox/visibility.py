@@ -3,6 +3,8 @@
 import itertools
 import os
 import pwd
+import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +18,13 @@ from .environment import CERTIFICATES
 from .program_files import ProgramFiles
 
 _MOST_FOLDERS_SEARCHED = 20_000
+_ERROR_SEARCHED = 4000  # characters, from the end
+_IS_MISSING = re.compile(r"(?i)no such file|not found|ENOENT|cannot find|(?:can't|cannot) open")
+# An absolute path, in quotes or not, or a program as Python, a shell or Node.js reports it.
+_FILE_NAME = re.compile(
+    r"""['"](/[^'"]+|[\w.+-]+)['"]|(?<![\w.])(/[^\s:'",]+)"""
+    r"|(?<!\S)([\w.+-]+)(?=: (?:command )?not found| ENOENT)"
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,31 @@ class Visibility:
             if is_a_file and not bubblewrap.is_visible(Path(value), shown, self.hidden):
                 names.append(name)
         return names
+
+    def advice_on_hidden_file(
+        self, error: str, trial_root: Path, servers: Iterable[Server] = (), own_words: str = ""
+    ) -> str | None:
+        """Point to `expose` if an error says that a file is missing which confinement only hides.
+
+        `own_words` is the call that failed. A file that it names was the caller's idea, and is not
+        one that the tool needs.
+        """
+        lines = list(filter(_IS_MISSING.search, error[-_ERROR_SEARCHED:].splitlines()))
+        if not lines:
+            return None
+        shown = {trial_root, *self.shown([], servers)}
+        for line in reversed(lines):
+            for name in map("".join, reversed(_FILE_NAME.findall(line))):
+                found = name if "/" in name else shutil.which(name, path=self.search_path)
+                # Unlike Path.exists, this never raises, whatever the name is.
+                if not found or not os.path.exists(found) or name in own_words:  # noqa: PTH110
+                    continue
+                path = Path(os.path.normpath(found))
+                if path not in self.hidden and not bubblewrap.is_visible(path, shown, self.hidden):
+                    return (
+                        f"{path} exists, but confinement hides it: add it or its folder to `expose`"
+                    )
+        return None
 
 
 def private_paths(

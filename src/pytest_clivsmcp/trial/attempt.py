@@ -246,6 +246,10 @@ class Attempt:
         outcome = decide_outcome(evidence)
         if run.hosts_lacked and outcome.passed is False:
             outcome = error_outcome(f"the arm's tool could not reach {run.hosts_lacked}")
+        if self.error and identity.mode == "rehearsal":  # a script stops at a call that fails
+            outcome = error_outcome(
+                "\n".join([self.error, *self._confinement_notes(run.transcript)])
+            )
         if run.shared_file is not None and calls.used:
             outcome = _with_shared_state(outcome, run.shared_file)
         if run.playback is not None and outcome.outcome != "error":
@@ -330,6 +334,13 @@ class Attempt:
         notes = []
         for name in prepared_arm.visibility.hidden_variables(env, root, servers.values()):
             notes.append(f"confinement hides the path in {name}: use trial.workdir, or `expose`")
+        for call in transcript.tool_calls:
+            advice = prepared_arm.visibility.advice_on_hidden_file(
+                call.result or "", root, servers.values(), own_words=str(call.input)
+            )
+            if advice:
+                notes.append(advice)
+                break
         if any(_READ_ONLY.search(call.result or "") for call in transcript.tool_calls):
             notes.append("a tool met a read-only file: under confinement, write in trial.workdir")
         return [f"note: {note}" for note in notes]

@@ -104,7 +104,7 @@ def _run_command(command: str, check: Check, trial: Trial, answer: str) -> _Subj
         fault = f"{name} exited with {done.code}, not {check.exit}"
         stderr = done.stderr.strip()
         if stderr:
-            fault += f": {one_line(stderr, QUOTE_LIMIT)}"
+            fault += f": {one_line(stderr, QUOTE_LIMIT)}{done.advice}"
     return _Subject(name, done.stdout, fault)
 
 

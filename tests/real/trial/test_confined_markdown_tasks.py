@@ -2,7 +2,7 @@
 
 import json
 
-from helpers import leftovers
+from helpers import leftovers, plant
 from markdown_project import SHEET, markdown_only, write_task
 
 
@@ -68,3 +68,17 @@ def test_cleanup_runs_only_under_confinement(project, confine, serve, tmp_path):
     assert (done.returncode, precious.exists()) == (0, True)
     assert heard == ["/cleaned"] * confined
     assert ("`cleanup` is skipped" in done.out) is not confined
+
+
+def test_a_file_that_confinement_hides_is_named(project, bwrap):
+    markdown_only(project)
+    hidden = plant(project.experiment.parent / "impl/real.py")
+    wrapper = project.experiment / "bin/wrapper"
+    plant(wrapper, f"#!/usr/bin/env python3\nopen({str(hidden)!r})").chmod(0o755)
+    write_task(project, "setup", "setup: '{{experiment}}/bin/wrapper'")
+    write_task(project, "check", "checks: {command: '{{experiment}}/bin/wrapper'}")
+    write_task(project, "missing", f"setup: cat {hidden}.gone")
+    project.run("--clivsmcp-confine=require")
+    advice = f"{hidden} exists, but confinement hides it: add it or its folder to `expose`"
+    advised = {name for name, result in project.results().items() if advice in json.dumps(result)}
+    assert advised == {"setup[cli-1]", "check[cli-1]"}
