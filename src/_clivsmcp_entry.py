@@ -97,8 +97,8 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 # Collection
 
 
-def pytest_ignore_collect(collection_path: Path) -> bool | None:
-    """Keep pytest out of stored runs, where an agent may have left a conftest.py."""
+def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+    """Keep pytest out of stored runs and tasks' own files, where tests are not meant for it."""
     parent = collection_path.parent
     if collection_path.name == "runs" and _has_experiment_file(parent):
         return True
@@ -106,7 +106,12 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
     holds_kept_files = collection_path.name in ("results", "attempts")
     if holds_kept_files and (parent / "run.json").is_file() and (parent / "transcripts").is_dir():
         return True
-    return None
+    folder = _nearest_experiment_file_folder(parent)
+    if folder is None or not (folder / "tasks").is_dir() or not _looks_like_ours(folder):
+        return None
+    from pytest_clivsmcp.plugin.markdown import belongs_to_a_task
+
+    return belongs_to_a_task(collection_path, folder, config) or None
 
 
 def pytest_collect_directory(path: Path, parent: pytest.Collector) -> None:
@@ -123,15 +128,15 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    """Collect an experiment's tasks/NAME.md."""
-    if file_path.parent.name != "tasks" or file_path.suffix == ".py":
+    """Collect an experiment's Markdown tasks."""
+    if "tasks" not in file_path.parts or file_path.suffix == ".py":
         return None
-    folder = file_path.parent.parent
-    if not (_has_experiment_file(folder) and _looks_like_ours(folder)):
+    folder = _nearest_experiment_file_folder(file_path.parent)
+    if folder is None or not _looks_like_ours(folder):
         return None
     from pytest_clivsmcp.plugin.markdown import collect_task
 
-    return collect_task(file_path, parent)
+    return collect_task(file_path, folder, parent)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -252,7 +257,7 @@ def _looks_like_ours(folder: Path) -> bool:
 
 
 def _markdown_in(folder: Path) -> Iterator[Path]:
-    return (file for file in folder.glob("*") if file.suffix.lower() in _MARKDOWN_SUFFIXES)
+    return (file for file in folder.rglob("*") if file.suffix.lower() in _MARKDOWN_SUFFIXES)
 
 
 def _enter_if_in_experiment(config: pytest.Config, path: Path) -> None:

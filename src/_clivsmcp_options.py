@@ -187,7 +187,7 @@ def add_short_options(config: pytest.Config, parser: pytest.Parser, args: list[s
 def refuse_file_after_a_report_switch(args: list[str]) -> None:
     """Explain what pytest would otherwise report as a missing path, or as no tests."""
     for option, word in itertools.pairwise(args):
-        is_a_task = Path(word).parent.name == "tasks"
+        is_a_task = "tasks" in Path(word).parts
         names_a_report = word.lower().endswith((".html", ".htm", ".md")) and not is_a_task
         if option in _REPORT_SWITCHES and names_a_report and not word.startswith("-"):
             raise pytest.UsageError(

@@ -131,6 +131,12 @@ def test_a_broken_tool_is_named_with_its_line(folder, front, message):
         ('checks:\n- answer: {matches: "\\bx"}', "line 3: .*use single quotes"),
         ("checks:\n- command: sh {{experiment}}/chek.sh a", "line 2: .* has no chek.sh"),
         ("setup: sh '{{experiment}}/my set.sh'", "line 2: .* has no my set.sh"),
+        ("size: [10, 1,500]", "line 2: .*1,500 would be two items: write 1500"),
+        ('{"tier": 1,\n"size": [10, 1,500]}', "line 3: .*1,500 would be two items"),
+        ("values: {price: [$1,000]}", "line 2: .*1,000 would be two items"),
+        ("rehearsal: {mcp: {call: a, arguments: {q: b, c}}}", "line 2: .*a comma needs quotes"),
+        ("setup: echo {{end}}", r"line 2: .* add `literal: \[end\]`"),
+        ("literal: workdir", "line 2: {{workdir}} has a value, so it cannot be literal"),
         ("timeout: 0", "line 2: timeout: give a number greater than 0"),
     ],
 )
@@ -157,6 +163,13 @@ def test_front_matter_that_is_not_recognised_never_becomes_the_prompt(folder, to
 )
 def test_a_number_must_stand_whole(text, part, held):
     assert _contains(text, part) is held
+
+
+def test_numbers_with_no_spaces_are_a_list_and_braces_may_be_literal(folder):
+    read = task(
+        folder, "---\nsize: [5,50,500]\nliteral: end\nsetup: a {{ end }}\n---\n{{size}}{{end}}"
+    )
+    assert (read.size, fill_command(read.setup, {"size": 5})) == ([5, 50, 500], "a {{ end }}")
 
 
 def test_front_matter_that_never_ends_is_no_prompt(folder):

@@ -1,6 +1,7 @@
 """Files that would be misread are refused, and other tools' files are left alone."""
 
 import json
+import re
 
 import pytest
 
@@ -8,7 +9,11 @@ from _clivsmcp_entry import _looks_like_ours
 from helpers import assert_refused, plant
 from markdown_project import markdown_only
 from pytest_clivsmcp import SetupError
-from pytest_clivsmcp.config.front_matter import markdown_files, read_document
+from pytest_clivsmcp.config.front_matter import (
+    markdown_files,
+    read_document,
+    refuse_misplaced_skill_keys,
+)
 from pytest_clivsmcp.config.server_files import load_servers
 
 TASK = "---\nchecks:\n  - answer: blue\n---\nWhat colour is it?\n"
@@ -33,11 +38,44 @@ def test_a_prompt_may_begin_with_code(tmp_path):
     assert read_document(plant(tmp_path / "a.md", text)).body == text
 
 
-def test_no_task_file_is_passed_over(stubbed):
+@pytest.mark.parametrize(
+    "form",
+    ["```markdown\n---\n{}---\n```", "Here:\n~~~\n---\n{}---", "# Notes\n---\n{}---", "{}---"],
+)
+def test_a_skills_keys_never_become_part_of_its_body(tmp_path, form):
+    keys = "name: notes\ndescription: Keep notes.\n"
+    with pytest.raises(SetupError, match=r"SKILL\.md, line \d: the front matter is broken"):
+        refuse_misplaced_skill_keys(tmp_path / "SKILL.md", form.format(keys))
+    refuse_misplaced_skill_keys(tmp_path / "SKILL.md", f"---\n{keys}---\n{form.format(keys)}")
+
+
+def test_every_task_is_collected_and_none_of_its_files(stubbed):
     markdown_only(stubbed)
-    stubbed.write("tasks/colour.markdown", TASK)
-    stubbed.write("tasks/data.txt", "")
-    assert "test_colour[cli-1]" in stubbed.pytest("notes", "--collect-only").out
+    checker = "def test_outputs(): assert False"
+    uses = "files: [seed, ../board]\nsetup: sh {{experiment}}/test_it.py"
+    files = {
+        "tasks/colour.markdown": TASK,
+        "tasks/data.txt": "",
+        "tasks/colour/tests/test_outputs.py": checker,
+        "tasks/colour/tests/conftest.py": "raise SystemExit",
+        "tasks/colour/seed/task.md": "Buy milk.",
+        "tasks/repair/repair.md": "Repair it.",
+        "tasks/repair/test_repair.py": checker,
+        "tasks/repair/test_python.py": "def test_python(trial): pass",
+        "tasks/sort/task.md": f"---\n{uses}\n---\nGo",
+        "tasks/board/copied.md": TASK,
+        "seed/test_seed.py": checker,
+        "test_it.py": checker,
+        "tasks/easy/one.md": TASK,
+        "tasks/easy/unclear.md": "Is this a task?",
+        "tasks/_drafts/two.md": TASK,
+    }
+    for name, text in files.items():
+        stubbed.write(name, text)
+    said = stubbed.pytest("notes", "--collect-only").out
+    collected = re.findall(r"(?:::|Function )test_(\w+)", said)
+    assert sorted(collected) == ["colour", "one", "python", "repair", "sort"]
+    assert re.findall(r"(\w+\.md) is no task", said) == ["unclear.md"]
     stubbed.write("tasks/size.md.txt", TASK)
     with pytest.raises(SetupError, match=r"rename it to size\.md"):
         markdown_files(stubbed.experiment / "tasks")

@@ -16,8 +16,8 @@ from typing import Literal, NamedTuple
 from .._util.signals import interrupt_on_termination
 from .._util.text import most_telling_line, plural
 from ..config.experiment import Experiment
-from ..config.front_matter import markdown_files
 from ..config.task_file import load_task
+from ..config.task_folder import TaskFolder, task_name
 from ..records.base import SetupError
 from ..report.terminal import WIDTH, wrap
 from ..sandbox.confinement import SANDBOX, remedy, why_unconfined
@@ -191,11 +191,11 @@ def _with_tools_removed(experiment: Experiment) -> Experiment:
 
 def _check_markdown_tasks(experiment: Experiment) -> Iterator[Finding]:
     """Yield a fault for each task file that does not load."""
-    for file in markdown_files(experiment.folder / "tasks"):
+    for file in TaskFolder.of(experiment.folder).tasks:
         try:
             load_task(file, experiment)
         except SetupError as error:
-            yield Finding("FAULT", f"{experiment.name}, task {file.stem}", str(error))
+            yield Finding("FAULT", f"{experiment.name}, task {task_name(file)}", str(error))
 
 
 def _try_tasks(experiment: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]:

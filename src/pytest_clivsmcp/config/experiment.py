@@ -12,7 +12,8 @@ from ..records.base import Design, Record, SetupError, read_user_file
 from ..records.prices import Price
 from .arm import Arm, ArmKeys, Cost, Positive, Seconds, SharedKeys, complete_arm
 from .front_matter import markdown_files
-from .problems import Problem, main_problem, problems_in
+from .problems import Problem, main_problem, problems_in, syntax_error
+from .task_folder import TaskFolder
 from .tool_file import read_tool
 from .twins import with_twins_completed
 
@@ -125,7 +126,7 @@ class Experiment(TargetKeys):
     @property
     def task_files(self) -> list[Path]:
         """Its Python test files and its Markdown tasks."""
-        return [*self.folder.glob("test_*.py"), *markdown_files(self.folder / "tasks")]
+        return [*self.folder.glob("test_*.py"), *TaskFolder.of(self.folder).tasks]
 
     @property
     def provider_keys(self) -> set[str]:
@@ -183,10 +184,11 @@ def load_experiment(
 
 def _read_top_keys(file: Path) -> TopKeys:
     """Parse and validate experiment.toml."""
+    text = read_user_file(file)
     try:
-        keys = tomllib.loads(read_user_file(file))
+        keys = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"{file} is not valid TOML: {error}") from None
+        raise syntax_error(file, "TOML", text, error) from None
     try:
         return TopKeys.model_validate(keys)
     except ValidationError as error:

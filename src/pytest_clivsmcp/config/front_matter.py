@@ -1,8 +1,10 @@
 """Reading a Markdown file whose front matter is YAML or JSON, with errors that name the line."""
 
+import itertools
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,22 +17,18 @@ MARKDOWN_SUFFIXES = (".md", ".markdown")
 
 _OPENING = re.compile(r"\s*---(?:ya?ml|json)?[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.M)
-# Front matter whose opening line is missing or mistyped: one of our keys, with no code block
-# above it, and then a line of dashes.
-_UNOPENED_FRONT_MATTER = re.compile(
-    r'(?:(?!```).*\n)*?([ \t{]*"?(?:checks|values|mcpServers)"?:).*\n(?:.*\n)*?[-\u2013\u2014]+ *$',
-    re.M,
-)
+_OTHER_OPENING = r"\s*(\+\+\+|;;;|---toml)[ \t]*\n"
+# In the next three, KEY stands for the keys that give a kind of file's front matter away.
+# Front matter whose opening line is missing or mistyped: such a key, with no code block above it,
+# and then a line of dashes.
+_UNOPENED_FRONT_MATTER = r'(?m)(?:(?!```).*\n)*?([ \t{]*"?KEY"?:).*\n(?:.*\n)*?[-\u2013\u2014]+ *$'
 # A whole file within a code fence, as it is copied from a chat, perhaps after a line or two.
-_FENCED_FILE = re.compile(
+_FENCED_FILE = (
     r"(?:.*\n){0,4}?[ \t]*(`{3,}|~{3,}).*\n\s*(?:---|\+\+\+).*\n(?:.*\n)*?"
-    r'[ \t{\[]*"?(?:checks|rehearsal|mcpServers)(?:"? *[:=]|\])'
+    r'[ \t{\[]*"?KEY(?:"? *[:=]|\])'
 )
-_OTHER_OPENING = re.compile(r"\s*(\+\+\+|;;;|---toml)[ \t]*\n")
-# A code block at the very top that holds front matter, or our keys in its place.
-_FENCED_KEYS = re.compile(
-    r'\s*(`{3,}|~{3,}).*\n(?:\s*---[ \t]*\n|(?:(?!\1).*\n)*?[ \t{]*"?(?:checks|rehearsal)"? *[:=])'
-)
+# A code block at the very top that holds front matter, or such a key in its place.
+_FENCED_KEYS = r'\s*(`{3,}|~{3,}).*\n(?:\s*---[ \t]*\n|(?:(?!\1).*\n)*?[ \t{]*"?KEY"? *[:=])'
 _CHARACTERS_SEARCHED = 20_000
 
 _JSON_START = re.compile(r'\s*\{\s*["}]')
@@ -39,6 +37,8 @@ _UNINTENDED_COMMENT = re.compile(r"[ \t]+#[\d{]")
 _IN_CURLY_QUOTES = re.compile("[\u201c\u2018].*[\u201d\u2019]")
 _CONTROL_CHARACTER = re.compile("[\b\f\v\a]")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"\D?[1-9]\d{0,2},\d{3}(\.\d+)?", re.ASCII)
+_COLON = re.compile(r"\s*:")
 _CONSTANTS = {"true": True, "false": False, "null": None, "": None}
 
 
@@ -117,7 +117,9 @@ def read_document(file: Path) -> Document:
     text = read_user_file(file)
     opening = _OPENING.match(text)
     if opening is None:
-        _refuse_unopened_front_matter(file, text)
+        _refuse_unopened_front_matter(
+            file, text, fenced="checks|rehearsal|mcpServers", unopened="checks|values|mcpServers"
+        )
         return Document(file, {}, text.strip())
     opening_line = opening[0].count("\n")
     closing = _CLOSING.search(text, opening.end())
@@ -129,21 +131,27 @@ def read_document(file: Path) -> Document:
     return Document(file, keys, body, front_matter)
 
 
-def _refuse_unopened_front_matter(file: Path, text: str) -> None:
-    """Refuse keys that would be taken for the body, which would give the agent a task's checks."""
-    found = _OTHER_OPENING.match(text)
-    if found:
-        line = text.count("\n", 0, found.start(1)) + 1
-        raise _broken(file, line, "it must be YAML or JSON, between two lines of just ---")
-    start = text[:_CHARACTERS_SEARCHED]
-    found = _FENCED_FILE.match(start) or _FENCED_KEYS.match(start)
-    if found:
-        line = text.count("\n", 0, found.start(1)) + 1
-        raise _broken(file, line, "it is in a code fence: begin the file with a line of just ---")
-    found = _UNOPENED_FRONT_MATTER.match(text, 0, _CHARACTERS_SEARCHED)
-    if found:
-        line = text.count("\n", 0, found.start(1)) + 1
-        raise _broken(file, line, "it must open with a line of just ---, at the very top")
+def refuse_misplaced_skill_keys(file: Path, text: str) -> None:
+    """Refuse a SKILL.md whose name and description an agent would take for part of its body."""
+    if not re.match(r"\s*---[ \t]*\n", text):
+        _refuse_unopened_front_matter(file, text, fenced="description", unopened="description")
+
+
+def _refuse_unopened_front_matter(file: Path, text: str, fenced: str, unopened: str) -> None:
+    """Refuse keys that would be taken for the body, which would give the agent a task's checks.
+
+    `fenced` and `unopened` match the keys to look for within a code fence, and outside one.
+    """
+    in_fence = "it is in a code fence: begin the file with a line of just ---"
+    for pattern, keys, reason in (
+        (_OTHER_OPENING, "", "it must be YAML or JSON, between two lines of just ---"),
+        (_FENCED_FILE, fenced, in_fence),
+        (_FENCED_KEYS, fenced, in_fence),
+        (_UNOPENED_FRONT_MATTER, unopened, "it must open with a line of just ---, at the very top"),
+    ):
+        found = re.match(pattern.replace("KEY", f"(?:{keys})"), text[:_CHARACTERS_SEARCHED])
+        if found:
+            raise _broken(file, text.count("\n", 0, found.start(1)) + 1, reason)
 
 
 def _read_keys(file: Path, front_matter: str, opening_line: int) -> dict[str, Any]:
@@ -185,13 +193,48 @@ def _broken(file: Path, line: int, reason: str) -> SetupError:
 def _parse(front_matter: str) -> object:
     """Parse JSON or YAML, whichever the text is."""
     if _JSON_START.match(front_matter):
-        return json.loads(front_matter)
+        keys = json.loads(front_matter)
+        with suppress(yaml.scanner.ScannerError, yaml.parser.ParserError, yaml.reader.ReaderError):
+            _refuse_split_values(yaml.compose(front_matter.replace("\t", " "), yaml.BaseLoader))
+        return keys
     for token in yaml.scan(front_matter, yaml.BaseLoader):
         _refuse_pitfall(token, front_matter)
     root = yaml.compose(front_matter, yaml.BaseLoader)
     if root is None:
         return {}
-    return _value_of(root)
+    keys = _value_of(root)
+    _refuse_split_values(root)
+    return keys
+
+
+def _refuse_split_values(node: yaml.Node | None) -> None:
+    """Refuse a value within brackets that a comma has cut in two, such as 1,500."""
+    if isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            has_no_value = not _COLON.match(key.end_mark.buffer, key.end_mark.pointer)
+            if node.flow_style and has_no_value:
+                raise _yaml_error(key, f"{key.value} has no value: text with a comma needs quotes")
+            _refuse_split_values(value)
+    if not isinstance(node, yaml.SequenceNode):
+        return
+    pairs = list(itertools.pairwise(node.value))
+    touching = [(a, b) for a, b in pairs if b.start_mark.index == a.end_mark.index + 1]
+    for first, second in touching:
+        if not all(
+            isinstance(item, yaml.ScalarNode) and not item.style for item in (first, second)
+        ):
+            continue
+        written = f"{first.value},{second.value}"
+        # [5,50,500] has no space anywhere, and is three numbers.
+        stands_out = len(touching) < len(pairs) or second.value[:1] == "0"
+        if _THOUSANDS.fullmatch(written) and stands_out:
+            raise _yaml_error(
+                first,
+                f"{written} would be two items: write {first.value}{second.value}, or put a space "
+                "after the comma",
+            )
+    for item in node.value:
+        _refuse_split_values(item)
 
 
 def _refuse_pitfall(token: yaml.Token, front_matter: str) -> None:

@@ -13,6 +13,7 @@ from .experiment import Experiment
 from .front_matter import Document, read_document
 from .placeholders import ANSWER, PLACEHOLDER, fill_command
 from .problems import main_problem, problems_in
+from .task_folder import task_name
 from .task_keys import Check, Step, TaskKeys, Value
 
 _MEGABYTE = 2**20
@@ -27,8 +28,8 @@ _SCRIPT = re.compile(
 )
 # The kind of table that stands under each of these keys.
 _NESTED_TABLES: dict[object, type[Record]] = {"checks": Check, "values": Value, "rehearsal": Step}
-# In a task, each of these types of error can come from one key only: a name in `values`, or
-# `integer`.
+# In a task, each of these types of error can come from one key only: a name in `values` or
+# `literal`, or `integer`.
 _TASK_REASONS = {
     "string_pattern_mismatch": "a name must be letters, digits and '_', with no digit in front",
     "tuple_type": "give [lowest, highest]",
@@ -69,7 +70,7 @@ def load_task(file: Path, experiment: Experiment) -> TaskFile:
     _check_use_of_size(keys, document, copies)
     # The keys are validated already.
     return TaskFile.model_construct(
-        name=file.stem, prompt=document.body, copies=copies, scripts=scripts, **dict(keys)
+        name=task_name(file), prompt=document.body, copies=copies, scripts=scripts, **dict(keys)
     )
 
 
@@ -106,6 +107,13 @@ def _check_values(keys: TaskKeys, document: Document) -> None:
     if keys.size and "size" in keys.values:
         problem = f"{_placeholder('size')} is the task's `size`: give the value another name"
         raise document.error(["values", "size"], problem)
+    for name in keys.literal:
+        if name in (*keys.value_names, *BUILT_IN_VALUES, "answer"):
+            problem = (
+                f"{_placeholder(name)} has a value, so it cannot be literal: put that text in "
+                f"another value, as in `values: {{text: '{_placeholder(name)}'}}`"
+            )
+            raise document.error(["literal"], problem)
     known = [*keys.value_names, "workdir"]
     for key, further_names in (("setup", ["experiment"]), ("checks", ["experiment", "answer"])):
         _check_placeholders(document.keys.get(key), known + further_names, keys, document, [key])
@@ -156,12 +164,15 @@ def _check_placeholders(
 ) -> None:
     """Refuse any placeholder in `content` whose name is not `known`."""
     for name in PLACEHOLDER.findall(json.dumps(content, ensure_ascii=False)):
-        if name in known:
+        if name in known or name in keys.literal:
             continue
         if name in keys.value_names:  # only a rehearsal is denied some of the values
             problem = f"a rehearsal knows only the prompt, which does not give {_placeholder(name)}"
         else:
-            problem = f"{_placeholder(name)} is not in `values`: {suggest(name, known)}"
+            problem = (
+                f"{_placeholder(name)} is not in `values`. To keep it as it is, add "
+                f"`literal: [{name}]`. Otherwise, {suggest(name, known)}"
+            )
         raise document.error(location, problem)
 
 
@@ -172,10 +183,8 @@ def _placeholder(name: str) -> str:
 
 def _find_scripts(keys: TaskKeys, document: Document, experiment: Experiment) -> dict[str, Path]:
     """Return the experiment's files that the task's commands name. They must exist."""
-    commands = [keys.setup] + [check.command for check in keys.checks]
-    all_commands = "\n".join(command for command in commands if command)
     scripts = {}
-    for unquoted, quoted in _SCRIPT.findall(all_commands):
+    for unquoted, quoted in _SCRIPT.findall(keys.commands):
         name = unquoted or quoted
         script = experiment.folder / name
         if not script.exists():
@@ -189,7 +198,7 @@ def _find_scripts(keys: TaskKeys, document: Document, experiment: Experiment) ->
 def _find_copies(keys: TaskKeys, document: Document, experiment: Experiment) -> dict[str, Path]:
     """Return all that `files` names, and all that is in its folders, by where each will go."""
     copies = {}
-    for target, name in _targets_and_names(keys):
+    for target, name in keys.targets_and_sources:
         source = _find_source(name, document, experiment)
         for path in [source, *sorted(source.rglob("*"))]:
             if path.is_file() or path.is_dir() or path.is_symlink():
@@ -200,17 +209,6 @@ def _find_copies(keys: TaskKeys, document: Document, experiment: Experiment) -> 
         problem = f"`files` are together over the limit of {FILES_LIMIT // _MEGABYTE} MB"
         raise document.error(["files"], problem)
     return copies
-
-
-def _targets_and_names(keys: TaskKeys) -> list[tuple[str, str]]:
-    """Return each entry of `files` as its path in the working folder and the name of its source."""
-    pairs = []
-    for entry in keys.files:
-        if isinstance(entry, str):
-            pairs.append((Path(entry).name, entry))
-        else:
-            pairs.extend(entry.items())
-    return pairs
 
 
 def _find_source(name: str, document: Document, experiment: Experiment) -> Path:

@@ -204,6 +204,7 @@ class TaskKeys(_Keys):
         files: What to copy into the working folder: each a path, or a table of new names and paths.
         setup: A shell command to run once the files are copied.
         values: How to draw the value of each {{name}}.
+        literal: The names for which {{name}} is no placeholder, and stays as it is.
         rehearsal: The steps for each arm, by its name or its kind.
     """
 
@@ -217,6 +218,7 @@ class TaskKeys(_Keys):
     files: Annotated[list[Text | dict[_PathInside, Text]], _ONE_OR_MANY] = []
     setup: Text | None = None
     values: dict[_ValueName, Value] = {}
+    literal: Annotated[list[_ValueName], _ONE_OR_MANY] = []
     checks: Annotated[list[Check], _ONE_OR_MANY] = []
     rehearsal: dict[str, Annotated[list[Step], _ONE_OR_MANY]] = {}
 
@@ -226,3 +228,20 @@ class TaskKeys(_Keys):
         if self.size:
             return [*self.values, "size"]
         return list(self.values)
+
+    @property
+    def commands(self) -> str:
+        """The commands of `setup` and the checks, as one text."""
+        commands = [self.setup, *(check.command for check in self.checks)]
+        return "\n".join(command for command in commands if command)
+
+    @property
+    def targets_and_sources(self) -> list[tuple[str, str]]:
+        """Each entry of `files`, as its path in the working folder and the name of its source."""
+        pairs = []
+        for entry in self.files:
+            if isinstance(entry, str):
+                pairs.append((PurePosixPath(entry).name, entry))
+            else:
+                pairs.extend(entry.items())
+        return pairs

@@ -1,12 +1,14 @@
 """Collecting tasks/NAME.md as a module with one test function, so that it is like any task."""
 
+import re
+import warnings
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 
-from ..config.front_matter import markdown_files
 from ..config.task_file import TaskFile, load_task
+from ..config.task_folder import TaskFolder
 from ..records.base import SetupError
 from ..trial.markdown_task import run_task
 from ..trial.trial import Trial
@@ -14,18 +16,23 @@ from . import collector
 from .compat import GeneratedModule
 from .marker import TrialMarker
 
+_TASK_FOLDERS = pytest.StashKey[dict[Path, TaskFolder]]()
+# A test function that takes our fixture.
+_PYTHON_TASK = re.compile(rb"\bdef test\w*\([^)]*\btrial\b")
+
 
 class MarkdownTask(GeneratedModule):
     """One Markdown file. `task` is its content, once that has been read without a problem."""
 
     task: TaskFile | None = None
+    experiment_folder: Path
 
     def make_module(self) -> ModuleType:
         module = ModuleType(self.path.stem)
         module.__file__ = str(self.path)
         our_collector = collector(self.config)
         try:
-            task = load_task(self.path, our_collector.experiment(self.path.parent.parent))
+            task = load_task(self.path, our_collector.experiment(self.experiment_folder))
         except SetupError as error:
             our_collector.problems.append(str(error))
             return module
@@ -41,15 +48,38 @@ class MarkdownTask(GeneratedModule):
         return module
 
 
-def collect_task(file: Path, parent: pytest.Collector) -> MarkdownTask | None:
-    """Return the collector for a file in tasks/, or None for one that is no task, like a README."""
-    try:
-        if file not in markdown_files(file.parent):
-            return None
-    except SetupError as error:
-        collector(parent.config).problems.append(str(error))
+def collect_task(file: Path, folder: Path, parent: pytest.Collector) -> MarkdownTask | None:
+    """Return the collector for a file below an experiment's tasks/, or None if it is no task."""
+    task_folder = _task_folder(parent.config, folder)
+    if file in task_folder.passed_over:
+        advice = "to make it one, give it `checks` or move it up; if it is none, put _ in front"
+        warnings.warn(pytest.PytestCollectionWarning(f"{file} is no task: {advice}"), stacklevel=1)
+    if file not in task_folder.tasks:
         return None
-    return MarkdownTask.from_parent(parent, path=file)
+    task: MarkdownTask = MarkdownTask.from_parent(parent, path=file)
+    task.experiment_folder = folder
+    return task
+
+
+def belongs_to_a_task(path: Path, folder: Path, config: pytest.Config) -> bool:
+    """Whether pytest should leave a path alone, as it is a task's checker or seed project."""
+    if not _task_folder(config, folder).owns(path):
+        return False
+    for file in [path, *path.rglob("test_*.py")]:
+        if file.suffix == ".py" and file.is_file() and _PYTHON_TASK.search(file.read_bytes()):
+            return False
+    return True
+
+
+def _task_folder(config: pytest.Config, folder: Path) -> TaskFolder:
+    searched = config.stash.setdefault(_TASK_FOLDERS, {})
+    if folder not in searched:
+        try:
+            searched[folder] = TaskFolder.of(folder)
+        except (SetupError, OSError) as error:
+            collector(config).problems.append(str(error))
+            searched[folder] = TaskFolder()
+    return searched[folder]
 
 
 def task_file_of(item: pytest.Item) -> TaskFile | None:

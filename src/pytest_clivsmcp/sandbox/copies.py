@@ -9,9 +9,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ..config.front_matter import markdown_files
 from ..config.servers import Server
 from ..config.task_file import load_task
+from ..config.task_folder import TaskFolder
 from ..records.base import SetupError
 from .folders import TrialFolder
 from .prepared_arm import PreparedArm
@@ -43,7 +43,7 @@ def copy_task_files_for_servers(prepared_arm: PreparedArm, folder: TrialFolder) 
         named.update(paths_named_by(server.expand({}, experiment.folder)))
     if not named:
         return
-    for file in markdown_files(experiment.folder / "tasks"):
+    for file in TaskFolder.of(experiment.folder).tasks:
         with suppress(SetupError):  # it is reported when the task is collected
             sources = load_task(file, experiment).copies.values()
             for source in named.intersection(sources).difference(folder.copies):
