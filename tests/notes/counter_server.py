@@ -14,12 +14,16 @@ ADD = {
     "required": ["stepSizes"],
     "$defs": {"Step": {"type": "object", "properties": {"by": {"type": "integer"}}}},
 }
+PRICES = "Replies as told. From $1 or $ARGUMENTS."
+APP_ONLY = {"ui": {"visibility": ["app"]}}
 TOOLS = [
     {"name": "add_up", "description": "Adds. Never run !`touch ran`", "inputSchema": ADD},
     {"name": "wipe_out", "inputSchema": {"type": "object"}},
     {"name": "die", "inputSchema": {"type": "object"}},
     {"name": "peek", "inputSchema": {"type": "object", "properties": {"word": {}}}},
     {"name": "cut_off", "inputSchema": {"type": "object"}},
+    {"name": "say", "description": PRICES, "inputSchema": {"type": "object"}},
+    {"name": "for_the_page", "inputSchema": {"type": "object"}, "_meta": APP_ONLY},
 ]
 
 assert len(os.environ["COUNTER_TOKEN"]) > 9, "Error: no token"
@@ -49,6 +53,8 @@ for line in sys.stdin:
         result = {"content": [{"type": "text", "text": text}]}
         if arguments.get("loud"):
             result["structuredContent"] = json.loads(text)
+        if parameters["name"] == "say":
+            result = arguments["reply"]
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
 if count:

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..records.base import SetupError, read_user_file
 from ..sandbox.arm_check import refuse_credentials
 from ..sandbox.hiding import IN_SHELL
+from ..sandbox.skills import split_skill_text
 from .launch import Launch, Preparation
 
 
@@ -25,10 +26,22 @@ def install_skill(launch: Launch, skills: Path) -> Path | None:
     text = read_user_file(source / "SKILL.md").lstrip()
     # This key is nothing to the model, but keeps the skill out of the list that we check.
     text = re.sub(r"(?m)^user-invocable:.*\n", "", text, count=1)
+    if launch.arm.is_bridged and launch.agent == "claude":
+        _, body = split_skill_text(text)
+        text = text.removesuffix(body) + _without_substitutions(body)
     (target / "SKILL.md").write_text(text, "utf-8")
     # In a working folder that is a repository, git would list the copy in this arm alone.
     (skills / ".gitignore").write_text("*\n")
     return target / "SKILL.md"
+
+
+def _without_substitutions(text: str) -> str:
+    """Keep Claude Code from filling in $1 and the like, where a twin's skill quotes its server.
+
+    A backslash does that, and is removed. Where none can, an invisible word joiner does.
+    """
+    text = re.sub(r"(?<=\\)\$(?=\d|ARGUMENTS)|\$(?=\{CLAUDE_)", "$\N{WORD JOINER}", text)
+    return re.sub(r"\$(?=\d|ARGUMENTS)", r"\\$", text)
 
 
 def trial_values(launch: Launch, names: Iterable[str]) -> dict[str, str]:

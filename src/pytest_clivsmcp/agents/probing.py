@@ -22,14 +22,14 @@ from ..sandbox.process import AgentExit
 from ..scoring.surface.delivery import delivery_faults
 from ..store.redaction import Redactor
 from . import ollama
-from .bridged_tools import outdated_skill_notice
 from .commands import command_fault, run_setup_command
 from .definitions import cli_definitions, mcp_definitions, names_only
 from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness
+from .mcp_client import Listing
 from .rehearsal.actions import Action, Repeat, Reply, Script
 from .rehearsal.usage import RequestSize
-from .server_tools import Listing, TappedLaunch, dropped_tools
+from .server_tools import TappedLaunch, dropped_tools, outdated_skill_notice
 from .services import services_for
 
 Run = Callable[[Launch], AgentExit]
@@ -276,10 +276,11 @@ def _examine(
             transcript = parse(lines)
             refusals = launch.advice_on_refusals()
             listings = {}
-            dropped = []
+            server_faults = []
             if transcript is not None and transcript.offer is not None:
                 listings = tapped.listings(transcript.offer)
-                dropped = list(dropped_tools(tapped, listings, transcript.offer))
+                server_faults = list(dropped_tools(tapped, listings, transcript.offer))
+                server_faults += tapped.revision_faults(transcript.offer)
     except SetupError as error:
         return _Finding(fault=str(error))
 
@@ -297,14 +298,17 @@ def _examine(
     faults = delivery_faults(
         available_tools, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
     )
-    fault = "; ".join(dropped) or ending.error or "; ".join(faults) or None
+    fault = "; ".join(server_faults) or ending.error or "; ".join(faults) or None
+    empty = [name for name, listing in listings.items() if not listing.tools]
     if down and refusals:
         fault = f"{fault}; {refusals}"
-    elif any(prepared_arm.servers[name].command for name in down):
+    elif not server_faults and any(prepared_arm.servers[name].command for name in down + empty):
         fault = (
             f"{fault}; if it needs something in its working folder, make that in `setup`, "
             "or name its project in `workspace`"
         )
+        if empty and prepared_arm.is_confined:
+            fault += "; if it needs a file that confinement hides, add its folder to `expose`"
     return _Finding(
         available_tools,
         fault=fault,

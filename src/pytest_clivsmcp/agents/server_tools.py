@@ -5,47 +5,23 @@ An agent drops a tool whose definition it cannot use, and says nothing.
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from .._util.text import one_line
 from ..config.servers import Server, safe_name, tool_prefix
+from ..records.base import SetupError, read_user_file
 from ..records.transcript import AvailableTools
+from ..sandbox import twin_main
 from ..scoring.surface.classifier import is_forbidden
 from ..store.transcripts import Event, Lines, decode_event
 from .launch import Launch
+from .mcp_client import Listing as Listing
 
 # The names that Anthropic's API allows for a tool's arguments.
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-
-
-@dataclass(frozen=True)
-class Listing:
-    """What a server offers a model. It is empty if that is not known."""
-
-    tools: list[Event]
-    instructions: str
-
-    @classmethod
-    def in_replies(cls, replies: Iterable[Event | None]) -> "Listing":
-        """Pick it out of all that the server answered."""
-        tools: dict[str, Event] = {}
-        instructions = ""
-        for reply in replies:
-            match reply:
-                case {"result": {"tools": list(page)}}:
-                    tools |= {tool["name"]: tool for tool in page if _is_for_the_model(tool)}
-                case {"result": {"instructions": str(text)}}:
-                    instructions = text
-        return cls(list(tools.values()), instructions)
-
-    @classmethod
-    def over_http(cls, server: Server) -> "Listing":
-        """Ask a server for it."""
-        from .remote_tools import ask_for_tools  # slow to import, and few arms need it
-
-        return cls.in_replies(ask_for_tools(server))
 
 
 class TappedLaunch(Launch):
@@ -68,17 +44,43 @@ class TappedLaunch(Launch):
         return servers
 
     def listings(self, available: AvailableTools) -> dict[str, Listing]:
-        """Return what each connected server offers, once the agent has run."""
+        """Return what each connected server offers, once the agent has run.
+
+        Raise `SetupError` if that cannot be read.
+        """
         listings = {}
         for name, server in self.servers.items():
             if available.servers.get(name) != "connected":
                 continue
-            if server.type == "http":
-                listings[name] = Listing.over_http(server)
-            elif self._output_file(name).exists():
-                lines = Lines(self._output_file(name))
-                listings[name] = Listing.in_replies(map(decode_event, lines))
+            has_tools = any(tool.startswith(tool_prefix(name)) for tool in available.tools)
+            overheard = Listing.in_replies(self._replies(name))
+            if overheard is None and server.command and not has_tools:
+                overheard = Listing(tools=[])  # it has told the agent that there are none to list
+            listings[name] = overheard or Listing.ask(self, name)
         return listings
+
+    def revision_faults(self, available: AvailableTools) -> Iterator[str]:
+        """Name each server that is down for the agent, and that speaks only a new MCP."""
+        for name, server in self.servers.items():
+            if available.servers.get(name) == "connected":
+                continue
+            has_refused = any(reply and "error" in reply for reply in self._replies(name))
+            if self.prepared_arm.is_served_by_a_fixture(name) or (
+                server.command and not has_refused
+            ):
+                continue
+            with suppress(SetupError):  # then the agent's own words say more
+                revision = Listing.ask(self, name).only_revision
+                if revision:
+                    yield (
+                        f"the MCP server {name} speaks only revision {revision} of MCP, and "
+                        f"{self.agent} did not connect with that: pin a newer agent in `npm`, or "
+                        "have the server answer `initialize` too"
+                    )
+
+    def _replies(self, name: str) -> list[Event | None]:
+        file = self._output_file(name)
+        return [decode_event(line) for line in Lines(file)] if file.exists() else []
 
     def _output_file(self, name: str) -> Path:
         return self.folder.setup / f"output-of-{safe_name(name)}.jsonl"
@@ -105,14 +107,27 @@ def dropped_tools(
                 )
 
 
-def _is_for_the_model(tool: object) -> bool:
-    """Say whether this is a tool's definition, and not one that is only for an app's own page."""
-    match tool:
-        case {"name": str(), "_meta": {"ui": {"visibility": list(visibility)}}}:
-            return "model" in visibility
-        case {"name": str()}:
-            return True
-    return False
+def outdated_skill_notice(launch: Launch) -> str | None:
+    """Name what a twin's server has gained since its skill was written."""
+    if not (launch.arm.is_bridged and launch.all_servers and launch.skill_folder):
+        return None
+    words = set()
+    for file in launch.skill_folder.rglob("*.md"):
+        words.update(re.findall(r"[\w.-]*\w", read_user_file(file)))
+    missing = []
+    for subcommand, tool in twin_main.subcommands(Listing.of_twin(launch).tools).items():
+        if subcommand not in words:
+            missing.append(subcommand)
+            continue
+        for flag in twin_main.flags(tool.get("inputSchema") or {}):
+            if re.fullmatch(r"[\w.-]*\w", flag) and f"--{flag}" not in words:
+                missing.append(f"{subcommand} --{flag}")
+    if not missing:
+        return None
+    return (
+        f"its skill does not mention {one_line(', '.join(missing), 200)}, which the server has, "
+        "so the comparison favours the server: add them to the skill"
+    )
 
 
 def _likely_reason(tool: Event) -> str:

@@ -18,19 +18,17 @@ from urllib.parse import urlsplit
 from .._util.text import most_telling_line, one_line
 from ..config.servers import Server
 from ..records.base import SetupError
-from ..sandbox import bridge
+from ..sandbox import bridge, twin_main
 from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.process import AgentExit, Cue
 from ..store.redaction import Redactor
+from . import mcp_client
 from .launch import Launch
 
 START_SECONDS = 60
 
 _SECONDS_BETWEEN_LOOKS = 0.02
 _LINES_KEPT = 50
-# These agents show a model a reply's structured content, as compact JSON, in place of its text.
-# A twin that printed the indented text would cost more for the same data.
-_SHOW_STRUCTURED_CONTENT = ("claude", "codex")
 # Puts all that a program prints in one stream, in order.
 _WITH_ONE_STREAM = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
 
@@ -46,7 +44,7 @@ class Services:
     def dead_server(self) -> str | None:
         """Describe a server that has ended by itself, which is the arm's own doing."""
         ended = [server for server in self.servers if not server.is_serving]
-        if bridge.has_lost_its_server(self.launch.folder):
+        if mcp_client.ended_marker(self.launch.folder).exists():
             ended += self.bridges
         return ended[0].describe("stopped during the trial") if ended else None
 
@@ -110,13 +108,11 @@ def _start_http_server(launch: Launch, name: str, server: Server, stack: ExitSta
 
 def _start_bridge(launch: Launch, name: str, server: Server, stack: ExitStack) -> "_Process":
     _require_program(launch, name, server)
-    command = bridge.own_command(launch.arm.commands[0], "serve")
-    session = bridge.session_for(
-        server, launch.folder, compacts_json=launch.agent in _SHOW_STRUCTURED_CONTENT
-    )
-    process = _Process(launch, name, server, command, env={}, stdin=session)
+    command = mcp_client.client_command("serve")
+    settings = mcp_client.client_settings(launch, server)
+    process = _Process(launch, name, server, command, env={}, stdin=settings)
     stack.enter_context(process)
-    process.wait_until(bridge.socket_file(launch.folder).exists, "did not connect")
+    process.wait_until((launch.folder.home / twin_main.SOCKET).exists, "did not connect")
     return process
 
 
@@ -202,12 +198,15 @@ class _Process:
             self._launch, folder=folder, timeout=math.inf, record=self._record
         )
         try:
+            shown = launch.prepared_arm.visibility.shown([], [self._server])
+            if launch.arm.is_bridged:
+                shown.add(bridge.client_script())
             self._ending = launch.execute(
                 [*_WITH_ONE_STREAM, *command],
                 env=launch.unhiding_env | env,
                 stdin=stdin,
                 poll=self._poll,
-                expose=launch.prepared_arm.visibility.shown([], [self._server]),
+                expose=shown,
             )
         except (OSError, SetupError) as error:
             self._last_lines.append(str(error))

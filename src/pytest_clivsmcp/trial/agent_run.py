@@ -12,9 +12,9 @@ from pathlib import Path
 from .._util.disk import is_full
 from ..agents.definitions import mcp_definitions, with_known_cuts
 from ..agents.launch import Launch
+from ..agents.mcp_client import Listing
 from ..agents.meter import Meter
 from ..agents.rehearsal.actions import Script
-from ..agents.server_tools import Listing
 from ..agents.services import services_for
 from ..config.arm import with_cheat_sheet
 from ..records.tools import Definition
@@ -88,9 +88,11 @@ def run_agent(
     root = resources.folder.root
     # The services start first, so that a trial in which they fail is known to have cost nothing.
     with services_for(resources.launch()) as services:
+        definitions = _tools_served_by_fixtures(spec, services.launch)
         with TranscriptWriter.open(slot.transcript, root, scrub, redactor) as writer:
             launch = dataclasses.replace(services.launch, meter=meter)
             run = _run_and_read(spec, launch, prompt, script, writer)
+        run = dataclasses.replace(run, definitions=definitions)
         dead_bridge = services.dead_bridge()
         dead_server = services.dead_server() or lost_server(run.transcript)
     if run.exception is not None:
@@ -177,20 +179,19 @@ def _run_and_read(
         hosts_lacked=refusals.hosts_lacked(transcript, parse_first),
         refusals=launch.advice_on_refusals(),
         shared_file=watch.changed_file(),
-        definitions=_tools_served_by_fixtures(spec, launch),
         playback=playback,
     )
 
 
 def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definition]:
-    """Ask for the tools of the HTTP servers that no probe could reach before the run."""
+    """Ask for the tools of the servers that no probe could reach before the run."""
     first_request = spec.identity.first_request
     if first_request is None or first_request.tool is not None:
         return []
     listings = {}
-    for name, server in launch.servers.items():
-        if server.type == "http" and spec.prepared_arm.is_served_by_a_fixture(name):
-            listings[name] = Listing.over_http(server)
+    for name in launch.servers:
+        if spec.prepared_arm.is_served_by_a_fixture(name):
+            listings[name] = Listing.ask(launch, name)
     holds_back = bool(spec.identity.tool_search)
     definitions = mcp_definitions(
         launch.surface, listings, None, None, launch.bytes_per_token, holds_back=holds_back

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from starlette.applications import Starlette
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from held_clock import hold_clock, time_from_fault
@@ -21,6 +21,19 @@ MCP_ARM = '[arms.mcp]\nkind = "mcp"\nconfig = "servers.json"'
 REFUSED = {"type": "object", "properties": {"ids[]": {"type": "string"}}}
 UNION = {"type": "object", "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
 # A server like the notes one, whose tool `add` appends to a file and returns the file's text.
+NEWEST_ONLY = """
+import json, sys
+results = {
+    "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}},
+    "tools/list": {"tools": []},
+}
+for request in map(json.loads, sys.stdin):
+    body = {"error": {"code": -32601, "message": "no such method"}}
+    if request["method"] in results:
+        caching = {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"}
+        body = {"result": results[request["method"]] | caching}
+    print(json.dumps({"jsonrpc": "2.0", "id": request.get("id"), **body}), flush=True)
+"""
 STORE_SERVER = """
     import pathlib, sys, server
     file = pathlib.Path(sys.argv[1] if sys.argv[1:] else __file__ + ".data")
@@ -93,10 +106,12 @@ def test_a_tool_that_the_agent_drops_is_named(project, serve, transport):
         reply = respond(message)
         if message["method"] == "tools/list":
             reply["result"]["tools"][0]["inputSchema"] = REFUSED
-        return Response(f"data: {json.dumps(reply)}\n\n", media_type="text/event-stream")
+        event = "".join(f"data: {line}\n" for line in json.dumps(reply, indent=1).splitlines())
+        return Response(f"{event}\n", media_type="text/event-stream")
 
-    if transport == "http":
-        project.server(url=serve(Starlette(routes=[Route("/", over_http, methods=["POST"])])))
+    if transport == "http":  # which redirects /mcp to /mcp/
+        app = Starlette(routes=[Route("/mcp/", over_http, methods=["POST"])])
+        project.server(url=f"{serve(app)}/mcp")
     else:
         source = (project.experiment / "server.py").read_text()
         changed = f'"inputSchema": {REFUSED} if n == "get" else schema'
@@ -106,6 +121,27 @@ def test_a_tool_that_the_agent_drops_is_named(project, serve, transport):
     said = " ".join(done.out.split())
     assert "dropped the tool get of the server notes, whose argument 'ids[]' has" in said
     assert (done.returncode, "without: ok" in said) == (1, True)
+
+
+def test_a_listing_that_we_cannot_read_is_a_fault(project, serve):
+    async def for_agents_only(request):
+        message = await request.json()
+        if "httpx" in request.headers["user-agent"]:
+            return Response(status_code=403)
+        return JSONResponse(respond(message)) if "id" in message else Response(status_code=202)
+
+    project.server(url=serve(Starlette(routes=[Route("/", for_agents_only, methods=["POST"])])))
+    done = project.cli("verify-arms", "notes", "--arm", "mcp")
+    said = " ".join(done.out.split())
+    assert "the tools of the MCP server notes could not be listed" in said
+    assert done.returncode == 1
+
+
+def test_a_revision_that_the_agent_cannot_speak_is_named(project):
+    project.write("server.py", NEWEST_ONLY)
+    project.configure("tool_search = false")
+    done = project.cli("verify-arms", "notes", "--arm", "mcp", "--agent", "opencode")
+    assert "notes speaks only revision 2026-07-28 of MCP" in " ".join(done.out.split())
 
 
 def test_a_schema_that_the_agent_repairs_reaches_the_model(project):

@@ -5,12 +5,12 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..._util.text import compact_json
+from ...sandbox import twin_main
 from ...sandbox.skills import without_commands
 from .cli_arm import add_cli_arm
 from .draft import Draft
 from .mcp_arm import add_mcp_config
-from .twin import add_server_twin, describe_flag, read_cli_twin
+from .twin import add_server_twin, read_cli_twin
 
 
 def draft_experiment(
@@ -70,8 +70,8 @@ def _template_environment() -> Environment:
         variable_end_string=">>",
     )
     environment.filters["quoted"] = _quoted
-    environment.filters["compact"] = compact_json
-    environment.filters["describe_flag"] = describe_flag
+    environment.filters["subcommands"] = twin_main.subcommands
+    environment.filters["describe_tool"] = twin_main.describe_tool
     return environment
 
 

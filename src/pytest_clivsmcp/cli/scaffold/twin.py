@@ -5,9 +5,8 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from ..._util.text import compact_json
-from ...agents.bridged_tools import BridgedTools, Flag, bridged_tools
 from ...agents.launch import Preparation
+from ...agents.mcp_client import Listing
 from ...agents.probing import probe
 from ...config.arm import Arm
 from ...config.experiment import DEFAULT_AGENT, Experiment
@@ -21,9 +20,6 @@ from .mcp_arm import add_server
 
 # Some versions of Claude Code cut the description of an MCP tool after 2,048 characters.
 _MOST_HELP_CHARACTERS = 1800
-# A model learns nothing from these keys of a schema that the rest of a flag's line does not say.
-_SAID_OTHERWISE = ("description", "title")
-_PLAIN_TYPES = ("string", "number", "integer", "boolean")
 
 
 def add_server_twin(draft: Draft, cli_arm: CliArm) -> tuple[str, str]:
@@ -39,7 +35,7 @@ def add_server_twin(draft: Draft, cli_arm: CliArm) -> tuple[str, str]:
     return config, description
 
 
-def read_cli_twin(draft: Draft, config: str, command: str) -> tuple[CliArm, BridgedTools]:
+def read_cli_twin(draft: Draft, config: str, command: str) -> tuple[CliArm, Listing]:
     """Start the server behind the bridge, and return the CLI that this makes, with its tools."""
     folder = draft.folder.resolve()
     with tempfile.TemporaryDirectory() as scratch:
@@ -48,12 +44,15 @@ def read_cli_twin(draft: Draft, config: str, command: str) -> tuple[CliArm, Brid
             file = Path(scratch, config)
             file.write_text(draft.texts[config], "utf-8")
         tools = _ask_server(draft, file.resolve(), command)
-    if not tools.commands:
-        raise SetupError("--twin: the server lists no tools")
+    if not tools.tools:
+        raise SetupError(
+            "--twin: the server lists no tools. If it has some only in a project, run init there, "
+            "and then make such a folder for each trial with `setup` in experiment.toml"
+        )
     return CliArm(command, path=[], flag="--help", usage="", fence=""), tools
 
 
-def _ask_server(draft: Draft, config: Path, command: str) -> BridgedTools:
+def _ask_server(draft: Draft, config: Path, command: str) -> Listing:
     """Ask a server for its tools, in an experiment that is made up for the purpose."""
     folder = draft.folder.resolve()
     names = list(load_servers(config, folder))
@@ -90,7 +89,7 @@ def _ask_server(draft: Draft, config: Path, command: str) -> BridgedTools:
     try:
         _require_variables(prepared_arm, draft)
         with probe(preparation, prepared_arm, []) as launch:
-            return bridged_tools(launch)
+            return Listing.of_twin(launch)
     except SetupError as error:
         raise SetupError(f"--twin must ask the server for its tools, but {error}") from None
 
@@ -100,22 +99,3 @@ def _require_variables(prepared_arm: PreparedArm, draft: Draft) -> None:
         for name in sorted(server.variables(required=True)):
             if not (os.environ.get(name) or name in draft.secrets):
                 raise SetupError(f"it needs the variable {name}: set that in the shell")
-
-
-def describe_flag(flag: Flag) -> str:
-    """Return a flag's line in the skill. It has all that the argument's schema would tell."""
-    schema = {key: value for key, value in flag.json_schema.items() if key not in _SAID_OTHERWISE}
-    facts = []
-    if schema.get("type") in _PLAIN_TYPES:
-        facts.append(schema.pop("type"))
-    if flag.is_required:
-        facts.append("required")
-    if schema:
-        facts.append(compact_json(schema))
-    line = f"`--{flag.flag}`"
-    if facts:
-        line += f" ({', '.join(facts)})"
-    description = " ".join(str(flag.json_schema.get("description") or "").split())
-    if description:
-        line += f": {description}"
-    return line

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ...agents.remote_tools import GREETING
 from ...records.base import SetupError
 from ...sandbox.environment import installer_environment
 from ...sandbox.folders import TrialFolder
@@ -21,8 +20,13 @@ from .account import READER
 from .backends import UNREACHABLE, embedded_github
 
 _TIMEOUT_SECONDS = 60
+_GREETING = {
+    "protocolVersion": "2025-06-18",
+    "capabilities": {},
+    "clientInfo": {"name": "pytest-clivsmcp", "version": "1"},
+}
 _REQUESTS: list[Event] = [
-    {"id": 1, "method": "initialize", "params": GREETING},
+    {"id": 1, "method": "initialize", "params": _GREETING},
     {"method": "notifications/initialized"},
     {"id": 2, "method": "tools/call", "params": {"name": "get_me", "arguments": {}}},
 ]
