@@ -5,13 +5,15 @@ import subprocess
 
 import pytest
 
-from pytest_clivsmcp import SetupError
+from pytest_clivsmcp import Call, SetupError, Shell
+from pytest_clivsmcp.agents.rehearsal.actions import Reply
 from pytest_clivsmcp.config.experiment import load_experiment
 from pytest_clivsmcp.config.placeholders import fill_command
 from pytest_clivsmcp.config.server_files import load_servers
 from pytest_clivsmcp.config.task_file import load_task
 from pytest_clivsmcp.records.claim import claim_in
 from pytest_clivsmcp.trial.markdown_checks import _contains
+from pytest_clivsmcp.trial.markdown_task import _play
 
 YAML_TOOL = "---\ntype: cli\nhelpers: [sleep]\nenv:\n  PORT: 8080\n---\n# Title\n\n---\nUse it.\n"
 JSON_TOOL = (
@@ -137,6 +139,13 @@ def test_a_broken_tool_is_named_with_its_line(folder, front, message):
         ("rehearsal: {mcp: {call: a, arguments: {q: b, c}}}", "line 2: .*a comma needs quotes"),
         ("setup: echo {{end}}", r"line 2: .* add `literal: \[end\]`"),
         ("literal: workdir", "line 2: {{workdir}} has a value, so it cannot be literal"),
+        ("rehearsal: {cli: {shell: 'a {{item}}'}}", "line 2: {{item}} is not in `values`"),
+        (
+            "values: {item: 1}\nrehearsal: {cli: {each: a, shell: b}}",
+            "line 3: `each` sets {{item}}",
+        ),
+        ("rehearsal: {cli: {each: a, answer: b}}", "line 2: .*cannot repeat the `answer`"),
+        ("rehearsal: {cli: {call: a, arguments: '{n: 1}'}}", "line 2: .*or as a JSON object"),
         ("timeout: 0", "line 2: timeout: give a number greater than 0"),
     ],
 )
@@ -170,6 +179,41 @@ def test_numbers_with_no_spaces_are_a_list_and_braces_may_be_literal(folder):
         folder, "---\nsize: [5,50,500]\nliteral: end\nsetup: a {{ end }}\n---\n{{size}}{{end}}"
     )
     assert (read.size, fill_command(read.setup, {"size": 5})) == ([5, 50, 500], "a {{ end }}")
+
+
+STEPS = r"""---
+rehearsal:
+  mcp:
+    - {call: whoami, find: 'I am (?P<me>.+)'}
+    - call: list
+    - each: '^#(\d+) (?P<title>.+)'
+      call: get
+      arguments: '{"n": {{item}}, "title": "{{title}}"}'
+      find: '(\d+) is stale'
+    - {each: '.+', shell: 'close {{item}} {{me}}'}
+---
+Go."""
+
+
+def test_a_step_is_repeated_for_each_item_and_find_leaves_some_out(folder):
+    steps = task(folder, STEPS).rehearsal["mcp"]
+    script = _play(steps, {}, "", "mcp")
+    replies = ["I am a b", '#1 "x"\n#2 y\n#3 z', "1 is stale", "2 is new", "3 is stale", "one"]
+    actions = [next(script), *(script.send(Reply(text)) for text in replies)]
+    assert actions[2:] == [
+        Call("get", {"n": 1, "title": '"x"'}),
+        Call("get", {"n": 2, "title": "y"}),
+        Call("get", {"n": 3, "title": "z"}),
+        Shell("close 1 'a b'"),
+        Shell("close 3 'a b'"),
+    ]
+    with pytest.raises(StopIteration, match=r"^one\nthree\nTASK_COMPLETE"):
+        script.send(Reply("three"))
+
+    script = _play(steps, {}, "", "mcp")
+    next(script), script.send(Reply("I am a"))
+    with pytest.raises(SetupError, match="`each` of step 3 found nothing in: No notes"):
+        script.send(Reply("No notes"))
 
 
 def test_front_matter_that_never_ends_is_no_prompt(folder):

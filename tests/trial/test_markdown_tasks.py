@@ -1,19 +1,19 @@
 """Experiments without Python, run as a user would."""
 
 import json
+import re
 
 import pytest
 
 from markdown_project import SHEET, markdown_only, write_task
-from pytest_clivsmcp import Reply
-from pytest_clivsmcp.trial.markdown_task import _find_in_reply
+from pytest_clivsmcp.trial.markdown_task import _groups
 
 
 @pytest.mark.parametrize(
     ("pattern", "found"), [(r"is (\w+)", "blue"), (r"is \w+", "is blue"), (r"blue(ish)?", "")]
 )
 def test_what_a_rehearsal_step_finds(pattern, found):
-    assert _find_in_reply(pattern, Reply("note 1 is blue", False), 1) == found
+    assert _groups(re.search(pattern, "note 1 is blue"), "reply") == {"reply": found}
 
 
 @pytest.mark.slow

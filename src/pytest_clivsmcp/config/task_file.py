@@ -14,7 +14,7 @@ from .front_matter import Document, read_document
 from .placeholders import ANSWER, PLACEHOLDER, fill_command
 from .problems import main_problem, problems_in
 from .task_folder import task_name
-from .task_keys import Check, Step, TaskKeys, Value
+from .task_keys import Check, Step, TaskKeys, Value, group_names
 
 _MEGABYTE = 2**20
 FILES_LIMIT = 100 * _MEGABYTE
@@ -149,18 +149,29 @@ def _check_rehearsal(keys: TaskKeys, document: Document, experiment: Experiment)
     """Refuse steps for an arm that does not exist, or that use what the agent is not told."""
     arms_and_kinds = [*experiment.arms, "cli", "mcp", "both"]
     in_prompt = [name for name in PLACEHOLDER.findall(document.body) if name in keys.value_names]
-    known = [*in_prompt, "workdir", "reply"]
-    for name in keys.rehearsal:
-        location = ["rehearsal", name]
+    for name, steps in keys.rehearsal.items():
         if name not in arms_and_kinds:
             advice = suggest(name, arms_and_kinds)
-            raise document.error(location, f"{name!r} is neither an arm nor a kind: {advice}")
-        steps = document.keys["rehearsal"][name]
-        _check_placeholders(steps, known, keys, document, location)
+            problem = f"{name!r} is neither an arm nor a kind: {advice}"
+            raise document.error(["rehearsal", name], problem)
+        known = [*in_prompt, "workdir", "reply"]
+        for index, step in enumerate(steps):
+            location: list[int | str] = ["rehearsal", name, index]
+            _check_placeholders(step.each, known, keys, document, location)
+            of_item = ["item", *group_names(step.each)] if step.each is not None else []
+            for taken in set(of_item).intersection(keys.value_names):
+                problem = f"`each` sets {_placeholder(taken)}: give the value another name"
+                raise document.error(location, problem)
+            _check_placeholders(step.model_dump(), known + of_item, keys, document, location)
+            known += group_names(step.find)
 
 
 def _check_placeholders(
-    content: object, known: list[str], keys: TaskKeys, document: Document, location: Sequence[str]
+    content: object,
+    known: list[str],
+    keys: TaskKeys,
+    document: Document,
+    location: Sequence[int | str],
 ) -> None:
     """Refuse any placeholder in `content` whose name is not `known`."""
     for name in PLACEHOLDER.findall(json.dumps(content, ensure_ascii=False)):

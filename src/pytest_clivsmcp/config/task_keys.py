@@ -4,6 +4,7 @@ The names and defaults of these fields go into a task's digest. Changing one sto
 from resuming.
 """
 
+import json
 import random
 import re
 from pathlib import PurePosixPath
@@ -39,6 +40,11 @@ def _require_regex(pattern: str) -> str:
     except re.error as error:
         raise ValueError(f"it is not a regular expression: {error}") from None
     return pattern
+
+
+def group_names(pattern: str | None) -> list[str]:
+    """Return the names of a pattern's named groups."""
+    return list(re.compile(PLACEHOLDER.sub("x", pattern or "")).groupindex)
 
 
 def _require_path_inside(name: str) -> str:
@@ -172,24 +178,35 @@ class Step(_Keys):
 
     Attributes:
         shell: A command to run.
-        call: An MCP tool to call, with `arguments`.
+        call: An MCP tool to call, with `arguments`. Those may be JSON text.
         write: A file to write, with `content`.
         answer: The final answer, which ends the rehearsal.
         find: A pattern that narrows {{reply}} to its first group.
+        each: A pattern. The step is taken for each match in {{reply}}, which is then {{item}}.
     """
 
     shell: Text | None = None
     call: str | None = None
-    arguments: dict[str, Any] = {}
+    arguments: dict[str, Any] | str = {}
     write: Text | None = None
     content: Text = "{{reply}}"
     answer: Text | None = None
     find: _Regex | None = None
+    each: _Regex | None = None
 
     @model_validator(mode="after")
     def _require_one_action(self) -> Self:
         """Require one thing to do."""
         self._require_one_of("shell", "call", "write", "answer")
+        if self.each is not None and self.answer is not None:
+            raise ValueError("`each` cannot repeat the `answer`, which ends the rehearsal")
+        if isinstance(self.arguments, str):
+            try:
+                is_object = isinstance(json.loads(PLACEHOLDER.sub("1", self.arguments)), dict)
+            except ValueError:
+                is_object = False
+            if not is_object:
+                raise ValueError("give `arguments` as keys with their values, or as a JSON object")
         return self
 
 

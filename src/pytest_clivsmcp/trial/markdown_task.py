@@ -1,5 +1,6 @@
 """Running a task that is written in Markdown, and playing its rehearsal."""
 
+import json
 import re
 import shutil
 from collections.abc import Generator
@@ -11,7 +12,7 @@ from ..agents.commands import run_setup_command
 from ..agents.rehearsal.actions import Action, ArmName, Call, Reply, Script, Shell, Write
 from ..config.placeholders import Values, fill, fill_command, fill_data
 from ..config.task_file import TaskFile
-from ..config.task_keys import Step
+from ..config.task_keys import Step, group_names
 from ..records.base import SetupError
 from ..records.claim import CLAIM_RULE, claim_in, without_markers
 from .markdown_checks import QUOTE_LIMIT, run_check
@@ -85,35 +86,72 @@ def _play(
         if step.answer is not None:
             answer = step.answer
             break
-        reply = yield _action_of(step, values)
-        if reply.is_error:
-            raise SetupError(f"step {number} was answered: {one_line(reply.text, QUOTE_LIMIT)}")
-        if step.write is None:
-            values["reply"] = reply.text.strip()
-        if step.find is not None:
-            pattern = fill(step.find, values, re.escape)
-            values["reply"] = _find_in_reply(pattern, reply, number)
+        if step.each is None:
+            values |= yield from _take(step, number, values)
+        else:
+            values |= yield from _repeat(step, number, values)
     answer = fill(answer, values)
     if claim_in(answer):
         return answer
     return f"{answer}\nTASK_COMPLETE"
 
 
-def _action_of(step: Step, values: Values) -> Action:
+def _take(step: Step, number: int, values: Values) -> Generator[Action, Reply, Values]:
+    """Take a step once, and return the values that it sets.
+
+    It sets none if it is repeated and its `find` has no match, which leaves that item out.
+    """
+    reply = yield _action_of(step, number, values)
+    if reply.is_error:
+        raise SetupError(f"step {number} was answered: {_quote(reply.text)}")
+    if step.find is None:
+        return {"reply": reply.text.strip()} if step.write is None else {}
+    found = re.search(fill(step.find, values, re.escape), reply.text, re.M)
+    if found:
+        return _groups(found, "reply")
+    if step.each is None:
+        raise SetupError(f"step {number} found nothing in: {_quote(reply.text)}")
+    return {}
+
+
+def _repeat(step: Step, number: int, values: Values) -> Generator[Action, Reply, Values]:
+    """Take a step for each item in the last reply. Each value that it sets has a line for each."""
+    items = list(re.finditer(fill(step.each or "", values, re.escape), values["reply"], re.M))
+    if not items:
+        raise SetupError(f"`each` of step {number} found nothing in: {_quote(values['reply'])}")
+    lines: dict[str, list[str]] = {name: [] for name in group_names(step.find)}
+    if step.write is None:
+        lines["reply"] = []
+    for item in items:
+        found = yield from _take(step, number, {**values, **_groups(item, "item")})
+        for name, text in found.items():
+            lines.setdefault(name, []).append(text)
+    return {name: "\n".join(texts) for name, texts in lines.items()}
+
+
+def _action_of(step: Step, number: int, values: Values) -> Action:
     """Return the command, call or file that a step asks for, with its placeholders filled in."""
     if step.shell is not None:
         return Shell(fill_command(step.shell, values))
-    if step.call is not None:
+    if step.call is None:
+        return Write(fill(step.write or "", values), fill(step.content, values))
+    if isinstance(step.arguments, dict):
         return Call(step.call, fill_data(step.arguments, values))
-    return Write(fill(step.write or "", values), fill(step.content, values))
+    text = fill(step.arguments, values, lambda value: json.dumps(value)[1:-1])
+    try:
+        return Call(step.call, json.loads(text))
+    except ValueError:
+        raise SetupError(f"the `arguments` of step {number} are not JSON: {_quote(text)}") from None
 
 
-def _find_in_reply(pattern: str, reply: Reply, step_number: int) -> str:
-    """Return the pattern's first group, or its whole match if it has no group."""
-    found = re.search(pattern, reply.text, re.M)
-    if found is None:
-        quote = one_line(reply.text, QUOTE_LIMIT)
-        raise SetupError(f"step {step_number} found nothing in: {quote}")
-    if found.re.groups:
-        return found[1] or ""  # an optional group that took no part is None
-    return found[0]
+def _groups(found: re.Match[str], name: str) -> dict[str, str]:
+    """Return a match's named groups, and under `name` its first group or else all of it."""
+    first = found.groups("")[0] if found.re.groups else found[0]
+    return {name: first} | found.groupdict("")
+
+
+def _quote(reply: str) -> str:
+    """Return both ends of a reply, since a traceback has its cause at the end."""
+    if len(reply) <= 2 * QUOTE_LIMIT:
+        return one_line(reply, 4 * QUOTE_LIMIT)
+    return f"{one_line(reply, QUOTE_LIMIT)} {one_line(reply[-QUOTE_LIMIT:], 2 * QUOTE_LIMIT)}"
