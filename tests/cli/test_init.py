@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -11,7 +12,9 @@ import pytest
 from helpers import ROOT, plant
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.config.front_matter import read_document
 from pytest_clivsmcp.config.server_files import load_servers
+from pytest_clivsmcp.config.task_file import load_task
 
 
 @pytest.mark.parametrize("name", ["playwright", "github", "terminal"])
@@ -35,6 +38,8 @@ def test_a_bundled_experiment_is_copied_whole_and_overwrites_nothing(here, capsy
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
+        ([], "give your tool's NAME"),
+        (["x", "--setup-skill"], "give --setup-skill alone"),
         (["notes"], "is not a bundled experiment"),
         (["../x", "--cli", "ls"], "must be up to 100 letters"),
         (["x", "--cli", "no-such-tool"], "no-such-tool is not a program"),
@@ -147,6 +152,20 @@ def test_init_says_what_it_takes_from_another_agents_config(here, capsys):
     said = capsys.readouterr().out
     assert "does not use required from the config of a" in said
     assert "gets a, but not the disabled b" in said
+
+
+def test_the_setup_skill_is_installed_as_init_says_and_its_example_loads(here, capsys):
+    assert main(["init", "x", "--cli", "ls", "--mcp", "ls"]) == 0
+    assert main(capsys.readouterr().out.rpartition(": clivsmcp ")[2].split()) == 0
+    folder = here / ".claude/skills/clivsmcp-setup"
+    text = (folder / "SKILL.md").read_text()
+    assert read_document(folder / "SKILL.md").keys["name"] == folder.name
+    pages = set(re.findall(r"references/\w+\.md", text))
+    assert pages == {str(file.relative_to(folder)) for file in folder.glob("references/*")}
+    example = plant(
+        here / "experiments/x/tasks/a.md", re.search(r"(?s)```markdown\n(.*?)```", text)[1]
+    )
+    assert load_task(example, load_experiment(here / "experiments/x")).checks
 
 
 def test_a_config_file_is_not_copied_with_its_credentials(here):

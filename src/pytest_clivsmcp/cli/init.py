@@ -6,9 +6,9 @@ from pathlib import Path
 from ..config.experiment import load_experiment
 from ..records.base import PLAIN_NAME_RULE, SetupError, is_plain_name
 from ..targets.registry import targets_of
-from .scaffold.bundled import bundled_files, bundled_names
+from .scaffold.bundled import bundled_files, bundled_names, setup_skill_files
 from .scaffold.own_tool import draft_experiment
-from .scaffold.writing import write_new_files
+from .scaffold.writing import Files, write_new_files
 
 SUMMARY = "start an experiment in experiments/NAME"
 DESCRIPTION = (
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "name",
         metavar="NAME",
+        nargs="?",
         help="your tool's name, or a bundled experiment: playwright, github or terminal",
     )
     parser.add_argument("--cli", metavar="COMMAND", help="the command that starts your CLI")
@@ -37,11 +38,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="generate the surface that your tool lacks: a CLI and a skill from --mcp, "
         "or a server from --cli",
     )
+    parser.add_argument(
+        "--setup-skill",
+        metavar="FOLDER",
+        nargs="?",
+        const=".claude/skills",
+        help="install a skill with which your coding agent sets the experiment up; by default in "
+        ".claude/skills, for Claude Code and OpenCode; for Codex, give .agents/skills",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
     """Write the experiment's files, and tell the user what to do next."""
     name = arguments.name
+    if arguments.setup_skill:
+        if name or arguments.cli or arguments.mcp:
+            raise SetupError("give --setup-skill alone: the agent then runs `init` for your tool")
+        _write(setup_skill_files(Path(arguments.setup_skill).expanduser()))
+        print('\nNow ask your agent: "Set up a clivsmcp experiment for this tool."')
+        return 0
+    if name is None:
+        raise SetupError("give your tool's NAME, or --setup-skill to have your agent do the set-up")
     if not is_plain_name(name):
         raise SetupError(f"the name {name!r} must be {PLAIN_NAME_RULE}")
     if arguments.twin and bool(arguments.cli) == bool(arguments.mcp):
@@ -59,18 +76,23 @@ def main(arguments: argparse.Namespace) -> int:
             "for your own tool, add --cli COMMAND and --mcp SERVER"
         )
 
+    _write(files)
+    steps = advice + _steps_to_a_rehearsal(Path("experiments", name))
+    print("\nNext, free of charge:")
+    for step in steps:
+        print(f"  {step}")
+    if arguments.cli or arguments.mcp:
+        print("\nTo have your coding agent write the tasks: clivsmcp init --setup-skill")
+    return 0
+
+
+def _write(files: Files) -> None:
     written = write_new_files(files)
     for path in files:
         if path in written:
             print(f"wrote {path}")
         else:
             print(f"kept  {path}")
-
-    steps = advice + _steps_to_a_rehearsal(Path("experiments", name))
-    print("\nNext, free of charge:")
-    for step in steps:
-        print(f"  {step}")
-    return 0
 
 
 def _steps_to_a_rehearsal(folder: Path) -> list[str]:

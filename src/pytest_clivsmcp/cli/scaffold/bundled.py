@@ -1,9 +1,12 @@
-"""The example experiments that come with the package."""
+"""The example experiments, and the skill for setting one up, that come with the package."""
 
 from pathlib import Path
 
 from ...config.experiment import EXPERIMENT_FILE, Experiment, load_experiment
 from .writing import Files
+
+SETUP_SKILL = "clivsmcp-setup"
+_PAGES_FOR_SKILL = ("markdown.md", "tasks.md", "arms.md")
 
 
 def bundled_names() -> list[str]:
@@ -28,8 +31,18 @@ def bundled_files(name: str) -> Files:
     return files
 
 
+def setup_skill_files(skills_folder: Path) -> Files:
+    """Return the skill that teaches an agent to set up an experiment, and the pages it needs."""
+    root = _bundle_root()
+    target = skills_folder / SETUP_SKILL
+    files = {target / "SKILL.md": (root / "skills" / SETUP_SKILL / "SKILL.md").read_bytes()}
+    for page in _PAGES_FOR_SKILL:
+        files[target / "references" / page] = (root / "docs" / page).read_bytes()
+    return files
+
+
 def _bundle_root() -> Path:
-    """Return the folder that holds experiments/, skills/ and mcp_configs/.
+    """Return the folder that holds experiments/, skills/, mcp_configs/ and docs/.
 
     A wheel has them in pytest_clivsmcp/bundled/ (see pyproject.toml), and a checkout at its top.
     """
