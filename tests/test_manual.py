@@ -130,9 +130,11 @@ def test_the_json_of_a_report(tmp_path, capsys):
     for each in results:
         size = {"t0": 5, "t1": 50}[each.task]
         sized.append(each.model_copy(update={"task": f"t-{size}", "size": size}))
+    sized.append(made_up.result("mcp", "failed"))
     found = printed(capsys, "report", RUN, "--format", "json")
     with_sizes = printed(capsys, "report", made_up.store(tmp_path, sized), "--format", "json")
-    assert_keys_shown(table("report", "**JSON** has"), found | {"sizes": with_sizes["sizes"]})
+    found |= {key: with_sizes[key] for key in ("sizes", "findings")}
+    assert_keys_shown(table("report", "**JSON** has"), found)
     (row,) = [row for row in table("report", "**JSON** has") if names(row[0]) == ["verdicts"]]
     assert set(names(row[1])) <= set(found["verdicts"][0])
 

@@ -61,7 +61,7 @@ def test_a_finding_leads_to_its_call_however_many_trials_went_wrong(html, tmp_pa
     results += [result(arm, task="t0", trial=31, tool_use=account) for arm in ("skill", "mcp")]
     plant(tmp_path / "transcripts/mcp/t0/31.jsonl", stream(*[("t get", "long", False)] * 2))
     page = html(*results)
-    assert '<a href="#t0--mcp--31--call-2">See the call</a>' in page
+    assert '<a href="#t0--mcp--31--call-2">' in page
     assert re.search(r'id="t0--mcp--31--call-2">\s*<pre>.*\s*<details open>', page)
 
 

@@ -78,7 +78,7 @@ class Summary:
     # The dollars of each paid call to the judge, or None where that is not known.
     judge_costs: list[float | None]
     tools: list[ToolRow]
-    # The largest saving comes first.
+    # In the order in which they matter.
     findings: list[Finding]
     sizes: list[Series]
 
@@ -129,7 +129,6 @@ def summarise(
         answer = answers.pairs[matching.a, matching.b]
         comparisons.append(compare(settings, matching, alpha, answer))
     in_arm_order = sorted(results, key=lambda result: arm_ranks[result.arm])
-    tools = tool_rows(settings, in_arm_order)
     adoption = sorted(measure_adoption(settings, results), key=lambda each: arm_ranks[each.arm])
     totals = [totals_of_arm(scored_by_arm[a], unpooled) for a in arm_ranks if a in scored_by_arm]
     costs = _attempt_costs([*results, *earlier])
@@ -162,8 +161,8 @@ def summarise(
         false_claims=[r.key for r in results if has_tested_claim(r) and not r.passed],
         opinions=opinions_to_show(opinions, results),
         judge_costs=_judge_costs(opinions),
-        tools=tools,
-        findings=find_fixes(settings, in_arm_order, tools),
+        tools=tool_rows(settings, in_arm_order),
+        findings=find_fixes(settings, in_arm_order),
         sizes=all_series(results, list(arm_ranks), unpooled, alphas, settings.looks),
     )
 

@@ -8,6 +8,7 @@ from ..records.result import Result, tokens_per_estimated_token
 from ..records.run import RunSettings
 from ..records.tools import Cost, Definition
 from .results import by_arm, with_weights, without_errors
+from .subcommands import NameOf, Subcommands
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class ToolRow:
 
     Attributes:
         kind: "mcp", "cli", "skill" or "text" if the arm describes it, and otherwise None.
-        exists: False if every call was answered with "no such tool" or "no such command".
+        exists: False if every call was refused for its name.
         reply_size: The tokens of one reply, or None if no reply's size is known.
         definition: What describing it cost, over all the turns. None if that is not known.
         replies: What its replies cost, over all the turns that carried them.
@@ -96,7 +97,8 @@ def tool_rows(settings: RunSettings, results: Iterable[Result]) -> list[ToolRow]
     """Return every arm's rows, with each arm's costliest first."""
     rows = []
     for arm, trials in by_arm(accounted(results)).items():
-        of_arm = [tally.as_row(arm, tool) for tool, tally in _tallies(settings, trials).items()]
+        tallies = _tallies(settings, trials, Subcommands(settings, trials).name_of)
+        of_arm = [tally.as_row(arm, tool) for tool, tally in tallies.items()]
         rows += sorted(of_arm, key=lambda row: (-row.cost.tokens, row.tool))
     return rows
 
@@ -105,18 +107,18 @@ def tool_tokens(settings: RunSettings, result: Result) -> float | None:
     """Return the tokens that the tool itself brought to a trial: its definitions and replies."""
     if result.tool_use is None:
         return None
-    tallies = _tallies(settings, [result]).values()
+    tallies = _tallies(settings, [result], str).values()
     return sum(tally.definition.tokens + tally.replies.tokens for tally in tallies)
 
 
-def _tallies(settings: RunSettings, trials: Sequence[Result]) -> dict[str, _Tally]:
+def _tallies(settings: RunSettings, trials: Sequence[Result], name_of: NameOf) -> dict[str, _Tally]:
     """Add up one arm's trials, by tool."""
     tallies: dict[str, _Tally] = defaultdict(_Tally)
     for result, weight in with_weights(trials):
         assert result.tool_use
         for use in result.tool_use.tools:
             if use.calls:
-                tally = tallies[use.name]
+                tally = tallies[name_of(use.name)]
                 tally.was_answered |= use.exists
                 tally.calls += weight * use.calls
                 tally.failed += weight * use.failed
@@ -124,12 +126,16 @@ def _tallies(settings: RunSettings, trials: Sequence[Result]) -> dict[str, _Tall
                     tally.sized_calls += weight * (use.calls - use.unsized)
                 tally.reply_tokens += weight * use.reply_tokens
                 tally.replies.add(use.replies, weight)
-        _add_definitions(tallies, settings.definitions_for(result), result, weight)
+        _add_definitions(tallies, settings.definitions_for(result), result, weight, name_of)
     return tallies
 
 
 def _add_definitions(
-    tallies: dict[str, _Tally], definitions: Sequence[Definition], result: Result, weight: float
+    tallies: dict[str, _Tally],
+    definitions: Sequence[Definition],
+    result: Result,
+    weight: float,
+    name_of: NameOf,
 ) -> None:
     """Charge a trial for each definition: from its first request, and from when it was loaded."""
     account = result.tool_use
@@ -137,7 +143,7 @@ def _add_definitions(
     weight *= tokens_per_estimated_token(result)
     load_rates = {use.name: use.load_rate for use in account.tools}
     for definition in definitions:
-        tally = tallies[definition.name]
+        tally = tallies[name_of(definition.name)]
         tally.kind = definition.kind
         if definition.start_tokens is None:
             continue

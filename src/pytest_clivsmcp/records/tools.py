@@ -1,11 +1,16 @@
 """What the tool under test offers a model, and how one trial used it."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from .base import Record
 
 # The kinds of finding that one trial's transcript can show.
-WasteKind = Literal["large_reply", "failed_call", "repeated_help", "repeated_call"]
+WasteKind = Literal[
+    "guessed_name", "failed_call", "empty_result", "repeated_help", "repeated_call", "large_reply"
+]
+# Raise this when a transcript gives another account. A report then reads stored ones again.
+ACCOUNT_VERSION = 2
 
 
 class Cost(Record):
@@ -65,15 +70,29 @@ class Definition(Record):
     text_cut: int = 0
 
 
+class Example(Record):
+    """One call in brief. `reply` is its text if that is short, and otherwise describes it."""
+
+    call_number: int
+    quote: str
+    reply: str
+
+
 class ToolUse(Record):
     """One trial's use of one MCP tool or subcommand.
 
     Attributes:
-        exists: False if every call was answered with "no such tool" or "no such command".
+        name: A subcommand's has every word that may belong to it, as in `notes get alice`.
+            Only a whole run shows which of them are values.
+        exists: False if every call was refused for its name.
         reply_tokens: The size of all its replies together.
         unsized: How many of the calls have no reply of a known size, such as one that hung.
         replies: What those replies cost, over all the turns that carried them.
         load_rate: What one token of its definition cost, if the agent loaded it on demand.
+        options: Each flag or argument that was given, as NAME and, if the value is short, as
+            NAME=VALUE, with the number of the first call that had it.
+        most_items: The most operands, or items of a list, that one successful call was given.
+        example: Its first call.
     """
 
     name: str
@@ -84,26 +103,48 @@ class ToolUse(Record):
     unsized: int = 0
     replies: Cost = Cost()
     load_rate: Cost | None = None
+    options: dict[str, int] = {}
+    most_items: int = 0
+    example: Example | None = None
 
 
 class Waste(Record):
     """Calls of one trial that a change to the tool could have made cheaper.
 
     Attributes:
-        cause: What tells it from other waste of this kind and tool, such as an error's text.
+        cause: What tells it from other waste of this kind and tool: the name that was guessed,
+            an error's text, or what was done with a long reply.
+        note: More evidence, such as the error that a guess got.
         call_number: The number of a call that shows it, from 1.
         calls: How many calls it covers.
-        size: The tokens of the largest reply among them.
+        size: The tokens of the largest reply among them. For a series, the items in each call.
         saving: What the trial would have saved.
     """
 
     kind: WasteKind
     tool: str
     cause: str = ""
+    note: str = ""
     call_number: int
     calls: int
     size: int
     saving: Cost
+
+
+class Opening(Record):
+    """One of a trial's first calls to the tool.
+
+    Attributes:
+        digest: Equal for two calls that asked the same and got the same reply.
+        saving: What the trial would have saved without this call and those before it.
+        turns: How many turns would have gone with them.
+    """
+
+    tool: str
+    digest: str
+    call_number: int
+    saving: Cost
+    turns: int
 
 
 class ToolAccount(Record):
@@ -114,7 +155,20 @@ class ToolAccount(Record):
         skill_rate: The same for the skill's text, if the agent loaded it.
     """
 
+    version: int = 1
     tools: list[ToolUse] = []
     waste: list[Waste] = []
+    opening: list[Opening] = []
     start_rate: Cost
     skill_rate: Cost | None = None
+
+    def renumbered(self, numbers: Mapping[int, int]) -> "ToolAccount":
+        """Give the findings' calls other numbers, and leave out those that get none."""
+        changes = {}
+        for field in ("waste", "opening"):
+            changes[field] = [
+                each.model_copy(update={"call_number": numbers[each.call_number]})
+                for each in getattr(self, field)
+                if each.call_number in numbers
+            ]
+        return self.model_copy(update=changes)

@@ -10,13 +10,17 @@ from pydantic import computed_field
 from .base import Record
 
 _SAVED_OUTPUT = re.compile(r"saved to:? (/\S+/tool-(?:results|output)/[\w.-]*\w)")
+# Claude Code's own words, for a path that was shortened or redacted.
+_SAVED_BY_CLAUDE = re.compile(
+    r"(?:maximum allowed tokens\. Output has been|B\)\. Full output) saved to:? (\S*[\w/])"
+)
 
 
 def saved_output_in(result: str) -> str | None:
     """Return the file in which the agent put a tool's output that was too long for the model."""
     if "saved to" not in result:  # much faster than the pattern
         return None
-    found = _SAVED_OUTPUT.search(result)
+    found = _SAVED_OUTPUT.search(result) or _SAVED_BY_CLAUDE.search(result)
     if found is None:
         return None
     return found[1]

@@ -84,12 +84,7 @@ class Correction:
         account = account_for_tools(
             self._corrected, self._today.surface, self._result.agent, self._dollars
         )
-        waste = []
-        for each in account.waste:
-            place = self._places.get(each.call_number - 1)
-            if place is not None:
-                waste.append(each.model_copy(update={"call_number": place + 1}))
-        return account.model_copy(update={"waste": waste})
+        return account.renumbered({old + 1: new + 1 for old, new in self._places.items()})
 
     def _place_of_skill(self) -> dict[int, int]:
         """Pair the call that loaded the skill with today's, which every replay starts with."""

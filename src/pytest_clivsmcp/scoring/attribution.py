@@ -125,7 +125,7 @@ def _parts_of(call: ToolCall, surface: Surface) -> list[_Part]:
     for invocation in programs_started_by(call, surface):
         if invocation.name in surface.commands:
             arguments = [word.text for word in invocation.arguments]
-            parts.append(_Tool(command_name(invocation.name, arguments, with_verb=False)))
+            parts.append(_Tool(command_name(invocation.name, arguments, most_words=1)))
     if parts:
         return parts
     label = " + ".join(_program_names(call.command)[:_MOST_NAMES])

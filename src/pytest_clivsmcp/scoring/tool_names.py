@@ -1,9 +1,13 @@
 """Naming the MCP tools and subcommands that a call uses, and telling how the call went."""
 
+import itertools
 import posixpath
 import re
+import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
+from .._util.text import compact_json
 from ..config.servers import safe_name, tool_prefix
 from ..records.surface import Surface
 from ..records.transcript import ToolCall, saved_output_in
@@ -12,13 +16,16 @@ from .surface.skill_files import runs_skill_script
 
 HELP = " --help"
 
-_SUBCOMMAND = re.compile(r"[a-z][a-z_-]{0,30}")
-# After a subcommand, one of these is taken for a subcommand of its own, as in `gh pr list`.
-_VERB = re.compile(
-    "add|apply|checkout|checks|clone|close|comment|create|delete|describe|diff|download|edit|"
-    "export|get|import|inspect|list|logs|ls|merge|remove|rename|reopen|review|rm|run|set|show|"
-    "start|status|stop|update|upload|view|watch"
-)
+RESOURCE_TOOLS = ("ListMcpResourcesTool", "ReadMcpResourceTool")
+
+_RESOURCE_LIST = "resources/list"
+_SEGMENT_WITH_AN_ID = re.compile(r"(?<=/)(?=[^/]*\d)[^/]+")
+_LONGEST_ADDRESS = 80
+_LONGEST_QUOTE = 160
+_FLAG = re.compile(r"--?[^\W\d][\w.-]{0,60}(?:=|$)")
+_PLAIN_WORD = re.compile(r"[^\W\d_](?:[^\W\d]|-){0,40}")
+# A first subcommand may have a number in it, as `s3` and `route53` have. An id has more.
+_NUMBER_IN_A_NAME = re.compile(r"(?<=[^\W\d])\d\d?(?!\d)")
 # Some tools exit with 0 after an error, and a pipe hides any exit status.
 _STARTS_WITH_ERROR = re.compile(r"\s*(?:#+ Error\b|(?:Error|error|fatal): )")
 _NO_SUCH_TOOL = re.compile(r"No such tool|unavailable tool|unsupported (?:custom tool )?call")
@@ -36,35 +43,109 @@ def mcp_tool_name(full_name: str, surface: Surface) -> str:
     return full_name
 
 
-def tools_used_by(call: ToolCall, surface: Surface) -> list[str]:
-    """Name each use that a call makes of the tool under test. A chain of commands has several."""
+@dataclass(frozen=True)
+class Use:
+    """One use of the tool under test. A chain of commands has several.
+
+    Attributes:
+        tool: The MCP tool, the resource, or the `command_name`.
+        quote: The command or the arguments, without whatever else the shell call holds.
+        options: The value of each flag or argument. A flag is taken to own the word after it.
+        operands: A command's other words, after its first subcommand.
+        items: How many operands it has, or how long its longest list is.
+    """
+
+    tool: str
+    quote: str
+    options: dict[str, str] = field(default_factory=dict)
+    operands: Sequence[str] = ()
+    items: int = 0
+
+    @property
+    def is_help(self) -> bool:
+        return self.tool.endswith(HELP)
+
+    @property
+    def stem(self) -> str:
+        """The part of the name that is surely no value."""
+        return " ".join(self.tool.split()[:2])
+
+    @property
+    def values(self) -> set[str]:
+        return {*self.operands, *self.options.values()} - {""}
+
+
+def tools_used_by(call: ToolCall, surface: Surface) -> list[Use]:
+    """Return each use that a call makes of the tool under test."""
     if call.name.startswith("mcp__"):
-        return [safe_name(mcp_tool_name(call.name, surface))]
+        return [_mcp_use(safe_name(mcp_tool_name(call.name, surface)), call)]
+    if call.name in RESOURCE_TOOLS and surface.servers:
+        address = str(call.input.get("uri") or _RESOURCE_LIST).partition("?")[0]
+        name = _SEGMENT_WITH_AN_ID.sub("*", address)
+        return [Use("_".join(name.split())[:_LONGEST_ADDRESS], brief(address))]
     if call.command is None:
-        if call.refused and _NO_SUCH_TOOL.search(call.result or ""):
+        if is_unknown_to_the_agent(call):
             # OpenCode passes such a call to a tool of its own, with the name as an argument.
             asked_for = call.input.get("tool") if call.own_name == "invalid" else None
-            return [safe_name(str(asked_for or call.name))]
+            return [_mcp_use(safe_name(str(asked_for or call.name)), call)]
         return []
     if call.refused:
         return []
-    names = []
+    uses = []
     for invocation in programs_started_by(call, surface):
         words = [word.text for word in invocation.words]
         if invocation.name in surface.commands:
-            names.append(command_name(invocation.name, words[1:]))
+            uses.append(_command_use(command_name(invocation.name, words[1:]), words[1:]))
         elif invocation.name == "man" and words[-1] in surface.commands:
-            names.append(words[-1] + HELP)
+            uses.append(Use(words[-1] + HELP, f"man {words[-1]}"))
         elif surface.skill and runs_skill_script(invocation.words, surface.skill, call.cwd or ""):
             script = next((word for word in words if "/" in word or "." in word), words[0])
-            names.append(posixpath.basename(script))
-    return names
+            arguments = words[words.index(script) + 1 :]
+            uses.append(_command_use(posixpath.basename(script), arguments))
+    return uses
 
 
-def command_name(program: str, arguments: Sequence[str], *, with_verb: bool = True) -> str:
-    """Name a command by its program and subcommands, with " --help" if it asks for help.
+def _mcp_use(tool: str, call: ToolCall) -> Use:
+    options = {
+        key: value if isinstance(value, str) else compact_json(value)
+        for key, value in call.input.items()
+    }
+    lengths = [len(value) for value in call.input.values() if isinstance(value, list)]
+    return Use(tool, brief(f"{tool} {call.request}"), options, items=max(lengths, default=1))
 
-    Without its verb, `gh pr list` is `gh pr`.
+
+def _command_use(tool: str, arguments: Sequence[str]) -> Use:
+    program, *subcommands = tool.split(" ")
+    options = {}
+    operands = []
+    open_flag = None
+    for word in arguments:
+        if _FLAG.match(word):
+            flag, equals, value = word.partition("=")
+            options[flag] = value
+            open_flag = None if equals else flag
+        elif [word] == subcommands[:1]:
+            open_flag = None
+        elif open_flag:
+            options[open_flag] = word
+            open_flag = None
+        else:
+            operands.append(word)
+    return Use(tool, brief(shlex.join([program, *arguments])), options, operands, len(operands))
+
+
+def brief(text: str) -> str:
+    """Shorten a quote. It is cut at a space, because half of a secret would get past redaction."""
+    if len(text) <= _LONGEST_QUOTE:
+        return text
+    return text[:_LONGEST_QUOTE].rpartition(" ")[0] + " ..."
+
+
+def command_name(program: str, arguments: Sequence[str], *, most_words: int = 3) -> str:
+    """Name a command by its program and the words that may be subcommands.
+
+    It ends in " --help" if it asks for help. One call cannot show that `list` in `gh pr list` is
+    a subcommand and `main` in `git checkout main` is not: `analysis.subcommands` decides that.
     """
     # With a value after it, -h is more likely a host.
     asks_for_help = "--help" in arguments or "-h" in arguments[-1:] or "help" in arguments[:1]
@@ -73,12 +154,14 @@ def command_name(program: str, arguments: Sequence[str], *, with_verb: bool = Tr
     words = [program]
     subcommand = _guess_subcommand(arguments)
     if subcommand:
-        words.append(subcommand)
-        position = arguments.index(subcommand) + 1
-        if with_verb and position < len(arguments) and _VERB.fullmatch(arguments[position]):
-            words.append(arguments[position])
+        rest = arguments[arguments.index(subcommand) + 1 :]
+        words += [subcommand, *itertools.takewhile(_is_plain_word, rest[: most_words - 1])]
     name = " ".join(words)
     return name + HELP if asks_for_help else name
+
+
+def _is_plain_word(word: str) -> bool:
+    return _PLAIN_WORD.fullmatch(word) is not None and word == word.lower()
 
 
 def _guess_subcommand(arguments: Sequence[str]) -> str:
@@ -108,25 +191,28 @@ def _guess_subcommand(arguments: Sequence[str]) -> str:
         option = ""
 
     for candidate in [*free, *after_long_option, *after_short_option]:
-        if _SUBCOMMAND.fullmatch(candidate):
+        if _is_plain_word(_NUMBER_IN_A_NAME.sub("", candidate, count=1)):
             return candidate
     return ""
 
 
 def has_failed(call: ToolCall) -> bool:
-    """Say whether a call failed, by its error flag or by the first words of its reply."""
-    return call.is_error or reads_as_an_error(call.result or "")
+    """Say whether a call failed, by its error flag or by the first words of its reply.
+
+    Those words can mislead, so the table of tools and the findings go by the flag alone.
+    """
+    return call.is_error or _STARTS_WITH_ERROR.match(call.result or "") is not None
 
 
-def reads_as_an_error(reply: str) -> bool:
-    """Say whether a reply begins as an error message does."""
-    return _STARTS_WITH_ERROR.match(reply) is not None
+def is_unknown_to_the_agent(call: ToolCall) -> bool:
+    """Say whether the agent's own program refused a call because it has no tool of that name."""
+    return call.refused and _NO_SUCH_TOOL.search(call.result or "") is not None
 
 
 def names_no_such_tool(call: ToolCall) -> bool:
     """Say whether the answer to a call is that its tool or subcommand does not exist."""
     if call.command is None:
-        return call.refused and _NO_SUCH_TOOL.search(call.result or "") is not None
+        return is_unknown_to_the_agent(call)
     # A short reply is looked at even without an error flag, which a pipe would hide.
     may_have_failed = has_failed(call) or "|" in call.command
     return may_have_failed and _NO_SUCH_COMMAND.search((call.result or "")[:1000]) is not None

@@ -1,18 +1,26 @@
 """Counting one trial's calls to each MCP tool and subcommand, and what their replies cost."""
 
+import contextlib
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from .._util.text import plural
 from ..records.result import Agent
 from ..records.surface import Surface
-from ..records.tools import Cost, ToolAccount, ToolUse
-from ..records.transcript import ToolCall, Transcript
+from ..records.tools import ACCOUNT_VERSION, Cost, Example, ToolAccount, ToolUse
+from ..records.transcript import ToolCall, Transcript, saved_output_in
+from .retries import Retry, RetryFinder, error_line, has_error_flag, has_word, own_words
 from .savings import Cuts, Savings
-from .tool_names import mcp_tool_name, names_no_such_tool, read_backs, tools_used_by
-from .waste import WasteFinder, failed_tool
+from .tool_names import Use, mcp_tool_name, read_backs, tools_used_by
+from .waste import WasteFinder
 
 _MCP_TOOL_NAME = re.compile(r"mcp__[\w-]+")
+# A value such as a mode or a limit. A longer one is content, and differs from trial to trial.
+_SHORT_VALUE = re.compile(r"[\w.-]{1,24}")
+_MOST_OPTIONS = 40
+_LONGEST_QUOTED_REPLY = 60
 
 
 def account_for_tools(
@@ -21,14 +29,18 @@ def account_for_tools(
     """Work out how a trial used the tool under test. `dollars` is what the trial cost."""
     calls = transcript.tool_calls
     savings = Savings(transcript, agent, dollars)
-    names = [tools_used_by(call, surface) for call in calls]
+    uses = [tools_used_by(call, surface) for call in calls]
+    retries = list(RetryFinder(calls, uses))
+    finder = WasteFinder(transcript, uses, savings)
     skill_rate = None
     for index, call in enumerate(calls):
         if call.skill and not call.is_error and skill_rate is None:
             skill_rate = _rate_of_reply(index, savings)
     return ToolAccount(
-        tools=_tool_uses(calls, names, surface, savings),
-        waste=WasteFinder(transcript, names, savings).all(),
+        version=ACCOUNT_VERSION,
+        tools=_tool_uses(calls, uses, retries, surface, savings),
+        waste=finder.all(retries),
+        opening=finder.opening(),
         start_rate=savings.of(Cuts(start=1)).rounded(),
         skill_rate=skill_rate,
     )
@@ -46,44 +58,96 @@ def schemas_loaded_by(call: ToolCall, surface: Surface) -> list[str]:
 
 
 def _tool_uses(
-    calls: Sequence[ToolCall], names: Sequence[list[str]], surface: Surface, savings: Savings
+    calls: Sequence[ToolCall],
+    uses: Sequence[list[Use]],
+    retries: Sequence[Retry],
+    surface: Surface,
+    savings: Savings,
 ) -> list[ToolUse]:
     """Return a record for each tool that was called or loaded."""
-    counts: Counter[str] = Counter()
+    guesses = {retry.indexes[0]: retry for retry in retries if retry.kind == "guessed_name"}
+    uses_by_tool: dict[str, list[tuple[int, Use]]] = defaultdict(list)
     failures: Counter[str] = Counter()
     unknown: Counter[str] = Counter()
-    unsized: Counter[str] = Counter()
     load_rates: dict[str, Cost] = {}
     for index, call in enumerate(calls):
-        counts.update(names[index])
-        if index not in savings.reply_tokens:
-            unsized.update(names[index])
-        failed = failed_tool(call, names[index])
-        if failed is not None:
-            failures[failed] += 1
-            unknown[failed] += names_no_such_tool(call)
+        for use in uses[index]:
+            uses_by_tool[use.tool].append((index, use))
+        if index in guesses:
+            guess = guesses[index]
+            failures[guess.tool] += 1
+            unknown[guess.tool] += guess.cause in guess.tool.split()[:2]
+        elif uses[index] and has_error_flag(call):
+            failures[_failed_tool(call, uses[index])] += 1
         for name in schemas_loaded_by(call, surface):
-            load_rates.setdefault(name, _rate_of_reply(index, savings))
+            if name not in load_rates:
+                load_rates[name] = _rate_of_reply(index, savings)
 
-    reply_tokens = _reply_tokens_by_tool(calls, names, savings)
-    uses = []
-    for name in dict.fromkeys([*counts, *load_rates]):
-        use = ToolUse(
+    reply_tokens = _reply_tokens_by_tool(calls, uses, savings)
+    records = []
+    for name in dict.fromkeys([*uses_by_tool, *load_rates]):
+        own = uses_by_tool[name]
+        record = ToolUse(
             name=name,
-            calls=counts[name],
+            calls=len(own),
             failed=failures[name],
-            exists=not counts[name] or unknown[name] < counts[name],
+            exists=not own or unknown[name] < len(own),
             reply_tokens=round(sum(reply_tokens[name].values())),
-            unsized=unsized[name],
+            unsized=sum(index not in savings.reply_tokens for index, _ in own),
             replies=savings.of(Cuts(replies=reply_tokens[name])).rounded(),
             load_rate=load_rates.get(name),
+            options=_options(own),
+            most_items=max((use.items for i, use in own if not calls[i].is_error), default=0),
+            example=_example(calls[own[0][0]], *own[0]) if own else None,
         )
-        uses.append(use)
-    return uses
+        records.append(record)
+    return records
+
+
+def _failed_tool(call: ToolCall, uses: Sequence[Use]) -> str:
+    """Return which command of a chain failed: the last that the error names, or the last of all."""
+    ending = (call.result or "")[-1000:]
+    named = [use for use in uses if has_word(ending, use.stem.rpartition(" ")[2])]
+    return (named or uses)[-1].tool
+
+
+def _options(uses: Sequence[tuple[int, Use]]) -> dict[str, int]:
+    names: dict[str, int] = {}
+    with_values: dict[str, int] = {}
+    for index, use in uses:
+        for name, value in use.options.items():
+            names.setdefault(name, index + 1)
+            if _SHORT_VALUE.fullmatch(value):
+                with_values.setdefault(f"{name}={value}", index + 1)
+    return dict([*names.items(), *with_values.items()][:_MOST_OPTIONS])
+
+
+def _example(call: ToolCall, index: int, use: Use) -> Example:
+    text = own_words(call)
+    if call.result is None:
+        reply = "no reply"
+    elif saved_output_in(call.result):
+        reply = "a reply too long for the agent"
+    elif call.is_error:
+        reply = f'the error "{error_line(text)}"'
+    elif len(text) <= _LONGEST_QUOTED_REPLY:
+        reply = f'"{" ".join(text.split())}"'
+    else:
+        reply = _size_of(call.result)
+    return Example(call_number=index + 1, quote=use.quote, reply=reply)
+
+
+def _size_of(reply: str) -> str:
+    """Count a reply's items or lines. A round number of them shows a list that was cut."""
+    if reply.startswith("["):
+        with contextlib.suppress(ValueError, RecursionError):
+            return f"a list of {plural(len(json.loads(reply)), 'item')}"
+    lines = reply.strip().count("\n") + 1
+    return f"{lines:,} lines" if lines > 1 else f"{len(reply):,} characters"
 
 
 def _reply_tokens_by_tool(
-    calls: Sequence[ToolCall], names: Sequence[list[str]], savings: Savings
+    calls: Sequence[ToolCall], uses: Sequence[list[Use]], savings: Savings
 ) -> dict[str, dict[int, float]]:
     """Return the tokens that each tool put into each reply, by the call's index.
 
@@ -93,9 +157,9 @@ def _reply_tokens_by_tool(
     savers = read_backs(calls)
     tokens: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for index, size in savings.reply_tokens.items():
-        sources = names[index] or names[savers.get(index, index)]
-        for name in sources:
-            tokens[name][index] += size / len(sources)
+        sources = uses[index] or uses[savers.get(index, index)]
+        for use in sources:
+            tokens[use.tool][index] += size / len(sources)
     return tokens
 
 

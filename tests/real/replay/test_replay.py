@@ -154,7 +154,9 @@ def test_savings_and_corrected_tokens_match_what_is_then_measured(stock):
     stock.change('kind = "mcp"', 'kind = "mcp"\ntool_search = false', "experiment.toml")
     stock.change(LOOKUP_REPLY, LOOKUP_REPLY + PADDING)
     stock.record("-k", "quantity")
-    findings = {(f["arm"], f["kind"], f["tool"]): f for f in stock.report("base")["findings"]}
+    report = stock.report("base")
+    findings = {(f["arm"], f["kind"], f["tool"]): f for f in report["findings"]}
+    definitions = {(row["arm"], row["tool"]): row["definition"] for row in report["tools"]}
     stock.change(LOOKUP_REPLY + PADDING, LOOKUP_REPLY)
     stock.change("confirm, history]", "confirm]")
     skill = (stock.experiment / "skill/SKILL.md").read_text().splitlines(keepends=True)
@@ -165,7 +167,7 @@ def test_savings_and_corrected_tokens_match_what_is_then_measured(stock):
     before, after = totals(stock, "base"), totals(stock, "fixed")
     for arm, prefix in {"mcp": "", "skill": "stock "}.items():
         padded = findings[arm, "large_reply", f"{prefix}lookup"]
-        unused = findings[arm, "unused", f"{prefix}history"]
+        unused = definitions[arm, f"{prefix}history"]
         trial = f"quantity[{arm}-1]"
         measured = before[trial] - after[trial]
         assert padded["tokens"] + unused["tokens"] == pytest.approx(measured, rel=0.05)

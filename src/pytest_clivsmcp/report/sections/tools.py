@@ -1,10 +1,11 @@
 """The sections for a tool's owner: what to fix, and the table of tools behind that."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from ..._util.text import plural
-from ...analysis.findings import Finding, Kind
+from ...analysis.findings import LEAST_SHARE, Finding
 from ...analysis.results import grouped, without_errors
 from ...analysis.summary import Summary
 from ...analysis.tools import MeanCost, ToolRow
@@ -12,37 +13,28 @@ from ...records.tools import Cost
 from .. import figures
 from ..blocks import Block, Heading, Paragraph, Table
 
-# How many savings a report lists. The JSON report has them all.
-MOST_FINDINGS = 6
+# How many findings of each group a report lists. The JSON report has them all.
+_MOST_OF_A_GROUP = 4
 _FIRST_FIXES = 3
 # An arm with more unused tools than this has one row for them all.
 _MOST_UNUSED_ROWS = 5
-# A saving of less than this share of a trial's tokens is not among the first things to fix.
-_LEAST_SHARE = 0.005
-
-_ADVICE: dict[Kind, str] = {
-    "large_reply": "Shorten the replies of {}, or let the model ask for a part.",
-    "unused": "Drop what was never used, unless other tasks need it: {}.",
-    "failed_call": "Make {} work at the first try, or say in its description how.",
-    "repeated_help": "Teach {} in the skill.",
-    "repeated_call": "Let {} take many items in one call.",
-    "truncated_description": "Shorten the description of {}, or put what matters first.",
-}
 
 
 def what_to_fix(summary: Summary) -> Iterator[Block]:
-    """Yield the largest savings, and every description that is cut off."""
-    savings, truncated = _worth_listing(summary.findings)
-    if not (savings or truncated):
+    """Yield the first findings of each group, and every description that is cut off."""
+    listed = listed_findings(summary)
+    if not listed:
         return
     yield Heading("What to fix" + figures.estimate_suffix(summary))
-    for number, finding in enumerate(savings[:MOST_FINDINGS] + truncated, 1):
-        text = f"({number}) {_describe(finding)}"
+    for number, finding in enumerate(listed, 1):
+        place = f"See call {finding.call} of" if finding.call else "See"
+        text = f"({number}) {describe(finding)} {place}"
         yield Paragraph(text, trials=[finding.trial], call=finding.call)
     notes = []
-    if len(savings) > MOST_FINDINGS:
-        notes.append(f"The JSON report has {len(savings) - MOST_FINDINGS} more.")
-    if any(finding.bound for finding in savings[:MOST_FINDINGS]):
+    left_out = len(_together(summary.findings)) - len(listed)
+    if left_out:
+        notes.append(f"The JSON report has {left_out} more.")
+    if any(finding.bound for finding in listed):
         notes.append('"Up to" supposes a perfect fix. Savings can overlap, so do not add them up.')
     if summary.settings.mode == "rehearsal":
         notes.append("A script chose these calls, and a model may choose others.")
@@ -51,84 +43,75 @@ def what_to_fix(summary: Summary) -> Iterator[Block]:
 
 
 def listed_findings(summary: Summary) -> list[Finding]:
-    """Return the findings that a report shows, in the section or among the first fixes."""
-    savings, truncated = _worth_listing(summary.findings)
-    return [*savings[:MOST_FINDINGS], *truncated, *_first_findings(summary)]
+    """Return the findings that a report shows."""
+    listed = []
+    counts: Counter[str] = Counter()
+    for finding in _together(summary.findings):
+        counts[finding.group] += 1
+        if counts[finding.group] <= _MOST_OF_A_GROUP or finding.kind == "truncated_description":
+            listed.append(finding)
+    return listed
 
 
 def first_fixes(summary: Summary) -> Iterator[Paragraph]:
     """Yield the first few findings in brief."""
-    for number, finding in enumerate(_first_findings(summary), 1):
-        text = f"({number}) {_advice(finding)} {_saving(finding)}".strip()
+    means = {cell.arm: cell.tokens.value for cell in summary.cells if cell.task is None}
+    first = [
+        finding
+        for finding in listed_findings(summary)
+        if finding.kind != "unused" or finding.tokens >= LEAST_SHARE * (means.get(finding.arm) or 0)
+    ]
+    for number, finding in enumerate(first[:_FIRST_FIXES], 1):
+        text = f"({number}) {finding.arm}: {finding.advice} {_saving(finding, 'trial')}".strip()
         yield Paragraph(text, trials=[finding.trial], call=finding.call)
 
 
-def _first_findings(summary: Summary) -> list[Finding]:
-    savings, truncated = _worth_listing(summary.findings)
-    means = {cell.arm: cell.tokens.value for cell in summary.cells if cell.task is None}
-    savings = [each for each in savings if each.tokens >= _LEAST_SHARE * (means.get(each.arm) or 0)]
-    return [*savings, *truncated][:_FIRST_FIXES]
+def describe(finding: Finding, unit: str = "trial") -> str:
+    """Say what to change, why, and what that would save."""
+    return f"{finding.arm}: {finding.advice} {finding.evidence} {_saving(finding, unit)}".strip()
 
 
-def _worth_listing(all_findings: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
-    """Return the findings that save tokens, and the descriptions that are cut off."""
-    findings = _with_unused_together(all_findings)
-    savings = [finding for finding in findings if round(finding.tokens)]
-    truncated = [finding for finding in findings if finding.kind == "truncated_description"]
-    return savings, truncated
-
-
-def _advice(finding: Finding) -> str:
-    """Say what to change."""
-    advice = _ADVICE[finding.kind]
-    is_a_subcommand = " " in finding.tool
-    if finding.kind == "repeated_call" and is_a_subcommand:
-        advice = "Let {} take many items, or show in the skill how to chain it."
-    return f"{finding.arm}: {advice.format(finding.tool)}"
-
-
-def _saving(finding: Finding) -> str:
+def _saving(finding: Finding, unit: str) -> str:
     """Say what a fix would save, or return "" if it saves nothing."""
     if not round(finding.tokens):
         return ""
     saving = f"{finding.tokens:,.0f} tokens"
     if round(finding.dollars or 0, 4):
         saving += f" ({figures.small_dollars(finding.dollars)})"
-    return f"Saves {'up to' if finding.bound else 'about'} {saving} a trial."
+    return f"Saves {'up to' if finding.bound else 'about'} {saving} a {unit}."
 
 
-def _describe(finding: Finding) -> str:
-    """Say what to change, why, and what that would save."""
-    place = f"See call {finding.call} of" if finding.call else "See"
-    sentences = [_advice(finding), finding.evidence, _saving(finding), place]
-    return " ".join(filter(None, sentences))
+def _together(findings: Sequence[Finding]) -> list[Finding]:
+    """Make one finding of each arm's tools that can go, and one of its large definitions."""
+
+    def cause(finding: Finding) -> Hashable:
+        is_of_a_tool = (
+            finding.kind in ("unused", "large_definition") and finding.tool != "the skill"
+        )
+        if is_of_a_tool:
+            return finding.arm, finding.advice.removesuffix(f"{finding.tool}.")
+        return finding
+
+    others = [finding for finding in findings if finding.group != "size"]
+    of_size = [finding for finding in findings if finding.group == "size"]
+    sizes = map(_as_one, grouped(of_size, cause).values())
+    worth = [each for each in sizes if round(each.tokens) or each.kind == "truncated_description"]
+    return others + sorted(worth, key=lambda finding: -finding.tokens)
 
 
-def _with_unused_together(findings: Sequence[Finding]) -> list[Finding]:
-    """Make one finding of each arm's unused tools, and sort by saving again."""
-    unused = []
-    combined = []
-    for finding in findings:
-        if finding.kind == "unused" and finding.tool != "the skill":
-            unused.append(finding)
-        else:
-            combined.append(finding)
-    for of_arm in grouped(unused, lambda finding: finding.arm).values():
-        combined.append(of_arm[0] if len(of_arm) == 1 else _as_one(of_arm))
-    return sorted(combined, key=lambda finding: -finding.tokens)
-
-
-def _as_one(unused: Sequence[Finding]) -> Finding:
-    """Return one finding for several unused tools."""
+def _as_one(findings: Sequence[Finding]) -> Finding:
+    """Return one finding for several tools that get the same advice."""
+    first = findings[0]
+    if len(findings) == 1:
+        return first
     saving = MeanCost()
-    for finding in unused:
+    for finding in findings:
         saving.add(Cost(tokens=finding.tokens, dollars=finding.dollars), 1)
-    names = figures.some([finding.tool for finding in unused], 3)
+    names = figures.some([finding.tool for finding in findings], 3)
+    advice = first.advice.removesuffix(f"{first.tool}.") + f"{names}."
+    evidence = first.evidence.replace("It takes", "The first takes", 1)
     return replace(
-        unused[0],
-        tool=names,
-        tokens=saving.tokens,
-        dollars=saving.dollars,
+        first, advice=advice, evidence=evidence, tokens=saving.tokens, dollars=saving.dollars
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from ...agents.hooks import Hooks
 from ...records.result import Result
 from ...records.run import RunSettings
+from ...records.tools import ACCOUNT_VERSION
 from ...scoring.tool_use import account_for_tools
 from ...store.run_folder import RunFolder
 from ...store.transcripts import Lines
@@ -40,6 +41,10 @@ def load_run(path: Path) -> LoadedRun:
     results = []
     for result in stored_results:
         if kind_of(result) == run_kind:
+            is_outdated = result.tool_use is not None and result.tool_use.version < ACCOUNT_VERSION
+            # A replay's account holds corrections that its transcript does not.
+            if is_outdated and result.mode != "replay":
+                result = _counted_again(result, folder, settings)
             results.append(result)
         else:
             problems.append(f"{result.key} is a {kind_of(result)} result in a {run_kind} run")
@@ -59,18 +64,24 @@ def load_run(path: Path) -> LoadedRun:
 
 def counted_by_tool(run: LoadedRun) -> list[Result]:
     """Return the results. One that has no count by tool gets it from its transcript, if whole."""
-    hooks = Hooks()
-    results = []
-    for result in run.results:
-        file = run.folder.slot(result.key).transcript
-        arm = run.settings.arms.get(result.arm)
-        if result.tool_use is None and arm is not None and file.is_file():
-            transcript = hooks.parse(Lines(file))
-            if transcript.ending == "completed":
-                account = account_for_tools(transcript, arm.surface, result.agent, result.cost_usd)
-                result = result.model_copy(update={"tool_use": account})
-        results.append(result)
-    return results
+    return [
+        result if result.tool_use else _counted_again(result, run.folder, run.settings)
+        for result in run.results
+    ]
+
+
+def _counted_again(result: Result, folder: RunFolder, settings: RunSettings) -> Result:
+    """Count a result's calls by tool from its transcript. Without a whole one, change nothing."""
+    file = folder.slot(result.key).transcript
+    arm = settings.arms.get(result.arm)
+    if arm is None or not file.is_file():
+        return result
+    transcript = Hooks().parse(Lines(file))
+    has_every_turn = bool(transcript.turns) and len(transcript.turns) == result.turns
+    if transcript.ending != "completed" and not has_every_turn:
+        return result
+    account = account_for_tools(transcript, arm.surface, result.agent, result.cost_usd)
+    return result.model_copy(update={"tool_use": account})
 
 
 def kind_of(record: Result | RunSettings) -> str:
