@@ -5,6 +5,7 @@ import shlex
 from typing import Any
 
 from ..._util.pictures import describe_picture
+from ..._util.text import compact_json
 from ...config.servers import tool_prefix
 from ...records.transcript import ToolCall
 from ...scoring.surface.skill_files import skill_in
@@ -17,6 +18,7 @@ NEUTRAL_NAMES = {
     "exec_command": "Bash",
     "write_stdin": "Bash",
     "apply_patch": "Write",
+    "view_image": "Read",
     "tool_search": "ToolSearch",
     "exec": "Script",
     "wait": "Script",
@@ -26,6 +28,7 @@ NEUTRAL_NAMES = {
     "list_mcp_resource_templates": "ListMcpResourcesTool",
     "read_mcp_resource": "ReadMcpResourceTool",
 }
+_RESOURCE_TOOLS = {"list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"}
 # Codex shows a command with the shell that ran it, as in: /bin/bash -lc 'git status'
 _SHELL_WRAPPER = re.compile(r"(?:\S*/)?(?:ba|z)?sh -l?c .*", re.DOTALL)
 
@@ -43,7 +46,8 @@ def read_item(item: Event) -> ToolCall | None:
             )
             text = str(item.get("aggregated_output") or "")
         case {"type": "mcp_tool_call", "server": str(server), "tool": str(tool)}:
-            call = new_call(_mcp_tool_name(server, tool), item.get("arguments"))
+            arguments = item.get("arguments")
+            call = new_call(_mcp_tool_name(server, tool, arguments), arguments)
             text, pictures = _read_mcp_result(item)
         case {"type": "file_change"}:
             call = new_call("apply_patch", {"changes": item.get("changes")})
@@ -93,23 +97,33 @@ def _without_shell(command_line: str) -> str:
     return command_line
 
 
-def _mcp_tool_name(server: str, tool: str) -> str:
+def _mcp_tool_name(server: str, tool: str, arguments: object) -> str:
     """Return the name of the tool that an `mcp_tool_call` item calls."""
-    # The tools that list and read a server's resources are Codex's own.
-    if "mcp_resource" in tool:
+    # Codex shows its own tools for resources as those of the server that they ask, or of "codex".
+    asked = arguments.get("server") if isinstance(arguments, dict) else None
+    if tool in _RESOURCE_TOOLS and server == (asked or "codex"):
         return tool
     return tool_prefix(server) + tool
 
 
 def _read_mcp_result(item: Event) -> tuple[str, list[str]]:
-    """Return the text of an MCP call's result or error, and the pictures in it."""
+    """Return the text and the pictures that Codex shows a model which calls an MCP tool itself.
+
+    Structured content takes the place of all blocks. A block of any other kind is shown as JSON.
+    """
     result = item.get("result") or {}
+    if result.get("structured_content") is not None:
+        return compact_json(result["structured_content"]), []
     texts = []
     pictures = []
     for block in result.get("content") or []:
-        texts.append(str(block.get("text") or f"[{block.get('type')}]"))
         if block.get("type") == "image":
+            texts.append("[image]")
             pictures.append(describe_picture(block.get("mimeType"), str(block.get("data"))))
+        elif block.get("type") == "text":
+            texts.append(str(block.get("text", "")))
+        else:
+            texts.append(compact_json(block))
     if not texts:
         error = item.get("error") or {}
         texts.append(str(error.get("message", "")))

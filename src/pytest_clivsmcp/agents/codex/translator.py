@@ -15,7 +15,7 @@ from ..launch import Launch
 from ..rehearsal.actions import Action, Call, Repeat, Reply, Shell, Write
 from ..rehearsal.openai_api import TOOL_SEARCH, prompt_size
 from ..rehearsal.player import Moves, Use
-from ..rehearsal.usage import Json, RequestSize, estimate, estimate_text
+from ..rehearsal.usage import Json, RequestSize, blocks, estimate, estimate_text
 from ..rehearsing import full_name, short_names, tools_to_load
 from .calls import NEUTRAL_NAMES
 
@@ -24,8 +24,8 @@ from .calls import NEUTRAL_NAMES
 _TOOL_WITHIN_EXEC = re.compile(
     r"^### `([\w-]+)`\n.*?^declare const tools: .*?^```\n*", re.MULTILINE | re.DOTALL
 )
-# A line of Codex's list of skills, as JSON spells it: \n- NAME: DESCRIPTION (file: PATH)
-_LISTED_SKILL = re.compile(r"\\n- ([\w.-]+): [^\\]*\(file: ")
+# A line of Codex's list of skills: - NAME: DESCRIPTION (file: PATH)
+_LISTED_SKILL = re.compile(r"^- ([\w.-]+): .*\(file: .*SKILL\.md\)$", re.MULTILINE)
 _STILL_RUNNING = re.compile(r"running with session ID (\d+)")
 
 # The JavaScript that is given to `exec`.
@@ -33,8 +33,10 @@ _JS_WAIT_LONG = '// @exec: {"yield_time_ms": 600000}\n'
 _JS_RUN_COMMAND = """let r = await tools.exec_command(%s), out = r.output;
 while (r.session_id) out += (r = await tools.write_stdin({session_id: r.session_id})).output;
 if (r.exit_code) throw out; text(out)"""
+# This prints what Codex shows a model that calls the tool directly.
 _JS_CALL_MCP_TOOL = """const r = await tools.%s(%s);
-for (const c of r.content) c.type == "image" ? image(c) : text(c.text);
+if (r.structuredContent) text(r.structuredContent);
+else for (const c of r.content) c.type == "image" ? image(c) : text(c.text ?? c);
 if (r.isError) throw ''"""
 _JS_DESCRIBE_TOOL = 'text(ALL_TOOLS.find(t => t.name == "%s")?.description)'
 _JS_LIST_MCP_TOOLS = 'text(ALL_TOOLS.map(t => t.name).filter(n => n.startsWith("mcp__")).join(" "))'
@@ -196,7 +198,7 @@ class CodexTranslator:
             tools=sorted(tools),
             # Each server is `required`, so Codex would have made no request without it.
             servers=dict.fromkeys(self._servers, "connected"),
-            skills=_LISTED_SKILL.findall(json.dumps(self.request["input"])),
+            skills=_listed_skills(self.request),
             fixed=fixed,
             lacking=[tool for tool in _TOOLS_IT_MAY_LACK if tool not in tools],
         )
@@ -234,6 +236,16 @@ class CodexTranslator:
             if name.startswith(_as_identifier(prefix)):
                 return prefix
         return ""
+
+
+def _listed_skills(request: Json) -> list[str]:
+    """Name the skills that Codex's own messages list. The user's, or a tool's, may look alike."""
+    skills = []
+    for item in request["input"]:
+        if item.get("role") == "developer":
+            for part in blocks(item.get("content")):
+                skills += _LISTED_SKILL.findall(part.get("text", ""))
+    return skills
 
 
 def _schemas_in(request: Json) -> Iterator[tuple[str, Json]]:
