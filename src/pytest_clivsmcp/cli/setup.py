@@ -6,18 +6,22 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from .._util.logs import setup_log
 from ..agents.built_in import tool_pins
 from ..agents.launch import Preparation
+from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
+from ..config.server_files import load_servers
+from ..config.servers import Server
 from ..records.base import SetupError
 from ..run.fetch_tools import fetch_tools
 from ..sandbox import bridge
 from ..sandbox.confinement import SANDBOX, remedy, why_unconfined
-from ..sandbox.system_packages import MissingPackage, install_commands, run_installer
+from ..sandbox.system_packages import MissingPackage, install_commands, outdated_bash, run_installer
 from ..sandbox.toolcache import tool_folders
 from ..targets.registry import targets_of
 from .arguments import add_experiments, add_names
@@ -58,6 +62,8 @@ def main(arguments: argparse.Namespace) -> int:
         for target in targets_of(experiment):
             installer.do(experiment.name, partial(target.install, experiment))
 
+    if outdated_bash():
+        installer.offer("bash")
     if sys.platform == "linux" and not shutil.which("bwrap"):
         installer.offer("bubblewrap")
         why_unconfined.cache_clear()
@@ -147,7 +153,18 @@ def _fill_tool_cache(experiment: Experiment) -> list[str]:
     for fetched in fetch_tools(experiment, experiment.arms, held={}).values():
         for tool in fetched.tools:
             versions.update(tool.versions)
-    if any(arm.is_bridged for arm in experiment.arms.values()):
+    if any(_needs_the_sdk(arm, experiment) for arm in experiment.arms.values()):
         bridge.install()
         versions[bridge.NAME] = bridge.VERSION
     return [f"{package} {version}" for package, version in versions.items()]
+
+
+def _needs_the_sdk(arm: Arm, experiment: Experiment) -> bool:
+    """A twin's bridge runs on it, and so does the listing of a server that has a URL."""
+    servers: list[Server] = []
+    for config in filter(None, map(arm.config_for, arm.config_tiers)):
+        # A fault in the config is reported when its arm is checked.
+        with suppress(SetupError):
+            file = experiment.resolve(config)
+            servers += load_servers(file, experiment.folder, arm.servers).values()
+    return arm.is_bridged or any(server.url for server in servers)

@@ -1,7 +1,6 @@
 """The environment variables of one trial, and the servers and secrets that follow from them."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from .environment import inherited_variables, is_our_variable, read_env_file, se
 from .folders import TrialFolder
 from .ledger import MARKER
 from .prepared_arm import PreparedArm
+from .system_packages import find_bash
 
 _OTHER_TMPDIRS = ("CLAUDE_CODE_TMPDIR", "MAC_CHROMIUM_TMPDIR", "BUN_TMPDIR")
 
@@ -45,7 +45,7 @@ class ArmEnvironment:
             "TMUX_TMPDIR": str(folder.tmp),
             "SCREENDIR": str(folder.tmp / "screen"),
             # Shell commands are judged by bash's grammar, so bash must run them.
-            "SHELL": shutil.which("bash", path="/bin:/usr/bin") or shutil.which("bash") or "",
+            "SHELL": find_bash(),
         }
         for config in self._prepared_arm.supplies.config_files:
             file = folder.setup / config.name

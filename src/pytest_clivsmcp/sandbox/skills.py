@@ -1,10 +1,11 @@
-"""Finding an arm's skill on this machine, and reading its name."""
+"""Finding an arm's skill on this machine, and reading its parts."""
 
 import re
 from pathlib import Path
 
 from ..config.arm import Arm, arm_error
 from ..config.experiment import Experiment
+from ..config.front_matter import refuse_misplaced_skill_keys
 from ..records.base import is_plain_name, read_user_file
 from .toolcache import npm_package
 
@@ -27,10 +28,7 @@ def find_skill_folder(arm: Arm, experiment: Experiment) -> Path | None:
     """Return the folder of the arm's skill, or None if it has no skill."""
     if arm.skill is None:
         return None
-    if arm.skill.startswith("npm:"):
-        folder = _folder_in_package(arm.skill, arm, experiment)
-    else:
-        folder = experiment.resolve(arm.skill)
+    folder = resolve_shipped(arm.skill, arm, experiment)
     if not (folder / "SKILL.md").is_file():
         raise arm_error(arm, f"`skill` must name a folder with a SKILL.md; {folder} has none")
     if experiment.folder.is_relative_to(folder):
@@ -42,13 +40,15 @@ def find_skill_folder(arm: Arm, experiment: Experiment) -> Path | None:
     return folder
 
 
-def _folder_in_package(skill: str, arm: Arm, experiment: Experiment) -> Path:
-    """Find a skill that is written as npm:PACKAGE/FOLDER, installing the package if need be."""
-    path = skill.removeprefix("npm:")
+def resolve_shipped(written: str, arm: Arm, experiment: Experiment) -> Path:
+    """Resolve a path that may be written as npm:PACKAGE/PATH, installing the package if need be."""
+    if not written.startswith("npm:"):
+        return experiment.resolve(written)
+    path = written.removeprefix("npm:")
     for package, version in experiment.npm.items():
         if path.startswith(f"{package}/"):
             return npm_package(package, version) / path
-    raise arm_error(arm, f"the package of the skill {skill} is not in `npm`: add it")
+    raise arm_error(arm, f"the package of {written} is not in `npm`: add it")
 
 
 def read_skill_name(folder: Path, arm: Arm) -> str:
@@ -101,4 +101,5 @@ def _read_front_matter(file: Path, arm: Arm) -> str:
         return found[1]
     if not text.strip() or text.lstrip().startswith("---"):
         raise arm_error(arm, f"{file} is empty, or its front matter has no closing ---")
+    refuse_misplaced_skill_keys(file, text)
     return ""

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from .._util.logs import setup_log
 from ..records.base import SetupError
@@ -18,6 +19,8 @@ _INSTALL_ARGUMENTS = {
     "apk": ["add"],
     "brew": ["install"],
 }
+# Where Homebrew and MacPorts put programs, which an editor's or a service's PATH may lack.
+_MACOS_PACKAGE_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin")
 
 
 class MissingPackage(SetupError):
@@ -38,6 +41,38 @@ def require_programs(names: Iterable[str]) -> None:
         raise SetupError(
             f"`system` names {', '.join(missing)}, not found on PATH: run `clivsmcp setup`"
         )
+
+
+def find_bash() -> str:
+    """Return the bash that runs a trial's commands: the system's, unless only another is new."""
+    folders = ["/bin", "/usr/bin", *os.get_exec_path(), *_MACOS_PACKAGE_FOLDERS]
+    fallback = ""
+    for folder in folders:
+        program = shutil.which("bash", path=folder) if folder.startswith("/") else None
+        if program and _is_bash_4_or_later(program):
+            return program
+        fallback = fallback or program or ""
+    return fallback
+
+
+def outdated_bash() -> str | None:
+    """Say what is wrong if there is only a bash 3, as on a new Mac."""
+    program = find_bash()
+    if not program or _is_bash_4_or_later(program):
+        return None
+    return (
+        f"{program} is older than bash 4, and fails on commands that agents often write, such as "
+        "a commit message with an apostrophe: run `clivsmcp setup`, or install a newer bash"
+    )
+
+
+@cache
+def _is_bash_4_or_later(program: str) -> bool:
+    command = [program, "-c", "((BASH_VERSINFO >= 4))"]
+    try:
+        return subprocess.run(command, env={}, stdin=subprocess.DEVNULL).returncode == 0
+    except OSError:
+        return False
 
 
 def install_commands(names: Mapping[str, str] | str) -> list[list[str]]:
