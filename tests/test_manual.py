@@ -105,7 +105,7 @@ def test_the_keys_of_an_experiment():
     shared = first_column("arms", "The following keys go at the top level")
     top = first_column("arms", "The following keys go only at the top level")
     assert shared | top | {"arms"} == set(TopKeys.model_fields)
-    own = {"kind", "commands", "skill", "config", "servers", "cleanup", "twin"}
+    own = {"kind", "commands", "skill", "instructions", "config", "servers", "cleanup", "twin"}
     assert shared | own == set(ArmKeys.model_fields)
 
 

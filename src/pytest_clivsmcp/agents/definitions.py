@@ -1,4 +1,4 @@
-"""Describing what an arm tells the model about its tool: its tool list, skill and cheat sheet.
+"""Describing what an arm tells the model about its tool: its tool list, skill and other texts.
 
 A `rate` is the model's bytes per token.
 """
@@ -6,7 +6,7 @@ A `rate` is the model's bytes per token.
 import bisect
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 
 from ..config.servers import safe_name, tool_prefix
@@ -15,22 +15,31 @@ from ..records.surface import Surface
 from ..records.tools import Definition
 from ..records.transcript import AvailableTools
 from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.skills import split_skill_text
+from ..sandbox.skills import split_skill_text, without_fork
 from ..scoring.surface.syntax import commands_anywhere
 from ..scoring.tool_names import HELP, command_name, mcp_tool_name
 from ..scoring.words import leaves
 from ..store.transcripts import Event
+from .launch import Launch
+from .rehearsal.actions import Action, Reply, Script
 from .rehearsal.usage import RequestSize, estimate, estimate_text
 from .server_tools import Listing
 
 # No agent cuts a description that is shorter than this many characters.
 NEVER_CUT = 200
+# Nor a skill that is shorter than this many.
+_LONG_SKILL = 4000
+# A request that has neither this many letters of a text's start, nor of its end, has left it out.
+_TELLING_LETTERS = 30
 # The characters of an MCP description or instructions that our Claude Code passes on, and those of
 # a description that its tool search has loaded.
 _CLAUDE_LIMIT = 4096
 _CLAUDE_LIMIT_AFTER_SEARCH = 16_384
 
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+# Claude Code fills in a skill's $ARGUMENTS and the like, and drops the comments of instructions.
+_MAY_BE_REWRITTEN = re.compile(r"\$\S*|<!--.*?-->", re.DOTALL)
+_LINE_OR_PART_OF_ONE = re.compile(r".{1,200}\n*")
 _INLINE_CODE = re.compile(r"`([^`]+)`")
 
 
@@ -57,6 +66,8 @@ def mcp_definitions(
             name = tool_prefix(server) + safe_name(tool["name"])
             description = str(tool.get("description") or "")
             cut_at = shown.cut_at(description)
+            if cut_at == 0 and holds_back and _as_key(name) not in full_sizes:
+                cut_at = None  # it is only held back
             as_shown = tool | {"description": description[:cut_at]}
             size = full_sizes.get(_as_key(name)) or _estimated_size(name, as_shown, rate)
             start_size = start_sizes.get(_as_key(name))
@@ -74,8 +85,16 @@ def mcp_definitions(
             )
             definitions.append(definition)
         if listing.instructions:
-            name = f"the instructions of {server}"
-            definitions.append(_text_definition(name, listing.instructions, first_request, rate))
+            # An agent may send only their start, and the rest with each schema that is loaded.
+            end_at_start = _ShownText(first_request).cut_at(listing.instructions)
+            definition = Definition(
+                name=f"the instructions of {server}",
+                kind="text",
+                description=listing.instructions,
+                start_tokens=estimate_text(listing.instructions[:end_at_start], rate),
+                cut_at=shown.cut_at(listing.instructions),
+            )
+            definitions.append(definition)
     return definitions
 
 
@@ -103,23 +122,47 @@ def names_only(available: AvailableTools, surface: Surface) -> list[Definition]:
     return definitions
 
 
-def cli_definitions(
-    prepared_arm: PreparedArm, request: RequestSize | None, rate: float
-) -> list[Definition]:
-    """Describe the arm's skill and cheat sheet, and each subcommand that they show.
+def only_the_skill(prompt: str, arm: str) -> Generator[Action, Reply, str]:
+    """A script that does nothing. A rehearsal loads the arm's skill before it plays any script."""
+    yield from ()
+    return "Done."
 
-    A subcommand's definition is the lines that show it and no other.
+
+def loading_a_long_skill(launch: Launch) -> Script | None:
+    """Return a script that loads the arm's skill, if that could show a cut."""
+    if launch.skill_folder is None:
+        return None
+    text = read_user_file(launch.skill_folder / "SKILL.md")
+    # Claude Code would run such a skill's commands, or send its text to another conversation.
+    is_active = bool(launch.surface.skill_commands) or without_fork(text) != text
+    if len(text) < _LONG_SKILL or (is_active and launch.agent == "claude"):
+        return None
+    return only_the_skill
+
+
+def cli_definitions(
+    prepared_arm: PreparedArm,
+    request: RequestSize | None,
+    rate: float,
+    with_skill: RequestSize | None = None,
+) -> list[Definition]:
+    """Describe the arm's skill, cheat sheet and instructions, and each subcommand that they show.
+
+    `request` is the arm's first, and `with_skill` one after the skill was loaded. A subcommand's
+    definition is the lines that show it and no other.
     """
     commands = prepared_arm.arm.commands
     sheet = prepared_arm.arm.sheet or ""
     in_sheet = _tokens_by_subcommand(sheet, commands, rate)
+    in_instructions = _tokens_by_subcommand(prepared_arm.instructions, commands, rate)
+    shown = _ShownText(request)
     in_skill: Counter[str] = Counter()
     definitions = []
     if prepared_arm.skill_folder is not None:
         text = read_user_file(prepared_arm.skill_folder / "SKILL.md")
         description, body = split_skill_text(text)
         in_skill = _tokens_by_subcommand(body, commands, rate)
-        cut_at = _ShownText(request).cut_at(description)
+        cut_at = shown.cut_at(description)
         listing = f"- {prepared_arm.surface.skill}: {description[:cut_at]}\n"
         skill = Definition(
             name="the skill",
@@ -129,15 +172,28 @@ def cli_definitions(
             start_tokens=estimate_text(listing, rate),
             loaded_tokens=estimate_text(body, rate) - in_skill.total(),
             cut_at=cut_at,
+            text_cut=_ShownText(with_skill).characters_lacked(body),
         )
         definitions.append(skill)
     if sheet:
         rest = estimate_text(sheet, rate) - in_sheet.total()
         name = "the cheat sheet"
         definitions.append(Definition(name=name, kind="text", description=sheet, start_tokens=rest))
-    for name in dict.fromkeys([*in_skill, *in_sheet]):
+    if prepared_arm.instructions:
+        text = prepared_arm.instructions
+        _, body = split_skill_text(text)  # Claude Code drops any front matter
+        instructions = Definition(
+            name="the project instructions",
+            kind="text",
+            text=text,
+            start_tokens=estimate_text(text, rate) - in_instructions.total(),
+            text_cut=shown.characters_lacked(body),
+        )
+        definitions.append(instructions)
+    for name in dict.fromkeys([*in_skill, *in_sheet, *in_instructions]):
+        at_start = in_sheet[name] + in_instructions[name]
         subcommand = Definition(
-            name=name, kind="cli", start_tokens=in_sheet[name], loaded_tokens=in_skill[name]
+            name=name, kind="cli", start_tokens=at_start, loaded_tokens=in_skill[name]
         )
         definitions.append(subcommand)
     return definitions
@@ -175,13 +231,6 @@ def _subcommands_in(code: str, commands: list[str]) -> Iterator[str]:
                 yield name
 
 
-def _text_definition(name: str, text: str, request: RequestSize | None, rate: float) -> Definition:
-    """Describe text that stands in every request."""
-    cut_at = _ShownText(request).cut_at(text)
-    size = estimate_text(text[:cut_at], rate)
-    return Definition(name=name, kind="text", description=text, start_tokens=size, cut_at=cut_at)
-
-
 def _estimated_size(name: str, tool: Event, rate: float) -> int:
     """Estimate what a tool's definition takes up in a request."""
     description = tool.get("description", "")
@@ -216,6 +265,7 @@ class _ShownText:
     """The text of a request, to see how much of a description is in it.
 
     Only letters and digits are compared, since agents wrap and quote a description in their ways.
+    With no request, no cut is known.
     """
 
     def __init__(self, request: RequestSize | None) -> None:
@@ -223,19 +273,36 @@ class _ShownText:
 
     @cached_property
     def _letters(self) -> str:
-        text = " ".join(text for _, text in leaves(self._body))
-        return "".join(_LETTER_OR_DIGIT.findall(text))
+        return _letters_of(" ".join(text for _, text in leaves(self._body)))
+
+    def characters_lacked(self, text: str) -> int:
+        """Return about how many characters of a long text are missing, from any part of it."""
+        if self._body is None or _letters_of(text) in self._letters:
+            return 0
+        lines: Counter[str] = Counter()
+        for passage in _MAY_BE_REWRITTEN.split(text):
+            lines.update(_LINE_OR_PART_OF_ONE.findall(passage))
+        lacked = 0
+        for line, count in lines.items():
+            lacked += len(line) * max(0, count - self._letters.count(_letters_of(line)))
+        return lacked
 
     def cut_at(self, description: str) -> int | None:
-        """Return how many characters of a description the request has, if it has only its start."""
-        if len(description) < NEVER_CUT:
+        """Return how many characters of a description the request has, if it lacks the rest."""
+        if self._body is None:
             return None
         shown = self._letters
         characters = list(_LETTER_OR_DIGIT.finditer(description))
         wanted = "".join(character[0] for character in characters)
         if wanted in shown:
             return None
+        if wanted[:_TELLING_LETTERS] not in shown and wanted[-_TELLING_LETTERS:] not in shown:
+            return 0
         count = bisect.bisect(range(len(wanted)), False, key=lambda n: wanted[: n + 1] not in shown)
         position = characters[count].start()
-        # If hardly any of it is there, the agent left it out or reworded it, and did not cut it.
+        # A difference so near the start is a rewording, and no cut.
         return position if position >= NEVER_CUT else None
+
+
+def _letters_of(text: str) -> str:
+    return "".join(_LETTER_OR_DIGIT.findall(text))

@@ -1,7 +1,7 @@
 """Splitting the tokens of each arm's first request between the agent and the tool under test.
 
-The tool's part is what the arm sends beyond its bare form: the same arm without its MCP servers
-and its skill.
+The tool's part is what the arm sends beyond its bare form: the same arm without its MCP servers,
+its skill and its instructions.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ def bare_arms_to_start(prepared_arms: Sequence[PreparedArm]) -> dict[str, Prepar
     for prepared_arm in prepared_arms:
         key = _bare_key(prepared_arm)
         if key not in started_anyway:
-            bare_arms[key] = prepared_arm.with_arm_keys(config=None, skill=None)
+            bare_arms[key] = prepared_arm.with_arm_keys(config=None, skill=None, instructions=None)
     return bare_arms
 
 
@@ -66,7 +66,7 @@ def split_first_requests(
 
 
 def _is_bare(prepared_arm: PreparedArm) -> bool:
-    return not prepared_arm.servers and not prepared_arm.surface.skill
+    return not (prepared_arm.servers or prepared_arm.surface.skill or prepared_arm.instructions)
 
 
 def _bare_key(prepared_arm: PreparedArm) -> str:

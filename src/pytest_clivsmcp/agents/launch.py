@@ -82,6 +82,10 @@ class Launch:
         return self.prepared_arm.skill_folder
 
     @property
+    def instructions(self) -> str:
+        return self.prepared_arm.instructions
+
+    @property
     def workdir(self) -> Path:
         return self.folder.work
 
@@ -149,6 +153,7 @@ class Launch:
         expose: Iterable[Path] = (),
         programs: Iterable[str] = (),
         hosts: Iterable[str] = (),
+        replaced: Mapping[Path, Path] | None = None,
     ) -> AgentExit:
         """Run a program, named by its full path, as the trial's agent.
 
@@ -156,10 +161,12 @@ class Launch:
         the trial's variables. `expose` are further paths that it may read, `programs` further
         programs that it runs, and `hosts` further hosts that it may reach. `cue` is given each line
         that it prints and `poll` is called while it runs; each may return a `Cue`, such as "stop".
+        Under bubblewrap, `replaced` has a file to show it at each of these paths.
         """
         whole_command = Command(command)
         if self.prepared_arm.is_confined:
-            whole_command = self._sandbox([command[0], *programs], expose, hosts).around(command)
+            sandbox = self._sandbox([command[0], *programs], expose, hosts, replaced or {})
+            whole_command = sandbox.around(command)
 
         def unless_spent(said: Cue | None) -> Cue | None:
             return "stop" if self.meter.stop_reason else said
@@ -178,7 +185,11 @@ class Launch:
         )
 
     def _sandbox(
-        self, programs: list[str], expose: Iterable[Path], hosts: Iterable[str]
+        self,
+        programs: list[str],
+        expose: Iterable[Path],
+        hosts: Iterable[str],
+        replaced: Mapping[Path, Path],
     ) -> Sandbox:
         prepared_arm = self.prepared_arm
         shown = prepared_arm.visibility.shown(programs, self._servers_as_configured.values())
@@ -195,7 +206,7 @@ class Launch:
             hidden=prepared_arm.hidden,
             hosts=allowed if is_closed else None,
             direct_ports={host.port for host in listed if host.port and not host.is_loopback},
-            replaced=self._covering_mounts(),
+            replaced={**self._covering_mounts(), **replaced},
             tmp=self.shared_tmp,
         )
 
@@ -299,6 +310,7 @@ class Readiness:
         free: The model costs nothing. This is stored with the agent.
         context_window: How many tokens fit the model's context, if known. This is stored too.
         knows_model: Whether the agent has an entry for the model, if that is known. So is this.
+        code_mode: Whether the model calls its tools from code. So is this.
     """
 
     name: str
@@ -314,6 +326,7 @@ class Readiness:
     context_window: int | None = None
     definitions: Mapping[str, list[Definition]] = field(default_factory=dict)
     knows_model: bool | None = None
+    code_mode: bool | None = None
 
     def record(self, prices: Mapping[str, Price]) -> Agent:
         """Return the agent as a run stores it."""
@@ -325,5 +338,6 @@ class Readiness:
             free=self.free,
             context_window=self.context_window,
             knows_model=self.knows_model,
+            code_mode=self.code_mode,
             bytes_per_token=bytes_per_token(self.model),
         )

@@ -17,13 +17,14 @@ from ..records.tools import Definition
 from ..records.transcript import AvailableTools, ToolCall, Transcript
 from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.copies import copy_task_files_for_servers, new_trial_folder
+from ..sandbox.instructions import unread_notice
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.process import AgentExit
 from ..scoring.surface.delivery import delivery_faults
 from ..store.redaction import Redactor
 from . import ollama
 from .commands import command_fault, run_setup_command
-from .definitions import cli_definitions, mcp_definitions, names_only
+from .definitions import cli_definitions, loading_a_long_skill, mcp_definitions, names_only
 from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness
 from .mcp_client import Listing
@@ -51,6 +52,7 @@ class _Finding:
     fault: str | None = None
     notice: str | None = None
     request: RequestSize | None = None
+    request_with_skill: RequestSize | None = None
     listings: Mapping[str, Listing] = field(default_factory=dict)
     definitions: list[Definition] = field(default_factory=list)
     knows_model: bool | None = None
@@ -204,7 +206,7 @@ def _definitions(
     )
     if not definitions and finding.available_tools is not None:
         definitions = names_only(finding.available_tools, surface)
-    return definitions + cli_definitions(prepared_arm, request, rate)
+    return definitions + cli_definitions(prepared_arm, request, rate, finding.request_with_skill)
 
 
 def _redacted(finding: _Finding, prepared_arm: PreparedArm) -> _Finding:
@@ -271,6 +273,8 @@ def _examine(
             if fault:
                 return _Finding(fault=fault)
             skill_notice = outdated_skill_notice(launch)
+            unread = unread_notice(launch.workdir)
+            launch = dataclasses.replace(launch, script=loading_a_long_skill(launch))
             tapped = TappedLaunch.of(dataclasses.replace(launch, overhear=requests.append))
             ending = run(tapped)
             transcript = parse(lines)
@@ -309,11 +313,13 @@ def _examine(
         )
         if empty and prepared_arm.is_confined:
             fault += "; if it needs a file that confinement hides, add its folder to `expose`"
+    first_notice = skill_notice or _first_notice(prepared_arm, available_tools) or refusals
     return _Finding(
         available_tools,
         fault=fault,
-        notice=skill_notice or _first_notice(prepared_arm, available_tools) or refusals,
+        notice="; ".join(filter(None, [first_notice, unread])) or None,
         request=requests[0] if requests else None,
+        request_with_skill=requests[-1] if launch.script and len(requests) > 1 else None,
         listings=listings,
         knows_model=_has_priced(transcript),
     )

@@ -1,4 +1,4 @@
-"""How what an arm tells the model about its tool differs between two runs."""
+"""What an arm tells the model about its tool: what the agent cuts, and how two runs differ."""
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,6 +12,7 @@ DefinitionsByArm = Mapping[str, Sequence[Definition]]
 
 # Two tools whose descriptions are at least this alike, from 0 to 1, are one that was renamed.
 _ALIKE = 0.8
+_MOST_CUTS_NAMED = 3
 
 
 def all_definitions(
@@ -25,6 +26,33 @@ def all_definitions(
         for definition in result.definitions:
             by_name.setdefault(result.arm, {}).setdefault(definition.name, definition)
     return {arm: list(definitions.values()) for arm, definitions in by_name.items()}
+
+
+def cuts_in(definition: Definition) -> Iterator[str]:
+    """Say in a clause each part of a definition that the agent keeps from the model."""
+    name = definition.name
+    subject = name if definition.kind == "text" else f"the description of {name}"
+    if definition.cut_at == 0:
+        yield f"the model gets none of {subject}"
+    elif definition.cut_at is not None:
+        share = f"{definition.cut_at:,} of the {len(definition.description):,}"
+        yield f"the model gets only the first {share} characters of {subject}"
+    if definition.text_cut:
+        share = f"{len(definition.text) - definition.text_cut:,} of the {len(definition.text):,}"
+        yield f"loading {name} gives the model only about {share} characters"
+
+
+def cuts_by_arm(definitions: DefinitionsByArm) -> list[str]:
+    """Return a line for each arm of which the agent cuts something. The skill's cuts come first."""
+    lines = []
+    for arm, of_arm in definitions.items():
+        in_order = sorted(of_arm, key=lambda definition: definition.kind == "mcp")
+        cuts = [cut for definition in in_order for cut in cuts_in(definition)]
+        if len(cuts) > _MOST_CUTS_NAMED:
+            cuts[_MOST_CUTS_NAMED:] = [f"and {len(cuts) - _MOST_CUTS_NAMED} more"]
+        if cuts:
+            lines.append(f"arm {arm}: cut by the agent: {'; '.join(cuts)}")
+    return lines
 
 
 def definition_changes(old: DefinitionsByArm, new: DefinitionsByArm) -> list[str]:
@@ -45,7 +73,7 @@ def changes_since_recording(settings: RunSettings, results: Iterable[Result]) ->
     for arm, digests in source.digests.items():
         is_described = any(change.startswith(f"in {arm}, the ") for change in changes)
         if arm in settings.arms and not is_described:
-            for part in ("skill text", "cheat sheet"):
+            for part in ("skill text", "cheat sheet", "project instructions"):
                 if digests.get(part) != settings.arms[arm].digests.get(part):
                     changes.append(f"in {arm}, the {part} changed")
     return changes

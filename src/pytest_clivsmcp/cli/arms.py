@@ -6,11 +6,12 @@ from pathlib import Path
 
 from .._util.text import one_line
 from ..agents import claude
+from ..agents.claude.command import link_skill
 from ..agents.commands import run_shell
-from ..agents.configs import install_skill
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation, Readiness
 from ..agents.probing import probe
+from ..analysis.definitions import cuts_by_arm
 from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..records.base import read_user_file
@@ -72,7 +73,7 @@ def find_notices(preparation: Preparation, readiness: Readiness) -> list[str]:
     notices = list(readiness.notices)
     for prepared_arm in preparation.prepared_arms:
         notices += arm_notices(prepared_arm)
-    return notices
+    return notices + cuts_by_arm(readiness.definitions)
 
 
 def find_faults(
@@ -105,7 +106,7 @@ def _skill_command_faults(preparation: Preparation, prepared_arm: PreparedArm) -
         return []
     faults = []
     with probe(preparation, prepared_arm, []) as launch:
-        skill_file = install_skill(launch, launch.workdir / ".claude" / "skills")
+        skill_file = link_skill(launch)
         assert skill_file is not None
         for command in surface.skill_commands:
             subject = f"the skill's !`{one_line(command, _LONGEST_QUOTED_EXAMPLE)}`"
@@ -122,7 +123,7 @@ def _skill_command_faults(preparation: Preparation, prepared_arm: PreparedArm) -
 
 
 def _instructions(prepared_arm: PreparedArm) -> dict[str, str]:
-    """Return the text of the arm's skill files and cheat sheet, by file name."""
+    """Return the text of the arm's skill files, instructions and cheat sheet, by file name."""
     texts = {}
     skill_folder = prepared_arm.skill_folder
     if skill_folder is not None:
@@ -131,4 +132,6 @@ def _instructions(prepared_arm: PreparedArm) -> dict[str, str]:
     arm = prepared_arm.arm
     if arm.commands:
         texts[arm.file.name] = arm.sheet
+        if arm.instructions:
+            texts[arm.instructions] = prepared_arm.instructions
     return texts

@@ -12,8 +12,9 @@ from ..agents.hooks import Hooks
 from ..agents.launch import Preparation, Readiness
 from ..records.base import SetupError
 from ..records.models import bytes_per_token
+from ..report import figures
 from ..report.blocks import Block, Heading, Paragraph, Table
-from ..report.notices import unknown_model
+from ..report.notices import code_mode, unknown_model
 from ..report.terminal import terminal_lines
 from ..run.footprint import FirstRequestParts, Footprint, measure_footprint
 from ..sandbox.prepared_arm import PreparedArm
@@ -30,6 +31,7 @@ DESCRIPTION = (
 )
 
 _ARMS_AT_ONCE = 4
+_MOST_CUTS_NAMED = 8
 _WHOLE_NUMBER = r"\d+([,_]\d{3})*"  # 5000, 5,000, 5_000
 
 
@@ -128,6 +130,8 @@ def _print_tables(
         Heading(f"Footprint of {experiment_name}", level=1),
         Paragraph(f"{describe_agent(readiness)} with {readiness.model}. {_method(readiness)}"),
         *unknown_model(readiness.record({})),
+        *code_mode(readiness.record({})),
+        *(Paragraph(notice) for notice in readiness.notices),
     ]
     for measured in footprints:
         blocks += _section_for_arm(measured)
@@ -143,6 +147,10 @@ def _section_for_arm(measured: Footprint) -> Iterator[Block]:
     yield _table_of_parts(measured)
     if measured.skill_body:
         yield Paragraph(f"The skill's body adds about {measured.skill_body:,} once it is loaded.")
+    if measured.cuts:
+        cuts = figures.some(measured.cuts, _MOST_CUTS_NAMED, separator="; ")
+        text = f"The agent cuts about {measured.cut_tokens:,}, which count here as written: {cuts}."
+        yield Paragraph(text, warning=True)
     if measured.own_loaded:
         yield Paragraph(f"With everything loaded, the tool brings about {measured.own_loaded:,}.")
 
@@ -181,6 +189,7 @@ def _tokens_by_part(start: FirstRequestParts) -> dict[str, int]:
         parts[label] = tokens
     parts["servers' instructions and notes"] = start.mcp_notes
     parts["skill listing"] = start.skill_listing
+    parts["project instructions"] = start.instructions
     parts["cheat sheet"] = start.cheat_sheet
     parts["the first request"] = start.total
     parts["of which the tool's own"] = start.own

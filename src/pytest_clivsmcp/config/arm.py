@@ -130,6 +130,7 @@ class ArmKeys(SharedKeys):
     Attributes:
         commands: The programs of the CLI under test.
         skill: The folder that holds the arm's SKILL.md.
+        instructions: A file such as AGENTS.md, which the agent gets as the project's instructions.
         cleanup: A shell command to run after each trial's checks.
         servers: Which of the config's servers to use. Empty means all that are not disabled.
         config: The path of the MCP config, or one path for each tier.
@@ -139,6 +140,7 @@ class ArmKeys(SharedKeys):
     kind: Kind
     commands: list[str] = []
     skill: str | None = None
+    instructions: str | None = None
     cleanup: str | None = None
     servers: list[str] = []
     config: str | dict[_TierNumber, str] | None = None

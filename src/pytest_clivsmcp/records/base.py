@@ -14,7 +14,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 FORMAT = 1
 # Raise this when arms get something else by default. A run of another set-up is not resumed, and
 # `compare` does not test its total tokens.
-SETUP_VERSION = 3
+SETUP_VERSION = 4
 # Raise this when a call gets another verdict. `recompute` moves a run to the present rules.
 RULES_VERSION = 2
 # The most bytes that a user's config, task or tool file may have.

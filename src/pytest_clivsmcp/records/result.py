@@ -42,6 +42,7 @@ class Agent(Record):
         free: Whether the model costs nothing.
         context_window: Set if the model's server silently cuts a prompt of more tokens than this.
         knows_model: False if the agent had no entry for the model, and so ran it with fallbacks.
+        code_mode: Whether the model called its tools from code. None if that was not recorded.
         bytes_per_token: The rate of every estimate that is stored with this agent.
     """
 
@@ -52,6 +53,7 @@ class Agent(Record):
     free: bool = False
     context_window: int | None = None
     knows_model: bool | None = None
+    code_mode: bool | None = None
     bytes_per_token: float = USUAL_BYTES_PER_TOKEN
 
 
@@ -161,6 +163,8 @@ class Result(Record):
         used: The surfaces that the agent called, sorted.
         expect: Whether the arm is meant to pass.
         backend: Which version of the target was used, such as "github:local".
+        unread_instructions: The files such as AGENTS.md in the trial's folder, which the agent
+            was set not to load.
         gaps: What the agent asked of an embedded target that it does not implement.
         detail: Why the trial failed or timed out.
         claim: Whether the final answer claimed success or failure.
@@ -217,6 +221,7 @@ class Result(Record):
     used: list[SurfaceName] | None = None
     expect: Expectation = "pass"
     backend: str | None = None
+    unread_instructions: list[str] = []
     gaps: list[str] = []
     detail: str | None = None
     checks: list[Check] = []

@@ -61,7 +61,7 @@ def of_definitions(
             snapshot["the skill's description"] = _tidy(each.description)
             snapshot |= {"the skill": _tidy(each.text)} if skill_used else {}
         elif each.kind == "text":
-            snapshot[each.name] = _tidy(each.description)
+            snapshot[each.name] = _tidy(each.text or each.description)
         elif each.kind == "mcp":
             snapshot["the list of tools"] = sorted(
                 [*snapshot.get("the list of tools", []), each.name]

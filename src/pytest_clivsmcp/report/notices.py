@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._util.text import plural
-from ..analysis.definitions import changes_since_recording
+from ..analysis.definitions import all_definitions, changes_since_recording, cuts_by_arm
 from ..analysis.results import self_reported_tasks, without_errors
 from ..records.result import Agent, Result
 from ..records.run import RunSettings
@@ -90,6 +90,33 @@ def unknown_model(agent: Agent) -> Iterator[Block]:
         yield Paragraph(
             f"{name} did not know the model {agent.model}, so it ran it with general settings. An "
             "agent that knows the model may give other figures.",
+            warning=True,
+        )
+
+
+def code_mode(agent: Agent) -> Iterator[Block]:
+    """Yield a warning if the model reached its tools in a way that other agents' models do not."""
+    if agent.code_mode:
+        yield Paragraph(
+            f"Code mode: {agent.name} has {agent.model} call MCP tools and the shell from "
+            "JavaScript, which can filter their replies. Plain MCP calls may give other figures.",
+            warning=True,
+        )
+
+
+def cuts(settings: RunSettings, results: Iterable[Result]) -> Iterator[Block]:
+    """Yield a warning for each arm whose texts do not reach the model whole."""
+    for line in cuts_by_arm(all_definitions(settings, results)):
+        yield Paragraph(f"{line[0].upper()}{line[1:]}.", warning=True)
+
+
+def unread_instructions(results: Iterable[Result]) -> Iterator[Block]:
+    """Yield a warning if the trials' folders had project instructions that were not loaded."""
+    files = dict.fromkeys(file for result in results for file in result.unread_instructions)
+    if files:
+        yield Paragraph(
+            f"The agent did not load {figures.some(list(files), 3)} from the trial's folder. To "
+            "give an arm such a file, name it in the arm's `instructions`.",
             warning=True,
         )
 

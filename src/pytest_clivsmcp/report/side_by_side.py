@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ..analysis.agreement import Agreement, agreements, finding_of
 from ..analysis.comparison import Comparison
+from ..analysis.definitions import all_definitions, cuts_by_arm
 from ..analysis.run_changes import what_changed
 from ..analysis.summary import Summary
 from ..records.result import Result
@@ -82,6 +83,8 @@ class SideBySide:
             agent = summary.settings.agent
             program = f"{agent.name} {agent.version or ''}".strip()
             description = f"run {summary.settings.run}, by {program} with {agent.model}"
+            if agent.code_mode:
+                description += ", in code mode"
             yield Paragraph(f"{name}: {description}.")
             for caveat in self._caveats(summary):
                 yield Paragraph(f"{name}: {caveat}")
@@ -98,6 +101,8 @@ class SideBySide:
             differences = changes[subject]
             if differences:
                 yield f"not the same {subject} as in the first run: {'; '.join(differences)}."
+        for line in cuts_by_arm(all_definitions(summary.settings, summary.results)):
+            yield f"{line}."
         yield from summary.notes
         for problem in summary.problems:
             yield f"left out: {problem}."

@@ -57,6 +57,8 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
         digests["workspace"] = _workspace_digest(prepared_arm.workspace)
     if arm.sheet:
         digests["cheat sheet"] = digest(arm.sheet)
+    if prepared_arm.instructions:
+        digests["project instructions"] = digest(prepared_arm.instructions)
     if prepared_arm.all_servers:
         digests["MCP config"] = _config_digest(prepared_arm)
     if prepared_arm.skill_folder:

@@ -167,8 +167,8 @@ class _ArmFetcher:
         return [command for command in _commands_in(script) if "$@" in command]
 
     def _examples(self) -> Iterator[list[str]]:
-        """Yield the commands that the arm's cheat sheet and skill show."""
-        texts = [self._arm.sheet]
+        """Yield the commands that the arm's cheat sheet, instructions and skill show."""
+        texts = [self._arm.sheet, self._prepared_arm.instructions]
         skill_folder = self._prepared_arm.skill_folder
         if skill_folder is not None:
             texts += map(read_user_file, sorted(skill_folder.rglob("*.md")))

@@ -1,7 +1,8 @@
 """What an arm puts in front of the model before any work.
 
-The real agent is started with the whole arm, then without its skill, then without its servers too.
-Each part is a difference between the first requests, so it is found wherever the agent puts it.
+The real agent is started with the whole arm, and then without its instructions, its skill and its
+servers, one after another. Each part is a difference between the first requests, so it is found
+wherever the agent puts it.
 
 The field names of `FirstRequestParts` and `Footprint` are keys in the output of
 `clivsmcp footprint --json`.
@@ -10,17 +11,18 @@ The field names of `FirstRequestParts` and `Footprint` are keys in the output of
 import dataclasses
 import shutil
 import tempfile
-from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..agents.definitions import only_the_skill
 from ..agents.hooks import Hooks
 from ..agents.launch import Preparation, Readiness
 from ..agents.probing import probe
-from ..agents.rehearsal.actions import Action, Reply
 from ..agents.rehearsal.usage import RequestSize, estimate_text
+from ..analysis.definitions import cuts_in
 from ..config.arm import with_cheat_sheet
 from ..records.base import SetupError, read_user_file
+from ..records.tools import Definition
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.skills import without_fork
 
@@ -35,6 +37,7 @@ class FirstRequestParts:
         mcp_tools: The schema of each MCP tool, or what stands for it while it is held back.
         mcp_notes: The servers' instructions, and the agent's notes about them.
         skill_listing: What tells the model that the skill exists.
+        instructions: The arm's project instructions, with the agent's words around them.
         own: The part of the total that the tool under test brings.
     """
 
@@ -44,6 +47,7 @@ class FirstRequestParts:
     mcp_tools: dict[str, int]
     mcp_notes: int
     skill_listing: int
+    instructions: int
     cheat_sheet: int
     total: int
     own: int
@@ -59,7 +63,10 @@ class Footprint:
         tool_search_off: The first request without it. An arm with no servers has only one of
             these two: the one that it is configured for.
         skill_body: What loading the skill adds.
-        own_loaded: All that the tool can bring: every schema, and the skill's body.
+        cuts: What the agent keeps from the model, in words.
+        cut_tokens: The size of that.
+        own_loaded: All that the tool can bring as it is written: every schema, the skill's body,
+            and what the agent cuts.
     """
 
     arm: str
@@ -67,6 +74,8 @@ class Footprint:
     tool_search_on: FirstRequestParts | None
     tool_search_off: FirstRequestParts | None
     skill_body: int
+    cuts: list[str]
+    cut_tokens: int
     own_loaded: int
 
 
@@ -88,9 +97,10 @@ def measure_footprint(
         search_off = meter.measure_start(tool_search=False)
     skill_body = meter.measure_skill_body(tool_search=uses_search)
     largest_own = max(start.own for start in (search_on, search_off) if start)
+    definitions = readiness.definitions.get(prepared_arm.label, [])
+    cut_tokens = sum(_tokens_cut(each, preparation.bytes_per_token) for each in definitions)
     if uses_search and search_off:
         # An agent can pass on more of a long description once a search has loaded it.
-        definitions = readiness.definitions.get(prepared_arm.label, [])
         searched_for = sum(each.loaded_tokens for each in definitions if each.kind == "mcp")
         largest_own += max(0, searched_for - sum(search_off.mcp_tools.values()))
     return Footprint(
@@ -99,8 +109,20 @@ def measure_footprint(
         tool_search_on=search_on,
         tool_search_off=search_off,
         skill_body=skill_body,
-        own_loaded=largest_own + skill_body,
+        cuts=[cut for definition in definitions for cut in cuts_in(definition)],
+        cut_tokens=cut_tokens,
+        own_loaded=largest_own + skill_body + cut_tokens,
     )
+
+
+def _tokens_cut(definition: Definition, rate: float) -> int:
+    tokens = 0.0
+    if definition.cut_at is not None:
+        tokens += estimate_text(definition.description[definition.cut_at :], rate)
+    if definition.text_cut:
+        share = definition.text_cut / len(definition.text)
+        tokens += share * estimate_text(definition.text, rate)
+    return round(tokens)
 
 
 class _RequestMeter:
@@ -113,14 +135,17 @@ class _RequestMeter:
         self._prepared_arm = prepared_arm
         self.has_servers = bool(prepared_arm.servers)
         self._has_skill = bool(prepared_arm.surface.skill)
+        self._has_instructions = bool(prepared_arm.instructions)
         # Starting an agent is slow, so each variant of the arm is started only once.
-        self._requests_by_variant: dict[tuple[bool, bool, bool], list[RequestSize]] = {}
+        self._requests_by_variant: dict[tuple[bool, ...], list[RequestSize]] = {}
 
     def measure_start(self, *, tool_search: bool) -> FirstRequestParts:
         """Split the arm's first request into its parts."""
         bare = self._requests(tool_search, servers=False, skill=False)[0]
         with_servers = self._requests(tool_search, servers=self.has_servers, skill=False)[0]
-        whole = self._requests(tool_search, servers=self.has_servers, skill=self._has_skill)[0]
+        parts = {"servers": self.has_servers, "skill": self._has_skill}
+        with_skill = self._requests(tool_search, **parts)[0]
+        whole = self._requests(tool_search, **parts, instructions=self._has_instructions)[0]
         # Only a request without tool search is sure to have every MCP tool in it.
         with_all_schemas = bare
         if self.has_servers:
@@ -130,9 +155,11 @@ class _RequestMeter:
         for name in with_all_schemas.tools:
             if name.startswith("mcp__"):
                 mcp_tools[name] = _size_of_tool(name, with_servers, self._rate)
-        built_in = {
-            name: size for name, size in with_servers.tools.items() if name not in mcp_tools
-        }
+        built_in = {}
+        for name, size in with_servers.tools.items():
+            if name not in mcp_tools:
+                # Codex writes the servers' instructions into a tool of its own. They are notes.
+                built_in[name] = bare.tools.get(name, size)
         bare_tools_size = sum(bare.tools.values())
         # Servers can make the agent add tools of its own, such as the search tool.
         added_built_in = sum(built_in.values()) - bare_tools_size
@@ -143,7 +170,8 @@ class _RequestMeter:
             other_context=bare.total - bare.system - bare_tools_size,
             mcp_tools=mcp_tools,
             mcp_notes=with_servers.total - bare.total - added_built_in - sum(mcp_tools.values()),
-            skill_listing=whole.total - with_servers.total,
+            skill_listing=with_skill.total - with_servers.total,
+            instructions=whole.total - with_skill.total,
             cheat_sheet=cheat_sheet,
             total=whole.total + cheat_sheet,
             own=whole.total - bare.total - added_built_in + cheat_sheet,
@@ -161,7 +189,8 @@ class _RequestMeter:
             requests = self._requests_without_fork(folder, text, tool_search=tool_search)
         if len(requests) < 2:
             return 0
-        return requests[1].total - requests[0].total
+        # The skill is loaded last, after any search for the servers' tools.
+        return requests[-1].total - requests[-2].total
 
     def _requests_without_fork(
         self, folder: Path, text: str, *, tool_search: bool
@@ -176,15 +205,18 @@ class _RequestMeter:
             inline_arm = self._prepared_arm.with_arm_keys(tool_search=tool_search, skill=str(copy))
             return self._start_agent(inline_arm)
 
-    def _requests(self, tool_search: bool, *, servers: bool, skill: bool) -> list[RequestSize]:
+    def _requests(
+        self, tool_search: bool, *, servers: bool, skill: bool, instructions: bool = False
+    ) -> list[RequestSize]:
         """Return the requests that the agent makes with or without each of these."""
-        variant = (tool_search, servers, skill)
+        variant = (tool_search, servers, skill, instructions)
         if variant not in self._requests_by_variant:
             arm = self._prepared_arm.arm
             changed_arm = self._prepared_arm.with_arm_keys(
                 tool_search=tool_search,
                 config=arm.config if servers else None,
                 skill=arm.skill if skill else None,
+                instructions=arm.instructions if instructions else None,
             )
             self._requests_by_variant[variant] = self._start_agent(changed_arm)
         return self._requests_by_variant[variant]
@@ -194,7 +226,7 @@ class _RequestMeter:
         requests: list[RequestSize] = []
         lines: list[str] = []
         with probe(self._preparation, prepared_arm, lines) as launch:
-            launch = dataclasses.replace(launch, script=_only_the_skill, overhear=requests.append)
+            launch = dataclasses.replace(launch, script=only_the_skill, overhear=requests.append)
             ending = self._hooks.run_agent(launch)
         fault = ending.error or self._hooks.parse(lines).error
         if fault:
@@ -213,9 +245,3 @@ def _size_of_tool(name: str, request: RequestSize, rate: float) -> int:
     if name in request.named:  # its schema is held back, and only its name is listed
         return estimate_text(f"{name}\n", rate)
     return 0
-
-
-def _only_the_skill(prompt: str, arm: str) -> Generator[Action, Reply, str]:
-    """Do nothing. A rehearsal loads the arm's skill before it plays any script."""
-    yield from ()
-    return "Done."

@@ -8,11 +8,13 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 
 from ..agents.launch import Preparation, Readiness
+from ..analysis.definitions import cuts_by_arm
 from ..records.base import SetupError
 from ..records.result import Confinement, derive_seed
 from ..sandbox.arm_check import arm_notices, check_arm
 from ..sandbox.confinement import SWITCH_OFF, require_confinement, why_unconfined
 from ..sandbox.prepared_arm import PreparedArm
+from ..sandbox.system_packages import outdated_bash
 from ..scoring.cost import has_price
 from ..scoring.results import TrialIdentity
 from ..targets.base import ComingRun
@@ -60,6 +62,9 @@ def prepare_agent(plan: RunPlan) -> Readiness:
     # A rehearsal runs only the author's own steps.
     if choices.confine == "auto" and choices.mode != "rehearsal" and plan.has_trials_left:
         require_confinement()
+    shell_problem = _shell_problem(plan)
+    if shell_problem and choices.mode != "rehearsal" and plan.has_trials_left:
+        raise SetupError(shell_problem)
     for prepared_arm in plan.prepared_arms:
         check_arm(prepared_arm)
     preparation = Preparation.of(
@@ -85,6 +90,12 @@ def prepare_agent(plan: RunPlan) -> Readiness:
     return readiness
 
 
+def _shell_problem(plan: RunPlan) -> str | None:
+    if any("Bash" in prepared_arm.arm.tools for prepared_arm in plan.prepared_arms):
+        return outdated_bash()
+    return None
+
+
 def _check_targets(plan: RunPlan) -> None:
     versions: dict[str, str] = {}
     for prepared_arm in plan.prepared_arms:
@@ -107,6 +118,7 @@ def _notices(plan: RunPlan, readiness: Readiness) -> list[str]:
     for prepared_arm in plan.prepared_arms:
         notices += arm_notices(prepared_arm)
     notices += readiness.notices
+    notices += cuts_by_arm(readiness.definitions)
     if plan.experiment.design == "deployed":
         for key in ("max_turns", "tool_search"):
             values = {getattr(arm, key) for arm in plan.experiment.arms.values()}
@@ -116,6 +128,9 @@ def _notices(plan: RunPlan, readiness: Readiness) -> list[str]:
         notices.append(
             f"{why_unconfined()}: a rehearsal goes on unconfined, and a live run will not"
         )
+    shell_problem = _shell_problem(plan)
+    if shell_problem:
+        notices.append(shell_problem)
     agent = readiness.record(plan.experiment.prices)
     if plan.choices.mode == "live" and readiness.offers and not has_price(agent):
         notices.append(

@@ -32,6 +32,7 @@ def check_arm(prepared_arm: PreparedArm) -> None:
             )
     # Working these out raises if the skill, a program, bubblewrap or the workspace is missing.
     _ = prepared_arm.surface
+    _ = prepared_arm.instructions
     _ = prepared_arm.search_path
     _ = prepared_arm.confinement
     _ = prepared_arm.workspace

@@ -18,9 +18,11 @@ from ..records.result import Confinement
 from ..records.run import arm_label
 from ..records.surface import Surface
 from .confinement import SANDBOX, Confine, choose_confinement
+from .instructions import read_instructions
 from .runners import Fetched, stand_ins, with_pinned_program
 from .skills import find_skill_folder, read_skill_commands, read_skill_name
 from .supplies import Supplies
+from .system_packages import find_bash
 from .toolcache import tool_folders
 from .visibility import Visibility
 from .workspace import Workspace
@@ -160,6 +162,11 @@ class PreparedArm:
         return find_skill_folder(self.arm, self.experiment)
 
     @cached_property
+    def instructions(self) -> str:
+        """The text of the arm's project instructions, which is empty if it has none."""
+        return read_instructions(self.arm, self.experiment)
+
+    @cached_property
     def workspace(self) -> Workspace | None:
         """The folder of which each trial gets a copy, if the experiment names one."""
         if self.experiment.workspace is None:
@@ -221,6 +228,7 @@ class PreparedArm:
                 *(str(tool.program) for tool in self.fetched.tools),
                 *real_runners,
                 "bash",
+                find_bash(),
                 *self.experiment.system,
             ],
             tool_folders=self._tool_folders,

@@ -50,6 +50,12 @@ class Workspace:
                 f"{experiment.file}: `workspace` must name a folder other than the experiment's, "
                 f"and {root} is not one"
             )
+        # Every arm could read a copy of what is meant for one.
+        instructions = set()
+        for arm in experiment.arms.values():
+            if arm.instructions:
+                instructions.add(experiment.resolve(arm.instructions))
+        left_out = {*hidden, *instructions}
         copied = []
         linked = []
         size = 0
@@ -58,7 +64,7 @@ class Workspace:
                 path = Path(parent, name)
                 if name in _LINKED:
                     linked.append(path)
-                elif not _is_left_out(path, hidden):
+                elif not (_is_left_out(path, left_out) or _links_to(path, instructions)):
                     copied.append(path)
                     size += path.lstat().st_size
                     continue
@@ -83,6 +89,10 @@ class Workspace:
                 shutil.copy2(path, copy)
         for path in self.linked:
             (workdir / path.relative_to(self.root)).symlink_to(path)
+
+
+def _links_to(path: Path, targets: Collection[Path]) -> bool:
+    return path.is_symlink() and Path(os.path.realpath(path)) in targets
 
 
 def _is_left_out(path: Path, hidden: Collection[Path]) -> bool:

@@ -65,6 +65,7 @@ class Observations:
     seconds: float | None = None
     checks: Sequence[Check] = ()
     gaps: Sequence[str] = ()
+    unread_instructions: Sequence[str] = ()
     files_left_out: Sequence[str] = ()
     definitions: Sequence[Definition] = ()
     files: Sequence[str] | None = None
@@ -79,6 +80,7 @@ class Observations:
             seconds=result.seconds,
             checks=result.checks,
             gaps=result.gaps,
+            unread_instructions=result.unread_instructions,
             files_left_out=result.files_left_out,
             definitions=result.definitions,
             files=result.files,
@@ -148,6 +150,7 @@ def build_result(
         seconds=observations.seconds,
         checks=list(observations.checks),
         gaps=list(observations.gaps),
+        unread_instructions=list(observations.unread_instructions),
         files_left_out=list(observations.files_left_out),
         definitions=list(observations.definitions),
         files=None if observations.files is None else list(observations.files),

@@ -64,6 +64,7 @@ _FREE_TEXT_FIELDS = (
     "checks",
     "files_left_out",
     "gaps",
+    "unread_instructions",
 )
 # JSON keys whose values say what kind of thing an object is.
 _TAG_KEYS = {"type", "subtype", "role", "status", "terminal_reason", "verdict", "kind"}

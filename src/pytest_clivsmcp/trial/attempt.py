@@ -21,6 +21,7 @@ from ..replay.comparison import Comparison, Play
 from ..replay.correction import Correction, Today
 from ..replay.playback import Playback
 from ..sandbox.arm_environment import ArmEnvironment
+from ..sandbox.instructions import unread_instructions
 from ..scoring.measures import CallVerdicts, judge_calls, measure_usage
 from ..scoring.outcome import Evidence, OutcomeDetails, decide_outcome, error_outcome
 from ..scoring.results import Observations, build_result
@@ -69,6 +70,7 @@ class Attempt:
         self._spend = spend
         self._meter = Meter(identity.agent, self._limit_reached)
         self._files_before: dict[Path, tuple[int, int]] = {}
+        self._unread_instructions: list[str] = []
         self._was_asked_to_run = False
         self._is_concluded = False
         spec.slot.archive()
@@ -103,6 +105,7 @@ class Attempt:
         self._add_prompt_to_first_request(prompt)
         trial_log.info("started %s", self.spec.slot.key, extra={"fields": self._log_fields()})
         self._files_before = file_states(self.resources.folder.work)
+        self._unread_instructions = unread_instructions(self.resources.folder.work)
         try:
             self.agent_run = run_agent(self.spec, self.resources, prompt, script, self._meter)
         except BaseException as exception:
@@ -174,6 +177,7 @@ class Attempt:
             seconds=self.agent_run.working_seconds,
             files_left_out=[_COPY_UNFINISHED],
             definitions=self.agent_run.definitions,
+            unread_instructions=self._unread_instructions,
         )
         result = redactor.result(self._score(self.agent_run, observations, failure))
         self._log_result(result)

@@ -100,7 +100,9 @@ def test_the_footprint_finds_each_part_and_guards_the_tools_own(project, capsys)
     }
     assert set(found["agent"]) == {"name", "version", "model"}
     assert "at 2.98 a token" in found["method"] and mcp["tool_search"]
-    shown = "system_prompt built_in_tools other_context mcp_tools mcp_notes skill_listing"
+    shown = (
+        "system_prompt built_in_tools other_context mcp_tools mcp_notes skill_listing instructions"
+    )
     assert set(mcp["tool_search_on"]) == {*shown.split(), "cheat_sheet", "total", "own"}
     assert skill["skill_body"] == pytest.approx(2000, abs=150)
     assert skill["tool_search_on"]["skill_listing"] == pytest.approx(
@@ -119,7 +121,7 @@ def test_the_footprint_finds_each_part_and_guards_the_tools_own(project, capsys)
         assert not start or (sum(sizes) == start["total"] and start["system_prompt"] > 1000)
 
 
-def test_a_long_description_counts_as_far_as_the_model_gets_it(project):
+def test_a_long_description_costs_as_far_as_the_model_gets_it(project):
     server = project.experiment / "server.py"
     words = '" ".join(map(str, range(5000)))'
     server.write_text(server.read_text().replace('"description": n', f'"description": {words}'))
@@ -132,4 +134,7 @@ def test_a_long_description_counts_as_far_as_the_model_gets_it(project):
         assert [each["cut_at"] for each in definitions[arm]] == pytest.approx([limit] * 3, abs=1)
         assert definitions[arm][0]["loaded_tokens"] == pytest.approx(limit / 2.98, abs=60)
     found = json.loads(project.cli("footprint", "notes", "--arm", "search", "--json").out)
-    assert found["arms"][0]["own_loaded"] == pytest.approx(3 * 16_384 / 2.98, rel=0.02)
+    (search,) = found["arms"]
+    assert search["own_loaded"] == pytest.approx(3 * 23_889 / 2.98, rel=0.02), "as it is written"
+    assert search["cut_tokens"] == pytest.approx(3 * (23_889 - 16_384) / 2.98, rel=0.02)
+    assert len(search["cuts"]) == 3

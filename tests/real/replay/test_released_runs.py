@@ -39,10 +39,8 @@ def test_it_is_not_resumed_and_loses_nothing(stock, release, api):
     before = stock.results("main")
     flags = ["-k", "shelf and mcp", "--trials", "2", "--model", "claude-sonnet-4-6"]
     done = stock.run(*flags, run="main")
-    reason = {
-        "670b582": "another release began it, which set arms up differently (set-up 1, and now",
-        "85ea9ed": "the agent version, which `npm` can pin, was 2.1.288 and is now",
-    }[release]
+    setup = {"670b582": 1, "85ea9ed": 3}[release]
+    reason = f"another release began it, which set arms up differently (set-up {setup}, and now"
     assert (done.returncode, reason in done.out) == (4, True)
     assert (api.requests, stock.results("main")) == ([], before)
 

@@ -9,10 +9,11 @@ import tomli_w
 
 from ...config.servers import Server, safe_name
 from ...records.base import SetupError
-from ..configs import install_skill, trial_values, write_shell_setup
+from ..configs import install_skill
 from ..endpoint import Endpoint
 from ..launch import Launch
 from .models import model_entry
+from .shell import hand_over_variables
 
 # Holds the key of the endpoint.
 KEY_VARIABLE = "CLIVSMCP_MODEL_KEY"
@@ -48,6 +49,9 @@ def write_home(launch: Launch, program: Path, endpoint: Endpoint) -> Path:
     skill_file = install_skill(launch, home / "skills")
     if skill_file and "Bash" not in launch.arm.tools:
         raise SetupError("Codex reads a skill through its shell, which this arm lacks")
+    if launch.instructions:
+        # Codex sends this file in the same message as a project's, which it is told to leave.
+        (home / "AGENTS.md").write_text(launch.instructions, "utf-8")
     models_file = home / "models.json"
     entry = model_entry(launch, program) | {"slug": endpoint.model}
     models_file.write_text(json.dumps({"models": [entry]}))
@@ -83,11 +87,9 @@ def _config(launch: Launch, models_file: Path, endpoint: Endpoint) -> dict[str, 
     """Return the contents of config.toml."""
     features = dict.fromkeys(_FEATURES_SWITCHED_OFF, False)
     features["shell_tool"] = "Bash" in launch.arm.tools
-    features["view_image"] = launch.arm.has_default_tools
-    shell_variables = {}
-    if launch.prepared_arm.hidden_programs:
-        shell_setup = write_shell_setup(launch, trial_values(launch, ["BASH_ENV"]))
-        shell_variables["BASH_ENV"] = str(shell_setup)
+    # A twin saves to a file each picture that the server's own arm is shown.
+    opens_pictures = launch.arm.is_bridged and "Read" in launch.arm.tools
+    features["view_image"] = launch.arm.has_default_tools or opens_pictures
     servers = {}
     for name, server in launch.servers.items():
         servers[own_server_name(name)] = _server_table(name, server, launch)
@@ -104,7 +106,7 @@ def _config(launch: Launch, models_file: Path, endpoint: Endpoint) -> dict[str, 
             "inherit": "all",
             "ignore_default_excludes": True,
             "exclude": [KEY_VARIABLE, "CODEX_HOME"],
-            "set": shell_variables,
+            "set": hand_over_variables(launch),
         },
         "mcp_servers": servers,
         "features": features,

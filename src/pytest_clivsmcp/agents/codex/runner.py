@@ -26,6 +26,7 @@ from .install import pinned_codex
 from .models import DEFAULT_MODEL, PLAIN_MODEL, catalogue, is_foreign
 from .plain_tools import PlainTools
 from .session_log import SessionLog
+from .shell import account_with_bash, is_stuck_with_sh
 from .stream import CodexReader
 from .translator import CodexTranslator
 
@@ -61,14 +62,25 @@ def prepare(preparation: Preparation) -> Readiness:
         if preparation.pays:
             _users_api()  # raises if its address is no URL
     pins = preparation.experiment.npm
-    is_known = preparation.model in catalogue(pinned_codex(pins))
+    entry = catalogue(pinned_codex(pins)).get(preparation.model, {})
+    is_known = bool(entry)
     notices = []
     if not is_known:
         notices.append(
             f"Codex does not know {preparation.model}, so it gets {PLAIN_MODEL}'s prompt and tools"
         )
+    if any(map(is_stuck_with_sh, preparation.prepared_arms)):
+        notices.append(
+            "Codex runs commands with your account's shell, sh, in which some of bash's fail: "
+            "change it with `chsh`"
+        )
     readiness = Readiness(
-        NAME, CODEX.version_in(pins), tool_search=is_known, notices=notices, knows_model=is_known
+        NAME,
+        CODEX.version_in(pins),
+        tool_search=is_known,
+        notices=notices,
+        knows_model=is_known,
+        code_mode=entry.get("tool_mode") == "code_mode_only",
     )
     refuse_unknown_model(CODEX, preparation, readiness)
     return probe_arms(
@@ -112,10 +124,12 @@ def _run(launch: Launch, program: Path, endpoint: Endpoint) -> AgentExit:
     monitor = _Monitor(launch, home)
     ending = launch.execute(
         [str(program), "exec", "--json", "--skip-git-repo-check", "-"],
-        env={"CODEX_HOME": str(home), KEY_VARIABLE: endpoint.key, **launch.unhiding_env},
+        # Codex keeps the shell's PATH, so programs stay hidden whichever shell a call chooses.
+        env={"CODEX_HOME": str(home), KEY_VARIABLE: endpoint.key},
         stdin=launch.prompt,
         cue=monitor.cue,
         poll=monitor.catch_up,
+        replaced=account_with_bash(launch),
     )
     monitor.catch_up()
 

@@ -25,6 +25,16 @@ _SWITCHED_OFF = (
 _NEVER_ALLOWED = ("webfetch", "websearch", "codesearch", "question", "task")
 # OpenCode fills in {env:NAME} and {file:PATH} wherever they stand in its config.
 _PLACEHOLDER_BRACE = re.compile(r"\{(?=file:|env:)")
+# When `read` opens a file in a subfolder, OpenCode appends that folder's AGENTS.md to the reply,
+# and no setting turns this off. This plugin takes it out again.
+_LEAVE_INSTRUCTIONS_UNREAD = """export default async () => ({
+  "tool.execute.after": async (call, reply) => {
+    if (call.tool !== "read" || !reply.metadata?.loaded?.length) return
+    const start = reply.output.indexOf("\\n\\n<system-reminder>\\nInstructions from: ")
+    if (start >= 0) reply.output = reply.output.slice(0, start)
+  },
+})
+"""
 
 
 def write_setup(launch: Launch, endpoint: Endpoint) -> dict[str, str]:
@@ -40,6 +50,11 @@ def write_setup(launch: Launch, endpoint: Endpoint) -> dict[str, str]:
     config_folder = root / "CONFIG" / "opencode"
     _prevent_plugin_install(config_folder)
     install_skill(launch, config_folder / "skills")
+    if launch.instructions:
+        # OpenCode sends this file just as it would a project's, which it is told to leave.
+        (config_folder / "AGENTS.md").write_text(launch.instructions, "utf-8")
+    (config_folder / "plugins").mkdir(exist_ok=True)
+    (config_folder / "plugins" / "unread.js").write_text(_LEAVE_INSTRUCTIONS_UNREAD)
     config = _config(launch, model, endpoint, values_for_tools)
     # Written as a JSON escape, a brace means the same but starts no placeholder.
     text = _PLACEHOLDER_BRACE.sub(r"\\u007b", json.dumps(config))
@@ -57,7 +72,6 @@ def _own_variables(launch: Launch, root: Path) -> dict[str, str]:
         variables[f"OPENCODE_DISABLE_{feature}"] = "1"
     for kind in ("CONFIG", "DATA", "CACHE", "STATE"):
         variables[f"XDG_{kind}_HOME"] = str(root / kind)
-    variables["OPENCODE_PURE"] = "1"
     variables["OPENCODE_PRINT_LOGS"] = "1"
     variables["OPENCODE_LOG_LEVEL"] = "WARN"
     return variables

@@ -12,7 +12,15 @@ from ...records.result import Result
 from .. import figures
 from ..answer import TOKENS, decision, saving_of
 from ..blocks import Block, Heading, Paragraph, Table
-from ..notices import mode_notices, self_reported, twins, unknown_model
+from ..notices import (
+    code_mode,
+    cuts,
+    mode_notices,
+    self_reported,
+    twins,
+    unknown_model,
+    unread_instructions,
+)
 from .usage import cache_warnings, spent_sentence
 
 _CAUSE_LIMIT = 110
@@ -140,6 +148,9 @@ def caveats(summary: Summary) -> Iterator[Block]:
         lists = [f"{arm} used {' and '.join(models)}" for arm, models in used.items()]
         yield Paragraph(f"More than one model did the work: {'; '.join(lists)}.", warning=True)
     yield from unknown_model(summary.settings.agent)
+    yield from code_mode(summary.settings.agent)
+    yield from cuts(summary.settings, summary.results)
+    yield from unread_instructions(summary.results)
     yield from twins(summary.settings)
     yield from self_reported(summary.results, _MOST_NAMED)
     for note in summary.notes:
