@@ -226,6 +226,23 @@ def test_a_task_that_an_arm_always_fails_is_set_beside_the_other_arm():
     assert not summary(cut.model_copy(update={"expect": "fail"}), whole).findings
 
 
+def test_tasks_that_leave_the_tool_unused_are_one_finding_that_blames_no_reply():
+    gave_up = [trial(outcome="failed", detail="no file", task=task) for task in "ab"]
+    did_it = [trial(mcp(f"get_{task}"), arm="mcp", task=task) for task in "ab"]
+    (finding,) = summary(*gave_up, *did_it).findings
+    assert finding.advice == (
+        "To get a (wrong in 1 of 1) and b (wrong in 1 of 1) right, "
+        "show the model how the tool does this, or add what it lacks."
+    )
+
+
+def test_a_further_call_that_other_tasks_pass_with_is_not_blamed():
+    passes = [trial(mcp("list"), trial=number) for number in (1, 2, 3)]
+    slips = [trial(mcp("list"), mcp("get"), outcome="failed", trial=number) for number in (4, 5)]
+    assert found(summary(*passes, *slips), "wrong_result")
+    assert not found(summary(*passes, *slips, trial(mcp("get"), task="b")), "wrong_result")
+
+
 def test_chains_pipes_and_loops_keep_one_label_for_a_subcommand():
     commands = ["t get 1", "t get 2 | head", "t open && t get 3", "for n in 4; do t get $n; done"]
     made = summary(trial(*map(call, commands)))

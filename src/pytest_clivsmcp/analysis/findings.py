@@ -102,12 +102,13 @@ def _wrong_results(scored: Sequence[Result], commands: dict[str, Subcommands]) -
     ranked = []
     for arm in by_arm(result for result in scored if result.expect == "pass"):
         found = wrong_results(arm, scored, names)
-        # Tasks that fail after the same calls have one cause.
-        for same in grouped(found, lambda wrong: wrong.lead.evidence or wrong.task).values():
+        for same in grouped(found, lambda wrong: wrong.cause).values():
+            same.sort(key=lambda wrong: -wrong.failed / wrong.trials)
             first = same[0]
-            tasks = " and ".join(f"{w.task} (wrong in {w.failed} of {w.trials})" for w in same)
+            tasks = _named([f"{w.task} (wrong in {w.failed} of {w.trials})" for w in same])
+            subject = "It" if len(same) == 1 else "The first"
             sentences = [
-                f'It failed with: "{first.check}".' * bool(first.check),
+                f'{subject} failed with: "{first.check}".' * bool(first.check),
                 first.lead.evidence,
             ]
             if not first.is_the_arms:

@@ -14,6 +14,8 @@ from .subcommands import NameOf
 
 _LONGEST_CHECK = 220
 _MOST_CALLS_SHOWN = 2
+# Calls cannot show whether a tool that went unused lacks the means, or was overlooked.
+_IF_UNUSED = "show the model how the tool does this, or add what it lacks"
 
 
 class _Trait(NamedTuple):
@@ -58,6 +60,11 @@ class WrongResult:
     lead: Lead
     is_the_arms: bool
 
+    @property
+    def cause(self) -> tuple[bool, str]:
+        """Equal for tasks that fail after the same calls, or that all leave the tool unused."""
+        return self.is_the_arms, self.lead.evidence if self.lead.tool else self.lead.advice
+
 
 def wrong_results(
     arm: str, results: Sequence[Result], names: Mapping[str, NameOf]
@@ -95,14 +102,13 @@ def _within_the_arm(
     if any(trial.tool_use is None for trial in [*failing, *passing]):
         return None
     if all(trial.outcome == "escaped" for trial in passing) or not any(map(_uses, passing)):
-        evidence = "The trials that passed did it by other means."
-        return Lead("", "let the tool do this task, or show the model how it can", evidence)
+        return Lead("", _IF_UNUSED, "The trials that passed did it by other means.")
     of_failing = [_traits(trial, name_of) for trial in failing]
     of_passing = [_traits(trial, name_of) for trial in passing]
     extra = _only_in(of_failing, of_passing)
     missing = _only_in(of_passing, of_failing)
-    # One trial differs from the others by chance, unless it did something new, or in their place.
-    if len(failing) == 1 and not missing:
+    # A few trials differ by chance, unless they did something new, or in place of another call.
+    if not missing:
         extra = [trait for trait in extra if trait not in harmless]
     if extra:
         tool = extra[0].tool
@@ -130,7 +136,7 @@ def _against_another_arm(
     uses = _telling_uses(failing, name_of)[:_MOST_CALLS_SHOWN]
     tool = name_of(uses[0].name) if uses else ""
     evidence = _describe_calls("A failing trial", uses)
-    advice = f"check the replies of {tool}" if tool else "show the model which call does this"
+    advice = f"check the replies of {tool}" if tool else _IF_UNUSED
     if failing[0].tool_use is None:
         advice, evidence = "compare the transcripts", ""
     elif others:
@@ -139,6 +145,7 @@ def _against_another_arm(
         subject = f"In {arm}, which passed {plural(len(others), 'trial')}, one"
         if theirs:
             evidence += " " + _describe_calls(subject, theirs)
+        if theirs and uses:
             advice = f"give the model what {names[arm](theirs[0].name)} gives it in {arm}"
     call = uses[0].example.call_number if uses and uses[0].example else None
     return Lead(tool, advice, evidence, call)
