@@ -40,6 +40,7 @@ _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 # Claude Code fills in a skill's $ARGUMENTS and the like, and drops the comments of instructions.
 _MAY_BE_REWRITTEN = re.compile(r"\$\S*|<!--.*?-->", re.DOTALL)
 _LINE_OR_PART_OF_ONE = re.compile(r".{1,200}\n*")
+_START_OF_SECTION = re.compile(r"^(?=## )", re.MULTILINE)
 _INLINE_CODE = re.compile(r"`([^`]+)`")
 
 
@@ -149,7 +150,7 @@ def cli_definitions(
     """Describe the arm's skill, cheat sheet and instructions, and each subcommand that they show.
 
     `request` is the arm's first, and `with_skill` one after the skill was loaded. A subcommand's
-    definition is the lines that show it and no other.
+    definition is the lines that show it and no other, or its section in a twin's skill.
     """
     commands = prepared_arm.arm.commands
     sheet = prepared_arm.arm.sheet or ""
@@ -161,7 +162,9 @@ def cli_definitions(
     if prepared_arm.skill_folder is not None:
         text = read_user_file(prepared_arm.skill_folder / "SKILL.md")
         description, body = split_skill_text(text)
-        in_skill = _tokens_by_subcommand(body, commands, rate)
+        if prepared_arm.arm.is_bridged:
+            in_skill = _tokens_by_section(body, commands[0], rate)
+        in_skill = in_skill or _tokens_by_subcommand(body, commands, rate)
         cut_at = shown.cut_at(description)
         listing = f"- {prepared_arm.surface.skill}: {description[:cut_at]}\n"
         skill = Definition(
@@ -217,6 +220,20 @@ def _tokens_by_subcommand(markdown: str, commands: list[str], rate: float) -> Co
         for name in sorted(names):
             # A line that shows several subcommands could not go with any one of them.
             tokens[name] += estimate_text(line + "\n", rate) if len(names) == 1 else 0
+    return tokens
+
+
+def _tokens_by_section(markdown: str, command: str, rate: float) -> Counter[str]:
+    """Add up the tokens under each heading that is a subcommand, as in a generated skill."""
+    tokens: Counter[str] = Counter()
+    name = None
+    for section in _START_OF_SECTION.split(markdown)[1:]:
+        heading = section.partition("\n")[0].removeprefix("## ")
+        # A tool's description may have headings of its own.
+        if command_name(command, [heading]) == f"{command} {heading}":
+            name = f"{command} {heading}"
+        if name:
+            tokens[name] += estimate_text(section, rate)
     return tokens
 
 
