@@ -128,6 +128,10 @@ NORMAL_WORK = {
     "a log line": [mcp("log", "error: disk full", host=host) for host in ("alpha", "beta")],
     "another user": [mcp("user", "No user zed", fails=True, name="zed"), mcp("user", name="amy")],
     "the same in a shell": [fails("t user zed", "No user 'zed'"), call("t user amy")],
+    "a cancelled call": [
+        call("t get --all | head", "<tool_use_error>Cancelled: Bash(t put --all)", is_error=True),
+        call("t list"),
+    ],
     "a copy": [mcp("export", TABLE), call("Write", input={"content": TABLE})],
     "a picture": [call("mcp__s__shot", "x" * 5000, pictures=["png"])],
     "a chain": [mcp("next", f"次はa{n + 1}です", id=f"a{n}") for n in range(6)],
@@ -168,6 +172,20 @@ def test_a_wasted_turn_is_found_in_any_language(kind, calls):
     (finding,) = summary(trial(*calls)).findings
     assert (finding.group, finding.kind, finding.call) == ("wasted_turns", kind, 1)
     assert finding.tokens >= START
+
+
+@pytest.mark.parametrize(
+    ("command", "is_the_tools"),
+    [
+        ("cd x && timeout 5 t get 2>&1 | head -n 90", True),
+        ("cat .env; t get", False),
+        ("head -5 < .env; t get", False),
+        ("env; t get", False),
+        ("timeout 5 cat .env; t get", False),
+    ],
+)
+def test_what_another_program_printed_is_not_blamed_on_the_tool(command, is_the_tools):
+    assert bool(summary(trial(call(command, "pad " * 900), call("ls"))).findings) == is_the_tools
 
 
 def test_one_guess_in_two_subcommands_is_one_finding():

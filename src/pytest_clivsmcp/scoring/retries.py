@@ -32,8 +32,11 @@ _CANCELLED = "<tool_use_error>Cancelled"
 # What differs between two errors of one kind: a quoted value, a number or an id.
 _PARTICULARS = re.compile(r"""'(?!-)[^'\n]*'|"(?!-)[^"\n]*"(?!:)|[a-zA-Z_-]{0,40}\d[\da-zA-Z_-]*""")
 _NO_DATA = re.compile(r"\[\s*\]|\{\s*\}|(?<![\w.])0(?![\w.])|^\s*(?:null)?\s*$")
-# Programs that can stand beside the tool without being the source of a reply, or emptying it.
-_BYSTANDERS = {"cat", "cd", "head", "tail", "timeout", "npx", "uvx", "env"}
+_LAUNCHERS = {"timeout", "npx", "uvx", "env"}
+# With no file to read, these add nothing to a reply and never empty it.
+_FILTERS = {"cat", "head", "tail"}
+_OPTION_OR_COUNT = re.compile(r"-.*|\+?\d+")
+_INPUT_FROM_A_FILE = re.compile(r"(?<!<)<(?!<)")
 _OPENING_QUOTES = "'\"`\u2018\u201c\u201e\u00ab\u300c"
 
 
@@ -66,9 +69,20 @@ def is_the_only_source(call: ToolCall, use: Use) -> bool:
     """Say whether a reply is the tool's own, and was neither filtered nor added to."""
     if call.command is None:
         return True
-    allowed = {*_BYSTANDERS, use.tool.split()[0]}
-    programs = (words[0].text for words in commands_anywhere(call.command) if words)
-    return all(program.rpartition("/")[2] in allowed for program in programs)
+    tool = use.tool.split()[0]
+    for words in filter(None, commands_anywhere(call.command)):
+        program = words[0].text.rpartition("/")[2]
+        arguments = [word.text for word in words[1:]]
+        if program in _LAUNCHERS:
+            adds_nothing = any(has_word(argument, tool) for argument in arguments)
+        elif program in _FILTERS:
+            names_no_file = all(map(_OPTION_OR_COUNT.fullmatch, arguments))
+            adds_nothing = names_no_file and not _INPUT_FROM_A_FILE.search(call.command)
+        else:
+            adds_nothing = program in (tool, "cd")
+        if not adds_nothing:
+            return False
+    return True
 
 
 def has_word(text: str, word: str) -> bool:
@@ -119,7 +133,9 @@ class RetryFinder:
             tool = self._uses[index][0].tool
             return Retry("guessed_name", tool, tool, "", [index])
         reply = own_words(call)
-        if not has_error_flag(call):
+        if call.is_error and not has_error_flag(call):
+            return None  # the agent's words, which may quote the command
+        if not call.is_error:
             # A pipe hides the exit status. An error then comes first, where no result would.
             if "|" not in (call.command or "") or len(reply) > _LONGEST_REFUSAL:
                 return None
