@@ -1,31 +1,41 @@
-"""`clivsmcp audit`: measure one transcript, and judge each of its tool calls."""
+"""`clivsmcp audit`: find what to fix in an agent's logs, or judge the calls of one transcript."""
 
 import argparse
 import json
+import os
+import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-from .._util.text import one_line
+from .._util.text import one_line, plural
 from ..agents.hooks import Hooks
+from ..agents.logs import Logs, is_log, own_log_folders
+from ..analysis.observed import observe
 from ..config.arm import default_tools
 from ..records.base import Kind, Mode, SetupError
 from ..records.result import Agent
 from ..records.surface import ANY_SKILL, Surface
 from ..records.transcript import Tokens, Transcript
+from ..report import observed
 from ..report.terminal import WIDTH, wrap
 from ..run.stored_plugins import hooks_for_reading
+from ..sandbox.environment import secret_values
 from ..scoring.measures import CallVerdicts, Usage, judge_calls, measure_usage
+from ..store.redaction import Redactor
 from ..store.run_folder import RunFolder
 from ..store.transcripts import Lines
 from . import glossary
 from .arguments import add_names
 from .follow import follow, transcript_to_follow, wait_for_transcript
 
-SUMMARY = "measure a transcript and judge each of its calls"
+SUMMARY = "find what to fix from your agents' logs, or judge one transcript"
 DESCRIPTION = (
-    "Count the turns, tokens and cost in an agent's transcript, and say of each tool call whether "
+    "Show how the tool that --commands and --server name was used, and what to fix, from your own "
+    "Claude Code and Codex logs or from any others. It only reads, and sends nothing anywhere. "
+    "Given one transcript, count its turns, tokens and cost, and say of each tool call whether "
     f"it stayed in the arm's surface. {glossary.ARM} {glossary.SURFACE} With neither --commands "
     "nor --server, a transcript in a run's folder is judged as its own arm, and any other as a "
     "baseline: an arm without the tool."
@@ -33,6 +43,9 @@ DESCRIPTION = (
 
 _REASON_INDENT = " " * 15  # under the name of the tool
 _LONGEST_SUMMARY_LINE = 400
+# The seconds before progress is first shown, and between two lines of it outside a terminal.
+_QUIET_SECONDS = 2
+_SECONDS_BETWEEN_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -64,13 +77,15 @@ class _Audit:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `clivsmcp audit`."""
     parser.add_argument(
-        "transcript",
+        "paths",
         type=Path,
-        metavar="TRANSCRIPT",
-        help="an agent's output as JSON lines, such as RUN/transcripts/ARM/TASK/1.jsonl",
+        nargs="*",
+        metavar="PATH",
+        help="folders or files of logs or transcripts (default: your own logs), or one transcript, "
+        "such as RUN/transcripts/ARM/TASK/1.jsonl",
     )
-    add_names(parser, "--commands", "judge it as a CLI arm that may run these programs")
-    add_names(parser, "--server", "judge it as an MCP arm that may call these servers")
+    add_names(parser, "--commands", "the programs of the CLI")
+    add_names(parser, "--server", "the MCP server, as the agent's config names it")
     add_names(parser, "--helpers", "further programs that the agent may run")
     add_names(parser, "--forbid", "MCP tools or subcommands that the agent may not use")
     parser.add_argument(
@@ -88,7 +103,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Print the audit. Return 0 whatever it finds, so long as the file could be read."""
+    """Print the audit. Return 0 whatever it finds, so long as something could be read."""
+    names_a_tool = arguments.commands or arguments.server
+    if len(arguments.paths) != 1:
+        return _audit_logs(arguments)
+    path = arguments.paths[0]
+    if not arguments.follow and (
+        path.is_dir() or (names_a_tool and path.is_file() and is_log(path))
+    ):
+        return _audit_logs(arguments)
     file = _find_transcript(arguments)
     context = _find_context(file, arguments)
     if arguments.follow:
@@ -103,9 +126,64 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _audit_logs(arguments: argparse.Namespace) -> int:
+    """Print how the tool was used in many conversations, and what to fix."""
+    if arguments.follow or arguments.helpers or arguments.forbid or arguments.single_cli_command:
+        raise SetupError(
+            "--follow, --helpers, --forbid and --single-cli-command are for one transcript"
+        )
+    if not (arguments.commands or arguments.server):
+        raise SetupError(
+            "name your tool with --commands or --server, or name one transcript, "
+            "such as RUN/transcripts/ARM/TASK/1.jsonl"
+        )
+    for path in arguments.paths:
+        if not path.exists():
+            raise SetupError(f"{path} does not exist")
+    logs = Logs(arguments.paths or filter(Path.exists, own_log_folders()))
+    commands = [Path(command).name for command in arguments.commands]
+    redactor = Redactor(secret_values(os.environ), public=commands + arguments.server)
+    progress = _Progress(logs.size)
+    try:
+        observation = observe(
+            logs.conversations(progress.show), commands, arguments.server, redactor
+        )
+    finally:
+        progress.clear()
+    if not logs.read:
+        places = ", ".join(map(str, arguments.paths or own_log_folders()))
+        unread = plural(len(logs.unknown) + len(logs.unreadable), "file")
+        raise SetupError(f"found no log or transcript in {places} ({unread} could not be read)")
+    if arguments.json:
+        print(json.dumps(observed.to_data(observation, logs, redactor), indent=1))
+    else:
+        print("\n".join(observed.screen(observation, logs)))
+    return 0
+
+
+class _Progress:
+    """Says on stderr how far long work has come. In a terminal, it rewrites one line."""
+
+    def __init__(self, total_bytes: int) -> None:
+        self._total = total_bytes
+        self._due = time.monotonic() + _QUIET_SECONDS
+        self._rewrites = sys.stderr.isatty()
+
+    def show(self, done_bytes: int) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + (0.2 if self._rewrites else _SECONDS_BETWEEN_LINES)
+        text = f"read {done_bytes / 1e6:,.0f} of {self._total / 1e6:,.0f} MB"
+        print(text, end="\r" if self._rewrites else "\n", file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._rewrites:
+            print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 def _find_transcript(arguments: argparse.Namespace) -> Path:
     """Return the file to audit. With --follow, wait for it if its trial has yet to start."""
-    file: Path = arguments.transcript.resolve()
+    file: Path = arguments.paths[0].resolve()
     if arguments.follow:
         if _is_a_run(file):
             file = transcript_to_follow(RunFolder(file))
@@ -113,7 +191,7 @@ def _find_transcript(arguments: argparse.Namespace) -> Path:
         wait_for_transcript(file)
     if not file.is_file():
         raise SetupError(
-            f"{arguments.transcript} is not a file: name a transcript, "
+            f"{arguments.paths[0]} is not a file: name a transcript, "
             "such as RUN/transcripts/ARM/TASK/1.jsonl"
         )
     return file

@@ -83,12 +83,15 @@ class Turn(Record):
     Attributes:
         text: What the model wrote in reply, apart from its tool calls.
         aside: Whether it is a subagent's request, which has a context of its own.
+        other_input: About how many characters joined the context after it that were no call's
+            reply, such as the user's next prompt. Only an agent's own log tells this.
     """
 
     model: str
     tokens: Tokens
     text: str = ""
     aside: bool = False
+    other_input: int = 0
 
 
 class ToolCall(Record):
@@ -109,6 +112,7 @@ class ToolCall(Record):
         pictures: The type and dimensions of each picture in the answer.
         refused: Whether the agent's own program did not run the call.
         denied: Whether it was refused for want of permission.
+        line: The line that has the call, if it was read from an agent's own log.
     """
 
     name: str
@@ -125,6 +129,7 @@ class ToolCall(Record):
     is_error: bool = False
     refused: bool = False
     denied: bool = False
+    line: int | None = None
 
     @property
     def request(self) -> str:

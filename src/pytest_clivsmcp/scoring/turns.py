@@ -22,7 +22,7 @@ class MainTurn:
         replies: The tokens that each call's reply added to the next request, by the call's index
             in the transcript.
         kept_output: How much of the output is in the next request.
-        unexplained: Growth that follows no call.
+        unexplained: Growth that is no call's reply.
     """
 
     turn: Turn
@@ -106,6 +106,7 @@ def _share_growth(turn: MainTurn, calls: Sequence[ToolCall], growth: int) -> Non
         turn.unexplained = from_replies
         return
     sizes = {index: calls[index].result_size or 1 for index in turn.replies}
-    total_size = sum(sizes.values())
+    total_size = sum(sizes.values()) + turn.turn.other_input
+    turn.unexplained = from_replies * turn.turn.other_input / total_size
     for index, size in sizes.items():
         turn.replies[index] = from_replies * size / total_size

@@ -2,7 +2,8 @@
 
 Start with runner.py, which prepares and runs it with the command line from command.py and the
 credentials from login.py. stream.py reads what it prints, and scrubber.py removes what must not be
-stored. In a rehearsal, translator.py turns a script's actions into its tool calls.
+stored. In a rehearsal, translator.py turns a script's actions into its tool calls. session_log.py
+reads the logs of a user's own sessions.
 """
 
 from collections.abc import Iterable

@@ -43,7 +43,7 @@ _LIMIT_REASONS = {"max_turns", "budget_exhausted", "prompt_too_long", "blocking_
 
 def read_stream(lines: Iterable[str]) -> Transcript | None:
     """Return the transcript of a stream, or None if the stream is not Claude Code's."""
-    return _ClaudeReader.read(lines)
+    return ClaudeReader.read(lines)
 
 
 @dataclass
@@ -63,14 +63,21 @@ class _Message:
     finished: bool = False
     has_content: bool = False
     texts: list[str] = field(default_factory=list)
+    other_input: int = 0
 
     def as_turn(self) -> Turn:
         """Return the reply as a turn, whose tokens are inexact unless it finished."""
         tokens = self.tokens if self.finished else self.tokens.inexact()
-        return Turn(model=self.model, tokens=tokens, text="\n".join(self.texts), aside=self.aside)
+        return Turn(
+            model=self.model,
+            tokens=tokens,
+            text="\n".join(self.texts),
+            aside=self.aside,
+            other_input=self.other_input,
+        )
 
 
-class _ClaudeReader(StreamReader):
+class ClaudeReader(StreamReader):
     """Reads Claude Code's events.
 
     A reply comes twice: as the API's own events (`stream_event`), which have the final token

@@ -62,7 +62,7 @@ class CodexReader(AnnotatedStreamReader):
             case {"type": "item.started" | "item.updated" | "item.completed", "item": item}:
                 self._take_item(event["type"], item)
             case {"type": "turn.completed"}:
-                self._reported_total = _read_usage(event["usage"])
+                self._reported_total = read_usage(event["usage"])
                 self.reported_ending = {"ending": "completed"}
             case {"type": "turn.failed"}:
                 self.reported_ending = _read_failure(str(event["error"]["message"]))
@@ -74,7 +74,7 @@ class CodexReader(AnnotatedStreamReader):
                     self.reported_ending = {"backing_off": True}
             case {"type": "clivsmcp", "subtype": "turn"}:
                 model = str(event.get("model") or self.model)
-                self._turns.append(Turn(model=model, tokens=_read_usage(event["usage"])))
+                self._turns.append(Turn(model=model, tokens=read_usage(event["usage"])))
             case {"type": "clivsmcp", "subtype": "item"}:
                 self._places.append(_Place(int(event["turn"]), str(event.get("cwd") or "")))
             case {"type": "clivsmcp", "subtype": "call"}:
@@ -154,7 +154,7 @@ def _with_more_text(turn: Turn, text: str) -> Turn:
     return turn.model_copy(update={"text": joined})
 
 
-def _read_usage(usage: Event) -> Tokens:
+def read_usage(usage: Event) -> Tokens:
     """Return the tokens in a `usage`.
 
     Codex's input count includes what was cached, and its output count includes reasoning.

@@ -1,0 +1,214 @@
+"""How a tool was used in conversations that were no trials, with the report's table and findings.
+
+A conversation stands for a task of its own, in the arms "cli" and "mcp" as far as it used them.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from ..config.servers import safe_name, tool_prefix
+from ..records.result import Agent, Result
+from ..records.run import RunSettings
+from ..records.surface import Surface
+from ..records.tools import ToolAccount
+from ..records.transcript import ToolCall, Transcript
+from ..scoring.cost import price_of
+from ..scoring.surface.syntax import commands_anywhere
+from ..scoring.tool_names import RESOURCE_TOOLS, tools_used_by
+from ..scoring.tool_use import account_for_tools
+from ..store.redaction import Redactor, map_strings
+from .findings import Finding, find_fixes
+from .tools import ToolRow, tool_rows
+
+UNIT = "conversation"
+
+_ANY_AGENT = Agent(name="any", model="any")
+# A log holds secrets whose values we were never told, so they go by the name that they follow:
+# `--token VALUE`, `API_KEY=VALUE`, `"password": "VALUE"` or `Authorization: Bearer VALUE`.
+_SECRET_NAME = r"(?:token|secret|pass(?:word|wd|phrase)|api[_-]?key|authorization|cookie)"
+_NAMED_SECRET = re.compile(
+    rf"""(--[\w-]{{0,40}}{_SECRET_NAME}[ ]+(?!-)|{_SECRET_NAME}["']?[ ]?[=:][ ]*)
+    (?:"[^"]*"?|'[^']*'?|(?:(?:bearer|basic|token)[ ])?[^\s"'`]+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+class Place(NamedTuple):
+    """Where a call stands. `line` is None in a transcript, whose calls go by their numbers."""
+
+    file: str
+    line: int | None
+    quote: str
+
+
+@dataclass(frozen=True)
+class SurfaceUse:
+    """In how many conversations a surface was used, and how many calls it got in them."""
+
+    names: list[str]
+    conversations: int
+    calls: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the conversations show. Figures are means over those that used the row's surface.
+
+    Attributes:
+        similar_servers: Other servers that were called, whose names hold one that was asked for.
+    """
+
+    conversations: int
+    surfaces: dict[str, SurfaceUse]
+    tools: list[ToolRow]
+    findings: list[tuple[Finding, Place]]
+    similar_servers: list[str]
+
+
+def observe(
+    conversations: Iterable[tuple[Path, Transcript]],
+    commands: list[str],
+    servers: list[str],
+    redactor: Redactor,
+) -> Observation:
+    """Count the calls to these commands and servers. Nothing of any other call is kept."""
+    surfaces = []
+    if commands:
+        surfaces.append(Surface(kind="cli", tools=[], commands=commands))
+    if servers:
+        surfaces.append(Surface(kind="mcp", tools=[], servers=servers))
+
+    def redact(text: str) -> str:
+        return _NAMED_SECRET.sub(r"\1[redacted]", redactor.text(text))
+
+    results = []
+    places: dict[tuple[str, str, int | None], Place] = {}
+    called: set[str] = set()
+    count = 0
+    for count, (file, transcript) in enumerate(conversations, 1):
+        called.update(c.name.split("__")[1] for c in transcript.tool_calls if c.name[:5] == "mcp__")
+        for surface in surfaces:
+            calls = _calls_for(surface, transcript.tool_calls)
+            if not any(tools_used_by(call, surface) for call in calls):
+                continue
+            account = _account(transcript.model_copy(update={"tool_calls": calls}), surface)
+            account = ToolAccount.model_validate(map_strings(account.model_dump(), redact))
+            results.append(_as_result(surface, str(count), account))
+            shown = {each.call_number for each in account.waste}
+            for number in shown | {each.call_number for each in account.opening[:1]}:
+                call = calls[number - 1]
+                quote = "; ".join(use.quote for use in tools_used_by(call, surface)[:3])
+                place = Place(redactor.text(str(file)), call.line, redact(quote))
+                places[surface.kind, str(count), number] = place
+
+    settings = RunSettings(
+        experiment="", run="", mode="live", agent=_ANY_AGENT, updated_at=datetime.now(UTC)
+    )
+    findings = find_fixes(settings, results, unit=UNIT)
+    similar = [name for name in called if any(_plain(server) in _plain(name) for server in servers)]
+    return Observation(
+        conversations=count,
+        surfaces={surface.kind: _use_of(surface, results) for surface in surfaces},
+        tools=tool_rows(settings, results),
+        findings=[(each, places[each.arm, each.trial.task, each.call]) for each in findings],
+        similar_servers=sorted(set(similar) - set(servers)),
+    )
+
+
+def _plain(server: str) -> str:
+    return safe_name(server).replace("-", "_").lower()
+
+
+def _calls_for(surface: Surface, calls: Sequence[ToolCall]) -> list[ToolCall]:
+    """Return the calls, changed so that only those to this surface can be taken for its own.
+
+    In a trial, any MCP call is to the tool under test. In a log, most are to other servers.
+    """
+    prefixes = tuple(tool_prefix(server) for server in surface.servers)
+    # A command that was run again outside the agent's sandbox had failed because of the sandbox.
+    last_unsandboxed = {
+        call.command: index
+        for index, call in enumerate(calls)
+        if call.input.get("dangerouslyDisableSandbox")
+        or call.input.get("sandbox_permissions") == "require_escalated"
+    }
+    changed = []
+    for index, call in enumerate(calls):
+        if call.command is not None:
+            was_stopped = call.is_error and index < last_unsandboxed.get(call.command, 0)
+            # Not to parse the other commands saves much time.
+            is_ours = any(name in call.command for name in surface.commands) and not was_stopped
+            changed.append(call if is_ours else call.model_copy(update={"refused": True}))
+            continue
+        is_ours = call.name.startswith(prefixes)
+        if call.name in RESOURCE_TOOLS:
+            is_ours = call.input.get("server") in surface.servers
+        may_pass_for_ours = call.name.startswith("mcp__") or call.name in RESOURCE_TOOLS
+        if call.denied or (not is_ours and (may_pass_for_ours or call.refused)):
+            call = call.model_copy(update={"name": "Other", "refused": False})
+        changed.append(call)
+    return changed
+
+
+def _account(transcript: Transcript, surface: Surface) -> ToolAccount:
+    """Count a conversation's calls as a trial's are, at the list price of its main model."""
+    price = price_of(transcript, None)
+    dollars = price.of(transcript.tokens) if price and transcript.tokens else None
+    account = account_for_tools(transcript, surface, None, dollars)
+    waste = []
+    for each in account.waste:
+        command = transcript.tool_calls[each.call_number - 1].command or ""
+        if each.kind in ("failed_call", "guessed_name") and _prints_a_file(command):
+            if each.kind == "failed_call":
+                continue
+            each = each.model_copy(update={"note": ""})
+        waste.append(each)
+    # Only a graded trial's findings need these.
+    tools = [use.model_copy(update={"options": {}, "example": None}) for use in account.tools]
+    return account.model_copy(update={"tools": tools, "waste": waste})
+
+
+def _prints_a_file(command: str) -> bool:
+    for program, *arguments in filter(None, commands_anywhere(command)):
+        operands = [word for word in arguments if not re.fullmatch(r"-.*|\+?\d+", word.text)]
+        if (program.text in ("cat", "head", "tail") and operands) or (
+            program.text == "env" and not operands
+        ):
+            return True
+    return False
+
+
+def _as_result(surface: Surface, task: str, account: ToolAccount) -> Result:
+    """Return a conversation as a trial.
+
+    It has no total of tokens, which are mostly for other work. So a saving is weighed against
+    the tool's own replies.
+    """
+    return Result(
+        experiment="",
+        run="",
+        arm=surface.kind,
+        task=task,
+        trial=1,
+        seed="",
+        mode="live",
+        outcome="clean",
+        agent=_ANY_AGENT,
+        tool_use=account,
+    )
+
+
+def _use_of(surface: Surface, results: Sequence[Result]) -> SurfaceUse:
+    accounts = [each.tool_use for each in results if each.arm == surface.kind and each.tool_use]
+    uses = [use for account in accounts for use in account.tools]
+    return SurfaceUse(
+        names=surface.commands + surface.servers,
+        conversations=len(accounts),
+        calls=sum(use.calls for use in uses),
+        failed=sum(use.failed for use in uses),
+    )
