@@ -288,11 +288,14 @@ def test_a_reply_that_the_agent_saved_is_named_however_short_its_preview():
 
 
 def test_retried_failures_are_grouped_by_their_error():
-    def failing(error, number):
-        return trial(fails("t get 1", error), call("t get 1"), trial=number)
+    def failing(command, error, number):
+        return trial(fails(command, error), call(command), trial=number)
 
-    errors = ["lock '7' is held", "lock '81' is held", "timed out"]
-    made = summary(*(failing(error, number) for number, error in enumerate(errors, 1)))
+    made = summary(
+        failing("t get 1", "lock '7' is held", 1),
+        failing("t put 1", "lock '81' is held", 2),
+        failing("t get 1", "timed out", 3),
+    )
     assert [finding.evidence[:25] for finding in found(made, "failed_call")] == [
         "2 calls in 2 of 3 trials ",
         "1 call in 1 of 3 trials h",

@@ -102,7 +102,7 @@ def _wrong_results(scored: Sequence[Result], commands: dict[str, Subcommands]) -
     ranked = []
     for arm in by_arm(result for result in scored if result.expect == "pass"):
         found = wrong_results(arm, scored, names)
-        for same in grouped(found, lambda wrong: wrong.cause).values():
+        for same in grouped(found, lambda wrong: (wrong.is_the_arms, wrong.lead.advice)).values():
             same.sort(key=lambda wrong: -wrong.failed / wrong.trials)
             first = same[0]
             tasks = _named([f"{w.task} (wrong in {w.failed} of {w.trials})" for w in same])
@@ -408,7 +408,7 @@ def _cause(sighting: _Sighting, too_long: set[str]) -> tuple[str, ...]:
         case "guessed_name":
             return waste.kind, waste.cause
         case "failed_call":
-            return waste.kind, sighting.tool, error_pattern(waste.cause)
+            return waste.kind, error_pattern(waste.cause)
         case "repeated_help":
             return waste.kind, waste.tool.split()[0]
         case "large_reply" if waste.cause == IN_A_FILE:

@@ -60,11 +60,6 @@ class WrongResult:
     lead: Lead
     is_the_arms: bool
 
-    @property
-    def cause(self) -> tuple[bool, str]:
-        """Equal for tasks that fail after the same calls, or that all leave the tool unused."""
-        return self.is_the_arms, self.lead.evidence if self.lead.tool else self.lead.advice
-
 
 def wrong_results(
     arm: str, results: Sequence[Result], names: Mapping[str, NameOf]
