@@ -7,6 +7,10 @@ trial in which the grader crashed is an error.
     .venv/bin/python benchmarks/real_findings.py AXI/bench-github/published-results \
         cli=gh axi=gh-axi mcp-no-toolsearch=mcp:github mcp-with-toolsearch=mcp:github \
         mcp-with-code-mode=tsx
+    .venv/bin/python benchmarks/real_findings.py AXI/bench-browser/published-results \
+        agent-browser=agent-browser agent-browser-axi=agent-browser-axi \
+        chrome-devtools-mcp=mcp:chrome-devtools chrome-devtools-mcp-search=mcp:chrome-devtools \
+        chrome-devtools-mcp-compressed-cli=chrome-devtools chrome-devtools-mcp-code=tsx
 """
 
 import argparse
