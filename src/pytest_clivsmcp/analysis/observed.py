@@ -4,29 +4,44 @@ A conversation stands for a task of its own, in the arms "cli" and "mcp" as far 
 """
 
 import re
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..config.servers import safe_name, tool_prefix
+from ..records.base import Record
 from ..records.result import Agent, Result
 from ..records.run import RunSettings
 from ..records.surface import Surface
 from ..records.tools import ToolAccount
 from ..records.transcript import ToolCall, Transcript
 from ..scoring.cost import price_of
-from ..scoring.surface.syntax import commands_anywhere
 from ..scoring.tool_names import RESOURCE_TOOLS, tools_used_by
 from ..scoring.tool_use import account_for_tools
-from ..store.redaction import Redactor, map_strings
+from ..store.redaction import Redactor
 from .findings import Finding, find_fixes
 from .tools import ToolRow, tool_rows
 
 UNIT = "conversation"
 
 _ANY_AGENT = Agent(name="any", model="any")
+# What every conversation has as a trial. There is no total of tokens, which are mostly for other
+# work, so a saving is weighed against the tool's own replies.
+_TRIAL = Result(
+    experiment="",
+    run="",
+    arm="",
+    task="",
+    trial=1,
+    seed="",
+    mode="live",
+    outcome="clean",
+    agent=_ANY_AGENT,
+)
+_NO_FIELDS: set[str] = set()
 # A log holds secrets whose values we were never told, so they go by the name that they follow:
 # `--token VALUE`, `API_KEY=VALUE`, `"password": "VALUE"` or `Authorization: Bearer VALUE`.
 _SECRET_NAME = r"(?:token|secret|pass(?:word|wd|phrase)|api[_-]?key|authorization|cookie)"
@@ -92,19 +107,20 @@ def observe(
     count = 0
     for count, (file, transcript) in enumerate(conversations, 1):
         called.update(c.name.split("__")[1] for c in transcript.tool_calls if c.name[:5] == "mcp__")
+        task = str(count)
         for surface in surfaces:
             calls = _calls_for(surface, transcript.tool_calls)
             if not any(tools_used_by(call, surface) for call in calls):
                 continue
             account = _account(transcript.model_copy(update={"tool_calls": calls}), surface)
-            account = ToolAccount.model_validate(map_strings(account.model_dump(), redact))
-            results.append(_as_result(surface, str(count), account))
+            own = {"arm": surface.kind, "task": task, "tool_use": _to_keep(account, redact)}
+            results.append(_TRIAL.model_copy(update=own))
             shown = {each.call_number for each in account.waste}
             for number in shown | {each.call_number for each in account.opening[:1]}:
                 call = calls[number - 1]
                 quote = "; ".join(use.quote for use in tools_used_by(call, surface)[:3])
                 place = Place(redactor.text(str(file)), call.line, redact(quote))
-                places[surface.kind, str(count), number] = place
+                places[surface.kind, task, number] = place
 
     settings = RunSettings(
         experiment="", run="", mode="live", agent=_ANY_AGENT, updated_at=datetime.now(UTC)
@@ -160,47 +176,24 @@ def _account(transcript: Transcript, surface: Surface) -> ToolAccount:
     price = price_of(transcript, None)
     dollars = price.of(transcript.tokens) if price and transcript.tokens else None
     account = account_for_tools(transcript, surface, None, dollars)
-    waste = []
-    for each in account.waste:
-        command = transcript.tool_calls[each.call_number - 1].command or ""
-        if each.kind in ("failed_call", "guessed_name") and _prints_a_file(command):
-            if each.kind == "failed_call":
-                continue
-            each = each.model_copy(update={"note": ""})
-        waste.append(each)
     # Only a graded trial's findings need these.
     tools = [use.model_copy(update={"options": {}, "example": None}) for use in account.tools]
-    return account.model_copy(update={"tools": tools, "waste": waste})
+    return account.model_copy(update={"tools": tools})
 
 
-def _prints_a_file(command: str) -> bool:
-    for program, *arguments in filter(None, commands_anywhere(command)):
-        operands = [word for word in arguments if not re.fullmatch(r"-.*|\+?\d+", word.text)]
-        if (program.text in ("cat", "head", "tail") and operands) or (
-            program.text == "env" and not operands
-        ):
-            return True
-    return False
+def _to_keep(value: Any, redact: Callable[[str], str]) -> Any:
+    """Return a record redacted, and at half its size, since there may be very many.
 
-
-def _as_result(surface: Surface, task: str, account: ToolAccount) -> Result:
-    """Return a conversation as a trial.
-
-    It has no total of tokens, which are mostly for other work. So a saving is weighed against
-    the tool's own replies.
+    Pydantic would give each record its own set of the fields that were passed to it.
     """
-    return Result(
-        experiment="",
-        run="",
-        arm=surface.kind,
-        task=task,
-        trial=1,
-        seed="",
-        mode="live",
-        outcome="clean",
-        agent=_ANY_AGENT,
-        tool_use=account,
-    )
+    if isinstance(value, str):
+        return sys.intern(redact(value))
+    if isinstance(value, list):
+        return [_to_keep(item, redact) for item in value]
+    if isinstance(value, Record):
+        fields = {name: _to_keep(item, redact) for name, item in vars(value).items()}
+        return type(value).model_construct(_NO_FIELDS, **fields)
+    return value
 
 
 def _use_of(surface: Surface, results: Sequence[Result]) -> SurfaceUse:
