@@ -128,6 +128,7 @@ def test_every_field_of_a_result_comes_through_its_parts():
             "files": ["made"],
             "files_removed": ["gone"],
             "paid_in": "base",
+            "unread_instructions": ["AGENTS.md"],
             "started_at": "2026-01-01T00:00:00Z",
         }
     )
