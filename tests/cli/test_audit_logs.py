@@ -162,18 +162,33 @@ def test_a_log_of_any_length_is_read_in_parts(audit, tmp_path, monkeypatch):
         "-H 'Authorization: Bearer hunter2x'",
         """--data '{"api_key": "hunter2x"}'""",
         "https://ana:hunter2x@example.com",
+        "-u ana:hunter2x",
+        """--password "it's hunter2x" """,
+        f"--password 'a hunter2x {'and more ' * 30}'",
         "ghp_hunter2x" + "a" * 30,
         "in-the-environment-hunter2x",
     ],
 )
 def test_quotes_are_redacted(secret, audit, tmp_path, monkeypatch):
     monkeypatch.setenv("NOTES_TOKEN", "in-the-environment-hunter2x")
-    failure = (f"echo PRIVATE; notes list --all {secret}", "unknown flag: --all", "failed")
+    failure = (
+        f"echo PRIVATE; notes list --all {secret}",
+        f"unknown flag: --all {secret}",
+        "failed",
+    )
     write(tmp_path / "log", claude_log(failure, ("notes list", "#1")))
     said = audit(*TOOL, tmp_path) + json.dumps(audit(*TOOL, tmp_path, "--json"))
     assert "notes list --all" in said
     assert "hunter2x" not in said
     assert "PRIVATE" not in said
+
+
+def test_a_secret_argument_is_redacted_where_an_error_repeats_it(audit, tmp_path):
+    call = ("mcp__notes__get", {"apiKey": "hunter2x"})
+    write(tmp_path / "log", claude_log((call, "busy for hunter2x", "failed"), (call, "#1")))
+    said = audit(*TOOL, tmp_path)
+    assert "busy for [redacted:API_KEY]" in " ".join(said.split())
+    assert "hunter2x" not in said
 
 
 def test_what_another_program_printed_is_not_quoted(audit, tmp_path):

@@ -3,7 +3,6 @@
 A conversation stands for a task of its own, in the arms "cli" and "mcp" as far as it used them.
 """
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from ..records.base import Record
 from ..records.result import Agent, Result
 from ..records.run import RunSettings
 from ..records.surface import Surface
-from ..records.tools import ToolAccount
+from ..records.tools import Opening, ToolAccount, Waste
 from ..records.transcript import ToolCall, Transcript
 from ..scoring.cost import price_of
 from ..scoring.tool_names import RESOURCE_TOOLS, tools_used_by
@@ -42,14 +41,6 @@ _TRIAL = Result(
     agent=_ANY_AGENT,
 )
 _NO_FIELDS: set[str] = set()
-# A log holds secrets whose values we were never told, so they go by the name that they follow:
-# `--token VALUE`, `API_KEY=VALUE`, `"password": "VALUE"` or `Authorization: Bearer VALUE`.
-_SECRET_NAME = r"(?:token|secret|pass(?:word|wd|phrase)|api[_-]?key|authorization|cookie)"
-_NAMED_SECRET = re.compile(
-    rf"""(--[\w-]{{0,40}}{_SECRET_NAME}[ ]+(?!-)|{_SECRET_NAME}["']?[ ]?[=:][ ]*)
-    (?:"[^"]*"?|'[^']*'?|(?:(?:bearer|basic|token)[ ])?[^\s"'`]+)""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
 
 class Place(NamedTuple):
@@ -89,17 +80,17 @@ def observe(
     conversations: Iterable[tuple[Path, Transcript]],
     commands: list[str],
     servers: list[str],
-    redactor: Redactor,
+    redactor_for: Callable[[Sequence[str]], Redactor],
 ) -> Observation:
-    """Count the calls to these commands and servers. Nothing of any other call is kept."""
+    """Count the calls to these commands and servers. Nothing of any other call is kept.
+
+    `redactor_for` is given the texts that may be quoted from a conversation, to find its secrets.
+    """
     surfaces = []
     if commands:
         surfaces.append(Surface(kind="cli", tools=[], commands=commands))
     if servers:
         surfaces.append(Surface(kind="mcp", tools=[], servers=servers))
-
-    def redact(text: str) -> str:
-        return _NAMED_SECRET.sub(r"\1[redacted]", redactor.text(text))
 
     results = []
     places: dict[tuple[str, str, int | None], Place] = {}
@@ -113,13 +104,13 @@ def observe(
             if not any(tools_used_by(call, surface) for call in calls):
                 continue
             account = _account(transcript.model_copy(update={"tool_calls": calls}), surface)
+            quotes = _quotes(account, calls, surface)
+            said = [text for each in account.waste for text in (each.cause, each.note) if text]
+            redact = redactor_for([*quotes.values(), *said]).text
             own = {"arm": surface.kind, "task": task, "tool_use": _to_keep(account, redact)}
             results.append(_TRIAL.model_copy(update=own))
-            shown = {each.call_number for each in account.waste}
-            for number in shown | {each.call_number for each in account.opening[:1]}:
-                call = calls[number - 1]
-                quote = "; ".join(use.quote for use in tools_used_by(call, surface)[:3])
-                place = Place(redactor.text(str(file)), call.line, redact(quote))
+            for number, quote in quotes.items():
+                place = Place(redact(str(file)), calls[number - 1].line, redact(quote))
                 places[surface.kind, task, number] = place
 
     settings = RunSettings(
@@ -179,6 +170,16 @@ def _account(transcript: Transcript, surface: Surface) -> ToolAccount:
     # Only a graded trial's findings need these.
     tools = [use.model_copy(update={"options": {}, "example": None}) for use in account.tools]
     return account.model_copy(update={"tools": tools})
+
+
+def _quotes(account: ToolAccount, calls: Sequence[ToolCall], surface: Surface) -> dict[int, str]:
+    """Return the tool's part of each call that a finding may point to, by the call's number."""
+    shown: list[Waste | Opening] = [*account.waste, *account.opening[:1]]
+    quotes = {}
+    for each in shown:
+        uses = tools_used_by(calls[each.call_number - 1], surface)
+        quotes[each.call_number] = next((u for u in uses if u.tool == each.tool), uses[0]).quote
+    return quotes
 
 
 def _to_keep(value: Any, redact: Callable[[str], str]) -> Any:

@@ -5,6 +5,8 @@ import json
 import os
 import sys
 import time
+from collections import ChainMap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +32,7 @@ from ..store.transcripts import Lines
 from . import glossary
 from .arguments import add_names
 from .follow import follow, transcript_to_follow, wait_for_transcript
+from .scaffold.credentials import credentials_in
 
 SUMMARY = "find what to fix from your agents' logs, or judge one transcript"
 DESCRIPTION = (
@@ -142,11 +145,16 @@ def _audit_logs(arguments: argparse.Namespace) -> int:
             raise SetupError(f"{path} does not exist")
     logs = Logs(arguments.paths or filter(Path.exists, own_log_folders()))
     commands = [Path(command).name for command in arguments.commands]
-    redactor = Redactor(secret_values(os.environ), public=commands + arguments.server)
+    known_secrets = secret_values(os.environ)
+
+    def redactor_for(quotes: Sequence[str]) -> Redactor:
+        secrets = ChainMap(known_secrets, *map(credentials_in, quotes))
+        return Redactor(secrets, public=commands + arguments.server)
+
     progress = _Progress(logs.size)
     try:
         observation = observe(
-            logs.conversations(progress.show), commands, arguments.server, redactor
+            logs.conversations(progress.show), commands, arguments.server, redactor_for
         )
     finally:
         progress.clear()
@@ -155,7 +163,7 @@ def _audit_logs(arguments: argparse.Namespace) -> int:
         unread = plural(len(logs.unknown) + len(logs.unreadable), "file")
         raise SetupError(f"found no log or transcript in {places} ({unread} could not be read)")
     if arguments.json:
-        print(json.dumps(observed.to_data(observation, logs, redactor), indent=1))
+        print(json.dumps(observed.to_data(observation, logs, redactor_for([])), indent=1))
     else:
         print("\n".join(observed.screen(observation, logs)))
     return 0

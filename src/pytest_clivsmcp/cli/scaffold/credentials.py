@@ -1,7 +1,9 @@
 """Putting a `${VARIABLE}` in the place of each credential, since init's files will be committed."""
 
+import contextlib
 import itertools
 import re
+import shlex
 
 from ...sandbox.environment import secret_values
 from ...store.redaction import CREDENTIAL_FORMATS, URL_PARAMETER, URL_PASSWORD
@@ -30,6 +32,21 @@ _SCHEME = re.compile(r"(?i)(?:Bearer|Basic|Token|Bot|ApiKey) +")
 _FLAG = re.compile(r"--[\w-]+|-[a-z][\w-]+")
 _LOGIN_FLAGS = ("-u", "--user")  # as in curl -u name:password
 _REFERENCE = re.compile(r"\$\{[^}]*\}")
+
+
+def credentials_in(quote: str) -> dict[str, str]:
+    """Map each credential in a command, JSON or message to a name. The quote may be cut short."""
+    draft = Draft("tool")
+    quote = quote.replace("`", " ")
+    hide_in_arguments(draft, quote.split())
+    for closing in ("", "'", '"'):
+        with contextlib.suppress(ValueError):
+            hide_in_text(draft, quote + closing)
+            hide_in_arguments(draft, shlex.split(quote + closing))
+            break
+    # The shell's quoting may stand between the parts of a value.
+    parts = ((part, name) for name, value in draft.secrets.items() for part in value.split("'"))
+    return dict(parts)
 
 
 def hide_in_arguments(draft: Draft, arguments: list[str]) -> list[str]:
