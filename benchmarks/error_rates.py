@@ -3,7 +3,7 @@
 Coverage is how often a 95% interval holds the true value. A false alarm is a difference that is
 found between arms, or runs, that are in truth the same.
 
-    .venv/bin/python benchmarks/error_rates.py [--runs 4000]
+    .venv/bin/python benchmarks/error_rates.py [--runs 4000] [--only improve]
 """
 
 import argparse
@@ -23,6 +23,7 @@ from pytest_clivsmcp.analysis.gate import compare_runs
 from pytest_clivsmcp.analysis.pairs import Matching
 from pytest_clivsmcp.analysis.regression import Side
 from pytest_clivsmcp.analysis.statistics import paired_difference
+from simulated_loop import CLI_VS_MCP, TERMINALCP, is_proved
 
 ARMS = ("skill", "mcp")
 ALPHA = 0.05
@@ -127,6 +128,16 @@ CASES: dict[str, Case] = {
     "a gap of 1.5x is found, 40% failing": partial(ships_the_leaner_arm, unclean=0.4),
     "false alarms, stop rule with a ceiling of 10": stop_rule_false_alarm,
     "false alarms, stop rule with 40% failing": partial(stop_rule_false_alarm, unclean=0.4),
+    "improve proves a change with no effect": is_proved,
+    "improve proves it, 3 tasks": partial(is_proved, tasks=3),
+    "improve proves it, 30% failing": partial(is_proved, failing=0.3),
+    "improve proves a saving of 25%": partial(is_proved, saving=0.25),
+    "improve proves 25%, cli-vs-mcp's noise": partial(is_proved, saving=0.25, cells=CLI_VS_MCP),
+    "improve proves 25%, terminalcp's noise": partial(is_proved, saving=0.25, cells=TERMINALCP),
+    "improve proves 25%, 5% more failing": partial(is_proved, saving=0.25, failing=0.05),
+    "improve proves 25% that breaks a held-back task": partial(
+        is_proved, saving=0.25, cells=CLI_VS_MCP[:-1], breaks_one=True
+    ),
 }
 
 
@@ -134,10 +145,13 @@ def main() -> None:
     """Print, for each case, the share of its runs that answer yes."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=4000, help="simulated runs for each figure")
-    runs = parser.parse_args().runs
+    parser.add_argument("--only", default="", help="a word that a case's name must have")
+    arguments = parser.parse_args()
     for name, case in CASES.items():
+        if arguments.only not in name:
+            continue
         rng = random.Random(1)
-        answers = [case(rng) for _ in range(runs)]
+        answers = [case(rng) for _ in range(arguments.runs)]
         counted = [answer for answer in answers if answer is not None]
         print(f"{sum(counted) / len(counted):6.1%}  {name}", flush=True)
 

@@ -158,6 +158,8 @@ _LONG_ONLY: dict[str, dict[str, Any]] = {
     },
     # For `clivsmcp doctor`: run no trial, but write to this file what is wrong with the tasks.
     "try-tasks": {"help": argparse.SUPPRESS},
+    # For `clivsmcp improve`: a JSON file of further arms, and of the only tasks to run.
+    "proposals": {"help": argparse.SUPPRESS},
     "report-path": {"help": "write the Markdown report to this file", "metavar": "FILE"},
 }
 

@@ -9,6 +9,7 @@ from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.config.experiment import load_experiment
 from pytest_clivsmcp.sandbox.arm_check import arm_notices
 from pytest_clivsmcp.sandbox.arm_environment import ArmEnvironment
+from pytest_clivsmcp.sandbox.overrides_main import overridden_tools
 from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
 
 VS_CODE = """{
@@ -165,7 +166,8 @@ def test_the_other_agents_configs_work_as_they_are(here, monkeypatch, file, text
     notes, far = ArmEnvironment(prepared_arm, {}).servers().values()
     assert [notes.command, *notes.args] == [f"{here}/run", f"{here}/src/main.py", "--as", "me"]
     assert notes.env == {"WHO": "me", "LEVEL": "2"}
-    assert list(filter(notes.tool_filter.shows, ["get", "purge", "list"])) == ["get"]
+    listed = [{"name": name} for name in ("get", "purge", "list")]
+    assert overridden_tools(listed, prepared_arm.overrides("notes")) == [{"name": "get"}]
     assert far.headers == {"X-Region": "eu", "X-Level": "2", "Authorization": "Bearer hush1234"}
     assert (far.type, far.tool_filter, far.model_extra, notes.model_extra) == ("http", None, {}, {})
     assert "hush1234" in ArmEnvironment(prepared_arm, {}).secrets()

@@ -1,16 +1,18 @@
 """What an adapter is given: a `Preparation` once a run, and a `Launch` for each trial."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from ..config.arm import Arm
 from ..config.experiment import Experiment
 from ..config.hosts import Host
-from ..config.servers import Server
+from ..config.servers import Server, safe_name
 from ..records.base import Mode, SetupError
 from ..records.models import bytes_per_token
 from ..records.prices import Price
@@ -18,7 +20,7 @@ from ..records.result import Agent, FirstRequest
 from ..records.surface import Surface
 from ..records.tools import Definition
 from ..records.transcript import AvailableTools
-from ..sandbox import hiding
+from ..sandbox import bridge, hiding
 from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.confinement import Sandbox
 from ..sandbox.copies import with_trials_copies
@@ -48,6 +50,7 @@ class Launch:
         trial_env: The variables that this trial adds to the arm's.
         overhear: If set, it is told the size of each request in a rehearsal.
         ports: The port of each HTTP server that we have started, by the server's name.
+        proxies: The address of the proxy that overrides each HTTP server's texts, if any does.
         shared_tmp: The /tmp of a confined agent and of the servers that we have started for it.
         meter: Counts a live trial's dollars, and stops the agent at a limit.
     """
@@ -66,6 +69,7 @@ class Launch:
     record: Callable[[str], bool] = lambda line: True
     overhear: Callable[[RequestSize], None] | None = None
     ports: Mapping[str, int] = field(default_factory=dict)
+    proxies: Mapping[str, str] = field(default_factory=dict)
     shared_tmp: Path | None = None
     meter: Meter = field(default_factory=Meter)
 
@@ -115,7 +119,22 @@ class Launch:
     @cached_property
     def servers(self) -> dict[str, Server]:
         """The agent's MCP servers, with variables and paths filled in."""
-        return self._servers_as_configured
+        servers = self._servers_as_configured
+        return {name: self.behind_overrides(name, server) for name, server in servers.items()}
+
+    def behind_overrides(self, name: str, server: Server) -> Server:
+        """Return a server as its client must reach it for the arm's overrides to apply."""
+        overrides = self.prepared_arm.overrides(name)
+        if overrides is None:
+            return server
+        if server.url:
+            url = urlsplit(server.url)._replace(scheme="http", netloc=self.proxies[name])
+            return server.model_copy(update={"url": url.geturl()})
+        file = self.folder.setup / f"overrides-of-{safe_name(name)}.json"
+        file.write_text(json.dumps(overrides))
+        program, *arguments = bridge.overrides_command()
+        arguments += [str(file), server.command or "", *server.args]
+        return server.model_copy(update={"command": program, "args": arguments})
 
     @cached_property
     def _servers_as_configured(self) -> dict[str, Server]:

@@ -37,7 +37,7 @@ def rehearse(
     run: Callable[[str], AgentExit],
 ) -> AgentExit:
     """Serve an API that plays the launch's script, and call `run` to start the agent on its URL."""
-    arm_name = ArmName.of(launch.arm.name, launch.arm.kind, launch.surface.design)
+    arm_name = ArmName.of(launch.arm.name_for_tasks, launch.arm.kind, launch.surface.design)
     player = Player(launch.script, launch.prompt, arm_name, translator)
 
     def answer(request: Json) -> Move:

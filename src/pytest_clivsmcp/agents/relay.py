@@ -112,14 +112,7 @@ class _Relay:
         self.key = f"trial-{secrets.token_hex(16)}"
         self.replies: list[Reply] = []
         self.endings: list[concurrent.futures.Future[None]] = []
-        proxy = users_proxy(Host.of_url(api.url), urlsplit(api.url).scheme)
-        self.client = httpx.AsyncClient(
-            timeout=None,  # the trial's own limit ends a request that takes too long
-            verify=_tls_settings(api.certificate, os.environ.get("NODE_EXTRA_CA_CERTS", "")),
-            proxy=proxy.geturl() if proxy else None,
-            trust_env=False,
-            follow_redirects=True,
-        )
+        self.client = client_for(api.url, api.certificate)
         self._api = api
         self._launch = launch
         self._new_exchange = new_exchange
@@ -178,7 +171,7 @@ class _Relay:
         if exchange:
             body = json.dumps(exchange.translate_request(json.loads(body))).encode()
         headers = httpx.Headers()
-        for name, value in _end_to_end(request.headers).items():
+        for name, value in end_to_end(request.headers).items():
             is_a_key = name == "authorization" or name.endswith("api-key")
             headers[name] = value.replace(self.key, self._api.key) if is_a_key else value
         headers.update(self._api.headers)
@@ -188,13 +181,13 @@ class _Relay:
             "POST", url, params=query, content=body, headers=headers
         )
         try:
-            answer = await self.client.send(outgoing, stream=True)
+            answer = await self.client.send(outgoing, stream=True, follow_redirects=True)
         except httpx.HTTPError as error:
             failure = _error(502, f"cannot reach {Host.of_url(url)}: {error}")
             return await failure(request.scope, request.receive, send)
         reply.has_begun = answer.is_success
         lines = self._lines(answer, reply, exchange)
-        response = StreamingResponse(lines, answer.status_code, _end_to_end(answer.headers))
+        response = StreamingResponse(lines, answer.status_code, end_to_end(answer.headers))
         try:
             await response.stream_response(send)
             reply.failed |= not reply.tokens.exact  # it ended before its final count
@@ -235,8 +228,21 @@ def _error(status: int, message: str) -> Response:
     return JSONResponse({"error": {"message": message}}, status)
 
 
-def _end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if name not in _DROPPED_HEADERS}
+
+
+def client_for(
+    url: str, certificate: tuple[str, str | None, str | None] | None = None
+) -> httpx.AsyncClient:
+    """Return a client that reaches this address as an agent would."""
+    proxy = users_proxy(Host.of_url(url), urlsplit(url).scheme)
+    return httpx.AsyncClient(
+        timeout=None,  # the trial's own limit ends a request that takes too long
+        verify=_tls_settings(certificate, os.environ.get("NODE_EXTRA_CA_CERTS", "")),
+        proxy=proxy.geturl() if proxy else None,
+        trust_env=False,
+    )
 
 
 @cache

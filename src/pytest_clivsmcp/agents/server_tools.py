@@ -10,11 +10,12 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from .._util.text import one_line
+from .._util.text import one_line, suggest
 from ..config.servers import Server, safe_name, tool_prefix
 from ..records.base import SetupError, read_user_file
 from ..records.transcript import AvailableTools
 from ..sandbox import twin_main
+from ..sandbox.overrides_main import overridden_tools
 from ..scoring.surface.classifier import is_forbidden
 from ..store.transcripts import Event, Lines, decode_event
 from .launch import Launch
@@ -34,19 +35,20 @@ class TappedLaunch(Launch):
 
     @cached_property
     def servers(self) -> dict[str, Server]:
-        """The arm's servers, each local one behind `tee`."""
+        """The arm's servers, each local one behind `tee`, which sees no override."""
         servers = dict(self._servers_as_configured)
         for name, server in servers.items():
             if server.command:
                 tap = ["-c", '"$@" | tee -a "$0"', str(self._output_file(name))]
                 arguments = [*tap, server.command, *server.args]
-                servers[name] = server.model_copy(update={"command": "/bin/sh", "args": arguments})
+                server = server.model_copy(update={"command": "/bin/sh", "args": arguments})
+            servers[name] = self.behind_overrides(name, server)
         return servers
 
     def listings(self, available: AvailableTools) -> dict[str, Listing]:
-        """Return what each connected server offers, once the agent has run.
+        """Return what each connected server offers the model, once the agent has run.
 
-        Raise `SetupError` if that cannot be read.
+        Raise `SetupError` if that cannot be read, or if an override names no tool.
         """
         listings = {}
         for name, server in self.servers.items():
@@ -57,7 +59,7 @@ class TappedLaunch(Launch):
             if overheard is None and server.command and not has_tools:
                 overheard = Listing(tools=[])  # it has told the agent that there are none to list
             listings[name] = overheard or Listing.ask(self, name)
-        return listings
+        return with_overrides(self, listings)
 
     def revision_faults(self, available: AvailableTools) -> Iterator[str]:
         """Name each server that is down for the agent, and that speaks only a new MCP."""
@@ -84,6 +86,31 @@ class TappedLaunch(Launch):
 
     def _output_file(self, name: str) -> Path:
         return self.folder.setup / f"output-of-{safe_name(name)}.jsonl"
+
+
+def with_overrides(launch: Launch, listings: Mapping[str, Listing]) -> dict[str, Listing]:
+    """Apply the arm's overrides to its servers' own listings. Refuse one that names no tool."""
+    shown = dict(listings)
+    known = []
+    for server, listing in listings.items():
+        names = [safe_name(tool["name"]) for tool in listing.tools]
+        known += [*names, *(tool_prefix(server) + name for name in names)]
+        if overrides := launch.prepared_arm.overrides(server):
+            instructions = overrides["instructions"]
+            shown[server] = dataclasses.replace(
+                listing,
+                tools=overridden_tools(listing.tools, overrides),
+                instructions=listing.instructions if instructions is None else instructions,
+            )
+            if listing.tools and not shown[server].tools:
+                raise SetupError(f"every tool of {server} is hidden: leave that server out")
+    if len(listings) == len(launch.servers):
+        for key in ("hide", "describe"):
+            for name in getattr(launch.arm, key):
+                if safe_name(name) not in known:
+                    advice = suggest(name, [each for each in known if not each.startswith("mcp__")])
+                    raise SetupError(f"`{key}` names {name!r}, which is not a tool: {advice}")
+    return shown
 
 
 def dropped_tools(

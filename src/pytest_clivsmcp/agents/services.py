@@ -1,4 +1,4 @@
-"""The processes that we keep running beside an agent: HTTP servers, and a twin's bridge.
+"""What we keep running beside an agent: HTTP servers, their proxies, and a twin's bridge.
 
 Each starts before the agent, with the trial's folder, variables and confinement.
 """
@@ -24,6 +24,7 @@ from ..sandbox.process import AgentExit, Cue
 from ..store.redaction import Redactor
 from . import mcp_client
 from .launch import Launch
+from .server_proxy import overriding
 
 START_SECONDS = 60
 
@@ -71,6 +72,12 @@ def services_for(launch: Launch) -> Iterator[Services]:
     servers = []
     bridges = []
     with ExitStack() as stack:
+        proxies = {}
+        for name, server in launch.all_servers.items():
+            if server.url and (overrides := launch.prepared_arm.overrides(name)):
+                proxies[name] = stack.enter_context(overriding(server.url, overrides))
+        if proxies:
+            launch = dataclasses.replace(launch, proxies=proxies)
         for name, server in launch.all_servers.items():
             if server.is_started_by_us:
                 servers.append(_start_http_server(launch, name, server, stack))
@@ -109,7 +116,7 @@ def _start_http_server(launch: Launch, name: str, server: Server, stack: ExitSta
 def _start_bridge(launch: Launch, name: str, server: Server, stack: ExitStack) -> "_Process":
     _require_program(launch, name, server)
     command = mcp_client.client_command("serve")
-    settings = mcp_client.client_settings(launch, server)
+    settings = mcp_client.client_settings(launch, launch.behind_overrides(name, server))
     process = _Process(launch, name, server, command, env={}, stdin=settings)
     stack.enter_context(process)
     process.wait_until((launch.folder.home / twin_main.SOCKET).exists, "did not connect")

@@ -2,14 +2,26 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from ..records.opinion import Opinion
 from ..records.result import Result
+from ..records.transcript import Tokens
 
 # Without --budget, one command stops when it is known to have spent this many dollars.
 DEFAULT_BUDGET = 25.0
 # What an attempt of unknown cost is charged while no other's cost is known.
 FALLBACK_USD = 1.0
+
+
+class Paid(Protocol):
+    """A trial, or a question to a model."""
+
+    @property
+    def agent_started(self) -> bool: ...
+    @property
+    def cost_usd(self) -> float | None: ...
+    @property
+    def tokens(self) -> Tokens | None: ...
 
 
 @dataclass
@@ -25,7 +37,7 @@ class Spend:
     costliest: tuple[float, int] = (0.0, 0)
     unknown: list[int] = field(default_factory=list)
 
-    def add(self, attempt: Result | Opinion | None) -> None:
+    def add(self, attempt: Paid | None) -> None:
         """Count an attempt. None stands for one whose stored result is damaged."""
         if attempt is None:
             self.unknown.append(0)
@@ -52,7 +64,7 @@ class Spend:
         return self.known + highest_cost * multiples
 
 
-def charged(attempts: Iterable[Result | Opinion | None]) -> float:
+def charged(attempts: Iterable[Paid | None]) -> float:
     """Return the dollars that these attempts count against a budget."""
     spend = Spend()
     for attempt in attempts:

@@ -28,7 +28,11 @@ from . import glossary
 #   main(arguments)         does the work and returns the exit code; raises SetupError on bad input
 COMMANDS_BY_GROUP = {
     "get started": {"init": ".init", "setup": ".setup", "doctor": ".doctor"},
-    "get the answer, and guard it": {"report": ".report", "compare": ".compare"},
+    "get the answer, act on it, and guard it": {
+        "report": ".report",
+        "improve": ".improve",
+        "compare": ".compare",
+    },
     "before you pay": {"verify-arms": ".verify_arms", "footprint": ".footprint", "plan": ".plan"},
     "look closer": {"audit": ".audit", "judge": ".judge", "export": ".export"},
     "look after stored runs": {

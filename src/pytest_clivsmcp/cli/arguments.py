@@ -76,6 +76,11 @@ def add_agent_options(
         help=f"the agent: claude, codex, opencode or one from a plugin (default: {default_agent})",
     )
     parser.add_argument("--model", help=f"the model (default: {default_model})")
+    add_program_options(parser)
+
+
+def add_program_options(parser: argparse.ArgumentParser) -> None:
+    """Add those of them that depend on this machine, and that a run does not store."""
     parser.add_argument(
         "--claude", type=program, metavar="PATH", help="use this Claude Code, not the pinned one"
     )

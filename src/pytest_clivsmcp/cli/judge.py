@@ -6,7 +6,7 @@ import dataclasses
 from .._util.locks import locked
 from .._util.signals import interrupt_on_termination
 from .._util.text import one_line
-from ..agents.launch import Preparation
+from ..judge.asking import Asker
 from ..judge.client import BudgetReached, JudgeClient
 from ..judge.passes import judge_run
 from ..records.base import SetupError
@@ -61,16 +61,14 @@ def main(arguments: argparse.Namespace) -> int:
         )
     if not _has_trials_to_judge(run):
         raise SetupError(f"{arguments.run} has no scored trial of a working arm to judge")
-    load_env_files_of_run(run, settings)
-    hooks = stored_hooks(run, settings)
-    preparation = _prepare_judge(run, settings, arguments)
+    asker = asker_for(run, settings, arguments, pays=not arguments.rehearse)
 
     why_unfinished = None
     # A second judge waits for the lock, and then finds the first one's answers.
     with interrupt_on_termination(), locked(run.path / ".work" / "judge.lock"):
         try:
-            client = JudgeClient(run, hooks, preparation, arguments.budget, _print_progress)
-            all_answers_valid = judge_run(run, hooks, client.ask)
+            client = JudgeClient(run, asker, arguments.budget, _print_progress)
+            all_answers_valid = judge_run(run, asker.hooks, client.ask)
             if not all_answers_valid:
                 why_unfinished = (
                     "some answers were not valid: the same command asks for those again"
@@ -97,13 +95,15 @@ def _has_trials_to_judge(run: RunFolder) -> bool:
     return any(is_judged(result) for result in results)
 
 
-def _prepare_judge(
-    run: RunFolder, settings: RunSettings, arguments: argparse.Namespace
-) -> Preparation:
+def asker_for(
+    run: RunFolder, settings: RunSettings, arguments: argparse.Namespace, *, pays: bool
+) -> Asker:
     """Prepare an agent with no tools: by default the run's own agent, with the run's model.
 
     All of it comes from run.json, because the experiment may not be on this machine.
     """
+    load_env_files_of_run(run, settings)
+    hooks = stored_hooks(run, settings)
     run_agent = settings.agent
     if not arguments.agent:
         arguments.agent = run_agent.name
@@ -111,8 +111,8 @@ def _prepare_judge(
         update={"models": {run_agent.name: run_agent.model}, "prices": run_agent.prices}
     )
     arms = list(experiment.arms)
-    preparation = build_preparation(experiment, arms, arguments, pays=not arguments.rehearse)
-    return dataclasses.replace(preparation, measures_model=False)
+    preparation = build_preparation(experiment, arms, arguments, pays=pays)
+    return Asker(hooks, dataclasses.replace(preparation, measures_model=False))
 
 
 def _print_progress(opinion: Opinion, is_cached: bool) -> None:

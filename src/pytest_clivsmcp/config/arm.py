@@ -1,6 +1,7 @@
 """An arm, and the keys that describe one. docs/arms.md says what each key means."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -135,6 +136,10 @@ class ArmKeys(SharedKeys):
         servers: Which of the config's servers to use. Empty means all that are not disabled.
         config: The path of the MCP config, or one path for each tier.
         twin: The arm from which this one is generated.
+        like: The arm of which this one is a variant. That gives the keys that this one lacks.
+        hide: MCP tools that the model is not shown.
+        describe: Descriptions in the place of the server's, by tool.
+        server_instructions: A text in the place of the server's instructions.
     """
 
     kind: Kind
@@ -145,6 +150,14 @@ class ArmKeys(SharedKeys):
     servers: list[str] = []
     config: str | dict[_TierNumber, str] | None = None
     twin: str | None = None
+    like: str | None = None
+    hide: list[str] = []
+    describe: dict[str, str] = {}
+    server_instructions: str | None = None
+
+    @property
+    def has_overrides(self) -> bool:
+        return bool(self.hide or self.describe) or self.server_instructions is not None
 
     @field_validator("config", mode="wrap")
     @classmethod
@@ -170,7 +183,33 @@ class ArmKeys(SharedKeys):
             raise ValueError(
                 "a baseline cannot have `commands` or `config`: remove them, or change its kind"
             )
+        if self.has_overrides and not self.config:
+            raise ValueError(
+                "`hide`, `describe` and `server_instructions` are for an arm with a `config`. "
+                "To change what a CLI tells the model, give another `skill` or `instructions`"
+            )
         return self
+
+
+class VariantKeys(ArmKeys):
+    """The keys of an arm with `like`, which need not be whole."""
+
+    kind: Kind = "baseline"  # never used: only the keys that are given count
+
+    @model_validator(mode="after")
+    def _require_keys_of_kind(self) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class WrittenArm:
+    """An arm as its file gives it. `lineage` is as in `Arm`."""
+
+    name: str
+    file: Path
+    keys: ArmKeys
+    sheet: str = ""
+    lineage: tuple[str, ...] = ()
 
 
 class Arm(ArmKeys):
@@ -182,6 +221,10 @@ class Arm(ArmKeys):
         has_default_tools: Whether it has all the built-in tools that the agent comes with.
         ignored_keys: Those of its own keys that the design overrules.
         chose_tool_search: Whether the user set `tool_search`.
+        lineage: The arm that it is `like`, the one that that is like, and so on.
+        is_rewritten: Whether its servers are reached through our overrides. An original is
+            too, with none, so that only the text sets its variants apart.
+        is_proposal: Whether `clivsmcp improve` has made it.
     """
 
     name: str
@@ -190,6 +233,19 @@ class Arm(ArmKeys):
     has_default_tools: bool = False
     ignored_keys: list[str] = []
     chose_tool_search: bool = False
+    lineage: list[str] = []
+    is_rewritten: bool = False
+    is_proposal: bool = False
+
+    @property
+    def original(self) -> str:
+        """The name of the first arm of its lineage, or its own."""
+        return [self.name, *self.lineage][-1]
+
+    @property
+    def name_for_tasks(self) -> str:
+        """A task may go by an arm's name, and its author cannot know that of a proposal."""
+        return self.lineage[0] if self.is_proposal else self.name
 
     @property
     def is_bridged(self) -> bool:
@@ -213,8 +269,9 @@ class Arm(ArmKeys):
         return self.config[str(tier)]
 
 
-def complete_arm(name: str, keys: ArmKeys, top: SharedKeys, file: Path, design: Design) -> Arm:
+def complete_arm(written: WrittenArm, top: SharedKeys, design: Design) -> Arm:
     """Make an arm from its own keys, then the top-level keys, then the design's defaults."""
+    name, file, keys = written.name, written.file, written.keys
     check_arm_name(name, file)
     top_keys = top.model_dump(exclude_unset=True, include=set(SharedKeys.model_fields))
     own_keys = keys.model_dump(exclude_unset=True, include=set(ArmKeys.model_fields))
@@ -232,7 +289,7 @@ def complete_arm(name: str, keys: ArmKeys, top: SharedKeys, file: Path, design: 
     if "ToolSearch" not in merged["tools"]:  # without it, schemas cannot load on demand
         merged["tool_search"] = False
 
-    arm = Arm(name=name, file=file, **merged)
+    arm = Arm(name=name, file=file, sheet=written.sheet, lineage=[*written.lineage], **merged)
     _check_needed_tools(arm, design)
     return arm
 
@@ -290,7 +347,7 @@ def with_cheat_sheet(prompt: str, arm: Arm) -> str:
     """Return the prompt, followed by the arm's cheat sheet if it has one."""
     if not arm.sheet:
         return prompt
-    instruction = f"# Your tool: {arm.name}\n\nUse this tool for the task."
+    instruction = f"# Your tool: {arm.original}\n\nUse this tool for the task."
     return f"{prompt}\n\n{instruction}\n\n{arm.sheet}"
 
 

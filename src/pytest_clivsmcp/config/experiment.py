@@ -2,20 +2,38 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+)
 
 from .._util.text import suggest
 from ..records.base import Design, Record, SetupError, read_user_file
 from ..records.prices import Price
-from .arm import Arm, ArmKeys, Cost, Positive, Seconds, SharedKeys, complete_arm
+from .arm import (
+    Arm,
+    ArmKeys,
+    Cost,
+    Positive,
+    Seconds,
+    SharedKeys,
+    VariantKeys,
+    WrittenArm,
+    complete_arm,
+)
 from .front_matter import markdown_files
 from .problems import Problem, main_problem, problems_in, syntax_error
 from .task_folder import TaskFolder
 from .tool_file import read_tool
 from .twins import with_twins_completed
+from .variants import with_families_rewritten, with_inherited_keys
 
 EXPERIMENT_FILE = "experiment.toml"
 DEFAULT_AGENT = "claude"
@@ -30,6 +48,11 @@ PLAIN_MEMORY = 400
 _PINNED_PACKAGE = re.compile(r"((?:@\w[\w.-]*/)?\w[\w.-]*)@(\d+\.\d+\.\d+[\w.+-]*)", re.ASCII)
 
 _ModelName = Annotated[str, Field(min_length=1)]
+
+
+def _as_variant_if_like(table: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    is_variant = isinstance(table, dict) and "like" in table
+    return VariantKeys.model_validate(table) if is_variant else validate(table)
 
 
 class TargetKeys(Record):
@@ -58,7 +81,7 @@ class TopKeys(TargetKeys, SharedKeys):
     memory: Positive | None = None
     optional_tiers: list[int] = []
     replay_ignore: list[str] = []
-    arms: dict[str, ArmKeys] = {}
+    arms: dict[str, Annotated[ArmKeys, WrapValidator(_as_variant_if_like)]] = {}
 
     @field_validator("replay_ignore")
     @classmethod
@@ -146,20 +169,24 @@ def provider_variable(provider: str, suffix: str) -> str:
 
 
 def load_experiment(
-    folder: Path, design: Design | None = None, default_design: Design = "isolated"
+    folder: Path,
+    design: Design | None = None,
+    default_design: Design = "isolated",
+    proposals: Mapping[str, VariantKeys] | None = None,
 ) -> Experiment:
     """Read the experiment in a folder.
 
     Args:
         design: Overrules the design in experiment.toml.
         default_design: Applies if neither names one.
+        proposals: Further arms, from `clivsmcp improve`.
     """
     file = folder / EXPERIMENT_FILE
     if not file.is_file():
         raise SetupError(f"{folder} is not an experiment: it has no {EXPERIMENT_FILE}")
     top = _read_top_keys(file)
     design = design or top.design or default_design
-    arms = _read_arms(file, top, design)
+    arms = _read_arms(file, top, design, proposals or {})
     default_memory = BROWSER_MEMORY if top.browser else PLAIN_MEMORY
     target_keys = top.model_dump(include=set(TargetKeys.model_fields))
     return Experiment(
@@ -196,23 +223,30 @@ def _read_top_keys(file: Path) -> TopKeys:
         raise SetupError(f"{file}: {_explain(problem)}") from None
 
 
-def _read_arms(file: Path, top: TopKeys, design: Design) -> list[Arm]:
+def _read_arms(
+    file: Path, top: TopKeys, design: Design, proposals: Mapping[str, VariantKeys]
+) -> list[Arm]:
     """Return the arms of experiment.toml, followed by those in tools/."""
-    arms = [complete_arm(name, keys, top, file, design) for name, keys in top.arms.items()]
-    for tool_file in markdown_files(file.parent / "tools"):
-        arms.append(read_tool(tool_file, top, design))
-    if not arms:
+    written = [WrittenArm(name, file, keys) for name, keys in top.arms.items()]
+    written += [read_tool(tool_file, top) for tool_file in markdown_files(file.parent / "tools")]
+    written += [WrittenArm(name, file, keys) for name, keys in proposals.items()]
+    if not written:
         raise SetupError(
             f'{file} has no arms: add a table such as [arms.mcp] with kind = "mcp", '
             "or a file tools/NAME.md"
         )
-    _check_names_differ(arms)
-    return with_twins_completed(arms)
+    _check_names_differ(written)
+    by_name = {arm.name: arm for arm in written}
+    arms = []
+    for each in written:
+        arm = complete_arm(with_inherited_keys(each, by_name), top, design)
+        arms.append(arm.model_copy(update={"is_proposal": arm.name in proposals}))
+    return with_families_rewritten(with_twins_completed(arms))
 
 
-def _check_names_differ(arms: list[Arm]) -> None:
+def _check_names_differ(arms: list[WrittenArm]) -> None:
     """Refuse two arms of one name. Case does not count, as some file systems ignore it."""
-    seen: dict[str, Arm] = {}
+    seen: dict[str, WrittenArm] = {}
     for arm in arms:
         other = seen.get(arm.name.lower())
         if other is not None:
@@ -241,7 +275,7 @@ def _explain(problem: Problem) -> str:
             '[prices."gpt-5.5"] with input, output, cache_read and perhaps cache_write'
         )
     if problem.error_type == "missing":  # outside `prices`, only an arm's `kind` is required
-        return f'{problem.key} is missing: give "baseline", "cli", "mcp" or "both"'
+        return f'{problem.key} is missing: give "baseline", "cli", "mcp" or "both", or `like`'
     if not problem.is_unknown_key:
         return f"{problem.key}: {problem.reason}"
     if is_in_table:
@@ -256,7 +290,7 @@ def _explain_unknown_arm_key(problem: Problem) -> str:
     arm_name = problem.location[-2]
     key = str(problem.location[-1])
     # TOML reads [arms.v1.2] as a table "2" inside the arm "v1".
-    if isinstance(problem.given, dict) and "kind" in problem.given:
+    if isinstance(problem.given, dict) and problem.given.keys() & {"kind", "like"}:
         return f'an arm\'s name with a dot needs quotes: write [arms."{arm_name}.{key}"]'
     if key in TopKeys.model_fields:
         return f"{problem.key} belongs at the top, above every table"

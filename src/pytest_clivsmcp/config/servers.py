@@ -4,7 +4,6 @@ import difflib
 import os
 import re
 from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, Self
 
@@ -33,13 +32,6 @@ class ToolFilter(Record):
 
     prefix: str = ""
     rules: list[tuple[str, bool]]
-
-    def shows(self, tool: str) -> bool:
-        name = self.prefix + safe_name(tool) if self.prefix else tool
-        for pattern, is_shown in reversed(self.rules):
-            if fnmatchcase(name, pattern):
-                return is_shown
-        return True
 
     @property
     def hides_all(self) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from .._util.text import suggest
-from ..records.base import Design, Kind, SetupError, is_plain_name
-from .arm import Arm, ArmKeys, SharedKeys, check_arm_name, complete_arm
+from ..records.base import Kind, SetupError, is_plain_name
+from .arm import ArmKeys, SharedKeys, VariantKeys, WrittenArm, check_arm_name
 from .front_matter import Document, read_document
 from .problems import main_problem, problems_in
 
@@ -25,18 +25,21 @@ class _ToolKeys(ArmKeys):
     mcpServers: dict[str, Any] = {}
 
 
-def read_tool(file: Path, top: SharedKeys, design: Design) -> Arm:
+class _VariantToolKeys(VariantKeys, _ToolKeys):
+    pass
+
+
+def read_tool(file: Path, top: SharedKeys) -> WrittenArm:
     """Read the arm that a tool file describes. `top` has the top-level keys of experiment.toml."""
     document = read_document(file)
     keys = _keys_with_defaults(document)
     _wrap_lone_items(keys)
     check_arm_name(file.stem, file)
     try:
-        tool = _ToolKeys.model_validate(keys)
+        tool = (_VariantToolKeys if "like" in keys else _ToolKeys).model_validate(keys)
     except ValidationError as error:
         raise _explain(error, document, top) from None
-    arm = complete_arm(file.stem, tool, top, file, design)
-    return arm.model_copy(update={"sheet": document.body})
+    return WrittenArm(file.stem, file, tool, sheet=document.body)
 
 
 def _keys_with_defaults(document: Document) -> dict[str, Any]:
@@ -47,6 +50,8 @@ def _keys_with_defaults(document: Document) -> dict[str, Any]:
         if "config" in keys:
             raise document.error(["config"], "give `mcpServers` or `config`, not both")
         keys["config"] = f"tools/{file.name}"
+    if "like" in keys:
+        return keys | ({"kind": keys["type"]} if "type" in keys else {})
     has_servers = "config" in keys
     if "kind" not in keys:
         default_kind = "mcp" if has_servers else "cli"

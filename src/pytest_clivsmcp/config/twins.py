@@ -53,7 +53,8 @@ def _complete(twin: Arm, source: Arm) -> Arm:
         keys[key] = getattr(twin, key) | getattr(source, key)
     if twin.kind == "cli":
         keys["config"] = source.config
-        keys["servers"] = source.servers
+        for key in ("servers", "hide", "describe", "server_instructions"):
+            keys[key] = getattr(source, key)
         forbidden = _as_subcommands(source.forbid, twin.commands[0])
         keys["forbid"] = list(dict.fromkeys([*twin.forbid, *forbidden]))
     return twin.model_copy(update=keys)

@@ -1,8 +1,8 @@
-"""The judge: a model that reads a stored run and gives its opinion, which changes no outcome.
+"""Asking a model about a stored run: for its opinion, or for a change to the tool's text.
 
-Start at `passes.judge_run`, which decides what to ask. `evidence` chooses what the model is shown,
-`questions` holds the prompts and checks the answers, and `client` makes the calls.
+`asking` makes the calls. For the judge, start at `passes.judge_run`, and for a change at
+`proposals.ToolText`. `evidence` chooses what either is shown of a trial.
 
-An answer is cached by a digest of its prompt, so after any change to the wording or to the
-evidence, every question is asked and paid for again.
+The judge's answer is cached by a digest of its prompt, so after any change to the wording or to
+the evidence, every question is asked and paid for again.
 """

@@ -1,29 +1,18 @@
-"""Put questions to the judge: through the run's agent with no tools, cached, within a budget."""
+"""Put questions to the judge: cached, and within a budget."""
 
 import secrets
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import cached_property
 
-from ..agents.hooks import Hooks
-from ..agents.launch import Launch, Preparation
-from ..agents.rehearsal.actions import Action, Reply, Script
 from ..analysis.spend import DEFAULT_BUDGET, charged
-from ..records.base import Mode, SetupError
+from ..records.base import SetupError
 from ..records.opinion import Opinion
-from ..records.result import Agent
-from ..records.transcript import Transcript
 from ..run.digests import digest
-from ..sandbox.arm_environment import ArmEnvironment
-from ..sandbox.folders import TrialFolder
-from ..sandbox.prepared_arm import PreparedArm
-from ..scoring.measures import measure_usage
-from ..store.redaction import Redactor, map_strings
+from ..store.redaction import map_strings
 from ..store.run_folder import RunFolder
-from ..store.transcripts import TranscriptWriter
+from .asking import Asker
 from .questions import Question
 
-TIMEOUT_SECONDS = 600
 # How often a question is asked in all, if the answers are not valid.
 TRIES = 2
 
@@ -35,47 +24,29 @@ class BudgetReached(Exception):
 class JudgeClient:
     """Asks the judge about one run, and stores every call in the run's folder.
 
-    `preparation` has one arm, with no tools.
     `tell` is called with each opinion, and with whether it came from the cache.
     """
 
     def __init__(
         self,
         run: RunFolder,
-        hooks: Hooks,
-        preparation: Preparation,
+        asker: Asker,
         budget: float | None,
         tell: Callable[[Opinion, bool], None],
     ) -> None:
         self._run = run
-        self._hooks = hooks
-        self._preparation = preparation
+        self._asker = asker
         self._budget = budget
         self._tell = tell
-        self._mode: Mode = "live" if preparation.pays else "rehearsal"
         self._stored_opinions = run.opinions()
         self._spent_now = 0.0
-
-    @property
-    def _prepared_arm(self) -> PreparedArm:
-        """The arm with no tools in which the judge runs."""
-        return self._preparation.prepared_arms[0]
-
-    @cached_property
-    def _agent(self) -> Agent:
-        """The agent, prepared on first use so that a cached answer needs no credentials."""
-        readiness = self._hooks.prepare(self._preparation)
-        faults = list(readiness.faults.values())
-        if faults:
-            raise SetupError(f"the judge cannot start: {faults[0]}")
-        return readiness.record(self._preparation.experiment.prices)
 
     def ask(self, question: Question) -> Opinion:
         """Return the judge's opinion, which has a `problem` if no try gave a valid answer."""
         prompt = question.prompt()
-        agent = self._preparation.agent
-        model = self._preparation.model
-        question_digest = digest([prompt, question.outcomes, agent, model, self._mode])
+        agent = self._asker.preparation.agent
+        model = self._asker.preparation.model
+        question_digest = digest([prompt, question.outcomes, agent, model, self._asker.mode])
         cached = self._reuse_stored_answer(question, question_digest)
         if cached:
             self._tell(cached, True)
@@ -113,28 +84,27 @@ class JudgeClient:
             arm=question.arm,
             question=question_digest,
             outcomes=question.outcomes,
-            mode=self._mode,
-            agent=self._agent,
+            mode=self._asker.mode,
+            agent=self._asker.agent,
             asked_at=datetime.now(UTC),
             problem="the call never ended",
         )
         self._run.write_opinion(opinion)  # so that a killed call still counts as spent
 
-        redactor = Redactor(ArmEnvironment(self._prepared_arm, {}).secrets())
-        transcript, fault = self._run_agent(opinion, prompt, _rehearsal_script(question), redactor)
-        usage = measure_usage(transcript, self._mode, opinion.agent)
-        self._spent_now += (usage.cost_usd or 0) if self._preparation.pays else 0
-        fields = {"cost_usd": usage.cost_usd, "tokens": usage.tokens, "problem": fault}
-        if not fault:
+        transcript_file = self._run.opinion_file(opinion).with_suffix(".jsonl")
+        said = self._asker.ask(prompt, transcript_file, question.rehearsed_answer())
+        self._spent_now += (said.cost_usd or 0) if opinion.mode == "live" else 0
+        fields = {"cost_usd": said.cost_usd, "tokens": said.tokens, "problem": said.fault}
+        if not said.fault:
             try:
-                fields |= question.read(redactor.text(transcript.answer))
+                fields |= question.read(said.text)
             except ValueError as error:
                 fields["problem"] = f"the answer was not valid: {error}"
 
-        opinion = opinion.model_copy(update=map_strings(fields, redactor.text))
+        opinion = opinion.model_copy(update=map_strings(fields, self._asker.redactor.text))
         self._run.write_opinion(opinion)
         self._stored_opinions.append(opinion)
-        if fault:
+        if said.fault:
             raise SetupError(f"the judge stopped: {opinion.problem}")
         self._tell(opinion, False)
         return opinion
@@ -149,50 +119,3 @@ class JudgeClient:
             raise BudgetReached(
                 f"${self._spent_now:.2f} counted, of the default ${DEFAULT_BUDGET:g}"
             )
-
-    def _run_agent(
-        self, opinion: Opinion, prompt: str, script: Script, redactor: Redactor
-    ) -> tuple[Transcript, str | None]:
-        """Run the agent in an empty folder. Return its transcript, and what went wrong if any."""
-        preparation = self._preparation
-        arm = self._prepared_arm
-        folder = TrialFolder(preparation.owner, arm.hidden)
-        transcript_file = self._run.opinion_file(opinion).with_suffix(".jsonl")
-        try:
-            scrubber = self._hooks.scrubber(arm.surface)
-            with TranscriptWriter.open(transcript_file, folder.root, scrubber, redactor) as writer:
-                launch = Launch(
-                    arm,
-                    folder,
-                    agent=preparation.agent,
-                    prompt=prompt,
-                    model=opinion.agent.model,
-                    bytes_per_token=opinion.agent.bytes_per_token,
-                    mode=self._mode,
-                    timeout=TIMEOUT_SECONDS,
-                    script=None if preparation.pays else script,
-                    executable=preparation.executable,
-                    record=writer.record,
-                    trial_env={},
-                )
-                agent_exit = self._hooks.run_agent(launch)
-                transcript = self._hooks.parse(writer)
-        finally:
-            folder.close()
-
-        fault = writer.fault or agent_exit.error or transcript.error
-        if fault or transcript.ending in ("completed", "limit", "refused"):
-            return transcript, fault
-        if agent_exit.timed_out:
-            return transcript, f"no answer came in {TIMEOUT_SECONDS} s"
-        return transcript, "the agent gave no result"
-
-
-def _rehearsal_script(question: Question) -> Script:
-    """Return a script that uses no tool, and gives a valid answer to the question."""
-
-    def script(prompt: str, arm: str) -> Generator[Action, Reply, str]:
-        yield from ()  # a script must be a generator
-        return question.rehearsed_answer()
-
-    return script

@@ -77,7 +77,8 @@ class Collector:
         if recording is not None:
             self._recordings[folder.resolve()] = recording
         default_design = stored.design if stored else "isolated"
-        experiment = load_experiment(folder, options.design, default_design)
+        proposed = options.proposals.arms if options.proposals else None
+        experiment = load_experiment(folder, options.design, default_design, proposed)
         if options.continues and stored and is_asked_for(self._config, experiment.folder):
             self._continued_runs[experiment.folder] = stored
             if stored.shards and not options.shard:
@@ -94,7 +95,7 @@ class Collector:
         sizes = marker.size if isinstance(marker.size, list) else [marker.size]
         parameters = []
         for size, arm in itertools.product(sizes, experiment.arms.values()):
-            if marker.arms is not None and arm.name not in marker.arms:
+            if marker.arms is not None and {arm.name, *arm.lineage}.isdisjoint(marker.arms):
                 continue
             last_number = min(count, arm.max_trials or count)
             for number in range(1, last_number + 1):
@@ -230,6 +231,8 @@ class Collector:
     def _is_in_a_chosen_tier(self, trial: TrialItem) -> bool:
         """Whether --tier allows this trial. Without that option, most tiers run."""
         tier = trial.parameter.tier
+        if self._options.proposals:
+            return trial.key.task in self._options.proposals.tasks
         if self._options.tiers:
             return tier in self._options.tiers
         if tier not in trial.experiment.optional_tiers or self._options.findings_file:

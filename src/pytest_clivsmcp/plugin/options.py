@@ -13,12 +13,13 @@ from _clivsmcp_options import is_short_name_taken, option_names
 from _clivsmcp_session import DIST_KEY, SESSION, channel_to_controller, worker_input
 
 from ..config.experiment import DEFAULT_AGENT
+from ..config.variants import Proposals
 from ..records.base import PLAIN_NAME_RULE, Design, Mode, SetupError, is_plain_name
 from ..records.run import RunSettings
 from ..replay.recording import Recording
 from ..run.plan import RunChoices
 from ..sandbox.confinement import Confine
-from ..store.run_folder import RunFolder, latest_run
+from ..store.run_folder import RunFolder, latest_run, read_record
 from ..targets.registry import TARGET_NAMES
 
 
@@ -44,6 +45,7 @@ class Options:
         target_choices: The values of the targets' own options, by target name.
         folder: The value of --clivsmcp-dir.
         findings_file: Where `clivsmcp doctor` wants to hear what is wrong with the tasks.
+        proposals: The arms and tasks that `clivsmcp improve` wants to have run.
         reports: The formats of the reports to write in the run's folder.
     """
 
@@ -74,6 +76,7 @@ class Options:
     shard: Shard | None
     report_path: Path | None
     findings_file: Path | None
+    proposals: Proposals | None
 
     @classmethod
     def of(cls, config: pytest.Config) -> "Options":
@@ -87,6 +90,7 @@ class Options:
                 return None
             return config.invocation_params.dir / Path(text).expanduser()
 
+        proposals_file = as_path(get("proposals"))
         claude = get("claude")
         if claude:
             claude = shutil.which(claude) or claude
@@ -128,6 +132,7 @@ class Options:
             shard=Shard(*get("shard")) if get("shard") else None,
             report_path=as_path(get("report_path")),
             findings_file=as_path(get("try_tasks")),
+            proposals=read_record(proposals_file, Proposals) if proposals_file else None,
         )
 
     def check(self, config: pytest.Config) -> None:

@@ -27,6 +27,7 @@ class ArmSettings(Record):
         code: A hash of each program, module and package behind its commands and servers. None
             if the run did not record them.
         twin: The arm from which it was generated.
+        lineage: The arm that it is `like`, the one that that is like, and so on.
     """
 
     surface: Surface
@@ -38,6 +39,7 @@ class ArmSettings(Record):
     digests: dict[str, str] = {}
     code: dict[str, str] | None = None
     twin: str | None = None
+    lineage: list[str] = []
 
     @field_validator("surface", mode="before")
     @classmethod

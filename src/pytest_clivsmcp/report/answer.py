@@ -4,6 +4,7 @@ Its figures are those of the table of arms, written as the table writes them. On
 further trials is not.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from .._util.text import plural
@@ -79,11 +80,57 @@ def decision(answer: Answer, summary: Summary) -> Decision:
         others += [*_on_rehearsed_tasks(answer), *limits, _on_going_live(answer.forecast)]
         return Decision(answer.kind, f"With these scripts, {first}", " ".join(others))
     sentences = [*facts, *limits, *_on_what_is_missing(answer)]
+    if answer is summary.answer:
+        for other in summary.comparisons:
+            is_told = {*other.answer.arms} == {*answer.arms} and not answer.equal
+            if effect_of(other.answer, summary) and not is_told:
+                sentences.append(_headline(other.answer, summary))
     return Decision(answer.kind, _headline(answer, summary), " ".join(sentences))
 
 
+def effect_of(answer: Answer, summary: Summary) -> str | None:
+    """Return "better", "worse" or "not_shown", if it is about a variant and its original."""
+    arms = _variant_and_original(answer, summary)
+    if arms is None:
+        return None
+    return {arms[0]: "better", arms[1]: "worse"}.get(answer.arm or "", "not_shown")
+
+
+def _variant_and_original(answer: Answer, summary: Summary) -> tuple[str, str] | None:
+    if len(answer.arms) == 2 and not answer.equal:
+        for variant, original in itertools.permutations(answer.arms):
+            settings = summary.settings.arms.get(variant)
+            if settings and original in settings.lineage:
+                return variant, original
+    return None
+
+
 def _headline(answer: Answer, summary: Summary) -> str:
-    """State the decision."""
+    """State the decision. Between a variant and its original, it is about the change."""
+    plain = _plain_headline(answer, summary)
+    arms = _variant_and_original(answer, summary)
+    if arms is None or answer.kind == "depends":
+        return plain
+    variant, original = arms
+    if answer.kind == "cannot_tell":
+        return f"{variant} is not shown to be better than {original}. {plain}"
+    scope = _scope(answer, summary)
+    if answer.kind == "either":
+        return f"{variant} is not shown to be better than {original}: either will do {scope}."
+    merit = _MERITS[answer.reason]
+    if saving := saving_of(answer):
+        merit = f"uses {saving} fewer tokens"
+    if answer.arm == variant:
+        return f"{variant} is better than {original}: it {merit} {scope}."
+    return f"{variant} is worse than {original}: {original} {merit} {scope}."
+
+
+def _scope(answer: Answer, summary: Summary) -> str:
+    covered = {r.task for r in summary.results if r.arm == answer.arms[0]}
+    return "on these tasks" if len(covered.difference(answer.left_out)) > 1 else "on this one task"
+
+
+def _plain_headline(answer: Answer, summary: Summary) -> str:
     first = answer.rows[0] if answer.rows else None
     tasks = figures.some(answer.tasks, _MOST_TASKS) or "any task"
     if answer.reason in ("unseen", "no_pass"):
@@ -91,8 +138,7 @@ def _headline(answer: Answer, summary: Summary) -> str:
         return _DOUBTS[answer.reason].format(tasks=tasks, both=both)
     if answer.reason == "one_arm" or first is None:
         return "Cannot tell yet: there are no two working arms to compare."
-    covered = {r.task for r in summary.results if r.arm == first.arm}.difference(answer.left_out)
-    scope = "on these tasks" if len(covered) > 1 else "on this one task"
+    scope = _scope(answer, summary)
     if answer.kind == "ship":
         merit = f"{_MERITS[answer.reason]} {scope}"
         if first.expect != "pass":

@@ -17,7 +17,7 @@ from ..analysis.results import side_tokens
 from ..analysis.sizes import Series
 from ..analysis.summary import Escape, Summary
 from ..records.result import Result, TrialKey
-from .answer import decision
+from .answer import decision, effect_of
 
 _SETTINGS_KEYS = {"format", "experiment", "run", "mode", "design", "backend", "agent", "looks"}
 _OPINION_KEYS = {"task", "arm", "mode", "agent", "notes", "ranking"}
@@ -118,13 +118,19 @@ def to_data(summary: Summary) -> object:
 
 
 def _answer_data(answer: Answer, summary: Summary) -> dict[str, object]:
-    return {"kind": answer.kind, "arm": answer.arm, "sentence": decision(answer, summary).sentence}
+    return {
+        "kind": answer.kind,
+        "arm": answer.arm,
+        "change": effect_of(answer, summary),
+        "sentence": decision(answer, summary).sentence,
+    }
 
 
 def _verdict_data(comparison: Comparison, shown: Comparison, summary: Summary) -> dict[str, object]:
     """Return one entry of "verdicts". `shown` is the comparison as the report words it."""
     return {
         "sentence": decision(comparison.answer, summary).sentence,
+        "change": effect_of(comparison.answer, summary),
         **asdict(comparison.verdict),
         "forecast": shown.verdict.forecast,
         "ratios": comparison.ratios,

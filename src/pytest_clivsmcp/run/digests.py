@@ -61,6 +61,8 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
         digests["project instructions"] = digest(prepared_arm.instructions)
     if prepared_arm.all_servers:
         digests["MCP config"] = _config_digest(prepared_arm)
+    if arm.has_overrides:
+        digests["overrides"] = digest([arm.hide, arm.describe, arm.server_instructions])
     if prepared_arm.skill_folder:
         digests["skill text"] = _skill_digest(prepared_arm.skill_folder)
 
@@ -87,6 +89,8 @@ def _config_digest(prepared_arm: PreparedArm) -> str:
         config = {}
         for name, server in prepared_arm.rebuilt(tier=tier).configured_servers.items():
             config[name] = server.model_dump(exclude_defaults=True)
+            if server.tool_filter:
+                config[name]["tool_filter"] = server.tool_filter.model_dump()
         # Nor is adding an optional tier that shares another's config.
         if tier in prepared_arm.experiment.optional_tiers and config in configs:
             continue

@@ -84,6 +84,10 @@ def _with_supplies(prepared_arm: PreparedArm, targets: Sequence[Target]) -> Prep
     supplies = Supplies()
     if prepared_arm.arm.is_bridged:
         supplies = bridge.supplies(prepared_arm.arm.commands[0])
+    with contextlib.suppress(SetupError):  # a fault in the config is reported by `check_arm`
+        if any(map(prepared_arm.overrides, prepared_arm.all_servers)):
+            python, *_, script = bridge.overrides_command()
+            supplies = supplies.combined_with(Supplies(programs=[python], files=[Path(script)]))
     for target in targets:
         supplies = supplies.combined_with(target.supplies(prepared_arm))
     return prepared_arm.rebuilt(supplies=supplies)

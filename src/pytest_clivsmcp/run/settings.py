@@ -107,6 +107,7 @@ def _arm_settings(plan: RunPlan, readiness: Readiness) -> dict[str, ArmSettings]
             digests=arm_digests(prepared_arm),
             code=tool_code(prepared_arm),
             twin=arm.twin,
+            lineage=arm.lineage,
         )
     return settings
 

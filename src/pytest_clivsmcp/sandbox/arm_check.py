@@ -23,13 +23,11 @@ def check_arm(prepared_arm: PreparedArm) -> None:
     for name in arm.secrets:
         if not os.environ.get(name):
             raise arm_error(arm, f"the secret {name} is not set: set it in the shell or .env")
-    for name, server in ArmEnvironment(prepared_arm, arm.probe_env).servers().items():
-        if server.tool_filter:
-            raise arm_error(
-                arm,
-                f"{prepared_arm.config} hides some tools of {name}, and a trial would show them "
-                "all: use a config without that filter",
-            )
+    servers = ArmEnvironment(prepared_arm, arm.probe_env).servers()
+    if arm.server_instructions is not None and len(servers) > 1:
+        raise arm_error(
+            arm, f"`server_instructions` is for one server, and it has {', '.join(servers)}"
+        )
     # Working these out raises if the skill, a program, bubblewrap or the workspace is missing.
     _ = prepared_arm.surface
     _ = prepared_arm.instructions

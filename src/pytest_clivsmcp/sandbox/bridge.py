@@ -48,6 +48,12 @@ def client_script() -> Path:
     return _folder_with({"client.py": _source("bridge_main.py")}) / "client.py"
 
 
+def overrides_command() -> list[str]:
+    """Return the start of the command that puts `overrides_main.py` in front of a server."""
+    script = _folder_with({"overrides.py": _source("overrides_main.py")}) / "overrides.py"
+    return [os.path.realpath(sys.executable), "-I", "-S", str(script)]
+
+
 def install() -> Path:
     """Install the SDK unless it is there, and return the Python of its virtualenv."""
     folder = cache_folder("pypi") / f"{NAME}@{VERSION}"

@@ -13,7 +13,7 @@ from ..config.arm import Arm, arm_error
 from ..config.experiment import Experiment
 from ..config.hosts import EVERY_HOST
 from ..config.server_files import load_servers
-from ..config.servers import Server, with_usable_names
+from ..config.servers import Server, ToolFilter, safe_name, tool_prefix, with_usable_names
 from ..records.result import Confinement
 from ..records.run import arm_label
 from ..records.surface import Surface
@@ -148,6 +148,22 @@ class PreparedArm:
         servers = with_usable_names(servers)
         pins = self.experiment.npm
         return {name: with_pinned_program(server, pins) for name, server in servers.items()}
+
+    def overrides(self, server: str) -> dict[str, Any] | None:
+        """Return a server's for `overrides_main.py`, or None if it is reached directly."""
+        arm = self.arm
+        tool_filter = self.all_servers[server].tool_filter
+        if not (arm.is_rewritten or tool_filter):
+            return None
+        prefix = tool_prefix(server)
+        return {
+            "hide": [safe_name(tool).removeprefix(prefix) for tool in arm.hide],
+            "describe": {
+                safe_name(tool).removeprefix(prefix): text for tool, text in arm.describe.items()
+            },
+            "instructions": arm.server_instructions,
+            "filter": (tool_filter or ToolFilter(rules=[])).model_dump(),
+        }
 
     def is_served_by_a_fixture(self, server: str) -> bool:
         """Say whether a server's URL holds a `${VARIABLE}` that only a trial's fixture can fill."""

@@ -15,6 +15,7 @@ from ..agents.launch import Launch
 from ..agents.mcp_client import Listing
 from ..agents.meter import Meter
 from ..agents.rehearsal.actions import Script
+from ..agents.server_tools import with_overrides
 from ..agents.services import services_for
 from ..config.arm import with_cheat_sheet
 from ..records.tools import Definition
@@ -192,6 +193,7 @@ def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definitio
     for name in launch.servers:
         if spec.prepared_arm.is_served_by_a_fixture(name):
             listings[name] = Listing.ask(launch, name)
+    listings = with_overrides(launch, listings)
     holds_back = bool(spec.identity.tool_search)
     definitions = mcp_definitions(
         launch.surface, listings, None, None, launch.bytes_per_token, holds_back=holds_back

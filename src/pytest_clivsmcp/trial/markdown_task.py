@@ -10,6 +10,7 @@ from pathlib import Path
 from .._util.text import one_line
 from ..agents.commands import run_setup_command
 from ..agents.rehearsal.actions import Action, ArmName, Call, Reply, Script, Shell, Write
+from ..config.arm import Arm
 from ..config.placeholders import Values, fill, fill_command, fill_data
 from ..config.task_file import TaskFile
 from ..config.task_keys import Step, group_names
@@ -31,7 +32,7 @@ def run_task(task: TaskFile, trial: Trial) -> None:
         _copy(source, trial.workdir / name, values)
         attempt.resources.folder.copies[source] = trial.workdir / name
     prompt = f"{fill(task.prompt, values)}\n\n{CLAIM_RULE}"
-    script = _rehearsal_script(task, trial.arm, values)
+    script = _rehearsal_script(task, attempt.spec.prepared_arm.arm, values)
 
     # Only the set-up and the checks are told where the experiment is.
     own_values = values | {"experiment": str(attempt.spec.prepared_arm.experiment.folder)}
@@ -63,9 +64,9 @@ def _copy(source: Path, target: Path, values: Values) -> None:
     target.chmod(target.stat().st_mode | 0o600)  # the agent may read and write it
 
 
-def _rehearsal_script(task: TaskFile, arm: ArmName, values: Values) -> Script | None:
+def _rehearsal_script(task: TaskFile, arm: Arm, values: Values) -> Script | None:
     """Return the script that plays this arm's steps, or None if the task has none for it."""
-    names = [arm, arm.kind]
+    names = [arm.name, *arm.lineage, arm.kind]
     if arm.kind == "both":  # it can do the task either way
         names += ["cli", "mcp"]
     for name in names:

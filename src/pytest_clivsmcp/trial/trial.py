@@ -31,7 +31,7 @@ class Trial:
     def __init__(self, attempt: Attempt) -> None:
         identity = attempt.spec.identity
         arm = attempt.spec.prepared_arm.arm
-        self.arm = ArmName.of(arm.name, arm.kind, identity.design)
+        self.arm = ArmName.of(arm.name_for_tasks, arm.kind, identity.design)
         self.number = identity.key.number
         self.seed = identity.seed
         self.rng = random.Random(int(identity.seed, 16))

@@ -1,0 +1,450 @@
+"""`clivsmcp improve`: have a model propose changes to a tool's text, and test the best one once.
+
+All that is paid for is stored as it happens, so the same command goes on where it stopped. The
+trials are two ordinary runs beside the first, and the rest is in RUN/improve/ARM/.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import json
+import math
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import tomli_w
+
+from .._util.locks import locked
+from .._util.signals import interrupt_on_termination
+from .._util.text import for_terminal, one_line, plural
+from ..analysis.answer import FEWEST_PAIRS
+from ..analysis.improvement import Conclusion, Plan, best_proposal, conclude
+from ..analysis.results import by_arm, by_task, missing_trials
+from ..analysis.spend import DEFAULT_BUDGET, charged
+from ..judge.proposals import Change, ToolText, observed_use
+from ..records.base import FORMAT, Record, SetupError
+from ..records.opinion import is_judged
+from ..records.transcript import Tokens
+from ..report import Report, figures
+from ..report.answer import decision
+from ..report.terminal import wrap
+from ..run.digests import digest
+from ..run.loading import LoadedRun, counted_by_tool, load_run
+from ..run.stored_plugins import experiment_folder, is_own_run
+from ..store.files import write_atomically
+from ..store.run_folder import read_record, write_record
+from . import glossary
+from .arguments import add_program_options, add_run, dollars
+from .arms import build_preparation, load_hooks
+from .inputs import choose_arms, open_experiment, open_run
+from .judge import asker_for
+
+SUMMARY = "have a model improve what agents are told about a tool, and prove it"
+DESCRIPTION = (
+    "Have a live run's own agent propose small changes to an arm's skill, instructions or tool "
+    "descriptions, and test the best one against the original on tasks that it has not seen. This "
+    "calls a model with your credentials. It edits none of your files. Exits with 0 whatever the "
+    f"outcome, and with 1 if it must be resumed. {glossary.ARM}"
+)
+
+# The rest is kept for trials that cost more than the first run's.
+_SHARE_OF_BUDGET = 0.8
+_PROMPT_CHARACTERS = 120_000
+
+
+class Proposal(Record):
+    """One call to the model. It is stored before the call, so that a killed one counts as spent."""
+
+    change: Change | None = None
+    problem: str | None = None
+    cost_usd: float | None = None
+    tokens: Tokens | None = None
+
+    agent_started: ClassVar[bool] = True
+
+    @property
+    def was_answered(self) -> bool:
+        return bool(self.change or self.problem)
+
+
+class Progress(Plan):
+    """The plan, and how far it has got. `text` is a hash of what is being improved."""
+
+    format: int = FORMAT
+    text: str = ""
+    proposals: list[Proposal] = []
+    chosen: str | None = None
+
+
+class Unfinished(Exception):
+    """The loop has stopped before its outcome, and can be resumed."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--arm", help="the arm to improve (default: the one that the answer ships)")
+    parser.add_argument(
+        "--budget",
+        type=dollars,
+        default=DEFAULT_BUDGET,
+        metavar="USD",
+        help="the most to spend in all, over every resumption (default: $25)",
+    )
+    parser.add_argument(
+        "--pairs",
+        type=int,
+        default=40,
+        metavar="N",
+        help="about the most pairs in the test; the other steps shrink with it (default: 40)",
+    )
+    parser.add_argument("-n", "--workers", type=int, default=1, help="trials to run at once")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_program_options(parser)
+    parser.set_defaults(agent=None, model=None)  # they are the run's
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.pairs < FEWEST_PAIRS or arguments.workers < 1:
+        raise SetupError(f"--pairs must be at least {FEWEST_PAIRS}, and --workers at least 1")
+    loop = Loop(arguments)
+    with interrupt_on_termination(), locked(loop.folder / "lock", wait=False) as is_ours:
+        if not is_ours:
+            raise SetupError(f"another command is improving {loop.arm} in this run")
+        outcome = loop.run()
+    if arguments.json:
+        print(json.dumps(outcome, indent=1))
+    else:
+        if outcome["change"]:
+            print("\n".join(map(for_terminal, outcome["change"].splitlines())), end="\n\n")
+        print("\n".join(wrap(outcome["sentence"])))
+        for label, path in outcome["files"].items():
+            print(f"{label}: {path}")
+    return 0 if outcome["finished"] else 1
+
+
+class Loop:
+    """The improvement of one arm of one run."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._arguments = arguments
+        self._run = load_run(open_run(arguments.run).path)
+        folder, settings = self._run.folder, self._run.settings
+        if settings.mode != "live" or settings.rerecords:
+            raise SetupError(f"{arguments.run} is not a live run, so it shows no model's use")
+        if not is_own_run(folder, settings):
+            raise SetupError(
+                f"{arguments.run} is not beside its experiment, whose tasks are needed"
+            )
+        self._experiment = open_experiment(experiment_folder(folder, settings), settings.design)
+        checked = [r for r in counted_by_tool(self._run) if is_judged(r) and not r.self_reported]
+        trials = by_arm(checked)
+        self.arm = self._choose_arm([arm for arm in trials if arm in self._experiment.arms])
+        self._trials = by_task(trials[self.arm])
+        self.folder = folder.path / "improve" / self.arm
+        self._plan: Progress
+
+    def _choose_arm(self, arms: list[str]) -> str:
+        if not arms:
+            raise SetupError("the run has no scored trial of a task with a check")
+        if self._arguments.arm:
+            return choose_arms([self._arguments.arm], arms)[0]
+        chosen = arms[0] if len(arms) == 1 else Report(self._run).summary.answer.arm
+        if chosen not in arms:
+            raise SetupError(f"the run's answer ships no arm: give --arm {' or '.join(arms)}")
+        return chosen
+
+    @cached_property
+    def _text(self) -> ToolText:
+        """What the arm tells the model now, as a free start of the agent shows it."""
+        experiment, settings = self._experiment, self._run.settings
+        arm = experiment.arms[self.arm]
+        choices = vars(self._arguments) | {"agent": self._agent, "model": settings.agent.model}
+        preparation = build_preparation(experiment, [self.arm], argparse.Namespace(**choices))
+        readiness = load_hooks(experiment).prepare(preparation)
+        for fault in readiness.faults.values():
+            raise SetupError(f"arm {self.arm}: {fault}")
+        # A server that a fixture starts was seen only in the trials.
+        of_trials = [trials[0].definitions for trials in self._trials.values()]
+        definitions = itertools.chain(*of_trials, *readiness.definitions.values())
+        text = ToolText.of(preparation.prepared_arms[0], definitions)
+        if not text.kinds_of_change:
+            raise SetupError(f"the arm {arm.name} has no skill, `instructions` or server to change")
+        return text
+
+    @property
+    def _agent(self) -> str | None:
+        name = self._run.settings.agent.name
+        return None if name == "custom" else name  # a plugin that stands in for the default
+
+    def run(self) -> dict[str, Any]:
+        """Do what is left to do, and return the outcome as the JSON has it."""
+        stored = self.folder / "outcome.json"
+        if stored.exists():  # a second test would be a second chance for luck
+            return dict(json.loads(stored.read_bytes()))
+        self._make_plan()
+        try:
+            outcome = self._propose_try_and_test()
+        except Unfinished as reason:
+            return self._outcome(f"It is not finished: {reason}.") | {"finished": False}
+        write_atomically(stored, [json.dumps(outcome, indent=1).encode()])
+        return outcome
+
+    def _propose_try_and_test(self) -> dict[str, Any]:
+        plan = self._plan
+        changes = self._proposals()
+        if not changes:
+            return self._outcome("The model proposed no change that could be made.")
+        if plan.chosen is None:
+            tried = self._run_trials("try", changes, plan.seen, plan.try_trials)
+            self._store(chosen=best_proposal(self.arm, tried.results))
+        chosen = self._plan.chosen
+        if chosen is None:
+            return self._outcome("No proposal beat the original on the tasks that it was for.")
+        change = changes[chosen]
+        test = self._run_trials("test", {chosen: change}, plan.tested, plan.test_trials)
+        conclusion = conclude(test.settings, test.results, chosen, self.arm)
+        outcome = self._outcome(self._describe(conclusion, test), conclusion)
+        outcome["change"] = self._text.diff(change)
+        outcome["why"] = change.why
+        outcome["files"]["the change"] = str(self._write(change, chosen))
+        return outcome
+
+    def _make_plan(self) -> None:
+        """Read the plan, or make the largest that the budget allows. Say what it will cost."""
+        budget = self._arguments.budget
+        costs = {task: charged(trials) / len(trials) for task, trials in self._trials.items()}
+        text = digest(self._text.content)
+        if all(trial.cost_usd is None for trials in self._trials.values() for trial in trials):
+            raise SetupError(
+                "the run's cost is unknown, so no budget could be kept: add the model's `prices` "
+                "to experiment.toml, and run `clivsmcp recompute`"
+            )
+        if (self.folder / "plan.json").exists():
+            plan = read_record(self.folder / "plan.json", Progress)
+            if plan.text != text:
+                raise SetupError(
+                    f"what {self.arm} tells the model has changed since the proposals were made: "
+                    "undo that, or make a new run"
+                )
+        else:
+            for pairs in range(self._arguments.pairs, FEWEST_PAIRS - 1, -1):
+                plan = Progress.of(self._trials, self._run.settings.run, pairs)
+                if plan.estimate(costs) <= budget * _SHARE_OF_BUDGET:
+                    break
+            else:
+                needed = math.ceil(100 * plan.estimate(costs) / _SHARE_OF_BUDGET) / 100
+                raise SetupError(f"the smallest test needs --budget {needed:.2f}")
+        self._plan = plan.model_copy(update={"text": text})
+        _tell(
+            f"improving {self.arm}, with {figures.some(plan.held_back, 8) or 'only fresh seeds'} "
+            f"held back: {plural(plan.proposals_wanted, 'proposal')}, each tried on "
+            f"{plural(plan.try_trials * len(plan.seen), 'pair')}, and one test of "
+            f"{plan.test_trials * len(plan.tested)} pairs. That will cost about "
+            f"{figures.dollars(plan.estimate(costs))}, of a budget of {figures.dollars(budget)}."
+        )
+
+    def _store(self, **changes: object) -> None:
+        self._plan = self._plan.model_copy(update=changes)
+        write_record(self.folder / "plan.json", self._plan)
+
+    def _proposals(self) -> dict[str, Change]:
+        """Ask for those that are still wanted. Return the valid ones, by their arms' names."""
+        run, settings = self._run.folder, self._run.settings
+        while sum(p.was_answered for p in self._plan.proposals) < self._plan.proposals_wanted:
+            earlier = self._plan.proposals
+            if self._spent() >= self._arguments.budget:
+                raise Unfinished("the budget is reached, so give a higher one to go on")
+            asker = asker_for(run, settings, self._arguments, pays=True)
+            seen = [result for task in self._plan.seen for result in self._trials[task]]
+            use = observed_use(run, settings, asker.hooks, seen)
+            # A token is at least two characters here, and the answer needs room too.
+            room = min(_PROMPT_CHARACTERS, asker.agent.context_window or _PROMPT_CHARACTERS)
+            changes = [each.change for each in earlier if each.change]
+            prompt = asker.redactor.text(self._text.prompt(use, changes, room))
+            self._store(proposals=[*earlier, Proposal()])
+            said = asker.ask(prompt, self.folder / f"proposal-{len(earlier) + 1}.jsonl")
+            fields: dict[str, Any] = {"cost_usd": said.cost_usd, "tokens": said.tokens}
+            try:
+                if not said.fault:
+                    fields["change"] = self._text.read(said.text)
+                    if any(fields["change"].keys == change.keys for change in changes):
+                        raise ValueError("it repeats an earlier one")
+            except ValueError as error:
+                fields |= {"change": None, "problem": str(error)}
+            proposal = Proposal(**fields)
+            self._store(proposals=[*earlier, proposal])
+            if said.fault:
+                raise Unfinished(f"{said.fault}. The same command asks again")
+            gist = proposal.change.why if proposal.change else f"not usable, as {proposal.problem}"
+            _tell(one_line(f"proposal {len(earlier) + 1}: {gist}", 300))
+        numbered = enumerate(self._plan.proposals, 1)
+        return {f"{self.arm}-v{number}": each.change for number, each in numbered if each.change}
+
+    def _path_of(self, stage: str) -> Path:
+        run = self._run.folder.path
+        return run.with_name(f"{run.name}-{self.arm}-{stage}")
+
+    def _spent(self, stages: Sequence[str] = ("try", "test"), *, proposals: bool = True) -> float:
+        """Return the dollars that count against the budget, with any unknown cost taken high."""
+        total = charged(self._plan.proposals) if proposals else 0.0
+        for path in map(self._path_of, stages):
+            if (path / "run.json").exists():
+                run = load_run(path)
+                total += charged([*run.results, *run.earlier])
+        return 0.0 if self._run.settings.agent.free else total
+
+    def _run_trials(
+        self, stage: str, changes: Mapping[str, Change], tasks: list[str], trials: int
+    ) -> LoadedRun:
+        """Run the changed arms and the original on fresh seeds, unless those trials are stored."""
+        path = self._path_of(stage)
+        wanted = (len(changes) + 1) * len(tasks) * trials
+
+        def finished_run() -> LoadedRun | None:
+            run = load_run(path) if (path / "run.json").exists() else None
+            if run is None or missing_trials(run.settings, run.results).total():
+                return None
+            return None if any(result.outcome == "error" for result in run.results) else run
+
+        if run := finished_run():
+            return run
+        arms = {name: self._text.variant(changes[name], self.folder / name) for name in changes}
+        selection = self.folder / f"{stage}.json"
+        selection.write_text(json.dumps({"arms": arms, "tasks": tasks}))
+        left = self._arguments.budget - self._spent() + self._spent([stage], proposals=False)
+        options = self._options_of_the_run() | {
+            "proposals": selection,
+            "arm": ",".join([self.arm, *arms]),
+            "trials": trials,
+            "run": path.name,
+            "budget": max(0, round(left, 6)),
+        }
+        _tell(f"{stage}: {plural(wanted, 'trial')}, stored in {path}")
+        _pytest(
+            self._experiment.folder, options, self._arguments.workers, self.folder / "pytest.log"
+        )
+        if run := finished_run():
+            return run
+        if self._spent() >= self._arguments.budget:
+            raise Unfinished("the budget is reached, so give a higher one to go on")
+        raise Unfinished(f"some trials in {path} have no score. The same command runs them again")
+
+    def _options_of_the_run(self) -> dict[str, object]:
+        """Return the options of pytest with which trials are like the first run's."""
+        settings = self._run.settings
+        options: dict[str, object] = {
+            "agent": self._agent,
+            "model": settings.agent.model,
+            "design": settings.design,
+            "single-cli-command": settings.single_cli_command or None,
+            "confine": self._arguments.confine,
+            "claude": self._arguments.claude,
+        }
+        for backend in (settings.backend or "").split():
+            target, _, options[target] = backend.partition(":")
+        timeouts = {task.timeout for task in settings.tasks.values()}
+        if len(timeouts) == 1:  # as after --clivsmcp-timeout
+            options["timeout"] = timeouts.pop()
+        runs = self._run.folder.path.parent
+        if runs != (self._experiment.folder / "runs").resolve():
+            options["dir"] = runs.parent
+        return options
+
+    def _describe(self, conclusion: Conclusion, test: LoadedRun) -> str:
+        gain, success = conclusion.gain, conclusion.success
+        sentences = []
+        if gain.ratio and gain.low and gain.high:
+            what = "rate of passing" if gain.metric == "success" else gain.metric
+            sentences.append(
+                f"With the change, the {what} came to {gain.ratio:.2f} times the original's "
+                f"({gain.low:.2f} to {gain.high:.2f}, at {figures.level(success.level)})."
+            )
+        changed, original = (rate.count for rate in success.passed)
+        sentences.append(
+            f"It passed {changed} of {success.pairs} trials and the original {original}: it won "
+            f"{plural(conclusion.wins, 'pair')}, and lost {conclusion.losses}."
+        )
+        if success.low is not None and success.low < 0:
+            points = math.ceil(-100 * success.low)
+            sentences.append(f"These trials could hide a loss of up to {points} passes in 100.")
+        if conclusion.lost_tasks:
+            sentences.append(f"It never passed {figures.some(conclusion.lost_tasks, 4)}.")
+        elif not conclusion.is_proved and conclusion.losses <= conclusion.wins:
+            summary = Report(test).summary
+            sentences.append(decision(summary.answer, summary).headline)
+        if not self._plan.held_back:
+            sentences.append("No task was held back, so this holds for these tasks alone.")
+        return " ".join(sentences)
+
+    def _write(self, change: Change, name: str) -> Path:
+        """Write the change for the user: as a patch, or as a table for experiment.toml."""
+        if change.edit:
+            file = self.folder / "change.patch"
+            file.write_bytes(self._text.diff(change).encode())
+        else:
+            file = self.folder / "variant.toml"
+            table = self._text.variant(change, self.folder / name)
+            file.write_text(tomli_w.dumps({"arms": {name: table}}), "utf-8")
+        return file
+
+    def _outcome(self, words: str, conclusion: Conclusion | None = None) -> dict[str, Any]:
+        outcome = "proved" if conclusion and conclusion.is_proved else "not_shown"
+        spent = self._spent()
+        runs = {stage: self._path_of(stage) for stage in ("try", "test")}
+        return {
+            "outcome": outcome,
+            "finished": True,
+            "sentence": f"{outcome}. {words} Spent: {figures.dollars(spent)}.",
+            "arm": self.arm,
+            "change": None,
+            "why": None,
+            "gain": conclusion and dataclasses.asdict(conclusion.gain),
+            "success": conclusion and dataclasses.asdict(conclusion.success),
+            "held_back": self._plan.held_back,
+            "spent": round(spent, 6),
+            "files": {f"the {stage} run": str(run) for stage, run in runs.items() if run.exists()},
+        }
+
+
+def _pytest(folder: Path, options: Mapping[str, object], workers: int, log: Path) -> None:
+    """Run trials, and pass on their lines of progress. Raise `SetupError` if pytest refuses."""
+    command = [sys.executable, "-m", "pytest", str(folder), "-q", "-p", "no:cacheprovider"]
+    command.append(f"--numprocesses={workers if workers > 1 else 0}")
+    for name, value in options.items():
+        if value is not None:
+            command.append(f"--clivsmcp-{name}" if value is True else f"--clivsmcp-{name}={value}")
+    said = []
+    # In a process group of its own, it gets Ctrl-C only once, from us, and so stores what it has.
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        process_group=0,
+    ) as pytest:
+        assert pytest.stdout
+        try:
+            for line in pytest.stdout:
+                said.append(line)
+                if re.match(r"\[ *\d+/\d+\]", line):
+                    _tell(line.rstrip())
+        except KeyboardInterrupt:
+            pytest.send_signal(signal.SIGINT)
+            said += pytest.stdout
+            raise
+        finally:
+            log.write_text("".join(said), "utf-8")
+    if pytest.returncode not in (0, 1, 2):
+        raise SetupError(f"pytest ran no trials: {one_line(''.join(said[-8:]), 800)}")
+
+
+def _tell(line: str) -> None:
+    print(for_terminal(line), file=sys.stderr, flush=True)
