@@ -106,6 +106,7 @@ def test_the_keys_of_an_experiment():
     top = first_column("arms", "The following keys go only at the top level")
     assert shared | top | {"arms"} == set(TopKeys.model_fields)
     own = {"kind", "commands", "skill", "instructions", "config", "servers", "cleanup", "twin"}
+    own |= set(re.findall(r"(?m)^(\w+) = ", page("improve")))
     assert shared | own == set(ArmKeys.model_fields)
 
 

@@ -21,9 +21,9 @@ from ..scoring.tool_names import HELP, command_name, mcp_tool_name
 from ..scoring.words import leaves
 from ..store.transcripts import Event
 from .launch import Launch
+from .mcp_client import Listing
 from .rehearsal.actions import Action, Reply, Script
 from .rehearsal.usage import RequestSize, estimate, estimate_text
-from .server_tools import Listing
 
 # No agent cuts a description that is shorter than this many characters.
 NEVER_CUT = 200

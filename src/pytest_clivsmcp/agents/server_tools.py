@@ -19,7 +19,7 @@ from ..sandbox.overrides_main import overridden_tools
 from ..scoring.surface.classifier import is_forbidden
 from ..store.transcripts import Event, Lines, decode_event
 from .launch import Launch
-from .mcp_client import Listing as Listing
+from .mcp_client import Listing
 
 # The names that Anthropic's API allows for a tool's arguments.
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
@@ -104,7 +104,7 @@ def with_overrides(launch: Launch, listings: Mapping[str, Listing]) -> dict[str,
             )
             if listing.tools and not shown[server].tools:
                 raise SetupError(f"every tool of {server} is hidden: leave that server out")
-    if len(listings) == len(launch.servers):
+    if listings and len(listings) == len(launch.servers):
         for key in ("hide", "describe"):
             for name in getattr(launch.arm, key):
                 if safe_name(name) not in known:

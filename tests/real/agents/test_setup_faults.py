@@ -123,6 +123,23 @@ def test_a_tool_that_the_agent_drops_is_named(project, serve, transport):
     assert (done.returncode, "without: ok" in said) == (1, True)
 
 
+def test_a_variant_changes_only_what_the_model_is_told(project, api):
+    served = {"command": sys.executable, "args": ["http_server.py", "${PORT}"]}
+    servers = json.loads((project.experiment / "servers.json").read_text())
+    servers["mcpServers"]["far"] = served | {"url": "http://127.0.0.1:${PORT}/mcp"}
+    project.write("servers.json", json.dumps(servers))
+    variant = 'like = "mcp"\nhide = ["die", "mcp__far__variables"]\ndescribe = {get = "Gets."}'
+    typo = 'like = "mcp"\nhide = ["dye"]'
+    project.configure("tool_search = false", f"{MCP_ARM}\n[arms.v]\n{variant}\n[arms.t]\n{typo}")
+    project.tasks("def test_a(trial): trial.run('Go.')")
+    api.steps = [("mcp__notes__get", {}), ("mcp__far__get", {"number": 2})]
+    assert project.run("--arm", "v").returncode == 0
+    shown = {t["name"][5:]: t["description"] for t in api.requests[0]["tools"] if "__" in t["name"]}
+    assert shown == {"notes__get": "Gets.", "notes__variables": "variables", "far__get": "Gets."}
+    assert api.replies() == ["note 1 is blue", "note 2 is blue"]
+    assert "did you mean 'die'" in project.cli("verify-arms", "notes", "--arm", "t").out
+
+
 def test_a_listing_that_we_cannot_read_is_a_fault(project, serve):
     async def for_agents_only(request):
         message = await request.json()
