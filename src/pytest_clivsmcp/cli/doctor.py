@@ -22,6 +22,7 @@ from ..records.base import SetupError
 from ..report.terminal import WIDTH, wrap
 from ..sandbox.confinement import SANDBOX, remedy, why_unconfined
 from ..sandbox.environment import installer_environment, load_env_files
+from ..sandbox.system_packages import outdated_bash
 from ..targets.registry import TARGETS, is_used
 from . import glossary
 from .arguments import add_agent_options, add_design, add_experiments
@@ -96,6 +97,9 @@ def _check_everything(arguments: argparse.Namespace) -> Iterator[Finding]:
     yield _check_node()
     yield from _check_targets(experiments)
     yield _check_confinement()
+    shell_problem = outdated_bash()
+    if shell_problem:
+        yield Finding("warning", "shell", shell_problem)
     if experiments:
         yield from _check_agent(experiments[0], arguments)
     else:

@@ -17,6 +17,8 @@ from .shell import hand_over_variables
 
 # Holds the key of the endpoint.
 KEY_VARIABLE = "CLIVSMCP_MODEL_KEY"
+# Codex cuts a project's AGENTS.md here by default, but not the one in its home.
+_PROJECT_DOC_MAX_BYTES = 32 * 1024
 _FEATURES_SWITCHED_OFF = (
     "apps",
     "plugins",
@@ -51,7 +53,8 @@ def write_home(launch: Launch, program: Path, endpoint: Endpoint) -> Path:
         raise SetupError("Codex reads a skill through its shell, which this arm lacks")
     if launch.instructions:
         # Codex sends this file in the same message as a project's, which it is told to leave.
-        (home / "AGENTS.md").write_text(launch.instructions, "utf-8")
+        kept = launch.instructions.encode()[:_PROJECT_DOC_MAX_BYTES]
+        (home / "AGENTS.md").write_text(kept.decode(errors="ignore"), "utf-8")
     models_file = home / "models.json"
     entry = model_entry(launch, program) | {"slug": endpoint.model}
     models_file.write_text(json.dumps({"models": [entry]}))

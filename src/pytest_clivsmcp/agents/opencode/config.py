@@ -21,6 +21,8 @@ _SWITCHED_OFF = (
     "EXTERNAL_SKILLS",
     "PROJECT_CONFIG",
 )
+# OpenCode does not start if a switch has any other value, even an empty one.
+_SWITCH_VALUES = {"1", "0", "true", "false", "yes", "no", "y", "n", "on", "off"}
 # These reach the network, ask the user, or start a subagent, whose tokens the stream leaves out.
 _NEVER_ALLOWED = ("webfetch", "websearch", "codesearch", "question", "task")
 # OpenCode fills in {env:NAME} and {file:PATH} wherever they stand in its config.
@@ -67,7 +69,10 @@ def write_setup(launch: Launch, endpoint: Endpoint) -> dict[str, str]:
 def _own_variables(launch: Launch, root: Path) -> dict[str, str]:
     """Return the variables that are for the agent alone."""
     # Any that the trial has are meant for an OpenCode under test, so the agent gets them empty.
-    variables = {name: "" for name in launch.env if name.startswith("OPENCODE_")}
+    variables = {}
+    for name, value in launch.env.items():
+        if name.startswith("OPENCODE_"):
+            variables[name] = "0" if value in _SWITCH_VALUES else ""
     for feature in _SWITCHED_OFF:
         variables[f"OPENCODE_DISABLE_{feature}"] = "1"
     for kind in ("CONFIG", "DATA", "CACHE", "STATE"):
