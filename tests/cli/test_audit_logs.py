@@ -66,7 +66,8 @@ def claude_log(*steps, name="a"):
     [("claude", {"cli": (8, 2), "mcp": (2, 1)}), ("codex", {"cli": (11, 3), "mcp": (4, 2)})],
 )
 def test_each_call_that_the_script_made_counts_once(agent, expected, audit, tmp_path):
-    assert calls(audit(*TOOL, LOGS / agent, "--json")) == expected
+    found = audit(*TOOL, LOGS / agent, "--json")
+    assert (calls(found), found["broken_lines"]) == (expected, 0)
     # Whatever the files are called, in whichever order, and with a second copy of each.
     for number, file in enumerate(sorted((LOGS / agent).rglob("*.jsonl"), reverse=True)):
         shutil.copy(file, tmp_path / f"{number}.txt")
@@ -140,9 +141,18 @@ def test_broken_lines_and_other_files_are_counted(audit, tmp_path):
     (tmp_path / "loop").symlink_to(".")
     found = audit(*TOOL, tmp_path, "--json")
     assert calls(found)["cli"] == (2, 0)
-    assert (found["files_read"], found["files_unknown"], found["broken_lines"]) == (1, 3, 3)
+    assert (found["files_read"], found["files_unknown"], found["broken_lines"]) == (1, 3, 4)
     assert found["files_unreadable"] == [str(tmp_path / "gone")]
     assert "Could not open 1 file. Could not read 3 files" in audit(*TOOL, tmp_path)
+
+
+def test_odd_characters_stay_text(audit, tmp_path):
+    failure = ("notes list --all \x1b[2J", "unknown flag: --all \ud83d", "failed")
+    write(tmp_path / "a\n\x1b\udcff", claude_log(failure, ("notes list", "#1")))
+    screen = audit(*TOOL, tmp_path)
+    assert "/a\\n\\x1b\\udcff:1\n" in screen
+    assert "\x1b" not in screen
+    assert audit(*TOOL, tmp_path, "--json")["findings"][0]["file"].endswith("\udcff")
 
 
 def test_a_log_of_any_length_is_read_in_parts(audit, tmp_path, monkeypatch):

@@ -3,7 +3,6 @@
 A conversation is one context: a subagent has its own, and a compaction begins a new one.
 """
 
-import contextlib
 import itertools
 import json
 import os
@@ -77,7 +76,7 @@ class Logs:
         read: How many files were logs or transcripts.
         unknown: The files that were neither.
         unreadable: The files and folders that could not be opened.
-        broken_lines: How many lines of the logs are cut off or not JSON.
+        broken_lines: How many lines of the logs are cut off, not JSON or malformed.
     """
 
     def __init__(self, paths: Iterable[Path]) -> None:
@@ -159,8 +158,10 @@ class Logs:
                 characters = entries = 0
             if speaker not in readers:
                 readers[speaker] = kind(self._seen)
-            with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+            try:
                 readers[speaker].take_entry(entry, number)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                self.broken_lines += 1
             characters += len(line)
             entries += 1
             if characters > _MOST_CHARACTERS or entries > _MOST_ENTRIES:
