@@ -27,14 +27,14 @@ from . import glossary
 #   add_arguments(parser)   declares its arguments, each with a help text
 #   main(arguments)         does the work and returns the exit code; raises SetupError on bad input
 COMMANDS_BY_GROUP = {
-    "get started": {"init": ".init", "setup": ".setup", "doctor": ".doctor"},
+    "get started": {"audit": ".audit", "init": ".init", "setup": ".setup", "doctor": ".doctor"},
     "get the answer, act on it, and guard it": {
         "report": ".report",
         "improve": ".improve",
         "compare": ".compare",
     },
     "before you pay": {"verify-arms": ".verify_arms", "footprint": ".footprint", "plan": ".plan"},
-    "look closer": {"audit": ".audit", "judge": ".judge", "export": ".export"},
+    "look closer": {"judge": ".judge", "export": ".export"},
     "look after stored runs": {
         "merge": ".merge",
         "recompute": ".recompute",
