@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 
 import pytest
@@ -22,11 +23,14 @@ HERE = pathlib.Path(__file__).parent
 
 def pytest_clivsmcp_prepare(preparation):
     tools = [Definition(name=name, kind="mcp", description=name) for name in "abcd"]
-    return Readiness("custom", definitions={"mcp": tools})
+    faults = {each.label: "it is down" for each in preparation.prepared_arms if each.arm.describe}
+    return Readiness("custom", definitions={"mcp": tools}, faults=faults)
 
 def pytest_clivsmcp_run_agent(launch):
     with (HERE / "prompts").open("a") as log:
         print(json.dumps([launch.arm.name, launch.prompt]), file=log)
+    if (HERE / f"{launch.arm.name} is down").exists() and launch.prompt == "Task b":
+        return AgentExit(seconds=1.0, error="overloaded")
     if launch.arm.name == "plain":
         answer, tokens = (HERE / "proposal").read_text(), 1000
     else:
@@ -64,9 +68,9 @@ def owner(project):
     return project
 
 
-def improve(project, arm, proposal, *options):
+def improve(project, arm, proposal, run="r"):
     project.write("proposal", json.dumps(proposal))
-    done = project.cli("improve", project.folder(), "--arm", arm, "--pairs=6", "--json", *options)
+    done = project.cli("improve", project.folder(run), "--arm", arm, "--pairs=6", "--json")
     return done.returncode, json.loads(done.out[done.out.index("{\n") :])
 
 
@@ -95,6 +99,10 @@ def test_a_true_saving_is_proved_within_the_budget_and_paid_for_once(owner):
     starts = len(prompts(owner, "skill"))
     (owner.folder() / "improve/skill/outcome.json").unlink()  # as if it had been killed at the end
     assert improve(owner, "skill", proposal) == (0, outcome)
+    loop = (owner.folder() / "improve/skill").rename(owner.root / "aside")
+    again = owner.cli("improve", owner.folder(), "--arm", "skill")
+    assert (again.returncode, "is left from another loop" in again.out) == (2, True)
+    shutil.copytree(loop, owner.folder() / "improve/skill", dirs_exist_ok=True)
     skill = owner.experiment / "skill/SKILL.md"
     assert skill.read_text() == SKILL
     subprocess.run(["git", "apply", outcome["files"]["the change"]], cwd=owner.root, check=True)
@@ -106,11 +114,31 @@ def test_a_true_saving_is_proved_within_the_budget_and_paid_for_once(owner):
 @pytest.mark.slow
 def test_hiding_what_a_held_back_task_needs_is_not_proved_and_nor_is_nonsense(owner):
     needed = Plan.of("abcd", "r", 6).held_back[0]
+    owner.write("../pytest.ini", "[pytest]\naddopts = -x")
+    owner.write("mcp is down", "")  # in one of the two tasks on which the proposal is tried
     code, outcome = improve(owner, "mcp", {"why": "Unused.", "hide": [needed]})
     assert (code, outcome["outcome"]) == (0, "not_shown")
     assert f"It never passed {needed}." in outcome["sentence"]
     code, outcome = improve(owner, "skill", ["nonsense"])
     assert (code, outcome["outcome"], outcome["spent"]) == (0, "not_shown", 0.001)
+
+
+@pytest.mark.slow
+def test_errors_decide_nothing_and_a_renamed_run_goes_on(owner):
+    outages = [owner.write(f"{arm} is down", "") for arm in ("skill", "skill-proposal1")]
+    useless = {"why": "Longer.", "edit": {"file": "skill", "new": "More."}}
+    owner.write("acting.py", AGENT.replace("random.randrange(100)", "0"))
+    code, outcome = improve(owner, "skill", useless)
+    assert (code, "2 trials with no score (overloaded" in outcome["sentence"]) == (1, True)
+    for outage in outages:
+        outage.unlink()
+    owner.folder().rename(owner.folder("renamed"))
+    starts = len(prompts(owner, "skill"))
+    code, outcome = improve(owner, "skill", useless, run="renamed")
+    assert (code, len(prompts(owner, "skill"))) == (0, starts + 1)
+
+    code, outcome = improve(owner, "mcp", {"why": "So.", "describe": {"a": "A."}}, run="renamed")
+    assert (code, "no change that could be made" in outcome["sentence"]) == (0, True)
 
 
 def test_the_loop_seldom_proves_luck_and_mostly_a_true_saving():
@@ -128,6 +156,8 @@ def test_the_sizes_of_one_task_stay_on_one_side():
     held_back = Plan.of(tasks, "r", 40).held_back
     assert (len(held_back), len({task[0] for task in held_back})) == (4, 2)
     assert Plan.of(tasks[:6], "r", 40).held_back == []
+    files = [f"find-{name}" for name in "abcde"]
+    assert len(Plan.of([f"find-{task}" for task in tasks], "r", 40, files).held_back) == 4
 
 
 @pytest.mark.parametrize(

@@ -66,10 +66,20 @@ class Plan(Record):
     test_trials: int
 
     @classmethod
-    def of(cls, tasks: Collection[str], seed: str, pairs: int) -> Self:
-        """Plan a test of about this many pairs, on half of the tasks, or on all if they are few."""
-        # One test's sizes and parameters follow its name after a dash, and stay on one side.
-        families = grouped(sorted(tasks), lambda task: task.partition("-")[0])
+    def of(
+        cls, tasks: Collection[str], seed: str, pairs: int, markdown: Collection[str] = ()
+    ) -> Self:
+        """Plan a test of about this many pairs, on half of the tasks, or on all if they are few.
+
+        One test's sizes and parameters follow its name after a dash, and stay on one side. Only
+        the names of the `markdown` tasks can hold a dash themselves.
+        """
+
+        def test_of(task: str) -> str:
+            names = [name for name in markdown if f"{task}-".startswith(f"{name}-")]
+            return max(names, key=len, default=task.partition("-")[0])
+
+        families = grouped(sorted(tasks), test_of)
         held_back = []
         if len(families) >= _FEWEST_TASKS_TO_HOLD_BACK:
             for family in random.Random(seed).sample(list(families.values()), len(families) // 2):

@@ -13,6 +13,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -23,10 +24,14 @@ import tomli_w
 from .._util.locks import locked
 from .._util.signals import interrupt_on_termination
 from .._util.text import for_terminal, one_line, plural
+from ..agents.launch import Preparation, Readiness
 from ..analysis.answer import FEWEST_PAIRS
 from ..analysis.improvement import Conclusion, Plan, best_proposal, conclude
 from ..analysis.results import by_arm, by_task, missing_trials
 from ..analysis.spend import DEFAULT_BUDGET, charged
+from ..config.arm import VariantKeys
+from ..config.experiment import Experiment, load_experiment
+from ..config.task_folder import TaskFolder, task_name
 from ..judge.proposals import Change, ToolText, observed_use
 from ..records.base import FORMAT, Record, SetupError
 from ..records.opinion import is_judged
@@ -56,6 +61,7 @@ DESCRIPTION = (
 # The rest is kept for trials that cost more than the first run's.
 _SHARE_OF_BUDGET = 0.8
 _PROMPT_CHARACTERS = 120_000
+_STAGES = ("try", "test")
 
 
 class Proposal(Record):
@@ -74,10 +80,16 @@ class Proposal(Record):
 
 
 class Progress(Plan):
-    """The plan, and how far it has got. `text` is a hash of what is being improved."""
+    """The plan, and how far it has got.
+
+    Attributes:
+        text: A hash of what is being improved.
+        run: The first run's name when the loop began, after which the loop's runs are named.
+    """
 
     format: int = FORMAT
     text: str = ""
+    run: str = ""
     proposals: list[Proposal] = []
     chosen: str | None = None
 
@@ -162,20 +174,24 @@ class Loop:
     @cached_property
     def _text(self) -> ToolText:
         """What the arm tells the model now, as a free start of the agent shows it."""
-        experiment, settings = self._experiment, self._run.settings
-        arm = experiment.arms[self.arm]
-        choices = vars(self._arguments) | {"agent": self._agent, "model": settings.agent.model}
-        preparation = build_preparation(experiment, [self.arm], argparse.Namespace(**choices))
-        readiness = load_hooks(experiment).prepare(preparation)
-        for fault in readiness.faults.values():
-            raise SetupError(f"arm {self.arm}: {fault}")
+        preparation, readiness = self._start(self._experiment, self.arm)
         # A server that a fixture starts was seen only in the trials.
         of_trials = [trials[0].definitions for trials in self._trials.values()]
         definitions = itertools.chain(*of_trials, *readiness.definitions.values())
         text = ToolText.of(preparation.prepared_arms[0], definitions)
         if not text.kinds_of_change:
-            raise SetupError(f"the arm {arm.name} has no skill, `instructions` or server to change")
+            raise SetupError(f"the arm {self.arm} has no skill, `instructions` or server to change")
         return text
+
+    def _start(self, experiment: Experiment, arm: str) -> tuple[Preparation, Readiness]:
+        """Start an arm for free. Raise `SetupError` if a run would refuse it."""
+        model = self._run.settings.agent.model
+        choices = vars(self._arguments) | {"agent": self._agent, "model": model}
+        preparation = build_preparation(experiment, [arm], argparse.Namespace(**choices))
+        readiness = load_hooks(experiment).prepare(preparation)
+        for fault in readiness.faults.values():
+            raise SetupError(f"arm {arm}: {fault}")
+        return preparation, readiness
 
     @property
     def _agent(self) -> str | None:
@@ -200,19 +216,23 @@ class Loop:
         changes = self._proposals()
         if not changes:
             return self._outcome("The model proposed no change that could be made.")
-        if plan.chosen is None:
-            tried = self._run_trials("try", changes, plan.seen, plan.try_trials)
-            self._store(chosen=best_proposal(self.arm, tried.results))
-        chosen = self._plan.chosen
+        chosen = plan.chosen
         if chosen is None:
-            return self._outcome("No proposal beat the original on the tasks that it was for.")
+            tried = self._run_trials("try", changes, plan.seen, plan.try_trials)
+            chosen = best_proposal(self.arm, tried.results)
+            if chosen is None:
+                self._refuse_errors(tried)
+                return self._outcome("No proposal beat the original on the tasks that it was for.")
+            self._store(chosen=chosen)
         change = changes[chosen]
         test = self._run_trials("test", {chosen: change}, plan.tested, plan.test_trials)
         conclusion = conclude(test.settings, test.results, chosen, self.arm)
+        if not conclusion.is_proved:
+            self._refuse_errors(test)
         outcome = self._outcome(self._describe(conclusion, test), conclusion)
         outcome["change"] = self._text.diff(change)
         outcome["why"] = change.why
-        outcome["files"]["the change"] = str(self._write(change, chosen))
+        outcome["files"]["the change"] = str(self._write(change))
         return outcome
 
     def _make_plan(self) -> None:
@@ -225,7 +245,8 @@ class Loop:
                 "the run's cost is unknown, so no budget could be kept: add the model's `prices` "
                 "to experiment.toml, and run `clivsmcp recompute`"
             )
-        if (self.folder / "plan.json").exists():
+        is_begun = (self.folder / "plan.json").exists()
+        if is_begun:
             plan = read_record(self.folder / "plan.json", Progress)
             if plan.text != text:
                 raise SetupError(
@@ -233,14 +254,24 @@ class Loop:
                     "undo that, or make a new run"
                 )
         else:
+            markdown = [task_name(file) for file in TaskFolder.of(self._experiment.folder).tasks]
             for pairs in range(self._arguments.pairs, FEWEST_PAIRS - 1, -1):
-                plan = Progress.of(self._trials, self._run.settings.run, pairs)
+                plan = Progress.of(self._trials, self._run.settings.run, pairs, markdown)
                 if plan.estimate(costs) <= budget * _SHARE_OF_BUDGET:
                     break
             else:
                 needed = math.ceil(100 * plan.estimate(costs) / _SHARE_OF_BUDGET) / 100
                 raise SetupError(f"the smallest test needs --budget {needed:.2f}")
-        self._plan = plan.model_copy(update={"text": text})
+        if plan.test_trials > (self._experiment.arms[self.arm].max_trials or math.inf):
+            raise SetupError(
+                f"the test has {plan.test_trials} trials of each task: raise the `max_trials` of "
+                f"{self.arm}, or lower --pairs"
+            )
+        name = plan.run or self._run.folder.path.name
+        self._plan = plan.model_copy(update={"text": text, "run": name})
+        for path in map(self._path_of, _STAGES):
+            if path.exists() and not is_begun:  # its results would pass for the new proposals'
+                raise SetupError(f"{path} is left from another loop: move it away")
         _tell(
             f"improving {self.arm}, with {figures.some(plan.held_back, 8) or 'only fresh seeds'} "
             f"held back: {plural(plan.proposals_wanted, 'proposal')}, each tried on "
@@ -272,11 +303,9 @@ class Loop:
             fields: dict[str, Any] = {"cost_usd": said.cost_usd, "tokens": said.tokens}
             try:
                 if not said.fault:
-                    fields["change"] = self._text.read(said.text)
-                    if any(fields["change"].keys == change.keys for change in changes):
-                        raise ValueError("it repeats an earlier one")
-            except ValueError as error:
-                fields |= {"change": None, "problem": str(error)}
+                    fields["change"] = self._usable(said.text, changes)
+            except (ValueError, SetupError) as error:
+                fields["problem"] = str(error)
             proposal = Proposal(**fields)
             self._store(proposals=[*earlier, proposal])
             if said.fault:
@@ -284,13 +313,32 @@ class Loop:
             gist = proposal.change.why if proposal.change else f"not usable, as {proposal.problem}"
             _tell(one_line(f"proposal {len(earlier) + 1}: {gist}", 300))
         numbered = enumerate(self._plan.proposals, 1)
-        return {f"{self.arm}-v{number}": each.change for number, each in numbered if each.change}
+        return {f"{self.arm}-proposal{n}": each.change for n, each in numbered if each.change}
+
+    def _usable(self, answer: str, earlier: Sequence[Change]) -> Change:
+        """Read a proposal, and start an arm with it. One that cannot would refuse the whole run."""
+        change = self._text.read(answer)
+        if any(change.keys == each.keys for each in earlier):
+            raise ValueError("it repeats an earlier one")
+        name = f"{self.arm}-proposal"
+        with tempfile.TemporaryDirectory(dir=self.folder) as copies:
+            keys = VariantKeys.model_validate(self._text.variant(change, Path(copies)))
+            folder, design = self._experiment.folder, self._experiment.design
+            self._start(load_experiment(folder, design, proposals={name: keys}), name)
+        return change
+
+    @property
+    def _dir(self) -> Path | None:
+        """The value of --clivsmcp-dir with which the first run was stored, if there was one."""
+        runs = self._run.folder.path.parent
+        return runs.parent if runs.name == self._experiment.name else None
 
     def _path_of(self, stage: str) -> Path:
-        run = self._run.folder.path
-        return run.with_name(f"{run.name}-{self.arm}-{stage}")
+        experiment = self._experiment
+        runs = self._dir / experiment.name if self._dir else experiment.folder / "runs"
+        return runs / f"{self._plan.run}-{self.arm}-{stage}"
 
-    def _spent(self, stages: Sequence[str] = ("try", "test"), *, proposals: bool = True) -> float:
+    def _spent(self, stages: Sequence[str] = _STAGES, *, proposals: bool = True) -> float:
         """Return the dollars that count against the budget, with any unknown cost taken high."""
         total = charged(self._plan.proposals) if proposals else 0.0
         for path in map(self._path_of, stages):
@@ -306,13 +354,13 @@ class Loop:
         path = self._path_of(stage)
         wanted = (len(changes) + 1) * len(tasks) * trials
 
-        def finished_run() -> LoadedRun | None:
+        def whole_run() -> LoadedRun | None:
             run = load_run(path) if (path / "run.json").exists() else None
             if run is None or missing_trials(run.settings, run.results).total():
                 return None
-            return None if any(result.outcome == "error" for result in run.results) else run
+            return run if by_task(run.results).keys() >= set(tasks) else None
 
-        if run := finished_run():
+        if (run := whole_run()) and not _errors(run):
             return run
         arms = {name: self._text.variant(changes[name], self.folder / name) for name in changes}
         selection = self.folder / f"{stage}.json"
@@ -329,11 +377,22 @@ class Loop:
         _pytest(
             self._experiment.folder, options, self._arguments.workers, self.folder / "pytest.log"
         )
-        if run := finished_run():
+        if run := whole_run():
             return run
+        raise self._unfinished(f"some trials did not run, as {self.folder / 'pytest.log'} shows")
+
+    def _refuse_errors(self, run: LoadedRun) -> None:
+        """Keep errors from deciding against a change. A change may win in spite of them."""
+        if errors := _errors(run):
+            raise self._unfinished(
+                f"{run.folder.path} has {plural(len(errors), 'trial')} with no score "
+                f"({one_line(errors[0], 200)})"
+            )
+
+    def _unfinished(self, reason: str) -> Unfinished:
         if self._spent() >= self._arguments.budget:
-            raise Unfinished("the budget is reached, so give a higher one to go on")
-        raise Unfinished(f"some trials in {path} have no score. The same command runs them again")
+            return Unfinished("the budget is reached, so give a higher one to go on")
+        return Unfinished(f"{reason}. The same command tries again")
 
     def _options_of_the_run(self) -> dict[str, object]:
         """Return the options of pytest with which trials are like the first run's."""
@@ -345,15 +404,13 @@ class Loop:
             "single-cli-command": settings.single_cli_command or None,
             "confine": self._arguments.confine,
             "claude": self._arguments.claude,
+            "dir": self._dir,
         }
         for backend in (settings.backend or "").split():
             target, _, options[target] = backend.partition(":")
         timeouts = {task.timeout for task in settings.tasks.values()}
         if len(timeouts) == 1:  # as after --clivsmcp-timeout
             options["timeout"] = timeouts.pop()
-        runs = self._run.folder.path.parent
-        if runs != (self._experiment.folder / "runs").resolve():
-            options["dir"] = runs.parent
         return options
 
     def _describe(self, conclusion: Conclusion, test: LoadedRun) -> str:
@@ -370,6 +427,8 @@ class Loop:
             f"It passed {changed} of {success.pairs} trials and the original {original}: it won "
             f"{plural(conclusion.wins, 'pair')}, and lost {conclusion.losses}."
         )
+        if errors := _errors(test):
+            sentences.append(f"That leaves out {plural(len(errors), 'trial')} with an error.")
         if success.low is not None and success.low < 0:
             points = math.ceil(-100 * success.low)
             sentences.append(f"These trials could hide a loss of up to {points} passes in 100.")
@@ -382,21 +441,21 @@ class Loop:
             sentences.append("No task was held back, so this holds for these tasks alone.")
         return " ".join(sentences)
 
-    def _write(self, change: Change, name: str) -> Path:
+    def _write(self, change: Change) -> Path:
         """Write the change for the user: as a patch, or as a table for experiment.toml."""
         if change.edit:
             file = self.folder / "change.patch"
             file.write_bytes(self._text.diff(change).encode())
         else:
             file = self.folder / "variant.toml"
-            table = self._text.variant(change, self.folder / name)
-            file.write_text(tomli_w.dumps({"arms": {name: table}}), "utf-8")
+            table = self._text.variant(change, self.folder)
+            file.write_text(tomli_w.dumps({"arms": {f"{self.arm}-improved": table}}), "utf-8")
         return file
 
     def _outcome(self, words: str, conclusion: Conclusion | None = None) -> dict[str, Any]:
         outcome = "proved" if conclusion and conclusion.is_proved else "not_shown"
         spent = self._spent()
-        runs = {stage: self._path_of(stage) for stage in ("try", "test")}
+        runs = {stage: self._path_of(stage) for stage in _STAGES}
         return {
             "outcome": outcome,
             "finished": True,
@@ -412,9 +471,14 @@ class Loop:
         }
 
 
+def _errors(run: LoadedRun) -> list[str]:
+    return [result.error or "" for result in run.results if result.outcome == "error"]
+
+
 def _pytest(folder: Path, options: Mapping[str, object], workers: int, log: Path) -> None:
     """Run trials, and pass on their lines of progress. Raise `SetupError` if pytest refuses."""
     command = [sys.executable, "-m", "pytest", str(folder), "-q", "-p", "no:cacheprovider"]
+    command.append("--maxfail=0")  # a project's -x would stop each time at one failed trial
     command.append(f"--numprocesses={workers if workers > 1 else 0}")
     for name, value in options.items():
         if value is not None:

@@ -21,7 +21,7 @@ class Proposals(Record):
 def with_inherited_keys(arm: WrittenArm, arms: Mapping[str, WrittenArm]) -> WrittenArm:
     """Give a variant the keys that it lacks. Its tables add to the original's, as `hide` does."""
     chain = [arm]
-    while like := chain[-1].keys.like:
+    while (like := chain[-1].keys.like) is not None:
         if like not in arms:
             raise _error(
                 chain[-1], f"`like` names {like!r}, which is no arm: {suggest(like, arms)}"

@@ -212,9 +212,11 @@ class ToolText:
         if change.edit.file == "skill":
             target = folder / file.parent.name  # a skill may go by its folder's name
             copy = target / file.name
-            if not target.exists():
-                shutil.copytree(file.parent, target, ignore=shutil.ignore_patterns(".git", ".env"))
-                target.chmod(0o755)
+            if target.exists():  # it may be unfinished, or lack a later edit to the other files
+                shutil.rmtree(target)
+            shutil.copytree(file.parent, target, ignore=shutil.ignore_patterns(".git", ".env"))
+            for each, _, _ in os.walk(target):
+                Path(each).chmod(0o755)
         folder.mkdir(parents=True, exist_ok=True)
         copy.unlink(missing_ok=True)  # it may be read-only
         copy.write_bytes(self._edited(change.edit).encode())
