@@ -6,6 +6,8 @@ import pytest
 
 from helpers import CASES
 from pytest_clivsmcp import Surface, ToolCall
+from pytest_clivsmcp.agents.codex.calls import read_item
+from pytest_clivsmcp.agents.codex.translator import _listed_skills
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.scoring.surface.classifier import pytest_clivsmcp_classify
 
@@ -68,3 +70,36 @@ def test_reading_the_skill_in_the_shell_is_no_escape(command, verdict):
     surface = Surface(kind="cli", tools=["Bash"], commands=["notes"], skill="notes")
     call = ToolCall(name="Bash", command=command, skill="notes")
     assert pytest_clivsmcp_classify(call, surface).verdict == verdict
+
+
+def codex_call(tool="show", arguments=None, server="desk", **result):
+    item = {"type": "mcp_tool_call", "id": "1", "status": "completed", "result": result}
+    return read_item(item | {"server": server, "tool": tool, "arguments": arguments or {}})
+
+
+def test_codex_keeps_a_reply_with_no_text_block():
+    assert codex_call(content=[], structured_content={"hue": "teal"}).result == '{"hue":"teal"}'
+    resource = {"type": "resource", "resource": {"uri": "a://b", "text": "teal"}}
+    assert json.loads(codex_call(content=[resource]).result) == resource
+
+
+@pytest.mark.parametrize(
+    ("server", "tool", "arguments", "name"),
+    [
+        ("desk", "add_mcp_resource", {}, "mcp__desk__add_mcp_resource"),
+        ("desk", "read_mcp_resource", {"uri": "a://b"}, "mcp__desk__read_mcp_resource"),
+        ("desk", "read_mcp_resource", {"server": "desk"}, "ReadMcpResourceTool"),
+        ("codex", "list_mcp_resources", {}, "ListMcpResourcesTool"),
+    ],
+)
+def test_a_servers_tool_is_not_taken_for_one_of_codexs(server, tool, arguments, name):
+    assert codex_call(tool, arguments, server).name == name
+
+
+def test_codex_lists_a_skill_whatever_its_description_holds():
+    def message(role, skill):
+        text = f'Skills:\n- {skill}: Say "caf\\é". (file: r0/{skill}/SKILL.md)\n'
+        return {"role": role, "content": [{"type": "input_text", "text": text}]}
+
+    request = {"input": [message("developer", "desk"), message("user", "quoted")]}
+    assert _listed_skills(request) == ["desk"]

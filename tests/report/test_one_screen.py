@@ -8,10 +8,11 @@ import pytest
 from made_up import result, simulated, store, summary, tool_use
 from pytest_clivsmcp.analysis.plain_figures import as_shown
 from pytest_clivsmcp.cli import COMMANDS, main
-from pytest_clivsmcp.records.result import Parts
+from pytest_clivsmcp.records.result import Agent, Parts
 from pytest_clivsmcp.records.tools import Definition
 from pytest_clivsmcp.report import document
 from pytest_clivsmcp.report.answer import decision
+from pytest_clivsmcp.report.sections.overview import caveats
 from pytest_clivsmcp.report.terminal import terminal_lines
 
 
@@ -147,3 +148,14 @@ def test_the_help_has_every_command_in_a_group(capsys):
     text = capsys.readouterr().out
     assert re.findall(r"^  ([a-z-]+)  +\w", text.partition("positional")[0], re.M) == list(COMMANDS)
     assert text.index("get started:") < text.index("  init") < text.index("look closer:")
+
+
+def test_the_screen_says_what_the_agent_did_to_the_tool():
+    agent = Agent(name="codex", model="m", code_mode=True)
+    skill = Definition(name="the skill", kind="skill", text="x" * 900, text_cut=400)
+    results = trials("skill", 7, unread_instructions=["AGENTS.md"]) + trials("mcp", 9)
+    whole = summary(*results, agent=agent, definitions={"skill": [skill]})
+    said = " ".join(block.text for block in caveats(whole))
+    assert "Code mode: codex has m call MCP tools" in said
+    assert "Arm skill: cut by the agent: loading the skill gives the model only about 500" in said
+    assert "did not load AGENTS.md" in said

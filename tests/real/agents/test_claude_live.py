@@ -46,6 +46,7 @@ def test_a_live_trial_is_measured_exactly(project, api):
         "free": False,
         "context_window": None,
         "knows_model": True,
+        "code_mode": None,
         "bytes_per_token": 2.98,
     }
     assert len(api.requests) == 3, "the preflight must not reach the user's API"
@@ -312,3 +313,16 @@ def test_real_streams_lose_deltas_and_outside_reads(project, api, tmp_path):
     assert "0 changed" in project.cli("recompute", project.folder()).out
     assert "redacted 0 files" in project.cli("redact", project.folder()).out
     assert project.result() == before
+
+
+def test_only_the_arms_own_instructions_reach_the_model(project, api):
+    project.skip_preflight()
+    project.write("AGENTS.md", "OWN instructions")
+    stray = "mkdir sub; echo STRAY | tee CLAUDE.md sub/CLAUDE.md; echo opened > sub/x"
+    arms = ARMS.replace('skill = "skill"', 'instructions = "AGENTS.md"')
+    project.configure(f'setup = "{stray}"', arms)
+    project.tasks(TASK)
+    api.steps = [("Read", {"file_path": "sub/x"})]
+    project.run("--arm", "skill")
+    told = json.dumps(api.requests[-1])
+    assert (told.count("OWN instructions"), "opened" in told, "STRAY" in told) == (1, True, False)

@@ -154,6 +154,19 @@ def test_a_live_trial_is_counted_judged_and_kept_from_the_key(project, agent, op
     assert leftovers() == []
 
 
+def test_only_the_arms_own_instructions_reach_the_model(project, agent, openai):
+    project.write("AGENTS.md", "OWN instructions\n" + "padding\n" * 5000 + "THE END")
+    stray = "mkdir sub; echo STRAY | tee AGENTS.md sub/AGENTS.md; echo opened > sub/x"
+    # The variable is for an OpenCode under test, and must not stop the agent.
+    top = f'setup = "{stray}"\nenv.OPENCODE_PURE = "1"'
+    arms = ARMS.replace('skill = "skill"', 'instructions = "AGENTS.md"')
+    openai.commands = ["cat sub/x" if agent == "codex" else Use("read", {"filePath": "sub/x"})]
+    live(project, agent, "--arm", "skill", top=top, arms=arms)
+    told = json.dumps(openai.requests[-1])
+    assert (told.count("OWN instructions"), "opened" in told, "STRAY" in told) == (1, True, False)
+    assert ("THE END" in told) == (agent != "codex"), "Codex cuts a project's instructions"
+
+
 def test_a_refused_key_stops_the_run(project, agent, openai):
     openai.status = 401
     done = live(project, agent, "--arm", "mcp", "--trials", "3")
