@@ -94,6 +94,7 @@ def test_findings_name_the_line_that_shows_them(audit):
         ("guessed_name", "nope"),
         ("failed_call", "get"),
     }
+    assert by_cause["guessed_name", "nope"]["quote"] == "nope {}"
     guess = by_cause["guessed_name", "notes list"]
     assert guess["evidence"].startswith("5 calls in 5 of")
     assert guess["quote"] in Path(guess["file"]).read_text().splitlines()[guess["line"] - 1]

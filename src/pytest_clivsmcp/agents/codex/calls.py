@@ -81,7 +81,8 @@ def read_logged_call(event: Event) -> ToolCall:
 def new_call(own_name: str, arguments: object, **fields: Any) -> ToolCall:
     """Return a call to one of Codex's tools. Its arguments may be a dict, JSON or plain text."""
     if isinstance(arguments, str):
-        arguments = decode_event(arguments) or {"input": arguments}
+        decoded = decode_event(arguments)
+        arguments = {"input": arguments} if decoded is None else decoded
     if not isinstance(arguments, dict):
         arguments = {}
     name = NEUTRAL_NAMES.get(own_name, own_name)
