@@ -6,6 +6,7 @@ the price of a cache read, as far as the trial's requests were really cached.
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..records.models import USUAL_BYTES_PER_TOKEN
@@ -91,6 +92,8 @@ class Savings:
         for turn in self.turns:
             self._rates.append(self._rates_of(turn.turn.tokens, previous_context))
             previous_context = turn.context
+        pairs = enumerate(pairwise(turn.context for turn in self.turns))
+        self._compacted_after = {number for number, (before, after) in pairs if after < before}
 
     def of(self, cuts: Cuts) -> Cost:
         """Return what these cuts would have saved."""
@@ -116,14 +119,18 @@ class Savings:
         turn_cuts = []
         old = 0.0
         new = cuts.start
+        touched = {*cuts.replies, *cuts.dropped, *cuts.batched}
         for number, turn in enumerate(self.turns):
-            is_last = number == len(self.turns) - 1
-            is_emptied = all(i in cuts.dropped or i in cuts.batched for i in turn.replies)
-            whole = bool(turn.replies) and is_emptied and not is_last
+            if touched.isdisjoint(turn.replies):  # as most turns of a long conversation are
+                whole, growth = False, 0.0
+            else:
+                is_emptied = all(i in cuts.dropped or i in cuts.batched for i in turn.replies)
+                whole = is_emptied and number < len(self.turns) - 1
+                growth = _cut_from_growth(turn, cuts, whole=whole)
             turn_cuts.append(TurnCut(old, new, whole))
             old += new
-            new = _cut_from_growth(turn, cuts, whole=whole)
-            if not is_last and self.turns[number + 1].context < turn.context:
+            new = growth
+            if number in self._compacted_after:
                 old = cuts.start + (old - cuts.start) * self._share_kept(number)
                 new = 0
         return turn_cuts
