@@ -1,6 +1,7 @@
 """What a twin takes from the arm that it is made from, and what is refused."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -86,6 +87,18 @@ def test_the_twin_of_a_cli_runs_it_with_no_shell(here):
     assert listed["tools"][0]["description"].endswith('Usage: tool """ \\ é !`date`')
     assert (ran["content"][0]["text"], ran["isError"]) == ("Exit code 3\n$(date)\né", True)
     assert "must be a list" in refused["content"][0]["text"]
+
+
+@pytest.mark.parametrize(("lines", "is_whole"), [(300, True), (500, False)])
+def test_a_cli_and_its_twin_are_told_the_same_help(here, lines, is_whole):
+    plant(here / "tool", f"#!/bin/sh\nseq -f 'command-%03g' {lines}").chmod(0o755)
+    assert main(["init", "x", "--cli", "./tool", "--twin"]) == 0
+    skill, server = (
+        re.findall(r"command-\d+", (here / "experiments/x" / file).read_text())
+        for file in ("skill/SKILL.md", "server.py")
+    )
+    assert skill == server
+    assert (len(server) == lines) == is_whole
 
 
 @pytest.mark.parametrize(

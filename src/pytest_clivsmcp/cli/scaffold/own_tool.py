@@ -10,7 +10,7 @@ from ...sandbox.skills import without_commands
 from .cli_arm import add_cli_arm
 from .draft import Draft
 from .mcp_arm import add_mcp_config
-from .twin import add_server_twin, read_cli_twin
+from .twin import add_server_twin, read_cli_twin, with_help_that_fits
 
 
 def draft_experiment(
@@ -38,6 +38,7 @@ def draft_experiment(
         variables |= {"twin": "skill", "tools": tools}
         paths_by_template["twin_skill.md"] = "skill/SKILL.md"
     elif twin and cli_arm is not None:
+        cli_arm = with_help_that_fits(cli_arm)
         mcp_config, description = add_server_twin(draft, cli_arm)
         variables |= {"twin": "mcp", "description": description}
         paths_by_template["twin_server.py.in"] = "server.py"

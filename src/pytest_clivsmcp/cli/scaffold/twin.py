@@ -1,5 +1,6 @@
 """Turning `init --twin` into the surface that a tool lacks."""
 
+import dataclasses
 import os
 import secrets
 import tempfile
@@ -18,20 +19,24 @@ from .cli_arm import CliArm
 from .draft import Draft
 from .mcp_arm import add_server
 
-# Some versions of Claude Code cut the description of an MCP tool after 2,048 characters.
-_MOST_HELP_CHARACTERS = 1800
+# Our Claude Code cuts the description of an MCP tool after 4,096 characters.
+_MOST_HELP_CHARACTERS = 3900
+
+
+def with_help_that_fits(cli_arm: CliArm) -> CliArm:
+    """Cut the help to what a tool's description can hold, so that both arms are told the same."""
+    if len(cli_arm.usage) <= _MOST_HELP_CHARACTERS:
+        return cli_arm
+    start, _, _ = cli_arm.usage[:_MOST_HELP_CHARACTERS].rpartition("\n")
+    return dataclasses.replace(cli_arm, usage=f"{start}\n\nFor the rest, pass --help.")
 
 
 def add_server_twin(draft: Draft, cli_arm: CliArm) -> tuple[str, str]:
     """Add the config of a server that runs the CLI. Return its path, and the tool's description."""
     config = add_server(draft, {"command": "python3", "args": ["./server.py"]})
     description = f"Run {cli_arm.command} with these arguments. There is no shell."
-    usage = cli_arm.usage
-    if len(usage) > _MOST_HELP_CHARACTERS:
-        start, _, _ = usage[:_MOST_HELP_CHARACTERS].rpartition("\n")
-        usage = f"{start}\n\nFor the rest, pass --help."
-    if usage:
-        description += f" Its help says:\n\n{usage}"
+    if cli_arm.usage:
+        description += f" Its help says:\n\n{cli_arm.usage}"
     return config, description
 
 
