@@ -163,11 +163,13 @@ def _table_of_parts(measured: Footprint) -> Table:
     if measured.tool_search_off is not None:
         columns["tool search off"] = _tokens_by_part(measured.tool_search_off)
 
-    parts = []
+    parts: list[str] = []
     for column in columns.values():
+        place = 0  # a part that only this column has goes after its neighbour, above the totals
         for part in column:
             if part not in parts:
-                parts.append(part)
+                parts.insert(place, part)
+            place = parts.index(part) + 1
 
     rows = []
     for part in parts:
