@@ -131,15 +131,15 @@ def _check_node() -> Finding:
 
 
 def _check_targets(experiments: list[Experiment]) -> Iterator[Finding]:
-    """Say what this machine has of each target. A missing one is a fault only if it is used."""
+    """Check the targets that the experiments use. With no experiment, warn of any missing one."""
     for target in TARGETS:
+        is_needed = any(is_used(target, experiment) for experiment in experiments)
+        if experiments and not is_needed:
+            continue
         try:
             diagnosis = target().diagnose()
         except SetupError as error:
-            if any(is_used(target, experiment) for experiment in experiments):
-                yield Finding("FAULT", target.name, str(error))
-            else:
-                yield Finding("warning", target.name, str(error))
+            yield Finding("FAULT" if is_needed else "warning", target.name, str(error))
             continue
         if diagnosis is not None:
             yield Finding("ok", target.name, diagnosis)

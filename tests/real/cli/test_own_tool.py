@@ -47,9 +47,9 @@ def test_doctor_names_each_fault_with_its_remedy(project, monkeypatch):
     done = project.cli("doctor", "notes")
     said = " ".join(done.out.split())
     assert done.returncode == 1
+    assert "CLIVSMCP_BROWSER" not in said  # the experiment uses no browser
     for phrase in (
         "ok Node: v",
-        "warning browser: CLIVSMCP_BROWSER is /no/browser, which does not start: name a Chromium",
         " confinement: bubblewrap",
         f"ok agent: claude {CLAUDE.version}",
         "warning credentials: a live run needs model credentials, and none is set. Set ANTHROPIC",
@@ -68,8 +68,11 @@ def test_doctor_names_each_fault_with_its_remedy(project, monkeypatch):
 def test_doctor_without_node(here, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(here))
     monkeypatch.setenv("CLIVSMCP_CACHE_DIR", str(here / "empty"))
+    monkeypatch.setenv("CLIVSMCP_BROWSER", "/no/browser")
     assert main(["doctor"]) == 1
-    assert "Node: node or npm is not on PATH: install Node.js 20" in capsys.readouterr().out
+    said = " ".join(capsys.readouterr().out.split())
+    assert "Node: node or npm is not on PATH: install Node.js 20" in said
+    assert "warning browser: CLIVSMCP_BROWSER is /no/browser, which does not start" in said
 
 
 def test_the_footprint_finds_each_part_and_guards_the_tools_own(project, capsys):
