@@ -337,6 +337,20 @@ def test_a_report_lists_the_findings_with_a_link(tmp_path, capsys, form, text):
     assert text in " ".join((tmp_path / "out").read_text().split())
 
 
+@pytest.mark.parametrize(
+    ("cut", "advice"),
+    [
+        ({"text_cut": 500}, ["Shorten the skill, or put what matters first."]),
+        ({"cut_at": 300}, ["Shorten the description of the skill, or put what matters first."]),
+        ({"cut_at": 0}, []),
+    ],
+)
+def test_a_cut_skill_is_a_finding_if_an_edit_can_help(cut, advice):
+    skill = Definition(name="the skill", kind="skill", description="x" * 400, text="x" * 900, **cut)
+    found = summary(trial(call("t get")), definitions=[skill]).findings
+    assert [each.advice for each in found if each.kind == "truncated_description"] == advice
+
+
 def test_the_json_has_the_findings_with_the_largest_first(tmp_path, capsys):
     definitions = [tool("small", 10), tool("large", 90)]
     store(

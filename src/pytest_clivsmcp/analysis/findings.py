@@ -12,6 +12,7 @@ from ..records.run import RunSettings
 from ..records.tools import Cost, Definition, Opening, Waste, WasteKind
 from ..scoring.retries import error_pattern
 from ..scoring.waste import CUT, IN_A_FILE, SAVED
+from .definitions import cuts_in
 from .results import by_arm, by_task, grouped, with_weights, without_errors
 from .subcommands import Subcommands
 from .tools import MeanCost, ToolRow, accounted, tool_rows
@@ -343,13 +344,13 @@ class _ArmFinder:
             if finding:
                 yield finding
         for name, (definition, trial) in self._definitions.items():
-            if definition.cut_at is not None:
-                whole = len(definition.description)
-                cut = f"the model gets only {definition.cut_at:,} of its {whole:,} characters"
-                advice = f"Shorten {name}, or put what matters first."
-                if definition.kind == "mcp":
-                    advice = f"Shorten the description of {name}, or put what matters first."
-                evidence = f"{cut[0].upper()}{cut[1:]}."
+            # No edit helps a description that the agent leaves out whole.
+            if definition.cut_at or definition.text_cut:
+                is_whole_text = definition.text_cut or definition.kind == "text"
+                subject = name if is_whole_text else f"the description of {name}"
+                advice = f"Shorten {subject}, or put what matters first."
+                cuts = "; ".join(cuts_in(definition))
+                evidence = f"{cuts[0].upper()}{cuts[1:]}."
                 kind: Kind = "truncated_description"
                 yield Finding(self._arm, "size", kind, name, advice, evidence, trial.key)
 
