@@ -19,9 +19,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from made_up import settings, simulated, with_tool_tokens
 from pytest_clivsmcp.analysis.answer import Answer, Answers
-from pytest_clivsmcp.analysis.gate import compare_runs
+from pytest_clivsmcp.analysis.gate import Side, compare_runs
 from pytest_clivsmcp.analysis.pairs import Matching
-from pytest_clivsmcp.analysis.regression import Side
 from pytest_clivsmcp.analysis.statistics import paired_difference
 from simulated_loop import CLI_VS_MCP, TERMINALCP, is_proved
 

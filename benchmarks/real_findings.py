@@ -23,7 +23,7 @@ from pytest_clivsmcp.analysis.findings import find_fixes
 from pytest_clivsmcp.records.result import Agent, Result
 from pytest_clivsmcp.records.run import RunSettings
 from pytest_clivsmcp.records.surface import Surface
-from pytest_clivsmcp.report.sections.tools import describe
+from pytest_clivsmcp.report.tools import describe
 from pytest_clivsmcp.scoring.measures import measure_usage
 from pytest_clivsmcp.scoring.tool_use import account_for_tools
 from pytest_clivsmcp.store.transcripts import Lines

@@ -20,8 +20,8 @@ from pairs import clean_environment, report, take_pairs
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pytest_clivsmcp._util.web import serving
-from pytest_clivsmcp.agents.rehearsal.messages_api import messages_api
-from pytest_clivsmcp.agents.rehearsal.player import Use
+from pytest_clivsmcp.model.apis import messages_api
+from pytest_clivsmcp.model.player import Use
 from pytest_clivsmcp.records.models import USUAL_BYTES_PER_TOKEN
 
 TURNS = 5

@@ -14,8 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pytest_clivsmcp.agents.codex.install import pinned_codex
-from pytest_clivsmcp.agents.codex.models import catalogue
+from pytest_clivsmcp.agents.codex.runner import catalogue, pinned_codex
 from pytest_clivsmcp.agents.pins import CLAUDE, CODEX, OPENCODE, Pin
 from pytest_clivsmcp.config.experiment import DEFAULT_MODEL
 from pytest_clivsmcp.sandbox.toolcache import published_version

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from pytest_clivsmcp.report import Report
+from pytest_clivsmcp.report.document import Report
 from pytest_clivsmcp.run.loading import load_run
 from pytest_clivsmcp.targets.browser import find_browser
 

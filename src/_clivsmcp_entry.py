@@ -221,7 +221,7 @@ def _serve_remote_worker(config: pytest.Config, channel: Any) -> None:
         first_request = channel.receive()
     except (EOFError, OSError):  # the worker had no trials
         return
-    from pytest_clivsmcp.plugin.remote.server import serve_worker
+    from pytest_clivsmcp.plugin.remote import serve_worker
 
     serve_worker(config, channel, first_request)
 

@@ -9,10 +9,9 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
-from pytest_clivsmcp.agents.rehearsal.openai_api import _response_events
-from pytest_clivsmcp.agents.rehearsal.player import Use
-from pytest_clivsmcp.agents.rehearsal.usage import blocks, estimate
+from pytest_clivsmcp.model.apis import _response_events, message_events
+from pytest_clivsmcp.model.player import Use
+from pytest_clivsmcp.model.usage import blocks, estimate
 
 RATE = 3.87  # bytes per token
 

@@ -1,7 +1,7 @@
 """Measure a tool as a CLI skill and as an MCP server, with agent trials as pytest tests.
 
 The names in `__all__` are the public interface, with the hooks in `hookspecs`. To read the code,
-start at `trial` (one trial), `run` (many trials) or `plugin` (how pytest drives them).
+start at `run` (trials, and runs of them) or `plugin` (how pytest drives them).
 """
 
 from importlib import import_module
@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .agents.launch import Launch, Preparation, Readiness
-    from .agents.rehearsal.actions import Call, Reply, Shell, Write
+    from .model.script import Call, Reply, Shell, Write
     from .records.base import SetupError
-    from .records.claim import CLAIM_RULE
-    from .records.result import Result
+    from .records.result import CLAIM_RULE, Result
     from .records.surface import Judgement, Surface
     from .records.transcript import Tokens, ToolCall, Transcript, Turn
+    from .run.trial import Trial
     from .sandbox.process import AgentExit
     from .targets.github.repo import SandboxRepo
-    from .trial.trial import Trial
 
 __all__ = [
     "CLAIM_RULE",
@@ -46,14 +45,13 @@ __all__ = [
 _HOMES = {
     "agents.launch": ("Launch", "Preparation", "Readiness"),
     "records.base": ("SetupError",),
-    "records.claim": ("CLAIM_RULE",),
-    "records.result": ("Result",),
+    "records.result": ("CLAIM_RULE", "Result"),
     "records.surface": ("Judgement", "Surface"),
     "records.transcript": ("Tokens", "ToolCall", "Transcript", "Turn"),
-    "agents.rehearsal.actions": ("Call", "Reply", "Shell", "Write"),
+    "model.script": ("Call", "Reply", "Shell", "Write"),
     "sandbox.process": ("AgentExit",),
     "targets.github.repo": ("SandboxRepo",),
-    "trial.trial": ("Trial",),
+    "run.trial": ("Trial",),
 }
 
 

@@ -11,8 +11,8 @@ from pytest_clivsmcp.agents.definitions import (
     cli_definitions,
     with_known_cuts,
 )
-from pytest_clivsmcp.agents.rehearsal.usage import RequestSize, estimate_text
 from pytest_clivsmcp.analysis.definitions import cuts_in
+from pytest_clivsmcp.model.usage import RequestSize, estimate_text
 from pytest_clivsmcp.records.tools import Definition
 
 

@@ -11,7 +11,7 @@ from starlette.routing import Route
 from helpers import CASES
 from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.agents import ollama
-from pytest_clivsmcp.agents.claude.totals import at_the_end, read_usage
+from pytest_clivsmcp.agents.claude.stream import at_the_end, read_usage
 from pytest_clivsmcp.cli import main
 
 STREAMS = CASES / "ollama"

@@ -6,10 +6,10 @@ import pytest
 
 from helpers import CASES
 from pytest_clivsmcp import Surface, ToolCall
-from pytest_clivsmcp.agents.codex.calls import read_item
+from pytest_clivsmcp.agents.codex.stream import read_item
 from pytest_clivsmcp.agents.codex.translator import _listed_skills
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.scoring.surface.classifier import pytest_clivsmcp_classify
+from pytest_clivsmcp.scoring.surface import pytest_clivsmcp_classify
 
 STREAMS = CASES / "other-agents"
 

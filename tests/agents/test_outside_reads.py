@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pytest_clivsmcp import Surface
-from pytest_clivsmcp.agents.claude.scrubber import StreamScrubber
+from pytest_clivsmcp.agents.claude.stream import StreamScrubber
 
 
 @pytest.mark.parametrize(

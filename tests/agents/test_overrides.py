@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from pytest_clivsmcp._util.web import serving
-from pytest_clivsmcp.agents.server_proxy import overriding
+from pytest_clivsmcp.agents.services import overriding
 from pytest_clivsmcp.sandbox.bridge import overrides_command
 
 OVERRIDES = {

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pytest_clivsmcp import Shell, Surface
 from pytest_clivsmcp.agents.claude.translator import ClaudeTranslator
-from pytest_clivsmcp.agents.rehearsal.actions import ArmName
-from pytest_clivsmcp.agents.rehearsal.player import Player
-from pytest_clivsmcp.agents.rehearsal.usage import PromptCache
+from pytest_clivsmcp.model.player import Player
+from pytest_clivsmcp.model.script import ArmName
+from pytest_clivsmcp.model.usage import PromptCache
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 

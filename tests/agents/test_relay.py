@@ -11,9 +11,9 @@ from starlette.responses import JSONResponse, StreamingResponse
 
 from pytest_clivsmcp.agents import relay
 from pytest_clivsmcp.agents.codex.stream import CodexReader
-from pytest_clivsmcp.agents.meter import Meter
-from pytest_clivsmcp.agents.own_events import own_event
-from pytest_clivsmcp.agents.replies import Reply
+from pytest_clivsmcp.agents.launch import Meter
+from pytest_clivsmcp.agents.relay import Reply
+from pytest_clivsmcp.agents.streams import own_event
 
 KEY = "real-key-0123456789"
 USAGE = {"input_tokens": 900, "input_tokens_details": {"cached_tokens": 600}, "output_tokens": 7}

@@ -8,13 +8,12 @@ import pytest
 
 from made_up import arms, result, settings, summary, tool_use
 from pytest_clivsmcp.analysis.answer import Answers
-from pytest_clivsmcp.analysis.plain_figures import as_shown
+from pytest_clivsmcp.analysis.summary import as_shown
 from pytest_clivsmcp.records.result import FirstRequest, Parts
 from pytest_clivsmcp.records.tools import Definition
 from pytest_clivsmcp.report import document
-from pytest_clivsmcp.report.blocks import Decision, Table
+from pytest_clivsmcp.report.blocks import Decision, Table, terminal_text
 from pytest_clivsmcp.report.exports import to_data
-from pytest_clivsmcp.report.terminal import terminal_text
 
 ARMS = arms(skill="cli", mcp="mcp")
 OWN = {"skill": ["cli"], "baseline": []}

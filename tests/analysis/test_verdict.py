@@ -8,11 +8,10 @@ import pytest
 from scipy import stats
 
 from made_up import result, settings, simulated, store, summary
-from pytest_clivsmcp.analysis.agreement import agreements
 from pytest_clivsmcp.analysis.answer import Answers
 from pytest_clivsmcp.analysis.forecast import to_decide
+from pytest_clivsmcp.analysis.gate import Side, regressions
 from pytest_clivsmcp.analysis.pairs import Matching
-from pytest_clivsmcp.analysis.regression import Side, regressions
 from pytest_clivsmcp.analysis.statistics import (
     Rate,
     chance_of_so_few,
@@ -20,13 +19,14 @@ from pytest_clivsmcp.analysis.statistics import (
     paired_difference,
     stratified,
 )
+from pytest_clivsmcp.analysis.summary import agreements
 from pytest_clivsmcp.analysis.verdict import is_decisive
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.result import FirstRequest, Parts
 from pytest_clivsmcp.report.answer import decision
+from pytest_clivsmcp.report.blocks import terminal_text
 from pytest_clivsmcp.report.exports import to_data
-from pytest_clivsmcp.report.sections.comparisons import verdicts
-from pytest_clivsmcp.report.terminal import terminal_text
+from pytest_clivsmcp.report.tables import verdicts
 
 RUNS = 300
 # Chance alone takes a true 5% to this in about one of a hundred seeds.

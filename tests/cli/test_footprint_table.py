@@ -2,8 +2,7 @@
 
 from types import SimpleNamespace
 
-from pytest_clivsmcp.cli.footprint import _table_of_parts
-from pytest_clivsmcp.run.footprint import FirstRequestParts
+from pytest_clivsmcp.cli.footprint import FirstRequestParts, _table_of_parts
 
 
 def test_a_tool_that_only_one_column_has_stands_above_the_total():

@@ -6,14 +6,13 @@ import subprocess
 import pytest
 
 from pytest_clivsmcp import Call, SetupError, Shell
-from pytest_clivsmcp.agents.rehearsal.actions import Reply
 from pytest_clivsmcp.config.experiment import load_experiment
 from pytest_clivsmcp.config.placeholders import fill_command
 from pytest_clivsmcp.config.server_files import load_servers
 from pytest_clivsmcp.config.task_file import load_task
-from pytest_clivsmcp.records.claim import claim_in
-from pytest_clivsmcp.trial.markdown_checks import _contains
-from pytest_clivsmcp.trial.markdown_task import _play
+from pytest_clivsmcp.model.script import Reply
+from pytest_clivsmcp.records.result import claim_in
+from pytest_clivsmcp.run.markdown_task import _contains, _play
 
 YAML_TOOL = "---\ntype: cli\nhelpers: [sleep]\nenv:\n  PORT: 8080\n---\n# Title\n\n---\nUse it.\n"
 JSON_TOOL = (

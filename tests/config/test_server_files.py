@@ -7,10 +7,8 @@ import pytest
 
 from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.config.experiment import load_experiment
-from pytest_clivsmcp.sandbox.arm_check import arm_notices
-from pytest_clivsmcp.sandbox.arm_environment import ArmEnvironment
 from pytest_clivsmcp.sandbox.overrides_main import overridden_tools
-from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
+from pytest_clivsmcp.sandbox.prepared_arm import ArmEnvironment, PreparedArm, arm_notices
 
 VS_CODE = """{
     // As the editor saves it.

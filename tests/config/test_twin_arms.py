@@ -14,8 +14,8 @@ from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.experiment import load_experiment
 from pytest_clivsmcp.records.run import ArmSettings
 from pytest_clivsmcp.report import document
+from pytest_clivsmcp.report.blocks import terminal_lines
 from pytest_clivsmcp.report.exports import to_data
-from pytest_clivsmcp.report.terminal import terminal_lines
 from pytest_clivsmcp.sandbox.skills import read_skill_commands
 
 SERVER = """

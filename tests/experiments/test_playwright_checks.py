@@ -11,9 +11,9 @@ import pytest
 from helpers import ROOT
 from made_up import png
 from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.run.trial import Trial
 from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
-from pytest_clivsmcp.scoring.surface.examples import examples as examples_in
-from pytest_clivsmcp.trial.trial import Trial
+from pytest_clivsmcp.scoring.surface import examples as examples_in
 
 EXPERIMENT = ROOT / "experiments" / "playwright"
 

@@ -10,8 +10,8 @@ import pytest
 from helpers import plant
 from pytest_clivsmcp.analysis.improvement import Plan
 from pytest_clivsmcp.config.arm import Arm
-from pytest_clivsmcp.judge.proposals import ToolText
 from pytest_clivsmcp.records.tools import Definition
+from pytest_clivsmcp.report.proposals import ToolText
 from simulated_loop import CLI_VS_MCP, is_proved
 
 # A trial costs 30% less without the word "Preamble" in the skill, and each task needs its own tool.

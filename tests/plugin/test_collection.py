@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from helpers import ROOT
-from pytest_clivsmcp.plugin.order import in_turn
+from pytest_clivsmcp.plugin.collection import in_turn
 
 TWO_TASKS = """
 @pytest.mark.trial(tier=1)

@@ -11,9 +11,8 @@ import pytest
 from helpers import plant
 from made_up import result
 from pytest_clivsmcp import Reply, Surface, Tokens, ToolCall, Transcript, Turn
-from pytest_clivsmcp.replay.playback import POLLING_PAUSE_SECONDS, Playback
-from pytest_clivsmcp.replay.recording import RecordedTrial
-from pytest_clivsmcp.scoring.words import written_in
+from pytest_clivsmcp.replay.playback import POLLING_PAUSE_SECONDS, Playback, RecordedTrial
+from pytest_clivsmcp.scoring.tool_names import written_in
 from pytest_clivsmcp.store.run_folder import RunFolder
 
 OLD_ROOT = "/var/tmp/cvm-0123456789ab"

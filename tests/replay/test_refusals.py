@@ -7,7 +7,7 @@ from made_up import AGENT, result, store
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.base import SetupError
 from pytest_clivsmcp.records.run import ReplaySource
-from pytest_clivsmcp.replay.recording import Recording
+from pytest_clivsmcp.replay.playback import Recording
 
 
 def recording(path, *results, **fields):

@@ -6,14 +6,14 @@ import re
 import pytest
 
 from made_up import result, simulated, store, summary, tool_use
-from pytest_clivsmcp.analysis.plain_figures import as_shown
+from pytest_clivsmcp.analysis.summary import as_shown
 from pytest_clivsmcp.cli import COMMANDS, main
 from pytest_clivsmcp.records.result import Agent, Parts
 from pytest_clivsmcp.records.tools import Definition
 from pytest_clivsmcp.report import document
 from pytest_clivsmcp.report.answer import decision
-from pytest_clivsmcp.report.sections.overview import caveats
-from pytest_clivsmcp.report.terminal import terminal_lines
+from pytest_clivsmcp.report.blocks import terminal_lines
+from pytest_clivsmcp.report.overview import caveats
 
 
 def trials(arm, turns, replies=0, outcomes=("clean",) * 6, **fields):

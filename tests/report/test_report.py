@@ -11,9 +11,8 @@ from made_up import result, store, summary
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.result import Parts
 from pytest_clivsmcp.report import document
+from pytest_clivsmcp.report.blocks import markdown, terminal_lines
 from pytest_clivsmcp.report.exports import to_csv
-from pytest_clivsmcp.report.markdown import markdown
-from pytest_clivsmcp.report.terminal import terminal_lines
 
 
 def blocks(*results):

@@ -8,12 +8,12 @@ import re
 import pytest
 
 from made_up import result, store, summary
-from pytest_clivsmcp.analysis.plain_figures import as_shown
+from pytest_clivsmcp.analysis.summary import as_shown
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.result import FirstRequest, Parts
 from pytest_clivsmcp.report import document
-from pytest_clivsmcp.report.sections.sizes import sizes
-from pytest_clivsmcp.report.terminal import terminal_lines
+from pytest_clivsmcp.report.blocks import terminal_lines
+from pytest_clivsmcp.report.tables import sizes
 
 
 def trials(ratios, count=6, spread=0.03, name="count-{}", seed=0, **fields):

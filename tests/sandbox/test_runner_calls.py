@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from pytest_clivsmcp.sandbox.runner_calls import read_call
+from pytest_clivsmcp.sandbox.runners import read_call
 
 
 @pytest.mark.parametrize(

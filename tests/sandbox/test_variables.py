@@ -9,10 +9,8 @@ import pytest
 from helpers import plant
 from pytest_clivsmcp.config.experiment import load_experiment
 from pytest_clivsmcp.run.prepare_arms import suited_to_model
-from pytest_clivsmcp.sandbox.arm_check import arm_notices
-from pytest_clivsmcp.sandbox.arm_environment import ArmEnvironment
 from pytest_clivsmcp.sandbox.environment import installer_environment, load_env_files
-from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
+from pytest_clivsmcp.sandbox.prepared_arm import ArmEnvironment, PreparedArm, arm_notices
 
 OURS = [
     "GITHUB_CONTROLLER_TOKEN",

@@ -7,7 +7,7 @@ import pytest
 from helpers import CASES
 from pytest_clivsmcp import Surface, Tokens, ToolCall, Transcript, Turn
 from pytest_clivsmcp.agents.claude.stream import read_stream
-from pytest_clivsmcp.scoring.attribution import attribute
+from pytest_clivsmcp.scoring.turns import attribute
 
 SURFACE = Surface(kind="cli", tools=[], commands=["pw"], servers=["notes"])
 

@@ -6,10 +6,10 @@ import pytest
 
 from pytest_clivsmcp import Tokens, Transcript, Turn
 from pytest_clivsmcp.agents.hooks import Hooks
-from pytest_clivsmcp.records.prices import Price
+from pytest_clivsmcp.records.models import Price
 from pytest_clivsmcp.records.result import Agent
 from pytest_clivsmcp.scoring.measures import measure_usage
-from pytest_clivsmcp.scoring.savings import Cuts, Savings
+from pytest_clivsmcp.scoring.turns import Cuts, Savings
 
 SONNET = "claude-sonnet-4-6"
 

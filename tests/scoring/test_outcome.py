@@ -8,8 +8,14 @@ from pytest_clivsmcp import AgentExit, Result, Transcript
 from pytest_clivsmcp.records.result import Check
 from pytest_clivsmcp.records.transcript import ToolCall
 from pytest_clivsmcp.scoring.measures import CallVerdicts, Usage
-from pytest_clivsmcp.scoring.outcome import Evidence, OutcomeDetails, decide_outcome
-from pytest_clivsmcp.scoring.results import Observations, TrialIdentity, build_result
+from pytest_clivsmcp.scoring.results import (
+    Evidence,
+    Observations,
+    OutcomeDetails,
+    TrialIdentity,
+    build_result,
+    decide_outcome,
+)
 
 A_PASS = Evidence(
     transcript=Transcript(ending="completed"),

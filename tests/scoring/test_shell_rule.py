@@ -10,7 +10,7 @@ import pytest
 
 from helpers import CASES
 from pytest_clivsmcp import Surface
-from pytest_clivsmcp.scoring.surface.shell import judge_shell
+from pytest_clivsmcp.scoring.shell_rule import judge_shell
 
 # Constructed commands with model-labelled verdicts.
 LABELLED = [json.loads(line) for line in (CASES / "shell.jsonl").read_text("utf-8").splitlines()]

@@ -3,9 +3,8 @@
 import pytest
 
 from pytest_clivsmcp import Surface, ToolCall
-from pytest_clivsmcp.scoring.surface.classifier import pytest_clivsmcp_classify
-from pytest_clivsmcp.scoring.surface.skill_files import with_folders
-from pytest_clivsmcp.scoring.surface.use import surfaces_used
+from pytest_clivsmcp.scoring.skill_files import with_folders
+from pytest_clivsmcp.scoring.surface import pytest_clivsmcp_classify, surfaces_used
 
 SURFACE = Surface(kind="cli", tools=["Bash"], commands=["notes"], skill="notes")
 SKILL = "/w/.claude/skills/notes"

@@ -3,8 +3,7 @@
 import pytest
 
 from pytest_clivsmcp import Surface, ToolCall
-from pytest_clivsmcp.scoring.surface.classifier import pytest_clivsmcp_classify
-from pytest_clivsmcp.scoring.surface.use import surfaces_used
+from pytest_clivsmcp.scoring.surface import pytest_clivsmcp_classify, surfaces_used
 
 
 def deployed(**keys):

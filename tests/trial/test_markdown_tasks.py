@@ -6,7 +6,7 @@ import re
 import pytest
 
 from markdown_project import SHEET, markdown_only, write_task
-from pytest_clivsmcp.trial.markdown_task import _groups
+from pytest_clivsmcp.run.markdown_task import _groups
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import TextIO
 
 _PACKAGE_LOGGER = "pytest_clivsmcp"
 
-trial_log = logging.getLogger("pytest_clivsmcp.trial")
+trial_log = logging.getLogger("pytest_clivsmcp.run")
 # Installing takes a while, so this logger's progress messages are always shown.
 setup_log = logging.getLogger("pytest_clivsmcp.setup")
 

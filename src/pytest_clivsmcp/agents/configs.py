@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..records.base import SetupError, read_user_file
-from ..sandbox.arm_check import refuse_credentials
 from ..sandbox.hiding import IN_SHELL
+from ..sandbox.prepared_arm import refuse_credentials
 from ..sandbox.skills import split_skill_text
 from .launch import Launch, Preparation
 

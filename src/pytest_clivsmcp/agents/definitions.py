@@ -10,20 +10,19 @@ from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 
 from ..config.servers import safe_name, tool_prefix
+from ..model.script import Action, Reply, Script
+from ..model.usage import RequestSize, estimate, estimate_text
 from ..records.base import read_user_file
 from ..records.surface import Surface
 from ..records.tools import Definition
 from ..records.transcript import AvailableTools
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.skills import split_skill_text, without_fork
-from ..scoring.surface.syntax import commands_anywhere
-from ..scoring.tool_names import HELP, command_name, mcp_tool_name
-from ..scoring.words import leaves
+from ..scoring.shell_syntax import commands_anywhere
+from ..scoring.tool_names import HELP, command_name, leaves, mcp_tool_name
 from ..store.transcripts import Event
 from .launch import Launch
 from .mcp_client import Listing
-from .rehearsal.actions import Action, Reply, Script
-from .rehearsal.usage import RequestSize, estimate, estimate_text
 
 # No agent cuts a description that is shorter than this many characters.
 NEVER_CUT = 200

@@ -8,26 +8,93 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import pluggy
 
 from .. import hookspecs
 from .._util.text import suggest
+from ..config.experiment import Experiment
+from ..hookspecs import hookimpl
 from ..records.base import SetupError
 from ..records.result import Result
 from ..records.surface import Judgement, Surface
 from ..records.transcript import ToolCall, Transcript
 from ..sandbox.process import AgentExit
-from ..scoring.surface import classifier
+from ..scoring import surface
 from ..store.transcripts import Event, Scrubber
-from .adapter import AdapterHooks
-from .built_in import ADAPTERS
+from . import claude, codex, opencode
 from .launch import Launch, Preparation, Readiness
+from .pins import CLAUDE, CODEX
+
+
+class Adapter(Protocol):
+    """Drives one agent program. `name` is what users give to --agent."""
+
+    name: str
+
+    def prepare(self, preparation: Preparation) -> Readiness:
+        """Install the agent and check that it starts with each arm, free of charge."""
+
+    def run(self, launch: Launch) -> AgentExit:
+        """Run the agent on one prompt, and give each line that it prints to `launch.record`."""
+
+    def parse(self, lines: Iterable[str]) -> Transcript | None:
+        """Read what the agent printed. Return None if the lines are another agent's."""
+
+    def scrubber(self, surface: Surface) -> Scrubber:
+        """Return a function that removes from each event what must not be stored."""
+
+
+class AdapterHooks:
+    """Implements our hooks with an adapter. They run last, so a user's plugin can replace them."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+
+    @hookimpl(trylast=True)
+    def pytest_clivsmcp_prepare(self, preparation: Preparation) -> Readiness | None:
+        if preparation.agent != self._adapter.name:
+            return None
+        return self._adapter.prepare(preparation)
+
+    @hookimpl(trylast=True)
+    def pytest_clivsmcp_run_agent(self, launch: Launch) -> AgentExit | None:
+        if launch.agent != self._adapter.name:
+            return None
+        return self._adapter.run(launch)
+
+    @hookimpl(trylast=True)
+    def pytest_clivsmcp_parse(self, lines: Iterable[str]) -> Transcript | None:
+        return self._adapter.parse(lines)
+
+    @hookimpl(trylast=True)
+    def pytest_clivsmcp_scrubber(self, surface: Surface) -> Scrubber:
+        return self._adapter.scrubber(surface)
+
+
+ADAPTERS: tuple[Adapter, ...] = (
+    claude.ClaudeAdapter(),
+    codex.CodexAdapter(),
+    opencode.OpenCodeAdapter(),
+)
+
+
+def tool_pins(experiment: Experiment) -> dict[str, str]:
+    """Return the experiment's npm packages and their versions, without those of agents.
+
+    An agent's package is installed only when that agent is chosen. OpenCode's is not left out,
+    because it can also be the program that a task works on.
+    """
+    pins = dict(experiment.npm)
+    for package in (CLAUDE.package, CODEX.package):
+        pins.pop(package, None)
+    return pins
+
 
 HOOK_PREFIX = "pytest_clivsmcp_"
 _ADAPTER_HOOKS = [AdapterHooks(adapter) for adapter in ADAPTERS]
-_BUILT_IN = (*_ADAPTER_HOOKS, classifier)
+_BUILT_IN = (*_ADAPTER_HOOKS, surface)
 
 
 class _Manager(pluggy.PluginManager):

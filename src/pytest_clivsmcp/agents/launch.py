@@ -2,35 +2,76 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ..config.arm import Arm
 from ..config.experiment import Experiment
 from ..config.hosts import Host
 from ..config.servers import Server, safe_name
+from ..model.script import Script
+from ..model.usage import RequestSize
 from ..records.base import Mode, SetupError
-from ..records.models import bytes_per_token
-from ..records.prices import Price
+from ..records.models import Price, bytes_per_token
 from ..records.result import Agent, FirstRequest
 from ..records.surface import Surface
 from ..records.tools import Definition
-from ..records.transcript import AvailableTools
+from ..records.transcript import AvailableTools, Transcript, Turn
 from ..sandbox import bridge, hiding
-from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.confinement import Sandbox
 from ..sandbox.copies import with_trials_copies
 from ..sandbox.folders import TrialFolder
 from ..sandbox.gateway import is_in_use, own_servers
-from ..sandbox.prepared_arm import PreparedArm
+from ..sandbox.prepared_arm import ArmEnvironment, PreparedArm
 from ..sandbox.process import AgentExit, AgentProcess, Command, Cue
-from .meter import Meter
-from .rehearsal.actions import Script
-from .rehearsal.usage import RequestSize
+from ..scoring.cost import cost_of
+
+if TYPE_CHECKING:
+    from .relay import Reply
+
+
+class Meter:
+    """Adds up the dollars of one trial. A model with no known price adds none.
+
+    `tell` is given the dollars so far. It returns a reason if no further request may be made.
+
+    Attributes:
+        stop_reason: That reason, once a request has been held back for it.
+    """
+
+    def __init__(
+        self, agent: Agent | None = None, tell: Callable[[float], str | None] = lambda _: None
+    ) -> None:
+        self.stop_reason: str | None = None
+        self._agent = agent
+        self._tell = tell
+        self._dollars: dict[Hashable, float] = {}
+        self._lock = threading.Lock()
+
+    def count(self, request: Hashable, reply: "Reply") -> None:
+        """Count a request, in place of any earlier count of the same one."""
+        if self._agent is None:
+            return
+        alone = Transcript(
+            turns=[Turn(model=reply.model, tokens=reply.tokens)],
+            models={reply.model: reply.tokens},
+            hour_cache=reply.hour_cache,
+        )
+        with self._lock:
+            self._dollars[request] = cost_of(alone, self._agent, None) or 0.0
+            self._tell(sum(self._dollars.values()))
+
+    def allows_a_request(self) -> bool:
+        with self._lock:
+            self.stop_reason = self.stop_reason or self._tell(sum(self._dollars.values()))
+        return self.stop_reason is None
+
 
 # As in DATABASE_URL=postgres://localhost:5432/shop, or PGPORT=5432.
 _LOOPBACK_PORT = re.compile(r"(?i)(?:localhost:|127\.0\.0\.1:|\[::1\]:|port=)(\d+)")

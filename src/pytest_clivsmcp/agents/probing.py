@@ -5,33 +5,102 @@ A probe starts the agent as a trial does, but against a scripted model on loopba
 
 import dataclasses
 import difflib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from .._util.text import one_line
+from ..config.arm import with_cheat_sheet
 from ..config.servers import safe_name
+from ..model.script import Action, Repeat, Reply, Script
+from ..model.usage import RequestSize, estimate_text
 from ..records.base import SetupError
+from ..records.result import FirstRequest
 from ..records.tools import Definition
 from ..records.transcript import AvailableTools, ToolCall, Transcript
-from ..sandbox.arm_environment import ArmEnvironment
 from ..sandbox.copies import copy_task_files_for_servers, new_trial_folder
-from ..sandbox.instructions import unread_notice
-from ..sandbox.prepared_arm import PreparedArm
+from ..sandbox.prepared_arm import ArmEnvironment, PreparedArm
 from ..sandbox.process import AgentExit
-from ..scoring.surface.delivery import delivery_faults
+from ..sandbox.skills import unread_notice
+from ..scoring.surface import delivery_faults
 from ..store.redaction import Redactor
 from . import ollama
 from .commands import command_fault, run_setup_command
 from .definitions import cli_definitions, loading_a_long_skill, mcp_definitions, names_only
-from .first_requests import bare_arms_to_start, split_first_requests
 from .launch import Launch, Preparation, Readiness
-from .mcp_client import Listing
-from .rehearsal.actions import Action, Repeat, Reply, Script
-from .rehearsal.usage import RequestSize
-from .server_tools import TappedLaunch, dropped_tools, outdated_skill_notice
+from .mcp_client import Listing, TappedLaunch, dropped_tools, outdated_skill_notice
 from .services import services_for
+
+# Splitting the tokens of each arm's first request between the agent and the tool under test.
+#
+# The tool's part is what the arm sends beyond its bare form: the same arm without its MCP servers,
+# its skill and its instructions.
+
+
+def bare_arms_to_start(prepared_arms: Sequence[PreparedArm]) -> dict[str, PreparedArm]:
+    """Return the bare forms that need a start of their own, by a key that equal ones share.
+
+    None is needed where one of the arms is that bare form already.
+    """
+    started_anyway = set()
+    for prepared_arm in prepared_arms:
+        if _is_bare(prepared_arm):
+            started_anyway.add(_bare_key(prepared_arm))
+    bare_arms = {}
+    for prepared_arm in prepared_arms:
+        key = _bare_key(prepared_arm)
+        if key not in started_anyway:
+            bare_arms[key] = prepared_arm.with_arm_keys(config=None, skill=None, instructions=None)
+    return bare_arms
+
+
+def split_first_requests(
+    prepared_arms: Sequence[PreparedArm],
+    requests: Mapping[str, RequestSize | None],
+    bare_requests: Mapping[str, RequestSize | None],
+    prompt: str,
+    rate: float,
+) -> dict[str, FirstRequest]:
+    """Return each arm's first request in parts, by the arm's label.
+
+    `requests` is keyed by label too, and `bare_requests` by the keys of `bare_arms_to_start`.
+    The tokens of `prompt`, which every start was given, belong to no part.
+    """
+    all_bare_requests = dict(bare_requests)
+    for prepared_arm in prepared_arms:
+        if _is_bare(prepared_arm):
+            all_bare_requests[_bare_key(prepared_arm)] = requests[prepared_arm.label]
+
+    first_requests = {}
+    for prepared_arm in prepared_arms:
+        request = requests[prepared_arm.label]
+        bare_request = all_bare_requests[_bare_key(prepared_arm)]
+        if bare_request is None:
+            continue
+        tool_tokens = None
+        if request is not None:
+            sheet_tokens = estimate_text(with_cheat_sheet("", prepared_arm.arm), rate)
+            tool_tokens = request.total - bare_request.total + sheet_tokens
+        built_in_tokens = sum(bare_request.tools.values())
+        first_requests[prepared_arm.label] = FirstRequest(
+            agent=bare_request.total - built_in_tokens - estimate_text(prompt, rate),
+            built_in_tools=bare_request.tools,
+            tool=tool_tokens,
+        )
+    return first_requests
+
+
+def _is_bare(prepared_arm: PreparedArm) -> bool:
+    return not (prepared_arm.servers or prepared_arm.surface.skill or prepared_arm.instructions)
+
+
+def _bare_key(prepared_arm: PreparedArm) -> str:
+    """Return a key that is the same for arms whose bare forms make the same first request."""
+    return prepared_arm.arm.model_dump_json(
+        include={"tools", "has_default_tools", "tool_search", "setup"}
+    )
+
 
 Run = Callable[[Launch], AgentExit]
 Parse = Callable[[Iterable[str]], Transcript | None]

@@ -11,13 +11,11 @@ from typing import Literal, NamedTuple
 
 from ..records.result import Result
 from ..records.run import RunSettings
-from .adoption import ignored_its_tool
 from .forecast import MARGIN, Forecast, forecast_for, rounds_done
-from .pairs import Matching
+from .pairs import NOTABLE_GAP, Matching
 from .results import checked, right_rate, without_errors
-from .standings import Standing, rivals, standings, unpooled_tasks
+from .standings import Standing, ignored_its_tool, rivals, standings, unpooled_tasks
 from .statistics import Rate
-from .success import NOTABLE_GAP
 from .verdict import FINDINGS, Verdict, compute_verdict, is_decisive, matchings
 
 Reason = Literal[

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..records.result import Result
-from .pairs import LIKE_FOR_LIKE, Matching, all_pairs
-from .results import Figure, with_weights
-from .starting_context import START_PARTS, start_parts, turns_carried
+from .pairs import LIKE_FOR_LIKE, START_PARTS, Matching, all_pairs, start_parts, turns_carried
+from .results import Figure, by_arm, with_weights
 
 PARTS = ("start", "skill", "schemas", "tools", "output", "side", "remainder")
 
@@ -116,3 +115,42 @@ def _mean_start_parts(results: Sequence[Result]) -> dict[str, float] | None:
         for name, tokens in parts.items():
             means[name] += weight * tokens
     return means
+
+
+# Arms' caches differ if the shares of their first requests that were cached are this far apart.
+_NOTABLE_GAP = 0.1
+
+
+@dataclass(frozen=True)
+class CacheState:
+    """How an arm's trials found the cache, and left it.
+
+    Attributes:
+        warm_share: The part of their first requests that an earlier trial had cached already.
+        hour_share: The share of the trials that wrote to the dearer one-hour cache.
+    """
+
+    arm: str
+    warm_share: float
+    hour_share: float
+
+
+def cache_states(results: Sequence[Result]) -> list[CacheState]:
+    """Return the state of each arm that has live trials for which it is known."""
+    live = [result for result in results if result.mode == "live"]
+    known = [result for result in live if result.start_context and result.start_cached is not None]
+    states = []
+    for arm, trials in by_arm(known).items():
+        cached = sum(trial.start_cached or 0 for trial in trials)
+        sent = sum(trial.start_context or 0 for trial in trials)
+        hour_share = sum(trial.hour_cache for trial in trials) / len(trials)
+        states.append(CacheState(arm, cached / sent, hour_share))
+    return states
+
+
+def caches_differ(states: Sequence[CacheState]) -> bool:
+    """Say whether the cache alone makes one of these arms look cheaper than another."""
+    for shares in ([s.warm_share for s in states], [s.hour_share for s in states]):
+        if shares and max(shares) - min(shares) >= _NOTABLE_GAP:
+            return True
+    return False

@@ -11,11 +11,10 @@ from ..records.result import Result, TrialKey, tokens_per_estimated_token
 from ..records.run import RunSettings
 from ..records.tools import Cost, Definition, Opening, Waste, WasteKind
 from ..scoring.retries import error_pattern
-from ..scoring.waste import CUT, IN_A_FILE, SAVED
+from ..scoring.tool_use import CUT, IN_A_FILE, SAVED
 from .definitions import cuts_in
 from .results import by_arm, by_task, grouped, with_weights, without_errors
-from .subcommands import Subcommands
-from .tools import MeanCost, ToolRow, accounted, tool_rows
+from .tools import MeanCost, Subcommands, ToolRow, accounted, tool_rows
 from .wrong_results import wrong_results
 
 Kind = (

@@ -8,10 +8,9 @@ from statistics import NormalDist, fmean
 from typing import Literal
 
 from ..records.result import Result
-from .pairs import Matching, log_ratios
+from .pairs import Matching, log_ratios, lone_passes
 from .results import METRICS, Figure, known_values, without_errors
 from .statistics import paired_difference, t_quantile, variance
-from .success import lone_passes
 
 # A ratio between 1 / MARGIN and MARGIN counts as no difference.
 MARGIN = 1.1

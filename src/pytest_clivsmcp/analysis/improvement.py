@@ -11,10 +11,9 @@ from ..records.base import Record
 from ..records.result import Result
 from ..records.run import RunSettings
 from .answer import FEWEST_PAIRS, Answers
-from .pairs import Matching
+from .pairs import Matching, Success, lone_passes, success_of
 from .results import by_task, grouped
 from .statistics import ALPHA
-from .success import Success, lone_passes, success_of
 from .verdict import FINDINGS
 
 # With fewer, one side of the split would be a single task.

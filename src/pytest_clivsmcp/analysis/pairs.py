@@ -7,10 +7,73 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from ..records.result import FirstRequest, Result
-from .results import METRICS, Figure, by_task, known_values, without_errors
-from .starting_context import tokens_with, with_every_built_in_tool
-from .statistics import ratio_bounds, stratified
+from ..records.result import FirstRequest, Result, tokens_per_estimated_token
+from .results import METRICS, Figure, by_task, known_values, was_cut_short, without_errors
+from .statistics import Rate, paired_difference, ratio_bounds, stratified
+
+# What a trial's starting context was made of, and its tokens with other built-in tools.
+#
+# The sizes in a result's `first_request` are estimates from bytes. They are scaled here so that
+# they add up to the count that the model's server gave for that request.
+
+START_PARTS = ("agent", "built_in_tools", "tool", "task")
+
+
+def turns_carried(result: Result) -> float | None:
+    """Return how many requests carried the starting context. A subagent's carry their own."""
+    if result.parts is None or not result.start_context:
+        return None
+    return result.parts.start / result.start_context
+
+
+def start_parts(result: Result) -> dict[str, float] | None:
+    """Split the tokens that the trial paid for its starting context, over all its turns."""
+    request = result.first_request
+    scale = _tokens_paid_per_estimated_token(result)
+    if request is None or scale is None or result.parts is None:
+        return None
+    agent = scale * request.agent
+    built_in_tools = scale * sum(request.built_in_tools.values())
+    task = scale * request.task
+    tool = result.parts.start - agent - built_in_tools - task
+    return {"agent": agent, "built_in_tools": built_in_tools, "tool": tool, "task": task}
+
+
+def with_every_built_in_tool(results: Iterable[Result]) -> FirstRequest:
+    """Return the agent's part of a first request that has the built-in tools of all these trials.
+
+    An agent's prompt has advice on each tool that it is given, so the longest prompt is taken.
+    """
+    sizes: dict[str, int] = {}
+    longest_prompt = 0
+    for result in results:
+        if result.first_request:
+            sizes.update(result.first_request.built_in_tools)
+            longest_prompt = max(longest_prompt, result.first_request.agent)
+    return FirstRequest(agent=longest_prompt, built_in_tools=sizes, tool=None)
+
+
+def tokens_with(result: Result, fullest: FirstRequest) -> float | None:
+    """Return the trial's tokens if each request had carried the built-in tools of `fullest`."""
+    own = result.first_request
+    if result.tokens is None or own is None:
+        return None
+    lacked = [
+        size for name, size in fullest.built_in_tools.items() if name not in own.built_in_tools
+    ]
+    if not lacked:
+        return result.tokens.total
+    scale = _tokens_paid_per_estimated_token(result) or 0
+    return result.tokens.total + (sum(lacked) + fullest.agent - own.agent) * scale
+
+
+def _tokens_paid_per_estimated_token(result: Result) -> float | None:
+    """Return what one estimated token of the starting context cost, over all the trial's turns."""
+    turns = turns_carried(result)
+    if result.first_request is None or turns is None:
+        return None
+    return turns * tokens_per_estimated_token(result)
+
 
 # The results of arms a and b for the same task and trial number.
 Pair = tuple[Result, Result]
@@ -291,3 +354,106 @@ def _passed_values(results: Iterable[Result], figure: Figure) -> list[float]:
     """Return the figure of each passed trial for which it is known."""
     passed = [result for result in results if result.got_it_right]
     return known_values(passed, figure)
+
+
+# A gap in pass rates over this is worth more trials, even if the tokens have given their answer.
+NOTABLE_GAP = 0.1
+
+
+@dataclass(frozen=True)
+class Success:
+    """The pass rate of arm a less that of arm b, over the checked pairs without an error.
+
+    `low` and `high` bound the `difference` at `level`. `passed` has a's rate and b's.
+    """
+
+    a: str
+    b: str
+    pairs: int
+    difference: float | None
+    low: float | None
+    high: float | None
+    level: float
+    passed: tuple[Rate, Rate]
+
+    @property
+    def leader(self) -> str | None:
+        """The arm that is shown to be right more often, if either is."""
+        if self.low is not None and self.low > 0:
+            return self.a
+        if self.high is not None and self.high < 0:
+            return self.b
+        return None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there is a notable gap that could still be chance."""
+        gap = round(abs(self.difference or 0), 9)
+        return self.leader is None and gap > NOTABLE_GAP
+
+
+@dataclass(frozen=True)
+class CostPerPass:
+    """All that an arm spent in the checked pairs without an error, over those that it passed.
+
+    A figure is None if nothing passed, or if no trial recorded it.
+    `at_least` means that the figures are lower bounds.
+    """
+
+    arm: str
+    dollars: float | None
+    tokens: float | None
+    at_least: bool
+
+
+def lone_passes(matching: Matching) -> tuple[int, int]:
+    """Count the pairs that only arm a passed, and those that only arm b passed."""
+    pairs = matching.checked_pairs()
+    only_a = sum(a.got_it_right and not b.got_it_right for a, b in pairs)
+    only_b = sum(b.got_it_right and not a.got_it_right for a, b in pairs)
+    return only_a, only_b
+
+
+def success_of(matching: Matching, alpha: float) -> Success:
+    """Compare the two arms' pass rates, with Bonett and Price's interval for paired rates."""
+    pairs = matching.checked_pairs()
+    difference = low = high = None
+    if pairs:
+        only_a, only_b = lone_passes(matching)
+        difference = (only_a - only_b) / len(pairs)
+        low, high = paired_difference(only_a, only_b, len(pairs), alpha)
+    passed_a = Rate.of(sum(a.got_it_right for a, _ in pairs), len(pairs))
+    passed_b = Rate.of(sum(b.got_it_right for _, b in pairs), len(pairs))
+    return Success(
+        a=matching.a,
+        b=matching.b,
+        pairs=len(pairs),
+        difference=difference,
+        low=low,
+        high=high,
+        level=1 - alpha,
+        passed=(passed_a, passed_b),
+    )
+
+
+def costs_per_pass(matching: Matching) -> tuple[CostPerPass, CostPerPass]:
+    """Return what a passed task cost in arm a and in arm b."""
+    pairs = matching.checked_pairs()
+    return (
+        _cost_per_pass(matching.a, [a for a, _ in pairs]),
+        _cost_per_pass(matching.b, [b for _, b in pairs]),
+    )
+
+
+def _cost_per_pass(arm: str, results: Sequence[Result]) -> CostPerPass:
+    """Divide what all these results cost by the number of them that passed."""
+    passes = sum(result.got_it_right for result in results)
+    dollars = known_values(results, METRICS["dollars"])
+    tokens = known_values(results, METRICS["tokens"])
+    is_partly_known = any(0 < len(known) < len(results) for known in (dollars, tokens))
+    return CostPerPass(
+        arm=arm,
+        dollars=sum(dollars) / passes if passes and dollars else None,
+        tokens=sum(tokens) / passes if passes and tokens else None,
+        at_least=is_partly_known or any(map(was_cut_short, results)),
+    )

@@ -1,25 +1,131 @@
 """Reduce a run's results to the figures that every report shows."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
 
-from ..records.opinion import Opinion
 from ..records.result import Result, TrialKey
-from ..records.run import RunSettings
-from .adoption import Adoption, measure_adoption
-from .answer import Answer, Answers
-from .breakdown import Breakdown, breakdown
-from .cache import CacheState, cache_states
-from .cells import Cell, Totals, all_cells, has_tested_claim, totals_of_arm
-from .comparison import Comparison, compare
+from ..records.run import Opinion, RunSettings, is_judged, outcomes_of
+from .answer import Answer, Answers, has_unmeasured_tools
+from .breakdown import Breakdown, CacheState, Gap, breakdown, cache_states, explain_gap
+from .cells import Cell, Series, Totals, all_cells, all_series, has_tested_claim, totals_of_arm
 from .findings import Finding, find_fixes
-from .opinions import ShownOpinion, opinions_to_show
-from .results import by_arm, self_reported_tasks, without_errors
-from .sizes import Series, all_series
-from .standings import Standing, standings
+from .forecast import MARGIN
+from .pairs import LIKE_FOR_LIKE, Matching, Ratio, Success
+from .results import METRICS, by_arm, by_task, self_reported_tasks, without_errors
+from .standings import Adoption, Standing, measure_adoption, standings
+from .statistics import Rate
 from .tools import ToolRow, tool_rows
-from .verdict import matchings
+from .verdict import Verdict, are_opposed, compute_verdict, matchings
+
+# What a figure covers: (task, None) for a task, (None, tier) for a tier, or `OVERALL`.
+Scope = tuple[str | None, int | None]
+OVERALL: Scope = (None, None)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two arms, compared."""
+
+    answer: Answer
+    verdict: Verdict
+    # Each metric for each task, for each tier and overall, over the pairs that passed.
+    ratios: list[Ratio]
+    # The same, without the pairs in which a trial escaped.
+    clean_ratios: list[Ratio]
+    tier_verdicts: dict[int, Verdict]
+    breakdowns: list[Breakdown]
+    gap: Gap | None
+    # The arms' built-in tools differed, by an amount that the run did not record.
+    unmeasured_tools: bool
+
+    def overall(self, metric: str, *, clean: bool = False) -> Ratio:
+        """Return a metric's ratio over all tasks. With `clean`, leave out the escapes."""
+        ratios = self.clean_ratios if clean else self.ratios
+        return next(r for r in ratios if (r.task, r.tier) == OVERALL and r.metric == metric)
+
+
+def compare(settings: RunSettings, matching: Matching, alpha: float, answer: Answer) -> Comparison:
+    """Compare two arms. `alpha` is the comparison's chance of a false alarm."""
+    unmeasured_tools = has_unmeasured_tools(settings, matching)
+    tiers = sorted({result.tier for result in matching.results() if result.tier is not None})
+    ratios = _all_ratios(matching, tiers, alpha, settings.looks, unmeasured_tools)
+    clean_matching = matching.without_escapes()
+    if clean_matching is matching:
+        clean_ratios = ratios
+    else:
+        clean_ratios = _all_ratios(clean_matching, tiers, alpha, settings.looks, unmeasured_tools)
+    breakdowns, gap = explain_gap(matching)
+    return Comparison(
+        answer=answer,
+        verdict=compute_verdict(matching, alpha / settings.looks),
+        ratios=ratios,
+        clean_ratios=clean_ratios,
+        tier_verdicts={tier: compute_verdict(matching.in_tier(tier), alpha) for tier in tiers},
+        breakdowns=breakdowns,
+        gap=gap,
+        unmeasured_tools=unmeasured_tools,
+    )
+
+
+def _all_ratios(
+    matching: Matching, tiers: Sequence[int], alpha: float, looks: int, unmeasured_tools: bool
+) -> list[Ratio]:
+    """Return each metric's ratio for each task, for each tier, and overall."""
+    scopes: list[Scope] = [(task, None) for task in matching.trials]
+    scopes += [(None, tier) for tier in tiers]
+    scopes.append(OVERALL)
+    needs_no_adjusting = not unmeasured_tools and matching.leading_metric == "tokens"
+    ratios = []
+    for task, tier in scopes:
+        # The stop rule has looked at the overall ratio of tokens, and at no other.
+        alpha_of_tokens = alpha / looks if (task, tier) == OVERALL else alpha
+        tokens = matching.ratio("tokens", alpha_of_tokens, task=task, tier=tier)
+        ratios.append(tokens)
+        for metric in METRICS:
+            if metric != "tokens":
+                ratios.append(matching.ratio(metric, alpha, task=task, tier=tier))
+        if needs_no_adjusting:
+            ratios.append(dataclasses.replace(tokens, metric=LIKE_FOR_LIKE))
+        else:
+            ratios.append(matching.ratio(LIKE_FOR_LIKE, alpha_of_tokens, task=task, tier=tier))
+    return ratios
+
+
+@dataclass(frozen=True)
+class ShownOpinion:
+    """An opinion for the report. It is `outdated` if the trials have changed since it was given."""
+
+    opinion: Opinion
+    outdated: bool
+
+
+def opinions_to_show(
+    opinions: Sequence[Opinion | None], results: Sequence[Result]
+) -> list[ShownOpinion]:
+    """Return the latest valid opinions, task by task: the ranking, then the notes on each arm."""
+    latest = _latest_valid(opinions)
+    if not latest:
+        return []
+    shown = []
+    for task, trials in by_task(filter(is_judged, results)).items():
+        # A ranking has no arm, and is about all the task's trials.
+        subjects = [(None, trials), *by_arm(trials).items()]
+        for arm, judged in subjects:
+            opinion = latest.get((task, arm))
+            if opinion:
+                outdated = opinion.outcomes != outcomes_of(judged)
+                shown.append(ShownOpinion(opinion, outdated))
+    return shown
+
+
+def _latest_valid(opinions: Sequence[Opinion | None]) -> dict[tuple[str, str | None], Opinion]:
+    """Return the latest valid opinion by task and arm. A rehearsal's never displaces a model's."""
+    valid = [opinion for opinion in opinions if opinion and not opinion.problem]
+    valid.sort(key=lambda opinion: (opinion.mode == "live", opinion.asked_at))
+    return {(opinion.task, opinion.arm): opinion for opinion in valid}
 
 
 @dataclass(frozen=True)
@@ -248,3 +354,108 @@ def _judge_costs(opinions: Iterable[Opinion | None]) -> list[float | None]:
         elif opinion.mode == "live":
             costs.append(opinion.cost_usd)
     return costs
+
+
+# The figures of a rehearsal or a replay as a report shows them: with no interval or forecast.
+#
+# An interval says how far a model's next trials could differ. With no model, it says nothing.
+
+
+def as_shown(summary: Summary) -> Summary:
+    """Return a live run's summary as it is, and any other's without its intervals."""
+    if summary.settings.mode == "live":
+        return summary
+    comparisons = [_by_its_ratios(each) for each in _without_intervals(summary.comparisons)]
+    return replace(
+        summary,
+        comparisons=comparisons,
+        cells=_without_intervals(summary.cells),
+        totals=_without_intervals(summary.totals),
+        adoption=_without_intervals(summary.adoption),
+        sizes=[_sizes_by_their_ratios(each) for each in _without_intervals(summary.sizes)],
+    )
+
+
+def _without_intervals(value: Any) -> Any:
+    """Return a copy of some figures, in which no rate, ratio or difference has bounds."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_without_intervals, value))
+    if isinstance(value, dict):
+        return {key: _without_intervals(item) for key, item in value.items()}
+    if not is_dataclass(value) or isinstance(value, type):
+        return value
+    changes = {each.name: _without_intervals(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, Rate | Ratio | Success):
+        changes |= {"low": None, "high": None}
+    return replace(value, **changes)
+
+
+def _by_its_ratios(comparison: Comparison) -> Comparison:
+    tiers = {tier: _by_its_ratio(verdict) for tier, verdict in comparison.tier_verdicts.items()}
+    return replace(comparison, verdict=_by_its_ratio(comparison.verdict), tier_verdicts=tiers)
+
+
+def _sizes_by_their_ratios(series: Series) -> Series:
+    crossovers = []
+    for crossover in series.crossovers:
+        verdicts = {size: _by_its_ratio(verdict) for size, verdict in crossover.verdicts.items()}
+        crossovers.append(replace(crossover, verdicts=verdicts))
+    return replace(series, crossovers=crossovers)
+
+
+def _by_its_ratio(verdict: Verdict) -> Verdict:
+    """Settle a verdict by its ratio alone, since more trials would give the same."""
+    verdict = replace(verdict, forecast=None)
+    ratio = verdict.leading.ratio
+    if verdict.kind not in ("undecided", "cheaper", "same") or ratio is None:
+        return verdict
+    if 1 / MARGIN <= ratio <= MARGIN:
+        return replace(verdict, kind="same", cheaper=None)
+    if are_opposed(ratio, verdict.tokens.ratio):
+        return replace(verdict, kind="set_up", cheaper=None)
+    return replace(verdict, kind="cheaper", cheaper=verdict.leading.leaner)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The comparison of two arms in each run, or None for a run that lacks it.
+
+    `holds` is True if every run found the same, False if two conflict, and otherwise None.
+    """
+
+    a: str
+    b: str
+    comparisons: list[Comparison | None]
+    holds: bool | None
+
+
+def agreements(summaries: Sequence[Summary]) -> list[Agreement]:
+    """Return an agreement for every two arms that any of the runs compares."""
+    by_arms: dict[tuple[str, str], list[Comparison | None]] = {}
+    for index, summary in enumerate(summaries):
+        for comparison in summary.comparisons:
+            arms = (comparison.verdict.a, comparison.verdict.b)
+            in_each_run = by_arms.setdefault(arms, [None] * len(summaries))
+            in_each_run[index] = comparison
+    return [Agreement(a, b, found, _holds(found)) for (a, b), found in by_arms.items()]
+
+
+def finding_of(comparison: Comparison | None) -> str | None:
+    """Say what a run found, if anything, in words that are equal for equal findings."""
+    if comparison is None:
+        return None
+    answer = comparison.answer
+    if answer.kind == "depends" or answer.by_task:
+        return "it depends on the task"
+    if answer.reason != "no_model":
+        return {"ship": f"{answer.arm} is better", "either": "either will do"}.get(answer.kind)
+    if comparison.verdict.cheaper:
+        return f"{comparison.verdict.cheaper} uses fewer tokens"
+    return "tokens are within 10%" if comparison.verdict.kind == "same" else None
+
+
+def _holds(comparisons: Sequence[Comparison | None]) -> bool | None:
+    findings = {finding_of(comparison) for comparison in comparisons}
+    if len(findings - {None}) > 1:
+        return False
+    return None if None in findings else True

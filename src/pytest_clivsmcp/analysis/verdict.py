@@ -8,11 +8,18 @@ from typing import Literal
 from ..records.result import Result, is_compared
 from ..records.run import RunSettings
 from .forecast import MARGIN, Forecast, forecast_for, rounds_done, to_decide, to_tell_success
-from .pairs import LIKE_FOR_LIKE, Matching, Ratio
+from .pairs import (
+    LIKE_FOR_LIKE,
+    CostPerPass,
+    Matching,
+    Ratio,
+    Success,
+    costs_per_pass,
+    success_of,
+    with_every_built_in_tool,
+)
 from .results import clean_rate, without_errors
-from .starting_context import with_every_built_in_tool
 from .statistics import ALPHA, Rate
-from .success import CostPerPass, Success, costs_per_pass, success_of
 
 # A verdict can name an arm for success and for tokens. The two share its chance of a false alarm.
 FINDINGS = 2

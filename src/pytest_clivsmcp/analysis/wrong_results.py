@@ -10,7 +10,7 @@ from .._util.text import in_brief, plural
 from ..records.result import Result, TrialKey
 from ..records.tools import ToolUse
 from .results import by_arm, by_task, grouped
-from .subcommands import NameOf
+from .tools import NameOf
 
 _LONGEST_CHECK = 220
 _MOST_CALLS_SHOWN = 2

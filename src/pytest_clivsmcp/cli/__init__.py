@@ -17,7 +17,12 @@ from importlib.metadata import version
 from .._util.logs import attach_handler, detach_handler
 from .._util.text import for_terminal
 from ..records.base import SetupError
-from . import glossary
+
+ABOUT_ARM = "An arm is one way of giving the agent a tool, such as a CLI or an MCP server."
+ABOUT_TRIAL = "A trial is one task done once in one arm, and a run is a folder of trials' results."
+ABOUT_SURFACE = "An arm's surface is the set of tools and programs that the agent may use in it."
+ABOUT_REHEARSAL = "A rehearsal is a free run, in which a script plays the model."
+
 
 # Each command and its module, under its heading in `clivsmcp --help`. To add a command, add a line
 # here and write a module that has:
@@ -84,7 +89,7 @@ def _commands_to_import(argv: Sequence[str]) -> list[str]:
 def _build_parser(command_names: list[str]) -> argparse.ArgumentParser:
     """Import these commands, and return a parser that knows their arguments."""
     modules = {name: import_module(COMMANDS[name], __name__) for name in command_names}
-    closing = f"{glossary.ARM} {glossary.TRIAL} For more, run `clivsmcp COMMAND --help`."
+    closing = f"{ABOUT_ARM} {ABOUT_TRIAL} For more, run `clivsmcp COMMAND --help`."
     parser = argparse.ArgumentParser(
         prog="clivsmcp",
         description=_overview({name: module.SUMMARY for name, module in modules.items()}),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._util.text import one_line
 from ..agents import claude
-from ..agents.claude.command import link_skill
+from ..agents.claude.runner import link_skill
 from ..agents.commands import run_shell
 from ..agents.hooks import Hooks, import_plugins
 from ..agents.launch import Preparation, Readiness
@@ -16,10 +16,9 @@ from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..records.base import read_user_file
 from ..run.prepare_arms import distinct, prepare_arms, suited_to_model
-from ..sandbox.arm_check import arm_notices, check_arm
-from ..sandbox.prepared_arm import PreparedArm
+from ..sandbox.prepared_arm import PreparedArm, arm_notices, check_arm
 from ..sandbox.visibility import private_paths
-from ..scoring.surface.examples import examples, judge_example
+from ..scoring.surface import examples, judge_example
 
 NOT_STARTED = "the agent's plugin did not start it, so only its files were checked"
 

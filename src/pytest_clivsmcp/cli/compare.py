@@ -3,15 +3,13 @@
 import argparse
 from pathlib import Path
 
-from ..analysis.gate import compare_runs
-from ..analysis.regression import Side
+from ..analysis.gate import Side, compare_runs
 from ..records.base import SetupError
 from ..records.run import RunSettings
+from ..report.blocks import markdown, terminal_lines
 from ..report.gate import gate_blocks, gate_json
-from ..report.markdown import markdown
-from ..report.terminal import terminal_lines
 from ..run.loading import counted_by_tool, kind_of, load_run
-from . import glossary
+from . import ABOUT_ARM
 from .arguments import percentage
 
 SUMMARY = "fail if a new run is worse than an old one, and say why"
@@ -20,7 +18,7 @@ DESCRIPTION = (
     "arm or its tool uses more tokens than is allowed, or if it has fewer clean trials; between "
     "live runs, by more than chance explains. Exits with 2 if the runs cannot be compared, "
     "or if errors and missing trials could hide a regression. "
-    f"{glossary.ARM} A trial is clean if it passed and the agent kept to the arm's tools."
+    f"{ABOUT_ARM} A trial is clean if it passed and the agent kept to the arm's tools."
 )
 
 _EXIT_CODES = {"passed": 0, "regression": 1, "cannot_tell": 2}

@@ -19,13 +19,19 @@ from ..config.experiment import Experiment
 from ..config.task_file import load_task
 from ..config.task_folder import TaskFolder, task_name
 from ..records.base import SetupError
-from ..report.terminal import WIDTH, wrap
+from ..report.blocks import WIDTH, wrap
 from ..sandbox.confinement import SANDBOX, remedy, why_unconfined
 from ..sandbox.environment import installer_environment, load_env_files
-from ..sandbox.system_packages import outdated_bash
+from ..sandbox.toolcache import outdated_bash
 from ..targets.registry import TARGETS, is_used
-from . import glossary
-from .arguments import add_agent_options, add_design, add_experiments
+from . import ABOUT_ARM, ABOUT_REHEARSAL
+from .arguments import (
+    add_agent_options,
+    add_design,
+    add_experiments,
+    find_experiments,
+    open_experiment,
+)
 from .arms import (
     NOT_STARTED,
     build_preparation,
@@ -35,13 +41,12 @@ from .arms import (
     find_notices,
     load_hooks,
 )
-from .inputs import find_experiments, open_experiment
 
 SUMMARY = "check this machine and each arm, and say how to fix them"
 DESCRIPTION = (
     "Check Node.js, the agent, your credentials, and each experiment's tasks and arms, "
     "and say how to fix what is wrong. It calls no model. Exits with 1 on a fault, and with 0 if "
-    f"there are only warnings, which do not stop a rehearsal. {glossary.ARM} {glossary.REHEARSAL}"
+    f"there are only warnings, which do not stop a rehearsal. {ABOUT_ARM} {ABOUT_REHEARSAL}"
 )
 
 OLDEST_NODE = 20

@@ -7,19 +7,18 @@ from pathlib import Path
 from .._util.text import plural
 from ..records.base import SetupError
 from ..records.transcript import Transcript
-from ..report import write_text
-from ..report.atif import trajectory
-from ..run.abandoned import abandoned_results
-from ..run.stored_plugins import hooks_for_reading
+from ..report.document import write_text
+from ..report.exports import trajectory
+from ..run.loading import abandoned_results, hooks_for_reading
 from ..store.run_folder import RunFolder
 from ..store.transcripts import Lines
-from . import glossary
+from . import ABOUT_TRIAL
 from .arguments import add_run
 
 SUMMARY = "write each trial as a trajectory, for other tools"
 DESCRIPTION = (
     "Write each trial of a run as a trajectory: a JSON file of the agent's steps, which other "
-    f"tools can read. Exits with 1 if a result or a transcript could not be read. {glossary.TRIAL}"
+    f"tools can read. Exits with 1 if a result or a transcript could not be read. {ABOUT_TRIAL}"
 )
 
 

@@ -12,7 +12,7 @@ from ..records.base import SetupError
 from ..records.result import TrialKey
 from ..records.surface import Surface
 from ..records.transcript import ToolCall, Transcript
-from ..report.terminal import wrap
+from ..report.blocks import wrap
 from ..store.run_folder import RunFolder, Slot
 from ..store.transcripts import Lines
 

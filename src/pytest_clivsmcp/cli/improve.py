@@ -32,22 +32,21 @@ from ..analysis.spend import DEFAULT_BUDGET, charged
 from ..config.arm import VariantKeys
 from ..config.experiment import Experiment, load_experiment
 from ..config.task_folder import TaskFolder, task_name
-from ..judge.proposals import Change, ToolText, observed_use
 from ..records.base import FORMAT, Record, SetupError
-from ..records.opinion import is_judged
+from ..records.run import is_judged
 from ..records.transcript import Tokens
-from ..report import Report, figures
+from ..report import figures
 from ..report.answer import decision
-from ..report.terminal import wrap
+from ..report.blocks import wrap
+from ..report.document import Report
+from ..report.proposals import Change, ToolText, observed_use
 from ..run.digests import digest
-from ..run.loading import LoadedRun, counted_by_tool, load_run
-from ..run.stored_plugins import experiment_folder, is_own_run
+from ..run.loading import LoadedRun, counted_by_tool, experiment_folder, is_own_run, load_run
 from ..store.files import write_atomically
 from ..store.run_folder import read_record, write_record
-from . import glossary
-from .arguments import add_program_options, add_run, dollars
+from . import ABOUT_ARM
+from .arguments import add_program_options, add_run, choose_arms, dollars, open_experiment, open_run
 from .arms import build_preparation, load_hooks
-from .inputs import choose_arms, open_experiment, open_run
 from .judge import asker_for
 
 SUMMARY = "have a model improve what agents are told about a tool, and prove it"
@@ -55,7 +54,7 @@ DESCRIPTION = (
     "Have a live run's own agent propose small changes to an arm's skill, instructions or tool "
     "descriptions, and test the best one against the original on tasks that it has not seen. This "
     "calls a model with your credentials. It edits none of your files. Exits with 0 whatever the "
-    f"outcome, and with 1 if it must be resumed. {glossary.ARM}"
+    f"outcome, and with 1 if it must be resumed. {ABOUT_ARM}"
 )
 
 # The rest is kept for trials that cost more than the first run's.

@@ -6,28 +6,31 @@ import dataclasses
 from .._util.locks import locked
 from .._util.signals import interrupt_on_termination
 from .._util.text import one_line
-from ..judge.asking import Asker
-from ..judge.client import BudgetReached, JudgeClient
-from ..judge.passes import judge_run
 from ..records.base import SetupError
-from ..records.opinion import Opinion, is_judged
-from ..records.run import RunSettings
-from ..report import Report
-from ..report.sections.opinions import opinions
-from ..report.terminal import terminal_lines
-from ..run.loading import load_run
-from ..run.stored_plugins import stored_hooks
+from ..records.run import Opinion, RunSettings, is_judged
+from ..report.asking import Asker
+from ..report.blocks import terminal_lines
+from ..report.document import Report
+from ..report.judge import BudgetReached, JudgeClient, judge_run
+from ..report.tables import opinions
+from ..run.loading import load_run, stored_hooks
 from ..store.run_folder import RunFolder
-from . import glossary
-from .arguments import add_agent_options, add_run, dollars
+from . import ABOUT_ARM, ABOUT_REHEARSAL
+from .arguments import (
+    add_agent_options,
+    add_run,
+    dollars,
+    load_env_files_of_run,
+    open_run,
+    refuse_replay,
+)
 from .arms import build_preparation, experiment_without_tools
-from .inputs import load_env_files_of_run, open_run, refuse_replay
 
 SUMMARY = "ask a model what worked and what failed, and to rank the arms"
 DESCRIPTION = (
     "Ask a model what worked and what failed in a run, and to rank the arms. This calls a model "
     "with your credentials. Its opinion goes in the report, and changes no outcome. "
-    f"{glossary.ARM} {glossary.REHEARSAL}"
+    f"{ABOUT_ARM} {ABOUT_REHEARSAL}"
 )
 
 _LONGEST_PROGRESS_LINE = 300

@@ -10,18 +10,16 @@ from ..analysis.verdict import matchings
 from ..records.base import SetupError
 from ..report import figures
 from ..report.answer import decision
-from ..report.blocks import Block, Heading, Paragraph, Table
+from ..report.blocks import Block, Heading, Paragraph, Table, terminal_lines
 from ..report.notices import REHEARSAL_NOTICE, self_reported
-from ..report.terminal import terminal_lines
 from ..run.loading import load_run
-from . import glossary
-from .arguments import percentage
-from .inputs import refuse_replay
+from . import ABOUT_ARM, ABOUT_TRIAL
+from .arguments import percentage, refuse_replay
 
 SUMMARY = "estimate the trials, dollars and time that an answer needs"
 DESCRIPTION = (
     "Estimate from a small first run, the pilot, how many more trials it will take to tell two "
-    f"arms apart, and their dollars and time. {glossary.ARM} {glossary.TRIAL}"
+    f"arms apart, and their dollars and time. {ABOUT_ARM} {ABOUT_TRIAL}"
 )
 
 

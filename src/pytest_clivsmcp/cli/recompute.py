@@ -1,22 +1,164 @@
 """`clivsmcp recompute`: score a run's stored transcripts again."""
 
 import argparse
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
 
 from .._util.text import plural
-from ..records.base import SetupError
-from ..report import Report
-from ..run.loading import load_run
-from ..run.recompute import has_todays_rules, note_todays_rules, recompute, take_prices
-from . import glossary
-from .arguments import add_names, add_run, add_tiers
-from .inputs import choose_arms, open_run, refuse_replay
+from ..agents.definitions import names_only
+from ..agents.hooks import Hooks
+from ..config.experiment import EXPERIMENT_FILE, load_experiment
+from ..records.base import RULES_VERSION, SetupError
+from ..records.result import Result
+from ..records.run import RunSettings
+from ..records.transcript import Transcript
+from ..report.document import Report
+from ..run.loading import experiment_folder, load_run, stored_hooks
+from ..scoring.measures import CallVerdicts, judge_calls, measure_usage
+from ..scoring.results import (
+    Observations,
+    OutcomeDetails,
+    TrialIdentity,
+    build_result,
+    outcome_of_a_pass,
+    refusal_outcome,
+)
+from ..scoring.tool_use import account_for_tools
+from ..store.redaction import Redactor
+from ..store.run_folder import RunFolder, Slot, read_if_whole, write_record
+from ..store.transcripts import Lines
+from . import ABOUT_ARM, ABOUT_SURFACE
+from .arguments import add_names, add_run, add_tiers, choose_arms, open_run, refuse_replay
+
+
+def take_prices(run: RunFolder) -> bool:
+    """Copy the experiment's present `prices` into run.json. Return whether that changed it."""
+    settings = run.settings()
+    folder = experiment_folder(run, settings)
+    if not (folder / EXPERIMENT_FILE).is_file():
+        return False
+    prices = load_experiment(folder).prices
+    if not prices or prices == settings.agent.prices:
+        return False
+    agent = settings.agent.model_copy(update={"prices": prices})
+    write_record(run.settings_file, settings.model_copy(update={"agent": agent}))
+    return True
+
+
+def has_todays_rules(settings: RunSettings) -> bool:
+    """Whether the run's calls were judged as they would be now."""
+    return all(arm.surface.rules_version == RULES_VERSION for arm in settings.arms.values())
+
+
+def note_todays_rules(run: RunFolder) -> None:
+    """Say in run.json that every call has been judged again."""
+    settings = run.settings()
+    arms = {}
+    for name, arm in settings.arms.items():
+        surface = arm.surface.model_copy(update={"rules_version": RULES_VERSION})
+        arms[name] = arm.model_copy(update={"surface": surface})
+    write_record(run.settings_file, settings.model_copy(update={"arms": arms}))
+
+
+def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Result | None]]:
+    """Score the chosen results again, store them, and yield each as it was and as it now is.
+
+    The second is None if the transcript is missing or cut short. Checks cannot run again, so
+    whether a trial passed them does not change.
+    """
+    settings = run.settings()
+    if settings.conftest_hooks:
+        raise SetupError(
+            f"{run.path} was judged by hooks that only pytest loads: move them to a module, name "
+            f"it in `plugins` in run.json, and set `conftest_hooks` there to false"
+        )
+    hooks = stored_hooks(run, settings)
+    for result in chosen:
+        slot = run.slot(result.key)
+        with slot.lock():
+            _recompute_earlier_attempts(slot, settings, hooks)
+            old = slot.read()
+            if old is None or not (old.agent_started or slot.transcript.exists()):
+                continue
+            new = _scored_again(old, slot.transcript, settings, hooks)
+            if new is not None and new != old:
+                slot.write(new)
+            yield old, new
+
+
+def _recompute_earlier_attempts(slot: Slot, settings: RunSettings, hooks: Hooks) -> None:
+    """Score a trial's earlier attempts again. They count as money spent."""
+    for file in slot.attempt_files():
+        old = read_if_whole(file)
+        if old is not None:
+            new = _scored_again(old, file.with_name("transcript.jsonl"), settings, hooks)
+            if new is not None and new != old:
+                write_record(file, new)
+
+
+def _scored_again(old: Result, file: Path, settings: RunSettings, hooks: Hooks) -> Result | None:
+    """Return the result as the transcript in this file gives it, or None if that is not whole."""
+    if not file.exists():
+        return None
+    transcript = hooks.parse(Lines(file))
+    if not _is_whole(transcript, old):
+        return None
+    agent = old.agent.model_copy(update={"prices": settings.agent.prices})
+    identity = dataclasses.replace(TrialIdentity.of(old), agent=agent)
+    usage = measure_usage(transcript, old.mode, agent, old.started_at)
+    surface = settings.arms[old.arm].surface
+    calls = judge_calls(transcript, surface, hooks.classify)
+    # A use can show only in output that was withheld from the stored transcript.
+    used = set(calls.used).union(old.used or [])
+    calls = dataclasses.replace(calls, used=sorted(used))
+    outcome = _revised_outcome(old, transcript, calls)
+    # A transcript shows that the agent started, whatever the result says.
+    observations = dataclasses.replace(Observations.of(old), agent_started=True)
+    if transcript.offer is not None and not settings.definitions_for(old):
+        tool_list = names_only(transcript.offer, surface)
+        observations = dataclasses.replace(observations, definitions=tool_list)
+    tool_use = account_for_tools(transcript, surface, agent, usage.cost_usd)
+    result = build_result(identity, outcome, observations, usage, calls, tool_use)
+    return Redactor({}).result(result)
+
+
+def _revised_outcome(old: Result, transcript: Transcript, calls: CallVerdicts) -> OutcomeDetails:
+    """Keep the outcome, unless the transcript shows an error, a refusal or an escape afresh."""
+    outcome = OutcomeDetails.of(old)
+    if transcript.ending == "refused" and not transcript.error and not old.passed:
+        return refusal_outcome()
+    if transcript.error and old.outcome != "error":
+        return dataclasses.replace(
+            outcome, outcome="error", error=transcript.error, passed=None, score=None
+        )
+    if old.passed:
+        name = outcome_of_a_pass(in_surface=bool(calls.in_surface))
+        return dataclasses.replace(outcome, outcome=name)
+    return outcome
+
+
+def _is_whole(transcript: Transcript, result: Result) -> bool:
+    """Whether the transcript still holds all that the result was made from."""
+    if len(transcript.tool_calls) < len(result.tool_calls):
+        return False
+    if transcript.ending:
+        return True
+    # It has no last event. That is a loss only if the result shows that it once had one.
+    ran_to_its_end = result.passed is not None and result.outcome != "timeout"
+    tokens_left = transcript.tokens.total if transcript.tokens else 0
+    lost_tokens = result.tokens is not None and (
+        tokens_left < result.tokens.total or result.tokens.exact
+    )
+    return not (ran_to_its_end or lost_tokens)
+
 
 SUMMARY = "derive measures and verdicts again from transcripts"
 DESCRIPTION = (
     "Work out each trial's tokens and cost again from its stored transcript, and whether the agent "
     "stayed in the arm's surface. No agent is started, and the tasks' checks are not run again. "
     "When it covers the whole run, the run also takes the experiment's present `prices`. "
-    f"{glossary.ARM} {glossary.SURFACE}"
+    f"{ABOUT_ARM} {ABOUT_SURFACE}"
 )
 
 

@@ -8,18 +8,17 @@ from pathlib import Path
 from .._util.logs import trial_log
 from .._util.text import without_ci_commands
 from ..records.base import SetupError
-from ..report import FORMATS, Report, write_text
+from ..report.document import FORMATS, Report, write_text
 from ..report.side_by_side import SideBySide
-from ..run.loading import LoadedRun, kind_of, load_run, narrow_run
-from ..run.stored_plugins import is_own_run
-from . import glossary
+from ..run.loading import LoadedRun, is_own_run, kind_of, load_run, narrow_run
+from . import ABOUT_ARM
 from .arguments import add_tiers
 
 SUMMARY = "report on a stored run"
 DESCRIPTION = (
     "Report how often each arm of a stored run passed, and its tokens, time and cost. With no "
     "option, it prints the report, and rebuilds report.md if the run is your own and lies by its "
-    f"experiment. Several runs are set side by side. {glossary.ARM}"
+    f"experiment. Several runs are set side by side. {ABOUT_ARM}"
 )
 
 

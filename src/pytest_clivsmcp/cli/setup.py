@@ -11,22 +11,26 @@ from functools import partial
 from pathlib import Path
 
 from .._util.logs import setup_log
-from ..agents.built_in import tool_pins
+from ..agents.hooks import tool_pins
 from ..agents.launch import Preparation
 from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..config.server_files import load_servers
 from ..config.servers import Server
 from ..records.base import SetupError
-from ..run.fetch_tools import fetch_tools
+from ..run.prepare_arms import fetch_tools
 from ..sandbox import bridge
 from ..sandbox.confinement import SANDBOX, remedy, why_unconfined
-from ..sandbox.system_packages import MissingPackage, install_commands, outdated_bash, run_installer
-from ..sandbox.toolcache import tool_folders
+from ..sandbox.toolcache import (
+    MissingPackage,
+    install_commands,
+    outdated_bash,
+    run_installer,
+    tool_folders,
+)
 from ..targets.registry import targets_of
-from .arguments import add_experiments, add_names
+from .arguments import add_experiments, add_names, find_experiments, open_experiment
 from .arms import describe_agent, experiment_without_tools, load_hooks
-from .inputs import find_experiments, open_experiment
 
 SUMMARY = "install the pinned agent, and what experiments need"
 DESCRIPTION = (

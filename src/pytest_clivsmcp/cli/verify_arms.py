@@ -5,17 +5,23 @@ import argparse
 from .._util.signals import interrupt_on_termination
 from ..records.tools import Definition
 from ..records.transcript import AvailableTools
-from ..report.terminal import wrap
+from ..report.blocks import wrap
 from ..sandbox.prepared_arm import PreparedArm
-from . import glossary
-from .arguments import add_agent_options, add_design, add_experiment, add_names
+from . import ABOUT_ARM
+from .arguments import (
+    add_agent_options,
+    add_design,
+    add_experiment,
+    add_names,
+    choose_arms,
+    open_experiment,
+)
 from .arms import NOT_STARTED, build_preparation, find_faults, find_notices, load_hooks
-from .inputs import choose_arms, open_experiment
 
 SUMMARY = "start each arm as a trial does, free of charge"
 DESCRIPTION = (
     "Start the agent in each arm as a trial does, and list the MCP servers, skills and tools that "
-    f"it was given. It calls no model. Exits with 1 if an arm is faulty. {glossary.ARM}"
+    f"it was given. It calls no model. Exits with 1 if an arm is faulty. {ABOUT_ARM}"
 )
 
 

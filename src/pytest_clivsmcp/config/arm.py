@@ -1,7 +1,8 @@
 """An arm, and the keys that describe one. docs/arms.md says what each key means."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -14,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from .._util.text import suggest
 from ..records.base import (
     PLAIN_NAME_RULE,
     Design,
@@ -25,6 +27,7 @@ from ..records.base import (
     is_plain_name,
 )
 from .hosts import EVERY_HOST, Host
+from .problems import main_problem, problems_in
 
 # These reach the network or outlive the trial, so no arm may have them.
 BANNED_TOOLS = ("WebFetch", "WebSearch", "Monitor", "CronCreate", "RemoteTrigger")
@@ -354,3 +357,119 @@ def with_cheat_sheet(prompt: str, arm: Arm) -> str:
 def arm_error(arm: Arm, problem: str) -> SetupError:
     """Make the error for a problem with an arm. It names the arm and the file that defines it."""
     return SetupError(f"{arm.file}: arm {arm.name}: {problem}")
+
+
+class Proposals(Record):
+    """The variants that `clivsmcp improve` hands to pytest, and the only tasks to run."""
+
+    arms: dict[str, VariantKeys]
+    tasks: list[str]
+
+
+def with_inherited_keys(arm: WrittenArm, arms: Mapping[str, WrittenArm]) -> WrittenArm:
+    """Give a variant the keys that it lacks. Its tables add to the original's, as `hide` does."""
+    chain = [arm]
+    while (like := chain[-1].keys.like) is not None:
+        if like not in arms:
+            raise _error(
+                chain[-1], f"`like` names {like!r}, which is no arm: {suggest(like, arms)}"
+            )
+        if like in (each.name for each in chain):
+            raise _error(arm, f"`like` leads in a circle, back to {like}")
+        chain.append(arms[like])
+    if len(chain) == 1:
+        return arm
+
+    keys: dict[str, object] = {}
+    sheet = ""
+    for each in reversed(chain):
+        sheet = each.sheet or sheet
+        own = each.keys.model_dump(exclude_unset=True, include=set(ArmKeys.model_fields))
+        for key, value in own.items():
+            inherited = keys.get(key)
+            if isinstance(value, dict) and isinstance(inherited, dict):
+                value = inherited | value
+            elif key == "hide" and isinstance(inherited, list):
+                value = inherited + value
+            keys[key] = value
+    try:
+        whole = ArmKeys.model_validate(keys)
+    except ValidationError as error:
+        raise _error(arm, main_problem(problems_in(error)).reason) from None
+    return replace(arm, keys=whole, sheet=sheet, lineage=tuple(each.name for each in chain[1:]))
+
+
+def with_families_rewritten(arms: Sequence[Arm]) -> list[Arm]:
+    """Mark all the variants of an original, and that too, if any of them has an override."""
+    families = {arm.original for arm in arms if arm.has_overrides}
+    return [arm.model_copy(update={"is_rewritten": arm.original in families}) for arm in arms]
+
+
+def _error(arm: WrittenArm, problem: str) -> SetupError:
+    return SetupError(f"{arm.file}: arm {arm.name}: {problem}")
+
+
+# The kind of arm from which each kind of twin is made.
+_SOURCE_KINDS = {"cli": "mcp", "mcp": "cli"}
+# The tool needs these whichever way it is reached, so a twin gets those of its source.
+_SHARED_LISTS = ("path", "expose", "secrets", "hosts")
+_SHARED_TABLES = ("env", "probe_env")
+
+
+def with_twins_completed(arms: Sequence[Arm]) -> list[Arm]:
+    """Return the arms, where each twin has what it shares with its source."""
+    by_name = {arm.name: arm for arm in arms}
+    completed = []
+    for arm in arms:
+        if arm.twin is None:
+            completed.append(arm)
+        else:
+            completed.append(_complete(arm, _source_of(arm, by_name)))
+    return completed
+
+
+def _source_of(twin: Arm, arms: dict[str, Arm]) -> Arm:
+    """Return the arm that `twin` names, if a twin of this kind can be made from it."""
+    name = twin.twin or ""
+    if twin.kind not in _SOURCE_KINDS:
+        raise arm_error(twin, "only a cli or an mcp arm can be a `twin`")
+    if name not in arms:
+        raise arm_error(twin, f"`twin` names {name!r}, which is not an arm: {suggest(name, arms)}")
+    source = arms[name]
+    if source.kind != _SOURCE_KINDS[twin.kind] or source.twin:
+        wanted = _SOURCE_KINDS[twin.kind]
+        raise arm_error(
+            twin, f"`twin` must name an arm of the kind {wanted} that is no twin itself"
+        )
+    if twin.kind == "cli" and (twin.config or twin.servers or len(twin.commands) > 1):
+        raise arm_error(
+            twin, f"it uses the server of {name}: give it one command, and no `config` or `servers`"
+        )
+    return source
+
+
+def _complete(twin: Arm, source: Arm) -> Arm:
+    keys: dict[str, object] = {"setup": source.setup or twin.setup}
+    for key in _SHARED_LISTS:
+        keys[key] = list(dict.fromkeys([*getattr(twin, key), *getattr(source, key)]))
+    for key in _SHARED_TABLES:
+        keys[key] = getattr(twin, key) | getattr(source, key)
+    if twin.kind == "cli":
+        keys["config"] = source.config
+        for key in ("servers", "hide", "describe", "server_instructions"):
+            keys[key] = getattr(source, key)
+        forbidden = _as_subcommands(source.forbid, twin.commands[0])
+        keys["forbid"] = list(dict.fromkeys([*twin.forbid, *forbidden]))
+    return twin.model_copy(update=keys)
+
+
+def _as_subcommands(forbid: Sequence[str], command: str) -> list[str]:
+    """Return each forbidden MCP tool as a subcommand, in both spellings that the CLI takes."""
+    subcommands = []
+    for entry in forbid:
+        if " " in entry:  # it is some other CLI's subcommand
+            continue
+        tool = re.sub(r"^mcp__.+?__", "", entry)
+        with_hyphens = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", tool).lower()
+        subcommands += [f"{command} {tool}", f"{command} {with_hyphens}"]
+    return subcommands

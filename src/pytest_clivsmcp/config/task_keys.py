@@ -23,7 +23,29 @@ from pydantic import (
 from ..records.base import Record, Text
 from .arm import Cost, Seconds
 from .placeholders import PLACEHOLDER
-from .sizes import Size
+
+LARGEST_SIZE = 10**9
+_ADVICE = "give a whole number from 1, or a list of different ones such as [5, 50, 500]"
+
+
+def _checked(given: object) -> int | list[int]:
+    """Return one size, or several with the smallest first. Refuse anything else."""
+    if not isinstance(given, list | tuple | range):
+        return _one_size(given)
+    sizes = [_one_size(each) for each in given]
+    if not sizes or len(set(sizes)) < len(sizes):
+        raise ValueError(_ADVICE)
+    return sorted(sizes)
+
+
+def _one_size(given: object) -> int:
+    if type(given) is not int or not 1 <= given <= LARGEST_SIZE:
+        raise ValueError(_ADVICE)
+    return given
+
+
+# One number describes a task. A list makes a task of each size.
+Size = Annotated[int | list[int], BeforeValidator(_checked)]
 
 
 def _as_list(value: object) -> object:

@@ -1,6 +1,7 @@
 """The work that must outlast any worker: crashes, clean-up, and the reports at the end."""
 
 import shlex
+from collections import Counter
 from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
@@ -11,23 +12,222 @@ import pytest
 from _clivsmcp_session import SERVER_THREADS, shared_folder
 
 from .._util.logs import trial_log
+from .._util.text import in_brief, one_line, plural
+from ..analysis.results import by_task, checked, rate_of, without_errors
 from ..records.base import SetupError
-from ..records.result import Result
+from ..records.result import BUDGET_REACHED, Result
 from ..records.run import RunSettings
-from ..report import Report, write_text
-from ..report.terminal import wrap
-from ..run.abandoned import close_abandoned
-from ..run.limits import RunLimits
-from ..run.loading import load_run
-from ..run.rounds import mark_ended, mark_skipped
-from ..run.session_state import SessionStateFile
+from ..report import figures
+from ..report.blocks import WIDTH, wrap
+from ..report.document import Report, write_text
+from ..run.limits import RunLimits, mark_ended, mark_skipped
+from ..run.loading import close_abandoned, load_run
+from ..run.session_state import SessionState, SessionStateFile
 from ..sandbox.ledger import sweep
 from ..store.run_folder import RunFolder, Slot, read_if_whole
 from . import compat
-from .min_clean import MinClean
 from .options import Options, command_for
-from .progress import Progress
-from .reports import apply_result, properties, skipped_itself
+from .reports import apply_result, carried_result, properties, skipped_itself, trial_outcome
+
+
+class MinClean:
+    """A pytest plugin that sets the exit code. Each of `arms` is written "EXPERIMENT ARM".
+
+    Attributes:
+        lines: What was found for each arm, once the session has finished.
+    """
+
+    def __init__(self, least_rate: float, arms: list[str]) -> None:
+        self._least_rate = least_rate
+        self._results: dict[str, list[Result]] = {arm: [] for arm in arms}
+        self._something_else_failed = False
+        self._budget_was_reached = False
+        self.lines: list[str] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._something_else_failed = True
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        carried = carried_result(report)
+        result = carried.result if carried else None
+        if result is not None and result.expect == "pass":
+            # A large run's calls would fill the memory.
+            without_calls = result.model_copy(update={"tool_calls": []})
+            self._results[f"{result.experiment} {result.arm}"].append(without_calls)
+        elif report.failed:
+            # An ordinary test, or a baseline that solved its task. A baseline's error is let off.
+            if result is None or result.outcome != "error":
+                self._something_else_failed = True
+        elif report.skipped and BUDGET_REACHED in str(report.longrepr):
+            self._budget_was_reached = True
+
+    # Before the controller's, which fails the run if it cannot write a report.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        all_met = True
+        for arm, results in self._results.items():
+            is_met, findings = self._assess(results)
+            verdict = "met"
+            if not is_met:
+                verdict = "NOT MET"
+                all_met = False
+            self.lines.append(f"min-clean {100 * self._least_rate:g}% {verdict}: {arm} {findings}")
+        ended_normally = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        if not ended_normally or not self._results:
+            return
+        if session.shouldfail or self._something_else_failed:
+            return
+        session.exitstatus = pytest.ExitCode.OK if all_met else pytest.ExitCode.TESTS_FAILED
+
+    def _assess(self, results: list[Result]) -> tuple[bool, str]:
+        """Return whether an arm meets the floor, and what was found.
+
+        A floor is never met on trials that it has not seen, so an error counts as not clean.
+        """
+        scored_tasks = {result.task for result in without_errors(results)}
+        if not scored_tasks:
+            return False, "has no scored trial"
+        unchecked = [result for result in results if result.self_reported]
+        findings = []
+        is_high_enough = True
+        for label, trials in (("was clean", checked(results)), ("claimed success", unchecked)):
+            rate = rate_of(trials, lambda each: each.still_passes and not each.awaits_acceptance)
+            if rate.value is not None:
+                findings.append(f"{label} in {figures.rate(rate)}")
+                is_high_enough &= round(rate.value, 9) >= round(self._least_rate, 9)
+        errors = len(results) - len(without_errors(results))
+        if errors:
+            findings.append(f"{plural(errors, 'error')} counted against it")
+        missing = [f"{t} has only errors" for t in by_task(results) if t not in scored_tasks]
+        if self._budget_was_reached:
+            missing.append("the budget cut the run short")
+        return is_high_enough and not missing, "; ".join(findings + missing)
+
+
+class Progress:
+    """A pytest plugin that prints the run's header, and then a line for each trial.
+
+    Attributes:
+        skips: How many trials were skipped, by reason.
+    """
+
+    def __init__(self, config: pytest.Config, state: SessionState) -> None:
+        self.skips: Counter[str] = Counter()
+        self._config = config
+        self._unprinted_header = list(state.header)
+        self._total = state.total
+        self._done = 0
+        self._terminal: pytest.TerminalReporter | None = config.pluginmanager.get_plugin(
+            "terminalreporter"
+        )
+        verbosity = config.get_verbosity()
+        self._is_verbose = verbosity > 0
+        # With -v pytest has a line for each test, and with -qq the user wants none.
+        self._prints_own_lines = verbosity in (-1, 0)
+        if self._terminal and self._prints_own_lines:
+            compat.hide_progress(self._terminal)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logstart(self) -> None:
+        while self._unprinted_header:
+            self._print(f"clivsmcp: {self._unprinted_header.pop(0)}", bold=True)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        """Drop a trial's dot if it gets a line. With -v, add our outcome to pytest's word."""
+        category, letter, word = yield
+        outcome = trial_outcome(report)
+        if outcome is None:
+            return category, letter, word
+        if self._prints_own_lines:
+            letter = ""
+        if self._is_verbose and isinstance(word, str):
+            if outcome != word.lower():
+                word += f" ({outcome})"
+            if ("self_reported", "true") in report.user_properties:
+                word += " (self-reported)"
+        return category, letter, word
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        outcome = trial_outcome(report)
+        if outcome is None:
+            return
+        self._done += 1
+        carried = carried_result(report)
+        if carried is None:
+            facts = _skip_reason(report)
+            self.skips[facts] += 1
+        else:
+            facts = _facts(carried.result, was_stored=carried.was_stored)
+        is_a_claim = carried and carried.result.self_reported and outcome == "clean"
+        if self._prints_own_lines:
+            name = report.nodeid.rpartition("::")[2].removeprefix("test_")
+            label = "claimed" if is_a_claim else outcome
+            done = str(self._done).rjust(len(str(self._total)))
+            line = f"[{done}/{self._total}] {label:<8}{name:<32} {facts}"
+            self._print(one_line(line, WIDTH), **{_colour(report, outcome): True})
+
+    def _print(self, line: str, **markup: bool) -> None:
+        if self._terminal is None:
+            return
+        self._terminal.ensure_newline()
+        if self._config.get_terminal_writer().width_of_current_line:  # ordinary tests' dots
+            self._terminal.line("")
+        self._terminal.line(line, **markup)
+        self._terminal.flush()
+
+
+def _colour(report: pytest.TestReport, outcome: str) -> str:
+    if report.skipped or outcome == "error":
+        return "yellow"
+    if outcome in ("clean", "same"):
+        return "green"
+    return "red"
+
+
+def _skip_reason(report: pytest.TestReport) -> str:
+    if not isinstance(report.longrepr, tuple):
+        return ""
+    _path, _line, reason = report.longrepr
+    return reason.removeprefix("Skipped: ")
+
+
+def _facts(result: Result, *, was_stored: bool) -> str:
+    """Describe a result in a few words: its error, or else what it cost and what stands out."""
+    if result.outcome == "error":
+        return in_brief(result.error or "", WIDTH)
+    facts = _costs(result)
+    if result.expect == "fail" and not result.passed:
+        facts.append("expected")
+    if result.design == "deployed" and result.expect == "pass" and result.used == []:
+        facts.append("tool unused")
+    if result.self_reported:
+        facts.append("self-reported")
+    if result.claim == "success" and not result.passed:
+        facts.append("claimed success")
+    if result.gaps:
+        facts.append("met a gap")
+    if was_stored:
+        facts.append("stored")
+    return ", ".join(facts)
+
+
+def _costs(result: Result) -> list[str]:
+    about = "" if result.mode == "live" else "~"
+    costs = []
+    if result.tokens is None:
+        costs.append("tokens unknown")
+    else:
+        costs.append(f"{about}{result.tokens.total:,} tokens")
+    if result.cost_usd is None:
+        costs.append("cost unknown")
+    else:
+        costs.append(f"{about}${result.cost_usd:.3f}")
+    if result.seconds is not None:
+        costs.append(f"{result.seconds:.1f} s")
+    return costs
 
 
 class Controller:

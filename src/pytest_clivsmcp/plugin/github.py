@@ -5,14 +5,13 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from ..records.base import SetupError
-from ..targets.github.account import token_variable
+from ..run.trial import Trial, attempt_of
 from ..targets.github.backends import OUTAGE, UNREACHABLE, embedded_github, real_github
 from ..targets.github.client import Client
-from ..targets.github.programs import IMAGE_VERSION, SERVER
+from ..targets.github.programs import IMAGE_VERSION, SERVER, token_variable
 from ..targets.github.provisioner import create_repo, removal_command
 from ..targets.github.repo import SandboxRepo
 from ..targets.github.target import REAL_BACKEND
-from ..trial.trial import Trial, attempt_of
 
 
 @contextmanager

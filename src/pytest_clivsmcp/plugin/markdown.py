@@ -10,11 +10,11 @@ import pytest
 from ..config.task_file import TaskFile, load_task
 from ..config.task_folder import TaskFolder
 from ..records.base import SetupError
-from ..trial.markdown_task import run_task
-from ..trial.trial import Trial
+from ..run.markdown_task import run_task
+from ..run.trial import Trial
 from . import collector
 from .compat import GeneratedModule
-from .marker import TrialMarker
+from .items import TrialMarker
 
 _TASK_FOLDERS = pytest.StashKey[dict[Path, TaskFolder]]()
 # A test function that takes our fixture.

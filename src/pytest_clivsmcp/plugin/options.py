@@ -12,11 +12,11 @@ import pytest
 from _clivsmcp_options import is_short_name_taken, option_names
 from _clivsmcp_session import DIST_KEY, SESSION, channel_to_controller, worker_input
 
+from ..config.arm import Proposals
 from ..config.experiment import DEFAULT_AGENT
-from ..config.variants import Proposals
 from ..records.base import PLAIN_NAME_RULE, Design, Mode, SetupError, is_plain_name
 from ..records.run import RunSettings
-from ..replay.recording import Recording
+from ..replay.playback import Recording
 from ..run.plan import RunChoices
 from ..sandbox.confinement import Confine
 from ..store.run_folder import RunFolder, latest_run, read_record

@@ -1,32 +1,35 @@
 """Running trials as tests. Each is reported from the store, skipped, or attempted and stored."""
 
+import dataclasses
+import re
+import shutil
 import tempfile
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from traceback import extract_tb
 from typing import TypeVar
 
 import pytest
 
 from .._util.logs import trial_log
 from .._util.signals import interrupts_delayed
-from .._util.text import shorten
+from .._util.text import for_terminal, shorten
 from ..agents.commands import run_setup_command
 from ..config.experiment import load_experiment
 from ..records.base import SetupError
 from ..records.result import Result
-from ..run.store_client import StoreClient
-from ..scoring.outcome import INTERRUPTED, error_outcome
-from ..scoring.results import Observations, build_result
-from ..trial.attempt import Attempt
-from ..trial.faults import describe_exception, full_disk_fault, is_fault
-from ..trial.spec import TrialSpec
-from ..trial.trial import Trial
+from ..replay.comparison import Comparison
+from ..run.attempt import Attempt
+from ..run.faults import describe_exception, full_disk_fault, is_fault
+from ..run.limits import StoreClient
+from ..run.spec import TrialSpec
+from ..run.trial import Trial
+from ..scoring.results import INTERRUPTED, Observations, build_result, error_outcome
+from ..store.run_folder import Slot
 from . import compat, use_variables_of
-from .failures import failing_line, with_answer_once, without_tracing
 from .items import ATTEMPT
-from .replays import keep_if_same, with_replay_result
 from .reports import (
     apply_hold,
     apply_result,
@@ -35,6 +38,141 @@ from .reports import (
     properties,
     redact_report,
 )
+
+_ANSWER_LIMIT = 2000
+# A shorter answer is quoted whole wherever it is quoted.
+_LONG_ANSWER = 150
+# A quote of a long answer is known by this many of its first and last characters.
+_TELLING_LENGTH = 20
+# The line in which pytest traces a value back to `trial.run`, and the deeper lines below it.
+_TRACING = re.compile(r"\n( *\+ +)(?:where|and) .*(?:<Transcript: |\.Trial object).*(?:\n\1 .*)*")
+
+
+def without_tracing(message: str) -> str:
+    """Take out of an assertion's message the lines that only repeat the answer and the prompt."""
+    return _TRACING.sub("", message)
+
+
+def failing_line(exception: BaseException, folder: Path) -> str:
+    """Give the place and text of the last line in a folder through which an exception passed."""
+    for frame in reversed(extract_tb(exception.__traceback__)):
+        if Path(frame.filename).is_relative_to(folder):
+            return f"{Path(frame.filename).relative_to(folder)}:{frame.lineno}: {frame.line}"
+    return ""
+
+
+def with_answer_once(message: str, answer: str) -> str:
+    """Add the agent's answer to a message, in the place of any shortened quote of it."""
+    answer = answer.strip()
+    if not answer:
+        return f"{message}\nThe agent gave no answer."
+    if repr(answer) in message:
+        return message
+    if len(answer) >= _LONG_ANSWER:
+        start = re.escape(answer[:_TELLING_LENGTH].splitlines()[0])
+        end = re.escape(answer[-_TELLING_LENGTH:].splitlines()[-1])
+        message = re.sub(rf"""(['"]){start}.*?(?:{end}|\.\.\.)\1""", "<the answer>", message)
+    return f"{message}\nThe agent's answer: {for_terminal(shorten(answer, _ANSWER_LIMIT))}"
+
+
+def with_replay_result(
+    item: pytest.Function, attempt: Attempt, result: Result, *, accepts: bool = False
+) -> Result:
+    """Complete a replay's result. If anything differs, play the trial again to see what varies."""
+    comparison = attempt.compare(result)
+    if result.replay == "broken":
+        return _with_differences(result, comparison)
+    count = 1
+    while comparison.needs_more_than(count):
+        count += 1
+        with _played(item, attempt.spec, f"play{count}") as (again, its_result):
+            if its_result.got_it_right:
+                comparison.add(again.as_play(its_result))
+    result = _with_differences(result, comparison)
+    if not result.differences:
+        return result.model_copy(update={"replay": "same"})
+    if accepts:
+        comparison.accept()
+    return result.model_copy(update={"replay": "changed", "accepted": accepts})
+
+
+def _with_differences(result: Result, comparison: Comparison) -> Result:
+    differences = comparison.differences(stopped_early=result.replay == "broken")
+    return result.model_copy(
+        update={"differences": differences, "not_compared": comparison.not_compared}
+    )
+
+
+def keep_if_same(item: pytest.Function, spec: TrialSpec) -> None:
+    """Before a trial is recorded again, replay it. If it is the same, copy it into the new run."""
+    assert spec.replay and spec.replay.recorded
+    with spec.slot.lock():
+        if spec.slot.result.exists() or spec.slot.pending.exists() or spec.slot.attempt_files():
+            return
+        with _played(item, spec.replay, "replay") as (attempt, result):
+            if (result.error or "").startswith("Skipped"):  # it will skip the live trial too
+                return
+            if result.outcome == "error":
+                raise SetupError(f"{result.key} could not be replayed: {result.error}")
+            if result.replay == "broken" or with_replay_result(item, attempt, result).differences:
+                return
+        recorded = spec.replay.recorded
+        for part in ("files", "accepted", "transcript", "prompt"):
+            source, target = getattr(recorded.slot, part), getattr(spec.slot, part)
+            if source.is_dir():
+                shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+            elif source.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, target)
+        paid_in = recorded.result.paid_in or recorded.result.run
+        spec.slot.write(
+            recorded.result.model_copy(update={"run": spec.identity.run, "paid_in": paid_in})
+        )
+
+
+@contextmanager
+def _played(item: pytest.Function, spec: TrialSpec, label: str) -> Iterator[tuple[Attempt, Result]]:
+    """Run a copy of the test with fresh fixtures. Its files last until the block ends."""
+    copy = compat.copy_of(item, label)
+    try:
+        compat.tear_down_all_but_fixtures_of(copy)
+    except Exception as error:
+        raise SetupError(f"a fixture's teardown failed: {describe_exception(error)}") from None
+    with tempfile.TemporaryDirectory(prefix="clivsmcp-") as scratch:
+        attempt = Attempt(dataclasses.replace(spec, slot=Slot(Path(scratch), spec.slot.key)))
+        copy.stash[ATTEMPT] = attempt
+        observer = _Observer(attempt)
+        item.config.pluginmanager.register(observer)
+        try:
+            compat.run_unreported(copy, item)
+        finally:
+            item.config.pluginmanager.unregister(observer)
+        yield attempt, observer.result
+
+
+class _Observer:
+    """A pytest plugin that concludes an unreported attempt, before its folder is removed."""
+
+    result: Result
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._failure: str | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if call.excinfo is not None and call.when != "teardown":
+            self._failure = describe_exception(call.excinfo.value)
+            if is_fault(call.excinfo.value):
+                self._attempt.add_error(self._failure)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self) -> None:
+        self.result = self._attempt.keep_files(self._attempt.conclude(self._failure))
+
 
 DETAIL_LIMIT = 2000
 NO_SCRIPT = (

@@ -1,6 +1,12 @@
 """What a model's name says about it."""
 
 import re
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from .base import Record
+from .transcript import Tokens
 
 OLLAMA_PREFIX = "ollama/"
 # From the first requests of two live trials with claude-sonnet-4-6, whose bytes are known.
@@ -34,3 +40,26 @@ def bytes_per_token(model: str) -> float:
     if version and (int(version[1]), int(version[2] or 0)) < (4, 7):
         return USUAL_BYTES_PER_TOKEN
     return _NEWER_CLAUDE_BYTES_PER_TOKEN
+
+
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Price(Record):
+    """One model's prices, in dollars for a million tokens of each kind."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars
+    cache_write: Dollars | None = None
+
+    def of(self, tokens: Tokens) -> float:
+        """Return the dollars for these tokens. A cache write with no price costs as input does."""
+        write_price = self.cache_write
+        if write_price is None:
+            write_price = self.input
+        uncached = tokens.input * self.input + tokens.output * self.output
+        cached = tokens.cache_read * self.cache_read + tokens.cache_write * write_price
+        return (uncached + cached) / 1e6

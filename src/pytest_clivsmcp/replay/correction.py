@@ -8,15 +8,14 @@ have left today, and that is measured like any other.
 import dataclasses
 from collections.abc import Sequence
 
-from ..agents.rehearsal.usage import estimate_text
+from ..model.usage import estimate_text
 from ..records.result import FirstRequest, tokens_per_estimated_token
 from ..records.surface import Surface
 from ..records.tools import Definition, ToolAccount
 from ..records.transcript import Tokens, ToolCall, Transcript
-from ..scoring.attribution import attribute
 from ..scoring.measures import CallVerdicts, Usage, measure_usage
-from ..scoring.savings import Cuts, Savings, TurnCut
 from ..scoring.tool_use import account_for_tools, schemas_loaded_by
+from ..scoring.turns import Cuts, Savings, TurnCut, attribute
 from .playback import Playback
 
 # From this many estimated tokens, a reply's own count says how densely such text is tokenised.

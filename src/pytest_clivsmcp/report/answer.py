@@ -9,16 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from .._util.text import plural
 from ..analysis.answer import Answer, Lead, ratio_of, side_of
-from ..analysis.cells import Mean
+from ..analysis.cells import Mean, series_name
 from ..analysis.forecast import MOST_TRIALS, Forecast
 from ..analysis.results import METRICS, unknown_tasks
-from ..analysis.sizes import series_name
 from ..analysis.standings import Standing
 from ..analysis.summary import Summary
 from . import figures
 from .blocks import Decision
+from .causes import main_cause
 from .notices import CHANGED_ADVICE, replay_results
-from .sections.causes import main_cause
 
 TOKENS = "{:,.0f}"
 

@@ -4,10 +4,18 @@ Three places render them: `terminal.py`, `markdown.py` and `html/templates/block
 The template tells them apart by the names of these classes.
 """
 
-from collections.abc import Sequence
+import itertools
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from urllib import parse
 
+from .._util.text import for_terminal, printable, without_ci_commands
 from ..records.result import TrialKey
+from ..store.run_folder import Slot
+from .figures import some
 
 # Plain text and Markdown name this many of a block's trials, and count the rest.
 MOST_TRIALS_NAMED = 3
@@ -78,3 +86,202 @@ class Quote:
 
 
 Block = Heading | Decision | Paragraph | Table | Quote
+
+
+_MARKUP = re.compile(
+    r"""
+    [\\`*\[\]<>|~&#$@]
+    # An underscore at the edge of a word. Inside one it is not emphasis, and task names have many.
+    | (?<![^\W_])_ | _(?![^\W_])
+    # The start of a list.
+    | ^[-+]
+    # What would turn an address into a link.
+    | :(?=//) | (?<=www)\.
+    """,
+    re.VERBOSE,
+)
+
+
+def markdown(blocks: Iterable[Block]) -> str:
+    """Return the blocks as a Markdown document."""
+    return "\n\n".join(map(_render, blocks)) + "\n"
+
+
+def _render(block: Block) -> str:
+    """Return one block as Markdown."""
+    match block:
+        case Heading(text, level):
+            return f"{'#' * level} {_escape(text)}"
+        case Decision(_, headline, text):
+            return f"**{_escape(headline)}** {_escape(text)}".strip()
+        case Paragraph(text, trials=trials) if trials:
+            return f"{_escape(text)} {_links_to(trials)}."
+        case Paragraph(text, lead):
+            return f"**{_escape(text)}**" if lead else _escape(text)
+        case Table():
+            return _markdown_table(block)
+        case Quote():
+            return _markdown_quote(block)
+
+
+def _links_to(trials: Sequence[TrialKey]) -> str:
+    """Return links from a report in the run's folder to the first trials' transcripts."""
+    links = []
+    for trial in trials:
+        transcript = Slot(Path(), trial).transcript
+        links.append(f"[{_escape(str(trial))}]({parse.quote(transcript.as_posix())})")
+    return some(links, MOST_TRIALS_NAMED)
+
+
+def _markdown_table(table: Table) -> str:
+    """Return a table, with its figures aligned right."""
+    alignments = []
+    for column in range(len(table.header)):
+        alignments.append("---" if column < table.labels else "--:")
+    lines = [[_escape(name) for name in table.header], alignments]
+    for row in table.rows:
+        lines.append([_escape(cell) for cell in row])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _markdown_quote(quote: Quote) -> str:
+    """Return a quote as a code block, in a fence that is too long for its text to close."""
+    longest_backticks = max(map(len, re.findall("`+", quote.text)), default=0)
+    fence = "`" * max(3, longest_backticks + 1)
+    caption = f"{_escape(quote.caption)} {_links_to(quote.trials)}".rstrip() + ":"
+    return f"{caption}\n\n{fence}text\n{printable(quote.text)}\n{fence}"
+
+
+def _escape(text: str) -> str:
+    """Put text on one line, with a backslash before anything that Markdown would act on."""
+    one_line = " ".join(printable(text).split())
+    return _MARKUP.sub(r"\\\g<0>", one_line)
+
+
+WIDTH = 100
+# The most lines that are shown of a quote.
+QUOTED_LINES = 8
+
+_QUOTE_INDENT = "  | "
+# A column of names is never squeezed to less than this.
+_NARROWEST_LABEL = 4
+
+
+def terminal_text(blocks: Iterable[Block]) -> str:
+    """Return the blocks as one text, with a newline after every line."""
+    return "".join(f"{line}\n" for line in terminal_lines(blocks))
+
+
+def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
+    """Yield the blocks line by line, without newlines."""
+    previous = None
+    for block in blocks:
+        is_apart = _stands_apart(block) or isinstance(previous, Table)
+        if is_apart and not isinstance(previous, Heading) and not isinstance(block, Heading):
+            yield ""
+        previous = block
+        match block:
+            case Heading():
+                yield from _heading(block)
+            case Decision():
+                yield from wrap(block.sentence)
+            case Paragraph(text, trials=trials) if trials:
+                yield from wrap(f"{text} {some(trials, MOST_TRIALS_NAMED)}.")
+            case Paragraph(text):
+                yield from wrap(text)
+            case Table():
+                yield from _terminal_table(block)
+            case Quote():
+                yield from _terminal_quote(block)
+
+
+def wrap(text: str, *, indent: str = "", width: int = WIDTH) -> list[str]:
+    """Make text safe to print, and break it into lines. Empty text gives no lines."""
+    lines = textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+    )
+    return [without_ci_commands(line) for line in lines]
+
+
+def _stands_apart(block: Block) -> bool:
+    """Say whether a block needs an empty line between it and the text above."""
+    if isinstance(block, Paragraph):
+        return block.lead
+    return isinstance(block, Table | Decision)
+
+
+def _heading(heading: Heading) -> Iterator[str]:
+    """Yield an empty line, and then the heading, underlined."""
+    lines = wrap(heading.text)
+    underline = "=" if heading.level == 1 else "-"
+    yield ""
+    yield from lines
+    yield underline * max(map(len, lines))
+
+
+def _terminal_quote(quote: Quote) -> Iterator[str]:
+    """Yield the caption, and then the first lines of the quote."""
+    yield from wrap(f"{quote.caption} {some(quote.trials, MOST_TRIALS_NAMED)}".rstrip() + ":")
+    lines = []
+    for line in quote.text.split("\n"):
+        lines += wrap(line, indent=_QUOTE_INDENT)
+    yield from lines[:QUOTED_LINES]
+    if len(lines) > QUOTED_LINES:
+        yield f"{_QUOTE_INDENT}..."
+
+
+def _terminal_table(table: Table) -> Iterator[str]:
+    """Yield a table in aligned columns.
+
+    The first column names a group of rows, and is shown only when it changes. A table that is too
+    wide is narrowed in three steps, for as long as it needs.
+    """
+    rows = [list(map(for_terminal, row)) for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    gap = "  "
+
+    # First, the name of each group moves to a line of its own.
+    groups_on_own_lines = _is_too_wide(widths, gap)
+    if groups_on_own_lines:
+        widths[0] = 0
+        rows[0][0] = ""
+    # Second, the gaps between the columns narrow.
+    if _is_too_wide(widths, gap):
+        gap = " "
+    # Third, the widest columns of names narrow, so that the names wrap.
+    while _is_too_wide(widths, gap):
+        widest = max(widths[: table.labels])
+        if widest <= _NARROWEST_LABEL:
+            break
+        widths[widths.index(widest)] -= 1
+
+    previous_group = ""
+    for group, *cells in rows:
+        name = "" if group == previous_group else group
+        previous_group = group
+        if groups_on_own_lines:
+            yield from wrap(name)
+            name = ""
+        columns = [[name]]
+        for cell, width in zip(cells, widths[1:], strict=True):
+            columns.append(wrap(cell, width=width))
+        for line in itertools.zip_longest(*columns, fillvalue=""):
+            yield gap.join(_padded(line, widths, table.labels)).rstrip()
+
+
+def _is_too_wide(widths: Sequence[int], gap: str) -> bool:
+    """Say whether columns of these widths overflow a line."""
+    return sum(widths) + len(gap) * (len(widths) - 1) > WIDTH
+
+
+def _padded(cells: Sequence[str], widths: Sequence[int], labels: int) -> Iterator[str]:
+    """Pad each cell to its width: the first `labels` to the left, and the rest to the right."""
+    for column, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+        if column < labels:
+            yield cell.ljust(width)
+        else:
+            yield cell.rjust(width)

@@ -1,22 +1,20 @@
 """What a report says, and in what order: its overview, and then its `SECTIONS`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 
 from .._util.text import plural
-from ..analysis.summary import Summary
-from .blocks import Block, Heading, Paragraph
-from .sections.adoption import adoption
-from .sections.causes import causes
-from .sections.comparisons import ratios, verdicts
-from .sections.opinions import opinions
-from .sections.outcomes import claims, incidents, validity
-from .sections.overview import overview, troubles, what_went_wrong
-from .sections.settings import set_up
-from .sections.sizes import sizes
-from .sections.tools import first_fixes, table_of_tools, what_to_fix
-from .sections.usage import totals, usage
-from .terminal import terminal_lines
+from ..analysis.summary import Summary, as_shown, summarise
+from ..run.loading import LoadedRun
+from ..store.run_folder import write_atomically
+from .blocks import Block, Heading, Paragraph, markdown, terminal_lines, terminal_text
+from .causes import causes
+from .exports import to_csv, to_json
+from .overview import adoption, overview, set_up, troubles, what_went_wrong
+from .tables import claims, incidents, opinions, ratios, sizes, totals, usage, validity, verdicts
+from .tools import first_fixes, table_of_tools, what_to_fix
 
 # A section yields its own heading and content, or nothing if it has nothing to say.
 Section = Callable[[Summary], Iterator[Block]]
@@ -76,3 +74,66 @@ def one_screen(summary: Summary) -> list[Block]:
         if len(list(terminal_lines(screen))) <= SCREEN_LINES:
             break
     return screen
+
+
+FORMATS = ("terminal", "md", "html", "json", "csv")
+
+
+class Report:
+    """The report of one run, in any format."""
+
+    def __init__(self, run: LoadedRun) -> None:
+        self.run = run
+
+    @cached_property
+    def summary(self) -> Summary:
+        """The run's figures, computed once for all formats."""
+        run = self.run
+        return summarise(
+            run.settings, run.results, run.earlier, run.problems, run.notes, run.opinions
+        )
+
+    @cached_property
+    def shown(self) -> Summary:
+        """The same as people read them, where only a live run has intervals."""
+        return as_shown(self.summary)
+
+    def screen(self) -> str:
+        """Return the one screen that a run ends with."""
+        return terminal_text(one_screen(self.shown))
+
+    def render(self, form: str) -> str:
+        """Return the report in one of the `FORMATS`."""
+        match form:
+            case "terminal":
+                return terminal_text(blocks(self.shown))
+            case "md":
+                return markdown(blocks(self.shown))
+            case "json":
+                return to_json(self.summary)
+            case "csv":
+                return to_csv(self.summary.results)
+        from .html import to_html  # imported late, since only this format needs Jinja
+
+        return to_html(self.run, self.shown)
+
+    def write_in_folder(self, forms: Sequence[str]) -> list[Path]:
+        """Write report.md or report.html in the run's folder, and return the files written.
+
+        A file that is already there is written even if it is not asked for, to keep it up to date.
+        """
+        written = []
+        for form in ("md", "html"):
+            file = self.run.folder.path / f"report.{form}"
+            if form in forms or file.exists():
+                write_text(file, self.render(form))
+                written.append(file)
+        return written
+
+
+def write_text(file: Path, text: str) -> None:
+    """Write a report as UTF-8, atomically if it goes to an ordinary file."""
+    if file.exists() and not file.is_file():  # such as /dev/stdout, which must not be replaced
+        file.write_text(text, "utf-8", "replace")
+    else:
+        write_atomically(file.resolve(), [text.encode(errors="replace")])

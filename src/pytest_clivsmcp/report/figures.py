@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from ..analysis.cells import Mean
+from ..analysis.gate import Rise
 from ..analysis.pairs import Ratio
-from ..analysis.regression import Rise
 from ..analysis.statistics import Rate
 from ..analysis.summary import Summary
 from ..analysis.verdict import Verdict

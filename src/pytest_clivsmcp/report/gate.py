@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pydantic_core import to_jsonable_python
 
 from .._util.text import in_brief, plural
-from ..analysis.gate import Gate, OldAndNew, TaskChange, ToolChange
-from ..analysis.regression import Change, Rise
+from ..analysis.gate import Change, Gate, OldAndNew, Rise, TaskChange, ToolChange
 from . import figures
 from .blocks import Block, Heading, Paragraph, Quote, Table
 from .notices import CHANGED_ADVICE, mode_notices, replay_results, self_reported

@@ -6,19 +6,16 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 
-from ..analysis.agreement import Agreement, agreements, finding_of
-from ..analysis.comparison import Comparison
 from ..analysis.definitions import all_definitions, cuts_by_arm
-from ..analysis.run_changes import what_changed
-from ..analysis.summary import Summary
+from ..analysis.gate import what_changed
+from ..analysis.summary import Agreement, Comparison, Summary, agreements, finding_of
 from ..records.result import Result
 from ..run.loading import LoadedRun
-from . import Report, figures
-from .blocks import Block, Heading, Paragraph, Table
+from . import figures
+from .blocks import Block, Heading, Paragraph, Table, markdown, terminal_text
+from .document import Report
 from .exports import to_csv, to_data
-from .markdown import markdown
 from .notices import mode_notices, self_reported, twins
-from .terminal import terminal_text
 
 
 class SideBySide:

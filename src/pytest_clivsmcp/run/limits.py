@@ -1,14 +1,20 @@
 """Whether a trial may start or go on: the budget, and errors that stop the run."""
 
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Protocol
 
+from .._util.logs import trial_log
 from .._util.text import for_terminal
+from ..agents.hooks import Hooks
+from ..analysis.answer import Answers
 from ..analysis.spend import DEFAULT_BUDGET, Spend
 from ..records.result import BUDGET_REACHED, Result
-from ..store.run_folder import RunFolder, Slot, read_if_whole, write_atomically
-from ..store.slot import SPENDING
-from .session_state import SessionState, SessionStateFile
+from ..records.surface import Surface
+from ..store.run_folder import SPENDING, Damaged, RunFolder, Slot, read_if_whole, write_atomically
+from .loading import NEVER_ENDED, close_pending, load_run
+from .session_state import RoundProgress, SessionState, SessionStateFile
 
 ERRORS_IN_A_ROW = 5
 
@@ -139,3 +145,165 @@ class _SpendMeter:
         if identity not in self._counted:
             self._counted.add(identity)
             self._spend.add(attempt)
+
+
+# --clivsmcp-until-decided: stopping a run once its verdict is in.
+#
+# Round N is trial number N of every task and arm. A round waits for the ones before it, so that no
+# trial is paid for after the verdict.
+
+# The first round after which the results are tested for a verdict.
+FIRST_LOOK = 2
+# A trial stops waiting once no earlier one has been running for this long. After a worker has
+# crashed, an earlier trial can be queued behind the very trial that waits for it.
+PATIENCE_SECONDS = 3.0
+_POLL_SECONDS = 0.05
+
+
+def wait_for_earlier_rounds(state_file: SessionStateFile, slot: Slot) -> int | None:
+    """Wait until the rounds before this trial's are over. Return the one that decided, if any."""
+    previous_round = slot.key.number - 1
+    if previous_round < FIRST_LOOK:
+        return None
+    earlier_trials = set()
+    for other in state_file.slots.values():
+        if other.run == slot.run and other.key.number <= previous_round:
+            earlier_trials.add(str(other.key))
+    last_activity = time.monotonic()
+    while True:
+        with state_file.edit() as state:
+            progress = state.rounds.setdefault(str(slot.run), RoundProgress())
+            if progress.decided_after is not None or progress.last_tested >= previous_round:
+                return progress.decided_after
+            if earlier_trials <= progress.ended:
+                progress.last_tested = previous_round
+                if _has_verdict(slot, previous_round, progress):
+                    progress.decided_after = previous_round
+                return progress.decided_after
+            if state.stop:
+                return None
+            if earlier_trials & progress.running:
+                last_activity = time.monotonic()
+        if time.monotonic() - last_activity > PATIENCE_SECONDS:
+            return None
+        time.sleep(_POLL_SECONDS)
+
+
+def _has_verdict(slot: Slot, last_round: int, progress: RoundProgress) -> bool:
+    """Whether the results of the slot's run, up to this round, give a verdict."""
+    run = load_run(slot.run)
+    results = [result for result in run.results if result.trial <= last_round]
+    skipped = dict(run.settings.skipped)
+    for arm, tasks in progress.skipped.items():  # run.json has these only when the command ends
+        skipped[arm] = [*skipped.get(arm, ()), *tasks]
+    return Answers(run.settings.model_copy(update={"skipped": skipped}), results).overall().is_final
+
+
+def mark_running(state_file: SessionStateFile, slot: Slot) -> None:
+    """Tell the trials of later rounds that this one is under way."""
+    with state_file.edit() as state:
+        progress = state.rounds.setdefault(str(slot.run), RoundProgress())
+        progress.running.add(str(slot.key))
+
+
+def mark_skipped(state_file: SessionStateFile, slot: Slot) -> None:
+    """Tell the trials of later rounds that no verdict need wait for this task in this arm."""
+    with state_file.edit() as state:
+        progress = state.rounds.setdefault(str(slot.run), RoundProgress())
+        progress.skipped.setdefault(slot.key.arm, set()).add(slot.key.task)
+
+
+def mark_ended(state_file: SessionStateFile, slot: Slot) -> None:
+    """Tell the trials of later rounds that this one is over."""
+    with state_file.edit() as state:
+        progress = state.rounds.setdefault(str(slot.run), RoundProgress())
+        progress.running.discard(str(slot.key))
+        progress.ended.add(str(slot.key))
+
+
+class StoreClient(Protocol):
+    """The steps of a trial, in order. `plugin/remote` has one for a worker on another machine."""
+
+    def wait_for_turn(self, slot: Slot) -> None:
+        """Wait until the trial may be claimed."""
+
+    def claim(self, slot: Slot, surface: Surface, hooks: Hooks) -> Result | str | None:
+        """Lock the trial. Return its stored result, or a reason to skip it, or None to run it."""
+
+    def begin(self, slot: Slot) -> None:
+        """Hear that an attempt has begun, and has written its pending result."""
+
+    def spend(self, slot: Slot, dollars: float) -> str | None:
+        """Hear what the attempt has cost so far. Say why it must stop, if the budget is reached."""
+
+    def secure(self, slot: Slot, result: Result) -> None:
+        """Make the attempt's result the pending one, so that it stands if this process dies."""
+
+    def store(self, slot: Slot, result: Result) -> None:
+        """Store the attempt's result."""
+
+    def count_result(self, result: Result, *, fatal: bool) -> str | None:
+        """Count a new result. If it is the one that stops the run, return the reason."""
+
+    def stop(self, reason: str) -> None:
+        """Let no further trial start, in any worker."""
+
+    def release(self, slot: Slot) -> None:
+        """Unlock the trial, however far it got."""
+
+
+class LocalStoreClient:
+    """The `StoreClient` of a worker that shares the controller's disk."""
+
+    def __init__(self, state_file: SessionStateFile) -> None:
+        state = state_file.read()
+        self._state_file = state_file
+        self._limits = RunLimits(state_file, state.budget)
+        self._runs_until_decided = {run.path for run in state.runs.values() if run.until_decided}
+        self._decided_after: int | None = None
+        self._slot_lock = ExitStack()
+
+    def wait_for_turn(self, slot: Slot) -> None:
+        self._decided_after = None
+        if slot.run in self._runs_until_decided:
+            self._decided_after = wait_for_earlier_rounds(self._state_file, slot)
+            mark_running(self._state_file, slot)
+
+    def claim(self, slot: Slot, surface: Surface, hooks: Hooks) -> Result | str | None:
+        self._slot_lock.close()  # a rerun plugin claims again without releasing
+        self._slot_lock.enter_context(slot.lock())
+        close_pending(slot, surface, hooks, NEVER_ENDED)
+        try:
+            stored = slot.read()
+        except Damaged as error:
+            trial_log.warning("%s: it is kept in attempts/, and the trial runs again", error)
+            stored = None
+        if stored is not None and stored.outcome != "error":
+            return stored
+        if self._decided_after and slot.key.number > self._decided_after:
+            return f"the verdict was in after round {self._decided_after}"
+        return self._limits.reason_to_skip()
+
+    def begin(self, slot: Slot) -> None:
+        """Do nothing: the attempt writes straight into the store."""
+
+    def spend(self, slot: Slot, dollars: float) -> str | None:
+        return self._limits.spend(slot, dollars)
+
+    def secure(self, slot: Slot, result: Result) -> None:
+        slot.write_pending(result)
+
+    def store(self, slot: Slot, result: Result) -> None:
+        slot.write(result)
+        self._limits.settle(result)
+
+    def count_result(self, result: Result, *, fatal: bool) -> str | None:
+        return self._limits.count_result(result, fatal=fatal)
+
+    def stop(self, reason: str) -> None:
+        self._limits.stop(reason)
+
+    def release(self, slot: Slot) -> None:
+        self._slot_lock.close()
+        if slot.run in self._runs_until_decided:
+            mark_ended(self._state_file, slot)

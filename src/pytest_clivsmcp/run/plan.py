@@ -12,7 +12,7 @@ from ..config.experiment import Experiment
 from ..records.base import Mode
 from ..records.result import TrialKey
 from ..records.run import RunSettings
-from ..replay.recording import Recording
+from ..replay.playback import Recording
 from ..sandbox.confinement import Confine
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.visibility import private_paths

@@ -15,7 +15,7 @@ from pathlib import Path
 from .._util.logs import setup_log
 from ..records.base import SetupError
 from .environment import installer_environment
-from .supplies import Supplies
+from .prepared_arm import Supplies
 from .toolcache import cache_folder, installing
 
 NAME = "mcp"

@@ -15,7 +15,7 @@ from ..config.task_folder import TaskFolder
 from ..records.base import SetupError
 from .folders import TrialFolder
 from .prepared_arm import PreparedArm
-from .program_files import SCRIPT_SUFFIXES
+from .visibility import SCRIPT_SUFFIXES
 
 
 def new_trial_folder(prepared_arm: PreparedArm, owner: str) -> TrialFolder:

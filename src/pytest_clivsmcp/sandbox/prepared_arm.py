@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,14 +18,67 @@ from ..records.result import Confinement
 from ..records.run import arm_label
 from ..records.surface import Surface
 from .confinement import SANDBOX, Confine, choose_confinement
-from .instructions import read_instructions
+from .environment import (
+    MODEL_CREDENTIALS,
+    inherited_variables,
+    is_our_variable,
+    read_env_file,
+    secret_values,
+)
+from .folders import TrialFolder
+from .ledger import MARKER
 from .runners import Fetched, stand_ins, with_pinned_program
-from .skills import find_skill_folder, read_skill_commands, read_skill_name
-from .supplies import Supplies
-from .system_packages import find_bash
-from .toolcache import tool_folders
+from .skills import find_skill_folder, read_instructions, read_skill_commands, read_skill_name
+from .toolcache import find_bash, tool_folders
 from .visibility import Visibility
 from .workspace import Workspace
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """A file that is written for each trial. The environment variable `variable` gets its path."""
+
+    name: str
+    text: str
+    variable: str
+
+
+@dataclass(frozen=True)
+class Supplies:
+    """Everything that an arm needs in order to reach a target.
+
+    Attributes:
+        folders: Folders to put first on PATH.
+        programs: Programs that a confined agent must be able to run.
+        files: Further files that it must be able to read.
+        hosts: What it must be able to reach, in the form of the key `hosts`.
+        start_check: A command that shows whether the target's program starts under Seatbelt.
+        env: Environment variables.
+        config_files: Files to write for each trial.
+        versions: Versions to store with the run, by program name.
+    """
+
+    folders: Sequence[Path] = ()
+    programs: Sequence[str] = ()
+    files: Sequence[Path] = ()
+    hosts: Sequence[str] = ()
+    start_check: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    config_files: Sequence[ConfigFile] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    def combined_with(self, other: "Supplies") -> "Supplies":
+        """Return the supplies of two targets together."""
+        return Supplies(
+            folders=[*self.folders, *other.folders],
+            programs=[*self.programs, *other.programs],
+            files=[*self.files, *other.files],
+            hosts=[*self.hosts, *other.hosts],
+            start_check=self.start_check or other.start_check,
+            env={**self.env, **other.env},
+            config_files=[*self.config_files, *other.config_files],
+            versions={**self.versions, **other.versions},
+        )
 
 
 @dataclass(frozen=True)
@@ -250,3 +303,176 @@ class PreparedArm:
             tool_folders=self._tool_folders,
             files=[*self.supplies.files, *exposed],
         )
+
+
+_OTHER_TMPDIRS = ("CLAUDE_CODE_TMPDIR", "MAC_CHROMIUM_TMPDIR", "BUN_TMPDIR")
+
+
+class ArmEnvironment:
+    """An arm's variables, with those that the task has set in `trial.env` on top."""
+
+    def __init__(self, prepared_arm: PreparedArm, trial_env: Mapping[str, str]) -> None:
+        self._prepared_arm = prepared_arm
+        arm = prepared_arm.arm
+        self._own_variables = {**prepared_arm.supplies.env, **arm.env}
+        for name in arm.secrets:
+            self._own_variables[name] = os.environ[name]
+        for name, value in trial_env.items():
+            self._own_variables[name] = str(value)
+
+    def variables(self, folder: TrialFolder) -> dict[str, str]:
+        """Return the agent's whole environment, and write the config files that it points to."""
+        if self._prepared_arm.has_closed_network:  # the gateway uses the user's proxy itself
+            variables = inherited_variables(proxies=False) | folder.gateway.variables()
+        else:
+            variables = inherited_variables()
+        if self._prepared_arm.confinement == "seatbelt":  # which has no /tmp of its own
+            variables |= dict.fromkeys(_OTHER_TMPDIRS, str(folder.tmp))
+            variables["TMPPREFIX"] = str(folder.tmp / "zsh")
+        variables |= {
+            "PATH": self._prepared_arm.search_path,
+            "HOME": str(folder.home),
+            # Trials that share a TMPDIR silently share one playwright-cli browser.
+            "TMPDIR": str(folder.tmp),
+            # Without these, `tmux kill-server` in a trial would end the user's own terminals.
+            "TMUX_TMPDIR": str(folder.tmp),
+            "SCREENDIR": str(folder.tmp / "screen"),
+            # Shell commands are judged by bash's grammar, so bash must run them.
+            "SHELL": find_bash(),
+        }
+        for config in self._prepared_arm.supplies.config_files:
+            file = folder.setup / config.name
+            file.write_text(config.text)
+            variables[config.variable] = str(file)
+        variables.update(self._own_variables)
+        variables[MARKER] = folder.id
+        return variables
+
+    def servers(self) -> dict[str, Server]:
+        """Return the arm's MCP servers, with every `${VARIABLE}` and relative path filled in."""
+        variables = self._variables_for_configs()
+        servers = self._prepared_arm.all_servers
+        for server in servers.values():
+            self._require_variables(server, variables)
+        return {name: self._expand(server, variables) for name, server in servers.items()}
+
+    def secrets(self) -> dict[str, str]:
+        """Map each credential that the trial could come across to the name of its variable."""
+        secrets = secret_values(os.environ) | secret_values(self._own_variables)
+        for unexpanded in self._prepared_arm.all_servers.values():
+            variables = self._variables_for_configs()
+            server = self._expand(unexpanded, variables)
+            secrets |= secret_values(server.env)
+            secrets |= secret_values(server.headers)
+            for name in server.secrets:
+                if name in variables:
+                    secrets[variables[name].strip()] = name
+        for name in self._prepared_arm.arm.secrets:
+            secrets[os.environ[name].strip()] = name
+        return secrets
+
+    def _variables_for_configs(self) -> dict[str, str]:
+        """An MCP config may name any of the user's variables, though the agent sees few."""
+        return {**os.environ, **self._own_variables}
+
+    def _require_variables(self, server: Server, variables: Mapping[str, str]) -> None:
+        for name in sorted(server.variables(required=True)):
+            if not variables.get(name):
+                raise arm_error(
+                    self._prepared_arm.arm,
+                    f"{self._prepared_arm.config} uses ${{{name}}}, which is not set: set it in "
+                    "the shell or .env, or set it in trial.env and give `probe_env` a stand-in",
+                )
+
+    def _expand(self, server: Server, variables: Mapping[str, str]) -> Server:
+        """Fill in the server's variables, and move those of its `envFile` into its `env`."""
+        server = server.expand(variables, self._prepared_arm.experiment.folder)
+        if server.envFile is None:
+            return server
+        from_file = read_env_file(Path(server.envFile))
+        for name in list(from_file):
+            if is_withheld(name, self._prepared_arm):
+                del from_file[name]
+        return server.model_copy(update={"env": from_file | server.env, "envFile": None})
+
+
+def is_withheld(name: str, prepared_arm: PreparedArm) -> bool:
+    """Say whether a variable in a server's `envFile` is kept from it. Ours may share that file."""
+    return is_our_variable(name) or name in prepared_arm.experiment.provider_keys
+
+
+def check_arm(prepared_arm: PreparedArm) -> None:
+    """Raise `SetupError` for the first thing that is missing or not allowed."""
+    arm = prepared_arm.arm
+    for key, entries in (("path", arm.path), ("expose", arm.expose)):
+        for entry in entries:
+            path = prepared_arm.experiment.resolve(entry)
+            if not path.exists():
+                raise arm_error(arm, f"`{key}` names {entry}, but {path} does not exist")
+    refuse_credentials(prepared_arm, MODEL_CREDENTIALS)
+    for name in arm.secrets:
+        if not os.environ.get(name):
+            raise arm_error(arm, f"the secret {name} is not set: set it in the shell or .env")
+    servers = ArmEnvironment(prepared_arm, arm.probe_env).servers()
+    if arm.server_instructions is not None and len(servers) > 1:
+        raise arm_error(
+            arm, f"`server_instructions` is for one server, and it has {', '.join(servers)}"
+        )
+    # Working these out raises if the skill, a program, bubblewrap or the workspace is missing.
+    _ = prepared_arm.surface
+    _ = prepared_arm.instructions
+    _ = prepared_arm.search_path
+    _ = prepared_arm.confinement
+    _ = prepared_arm.workspace
+
+
+def requested_variables(prepared_arm: PreparedArm) -> set[str]:
+    """Name the user's variables that the arm asks for, in `secrets` or in its MCP config."""
+    names = set(prepared_arm.arm.secrets)
+    for server in prepared_arm.all_servers.values():
+        names.update(server.variables())
+    return names
+
+
+def refuse_credentials(prepared_arm: PreparedArm, credentials: Iterable[str]) -> None:
+    """Raise `SetupError` if the arm asks for one of these variables, which hold the model's key."""
+    requested = requested_variables(prepared_arm).intersection(credentials)
+    if requested:
+        raise arm_error(
+            prepared_arm.arm,
+            f"{min(requested)} is the model's credential, which no tool may see: "
+            "give the tool its own under another name",
+        )
+
+
+def arm_notices(prepared_arm: PreparedArm) -> list[str]:
+    """Return what the user should know about an arm, though it does not stop the run."""
+    arm = prepared_arm.arm
+    notices = list(prepared_arm.fetched.notices)
+    for name, server in prepared_arm.all_servers.items():
+        withheld = _withheld_from_env_file(prepared_arm, server)
+        if withheld:
+            notices.append(
+                f"{name} does not get {', '.join(withheld)} from its envFile: "
+                "if it needs such a key, give it one of its own in `env`"
+            )
+        notices += server.notices(name)
+    if arm.cleanup and not prepared_arm.is_confined:
+        notices.append("its `cleanup` is skipped, since it runs only under confinement")
+    if prepared_arm.wrapped_commands and prepared_arm.experiment.arms[arm.twin or ""].forbid:
+        notices.append(
+            f"what {arm.twin} forbids is no escape here, since its one tool runs any subcommand"
+        )
+    for key in arm.ignored_keys:
+        notices.append(f"its own `{key}` is ignored in the deployed design")
+    return [f"arm {arm.name}: {notice}" for notice in notices]
+
+
+def _withheld_from_env_file(prepared_arm: PreparedArm, server: Server) -> list[str]:
+    """Name the variables in a server's `envFile` that it is not given, because they are ours."""
+    if server.envFile is None:
+        return []
+    file = server.expand(os.environ, prepared_arm.experiment.folder).envFile or ""
+    if not Path(file).is_file():  # its name depends on a trial's variables
+        return []
+    return [name for name in read_env_file(Path(file)) if is_withheld(name, prepared_arm)]

@@ -8,8 +8,7 @@ import math
 from datetime import datetime
 from functools import cache
 
-from ..records.models import is_alias
-from ..records.prices import Price
+from ..records.models import Price, is_alias
 from ..records.result import Agent
 from ..records.transcript import Tokens, Transcript
 

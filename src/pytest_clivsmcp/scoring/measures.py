@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ..records.base import Mode
-from ..records.claim import Claim, claim_in
-from ..records.result import Agent, JudgedCall, Parts, SurfaceName
+from ..records.result import Agent, Claim, JudgedCall, Parts, SurfaceName, claim_in
 from ..records.surface import Judgement, Surface
 from ..records.transcript import Tokens, ToolCall, Transcript
-from .attribution import attribute
 from .cost import cost_of
-from .surface.use import surfaces_used
+from .surface import surfaces_used
 from .tool_names import has_failed
+from .turns import attribute
 
 QUOTE_LIMIT = 2000
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..records.tools import WasteKind
 from ..records.transcript import ToolCall
-from .surface.syntax import commands_anywhere
+from .shell_syntax import commands_anywhere
 from .tool_names import Use, brief, is_unknown_to_the_agent
 
 # How many calls after a failure the one that mends it may come.

@@ -4,6 +4,7 @@ import filecmp
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -70,3 +71,18 @@ def read_record_or_none(path: Path, kind: type[RecordT]) -> RecordT | None:
         return read_record(path, kind)
     except (Damaged, FileNotFoundError):
         return None
+
+
+# With less room than this, in bytes, ordinary writes begin to fail.
+_LEAST_ROOM = 128 * 2**10
+
+
+def room_on_disk(path: Path) -> int:
+    """Return the free bytes on the disk that holds this path, which need not exist yet."""
+    existing = next(place for place in (path, *path.parents) if place.exists())
+    return shutil.disk_usage(existing).free
+
+
+def is_full(path: Path) -> bool:
+    """Say whether the disk that holds this path is full."""
+    return room_on_disk(path) < _LEAST_ROOM

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .._util.disk import room_on_disk
+from .files import room_on_disk
 from .redaction import Redactor
 
 FILE_LIMIT = 10 * 2**20

@@ -1,10 +1,13 @@
 """Writing an agent's stream of JSON lines to the store as it arrives, and reading one back."""
 
+import base64
+import io
 import itertools
 import json
+import struct
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -162,3 +165,20 @@ def _write_line(file: BinaryIO, line: str) -> None:
     while remaining:
         bytes_written = file.write(remaining)
         remaining = remaining[bytes_written:]
+
+
+# Enough base64 for a JPEG's dimensions, which follow its metadata.
+_HEAD_LENGTH = 2**18
+
+
+def describe_picture(media_type: object, content: bytes | str) -> str:
+    """Return such as "image/png, 800x600". Text is taken as base64."""
+    import imagesize
+
+    with suppress(ValueError, struct.error):
+        if isinstance(content, str):
+            content = base64.b64decode(content[:_HEAD_LENGTH])
+        width, height = imagesize.get(io.BytesIO(content))
+        if width > 0:
+            return f"{media_type}, {width}x{height}"
+    return str(media_type)

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import ClassVar, Protocol
 
 from ..config.experiment import Experiment
-from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.supplies import Supplies
+from ..sandbox.prepared_arm import PreparedArm, Supplies
 
 
 @dataclass(frozen=True)

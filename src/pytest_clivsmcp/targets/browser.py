@@ -12,14 +12,18 @@ from typing import NamedTuple
 import platformdirs
 
 from .._util.logs import setup_log
-from ..agents.built_in import tool_pins
+from ..agents.hooks import tool_pins
 from ..config.experiment import Experiment
 from ..records.base import SetupError
 from ..sandbox.environment import installer_environment
-from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.supplies import ConfigFile, Supplies
-from ..sandbox.system_packages import MissingPackage, run_installer
-from ..sandbox.toolcache import cache_folder, installing, tool_folders
+from ..sandbox.prepared_arm import ConfigFile, PreparedArm, Supplies
+from ..sandbox.toolcache import (
+    MissingPackage,
+    cache_folder,
+    installing,
+    run_installer,
+    tool_folders,
+)
 from .base import Target
 
 SETTING = "CLIVSMCP_BROWSER"

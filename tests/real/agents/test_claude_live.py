@@ -14,9 +14,9 @@ from helpers import ARMS, leftovers
 from model_api import bash
 from notes.server import respond
 from pytest_clivsmcp._util.web import serving
-from pytest_clivsmcp.agents.claude.install import pinned_claude
-from pytest_clivsmcp.agents.outside_reads import WITHHELD
+from pytest_clivsmcp.agents.claude.runner import pinned_claude
 from pytest_clivsmcp.agents.pins import CLAUDE
+from pytest_clivsmcp.agents.streams import WITHHELD
 
 TASK = "def test_a(trial): assert trial.run('--help, please').answer == 'Done.'"
 

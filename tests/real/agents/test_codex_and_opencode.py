@@ -12,9 +12,9 @@ from starlette.responses import JSONResponse
 from held_clock import hold_clock
 from helpers import ARMS, ROOT, Project, leftovers, require
 from model_api import RATE, bash
-from pytest_clivsmcp.agents.outside_reads import WITHHELD
-from pytest_clivsmcp.agents.rehearsal.openai_api import openai_api, prompt_size
-from pytest_clivsmcp.agents.rehearsal.player import Use
+from pytest_clivsmcp.agents.streams import WITHHELD
+from pytest_clivsmcp.model.apis import openai_api, prompt_size
+from pytest_clivsmcp.model.player import Use
 
 KEY = "dummy-openai-key-0123456789"
 NOTES_TASK = """

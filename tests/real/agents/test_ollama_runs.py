@@ -12,9 +12,8 @@ from starlette.routing import Route
 from held_clock import hold_clock
 from helpers import leftovers
 from model_api import RATE, ModelApi, cut_off
-from pytest_clivsmcp.agents.rehearsal.messages_api import message_events
-from pytest_clivsmcp.agents.rehearsal.openai_api import openai_api
-from pytest_clivsmcp.agents.rehearsal.player import Use
+from pytest_clivsmcp.model.apis import message_events, openai_api
+from pytest_clivsmcp.model.player import Use
 
 TASK = "def test_a(trial): trial.run('Go.')"
 

@@ -10,8 +10,7 @@ from helpers import ROOT, Project
 from pytest_clivsmcp.agents.pins import CLAUDE
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.experiment import load_experiment
-from pytest_clivsmcp.sandbox.arm_check import arm_notices
-from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm
+from pytest_clivsmcp.sandbox.prepared_arm import PreparedArm, arm_notices
 
 
 def test_npx_runs_a_pinned_package_from_the_tool_cache(here):

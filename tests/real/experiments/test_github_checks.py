@@ -10,9 +10,9 @@ import pytest
 
 from helpers import ROOT
 from pytest_clivsmcp import SandboxRepo
-from pytest_clivsmcp.targets.github.account import WRITER
 from pytest_clivsmcp.targets.github.backends import embedded_github
 from pytest_clivsmcp.targets.github.client import Client
+from pytest_clivsmcp.targets.github.programs import WRITER
 from pytest_clivsmcp.targets.github.provisioner import create_repo
 
 

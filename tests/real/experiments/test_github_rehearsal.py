@@ -16,8 +16,8 @@ import pytest
 from helpers import ROOT, Project, leftovers, require
 from model_api import bash
 from pytest_clivsmcp.targets.github import programs
-from pytest_clivsmcp.targets.github.account import READER
 from pytest_clivsmcp.targets.github.backends import embedded_github
+from pytest_clivsmcp.targets.github.programs import READER
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ import pytest
 from helpers import ROOT, Project, require
 from pytest_clivsmcp import SandboxRepo
 from pytest_clivsmcp.targets.github import programs
-from pytest_clivsmcp.targets.github.account import OWNER, WRITER
 from pytest_clivsmcp.targets.github.backends import embedded_github
 from pytest_clivsmcp.targets.github.client import Client
+from pytest_clivsmcp.targets.github.programs import OWNER, WRITER
 from pytest_clivsmcp.targets.github.provisioner import create_repo
 
 SETTINGS = "config/limits.conf"

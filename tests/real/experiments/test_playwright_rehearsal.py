@@ -11,10 +11,10 @@ from helpers import ROOT, Project, leftovers
 from model_api import RATE
 from pytest_clivsmcp import Surface
 from pytest_clivsmcp.agents.claude.translator import ClaudeTranslator
-from pytest_clivsmcp.agents.rehearsal.actions import ArmName
-from pytest_clivsmcp.agents.rehearsal.messages_api import messages_api
-from pytest_clivsmcp.agents.rehearsal.player import Player
-from pytest_clivsmcp.agents.rehearsal.usage import blocks
+from pytest_clivsmcp.model.apis import messages_api
+from pytest_clivsmcp.model.player import Player
+from pytest_clivsmcp.model.script import ArmName
+from pytest_clivsmcp.model.usage import blocks
 
 
 @pytest.fixture

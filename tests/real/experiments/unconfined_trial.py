@@ -10,12 +10,12 @@ from types import SimpleNamespace
 
 from helpers import ROOT, require
 from pytest_clivsmcp import Call, Reply, Shell, Trial, Write
-from pytest_clivsmcp.agents.rehearsal.actions import ArmName
 from pytest_clivsmcp.config.experiment import load_experiment
+from pytest_clivsmcp.model.script import ArmName
 from pytest_clivsmcp.run.prepare_arms import prepare_arms
-from pytest_clivsmcp.sandbox.arm_environment import ArmEnvironment
 from pytest_clivsmcp.sandbox.folders import TrialFolder
 from pytest_clivsmcp.sandbox.ledger import kill_marked
+from pytest_clivsmcp.sandbox.prepared_arm import ArmEnvironment
 
 FOLDER = ROOT / "experiments" / "terminal"
 EXPERIMENT = load_experiment(FOLDER)

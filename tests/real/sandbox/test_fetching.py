@@ -18,9 +18,8 @@ from pytest_clivsmcp._util.web import serving
 from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.config.experiment import load_experiment
 from pytest_clivsmcp.records.result import TrialKey
-from pytest_clivsmcp.run.fetch_tools import fetch_tools
-from pytest_clivsmcp.run.prepare_arms import prepare_arms
-from pytest_clivsmcp.sandbox.arm_check import arm_notices
+from pytest_clivsmcp.run.prepare_arms import fetch_tools, prepare_arms
+from pytest_clivsmcp.sandbox.prepared_arm import arm_notices
 from pytest_clivsmcp.store.run_folder import RunFolder
 
 SERVER = (ROOT / "tests/notes/server.py").read_text()

@@ -14,11 +14,11 @@ from starlette.responses import JSONResponse
 from helpers import leftovers, wait_until
 from pytest_clivsmcp import SandboxRepo
 from pytest_clivsmcp.targets.github import client as clients
-from pytest_clivsmcp.targets.github.account import CONTROLLER, OWNER, READER, WRITER, Host
 from pytest_clivsmcp.targets.github.backends import new_world
 from pytest_clivsmcp.targets.github.client import Client, GitHubError, Limiter
 from pytest_clivsmcp.targets.github.embedded.app import github_app
 from pytest_clivsmcp.targets.github.preflight import check_account
+from pytest_clivsmcp.targets.github.programs import CONTROLLER, OWNER, READER, WRITER, Host
 from pytest_clivsmcp.targets.github.provisioner import create_repo, delete_repo, removal_command
 
 ID = "0123456789ab"

@@ -13,8 +13,7 @@ from ...records.transcript import Transcript
 from ...sandbox.process import AgentExit
 from ...store.transcripts import Scrubber
 from ..launch import Launch, Preparation, Readiness
-from .scrubber import StreamScrubber
-from .stream import read_stream
+from .stream import StreamScrubber, read_stream
 
 NAME = "claude"
 

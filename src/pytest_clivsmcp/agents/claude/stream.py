@@ -1,37 +1,235 @@
 """Reading Claude Code's stream-json output into a transcript."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from ...records.surface import Surface
 from ...records.transcript import AvailableTools, Tokens, ToolCall, Transcript, Turn
-from ...scoring.surface.delivery import down_servers
-from ...scoring.surface.skill_files import with_folders
-from ...store.transcripts import Event
+from ...scoring.skill_files import with_folders
+from ...scoring.surface import down_servers
+from ...store.transcripts import Event, decode_event, describe_picture
 from ..pins import CLAUDE
-from ..streams import StreamReader, TranscriptFields, api_failure, first_tool_fault
-from .events import (
-    DENIAL,
-    REFUSAL,
-    content_blocks,
-    is_refused_login,
-    pictures_in,
-    read_available_tools,
-    read_call,
-    result_text,
-    textless_size,
+from ..streams import (
+    PICTURE_SIZE,
+    WITHHELD,
+    OutsideReadDetector,
+    StreamReader,
+    TranscriptFields,
+    api_failure,
+    first_tool_fault,
 )
-from .totals import (
-    at_the_end,
-    larger_of_each,
-    read_model_usage,
-    read_usage,
-    reported_total,
-    streamed_totals,
-    with_unreported,
-    without_aborted,
-    writes_hour_cache,
+
+# How a tool's result begins if Claude Code did not run the call for want of permission.
+DENIAL = re.compile(
+    r"<tool_use_error>[^<]*denied by your permission settings"
+    r"|Permission to use \w+ .*?has been denied",
+    re.DOTALL,
 )
+# How it begins if Claude Code did not run the call, for that or any other reason.
+REFUSAL = re.compile(
+    r"<tool_use_error>(?:Error: No such tool|InputValidationError|Unknown skill|Blocked:)"
+    rf"|{DENIAL.pattern}",
+    re.DOTALL,
+)
+# About how many characters of context stand behind a block that has no text.
+_TEXTLESS_BLOCK_SIZES = {"tool_reference": 600, "image": PICTURE_SIZE}
+
+
+def read_available_tools(init_event: Event) -> AvailableTools:
+    """Return what Claude Code says that it has as it starts."""
+    servers = init_event.get("mcp_servers") or []
+    return AvailableTools(
+        tools=init_event.get("tools") or [],
+        servers={server["name"]: server["status"] for server in servers},
+        skills=init_event.get("skills") or [],
+        version=init_event.get("claude_code_version"),
+    )
+
+
+def is_refused_login(retry_event: Event) -> bool:
+    """Say whether a request is being retried because the API refused the credentials."""
+    return retry_event.get("error_status") in (401, 403)
+
+
+def content_blocks(message: Any) -> list[Event]:
+    """Return the blocks of a message or of a tool's result, leaving out anything malformed."""
+    if not isinstance(message, dict):
+        return []
+    content = message.get("content")
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    if isinstance(content, list):
+        return [block for block in content if isinstance(block, dict)]
+    return []
+
+
+def result_text(tool_result: Event) -> str:
+    """Return a tool's result as text. A block with no text shows as its type, such as [image]."""
+    texts = []
+    for block in content_blocks(tool_result):
+        text = block.get("text") or block.get("tool_name") or f"[{block.get('type')}]"
+        texts.append(str(text))
+    return "\n".join(texts)
+
+
+def textless_size(tool_result: Event) -> int:
+    """Estimate the characters of context that a result's pictures and loaded schemas take."""
+    size = 0
+    for block in content_blocks(tool_result):
+        size += _TEXTLESS_BLOCK_SIZES.get(str(block.get("type")), 0)
+    return size
+
+
+def pictures_in(tool_result: Event) -> list[str]:
+    sources = [block.get("source") for block in content_blocks(tool_result)]
+    return [
+        describe_picture(source.get("media_type"), str(source.get("data")))
+        for source in sources
+        if isinstance(source, dict)
+    ]
+
+
+def read_call(block: Event, turn: int = 0) -> ToolCall:
+    """Return the call that a `tool_use` block makes."""
+    name = str(block.get("name"))
+    arguments = _read_arguments(block)
+    command = None
+    skill = None
+    if name == "Bash":
+        command = str(arguments.get("command", ""))
+    elif name == "Skill":
+        skill = str(arguments.get("skill", "")).strip().removeprefix("/")
+    return ToolCall(name=name, input=arguments, turn=turn, command=command, skill=skill)
+
+
+def _read_arguments(block: Event) -> dict[str, Any]:
+    """Return a call's arguments. They come wrapped as text if Claude Code could not parse them."""
+    arguments = block.get("input")
+    if isinstance(arguments, dict) and "__unparsedToolInput" in arguments:
+        arguments = arguments["__unparsedToolInput"]
+        if isinstance(arguments, dict):
+            arguments = arguments.get("raw", arguments)
+    if isinstance(arguments, str):
+        return decode_event(arguments) or {"raw": arguments}
+    if isinstance(arguments, dict):
+        return arguments
+    return {}
+
+
+# Our name for each kind of token, with its key in a `usage` and in an entry of `modelUsage`.
+_USAGE_KEYS = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cache_read": "cache_read_input_tokens",
+    "cache_write": "cache_creation_input_tokens",
+}
+_MODEL_USAGE_KEYS = {
+    "input": "inputTokens",
+    "output": "outputTokens",
+    "cache_read": "cacheReadInputTokens",
+    "cache_write": "cacheCreationInputTokens",
+}
+
+
+def read_usage(usage: dict[str, Any] | None, keys: dict[str, str] = _USAGE_KEYS) -> Tokens:
+    """Return the tokens in a `usage`. A count that is missing is zero."""
+    usage = usage or {}
+    counts = {kind: usage.get(key) or 0 for kind, key in keys.items()}
+    return Tokens.model_validate(counts)
+
+
+def writes_hour_cache(usage: dict[str, Any] | None) -> bool:
+    """Say whether a `usage` has tokens that were written to the one-hour cache."""
+    by_lifetime = (usage or {}).get("cache_creation") or {}
+    return bool(by_lifetime.get("ephemeral_1h_input_tokens"))
+
+
+def read_model_usage(result: dict[str, Any]) -> dict[str, Tokens]:
+    """Return the tokens of each model, as the final report gives them."""
+    usages = result.get("modelUsage") or {}
+    return {model: read_usage(usage, _MODEL_USAGE_KEYS) for model, usage in usages.items()}
+
+
+def larger_of_each(first: Tokens, second: Tokens) -> Tokens:
+    """Return the larger count of each kind of token."""
+    return Tokens(
+        input=max(first.input, second.input),
+        output=max(first.output, second.output),
+        cache_read=max(first.cache_read, second.cache_read),
+        cache_write=max(first.cache_write, second.cache_write),
+    )
+
+
+def at_the_end(start: Tokens, usage: dict[str, Any] | None) -> Tokens:
+    """Return a reply's tokens, from the count at its start and the `usage` at its end.
+
+    The later count stands, since some servers only estimate the input at the start. But some say
+    nothing of the input at the end, or say zero.
+    """
+    usage = usage or {}
+    end = read_usage(usage)
+    if not end.context:
+        return larger_of_each(start, end)
+    stated_kinds = {kind for kind, key in _USAGE_KEYS.items() if usage.get(key) is not None}
+    return start.model_copy(update=end.model_dump(include=stated_kinds))
+
+
+def streamed_totals(turns: Sequence[Turn]) -> dict[str, Tokens]:
+    """Add up the turns of each model. That is a lower bound, as not every request is streamed."""
+    by_model: dict[str, list[Tokens]] = {}
+    for turn in turns:
+        by_model.setdefault(turn.model, []).append(turn.tokens)
+    return {model: Tokens.sum(counts).inexact() for model, counts in by_model.items()}
+
+
+def reported_total(
+    result: dict[str, Any], turns: Sequence[Turn], main_model: str, *, interrupted: bool
+) -> Tokens:
+    """Return the tokens in the final report, but never fewer than the turns add up to.
+
+    The total is exact only if the report covers every turn and the agent was not interrupted.
+    """
+    # `modelUsage` has side models, and the last turn before a budget stop. `usage` has neither.
+    by_model = read_model_usage(result)
+    main_usage = read_usage(result.get("usage"))
+    reported = Tokens.sum(by_model.values()) if by_model else main_usage
+
+    main_turns = [turn.tokens for turn in turns if not turn.aside]
+    if interrupted and main_turns and Tokens.sum(main_turns).context > main_usage.context:
+        # Versions differ on the request that was cut off: one omits it, one guesses its output.
+        parts = [main_usage, main_turns[-1]]
+        if main_model in by_model:
+            parts += [usage for model, usage in by_model.items() if model != main_model]
+        reported = Tokens.sum(parts)
+
+    total = larger_of_each(reported, _sum_of_turns(turns))
+    if interrupted or total != reported:
+        return total.inexact()
+    return total
+
+
+def without_aborted(total: Tokens, aborted: Tokens, turns: Sequence[Turn]) -> Tokens:
+    """Take the requests that the API broke off out of a total.
+
+    They are the API's fault, and say nothing of the surface.
+    """
+    return larger_of_each(total.beyond(aborted), _sum_of_turns(turns)).inexact()
+
+
+def with_unreported(models: dict[str, Tokens], total: Tokens, main_model: str) -> dict[str, Tokens]:
+    """Give the main model the tokens that the report leaves out, such as a reply cut off."""
+    unreported = total.beyond(Tokens.sum(models.values()))
+    if not models or not unreported.total:
+        return models
+    reported = models.get(main_model, Tokens())
+    return models | {main_model: Tokens.sum([reported, unreported]).inexact()}
+
+
+def _sum_of_turns(turns: Sequence[Turn]) -> Tokens:
+    return Tokens.sum(turn.tokens for turn in turns)
+
 
 # Errors of the API that the next trial would meet too.
 _FATAL_ERRORS = {"authentication_failed", "billing_error", "model_not_found"}
@@ -374,3 +572,40 @@ def _reported_cost(result: Event, turns: list[Turn]) -> float | None:
     if _was_interrupted(result) and turns and not cost:
         return None
     return cost
+
+
+class StreamScrubber:
+    """Withholds the output of calls that read outside the trial's folders.
+
+    It also drops content deltas, since a secret that is split across two would escape redaction.
+    """
+
+    def __init__(self, surface: Surface) -> None:
+        self._detector = OutsideReadDetector(surface)
+        self._outside_call_ids: set[str] = set()
+
+    def __call__(self, event: Event) -> Event | None:
+        """Return the event as it may be stored, or None if it may not."""
+        match event:
+            case {"type": "stream_event", "event": {"type": "content_block_delta"}}:
+                return None
+            case {"type": "system", "subtype": "init", "cwd": str(cwd)}:
+                self._detector.start_in(cwd)
+            case {"type": "assistant", "message": message}:
+                for block in content_blocks(message):
+                    if self._detector.reads_outside(read_call(block)):
+                        self._outside_call_ids.add(str(block.get("id")))
+            case {"type": "user", "message": message}:
+                for block in content_blocks(message):
+                    if self._must_withhold(block):
+                        block["content"] = WITHHELD
+                        event.pop("tool_use_result", None)  # a second copy of the output
+        return event
+
+    def _must_withhold(self, tool_result: Event) -> bool:
+        """Say whether a result holds the output of a call that read outside the trial."""
+        if str(tool_result.get("tool_use_id")) not in self._outside_call_ids:
+            return False
+        # A call that was refused has read nothing.
+        was_refused = tool_result.get("is_error") and REFUSAL.match(result_text(tool_result))
+        return not was_refused

@@ -4,12 +4,12 @@ import json
 import re
 from pathlib import Path
 
+from ...model.player import Moves, Use
+from ...model.script import Action, Call, Repeat, Reply, Script, Shell, Write
+from ...model.usage import Json, RequestSize, blocks, request_size
 from ...records.surface import Surface
 from ...records.transcript import saved_output_in
-from ..rehearsal.actions import Action, Call, Repeat, Reply, Script, Shell, Write
-from ..rehearsal.player import Moves, Use
-from ..rehearsal.usage import Json, RequestSize, blocks, request_size
-from ..rehearsing import full_name, short_names, tools_to_load
+from ..endpoint import full_name, short_names, tools_to_load
 
 # A note that Claude Code adds to a tool's result, for the model.
 _REMINDER = re.compile(r"\s*<system-reminder>.*?</system-reminder>\n?", re.DOTALL)

@@ -12,8 +12,7 @@ from ...records.transcript import Transcript
 from ...sandbox.process import AgentExit
 from ...store.transcripts import Scrubber
 from ..launch import Launch, Preparation, Readiness
-from .scrubber import StreamScrubber
-from .stream import CodexReader
+from .stream import CodexReader, StreamScrubber
 
 NAME = CodexReader.agent
 

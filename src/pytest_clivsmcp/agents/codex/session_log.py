@@ -14,10 +14,8 @@ from pathlib import Path
 
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, decode_event
-from ..own_events import own_event
-from ..streams import with_result
-from .calls import read_item, read_logged_call
-from .stream import read_usage
+from ..streams import own_event, with_result
+from .stream import read_item, read_logged_call, read_usage
 
 # The items and the tools that the stream shows too, by their names in the log.
 _ITEMS_IN_STREAM = {"CommandExecution", "McpToolCall", "FileChange", "AgentMessage"}

@@ -1,30 +1,314 @@
 """Preparing OpenCode, and running it for one trial."""
 
 import dataclasses
+import json
+import os
 import re
 import shutil
 import sqlite3
+from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+from ...config.experiment import provider_variable
+from ...config.servers import Server
+from ...model.apis import openai_api
+from ...records.base import SetupError
+from ...sandbox.environment import host_in
 from ...sandbox.process import AgentExit, Cue
-from ...sandbox.system_packages import MissingPackage
+from ...sandbox.toolcache import MissingPackage, npm_package
 from ...store.transcripts import decode_event
 from .. import ollama
-from ..configs import check_choices
+from ..configs import (
+    check_choices,
+    install_skill,
+    missing_key_error,
+    paths_to_deny,
+    trial_values,
+    write_shell_setup,
+)
 from ..endpoint import Endpoint, run_on_model
 from ..launch import Launch, Preparation, Readiness
-from ..own_events import own_event, record_available_tools, record_start, record_turn_limit
 from ..pins import OPENCODE
 from ..probing import probe_arms
-from ..rehearsal.openai_api import openai_api
+from ..relay import Api
+from ..streams import own_event, record_available_tools, record_start, record_turn_limit
 from . import NAME
-from .config import write_setup
-from .install import pinned_opencode
-from .models import Model
-from .stream import OpenCodeReader
+from .stream import NEUTRAL_NAMES, OpenCodeReader, own_prefix
 from .translator import OpenCodeTranslator
+
+# The providers that need not be named, by the first word of their models' names.
+_PROVIDER_OF_FAMILY = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
+_USUAL_URLS = {
+    "anthropic": "https://api.anthropic.com/v1",
+    "cerebras": "https://api.cerebras.ai/v1",
+    "deepseek": "https://api.deepseek.com",
+    "fireworks-ai": "https://api.fireworks.ai/inference/v1",
+    "google": "https://generativelanguage.googleapis.com/v1beta",
+    "groq": "https://api.groq.com/openai/v1",
+    "mistral": "https://api.mistral.ai/v1",
+    "moonshotai": "https://api.moonshot.ai/v1",
+    "openai": "https://api.openai.com/v1",
+    "opencode": "https://opencode.ai/zen/v1",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "togetherai": "https://api.together.xyz/v1",
+    "xai": "https://api.x.ai/v1",
+}
+# The package with which OpenCode speaks OpenAI's Chat Completions API to any server.
+_OPENAI_COMPATIBLE = "@ai-sdk/openai-compatible"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model and its provider.
+
+    The provider's key and address are in the variables PROVIDER_API_KEY and PROVIDER_BASE_URL.
+    """
+
+    provider: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Model":
+        """Read PROVIDER/NAME, or a name alone if it shows the provider."""
+        if "/" in text:
+            provider, name = text.split("/", 1)
+            return cls(provider, name)
+        family = text.split("-")[0]
+        if family not in _PROVIDER_OF_FAMILY:
+            raise SetupError(f"OpenCode needs the model's provider: give --model PROVIDER/{text}")
+        return cls(_PROVIDER_OF_FAMILY[family], text)
+
+    @property
+    def key_variable(self) -> str:
+        """The name of the variable that holds the provider's key."""
+        return provider_variable(self.provider, "API_KEY")
+
+    @property
+    def is_at_its_maker(self) -> bool:
+        """Whether the provider is Anthropic, OpenAI or Google, each of which has its own API."""
+        return self.provider in _PROVIDER_OF_FAMILY.values()
+
+    @property
+    def has_own_server(self) -> bool:
+        """Whether the model is at a server of the user's choosing."""
+        return self.provider == "ollama" or bool(self._given_url)
+
+    @property
+    def _given_url(self) -> str:
+        return os.environ.get(provider_variable(self.provider, "BASE_URL"), "").strip().rstrip("/")
+
+    def api(self) -> Api:
+        """Return the provider's API. Raise `SetupError` if its key or its address is not known."""
+        key = os.environ.get(self.key_variable, "").strip()
+        if not key:
+            raise missing_key_error(self.key_variable)
+        url = self._given_url or _USUAL_URLS.get(self.provider)
+        if not url:
+            raise SetupError(
+                f"the address of {self.provider}'s API is not known: set "
+                f"{provider_variable(self.provider, 'BASE_URL')} to its OpenAI-compatible one"
+            )
+        variable = provider_variable(self.provider, "BASE_URL")
+        host_in(variable, {variable: url})  # raises if it is no URL
+        if self.provider == "anthropic" and not url.endswith("/v1"):
+            url += "/v1"  # Claude Code takes the same variable without it
+        return Api(url, key)
+
+    def provider_table(self, endpoint: Endpoint) -> dict[str, Any]:
+        """Return the provider's entry in OpenCode's config."""
+        options: dict[str, Any] = {"apiKey": endpoint.key, "baseURL": endpoint.url}
+        if endpoint.is_local:
+            options["headerTimeout"] = False
+            options["chunkTimeout"] = False
+        table: dict[str, Any] = {"options": options, "models": {self.name: {}}}
+        if endpoint.is_scripted or (self.has_own_server and not self.is_at_its_maker):
+            table["npm"] = _OPENAI_COMPATIBLE
+        return table
+
+
+_SWITCHED_OFF = (
+    "MODELS_FETCH",
+    "AUTOUPDATE",
+    "DEFAULT_PLUGINS",
+    "LSP_DOWNLOAD",
+    "CLAUDE_CODE",
+    "EXTERNAL_SKILLS",
+    "PROJECT_CONFIG",
+)
+# OpenCode does not start if a switch has any other value, even an empty one.
+_SWITCH_VALUES = {"1", "0", "true", "false", "yes", "no", "y", "n", "on", "off"}
+# These reach the network, ask the user, or start a subagent, whose tokens the stream leaves out.
+_NEVER_ALLOWED = ("webfetch", "websearch", "codesearch", "question", "task")
+# OpenCode fills in {env:NAME} and {file:PATH} wherever they stand in its config.
+_PLACEHOLDER_BRACE = re.compile(r"\{(?=file:|env:)")
+# When `read` opens a file in a subfolder, OpenCode appends that folder's AGENTS.md to the reply,
+# and no setting turns this off. This plugin takes it out again.
+_LEAVE_INSTRUCTIONS_UNREAD = """export default async () => ({
+  "tool.execute.after": async (call, reply) => {
+    if (call.tool !== "read" || !reply.metadata?.loaded?.length) return
+    const start = reply.output.indexOf("\\n\\n<system-reminder>\\nInstructions from: ")
+    if (start >= 0) reply.output = reply.output.slice(0, start)
+  },
+})
+"""
+
+
+def write_setup(launch: Launch, endpoint: Endpoint) -> dict[str, str]:
+    """Write OpenCode's config and the arm's skill, and return the variables to start it with.
+
+    The tool under test may be an OpenCode too, so no shell or server inherits the variables.
+    """
+    model = Model.parse(launch.model)
+    root = launch.folder.setup / "opencode"
+    variables = _own_variables(launch, root)
+    values_for_tools = trial_values(launch, [*variables, "BASH_ENV"])
+
+    config_folder = root / "CONFIG" / "opencode"
+    _prevent_plugin_install(config_folder)
+    install_skill(launch, config_folder / "skills")
+    if launch.instructions:
+        # OpenCode sends this file just as it would a project's, which it is told to leave.
+        (config_folder / "AGENTS.md").write_text(launch.instructions, "utf-8")
+    (config_folder / "plugins").mkdir(exist_ok=True)
+    (config_folder / "plugins" / "unread.js").write_text(_LEAVE_INSTRUCTIONS_UNREAD)
+    config = _config(launch, model, endpoint, values_for_tools)
+    # Written as a JSON escape, a brace means the same but starts no placeholder.
+    text = _PLACEHOLDER_BRACE.sub(r"\\u007b", json.dumps(config))
+    (config_folder / "opencode.json").write_text(text)
+
+    variables["BASH_ENV"] = str(write_shell_setup(launch, values_for_tools))
+    return variables | launch.unhiding_env
+
+
+def _own_variables(launch: Launch, root: Path) -> dict[str, str]:
+    """Return the variables that are for the agent alone."""
+    # Any that the trial has are meant for an OpenCode under test, so the agent gets them empty.
+    variables = {}
+    for name, value in launch.env.items():
+        if name.startswith("OPENCODE_"):
+            variables[name] = "0" if value in _SWITCH_VALUES else ""
+    for feature in _SWITCHED_OFF:
+        variables[f"OPENCODE_DISABLE_{feature}"] = "1"
+    for kind in ("CONFIG", "DATA", "CACHE", "STATE"):
+        variables[f"XDG_{kind}_HOME"] = str(root / kind)
+    variables["OPENCODE_PRINT_LOGS"] = "1"
+    variables["OPENCODE_LOG_LEVEL"] = "WARN"
+    return variables
+
+
+def _prevent_plugin_install(config_folder: Path) -> None:
+    """Make the folder look as if OpenCode had installed its plugin package there already."""
+    (config_folder / "node_modules").mkdir(parents=True, exist_ok=True)
+    lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    (config_folder / "package-lock.json").write_text(json.dumps(lock))
+
+
+def _config(
+    launch: Launch, model: Model, endpoint: Endpoint, values_for_tools: dict[str, str]
+) -> dict[str, Any]:
+    """Return the contents of opencode.json."""
+    servers = {}
+    for name, server in launch.servers.items():
+        servers[name] = _server_table(server, values_for_tools, launch.timeout)
+    model_name = f"{model.provider}/{model.name}"
+    return {
+        "autoupdate": False,
+        "snapshot": False,
+        "lsp": False,
+        "formatter": False,
+        "model": model_name,
+        "small_model": model_name,
+        "share": "disabled",
+        "enabled_providers": [model.provider],
+        "provider": {model.provider: model.provider_table(endpoint)},
+        "permission": _permissions(launch),
+        "mcp": servers,
+    }
+
+
+def _permissions(launch: Launch) -> dict[str, Any]:
+    """Return the rules that give OpenCode the arm's tools.
+
+    A tool that is denied is not offered to the model. The last rule that matches wins.
+    """
+    rules: dict[str, Any] = {}
+    if launch.arm.has_default_tools:
+        rules["*"] = "allow"
+        for tool in _NEVER_ALLOWED:
+            rules[tool] = "deny"
+    else:
+        rules["*"] = "deny"
+        for tool in _allowed_tools(launch):
+            rules[tool] = "allow"
+        rules["skill"] = _skill_permission(launch)
+    rules["external_directory"] = _folder_permissions(launch)
+    rules["doom_loop"] = "allow"
+    return rules
+
+
+def _allowed_tools(launch: Launch) -> list[str]:
+    """Return OpenCode's own names for the arm's tools, and a pattern for each server's."""
+    tools = launch.arm.tools
+    allowed = [own_name for own_name, name in NEUTRAL_NAMES.items() if name in tools]
+    if "Edit" in tools:
+        allowed.append("edit")
+    for server in launch.servers:
+        allowed.append(f"{own_prefix(server)}*")
+    return allowed
+
+
+def _folder_permissions(launch: Launch) -> dict[str, str]:
+    """Return the rules for folders outside the working one. They matter without confinement."""
+    rules = {"*": "allow"}
+    if not launch.prepared_arm.is_confined:
+        for path in paths_to_deny(launch):
+            if path.is_dir():
+                rules[f"{path}/*"] = "deny"
+    return rules
+
+
+def _skill_permission(launch: Launch) -> dict[str, str] | str:
+    """Allow no skill but the arm's. OpenCode's own would add tokens only to arms with this tool."""
+    if launch.surface.skill:
+        return {"*": "deny", launch.surface.skill: "allow"}
+    if "Skill" in launch.arm.tools:
+        # The tool is offered as long as some name is allowed.
+        return {"*": "deny", "no-such-skill": "allow"}
+    return "deny"
+
+
+def _server_table(
+    server: Server, values_for_tools: dict[str, str], timeout_seconds: float
+) -> dict[str, Any]:
+    """Return the settings of one MCP server."""
+    timeout_ms = round(1000 * timeout_seconds)
+    if server.url:
+        return {
+            "timeout": timeout_ms,
+            "type": "remote",
+            "url": server.url,
+            "headers": server.headers,
+            "oauth": False,
+        }
+    server = server.without_cwd()
+    return {
+        "timeout": timeout_ms,
+        "type": "local",
+        "command": [server.command, *server.args],
+        "environment": values_for_tools | server.env,
+    }
+
+
+def pinned_opencode(pins: Mapping[str, str]) -> Path:
+    """Return the path of OpenCode's program, installing it if need be."""
+    modules = npm_package(OPENCODE.package, OPENCODE.version_in(pins))
+    return (modules / ".bin" / "opencode").resolve()
+
 
 _DATA = "opencode/DATA/opencode"
 # OpenCode goes on without a server, and retries the API, and tells of both only in its log.

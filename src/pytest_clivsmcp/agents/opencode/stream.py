@@ -1,10 +1,108 @@
 """Reading OpenCode's stream into a transcript."""
 
+import re
+from collections.abc import Iterable
+
+from ...config.servers import tool_prefix
+from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
-from ...store.transcripts import Event
-from ..claude.totals import read_usage as read_anthropic_usage
-from ..streams import AnnotatedStreamReader, TranscriptFields, api_failure
-from .calls import read_call
+from ...store.transcripts import Event, describe_picture
+from ..claude.stream import read_usage as read_anthropic_usage
+from ..streams import (
+    WITHHELD,
+    AnnotatedStreamReader,
+    OutsideReadDetector,
+    TranscriptFields,
+    api_failure,
+    with_result,
+)
+
+# OpenCode's tools, each with the name that arms use. One permission covers the three that write.
+NEUTRAL_NAMES = {
+    "write": "Write",
+    "edit": "Write",
+    "apply_patch": "Write",
+    "bash": "Bash",
+    "read": "Read",
+    "glob": "Glob",
+    "grep": "Grep",
+    "skill": "Skill",
+    "task": "Task",
+    "todowrite": "TodoWrite",
+    "webfetch": "WebFetch",
+    "websearch": "WebSearch",
+    "list_mcp_resources": "ListMcpResourcesTool",
+    "list_mcp_resource_templates": "ListMcpResourcesTool",
+    "read_mcp_resource": "ReadMcpResourceTool",
+    "question": "AskUserQuestion",
+}
+# How the error begins if OpenCode did not run a call: for want of permission, or for any reason.
+_DENIAL = "The user has specified a rule which"
+_REFUSAL = re.compile(f"Model tried to call unavailable tool|{_DENIAL}")
+
+
+def own_prefix(server: str) -> str:
+    """Return how OpenCode begins the names of a server's tools: SERVER_ for mcp__SERVER__."""
+    return tool_prefix(server).removeprefix("mcp__").removesuffix("_")
+
+
+def neutral_name(own_name: str, servers: Iterable[str] | None) -> str:
+    """Return the name that arms use for one of OpenCode's tools.
+
+    Where the servers are not known, an MCP tool's server is taken to be its first word.
+    """
+    if own_name in NEUTRAL_NAMES:
+        return NEUTRAL_NAMES[own_name]
+    if servers is None:
+        servers = [own_name.split("_")[0]]
+    # The longest goes first, since one server's name may begin with another's.
+    for server in sorted(servers, key=len, reverse=True):
+        if own_name.startswith(own_prefix(server)):
+            return tool_prefix(server) + own_name.removeprefix(own_prefix(server))
+    return own_name
+
+
+def read_call(part: Event, servers: Iterable[str] | None = None) -> ToolCall:
+    """Return the call, with any result, that is in the `part` of a `tool_use` event."""
+    own_name = str(part["tool"])
+    state = part["state"]
+    arguments = state.get("input")
+    if not isinstance(arguments, dict):
+        arguments = {}
+    text = str(state.get("output") or state.get("error") or "")
+    is_error = state["status"] == "error"
+
+    command = None
+    skill = None
+    if own_name == "bash":
+        command = str(arguments.get("command", ""))
+    elif own_name == "skill":
+        skill = str(arguments.get("name", ""))
+    call = ToolCall(
+        name=neutral_name(own_name, servers),
+        own_name=own_name,
+        input=arguments,
+        command=command,
+        skill=skill,
+        # OpenCode hands a call that it cannot run to a tool named "invalid".
+        refused=own_name == "invalid" or (is_error and bool(_REFUSAL.match(text))),
+        denied=is_error and text.startswith(_DENIAL),
+    )
+    if state["status"] == "running":
+        return call
+    failed = is_error or (own_name == "bash" and exit_code(state) != 0)
+    pictures = [
+        describe_picture(each.get("mime"), str(each.get("url")).partition(",")[2])
+        for each in state.get("attachments") or []
+    ]
+    return with_result(call, text, failed=failed, pictures=pictures)
+
+
+def exit_code(state: Event) -> object:
+    """Return the exit code in the `state` of a call, or None if it has none."""
+    metadata = state.get("metadata") or {}
+    return metadata.get("exit")
+
 
 # The reasons for the end of a step after which the agent does not go on.
 _ENDING_OF_REASON = {"stop": "completed", "content-filter": "refused", "length": "limit"}
@@ -150,3 +248,30 @@ def _read_error(error: Event) -> TranscriptFields:
     if name in _ENDING_OF_ERROR:
         return {"ending": _ENDING_OF_ERROR[name]}
     return api_failure("OpenCode", data.get("statusCode"), message)
+
+
+class StreamScrubber:
+    """Withholds the output of calls that read outside the trial's folders."""
+
+    def __init__(self, surface: Surface) -> None:
+        self._detector = OutsideReadDetector(surface)
+
+    def __call__(self, event: Event) -> Event:
+        """Return the event as it may be stored."""
+        match event:
+            case {"type": "clivsmcp", "subtype": "start", "cwd": str(cwd)}:
+                self._detector.start_in(cwd)
+            case {
+                "type": "tool_use",
+                "part": {"tool": _, "state": {"status": "completed"}} as part,
+            }:
+                if self._detector.reads_outside(read_call(part)):
+                    _withhold_output(part["state"])
+        return event
+
+
+def _withhold_output(state: Event) -> None:
+    """Replace a call's output with a note, and drop its attachments."""
+    # The metadata repeats the output. Only the exit code is kept, to tell whether the call failed.
+    metadata = {"exit": exit_code(state)}
+    state.update(output=WITHHELD, metadata=metadata, attachments=[])

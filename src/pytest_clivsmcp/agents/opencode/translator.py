@@ -6,14 +6,14 @@ import threading
 from collections.abc import Collection
 
 from ...config.servers import tool_prefix
+from ...model.apis import prompt_size
+from ...model.player import Moves, Use
+from ...model.script import Action, Call, Repeat, Reply, Shell, Write
+from ...model.usage import Json, RequestSize, blocks, estimate
 from ...records.transcript import AvailableTools
+from ..endpoint import full_name, short_names
 from ..launch import Launch
-from ..rehearsal.actions import Action, Call, Repeat, Reply, Shell, Write
-from ..rehearsal.openai_api import prompt_size
-from ..rehearsal.player import Moves, Use
-from ..rehearsal.usage import Json, RequestSize, blocks, estimate
-from ..rehearsing import full_name, short_names
-from .calls import neutral_name, own_prefix, read_call
+from .stream import neutral_name, own_prefix, read_call
 
 # An entry of OpenCode's list of skills, as JSON spells it: <skill>\n  <name>NAME</name>
 _LISTED_SKILL = re.compile(r"<skill>\\n\s*<name>([^<]+)</name>")

@@ -12,12 +12,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ..._util.text import printable
 from ...analysis.summary import Summary
 from ...run.loading import LoadedRun
-from .. import document, figures
+from .. import causes, document, figures, overview, tables, tools
 from ..answer import decision
 from ..blocks import Block, Heading
-from ..sections import causes, overview, sizes, tools
-from . import charts, marks, size_charts
-from .links import Contents, TrialLinks, trial_id
+from . import charts, marks
+from .marks import Contents, TrialLinks, trial_id
 from .pairs import embedded_pairs
 
 
@@ -37,8 +36,8 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
         unfolded=(tools.what_to_fix, overview.what_went_wrong),
         by_heading=_by_heading,
         causes=causes,
-        sizes=sizes,
-        size_charts=size_charts,
+        sizes=tables,
+        size_charts=charts,
         figures=figures,
         charts=charts,
         marks=marks,

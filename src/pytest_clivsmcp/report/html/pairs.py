@@ -1,8 +1,10 @@
 """Choose the pairs whose transcripts and files are embedded in the page, within its limits."""
 
+import base64
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..._util.text import shorten
 from ...agents.hooks import Hooks
@@ -11,14 +13,69 @@ from ...analysis.summary import Summary
 from ...records.result import JudgedCall, Result, TrialKey
 from ...records.tools import Cost
 from ...records.transcript import Tokens, Transcript
-from ...run.loading import LoadedRun
-from ...run.stored_plugins import hooks_for_reading
-from ...scoring.savings import Cuts, Savings
+from ...run.loading import LoadedRun, hooks_for_reading
 from ...scoring.tool_names import has_failed
+from ...scoring.turns import Cuts, Savings
+from ...store.kept import files_in
 from ...store.run_folder import Slot
 from ...store.transcripts import Lines
-from ..sections.tools import listed_findings
-from .files import KeptFile, kept_files
+from ..tools import listed_findings
+
+# The most files of one trial whose content is shown, and the most bytes of one picture.
+FILE_LIMIT = 8
+PICTURE_LIMIT = 2**20
+
+# The bytes that each type of picture starts with. SVG is left out, as it can hold a script.
+_PICTURE_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
+
+
+@dataclass(frozen=True)
+class KeptFile:
+    """A file that a trial left. `picture` is a data URL. Other binary files have no content."""
+
+    name: str
+    size: int
+    text: str = ""
+    picture: str = ""
+
+
+def kept_files(folder: Path, text_limit: int) -> tuple[list[KeptFile], list[str]]:
+    """Return the first files of a trial with their content, and the names of all the others."""
+    shown: list[KeptFile] = []
+    others = []
+    for file in files_in(folder):
+        if file.is_symlink() or not file.is_file():
+            continue
+        name = file.relative_to(folder)
+        is_a_tools_own = name.parts[0].startswith(".")  # dot folders hold the tools' logs
+        if len(shown) < FILE_LIMIT and not is_a_tools_own:
+            shown.append(_read_file(folder, name, text_limit))
+        else:
+            others.append(str(name))
+    return shown, others
+
+
+def _read_file(folder: Path, name: Path, text_limit: int) -> KeptFile:
+    """Read a file as a picture or as text. Of any other file, keep only the name and size."""
+    size = (folder / name).stat().st_size
+    with (folder / name).open("rb") as file:
+        content = file.read(PICTURE_LIMIT)
+    picture_type = _picture_type(content)
+    if picture_type and size <= PICTURE_LIMIT:
+        encoded = base64.b64encode(content).decode()
+        return KeptFile(str(name), size, picture=f"data:image/{picture_type};base64,{encoded}")
+    if picture_type or b"\0" in content:
+        return KeptFile(str(name), size)
+    return KeptFile(str(name), size, text=shorten(content.decode(errors="replace"), text_limit))
+
+
+def _picture_type(content: bytes) -> str | None:
+    """Return the type of picture that these bytes start, or None if they are not one."""
+    for first_bytes, picture_type in _PICTURE_TYPES.items():
+        if content.startswith(first_bytes):
+            return picture_type
+    return None
+
 
 # In one page: the most pairs, and roughly the most characters for them all.
 PAIR_LIMIT = 60

@@ -10,11 +10,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..._util.web import serving
-from .account import CONTROLLER, OWNER, READER, WRITER, Host, required_setting
-from .embedded.app import PLAIN_HOST, github_app
-from .embedded.proxy import certificate_authority, proxying
+from .embedded.app import PLAIN_HOST, certificate_authority, github_app, proxying
 from .embedded.state import PERMISSIONS, Token, World
-from .programs import AUTHORITY, PROXY, is_older, schema_file
+from .programs import (
+    AUTHORITY,
+    CONTROLLER,
+    OWNER,
+    PROXY,
+    READER,
+    WRITER,
+    Host,
+    is_older,
+    required_setting,
+    schema_file,
+)
 
 # In a tool's error, these are GitHub's doing and not the agent's.
 OUTAGE = re.compile(

@@ -7,14 +7,15 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from ..._util.logs import setup_log
 from ...records.base import SetupError
 from ...sandbox.environment import installer_environment
-from ...sandbox.supplies import Supplies
-from ...sandbox.system_packages import MissingPackage
-from ...sandbox.toolcache import cache_folder, installing, npm_package
+from ...sandbox.prepared_arm import Supplies
+from ...sandbox.toolcache import MissingPackage, cache_folder, installing, npm_package
 
 SERVER = "github-mcp-server"
 SERVER_SETTING = "CLIVSMCP_GITHUB_MCP_SERVER"
@@ -189,3 +190,80 @@ def _write_launchers(launchers: _Launchers) -> Path:
                 script.write_text(_LAUNCHER.format(command=command, version=version))
                 script.chmod(0o755)
     return folder
+
+
+# The names of environment variables.
+OWNER = "GITHUB_SANDBOX_OWNER"  # the account in which repositories are made
+CONTROLLER = "GITHUB_CONTROLLER_TOKEN"  # our own token, which no agent is given
+READER = "GITHUB_AGENT_TOKEN"  # the agent's token in tasks that only read
+WRITER = "GITHUB_AGENT_TOKEN_RW"  # the agent's token in tasks that write
+
+FIRST_WRITING_TIER = 2
+
+
+def choose_backend(requested: str | None) -> str:
+    """Return "real" or "local". If neither was requested, it is real when an owner is set."""
+    if requested:
+        return requested
+    if os.environ.get(OWNER, "").strip():
+        return "real"
+    return "local"
+
+
+def token_variable(tier: int | None) -> str:
+    """Return the name of the variable that holds the agent's token for a task of this tier."""
+    if tier is not None and tier >= FIRST_WRITING_TIER:
+        return WRITER
+    return READER
+
+
+def required_setting(name: str) -> str:
+    """Return a variable that real GitHub needs. Raise `SetupError` if it is missing or blank."""
+    value = os.environ.get(name, "").strip()
+    if not value:
+        raise SetupError(
+            f"{name} is not set, and real GitHub needs it: set it in the shell or .env, "
+            "or use the embedded GitHub with --clivsmcp-github=local"
+        )
+    return value
+
+
+@dataclass(frozen=True)
+class Host:
+    """A GitHub installation. `web` is where its pages are, such as https://github.com."""
+
+    web: str
+
+    @classmethod
+    def configured(cls) -> "Host":
+        """Return the host that GITHUB_HOST names, or github.com."""
+        address = os.environ.get("GITHUB_HOST", "").strip().rstrip("/") or "github.com"
+        if "://" not in address:
+            address = f"https://{address}"
+        parts = urlsplit(address)
+        return cls(f"{parts.scheme}://{parts.netloc.removeprefix('api.')}")
+
+    @property
+    def name(self) -> str:
+        """The host's name, with its port if it has one."""
+        return urlsplit(self.web).netloc
+
+    @property
+    def names(self) -> list[str]:
+        """All that a tool must reach, as entries of `hosts`. Logs and files are kept elsewhere."""
+        names = [self.name, f"*.{self.name}"]
+        if self.is_cloud:
+            names += ["*.githubusercontent.com", "productionresultssa*.blob.core.windows.net"]
+        return names
+
+    @property
+    def is_cloud(self) -> bool:
+        """Whether GitHub runs it, and not a company on a server of its own."""
+        return self.name == "github.com" or self.name.endswith(".ghe.com")
+
+    @property
+    def api(self) -> str:
+        """The address of the REST API."""
+        if self.is_cloud:
+            return f"https://api.{self.name}"
+        return f"{self.web}/api/v3"

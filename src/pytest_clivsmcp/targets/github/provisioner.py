@@ -15,8 +15,8 @@ from typing import Any
 
 from ...records.base import SetupError
 from ...sandbox.environment import load_env_files
-from .account import CONTROLLER, OWNER, required_setting
 from .client import Client, GitHubError
+from .programs import CONTROLLER, OWNER, required_setting
 
 _OUR_NAMES = re.compile(r"[\w.-]+/clivsmcp-(?P<trial_id>[0-9a-f]{12})")
 

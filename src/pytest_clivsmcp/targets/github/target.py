@@ -6,12 +6,10 @@ import importlib.util
 from ...config.arm import arm_error
 from ...config.experiment import Experiment
 from ...records.base import SetupError
-from ...sandbox.arm_check import requested_variables
-from ...sandbox.prepared_arm import PreparedArm
-from ...sandbox.supplies import Supplies
+from ...sandbox.prepared_arm import PreparedArm, Supplies, requested_variables
 from ..base import ComingRun, Target
 from . import programs
-from .account import Host, choose_backend, token_variable
+from .programs import Host, choose_backend, token_variable
 
 REAL_BACKEND = "github:real"
 
@@ -57,7 +55,7 @@ class GitHubTarget(Target):
         if not self.is_real:
             programs.schema_file()
             if run.has_trials_left and run.versions.get(programs.SERVER) == programs.IMAGE_VERSION:
-                from .container_check import check_container
+                from .preflight import check_container
 
                 check_container(run.session)
         elif run.has_trials_left:

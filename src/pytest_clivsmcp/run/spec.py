@@ -1,0 +1,157 @@
+"""The inputs of one trial."""
+
+import dataclasses
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._util.logs import trial_log
+from ..agents.commands import run_shell
+from ..agents.hooks import Hooks
+from ..agents.launch import Launch
+from ..records.base import SetupError
+from ..records.tools import Definition
+from ..replay.playback import RecordedTrial
+from ..sandbox.copies import new_trial_folder
+from ..sandbox.folders import TrialFolder
+from ..sandbox.ledger import CleanupAction, LedgerEntry
+from ..sandbox.prepared_arm import ArmEnvironment, PreparedArm
+from ..scoring.results import TrialIdentity
+from ..store.redaction import Redactor
+from ..store.run_folder import Slot
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    """All that is needed to attempt one trial.
+
+    Attributes:
+        agent: The name that was given to --agent.
+        executable: The agent's program, if the user named one.
+        hooks: The adapters and plugins that apply to this task.
+        slot: Where the trial's files are stored.
+        timeout: The agent's time limit, in seconds.
+        max_cost: Its limit in dollars.
+        session: Identifies this pytest command in the clean-up ledger.
+        recorded: In a replay, the live trial.
+        definitions: In a replay, what the arm would tell the model today.
+        replay: Under --clivsmcp-rerecord, the free replay that shows whether this must be paid for.
+    """
+
+    identity: TrialIdentity
+    prepared_arm: PreparedArm
+    agent: str
+    executable: Path | None
+    hooks: Hooks
+    slot: Slot
+    timeout: float
+    max_cost: float
+    session: str
+    recorded: RecordedTrial | None = None
+    definitions: Sequence[Definition] = ()
+    replay: "TrialSpec | None" = None
+
+
+CLEANUP_TIMEOUT = 30
+
+
+class TrialResources:
+    """An attempt's temporary folder, variables, secrets and pending clean-ups.
+
+    Attributes:
+        env: The variables that the task and its fixtures set, as `trial.env`.
+        gaps: What the agent asked of a target's stand-in that it lacks. A target's fixture sets it.
+        outage: Matches a tool's error when the target itself was at fault. Its fixture sets it.
+    """
+
+    def __init__(self, spec: TrialSpec) -> None:
+        self.env: dict[str, str] = {}
+        self.gaps: list[str] = []
+        self.outage: re.Pattern[str] | None = None
+        self._spec = spec
+        self._folder: TrialFolder | None = None
+        self._secrets: dict[str, str] = {}
+        self._redactor: Redactor | None = None
+        self._deferred: list[LedgerEntry] = []
+
+    @property
+    def folder(self) -> TrialFolder:
+        """The attempt's own folder, which is made on first use."""
+        if self._folder is None:
+            self._folder = new_trial_folder(self._spec.prepared_arm, self._spec.session)
+        return self._folder
+
+    def existing_workdir(self) -> Path | None:
+        """Return the agent's working folder, or None if it was never made or has been removed."""
+        if self._folder is None:
+            return None
+        return self._folder.work
+
+    def redactor(self) -> Redactor:
+        """Return a redactor that knows every secret that the attempt has had so far."""
+        prepared_arm = self._spec.prepared_arm
+        # The earlier ones stay: a fixture may take a secret out of `env` before we store anything.
+        secrets = self._secrets | ArmEnvironment(prepared_arm, self.env).secrets()
+        if self._redactor is None or secrets != self._secrets:
+            own_names = [*prepared_arm.arm.commands, *prepared_arm.servers, prepared_arm.arm.name]
+            self._secrets = secrets
+            self._redactor = Redactor(secrets, own_names)
+        return self._redactor
+
+    def launch(self) -> Launch:
+        """Describe a start in this folder with the present variables, as yet without a prompt."""
+        spec = self._spec
+        return Launch(
+            spec.prepared_arm,
+            self.folder,
+            agent=spec.agent,
+            model=spec.identity.agent.model,
+            bytes_per_token=spec.identity.agent.bytes_per_token,
+            # To an agent, a replay is a rehearsal whose script is the recording.
+            mode="live" if spec.identity.mode == "live" else "rehearsal",
+            timeout=spec.timeout,
+            executable=spec.executable,
+            trial_env=dict(self.env),
+        )
+
+    def defer(self, command: list[str]) -> None:
+        """Write a clean-up command to the ledger, so that it runs even if we are killed."""
+        action = CleanupAction(
+            owner=self._spec.session,
+            since=time.time(),
+            command=command,
+            cwd=self._spec.prepared_arm.experiment.folder,
+        )
+        self._deferred.append(LedgerEntry.open(action))
+
+    def run_deferred(self) -> None:
+        """Run all the deferred commands, newest first, and then raise if any of them failed."""
+        failures = []
+        for entry in reversed(self._deferred):
+            problem = entry.settle()
+            if problem:
+                failures.append(f"`{entry.action}` failed: {problem}")
+        if failures:
+            raise SetupError(f"{'; '.join(failures)}. `clivsmcp clean` tries again.")
+
+    def close(self, *, agent_started: bool) -> None:
+        """Run the arm's `cleanup` command if the agent ran, and remove the folder."""
+        try:
+            if agent_started:
+                self._run_arm_cleanup()
+        finally:
+            folder, self._folder = self._folder, None
+            if folder is not None:
+                folder.close()
+
+    def _run_arm_cleanup(self) -> None:
+        """Run the arm's `cleanup` command. Only log a failure: often nothing needs cleaning."""
+        prepared_arm = self._spec.prepared_arm
+        command = prepared_arm.arm.cleanup
+        # Outside confinement, a command such as `tmux kill-server` could reach the user's own.
+        if not command or not prepared_arm.is_confined:
+            return
+        done = run_shell(dataclasses.replace(self.launch(), timeout=CLEANUP_TIMEOUT), command)
+        trial_log.info("the cleanup of %s exited with %s", self._spec.slot.key, done.code)
