@@ -73,7 +73,7 @@ class ClaudeLogReader(ClaudeReader):
                 self._update_call(block.get("id"), line=line)
         message = self._messages_by_id.get(body.get("id"), self._messages[-1])
         # A message that a compaction kept has lost its counts, so it shows nothing of the context.
-        message.aside = not message.tokens.context
+        message.subagent = not message.tokens.context
         if not body.get("stop_reason"):  # its output count is a placeholder
             blocks = content_blocks(body)
             written = sum(len(str(each.get("input") or each.get("text") or "")) for each in blocks)

@@ -142,7 +142,7 @@ def first_cut_request(
         return None
     expected_tokens = float(first_request.total if first_request else 0)
     for index, turn in enumerate(transcript.turns):
-        if turn.aside:
+        if turn.subagent:
             continue
         if max(expected_tokens, turn.tokens.context) >= window:
             return index + 1

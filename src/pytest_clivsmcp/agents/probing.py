@@ -350,17 +350,17 @@ def _examine(
             refusals = launch.advice_on_refusals()
             listings = {}
             server_faults = []
-            if transcript is not None and transcript.offer is not None:
-                listings = tapped.listings(transcript.offer)
-                server_faults = list(dropped_tools(tapped, listings, transcript.offer))
-                server_faults += tapped.revision_faults(transcript.offer)
+            if transcript is not None and transcript.available_tools is not None:
+                listings = tapped.listings(transcript.available_tools)
+                server_faults = list(dropped_tools(tapped, listings, transcript.available_tools))
+                server_faults += tapped.revision_faults(transcript.available_tools)
     except SetupError as error:
         return _Finding(fault=str(error))
 
-    if transcript is None or transcript.offer is None:
+    if transcript is None or transcript.available_tools is None:
         stderr = one_line(ending.stderr.strip(), 300) or "it said nothing"
         return _Finding(fault=f"{preparation.agent} did not start (exit {ending.code}): {stderr}")
-    available_tools = transcript.offer
+    available_tools = transcript.available_tools
 
     statuses = available_tools.servers
     down = [name for name in prepared_arm.servers if statuses.get(name) != "connected"]

@@ -156,7 +156,7 @@ class AnnotatedStreamReader(StreamReader):
         return Transcript.model_validate(
             {
                 "tool_calls": calls,
-                "offer": self._available_tools,
+                "available_tools": self._available_tools,
                 "error": first_tool_fault(calls),
                 **fields,
                 **self.ending_fields(),

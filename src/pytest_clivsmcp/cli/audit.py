@@ -369,7 +369,9 @@ def _is_a_run(folder: Path) -> bool:
 def _audit(transcript: Transcript, context: _Context) -> _Audit:
     """Measure the transcript, and judge its calls."""
     error = transcript.error
-    has_events = transcript.offer or transcript.turns or transcript.tool_calls or transcript.ending
+    has_events = (
+        transcript.available_tools or transcript.turns or transcript.tool_calls or transcript.ending
+    )
     if not error and not has_events:
         error = "the file holds no agent's events: it should be JSON lines, in UTF-8"
     return _Audit(

@@ -115,8 +115,8 @@ def _scored_again(old: Result, file: Path, settings: RunSettings, hooks: Hooks) 
     outcome = _revised_outcome(old, transcript, calls)
     # A transcript shows that the agent started, whatever the result says.
     observations = dataclasses.replace(Observations.of(old), agent_started=True)
-    if transcript.offer is not None and not settings.definitions_for(old):
-        tool_list = names_only(transcript.offer, surface)
+    if transcript.available_tools is not None and not settings.definitions_for(old):
+        tool_list = names_only(transcript.available_tools, surface)
         observations = dataclasses.replace(observations, definitions=tool_list)
     tool_use = account_for_tools(transcript, surface, agent, usage.cost_usd)
     result = build_result(identity, outcome, observations, usage, calls, tool_use)

@@ -82,7 +82,7 @@ class Turn(Record):
 
     Attributes:
         text: What the model wrote in reply, apart from its tool calls.
-        aside: Whether it is a subagent's request, which has a context of its own.
+        subagent: Whether it is a subagent's request, which has a context of its own.
         other_input: About how many characters joined the context after it that were no call's
             reply, such as the user's next prompt. Only an agent's own log tells this.
     """
@@ -90,7 +90,7 @@ class Turn(Record):
     model: str
     tokens: Tokens
     text: str = ""
-    aside: bool = False
+    subagent: bool = False
     other_input: int = 0
 
 
@@ -166,7 +166,7 @@ class Transcript(Record):
         tokens: The total over all models.
         models: The tokens of each model.
         cost_usd: The cost that the agent reported.
-        offer: The tools that the agent started with.
+        available_tools: The tools that the agent started with.
         ending: None if the stream stops short. "limit" if the agent ran out of turns or context,
             and "refused" if the model or its provider's safeguards declined to go on.
         error: A fault that was not the agent's doing.
@@ -185,7 +185,7 @@ class Transcript(Record):
     tokens: Tokens | None = None
     models: dict[str, Tokens] = {}
     cost_usd: float | None = None
-    offer: AvailableTools | None = None
+    available_tools: AvailableTools | None = None
     ending: Literal["completed", "limit", "refused", "interrupted", "error"] | None = None
     error: str | None = None
     fatal: bool = False

@@ -147,7 +147,7 @@ class Correction:
         turn_cuts = iter(self._savings.by_turn(Cuts(cuts.start, {**cuts.replies, **emptied})))
         turns = []
         for turn in recorded.turns:
-            cut = None if turn.aside else next(turn_cuts, None)
+            cut = None if turn.subagent else next(turn_cuts, None)
             tokens = turn.tokens if cut is None else _after_cut(turn.tokens, cut)
             turns.append(turn.model_copy(update={"tokens": tokens}))
         fields["turns"] = turns

@@ -295,7 +295,7 @@ def _turn_step(turn: Turn | None, calls: _Calls, result: Result) -> Json:
         step["model_name"] = turn.model
         step["llm_call_count"] = 1
         step["metrics"] = _token_metrics(tokens)
-        if turn.aside:
+        if turn.subagent:
             step["extra"] = {"subagent": True}
     if calls:
         step["tool_calls"] = _tool_calls(calls, result)

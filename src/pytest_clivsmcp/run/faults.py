@@ -97,11 +97,11 @@ def find_fault(
 
 def _arm_not_delivered(spec: TrialSpec, transcript: Transcript) -> str | None:
     """Report it if the agent started with other tools than the arm's."""
-    if transcript.offer is None:
+    if transcript.available_tools is None:
         return None
     prepared_arm = spec.prepared_arm
     faults = delivery_faults(
-        transcript.offer, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
+        transcript.available_tools, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
     )
     return "; ".join(faults) or None
 

@@ -414,8 +414,8 @@ def _tokens_of(metrics: _Metrics, outcome: Outcome) -> Tokens:
 def _agent_of(metrics: _Metrics, transcript: Transcript | None) -> Agent:
     """Return the agent's version and main model, as far as they can be told."""
     version = None
-    if transcript and transcript.offer:
-        version = transcript.offer.version
+    if transcript and transcript.available_tools:
+        version = transcript.available_tools.version
     if transcript and transcript.turns:
         model = transcript.turns[0].model
     else:
@@ -450,7 +450,7 @@ def _number_of(call: _Call, all_calls: list[_Call]) -> int:
 
 def _surface_of(transcript: Transcript) -> Surface:
     """Return enough of a surface to name the tools to which tokens are attributed."""
-    servers = list(transcript.offer.servers) if transcript.offer else []
+    servers = list(transcript.available_tools.servers) if transcript.available_tools else []
     return Surface(kind="cli", tools=[], commands=_COMMANDS, servers=servers)
 
 

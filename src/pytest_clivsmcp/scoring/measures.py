@@ -65,7 +65,7 @@ def measure_usage(
     claim = None
     if transcript.ending == "completed":
         claim = claim_in(transcript.answer)
-    requests = [turn.tokens for turn in transcript.turns if not turn.aside]
+    requests = [turn.tokens for turn in transcript.turns if not turn.subagent]
     contexts = [request.context for request in requests]
     return Usage(
         claim=claim,

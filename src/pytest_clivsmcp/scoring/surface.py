@@ -223,11 +223,13 @@ def down_servers(states: Mapping[str, str]) -> list[str]:
     return messages
 
 
-def delivery_faults(offer: AvailableTools, surface: Surface, *, tool_search: bool) -> Iterator[str]:
+def delivery_faults(
+    available_tools: AvailableTools, surface: Surface, *, tool_search: bool
+) -> Iterator[str]:
     """Yield a message for each difference between what the agent says it has and its surface."""
-    yield from _server_faults(offer, surface)
-    yield from _tool_faults(offer, surface, tool_search=tool_search)
-    if surface.skill and surface.skill not in offer.skills:
+    yield from _server_faults(available_tools, surface)
+    yield from _tool_faults(available_tools, surface, tool_search=tool_search)
+    if surface.skill and surface.skill not in available_tools.skills:
         yield f"the agent does not list the skill {surface.skill} (check its front matter)"
 
 

@@ -54,7 +54,7 @@ def main_turns(transcript: Transcript) -> list[MainTurn]:
         call_indexes[call.turn].append(index)
     turns = []
     for number, turn in enumerate(transcript.turns):
-        if not turn.aside:
+        if not turn.subagent:
             turns.append(MainTurn(turn, replies=dict.fromkeys(call_indexes[number], 0)))
     if transcript.tokens is None or not any(turn.context for turn in turns):
         return []
@@ -70,7 +70,7 @@ def side_tokens(transcript: Transcript) -> Tokens:
 
     Such a model's total counts, and not its turns, since the stream shows only some of them.
     """
-    own_turns = [turn for turn in transcript.turns if not turn.aside]
+    own_turns = [turn for turn in transcript.turns if not turn.subagent]
     main_models = {turn.model for turn in own_turns}
     side_models = {
         model: usage for model, usage in transcript.models.items() if model not in main_models
@@ -82,7 +82,7 @@ def side_tokens(transcript: Transcript) -> Tokens:
         del side_models[min(side_models, key=lambda m: abs(side_models[m].context - main_size))]
     side_usage = list(side_models.values())
     for turn in transcript.turns:
-        if turn.aside and turn.model not in side_models:
+        if turn.subagent and turn.model not in side_models:
             side_usage.append(turn.tokens)
     return Tokens.sum(side_usage)
 

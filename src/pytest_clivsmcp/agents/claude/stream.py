@@ -196,7 +196,7 @@ def reported_total(
     main_usage = read_usage(result.get("usage"))
     reported = Tokens.sum(by_model.values()) if by_model else main_usage
 
-    main_turns = [turn.tokens for turn in turns if not turn.aside]
+    main_turns = [turn.tokens for turn in turns if not turn.subagent]
     if interrupted and main_turns and Tokens.sum(main_turns).context > main_usage.context:
         # Versions differ on the request that was cut off: one omits it, one guesses its output.
         parts = [main_usage, main_turns[-1]]
@@ -249,13 +249,13 @@ class _Message:
     """One reply of the model, as far as it has been read.
 
     Attributes:
-        aside: It is a subagent's.
+        subagent: It is a subagent's.
         index: Its place among the transcript's turns.
         finished: The API has given its final token counts.
     """
 
     model: str
-    aside: bool
+    subagent: bool
     index: int
     tokens: Tokens
     finished: bool = False
@@ -270,7 +270,7 @@ class _Message:
             model=self.model,
             tokens=tokens,
             text="\n".join(self.texts),
-            aside=self.aside,
+            subagent=self.subagent,
             other_input=self.other_input,
         )
 
@@ -327,7 +327,7 @@ class ClaudeReader(StreamReader):
         """Add a new reply, from the message that the API sent."""
         message = _Message(
             model=str(body.get("model")),
-            aside=parent_call_id is not None,
+            subagent=parent_call_id is not None,
             index=len(self._messages),
             tokens=read_usage(body.get("usage")),
         )
@@ -465,7 +465,7 @@ class ClaudeReader(StreamReader):
         turns = [message.as_turn() for message in self._messages]
         fields: TranscriptFields = {"answer": ""}
         for turn in turns:
-            if not turn.aside:
+            if not turn.subagent:
                 fields["answer"] = turn.text
         if turns:
             fields["models"] = streamed_totals(turns)
@@ -480,7 +480,7 @@ class ClaudeReader(StreamReader):
         return Transcript(
             turns=turns,
             tool_calls=with_folders(self._calls.values()),
-            offer=self._available_tools,
+            available_tools=self._available_tools,
             backoff_seconds=self._backoff_seconds,
             hour_cache=self._hour_cache,
             **fields,
