@@ -45,8 +45,8 @@ def rehearse(
 
     def answer(request: Json) -> Move:
         move = player.answer(request)
-        if launch.overhear:
-            launch.overhear(translator.size(launch.bytes_per_token)._replace(body=request))
+        if launch.on_request:
+            launch.on_request(translator.size(launch.bytes_per_token)._replace(body=request))
         return move
 
     with serving(make_api(answer, launch.bytes_per_token)) as url:

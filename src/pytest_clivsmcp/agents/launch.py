@@ -89,7 +89,7 @@ class Launch:
         record: Takes each line of the agent's stream. It returns false once the agent should be
             stopped.
         trial_env: The variables that this trial adds to the arm's.
-        overhear: If set, it is told the size of each request in a rehearsal.
+        on_request: If set, it is told the size of each request in a rehearsal.
         ports: The port of each HTTP server that we have started, by the server's name.
         proxies: The address of the proxy that overrides each HTTP server's texts, if any does.
         shared_tmp: The /tmp of a confined agent and of the servers that we have started for it.
@@ -108,7 +108,7 @@ class Launch:
     prompt: str = ""
     script: Script | None = None
     record: Callable[[str], bool] = lambda line: True
-    overhear: Callable[[RequestSize], None] | None = None
+    on_request: Callable[[RequestSize], None] | None = None
     ports: Mapping[str, int] = field(default_factory=dict)
     proxies: Mapping[str, str] = field(default_factory=dict)
     shared_tmp: Path | None = None

@@ -323,7 +323,7 @@ def _start(
     lines: list[str] = []
     requests: list[RequestSize] = []
     with suppress(SetupError), probe(preparation, prepared_arm, lines) as launch:
-        run(dataclasses.replace(launch, script=script, overhear=requests.append))
+        run(dataclasses.replace(launch, script=script, on_request=requests.append))
     if not requests:
         return _Finding()
     request = requests[-1] if script else requests[0]
@@ -344,7 +344,7 @@ def _examine(
             skill_notice = outdated_skill_notice(launch)
             unread = unread_notice(launch.workdir)
             launch = dataclasses.replace(launch, script=loading_a_long_skill(launch))
-            tapped = TappedLaunch.of(dataclasses.replace(launch, overhear=requests.append))
+            tapped = TappedLaunch.of(dataclasses.replace(launch, on_request=requests.append))
             ending = run(tapped)
             transcript = parse(lines)
             refusals = launch.advice_on_refusals()

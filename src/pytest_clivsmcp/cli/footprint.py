@@ -247,7 +247,7 @@ class _RequestMeter:
         requests: list[RequestSize] = []
         lines: list[str] = []
         with probe(self._preparation, prepared_arm, lines) as launch:
-            launch = dataclasses.replace(launch, script=only_the_skill, overhear=requests.append)
+            launch = dataclasses.replace(launch, script=only_the_skill, on_request=requests.append)
             ending = self._hooks.run_agent(launch)
         fault = ending.error or self._hooks.parse(lines).error
         if fault:

@@ -23,7 +23,7 @@ from ...._util.text import compact_json
 from ...._util.tunnels import Connection, Switchboard, join
 from . import (
     code_routes,  # noqa: F401 (each adds to ROUTES)
-    )
+)
 from .graphql_api import answer_query, load_schema
 from .payloads import API
 from .routing import ROUTES, Call
