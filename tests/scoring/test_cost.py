@@ -9,7 +9,7 @@ from pytest_clivsmcp.agents.hooks import Hooks
 from pytest_clivsmcp.records.models import Price
 from pytest_clivsmcp.records.result import Agent
 from pytest_clivsmcp.scoring.measures import measure_usage
-from pytest_clivsmcp.scoring.turns import Cuts, Savings
+from pytest_clivsmcp.scoring.turns import Cuts, TokenTable
 
 SONNET = "claude-sonnet-4-6"
 
@@ -81,7 +81,7 @@ def test_the_agents_figure_stands_if_any_model_has_no_list_price():
 def test_a_saving_is_priced_as_the_model_prices_its_cache(model, write, read):
     turns = [Tokens(cache_write=10_000, output=2000), *[Tokens(cache_read=10_000)] * 9]
     transcript = used(model, *turns, tokens=Tokens.sum(turns))
-    saving = Savings(transcript, None, cost(transcript)).of(Cuts(start=1000))
+    saving = TokenTable(transcript, None, cost(transcript)).saving(Cuts(start=1000))
     assert saving.dollars == pytest.approx((write + 9 * read) / 1000)
 
 

@@ -33,7 +33,7 @@ from ..store.kept import files_in, names_in
 from ..store.run_folder import Slot
 from ..store.transcripts import describe_picture
 from .ids import MOMENT, TRIAL_FOLDER, Span, changed_spans, lines_of, outline, pair_lines, tokens_in
-from .playback import Playback, is_playable
+from .playback import Playback, are_measured, is_playable
 
 # Taking down all that a trial's model saw, and the files that it left, from what is stored.
 #
@@ -403,7 +403,7 @@ class Comparison:
             for index, call in enumerate(calls)
             if call.result == WITHHELD
         ]
-        self._has_definitions = _are_whole(trial.definitions) and _are_whole(first.definitions)
+        self._has_definitions = are_measured(trial.definitions) and are_measured(first.definitions)
         if not self._has_definitions:
             self.not_compared.append("the descriptions and the skill")
         lacked = _files_lacked(trial.slot, recorded, first.result)
@@ -502,10 +502,6 @@ class Comparison:
             kept = (line for line in lines if not (line and pattern.fullmatch(line)))
             lines = [pattern.sub("", line) for line in kept]
         return seen._replace(lines=lines)
-
-
-def _are_whole(definitions: Sequence[Definition]) -> bool:
-    return bool(definitions) and all(each.start_tokens is not None for each in definitions)
 
 
 def _files_lacked(slot: Slot, recorded: Result, today: Result) -> list[str]:

@@ -12,11 +12,11 @@ from ..model.usage import estimate_text
 from ..records.result import FirstRequest, tokens_per_estimated_token
 from ..records.surface import Surface
 from ..records.tools import Definition, ToolAccount
-from ..records.transcript import Tokens, ToolCall, Transcript
+from ..records.transcript import ToolCall, Transcript
 from ..scoring.measures import CallVerdicts, Usage, measure_usage
 from ..scoring.tool_use import account_for_tools, schemas_loaded_by
-from ..scoring.turns import Cuts, Savings, TurnCut, attribute
-from .playback import Playback
+from ..scoring.turns import Cuts, TokenTable, attribute
+from .playback import Playback, are_measured
 
 # From this many estimated tokens, a reply's own count says how densely such text is tokenised.
 _ENOUGH_TO_CALIBRATE = 200
@@ -36,15 +36,13 @@ class Today:
 
 
 class Correction:
-    """Works out the figures of one replayed trial."""
-
     def __init__(self, playback: Playback, today: Today) -> None:
         self._trial = playback.trial
         self._result = playback.trial.result
         self._recorded = playback.recorded
         self._today = today
         self._places = playback.places_in(today.transcript) | self._place_of_skill()
-        self._savings = Savings(self._recorded, self._result.agent, self._result.cost_usd)
+        self._table = TokenTable(self._recorded, self._result.agent, self._result.cost_usd)
         indexes = range(len(self._recorded.tool_calls))
         cuts = Cuts(
             start=-self._growth_of_start() * tokens_per_estimated_token(self._result),
@@ -53,7 +51,7 @@ class Correction:
         )
         self._dollars = self._result.cost_usd
         if self._dollars is not None:
-            self._dollars = round(self._dollars - (self._savings.of(cuts).dollars or 0), 9)
+            self._dollars = round(self._dollars - (self._table.saving(cuts).dollars or 0), 9)
         self._corrected = self._corrected_transcript(cuts)
 
     def first_request(self) -> FirstRequest | None:
@@ -108,11 +106,8 @@ class Correction:
         return growth - sum(each.start_tokens or 0 for each in self._trial.definitions)
 
     def _knows_both_sizes(self) -> bool:
-        """Say whether the sizes of the definitions were recorded then and now."""
-        for definitions in (self._trial.definitions, self._today.definitions):
-            if not definitions or any(each.start_tokens is None for each in definitions):
-                return False
-        return True
+        """Say whether the definitions were measured, both in the recording and today."""
+        return are_measured(self._trial.definitions) and are_measured(self._today.definitions)
 
     def _growth_of_reply(self, index: int) -> float:
         """Return how many tokens a call's reply has gained, or the schemas that it loaded."""
@@ -126,39 +121,24 @@ class Correction:
             return 0
         rate = self._result.agent.bytes_per_token
         size = _size_of_reply(call, rate)
-        if size >= _ENOUGH_TO_CALIBRATE and index in self._savings.reply_tokens:
-            counted = max(0, self._savings.reply_tokens[index] - _WRAPPING_TOKENS)
+        if size >= _ENOUGH_TO_CALIBRATE and index in self._table.reply_tokens:
+            counted = max(0, self._table.reply_tokens[index] - _WRAPPING_TOKENS)
             scale = min(counted / size, _MOST_TOKENS_PER_ESTIMATE)
         today = self._today.transcript.tool_calls[self._places[index]]
         return (_size_of_reply(today, rate) - size) * scale
 
     def _corrected_transcript(self, cuts: Cuts) -> Transcript:
         """Return the recorded transcript with today's calls, and the tokens that they imply."""
-        recorded = self._recorded
-        calls = list(recorded.tool_calls)
+        calls = list(self._recorded.tool_calls)
         for index, place in self._places.items():
             today = self._today.transcript.tool_calls[place]
             calls[index] = today.model_copy(update={"turn": calls[index].turn})
         for index in cuts.dropped:
             calls[index] = ToolCall(name=calls[index].name, turn=calls[index].turn, result="")
-        fields: dict[str, object] = {"tool_calls": calls, "answer": self._today.transcript.answer}
         # The turn of a needless call stays, since no model has shown that it would go.
-        emptied = {index: self._savings.reply_tokens.get(index, 0) for index in cuts.dropped}
-        turn_cuts = iter(self._savings.by_turn(Cuts(cuts.start, {**cuts.replies, **emptied})))
-        turns = []
-        for turn in recorded.turns:
-            cut = None if turn.subagent else next(turn_cuts, None)
-            tokens = turn.tokens if cut is None else _after_cut(turn.tokens, cut)
-            turns.append(turn.model_copy(update={"tokens": tokens}))
-        fields["turns"] = turns
-        if recorded.tokens is not None and recorded.models:
-            before = Tokens.sum(turn.tokens for turn in recorded.turns)
-            after = Tokens.sum(turn.tokens for turn in turns)
-            main_model = max(recorded.models, key=lambda model: recorded.models[model].total)
-            of_main_model = Tokens.sum([recorded.models[main_model], after]).beyond(before)
-            fields["tokens"] = Tokens.sum([recorded.tokens, after]).beyond(before)
-            fields["models"] = recorded.models | {main_model: of_main_model}
-        return recorded.model_copy(update=fields)
+        corrected = self._table.transcript_after(cuts)
+        answer = self._today.transcript.answer
+        return corrected.model_copy(update={"tool_calls": calls, "answer": answer})
 
 
 def _first_skill_call(transcript: Transcript) -> int | None:
@@ -177,16 +157,3 @@ def _size_of_reply(call: ToolCall, rate: float) -> float:
     """Estimate the tokens of a reply, with any picture or skill text that came with it."""
     text = call.result or ""
     return estimate_text(text, rate) + max(0, call.result_size - len(text)) / rate
-
-
-def _after_cut(request: Tokens, cut: TurnCut) -> Tokens:
-    """Take tokens off a request, or add them: old ones as it read the cache, new as it wrote."""
-    counts = request.model_dump(include={"input", "cache_read", "cache_write"})
-    kind_of_new = "cache_write" if request.cache_write else "input"
-    kind_of_old = "cache_read" if request.cache_read else kind_of_new
-    for first_kind, tokens in ((kind_of_old, round(cut.old)), (kind_of_new, round(cut.new))):
-        for kind in (first_kind, *counts):
-            taken = min(counts[kind], tokens)
-            counts[kind] -= taken
-            tokens -= taken
-    return request.model_copy(update=counts)

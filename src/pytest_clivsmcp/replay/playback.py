@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -244,6 +244,11 @@ class Playback:
 def is_playable(call: ToolCall) -> bool:
     """Say whether a recorded call reached a tool, and can do so without a model."""
     return not (call.refused or call.result is None or call.name in _NOT_PLAYED)
+
+
+def are_measured(definitions: Sequence[Definition]) -> bool:
+    """Say whether more than the names of the definitions was recorded."""
+    return bool(definitions) and all(each.start_tokens is not None for each in definitions)
 
 
 def _went_wrong(call: ToolCall) -> bool:

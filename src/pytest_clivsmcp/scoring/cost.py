@@ -41,8 +41,11 @@ def price_of(transcript: Transcript, agent: Agent | None) -> Price | None:
         return agent.prices[agent.model]
     if not transcript.models or (agent is not None and agent.free):
         return None
-    model = max(transcript.models, key=lambda name: transcript.models[name].total)
-    return _list_prices(model, hour_cache=transcript.hour_cache)
+    return _list_prices(main_model(transcript), hour_cache=transcript.hour_cache)
+
+
+def main_model(transcript: Transcript) -> str:
+    return max(transcript.models, key=lambda name: transcript.models[name].total)
 
 
 @cache
@@ -93,7 +96,7 @@ def _requests(transcript: Transcript, model: str) -> list[Tokens]:
         cache_read=rest.cache_read // count,
         cache_write=rest.cache_write // count,
     )
-    return requests + [share for _ in range(count)]
+    return requests + [share] * count
 
 
 def _list_price(model: str, tokens: Tokens, when: datetime | None, *, hour_cache: bool) -> float:

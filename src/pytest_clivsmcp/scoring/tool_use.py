@@ -32,7 +32,7 @@ from .retries import (
     own_words,
 )
 from .tool_names import HELP, Use, mcp_tool_name, read_backs, tools_used_by, written_in
-from .turns import Cuts, Savings
+from .turns import Cuts, TokenTable
 
 # The tokens from which a reply counts as large.
 LARGE_REPLY = 500
@@ -62,12 +62,14 @@ _LOOP = re.compile(r"\b(?:do|xargs)\s")
 class WasteFinder:
     """Looks through one trial's calls. `uses` has each call's uses of the tool, by its index."""
 
-    def __init__(self, transcript: Transcript, uses: Sequence[list[Use]], savings: Savings) -> None:
+    def __init__(
+        self, transcript: Transcript, uses: Sequence[list[Use]], table: TokenTable
+    ) -> None:
         self._calls = transcript.tool_calls
         self._transcript = transcript
-        self._savings = savings
+        self._table = table
         # A subagent's calls are left out, since their replies' sizes are not known.
-        self._uses = {index: uses[index] for index in sorted(savings.reply_tokens) if uses[index]}
+        self._uses = {index: uses[index] for index in sorted(table.reply_tokens) if uses[index]}
         # The calls that worked, and ran nothing but one tool or subcommand.
         self._plain = {
             index: own[0]
@@ -100,8 +102,8 @@ class WasteFinder:
                 tool=self._uses[index][0].tool,
                 digest=hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12],
                 call_number=index + 1,
-                saving=self._savings.of(cuts).rounded(),
-                turns=sum(cut.whole for cut in self._savings.by_turn(cuts)),
+                saving=self._table.saving(cuts).rounded(),
+                turns=self._table.turns_saved(cuts),
             )
             opening.append(each)
         return opening
@@ -124,8 +126,8 @@ class WasteFinder:
             "tool": tool,
             "call_number": indexes[0] + 1,
             "calls": len(indexes),
-            "size": round(max(self._savings.reply_tokens[index] for index in indexes)),
-            "saving": self._savings.of(cuts).rounded(),
+            "size": round(max(self._table.reply_tokens[index] for index in indexes)),
+            "saving": self._table.saving(cuts).rounded(),
         }
         return Waste.model_validate(known | fields)
 
@@ -214,7 +216,7 @@ class WasteFinder:
                 indexes = [index for index in indexes if used[index] < _NEEDED_SHARE]
                 if not indexes:
                     continue
-            tokens = self._savings.reply_tokens
+            tokens = self._table.reply_tokens
             read = {reader for index in indexes for reader in readers[index]}
             if cause == IN_A_FILE:  # what the file held would come in the reply
                 cuts = Cuts(batched=read)
@@ -232,7 +234,7 @@ class WasteFinder:
         """Say whether one command's text is large. Nothing shows how much of a picture is used."""
         call = self._calls[index]
         # No text has more than a token for a character. The rest of the growth is the agent's own.
-        tokens = min(self._savings.reply_tokens[index], call.result_size)
+        tokens = min(self._table.reply_tokens[index], call.result_size)
         if call.pictures or tokens < LARGE_REPLY * len(self._uses[index]):
             return False
         if _was_asked_for(call.result or "", self._plain[index], tokens):
@@ -330,20 +332,20 @@ def account_for_tools(
 ) -> ToolAccount:
     """Work out how a trial used the tool under test. `dollars` is what the trial cost."""
     calls = transcript.tool_calls
-    savings = Savings(transcript, agent, dollars)
+    table = TokenTable(transcript, agent, dollars)
     uses = [tools_used_by(call, surface) for call in calls]
     retries = list(RetryFinder(calls, uses))
-    finder = WasteFinder(transcript, uses, savings)
+    finder = WasteFinder(transcript, uses, table)
     skill_rate = None
     for index, call in enumerate(calls):
         if call.skill and not call.is_error and skill_rate is None:
-            skill_rate = _rate_of_reply(index, savings)
+            skill_rate = _rate_of_reply(index, table)
     return ToolAccount(
         version=ACCOUNT_VERSION,
-        tools=_tool_uses(calls, uses, retries, surface, savings),
+        tools=_tool_uses(calls, uses, retries, surface, table),
         waste=finder.all(retries),
         opening=finder.opening(),
-        start_rate=savings.of(Cuts(start=1)).rounded(),
+        start_rate=table.saving(Cuts(start=1)).rounded(),
         skill_rate=skill_rate,
     )
 
@@ -364,7 +366,7 @@ def _tool_uses(
     uses: Sequence[list[Use]],
     retries: Sequence[Retry],
     surface: Surface,
-    savings: Savings,
+    table: TokenTable,
 ) -> list[ToolUse]:
     """Return a record for each tool that was called or loaded."""
     guesses = {retry.indexes[0]: retry for retry in retries if retry.kind == "guessed_name"}
@@ -383,9 +385,9 @@ def _tool_uses(
             failures[_failed_tool(call, uses[index])] += 1
         for name in schemas_loaded_by(call, surface):
             if name not in load_rates:
-                load_rates[name] = _rate_of_reply(index, savings)
+                load_rates[name] = _rate_of_reply(index, table)
 
-    reply_tokens = _reply_tokens_by_tool(calls, uses, savings)
+    reply_tokens = _reply_tokens_by_tool(calls, uses, table)
     records = []
     for name in dict.fromkeys([*uses_by_tool, *load_rates]):
         own = uses_by_tool[name]
@@ -395,8 +397,8 @@ def _tool_uses(
             failed=failures[name],
             exists=not own or unknown[name] < len(own),
             reply_tokens=round(sum(reply_tokens[name].values())),
-            unsized=sum(index not in savings.reply_tokens for index, _ in own),
-            replies=savings.of(Cuts(replies=reply_tokens[name])).rounded(),
+            unsized=sum(index not in table.reply_tokens for index, _ in own),
+            replies=table.saving(Cuts(replies=reply_tokens[name])).rounded(),
             load_rate=load_rates.get(name),
             options=_options(own),
             most_items=max((use.items for i, use in own if not calls[i].is_error), default=0),
@@ -449,7 +451,7 @@ def _size_of(reply: str) -> str:
 
 
 def _reply_tokens_by_tool(
-    calls: Sequence[ToolCall], uses: Sequence[list[Use]], savings: Savings
+    calls: Sequence[ToolCall], uses: Sequence[list[Use]], table: TokenTable
 ) -> dict[str, dict[int, float]]:
     """Return the tokens that each tool put into each reply, by the call's index.
 
@@ -458,13 +460,13 @@ def _reply_tokens_by_tool(
     """
     savers = read_backs(calls)
     tokens: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for index, size in savings.reply_tokens.items():
+    for index, size in table.reply_tokens.items():
         sources = uses[index] or uses[savers.get(index, index)]
         for use in sources:
             tokens[use.tool][index] += size / len(sources)
     return tokens
 
 
-def _rate_of_reply(index: int, savings: Savings) -> Cost:
+def _rate_of_reply(index: int, table: TokenTable) -> Cost:
     """Return what one more token in this call's reply would have cost."""
-    return savings.of(Cuts(replies={index: -1})).times(-1).rounded()
+    return table.saving(Cuts(replies={index: -1})).times(-1).rounded()

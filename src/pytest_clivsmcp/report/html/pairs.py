@@ -15,7 +15,7 @@ from ...records.tools import Cost
 from ...records.transcript import Tokens, Transcript
 from ...run.loading import LoadedRun, hooks_for_reading
 from ...scoring.tool_names import has_failed
-from ...scoring.turns import Cuts, Savings
+from ...scoring.turns import Cuts, TokenTable
 from ...store.kept import files_in
 from ...store.run_folder import Slot
 from ...store.transcripts import Lines
@@ -237,17 +237,17 @@ def _add_steps(
 ) -> None:
     """Put each call in its turn, if that is shown."""
     result = side.result
-    savings = Savings(transcript, result.agent, result.cost_usd)
+    table = TokenTable(transcript, result.agent, result.cost_usd)
     for index, call in enumerate(transcript.tool_calls):
         turn = side.turns.get(call.turn + 1)
         if turn is None:
             continue
         judged = flagged.get(index + 1)
-        size = savings.reply_tokens.get(index)
+        size = table.reply_tokens.get(index)
         cost = None
         # A replay's own turns are not the ones that its tokens count.
         if size is not None and result.mode != "replay":
-            cost = savings.of(Cuts(replies={index: size}))
+            cost = table.saving(Cuts(replies={index: size}))
         step = Step(
             number=index + 1,
             name=call.name,
