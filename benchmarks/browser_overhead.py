@@ -24,7 +24,7 @@ from pairs import clean_environment, report
 
 from pytest_clivsmcp import AgentExit, Launch
 from pytest_clivsmcp._util.web import serving
-from pytest_clivsmcp.agents.claude.runner import run_claude
+from pytest_clivsmcp.agents.claude import runner
 from pytest_clivsmcp.sandbox.folders import TrialFolder
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -89,7 +89,7 @@ def time_bare_command(launch: Launch) -> float:
             fields = {f.name: getattr(launch, f.name) for f in dataclasses.fields(Launch)}
             fields["folder"] = folder
             fields["prompt"] = launch.prompt.replace(old_url, f"{url}/")
-            agent_exit = run_claude(BareLaunch(**fields))
+            agent_exit = runner.run(BareLaunch(**fields))
         assert agent_exit.seconds
         assert (folder.work / "table.json").exists(), "the bare command did not do the task"
         return agent_exit.seconds

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from helpers import CASES
-from pytest_clivsmcp.agents.claude.stream import read_stream
+from pytest_clivsmcp.agents.claude.stream import ClaudeReader
 from pytest_clivsmcp.cli import main
 
 STREAMS = CASES / "claude"
@@ -98,7 +98,7 @@ def test_noise_changes_nothing(tmp_path, audit):
 
 def test_a_cut_result_line_leaves_the_finished_turns():
     *events, result = lines_of("partial-messages")
-    transcript = read_stream([*events, result[:200]])
+    transcript = ClaudeReader.read([*events, result[:200]])
     assert (transcript.tokens.output, transcript.tokens.exact) == (157, False)
     assert transcript.cost_usd is None
 
@@ -107,20 +107,22 @@ def test_side_models_are_counted_once():
     *events, last = lines_of("baseline")
     result = json.loads(last)
     result["modelUsage"]["haiku"] = {"inputTokens": 1000, "outputTokens": 5}
-    transcript = read_stream([*events, json.dumps(result), json.dumps(result)])
+    transcript = ClaudeReader.read([*events, json.dumps(result), json.dumps(result)])
     assert (transcript.tokens.input, transcript.tokens.output) == (1241, 162)
     assert transcript.tokens.exact
 
 
 def test_a_malformed_event_makes_the_totals_inexact():
-    transcript = read_stream(['{"type": "assistant", "message": 3}', *lines_of("baseline")])
+    transcript = ClaudeReader.read(['{"type": "assistant", "message": 3}', *lines_of("baseline")])
     assert (transcript.tokens.input, transcript.tokens.exact) == (241, False)
 
 
 def test_unparsed_input_is_unwrapped():
     wrapped = {"__unparsedToolInput": {"raw": '{"command": "curl x"}'}}
     call = {"type": "tool_use", "id": "t", "name": "Bash", "input": wrapped}
-    transcript = read_stream([json.dumps({"type": "assistant", "message": {"content": [call]}})])
+    transcript = ClaudeReader.read(
+        [json.dumps({"type": "assistant", "message": {"content": [call]}})]
+    )
     assert transcript.tool_calls[0].command == "curl x"
 
 

@@ -3,7 +3,7 @@
 import functools
 
 from pytest_clivsmcp import Call
-from pytest_clivsmcp.model.player import foreseen_tools
+from pytest_clivsmcp.model.tool_names import foreseen_tools
 
 
 class Driver:

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from pytest_clivsmcp import Preparation, Readiness, SetupError
-from pytest_clivsmcp.agents.claude.stream import read_stream
-from pytest_clivsmcp.agents.pins import CLAUDE, refuse_unknown_model
+from pytest_clivsmcp.agents.claude.stream import ClaudeReader
+from pytest_clivsmcp.agents.pins import CLAUDE
+from pytest_clivsmcp.agents.runners import refuse_unknown_model
 from pytest_clivsmcp.config.experiment import Experiment
 from pytest_clivsmcp.records.models import bytes_per_token, is_claude
 
@@ -101,6 +102,6 @@ def test_a_model_is_refused_only_where_our_pin_would_shape_the_figures():
     ],
 )
 def test_too_old_an_agent_is_told_by_the_apis_code_or_its_words(said, version):
-    transcript = read_stream([json.dumps({"type": "result", "is_error": True, **said})])
+    transcript = ClaudeReader.read([json.dumps({"type": "result", "is_error": True, **said})])
     assert transcript.fatal
     assert f'npm = ["@anthropic-ai/claude-code@{version}"]' in transcript.error

@@ -11,8 +11,8 @@ from starlette.routing import Route
 from helpers import CASES
 from pytest_clivsmcp import SetupError
 from pytest_clivsmcp.agents import ollama
-from pytest_clivsmcp.agents.claude.stream import at_the_end, read_usage
 from pytest_clivsmcp.cli import main
+from pytest_clivsmcp.model.replies import at_the_end, read_anthropic_usage
 
 STREAMS = CASES / "ollama"
 
@@ -66,7 +66,7 @@ def test_a_server_that_is_down_or_another_is_named(monkeypatch, serve):
     ],
 )
 def test_the_count_at_a_replys_end_replaces_the_estimate_at_its_start(end, context):
-    tokens = at_the_end(read_usage({"input_tokens": 1582}), end | {"output_tokens": 20})
+    tokens = at_the_end(read_anthropic_usage({"input_tokens": 1582}), end | {"output_tokens": 20})
     assert (tokens.context, tokens.output) == (context, 20)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pytest_clivsmcp import Surface
-from pytest_clivsmcp.agents.claude.stream import StreamScrubber
+from pytest_clivsmcp.agents.claude.stream import ClaudeScrubber
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_file_url_is_read_as_the_path_that_it_names(arguments, withheld):
 
 
 def is_withheld(tool, arguments, cwd):
-    scrub = StreamScrubber(Surface(kind="cli", tools=[], commands=["gh"]))
+    scrub = ClaudeScrubber(Surface(kind="cli", tools=[], commands=["gh"]))
     scrub({"type": "system", "subtype": "init", "cwd": cwd})
     call = {"type": "tool_use", "id": "t", "name": tool, "input": arguments}
     scrub({"type": "assistant", "message": {"content": [call]}})

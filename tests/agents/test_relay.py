@@ -12,8 +12,8 @@ from starlette.responses import JSONResponse, StreamingResponse
 from pytest_clivsmcp.agents import relay
 from pytest_clivsmcp.agents.codex.stream import CodexReader
 from pytest_clivsmcp.agents.launch import Meter
-from pytest_clivsmcp.agents.relay import Reply
 from pytest_clivsmcp.agents.streams import own_event
+from pytest_clivsmcp.model.replies import ApiReply
 
 KEY = "real-key-0123456789"
 USAGE = {"input_tokens": 900, "input_tokens_details": {"cached_tokens": 600}, "output_tokens": 7}
@@ -105,7 +105,7 @@ def test_a_reply_that_the_agent_leaves_is_counted(serve, launch, monkeypatch, se
     ],
 )
 def test_each_apis_usage_is_read_alike(events):
-    reply = Reply("alpha")
+    reply = ApiReply("alpha")
     for event in events:
         reply.take(event)
     tokens = reply.tokens

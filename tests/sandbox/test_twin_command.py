@@ -7,7 +7,7 @@ import random
 import pytest
 
 import twin_calls
-from pytest_clivsmcp.agents.configs import _without_substitutions
+from pytest_clivsmcp.agents.runners import _without_substitutions
 from pytest_clivsmcp.sandbox import twin_main as twin
 
 ZIP = {"properties": {"a": {"type": "string"}, "b": {"$ref": "#/properties/a"}}}

@@ -6,7 +6,7 @@ import pytest
 
 from helpers import CASES
 from pytest_clivsmcp import Surface, Tokens, ToolCall, Transcript, Turn
-from pytest_clivsmcp.agents.claude.stream import read_stream
+from pytest_clivsmcp.agents.claude.stream import ClaudeReader
 from pytest_clivsmcp.scoring.turns import attribute
 
 SURFACE = Surface(kind="cli", tools=[], commands=["pw"], servers=["notes"])
@@ -98,6 +98,6 @@ def test_the_parts_add_up_even_when_the_context_shrinks():
     ids=lambda f: f.stem,
 )
 def test_real_streams_leave_no_remainder(file):
-    read = read_stream(file.read_text("utf-8").splitlines())
+    read = ClaudeReader.read(file.read_text("utf-8").splitlines())
     parts = attribute(read, SURFACE)
     assert (total(parts), parts.remainder) == (read.tokens.total, 0)

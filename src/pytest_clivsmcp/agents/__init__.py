@@ -1,6 +1,7 @@
 """Starting a coding agent for a trial, and reading what it prints.
 
-Each of claude/, codex/ and opencode/ holds the adapter for one agent, and rehearsal/ holds the
-scripted model. Start with adapter.py, which says what an adapter does, and launch.py, which says
-what it is given. The rest of the plugin reaches the adapters through hooks.py.
+Start with launch.py, which says what an agent is given. hooks.py passes that to the adapter in
+claude/, codex/ or opencode/. Each has a runner.py, which starts the agent, a stream.py, which reads
+its output, and a translator.py, which turns a rehearsal script into its tool calls. What they share
+is in runners.py, streams.py and endpoint.py.
 """

@@ -1,14 +1,19 @@
-"""Calling our hooks: the built-in implementations, with the user's in front of them."""
+"""Calling our hooks: the built-in adapters and surface rule, with the user's plugins before them.
+
+Most commands only read streams, so this module imports nothing that is needed to start an agent.
+"""
+
+from __future__ import annotations
 
 import dataclasses
 import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import pluggy
 
@@ -20,90 +25,70 @@ from ..records.base import SetupError
 from ..records.result import Result
 from ..records.surface import Judgement, Surface
 from ..records.transcript import ToolCall, Transcript
-from ..sandbox.process import AgentExit
 from ..scoring import surface
 from ..store.transcripts import Event, Scrubber
 from . import claude, codex, opencode
-from .launch import Launch, Preparation, Readiness
+from .claude.stream import ClaudeReader, ClaudeScrubber
+from .codex.stream import CodexReader, CodexScrubber
+from .opencode.stream import OpenCodeReader, OpenCodeScrubber
 from .pins import CLAUDE, CODEX
+from .streams import StreamReader
+
+if TYPE_CHECKING:
+    from ..sandbox.process import AgentExit
+    from .launch import Launch, Preparation, Readiness
 
 
-class Adapter(Protocol):
-    """Drives one agent program. `name` is what users give to --agent."""
+HOOK_PREFIX = "pytest_clivsmcp_"
+
+
+@dataclasses.dataclass(frozen=True)
+class Adapter:
+    """The hooks of one built-in agent. They run last, so a user's plugin can replace them.
+
+    `name` is what users give to --agent, and also names the agent's package here.
+    """
 
     name: str
+    reader: type[StreamReader]
+    scrubber: Callable[[Surface], Scrubber]
+
+    def _runner(self) -> _Runner:
+        return cast(_Runner, importlib.import_module(f".{self.name}.runner", __package__))
+
+    @hookimpl(trylast=True)
+    def pytest_clivsmcp_prepare(self, preparation: Preparation) -> Readiness | None:
+        return self._runner().prepare(preparation) if preparation.agent == self.name else None
+
+    @hookimpl(trylast=True)
+    def pytest_clivsmcp_run_agent(self, launch: Launch) -> AgentExit | None:
+        return self._runner().run(launch) if launch.agent == self.name else None
+
+    @hookimpl(trylast=True)
+    def pytest_clivsmcp_parse(self, lines: Iterable[str]) -> Transcript | None:
+        return self.reader.read(lines)
+
+    @hookimpl(trylast=True)
+    def pytest_clivsmcp_scrubber(self, surface: Surface) -> Scrubber:
+        return self.scrubber(surface)
+
+
+ADAPTERS = (
+    Adapter(claude.NAME, ClaudeReader, ClaudeScrubber),
+    Adapter(codex.NAME, CodexReader, CodexScrubber),
+    Adapter(opencode.NAME, OpenCodeReader, OpenCodeScrubber),
+)
+_BUILT_IN = (*ADAPTERS, surface)
+
+
+class _Runner(Protocol):
+    """What an adapter's runner.py must have."""
 
     def prepare(self, preparation: Preparation) -> Readiness:
         """Install the agent and check that it starts with each arm, free of charge."""
 
     def run(self, launch: Launch) -> AgentExit:
-        """Run the agent on one prompt, and give each line that it prints to `launch.record`."""
-
-    def parse(self, lines: Iterable[str]) -> Transcript | None:
-        """Read what the agent printed. Return None if the lines are another agent's."""
-
-    def scrubber(self, surface: Surface) -> Scrubber:
-        """Return a function that removes from each event what must not be stored."""
-
-
-class AdapterHooks:
-    """Implements our hooks with an adapter. They run last, so a user's plugin can replace them."""
-
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
-
-    @hookimpl(trylast=True)
-    def pytest_clivsmcp_prepare(self, preparation: Preparation) -> Readiness | None:
-        if preparation.agent != self._adapter.name:
-            return None
-        return self._adapter.prepare(preparation)
-
-    @hookimpl(trylast=True)
-    def pytest_clivsmcp_run_agent(self, launch: Launch) -> AgentExit | None:
-        if launch.agent != self._adapter.name:
-            return None
-        return self._adapter.run(launch)
-
-    @hookimpl(trylast=True)
-    def pytest_clivsmcp_parse(self, lines: Iterable[str]) -> Transcript | None:
-        return self._adapter.parse(lines)
-
-    @hookimpl(trylast=True)
-    def pytest_clivsmcp_scrubber(self, surface: Surface) -> Scrubber:
-        return self._adapter.scrubber(surface)
-
-
-ADAPTERS: tuple[Adapter, ...] = (
-    claude.ClaudeAdapter(),
-    codex.CodexAdapter(),
-    opencode.OpenCodeAdapter(),
-)
-
-
-def tool_pins(experiment: Experiment) -> dict[str, str]:
-    """Return the experiment's npm packages and their versions, without those of agents.
-
-    An agent's package is installed only when that agent is chosen. OpenCode's is not left out,
-    because it can also be the program that a task works on.
-    """
-    pins = dict(experiment.npm)
-    for package in (CLAUDE.package, CODEX.package):
-        pins.pop(package, None)
-    return pins
-
-
-HOOK_PREFIX = "pytest_clivsmcp_"
-_ADAPTER_HOOKS = [AdapterHooks(adapter) for adapter in ADAPTERS]
-_BUILT_IN = (*_ADAPTER_HOOKS, surface)
-
-
-class _Manager(pluggy.PluginManager):
-    """Takes any function with the right name for a hook, with no decorator, as pytest does."""
-
-    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
-        if name.startswith(HOOK_PREFIX) and inspect.isroutine(getattr(plugin, name)):
-            return super().parse_hookimpl_opts(plugin, name) or {}
-        return None
+        """Run the agent on one prompt, with `launch.execute`."""
 
 
 class Hooks:
@@ -135,6 +120,8 @@ class Hooks:
 
     def prepare(self, preparation: Preparation) -> Readiness:
         """Get the agent ready for a run. Raise `SetupError` if no adapter or plugin knows it."""
+        from .launch import Readiness
+
         # A plugin that runs an agent of its own need not prepare it.
         if self.plugins_of("run_agent", wrappers=False) and not self.plugins_of("prepare"):
             return Readiness(name="custom", model=preparation.model)
@@ -147,9 +134,10 @@ class Hooks:
         return dataclasses.replace(readiness, model=readiness.model or preparation.model)
 
     def _prepare_with_model(self, preparation: Preparation) -> Readiness | None:
-        """Call the hook. A plugin that lets no model be chosen may still have this very one.
+        """Call the hook, and once more without a chosen model if a user's plugin refuses one.
 
-        That is so under --lf and in the judge, which ask for the model that a run has stored.
+        --lf and the judge ask for the model that a run has stored. A plugin with one fixed model
+        refuses any choice, so we accept it if that model is the one asked for.
         """
         prepare = self._hook.pytest_clivsmcp_prepare
         try:
@@ -175,11 +163,9 @@ class Hooks:
         return self._hook.pytest_clivsmcp_parse(lines=lines) or Transcript()
 
     def classify(self, call: ToolCall, surface: Surface) -> Judgement:
-        """Judge whether a call keeps to the arm's surface."""
         return cast(Judgement, self._hook.pytest_clivsmcp_classify(call=call, surface=surface))
 
     def announce(self, result: Result) -> None:
-        """Tell the plugins of a trial's result."""
         self._hook.pytest_clivsmcp_result(result=result)
 
     def scrubber(self, surface: Surface) -> Scrubber:
@@ -197,11 +183,20 @@ class Hooks:
         return scrub
 
 
+class _Manager(pluggy.PluginManager):
+    """Takes any function with the right name for a hook, with no decorator, as pytest does."""
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        if name.startswith(HOOK_PREFIX) and inspect.isroutine(getattr(plugin, name)):
+            return super().parse_hookimpl_opts(plugin, name) or {}
+        return None
+
+
 def import_plugins(names: Iterable[str], folder: Path) -> list[ModuleType]:
     """Import the modules named in `plugins`: from the experiment's folder, or else as installed."""
     modules = []
     for name in names:
-        file = folder / _as_file_name(name)
+        file = folder / (name if name.endswith(".py") else name.replace(".", "/") + ".py")
         try:
             if file.is_file():
                 modules.append(_import_file(file))
@@ -213,13 +208,6 @@ def import_plugins(names: Iterable[str], folder: Path) -> list[ModuleType]:
                 f"{type(error).__name__}: {error}"
             ) from None
     return modules
-
-
-def _as_file_name(name: str) -> str:
-    """Return the relative path of a plugin that is named as a file or as a module."""
-    if name.endswith(".py"):
-        return name
-    return name.replace(".", "/") + ".py"
 
 
 def _import_file(file: Path) -> ModuleType:
@@ -236,3 +224,15 @@ def _import_file(file: Path) -> ModuleType:
     finally:
         sys.path.remove(str(file.parent))
     return module
+
+
+def tool_pins(experiment: Experiment) -> dict[str, str]:
+    """Return the experiment's npm packages and their versions, without those of agents.
+
+    An agent's package is installed only when that agent is chosen. OpenCode's is not left out,
+    because it can also be the program that a task works on.
+    """
+    pins = dict(experiment.npm)
+    for package in (CLAUDE.package, CODEX.package):
+        pins.pop(package, None)
+    return pins

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ..config.arm import Arm
 from ..config.experiment import Experiment
 from ..config.hosts import Host
 from ..config.servers import Server, safe_name
+from ..model.replies import ApiReply
 from ..model.script import Script
 from ..model.usage import RequestSize
 from ..records.base import Mode, SetupError
@@ -31,9 +31,6 @@ from ..sandbox.gateway import is_in_use, own_servers
 from ..sandbox.prepared_arm import ArmEnvironment, PreparedArm
 from ..sandbox.process import AgentExit, AgentProcess, Command, Cue
 from ..scoring.cost import cost_of
-
-if TYPE_CHECKING:
-    from .relay import Reply
 
 
 class Meter:
@@ -54,7 +51,7 @@ class Meter:
         self._dollars: dict[Hashable, float] = {}
         self._lock = threading.Lock()
 
-    def count(self, request: Hashable, reply: "Reply") -> None:
+    def count(self, request: Hashable, reply: ApiReply) -> None:
         """Count a request, in place of any earlier count of the same one."""
         if self._agent is None:
             return

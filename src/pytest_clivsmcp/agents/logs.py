@@ -211,7 +211,7 @@ class Logs:
         head = itertools.islice(_lines(file), _HEAD_LINES)
         if any("type" in (decode_event(line) or ()) for line in head):
             for adapter in ADAPTERS:
-                transcript = adapter.parse(map(_shortened, _lines(file)))
+                transcript = adapter.reader.read(map(_shortened, _lines(file)))
                 if transcript:
                     self.read += 1
                     yield 0, transcript

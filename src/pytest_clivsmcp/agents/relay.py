@@ -23,69 +23,13 @@ from starlette.types import Receive, Scope, Send
 
 from .._util.web import serving
 from ..config.hosts import Host
+from ..model.replies import ApiReply
 from ..records.base import SetupError
 from ..records.transcript import Tokens
 from ..sandbox.gateway import users_proxy
 from ..store.transcripts import Event, decode_event
-from .claude.stream import at_the_end, read_usage, writes_hour_cache
 from .launch import Launch
 from .streams import own_event
-
-
-class Reply:
-    """One reply, as far as it has been read.
-
-    Attributes:
-        tokens: They are inexact until the API has given its final count.
-        has_begun: The API has taken the request on, and so will bill it.
-        failed: The API broke the reply off.
-    """
-
-    def __init__(self, model: str) -> None:
-        self.model = model
-        self.tokens = Tokens(exact=False)
-        self.hour_cache = False
-        self.has_begun = False
-        self.failed = False
-
-    def take(self, event: Event) -> None:
-        """Read an event of a stream, or the whole of a reply that is not streamed."""
-        match event:
-            case {"type": "message_start", "message": {"usage": dict(usage)}}:
-                self.tokens = read_usage(usage).inexact()
-                self.hour_cache = writes_hour_cache(usage)
-            case {"type": "message_delta" | "message", "usage": dict(usage)}:
-                self.tokens = at_the_end(self.tokens, usage).model_copy(update={"exact": True})
-            case {"type": "error" | "response.failed"} | {"error": dict()}:
-                self.failed = True
-            case {"response": {"usage": dict(usage)}} | {"usage": dict(usage)}:
-                self.tokens = _read_openai_usage(usage)
-            case {"usageMetadata": dict(usage)}:
-                self.tokens = _read_google_usage(usage)
-
-
-def _read_openai_usage(usage: Event) -> Tokens:
-    """Read that of the Responses API or of Chat Completions. Its input includes the cache's."""
-    details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
-    context = usage.get("input_tokens") or usage.get("prompt_tokens") or 0
-    cache_read = details.get("cached_tokens") or 0
-    cache_write = details.get("cache_write_tokens") or 0
-    return Tokens(
-        input=max(0, context - cache_read - cache_write),
-        output=usage.get("output_tokens") or usage.get("completion_tokens") or 0,
-        cache_read=cache_read,
-        cache_write=cache_write,
-    )
-
-
-def _read_google_usage(usage: Event) -> Tokens:
-    cache_read = usage.get("cachedContentTokenCount", 0)
-    return Tokens(
-        input=usage.get("promptTokenCount", 0) - cache_read,
-        output=usage.get("candidatesTokenCount", 0) + usage.get("thoughtsTokenCount", 0),
-        cache_read=cache_read,
-    )
-
 
 # A shell can learn the trial's key, so that must open nothing else, such as the account's files.
 _MODEL_CALL = re.compile(
@@ -166,7 +110,7 @@ class _Relay:
         self, api: Api, launch: Launch, new_exchange: Callable[[], Exchange] | None
     ) -> None:
         self.key = f"trial-{secrets.token_hex(16)}"
-        self.replies: list[Reply] = []
+        self.replies: list[ApiReply] = []
         self.endings: list[concurrent.futures.Future[None]] = []
         self.client = client_for(api.url, api.certificate)
         self._api = api
@@ -192,7 +136,7 @@ class _Relay:
 
         ending: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.endings.append(ending)
-        reply = Reply(self._model_in(body))
+        reply = ApiReply(self._model_in(body))
         passing = asyncio.ensure_future(self._pass_on(request, body, reply, send))
         agent_leaves = asyncio.ensure_future(receive())
         try:
@@ -221,7 +165,7 @@ class _Relay:
         cached = min(context, before.context) if before.cache_read or before.cache_write else 0
         return Tokens(input=context - cached, cache_read=cached, exact=False)
 
-    async def _pass_on(self, request: Request, body: bytes, reply: Reply, send: Send) -> None:
+    async def _pass_on(self, request: Request, body: bytes, reply: ApiReply, send: Send) -> None:
         """Send a request to the API with the real key, and its reply to the agent."""
         exchange = self._new_exchange() if self._new_exchange else None
         if exchange:
@@ -253,7 +197,7 @@ class _Relay:
             await answer.aclose()
 
     async def _lines(
-        self, answer: httpx.Response, reply: Reply, exchange: Exchange | None
+        self, answer: httpx.Response, reply: ApiReply, exchange: Exchange | None
     ) -> AsyncIterator[str]:
         """Yield the API's answer as the agent is to get it, and let `reply` read it."""
         if "event-stream" not in answer.headers.get("content-type", ""):
@@ -275,7 +219,7 @@ class _Relay:
         yield unfinished
 
 
-def _read(reply: Reply, event: Event | None) -> None:
+def _read(reply: ApiReply, event: Event | None) -> None:
     with suppress(AttributeError, TypeError, ValueError):  # the agent's own count then stands
         reply.take(event or {})
 

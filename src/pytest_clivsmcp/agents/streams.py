@@ -18,7 +18,6 @@ from ..records.surface import Surface
 from ..records.transcript import AvailableTools, Tokens, ToolCall, Transcript, Turn
 from ..scoring.shell_syntax import NotSimple, simple_commands
 from ..store.transcripts import Event, decode_event
-from .launch import Launch
 
 # About how many characters of context a picture stands for.
 PICTURE_SIZE = 5000
@@ -206,29 +205,6 @@ def with_result(
 def own_event(subtype: str, **fields: object) -> str:
     """Return one of our events, as a line of a stream."""
     return json.dumps({"type": "clivsmcp", "subtype": subtype, **fields})
-
-
-def record_start(launch: Launch) -> None:
-    """Begin the stream with the agent's name and what it is started with."""
-    event = own_event(
-        "start",
-        agent=launch.agent,
-        model=launch.model,
-        cwd=str(launch.workdir),
-        servers=list(launch.servers),
-        skill=launch.surface.skill,
-    )
-    launch.record(event)
-
-
-def record_available_tools(launch: Launch, available_tools: AvailableTools) -> None:
-    """Add to the stream which tools, servers and skills the agent had."""
-    launch.record(own_event("offer", **available_tools.model_dump()))
-
-
-def record_turn_limit(launch: Launch) -> None:
-    """Add to the stream that we are stopping the agent because it has used all its turns."""
-    launch.record(own_event("limit"))
 
 
 WITHHELD = "[withheld: this call read outside the trial]"

@@ -1,6 +1,6 @@
-"""The scripted model: an API on loopback that plays a task's script against the real agent.
+"""The model's side of a trial: a scripted model on loopback, and a real one's token counts.
 
-A script yields the actions of actions.py, and player.py turns each into a tool call of the agent.
-messages_api.py and openai_api.py serve those calls as a model's replies, with the token counts that
-usage.py estimates. Start with player.py.
+Start with script.py, which has the actions that a script yields. player.py turns each into a tool
+call of the real agent, and apis.py serves those as a model's replies, with the tokens that usage.py
+estimates. replies.py reads the tokens that a real API reports.
 """

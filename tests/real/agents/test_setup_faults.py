@@ -90,7 +90,7 @@ def test_a_server_may_have_any_name(project, agent):
 
 
 def test_a_denied_call_to_the_arms_own_tool_is_an_error(project):
-    patch = "from pytest_clivsmcp.agents.claude import command\ncommand.tool_prefix = str"
+    patch = "from pytest_clivsmcp.agents.claude import runner\nrunner.tool_prefix = str"
     project.write("conftest.py", patch)
     calling(project, 'Call("get", {})')
     project.run("--rehearse", "--arm", "mcp")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from helpers import ROOT, Project, leftovers
-from pytest_clivsmcp.agents.claude.stream import read_stream
+from pytest_clivsmcp.agents.claude.stream import ClaudeReader
 from pytest_clivsmcp.cli import main
 
 TOKEN = "hush-0123456789"
@@ -117,7 +117,7 @@ def test_all(trial):
 
 def answer_of(project, arm, task):
     lines = (project.folder() / f"transcripts/{arm}/{task}/1.jsonl").read_text().splitlines()
-    return json.loads(read_stream(lines).answer)
+    return json.loads(ClaudeReader.read(lines).answer)
 
 
 @pytest.fixture

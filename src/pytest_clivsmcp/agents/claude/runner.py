@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from ..._util.text import most_telling_line, one_line
 from ...config.arm import BANNED_TOOLS
 from ...config.servers import tool_prefix
 from ...model.apis import messages_api
+from ...model.replies import ApiReply
 from ...records.base import SetupError
 from ...records.models import is_claude
 from ...sandbox.process import AgentExit, Cue
@@ -21,29 +21,25 @@ from ...sandbox.toolcache import npm_package
 from ...scoring.surface import RESOURCE_TOOLS, delivery_faults
 from ...store.transcripts import Event, Lines, decode_event
 from .. import ollama
-from ..configs import install_skill, paths_to_deny, trial_values, write_shell_setup
-from ..endpoint import Endpoint, run_on_model
+from ..endpoint import model_endpoint
 from ..launch import Launch, Preparation, Readiness
 from ..mcp_client import twin_files
-from ..pins import CLAUDE, refuse_unknown_model
+from ..pins import CLAUDE
 from ..probing import probe_arms
-from ..relay import Reply
+from ..runners import (
+    install_skill,
+    paths_to_deny,
+    refuse_unknown_model,
+    trial_values,
+    write_shell_setup,
+)
 from . import NAME
 from .login import Login, is_on, login_for, login_notices, users_gateway, users_login
-from .stream import is_refused_login, read_available_tools, read_stream
+from .stream import ClaudeReader, is_refused_login, read_available_tools
 from .translator import ClaudeTranslator
 
-
-def pinned_claude(pins: Mapping[str, str]) -> Path:
-    """Return the path of Claude Code's program, installing it if need be."""
-    modules = npm_package(CLAUDE.package, CLAUDE.version_in(pins))
-    # Where npm runs no install scripts, .bin/claude is a stub that only prints an error.
-    native_programs = list(modules.glob(f"{CLAUDE.package}-*/claude"))
-    if len(native_programs) == 1:
-        return native_programs[0]
-    return modules / ".bin" / "claude"
-
-
+_MCP_FILE = "mcp.json"
+_SETTINGS_FILE = "settings.json"
 _SWITCHED_ON = (
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "DISABLE_AUTOUPDATER",
@@ -53,159 +49,12 @@ _SWITCHED_ON = (
     # Its own skills would add 6 KB to each request, in arms with the Skill tool only.
     "CLAUDE_CODE_DISABLE_BUNDLED_SKILLS",
 )
-# That variable leaves these skills on, so each is switched off by name.
+# The last of those leaves these skills on, so each is switched off by name.
 _SKILLS_THAT_REMAIN = ("doctor", "plugin-authoring")
-# About a minute of back-off, which outlasts a per-minute rate limit.
-_RETRIES = "7"
 # Allowed by name, these would reach outside the working folder.
 _FILE_TOOLS = {"Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit"}
 
-
-def write_setup(launch: Launch, login: Login, model: str) -> list[str]:
-    """Write the arm's skill, MCP config and settings, and return the command that uses them."""
-    arm = launch.arm
-    mcp_file = launch.folder.setup / "mcp.json"
-    settings_file = launch.folder.setup / "settings.json"
-    link_skill(launch)
-    if launch.instructions:
-        # It is loaded as a project's from any folder above the working one.
-        (launch.folder.root / "CLAUDE.md").write_text(launch.instructions, "utf-8")
-    mcp_file.write_text(json.dumps({"mcpServers": _server_tables(launch, login)}))
-    settings_file.write_text(json.dumps(settings(launch)))
-
-    program = launch.executable or pinned_claude(launch.prepared_arm.experiment.npm)
-    tools = "default" if arm.has_default_tools else ",".join(_built_in_tools(launch))
-    command = [str(program), "-p"]
-    command += ["--output-format", "stream-json", "--verbose", "--include-partial-messages"]
-    command += ["--model", model]
-    command += ["--tools", tools]
-    command += ["--disallowedTools", ",".join(BANNED_TOOLS)]
-    command += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(_allow_rules(launch))]
-    command += ["--strict-mcp-config", "--mcp-config", str(mcp_file)]
-    command += ["--setting-sources", "project", "--settings", str(settings_file)]
-    command += ["--no-session-persistence"]
-    if arm.max_turns:
-        command += ["--max-turns", str(arm.max_turns)]
-    return command
-
-
-def link_skill(launch: Launch) -> Path | None:
-    """Make the arm's skill a skill of the project, and return its SKILL.md.
-
-    Skills name their own files as .claude/skills/NAME/..., so that path must lead to them. If any
-    arm has a skill, it is a link in every arm, so that listings of the folder do not differ.
-    """
-    if not any(arm.skill for arm in launch.prepared_arm.experiment.arms.values()):
-        return None
-    link = launch.workdir / ".claude" / "skills"
-    if not link.exists():  # or else the task has skills of its own, which this one joins
-        _skills_folder(launch).mkdir(exist_ok=True)
-        link.parent.mkdir(exist_ok=True)
-        link.symlink_to(_skills_folder(launch))
-        with (link.parent / ".gitignore").open("a") as ignored:
-            ignored.write("\n/skills\n/.gitignore\n")
-    return install_skill(launch, link)
-
-
-def _skills_folder(launch: Launch) -> Path:
-    return launch.folder.setup / "skills"
-
-
-def _built_in_tools(launch: Launch) -> list[str]:
-    """Claude Code offers the tools for resources only if a server has resources."""
-    if launch.servers:
-        return list(dict.fromkeys([*launch.arm.tools, *sorted(RESOURCE_TOOLS)]))
-    return launch.arm.tools
-
-
-def _allow_rules(launch: Launch) -> list[str]:
-    """Return the rules that allow the arm's tools, its servers, and edits in the working folder."""
-    rules = [tool for tool in _built_in_tools(launch) if tool not in _FILE_TOOLS]
-    for server in launch.servers:
-        # Without the wildcard, the rule misses a server whose safe name has "__" or ends in "_".
-        rules.append(f"{tool_prefix(server)}*")
-    rules.append("Edit(./**)")
-    # A read through a link needs a rule for both its paths.
-    rules += ["Read(./.claude/skills/**)", f"Read(/{_skills_folder(launch)}/**)"]
-    if launch.arm.is_bridged:
-        rules.append(f"Read(/{twin_files(launch.folder)}/**)")
-    return rules
-
-
-def variables(launch: Launch, login: Login) -> dict[str, str]:
-    """Return the variables that Claude Code gets on top of the trial's environment."""
-    return {
-        **dict.fromkeys(_SWITCHED_ON, "1"),
-        **({} if launch.instructions else {"CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1"}),
-        # Left unsaid, this would follow ANTHROPIC_BASE_URL.
-        "ENABLE_TOOL_SEARCH": "true" if launch.arm.tool_search else "false",
-        "CLAUDE_CODE_MAX_RETRIES": _RETRIES,
-        "CLAUDE_ENV_FILE": str(write_shell_setup(launch, _without_login(launch, login))),
-        # It runs git for its own prompt, which must be the same in every arm.
-        **launch.unhiding_env,
-        # A keychain login needs the user's HOME, where nothing must be written.
-        **(
-            {"CLAUDE_CONFIG_DIR": f"{launch.folder.home}/.claude"}
-            if "HOME" in login.variables
-            else {}
-        ),
-        **login.variables,
-    }
-
-
-def settings(launch: Launch) -> dict[str, Any]:
-    """Return Claude Code's settings, with its own protections where it is not confined."""
-    unwanted_skills = [name for name in _SKILLS_THAT_REMAIN if name != launch.surface.skill]
-    table: dict[str, Any] = {"skillOverrides": dict.fromkeys(unwanted_skills, "off")}
-    if launch.instructions:
-        table["claudeMdExcludes"] = _other_instructions(launch)
-    if not launch.prepared_arm.is_confined:
-        table["permissions"] = {"deny": _deny_rules(launch)}
-    return table
-
-
-def _other_instructions(launch: Launch) -> list[str]:
-    """Return patterns for all the project instructions but the arm's own."""
-
-    def literal(folder: Path) -> str:
-        return re.sub(r"[][*?(){}!+@]", r"[\g<0>]", str(folder).rstrip("/"))
-
-    patterns = [f"{literal(launch.workdir)}/**"]
-    for folder in launch.folder.root.parents:
-        patterns += [f"{literal(folder)}/*.md", f"{literal(folder)}/.claude/**"]
-    return patterns
-
-
-def _deny_rules(launch: Launch) -> list[str]:
-    """Return the rules that keep Claude Code's file tools out of the hidden paths."""
-    rules = []
-    for path in paths_to_deny(launch):
-        # The path gets a second leading slash. With only one, a rule silently matches nothing.
-        pattern = f"/{path}"
-        if path.is_dir():
-            pattern += "/**"
-        rules.append(f"Read({pattern})")
-        rules.append(f"Edit({pattern})")
-    return rules
-
-
-def _without_login(launch: Launch, login: Login) -> dict[str, str]:
-    """Return the values that keep the login from a shell or a server that Claude Code starts."""
-    return trial_values(launch, [*login.variables, *login.piped])
-
-
-def _server_tables(launch: Launch, login: Login) -> dict[str, Any]:
-    """Return each of the arm's servers as an entry of Claude Code's MCP config."""
-    tables = {}
-    for name, server in launch.servers.items():
-        table = server.without_cwd().model_dump(exclude_defaults=True)
-        if server.command:
-            table["env"] = _without_login(launch, login) | server.env
-        tables[name] = table
-    return tables
-
-
-# Where it keeps its logs of each project, on Linux and on macOS.
+# Where Claude Code keeps its logs of each project, on Linux and on macOS.
 _LOG_FOLDERS = (".cache/claude-cli-nodejs", "Library/Caches/claude-cli-nodejs")
 
 
@@ -227,7 +76,7 @@ def prepare(preparation: Preparation) -> Readiness:
     if not program.is_file() or not os.access(program, os.X_OK):
         raise SetupError(f"{program} is not a program: check --clivsmcp-claude")
     readiness = Readiness(NAME, version, deny_rules=True, notices=notices)
-    readiness = probe_arms(preparation, run_claude, read_stream, readiness)
+    readiness = probe_arms(preparation, run, ClaudeReader.read, readiness)
     refuse_unknown_model(CLAUDE, preparation, readiness)
     return readiness
 
@@ -256,37 +105,36 @@ def _tool_search_notices(preparation: Preparation) -> list[str]:
     return [f"tool search is off, since {model} is not Claude: `tool_search = true` turns it on"]
 
 
-def run_claude(launch: Launch) -> AgentExit:
+def pinned_claude(pins: Mapping[str, str]) -> Path:
+    """Return the path of Claude Code's program, installing it if need be."""
+    modules = npm_package(CLAUDE.package, CLAUDE.version_in(pins))
+    # Where npm runs no install scripts, .bin/claude is a stub that only prints an error.
+    native_programs = list(modules.glob(f"{CLAUDE.package}-*/claude"))
+    if len(native_programs) == 1:
+        return native_programs[0]
+    return modules / ".bin" / "claude"
+
+
+def run(launch: Launch) -> AgentExit:
     translator = ClaudeTranslator(launch.surface, launch.workdir, launch.script, launch.folder.home)
-    return run_on_model(
-        launch,
-        partial(_run, launch),
-        translator=translator,
-        scripted_api=messages_api,
-        provider=users_gateway,
-    )
-
-
-def _run(launch: Launch, endpoint: Endpoint) -> AgentExit:
-    """Run Claude Code, and add to its exit any fault that the monitor saw."""
-    login = login_for(endpoint, launch)
-    monitor = _Monitor(launch, counts=not endpoint.url)
     with ExitStack() as stack:
+        endpoint = stack.enter_context(
+            model_endpoint(launch, translator, messages_api, users_gateway)
+        )
+        login = login_for(endpoint, launch)
         pipes = {name: _pipe_holding(secret, stack) for name, secret in login.piped.items()}
-        command = write_setup(launch, login, endpoint.model)
-        env = variables(launch, login)
-        for name, descriptor in pipes.items():
-            env[name] = str(descriptor)
+        _write_files(launch, login)
+        monitor = _Monitor(launch, counts=not endpoint.url)
         ending = launch.execute(
-            command,
-            env=env,
+            _command(launch, endpoint.model),
+            env=_variables(launch, login) | {name: str(pipe) for name, pipe in pipes.items()},
             stdin=launch.prompt,
             cue=monitor.cue,
             pass_fds=list(pipes.values()),
             expose=login.files,
             hosts=login.hosts,
         )
-    return dataclasses.replace(ending, error=monitor.describe_faults())
+    return dataclasses.replace(ending, error=monitor.describe_faults() or endpoint.script_fault)
 
 
 def _pipe_holding(secret: str, stack: ExitStack) -> int:
@@ -298,23 +146,153 @@ def _pipe_holding(secret: str, stack: ExitStack) -> int:
     return read_end
 
 
+def _command(launch: Launch, model: str) -> list[str]:
+    arm = launch.arm
+    program = launch.executable or pinned_claude(launch.prepared_arm.experiment.npm)
+    tools = "default" if arm.has_default_tools else ",".join(_built_in_tools(launch))
+    command = [str(program), "-p"]
+    command += ["--output-format", "stream-json", "--verbose", "--include-partial-messages"]
+    command += ["--model", model]
+    command += ["--tools", tools]
+    command += ["--disallowedTools", ",".join(BANNED_TOOLS)]
+    command += ["--permission-mode", "dontAsk", "--allowedTools", ",".join(_allow_rules(launch))]
+    command += ["--strict-mcp-config", "--mcp-config", str(launch.folder.setup / _MCP_FILE)]
+    command += ["--setting-sources", "project"]
+    command += ["--settings", str(launch.folder.setup / _SETTINGS_FILE)]
+    command += ["--no-session-persistence"]
+    if arm.max_turns:
+        command += ["--max-turns", str(arm.max_turns)]
+    return command
+
+
+def _built_in_tools(launch: Launch) -> list[str]:
+    """Add the tools for resources. Claude Code shows them only if a server has resources."""
+    if launch.servers:
+        return list(dict.fromkeys([*launch.arm.tools, *sorted(RESOURCE_TOOLS)]))
+    return launch.arm.tools
+
+
+def _allow_rules(launch: Launch) -> list[str]:
+    """Return the rules that allow the arm's tools, its servers, and edits in the working folder."""
+    rules = [tool for tool in _built_in_tools(launch) if tool not in _FILE_TOOLS]
+    for server in launch.servers:
+        # Without the wildcard, the rule misses a server whose safe name has "__" or ends in "_".
+        rules.append(f"{tool_prefix(server)}*")
+    rules.append("Edit(./**)")
+    # A read through a link needs a rule for both its paths.
+    rules += ["Read(./.claude/skills/**)", f"Read(/{_skills_folder(launch)}/**)"]
+    if launch.arm.is_bridged:
+        rules.append(f"Read(/{twin_files(launch.folder)}/**)")
+    return rules
+
+
+def _variables(launch: Launch, login: Login) -> dict[str, str]:
+    """Return the variables that Claude Code gets on top of the trial's environment."""
+    variables = dict.fromkeys(_SWITCHED_ON, "1")
+    if not launch.instructions:
+        variables["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
+    # Its default depends on ANTHROPIC_BASE_URL.
+    variables["ENABLE_TOOL_SEARCH"] = "true" if launch.arm.tool_search else "false"
+    # About a minute of back-off, which outlasts a per-minute rate limit.
+    variables["CLAUDE_CODE_MAX_RETRIES"] = "7"
+    variables["CLAUDE_ENV_FILE"] = str(write_shell_setup(launch, _without_login(launch, login)))
+    # It runs git for its own prompt, which must be the same in every arm.
+    variables |= launch.unhiding_env
+    if "HOME" in login.variables:  # a keychain login needs the user's, which must stay untouched
+        variables["CLAUDE_CONFIG_DIR"] = f"{launch.folder.home}/.claude"
+    return variables | login.variables
+
+
+def _without_login(launch: Launch, login: Login) -> dict[str, str]:
+    """Return the values that keep the login from a shell or a server that Claude Code starts."""
+    return trial_values(launch, [*login.variables, *login.piped])
+
+
+def _write_files(launch: Launch, login: Login) -> None:
+    """Write the arm's skill, instructions, MCP config and settings."""
+    link_skill(launch)
+    if launch.instructions:
+        # Claude Code loads it from any folder above the working one.
+        (launch.folder.root / "CLAUDE.md").write_text(launch.instructions, "utf-8")
+    servers = {}
+    for name, server in launch.servers.items():
+        servers[name] = server.without_cwd().model_dump(exclude_defaults=True)
+        if server.command:
+            servers[name]["env"] = _without_login(launch, login) | server.env
+    (launch.folder.setup / _MCP_FILE).write_text(json.dumps({"mcpServers": servers}))
+    (launch.folder.setup / _SETTINGS_FILE).write_text(json.dumps(_settings(launch)))
+
+
+def link_skill(launch: Launch) -> Path | None:
+    """Make the arm's skill a skill of the project, and return its SKILL.md.
+
+    Skills name their own files as .claude/skills/NAME/..., so that path must lead to them. If any
+    arm has a skill, it is a link in every arm, so that listings of the folder do not differ.
+    """
+    if not any(arm.skill for arm in launch.prepared_arm.experiment.arms.values()):
+        return None
+    link = launch.workdir / ".claude" / "skills"
+    if not link.exists():  # if it does, the arm's skill joins the task's own
+        _skills_folder(launch).mkdir(exist_ok=True)
+        link.parent.mkdir(exist_ok=True)
+        link.symlink_to(_skills_folder(launch))
+        with (link.parent / ".gitignore").open("a") as ignored:
+            ignored.write("\n/skills\n/.gitignore\n")
+    return install_skill(launch, link)
+
+
+def _skills_folder(launch: Launch) -> Path:
+    return launch.folder.setup / "skills"
+
+
+def _settings(launch: Launch) -> dict[str, Any]:
+    unwanted_skills = [name for name in _SKILLS_THAT_REMAIN if name != launch.surface.skill]
+    table: dict[str, Any] = {"skillOverrides": dict.fromkeys(unwanted_skills, "off")}
+    if launch.instructions:
+        table["claudeMdExcludes"] = _other_instructions(launch)
+    if not launch.prepared_arm.is_confined:
+        table["permissions"] = {"deny": _deny_rules(launch)}
+    return table
+
+
+def _other_instructions(launch: Launch) -> list[str]:
+    """Return patterns for all the project instructions but the arm's own."""
+
+    def literal(folder: Path) -> str:
+        return re.sub(r"[][*?(){}!+@]", r"[\g<0>]", str(folder).rstrip("/"))
+
+    patterns = [f"{literal(launch.workdir)}/**"]
+    for folder in launch.folder.root.parents:
+        patterns += [f"{literal(folder)}/*.md", f"{literal(folder)}/.claude/**"]
+    return patterns
+
+
+def _deny_rules(launch: Launch) -> list[str]:
+    """Return the rules that keep Claude Code's file tools out of the hidden paths."""
+    rules = []
+    for path in paths_to_deny(launch):
+        # The path gets a second leading slash. With only one, a rule silently matches nothing.
+        pattern = f"/{path}/**" if path.is_dir() else f"/{path}"
+        rules += [f"Read({pattern})", f"Edit({pattern})"]
+    return rules
+
+
 class _Monitor:
     """Follows the stream while Claude Code runs, to stop a trial that cannot count.
 
-    With `counts`, it feeds the launch's meter, which is otherwise the relay's job.
+    With `counts`, it tells the launch's meter of each reply. Otherwise the relay does.
     """
 
     def __init__(self, launch: Launch, *, counts: bool) -> None:
         self._launch = launch
         self._counts = counts
         # The id and the tokens of the reply that is being streamed, by its subagent's call.
-        self._streaming: dict[str | None, tuple[str, Reply]] = {}
+        self._streaming: dict[str | None, tuple[str, ApiReply]] = {}
         self._faults: list[str] = []
         self._down_servers: list[str] = []
         self._model_replied = False
 
     def cue(self, line: str) -> Cue | None:
-        """Say what a line of the stream means for the running agent."""
         event = decode_event(line) or {}
         if self._counts:
             self._count(event)
@@ -345,12 +323,15 @@ class _Monitor:
         return None
 
     def _count(self, event: Event) -> None:
-        """Count a reply as it comes. If it calls a tool, ask now for the next request."""
+        """Count a reply as it comes. If it calls a tool, check the spending limit at once."""
         meter = self._launch.meter
         parent = event.get("parent_tool_use_id")
         match event:
             case {"event": {"type": "message_start", "message": dict(message)} as start}:
-                self._streaming[parent] = (str(message.get("id")), Reply(str(message.get("model"))))
+                self._streaming[parent] = (
+                    str(message.get("id")),
+                    ApiReply(str(message.get("model"))),
+                )
                 self._streaming[parent][1].take(start)
                 meter.count(*self._streaming[parent])
             case {"event": {"type": "content_block_start", "content_block": {"type": "tool_use"}}}:
@@ -364,7 +345,7 @@ class _Monitor:
                     meter.allows_a_request()
             case {"type": "assistant", "message": dict(message)} if parent:
                 # A subagent's replies come whole.
-                reply = Reply(str(message.get("model")))
+                reply = ApiReply(str(message.get("model")))
                 reply.take(message | {"type": "message"})
                 meter.count(str(message.get("id")), reply)
                 meter.allows_a_request()

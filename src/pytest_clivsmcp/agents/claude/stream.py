@@ -1,10 +1,11 @@
 """Reading Claude Code's stream-json output into a transcript."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...model.replies import at_the_end, larger_of_each, read_anthropic_usage, writes_hour_cache
 from ...records.surface import Surface
 from ...records.transcript import AvailableTools, Tokens, ToolCall, Transcript, Turn
 from ...scoring.skill_files import with_folders
@@ -118,13 +119,7 @@ def _read_arguments(block: Event) -> dict[str, Any]:
     return {}
 
 
-# Our name for each kind of token, with its key in a `usage` and in an entry of `modelUsage`.
-_USAGE_KEYS = {
-    "input": "input_tokens",
-    "output": "output_tokens",
-    "cache_read": "cache_read_input_tokens",
-    "cache_write": "cache_creation_input_tokens",
-}
+# Our name for each kind of token, with its key in an entry of `modelUsage`.
 _MODEL_USAGE_KEYS = {
     "input": "inputTokens",
     "output": "outputTokens",
@@ -133,47 +128,12 @@ _MODEL_USAGE_KEYS = {
 }
 
 
-def read_usage(usage: dict[str, Any] | None, keys: dict[str, str] = _USAGE_KEYS) -> Tokens:
-    """Return the tokens in a `usage`. A count that is missing is zero."""
-    usage = usage or {}
-    counts = {kind: usage.get(key) or 0 for kind, key in keys.items()}
-    return Tokens.model_validate(counts)
-
-
-def writes_hour_cache(usage: dict[str, Any] | None) -> bool:
-    """Say whether a `usage` has tokens that were written to the one-hour cache."""
-    by_lifetime = (usage or {}).get("cache_creation") or {}
-    return bool(by_lifetime.get("ephemeral_1h_input_tokens"))
-
-
 def read_model_usage(result: dict[str, Any]) -> dict[str, Tokens]:
     """Return the tokens of each model, as the final report gives them."""
     usages = result.get("modelUsage") or {}
-    return {model: read_usage(usage, _MODEL_USAGE_KEYS) for model, usage in usages.items()}
-
-
-def larger_of_each(first: Tokens, second: Tokens) -> Tokens:
-    """Return the larger count of each kind of token."""
-    return Tokens(
-        input=max(first.input, second.input),
-        output=max(first.output, second.output),
-        cache_read=max(first.cache_read, second.cache_read),
-        cache_write=max(first.cache_write, second.cache_write),
-    )
-
-
-def at_the_end(start: Tokens, usage: dict[str, Any] | None) -> Tokens:
-    """Return a reply's tokens, from the count at its start and the `usage` at its end.
-
-    The later count stands, since some servers only estimate the input at the start. But some say
-    nothing of the input at the end, or say zero.
-    """
-    usage = usage or {}
-    end = read_usage(usage)
-    if not end.context:
-        return larger_of_each(start, end)
-    stated_kinds = {kind for kind, key in _USAGE_KEYS.items() if usage.get(key) is not None}
-    return start.model_copy(update=end.model_dump(include=stated_kinds))
+    return {
+        model: read_anthropic_usage(usage, _MODEL_USAGE_KEYS) for model, usage in usages.items()
+    }
 
 
 def streamed_totals(turns: Sequence[Turn]) -> dict[str, Tokens]:
@@ -193,7 +153,7 @@ def reported_total(
     """
     # `modelUsage` has side models, and the last turn before a budget stop. `usage` has neither.
     by_model = read_model_usage(result)
-    main_usage = read_usage(result.get("usage"))
+    main_usage = read_anthropic_usage(result.get("usage"))
     reported = Tokens.sum(by_model.values()) if by_model else main_usage
 
     main_turns = [turn.tokens for turn in turns if not turn.subagent]
@@ -237,11 +197,6 @@ _FATAL_ERRORS = {"authentication_failed", "billing_error", "model_not_found"}
 _VERSION_NEEDED = re.compile(r"version (\d+\.\d+\.\d+) or newer is required")
 # The values of `terminal_reason` which mean that the agent reached a limit.
 _LIMIT_REASONS = {"max_turns", "budget_exhausted", "prompt_too_long", "blocking_limit"}
-
-
-def read_stream(lines: Iterable[str]) -> Transcript | None:
-    """Return the transcript of a stream, or None if the stream is not Claude Code's."""
-    return ClaudeReader.read(lines)
 
 
 @dataclass
@@ -329,7 +284,7 @@ class ClaudeReader(StreamReader):
             model=str(body.get("model")),
             subagent=parent_call_id is not None,
             index=len(self._messages),
-            tokens=read_usage(body.get("usage")),
+            tokens=read_anthropic_usage(body.get("usage")),
         )
         message_id = body.get("id") or f"unnamed-{message.index}"
         self._messages_by_id[message_id] = message
@@ -389,7 +344,7 @@ class ClaudeReader(StreamReader):
             elif block.get("type") == "tool_use":
                 self._take_call(block, message.index)
         if not message.finished:
-            message.tokens = larger_of_each(message.tokens, read_usage(body.get("usage")))
+            message.tokens = larger_of_each(message.tokens, read_anthropic_usage(body.get("usage")))
 
     def _take_call(self, block: Event, turn: int) -> None:
         """Add the call that a `tool_use` block makes."""
@@ -446,7 +401,7 @@ class ClaudeReader(StreamReader):
         """Keep the final report, and mark the calls that it lists as denied."""
         # These raise if the report is malformed, so that it is passed over like any other event.
         read_model_usage(event)
-        read_usage(event.get("usage"))
+        read_anthropic_usage(event.get("usage"))
         float(event.get("total_cost_usd") or 0)
 
         self._result = event
@@ -574,7 +529,7 @@ def _reported_cost(result: Event, turns: list[Turn]) -> float | None:
     return cost
 
 
-class StreamScrubber:
+class ClaudeScrubber:
     """Withholds the output of calls that read outside the trial's folders.
 
     It also drops content deltas, since a secret that is split across two would escape redaction.

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ...model.player import Moves, Use
 from ...model.script import Action, Call, Repeat, Reply, Script, Shell, Write
+from ...model.tool_names import full_name, short_names, tools_to_load
 from ...model.usage import Json, RequestSize, blocks, request_size
 from ...records.surface import Surface
 from ...records.transcript import saved_output_in
-from ..endpoint import full_name, short_names, tools_to_load
 
 # A note that Claude Code adds to a tool's result, for the model.
 _REMINDER = re.compile(r"\s*<system-reminder>.*?</system-reminder>\n?", re.DOTALL)

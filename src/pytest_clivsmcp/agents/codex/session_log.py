@@ -12,10 +12,11 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...model.replies import read_codex_usage
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, decode_event
 from ..streams import own_event, with_result
-from .stream import read_item, read_logged_call, read_usage
+from .stream import read_item, read_logged_call
 
 # The items and the tools that the stream shows too, by their names in the log.
 _ITEMS_IN_STREAM = {"CommandExecution", "McpToolCall", "FileChange", "AgentMessage"}
@@ -170,7 +171,7 @@ class CodexLogReader:
             case "response_item", {"call_id": call_id} if call_id in self._calls:
                 self._take_output(call_id, _text_of(payload.get("output", payload.get("tools"))))
             case "event_msg", {"type": "token_count", "info": {"last_token_usage": usage} as info}:
-                self._take_usage(read_usage(usage), info.get("total_token_usage"))
+                self._take_usage(read_codex_usage(usage), info.get("total_token_usage"))
             case "event_msg", {"type": "item_completed", "item": item}:
                 self._take_ending(item["id"], item, line)
             case "event_msg", {"call_id": call_id}:

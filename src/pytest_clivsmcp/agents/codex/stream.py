@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._util.text import compact_json
 from ...config.servers import tool_prefix
+from ...model.replies import read_codex_usage
 from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...scoring.skill_files import skill_in
@@ -20,6 +21,7 @@ from ..streams import (
     api_failure,
     with_result,
 )
+from . import NAME
 
 # Codex's tools, each with the name that arms use. Many models call all the others from a script,
 # which they give to `exec`.
@@ -172,7 +174,7 @@ class CodexReader(AnnotatedStreamReader):
     from the session's log, so a stream that our runner did not record has only their sum.
     """
 
-    agent = "codex"
+    agent = NAME
 
     def __init__(self) -> None:
         super().__init__()
@@ -193,7 +195,7 @@ class CodexReader(AnnotatedStreamReader):
             case {"type": "item.started" | "item.updated" | "item.completed", "item": item}:
                 self._take_item(event["type"], item)
             case {"type": "turn.completed"}:
-                self._reported_total = read_usage(event["usage"])
+                self._reported_total = read_codex_usage(event["usage"])
                 self.reported_ending = {"ending": "completed"}
             case {"type": "turn.failed"}:
                 self.reported_ending = _read_failure(str(event["error"]["message"]))
@@ -205,7 +207,7 @@ class CodexReader(AnnotatedStreamReader):
                     self.reported_ending = {"backing_off": True}
             case {"type": "clivsmcp", "subtype": "turn"}:
                 model = str(event.get("model") or self.model)
-                self._turns.append(Turn(model=model, tokens=read_usage(event["usage"])))
+                self._turns.append(Turn(model=model, tokens=read_codex_usage(event["usage"])))
             case {"type": "clivsmcp", "subtype": "item"}:
                 self._places.append(_Place(int(event["turn"]), str(event.get("cwd") or "")))
             case {"type": "clivsmcp", "subtype": "call"}:
@@ -285,21 +287,6 @@ def _with_more_text(turn: Turn, text: str) -> Turn:
     return turn.model_copy(update={"text": joined})
 
 
-def read_usage(usage: Event) -> Tokens:
-    """Return the tokens in a `usage`.
-
-    Codex's input count includes what was cached, and its output count includes reasoning.
-    """
-    cache_read = usage.get("cached_input_tokens") or 0
-    cache_write = usage.get("cache_write_input_tokens") or 0
-    return Tokens(
-        input=max(0, usage["input_tokens"] - cache_read - cache_write),
-        output=usage["output_tokens"],
-        cache_read=cache_read,
-        cache_write=cache_write,
-    )
-
-
 def _read_failure(message: str) -> TranscriptFields:
     """Return the ending that one of Codex's error messages stands for."""
     if _OUT_OF_ROOM.search(message):
@@ -311,7 +298,7 @@ def _read_failure(message: str) -> TranscriptFields:
     return api_failure("Codex", status, message)
 
 
-class StreamScrubber:
+class CodexScrubber:
     """Withholds the output of calls that read outside the trial's folders."""
 
     def __init__(self, surface: Surface) -> None:

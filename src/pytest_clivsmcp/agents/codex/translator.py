@@ -13,10 +13,10 @@ from ...config.servers import tool_prefix
 from ...model.apis import TOOL_SEARCH, prompt_size
 from ...model.player import Moves, Use
 from ...model.script import Action, Call, Repeat, Reply, Shell, Write
+from ...model.tool_names import full_name, short_names, tools_to_load
 from ...model.usage import Json, RequestSize, blocks, estimate, estimate_text
 from ...records.transcript import AvailableTools, ToolCall
 from ...store.transcripts import decode_event
-from ..endpoint import full_name, short_names, tools_to_load
 from ..launch import Launch
 from .stream import NEUTRAL_NAMES
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 
 from ...config.servers import tool_prefix
+from ...model.replies import read_anthropic_usage
 from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, describe_picture
-from ..claude.stream import read_usage as read_anthropic_usage
 from ..streams import (
     WITHHELD,
     AnnotatedStreamReader,
@@ -16,6 +16,7 @@ from ..streams import (
     api_failure,
     with_result,
 )
+from . import NAME
 
 # OpenCode's tools, each with the name that arms use. One permission covers the three that write.
 NEUTRAL_NAMES = {
@@ -118,7 +119,7 @@ _ENDING_OF_ERROR = {
 class OpenCodeReader(AnnotatedStreamReader):
     """Reads OpenCode's events. What it calls a step is a turn, and its times are milliseconds."""
 
-    agent = "opencode"
+    agent = NAME
 
     def __init__(self) -> None:
         super().__init__()
@@ -250,7 +251,7 @@ def _read_error(error: Event) -> TranscriptFields:
     return api_failure("OpenCode", data.get("statusCode"), message)
 
 
-class StreamScrubber:
+class OpenCodeScrubber:
     """Withholds the output of calls that read outside the trial's folders."""
 
     def __init__(self, surface: Surface) -> None:

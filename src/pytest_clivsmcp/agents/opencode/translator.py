@@ -9,9 +9,9 @@ from ...config.servers import tool_prefix
 from ...model.apis import prompt_size
 from ...model.player import Moves, Use
 from ...model.script import Action, Call, Repeat, Reply, Shell, Write
+from ...model.tool_names import full_name, short_names
 from ...model.usage import Json, RequestSize, blocks, estimate
 from ...records.transcript import AvailableTools
-from ..endpoint import full_name, short_names
 from ..launch import Launch
 from .stream import neutral_name, own_prefix, read_call
 
