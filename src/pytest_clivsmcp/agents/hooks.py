@@ -149,14 +149,14 @@ class Hooks:
             readiness = prepare(preparation=dataclasses.replace(preparation, model_is_chosen=False))
             if readiness is None or readiness.model != preparation.model:
                 raise refusal from None
-        return cast(Readiness | None, readiness)
+        return cast("Readiness | None", readiness)
 
     def run_agent(self, launch: Launch) -> AgentExit:
         """Run the agent once. Raise `SetupError` if no adapter or plugin does."""
         ending = self._hook.pytest_clivsmcp_run_agent(launch=launch)
         if ending is None:
             raise SetupError(f"no adapter or plugin ran the agent {launch.agent!r}")
-        return cast(AgentExit, ending)
+        return cast("AgentExit", ending)
 
     def parse(self, lines: Iterable[str]) -> Transcript:
         """Read an agent's stream. The transcript is empty if no adapter or plugin knows it."""
