@@ -12,7 +12,6 @@ from contextlib import closing
 import httpx
 import jsonschema
 import pytest
-from pytest_clivsmcp.targets.github.embedded.routes import ROUTES
 
 from helpers import ROOT, require
 from pytest_clivsmcp import SandboxRepo, Surface
@@ -21,6 +20,7 @@ from pytest_clivsmcp.scoring.surface import examples as examples_in
 from pytest_clivsmcp.targets.github import programs
 from pytest_clivsmcp.targets.github.backends import embedded_github
 from pytest_clivsmcp.targets.github.client import Client
+from pytest_clivsmcp.targets.github.embedded.app import ROUTES
 from pytest_clivsmcp.targets.github.embedded.git import Objects
 from pytest_clivsmcp.targets.github.programs import READER, WRITER
 from pytest_clivsmcp.targets.github.provisioner import create_repo
