@@ -305,7 +305,7 @@ def _with_findings(readiness: Readiness, findings: Mapping[str, _Finding]) -> Re
     return dataclasses.replace(
         readiness,
         version=stated_version or readiness.version,
-        offers=tools_by_arm,
+        available_tools=tools_by_arm,
         definitions={label: finding.definitions for label, finding in findings.items()},
         faults=faults,
         notices=notices,

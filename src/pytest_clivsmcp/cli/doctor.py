@@ -256,7 +256,7 @@ def _check_arm(
         return
     for fault in faults:
         yield Finding("FAULT", subject, fault)
-    if not faults and readiness.offers:
+    if not faults and readiness.available_tools:
         yield Finding("ok", subject, "it starts with its surface")
     elif not faults:
         yield Finding("warning", subject, NOT_STARTED)
