@@ -19,7 +19,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from pytest_clivsmcp.agents.hooks import Hooks
-from pytest_clivsmcp.analysis.findings import find_fixes
+from pytest_clivsmcp.analysis.findings import findings_in
 from pytest_clivsmcp.records.result import Agent, Result
 from pytest_clivsmcp.records.run import RunSettings
 from pytest_clivsmcp.records.surface import Surface
@@ -70,7 +70,7 @@ def main() -> None:
         for arm, tool in tools.items()
         for file in sorted(arguments.folder.glob(f"{arm}/*/run*/agent_output.txt"))
     ]
-    findings = find_fixes(RunSettings(**RUN, updated_at=datetime.now(UTC)), results)
+    findings = findings_in(RunSettings(**RUN, updated_at=datetime.now(UTC)), results)
     print(f"{len(results)} transcripts")
     for arm in tools:
         print()

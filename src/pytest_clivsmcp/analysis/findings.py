@@ -1,39 +1,36 @@
-"""What the owner of a tool should change: for right results, fewer turns and less text."""
+"""What the owner of a tool should change: for right results, fewer turns and less text.
+
+`records.tools` lists the kinds of finding. Each trial stores its own `Waste`, and this module makes
+a `Finding` of the waste that recurs. It also finds what only several trials show.
+"""
 
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, assert_never, get_args
 
 from .._util.text import plural
 from ..records.result import Result, TrialKey, tokens_per_estimated_token
 from ..records.run import RunSettings
-from ..records.tools import Cost, Definition, Opening, Waste, WasteKind
-from ..scoring.retries import error_pattern
-from ..scoring.tool_use import CUT, IN_A_FILE, SAVED
+from ..records.tools import Cost, Definition, FindingKind, Opening, Waste
+from ..scoring.waste import CUT, IN_A_FILE, SAVED, error_pattern
 from .definitions import cuts_in
 from .results import by_arm, by_task, grouped, with_weights, without_errors
-from .tools import MeanCost, Subcommands, ToolRow, accounted, tool_rows
+from .tools import MeanCost, Subcommands, ToolRow, accounted, tool_rows, tools_called
 from .wrong_results import wrong_results
 
-Kind = (
-    WasteKind
-    | Literal[
-        "wrong_result", "opening_calls", "large_definition", "unused", "truncated_description"
-    ]
-)
 # In the order in which they matter.
 Group = Literal["wrong_results", "wasted_turns", "size"]
 
-# The different tasks that an arm must have passed before a tool that none of them needed can go.
-ENOUGH_TASKS = 5
+# Advice to drop an unused tool needs this many different tasks that the arm passed.
+_ENOUGH_TASKS = 5
 # A saving of less than this share of a trial's tokens is not worth a change.
 LEAST_SHARE = 0.005
-# Waste that only one trial showed counts among this few trials, or with this share of all tokens.
+# Waste in a single trial counts only if the arm has this few trials, or if it is this large.
 _FEW_TRIALS = 5
 _LARGE_SHARE = 0.1
-# The share of the trials that a call must open.
+# The share of the trials that must begin with the same calls.
 _NEARLY_ALL = 0.8
 # The tokens from which the definition of one tool, and a whole text such as a skill, are large.
 _LARGE_DEFINITION = 300
@@ -55,7 +52,7 @@ class Finding:
 
     arm: str
     group: Group
-    kind: Kind
+    kind: FindingKind
     tool: str
     advice: str
     evidence: str
@@ -66,8 +63,8 @@ class Finding:
     bound: bool = False
 
 
-class _Sighting(NamedTuple):
-    """Waste in one trial, with its row's name, and that trial's weight in its arm's mean."""
+class _TrialWaste(NamedTuple):
+    """One trial's `Waste`. `tool` is the name in reports, and `weight` the trial's in a mean."""
 
     waste: Waste
     tool: str
@@ -75,10 +72,10 @@ class _Sighting(NamedTuple):
     weight: float
 
 
-def find_fixes(
+def findings_in(
     settings: RunSettings, results: Sequence[Result], *, unit: str = "trial"
 ) -> list[Finding]:
-    """Return the findings that any list of results supports, in the order in which they matter.
+    """Return the findings that these results support, in the order in which they matter.
 
     `unit` is what the evidence calls one result.
     """
@@ -97,7 +94,7 @@ def find_fixes(
 
 
 def _wrong_results(scored: Sequence[Result], commands: dict[str, Subcommands]) -> list[Finding]:
-    """Return the tasks that the arms get wrong, starting with those that they do most often."""
+    """Return a finding for the tasks that an arm gets wrong, the most often wrong first."""
     names = {arm: each.name_of for arm, each in commands.items()}
     ranked = []
     for arm in by_arm(result for result in scored if result.expect == "pass"):
@@ -107,10 +104,8 @@ def _wrong_results(scored: Sequence[Result], commands: dict[str, Subcommands]) -
             first = same[0]
             tasks = _named([f"{w.task} (wrong in {w.failed} of {w.trials})" for w in same])
             subject = "It" if len(same) == 1 else "The first"
-            sentences = [
-                f'{subject} failed with: "{first.check}".' * bool(first.check),
-                first.lead.evidence,
-            ]
+            sentences = [f'{subject} failed with: "{first.check}".'] if first.check else []
+            sentences.append(first.lead.evidence)
             if not first.is_the_arms:
                 sentences.append("No arm got it right, so the task or its check may be at fault.")
             finding = Finding(
@@ -155,7 +150,7 @@ class _ArmFinder:
         return f"in {count:,} of {plural(len(self._trials), self._unit)}"
 
     def wasted_calls(self) -> Iterator[Finding]:
-        """Yield a finding for each cause of waste that is a pattern."""
+        """Yield the opening calls, and a finding for each cause of waste that recurs."""
         openings = self._habitual_openings()
         if openings:
             yield self._opening_finding(openings)
@@ -164,44 +159,46 @@ class _ArmFinder:
             assert result.tool_use
             explained = {call.call_number for call in openings.get(result.key, ())}
             for waste in result.tool_use.waste:
-                sighting = _Sighting(waste, self._commands.name_of(waste.tool), result.key, weight)
-                if waste.call_number not in explained and self._holds(sighting):
-                    seen.append(sighting)
+                tool = self._commands.name_of(waste.tool)
+                if waste.call_number not in explained and not self._is_mistaken(waste, tool):
+                    seen.append(_TrialWaste(waste, tool, result.key, weight))
         too_long = {each.tool for each in seen if each.waste.cause in (SAVED, CUT)}
-        for sightings in grouped(seen, lambda each: _cause(each, too_long)).values():
-            finding = self._waste_finding(sightings)
+        for wastes in grouped(seen, lambda each: _cause(each, too_long)).values():
+            finding = self._waste_finding(wastes)
             # A reply that never reaches the model does harm even where it costs nothing.
-            is_lost = any(sighting.waste.cause in (SAVED, CUT) for sighting in sightings)
+            is_lost = any(each.waste.cause in (SAVED, CUT) for each in wastes)
             is_worth_it = is_lost or finding.tokens > self._least_saving
-            if is_worth_it and self._is_a_pattern(sightings, finding.tokens):
+            if is_worth_it and self._recurs(wastes, finding.tokens):
                 yield finding
 
-    def _holds(self, sighting: _Sighting) -> bool:
-        """Say whether waste is what it seemed, now that values can be told from subcommands."""
-        waste = sighting.waste
-        if waste.kind == "repeated_call":
-            return not self._commands.is_group(waste.tool)
-        if waste.kind == "guessed_name" and waste.cause in waste.tool.split():
-            return waste.cause in sighting.tool.split()
-        return True
+    def _is_mistaken(self, waste: Waste, tool: str) -> bool:
+        """Say whether waste rests on taking a subcommand for a value, or a value for a subcommand.
 
-    def _is_a_pattern(self, sightings: Sequence[_Sighting], saving: float) -> bool:
-        kind = sightings[0].waste.kind
-        trials = {sighting.trial for sighting in sightings}
-        calls = sum(sighting.waste.calls for sighting in sightings)
+        A single trial cannot tell the two apart.
+        """
+        if waste.kind == "repeated_call":
+            return self._commands.is_group(waste.tool)
+        if waste.kind == "guessed_name" and waste.cause in waste.tool.split():
+            return waste.cause not in tool.split()
+        return False
+
+    def _recurs(self, wastes: Sequence[_TrialWaste], saving: float) -> bool:
+        kind = wastes[0].waste.kind
+        trials = {each.trial for each in wastes}
+        calls = sum(each.waste.calls for each in wastes)
         if kind == "repeated_help" and calls < 2:
             return False
         # If only one of many tasks finds nothing, there may be nothing to find.
-        if kind == "empty_result" and self._task_count >= ENOUGH_TASKS:
+        if kind == "empty_result" and self._task_count >= _ENOUGH_TASKS:
             return len({trial.task for trial in trials}) > 1
         return len(trials) > 1 or len(self._trials) <= _FEW_TRIALS or saving > self._large_saving
 
-    def _waste_finding(self, sightings: Sequence[_Sighting]) -> Finding:
-        shown = max(sightings, key=lambda sighting: sighting.waste.saving.tokens)
+    def _waste_finding(self, wastes: Sequence[_TrialWaste]) -> Finding:
+        shown = max(wastes, key=lambda each: each.waste.saving.tokens)
         waste = shown.waste
-        tools = [name for name, _ in Counter(each.tool for each in sightings).most_common()]
+        tools = [name for name, _ in Counter(each.tool for each in wastes).most_common()]
         tool = _named(tools)
-        calls = self._calls(sightings)
+        calls = self._calls(wastes)
         group: Group = "wasted_turns"
         match waste.kind:
             case "guessed_name":
@@ -225,11 +222,13 @@ class _ArmFinder:
                     advice = f"Tell the model that {tool} already takes many items in one call."
                 evidence = f"{calls} each did one item of a list, in a turn of its own."
             case "large_reply":
-                spilled = [each for each in sightings if each.waste.cause]
-                shown = max(spilled or sightings, key=lambda each: each.waste.saving.tokens)
+                spilled = [each for each in wastes if each.waste.cause]
+                shown = max(spilled or wastes, key=lambda each: each.waste.saving.tokens)
                 group = "wasted_turns" if spilled else "size"
-                advice, evidence = self._about_large_replies(tool, shown.waste, spilled, sightings)
-        saving = _mean((each.waste.saving, each.weight) for each in sightings)
+                advice, evidence = self._about_large_replies(tool, shown.waste, spilled, wastes)
+            case _:
+                assert_never(waste.kind)
+        saving = _mean((each.waste.saving, each.weight) for each in wastes)
         return Finding(
             arm=self._arm,
             group=group,
@@ -245,12 +244,12 @@ class _ArmFinder:
             bound=True,
         )
 
-    def _calls(self, sightings: Sequence[_Sighting]) -> str:
-        calls = plural(sum(sighting.waste.calls for sighting in sightings), "call")
-        return f"{calls} {self._where(len({sighting.trial for sighting in sightings}))}"
+    def _calls(self, wastes: Sequence[_TrialWaste]) -> str:
+        calls = plural(sum(each.waste.calls for each in wastes), "call")
+        return f"{calls} {self._where(len({each.trial for each in wastes}))}"
 
     def _about_large_replies(
-        self, tool: str, waste: Waste, spilled: Sequence[_Sighting], sightings: Sequence[_Sighting]
+        self, tool: str, waste: Waste, spilled: Sequence[_TrialWaste], wastes: Sequence[_TrialWaste]
     ) -> tuple[str, str]:
         """Return the advice and the evidence. `spilled` were saved or cut short."""
         example = f", as in `{waste.note}`." if waste.note else "."
@@ -261,11 +260,11 @@ class _ArmFinder:
         if spilled:
             done = " or ".join(sorted({each.waste.cause for each in spilled} - {IN_A_FILE}))
             return advice, f"{self._calls(spilled)} got a reply that the agent had {done}{example}"
-        size = max(sighting.waste.size for sighting in sightings)
-        evidence = f"{self._calls(sightings)} got up to {size:,} tokens, and little of that was"
+        size = max(each.waste.size for each in wastes)
+        evidence = f"{self._calls(wastes)} got up to {size:,} tokens, and little of that was"
         return advice, f"{evidence} used{example}"
 
-    def _takes_many(self, series: _Sighting) -> bool:
+    def _takes_many(self, series: _TrialWaste) -> bool:
         """Say whether a tool's schema, or another call to it, shows that it takes many items."""
         if series.tool in self._definitions:
             properties = self._definitions[series.tool][0].arguments.get("properties")
@@ -277,7 +276,7 @@ class _ArmFinder:
             use.most_items > series.waste.size + 1
             and self._commands.name_of(use.name) == series.tool
             for trial in self._trials
-            for use in (trial.tool_use.tools if trial.tool_use else ())
+            for use in tools_called(trial)
         )
 
     def _habitual_openings(self) -> dict[TrialKey, list[Opening]]:
@@ -329,8 +328,7 @@ class _ArmFinder:
         called = {
             self._commands.name_of(use.name)
             for attempt in attempts
-            for use in (attempt.tool_use.tools if attempt.tool_use else ())
-            if use.calls
+            for use in tools_called(attempt)
         }
         for row in self._rows:
             if row.kind == "skill":
@@ -350,8 +348,9 @@ class _ArmFinder:
                 advice = f"Shorten {subject}, or put what matters first."
                 cuts = "; ".join(cuts_in(definition))
                 evidence = f"{cuts[0].upper()}{cuts[1:]}."
-                kind: Kind = "truncated_description"
-                yield Finding(self._arm, "size", kind, name, advice, evidence, trial.key)
+                yield Finding(
+                    self._arm, "size", "truncated_description", name, advice, evidence, trial.key
+                )
 
     def _definition_finding(self, row: ToolRow, is_unused: bool) -> Finding | None:
         """Advise dropping a tool that enough tasks did without, or else shortening a large one."""
@@ -365,7 +364,7 @@ class _ArmFinder:
         if is_unused and row.kind == "skill":
             advice = "Say in the skill's description when to load it, or drop the skill."
             evidence = f"It was not loaded in {trials}."
-        elif is_unused and passed >= ENOUGH_TASKS:
+        elif is_unused and passed >= _ENOUGH_TASKS:
             advice = f"Drop what was never used, unless other tasks need it: {row.tool}."
             evidence = f"There was no call in {trials} of {plural(self._task_count, 'task')}."
             if row.definition is None:
@@ -401,9 +400,12 @@ class _ArmFinder:
         return size
 
 
-def _cause(sighting: _Sighting, too_long: set[str]) -> tuple[str, ...]:
-    """Return what waste of one cause has in common. The `too_long` tools outgrew a reply."""
-    waste = sighting.waste
+def _cause(found: _TrialWaste, too_long: set[str]) -> tuple[str, ...]:
+    """Return the key by which waste is grouped into findings.
+
+    `too_long` names the tools of which the agent saved a reply to a file, or cut one short.
+    """
+    waste = found.waste
     match waste.kind:
         case "guessed_name":
             return waste.kind, waste.cause
@@ -413,9 +415,9 @@ def _cause(sighting: _Sighting, too_long: set[str]) -> tuple[str, ...]:
             return waste.kind, waste.tool.split()[0]
         case "large_reply" if waste.cause == IN_A_FILE:
             return waste.kind, IN_A_FILE
-        case "large_reply" if sighting.tool in too_long:
+        case "large_reply" if found.tool in too_long:
             return waste.kind, SAVED
-    return waste.kind, sighting.tool
+    return waste.kind, found.tool
 
 
 def _named(tools: Sequence[str]) -> str:

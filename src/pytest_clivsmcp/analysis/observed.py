@@ -1,6 +1,7 @@
-"""How a tool was used in conversations that were no trials, with the report's table and findings.
+"""The table of tools and the findings for an agent's own logs, as `clivsmcp audit` shows them.
 
-A conversation stands for a task of its own, in the arms "cli" and "mcp" as far as it used them.
+Each conversation counts as one trial of a task of its own: in the arm "cli" if it ran the commands,
+and in the arm "mcp" if it called the servers.
 """
 
 import sys
@@ -21,13 +22,13 @@ from ..scoring.cost import price_of
 from ..scoring.tool_names import RESOURCE_TOOLS, tools_used_by
 from ..scoring.tool_use import account_for_tools
 from ..store.redaction import Redactor
-from .findings import Finding, find_fixes
+from .findings import Finding, findings_in
 from .tools import ToolRow, tool_rows
 
 UNIT = "conversation"
 
 _ANY_AGENT = Agent(name="any", model="any")
-# What every conversation has as a trial. There is no total of tokens, which are mostly for other
+# The result that stands for a conversation. It has no total of tokens, which are mostly for other
 # work, so a saving is weighed against the tool's own replies.
 _TRIAL = Result(
     experiment="",
@@ -66,7 +67,7 @@ class Observation:
     """What the conversations show. Figures are means over those that used the row's surface.
 
     Attributes:
-        similar_servers: Other servers that were called, whose names hold one that was asked for.
+        similar_servers: Servers that were not asked for, but whose names contain one that was.
     """
 
     conversations: int
@@ -116,7 +117,7 @@ def observe(
     settings = RunSettings(
         experiment="", run="", mode="live", agent=_ANY_AGENT, updated_at=datetime.now(UTC)
     )
-    findings = find_fixes(settings, results, unit=UNIT)
+    findings = findings_in(settings, results, unit=UNIT)
     similar = [name for name in called if any(_plain(server) in _plain(name) for server in servers)]
     return Observation(
         conversations=count,

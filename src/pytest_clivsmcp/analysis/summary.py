@@ -11,7 +11,7 @@ from ..records.run import Opinion, RunSettings, is_judged, outcomes_of
 from .answer import Answer, Answers, has_unmeasured_tools
 from .breakdown import Breakdown, CacheState, Gap, breakdown, cache_states, explain_gap
 from .cells import Cell, Series, Totals, all_cells, all_series, has_tested_claim, totals_of_arm
-from .findings import Finding, find_fixes
+from .findings import Finding, findings_in
 from .forecast import MARGIN
 from .pairs import LIKE_FOR_LIKE, Matching, Ratio, Success
 from .results import METRICS, by_arm, by_task, self_reported_tasks, without_errors
@@ -268,7 +268,7 @@ def summarise(
         opinions=opinions_to_show(opinions, results),
         judge_costs=_judge_costs(opinions),
         tools=tool_rows(settings, in_arm_order),
-        findings=find_fixes(settings, in_arm_order),
+        findings=findings_in(settings, in_arm_order),
         sizes=all_series(results, list(arm_ranks), unpooled, alphas, settings.looks),
     )
 

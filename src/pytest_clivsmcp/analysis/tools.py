@@ -6,34 +6,86 @@ from dataclasses import dataclass, field
 
 from ..records.result import Result, tokens_per_estimated_token
 from ..records.run import RunSettings
-from ..records.tools import Cost, Definition
+from ..records.tools import Cost, ToolUse
 from ..scoring.tool_names import HELP
 from .results import by_arm, with_weights, without_errors
-
-# Deciding which words of a command are subcommands, from an arm's skill and from what was run.
-#
-# `gh pr list` and `notes get alice` look alike. But after `gh pr` there is always a word, and the
-# same few come back in different tasks, or stand in the skill. After `notes get` they change.
 
 # Gives the row in the table of tools for a name as a trial or a definition has it.
 NameOf = Callable[[str], str]
 _Words = tuple[str, ...]
 
-# These stand for the task in which a word was seen, if the skill shows it or its help was read.
+# These stand in place of a task's name, for a word that the skill shows or whose help was read.
 _SKILL = " skill"
 _HELP = " help"
 
 
+@dataclass(frozen=True)
+class ToolRow:
+    """One tool in one arm. Figures are means per trial, in which every task weighs the same.
+
+    Attributes:
+        kind: "mcp", "cli", "skill" or "text" if the arm describes it, and otherwise None.
+        exists: False if every call was refused for its name.
+        reply_size: The tokens of one reply, or None if no reply's size is known.
+        definition: What describing it cost, over all the turns. None if that is not known.
+        replies: What its replies cost, over all the turns that carried them.
+    """
+
+    arm: str
+    tool: str
+    kind: str | None
+    exists: bool
+    calls: float
+    failed: float
+    reply_size: float | None
+    definition: Cost | None
+    replies: Cost
+
+    @property
+    def cost(self) -> Cost:
+        return self.replies.plus(self.definition or Cost())
+
+
+def tool_rows(settings: RunSettings, results: Iterable[Result]) -> list[ToolRow]:
+    """Return every arm's rows, with each arm's costliest first."""
+    rows = []
+    for arm, trials in by_arm(accounted(results)).items():
+        tallies = _tallies(settings, trials, Subcommands(settings, trials).name_of)
+        of_arm = [tally.as_row(arm, tool) for tool, tally in tallies.items()]
+        rows += sorted(of_arm, key=lambda row: (-row.cost.tokens, row.tool))
+    return rows
+
+
+def tool_tokens(settings: RunSettings, result: Result) -> float | None:
+    """Return the tokens that the tool itself brought to a trial: its definitions and replies."""
+    if result.tool_use is None:
+        return None
+    tallies = _tallies(settings, [result], str).values()
+    return sum(tally.definition.tokens + tally.replies.tokens for tally in tallies)
+
+
+def accounted(results: Iterable[Result]) -> list[Result]:
+    """Return the scored results whose calls were counted by tool."""
+    return [result for result in without_errors(results) if result.tool_use is not None]
+
+
+def tools_called(result: Result) -> list[ToolUse]:
+    return [use for use in result.tool_use.tools if use.calls] if result.tool_use else []
+
+
 class Subcommands:
-    """The tree of an arm's commands."""
+    """Tells an arm's subcommands from values, by its skill and by what was run.
+
+    `gh pr list` and `notes get alice` look alike. But after `gh pr` there is always a word, and the
+    same few come back in different tasks, or stand in the skill. After `notes get` they change.
+    """
 
     def __init__(self, settings: RunSettings, trials: Sequence[Result]) -> None:
         # For the first words of a command, each next word with its tasks. "" is for no next word.
         self._next: dict[_Words, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         seen: set[tuple[str, str]] = set()
         for trial in trials:
-            uses = trial.tool_use.tools if trial.tool_use else []
-            seen.update((use.name, trial.task) for use in uses if use.calls)
+            seen.update((use.name, trial.task) for use in tools_called(trial))
         for trial in {trial.tier: trial for trial in trials}.values():
             definitions = settings.definitions_for(trial)
             seen.update((each.name, _SKILL) for each in definitions if each.kind == "cli")
@@ -84,34 +136,6 @@ class Subcommands:
         return " ".join(words[:depth]) + HELP * name.endswith(HELP)
 
 
-@dataclass(frozen=True)
-class ToolRow:
-    """One tool in one arm. Figures are means per trial, in which every task weighs the same.
-
-    Attributes:
-        kind: "mcp", "cli", "skill" or "text" if the arm describes it, and otherwise None.
-        exists: False if every call was refused for its name.
-        reply_size: The tokens of one reply, or None if no reply's size is known.
-        definition: What describing it cost, over all the turns. None if that is not known.
-        replies: What its replies cost, over all the turns that carried them.
-    """
-
-    arm: str
-    tool: str
-    kind: str | None
-    exists: bool
-    calls: float
-    failed: float
-    reply_size: float | None
-    definition: Cost | None
-    replies: Cost
-
-    @property
-    def cost(self) -> Cost:
-        """What its definition and its replies cost together."""
-        return self.replies.plus(self.definition or Cost())
-
-
 @dataclass
 class MeanCost:
     """A weighted sum of costs. It is a plain object, since a large run adds to it very often."""
@@ -120,7 +144,6 @@ class MeanCost:
     dollars: float | None = 0
 
     def add(self, cost: Cost, weight: float) -> None:
-        """Add a cost, times its weight."""
         self.tokens += cost.tokens * weight
         if cost.dollars is None:
             if cost.tokens and weight:
@@ -129,7 +152,6 @@ class MeanCost:
             self.dollars += cost.dollars * weight
 
     def cost(self) -> Cost:
-        """Return the sum so far."""
         return Cost(tokens=self.tokens, dollars=self.dollars)
 
 
@@ -147,6 +169,15 @@ class _Tally:
     definition: MeanCost = field(default_factory=MeanCost)
     replies: MeanCost = field(default_factory=MeanCost)
 
+    def add_calls(self, use: ToolUse, weight: float) -> None:
+        self.was_answered |= use.exists
+        self.calls += weight * use.calls
+        self.failed += weight * use.failed
+        if use.reply_tokens:  # a trial that was cut short may have stored 0 for unknown
+            self.sized_calls += weight * (use.calls - use.unsized)
+        self.reply_tokens += weight * use.reply_tokens
+        self.replies.add(use.replies, weight)
+
     def as_row(self, arm: str, tool: str) -> ToolRow:
         return ToolRow(
             arm=arm,
@@ -161,69 +192,25 @@ class _Tally:
         )
 
 
-def accounted(results: Iterable[Result]) -> list[Result]:
-    """Return the scored results whose calls were counted by tool."""
-    return [result for result in without_errors(results) if result.tool_use is not None]
-
-
-def tool_rows(settings: RunSettings, results: Iterable[Result]) -> list[ToolRow]:
-    """Return every arm's rows, with each arm's costliest first."""
-    rows = []
-    for arm, trials in by_arm(accounted(results)).items():
-        tallies = _tallies(settings, trials, Subcommands(settings, trials).name_of)
-        of_arm = [tally.as_row(arm, tool) for tool, tally in tallies.items()]
-        rows += sorted(of_arm, key=lambda row: (-row.cost.tokens, row.tool))
-    return rows
-
-
-def tool_tokens(settings: RunSettings, result: Result) -> float | None:
-    """Return the tokens that the tool itself brought to a trial: its definitions and replies."""
-    if result.tool_use is None:
-        return None
-    tallies = _tallies(settings, [result], str).values()
-    return sum(tally.definition.tokens + tally.replies.tokens for tally in tallies)
-
-
 def _tallies(settings: RunSettings, trials: Sequence[Result], name_of: NameOf) -> dict[str, _Tally]:
     """Add up one arm's trials, by tool."""
     tallies: dict[str, _Tally] = defaultdict(_Tally)
     for result, weight in with_weights(trials):
-        assert result.tool_use
-        for use in result.tool_use.tools:
-            if use.calls:
-                tally = tallies[name_of(use.name)]
-                tally.was_answered |= use.exists
-                tally.calls += weight * use.calls
-                tally.failed += weight * use.failed
-                if use.reply_tokens:  # a trial that was cut short may have stored 0 for unknown
-                    tally.sized_calls += weight * (use.calls - use.unsized)
-                tally.reply_tokens += weight * use.reply_tokens
-                tally.replies.add(use.replies, weight)
-        _add_definitions(tallies, settings.definitions_for(result), result, weight, name_of)
+        account = result.tool_use
+        assert account
+        for use in tools_called(result):
+            tallies[name_of(use.name)].add_calls(use, weight)
+        scaled_weight = weight * tokens_per_estimated_token(result)
+        load_rates = {use.name: use.load_rate for use in account.tools}
+        for each in settings.definitions_for(result):
+            tally = tallies[name_of(each.name)]
+            tally.kind = each.kind
+            if each.start_tokens is None:
+                continue
+            # A definition is paid for from the first request, and again from when it was loaded.
+            tally.has_size = True
+            tally.definition.add(account.start_rate, scaled_weight * each.start_tokens)
+            load_rate = load_rates.get(each.name) if each.kind == "mcp" else account.skill_rate
+            if load_rate is not None:
+                tally.definition.add(load_rate, scaled_weight * each.loaded_tokens)
     return tallies
-
-
-def _add_definitions(
-    tallies: dict[str, _Tally],
-    definitions: Sequence[Definition],
-    result: Result,
-    weight: float,
-    name_of: NameOf,
-) -> None:
-    """Charge a trial for each definition: from its first request, and from when it was loaded."""
-    account = result.tool_use
-    assert account
-    weight *= tokens_per_estimated_token(result)
-    load_rates = {use.name: use.load_rate for use in account.tools}
-    for definition in definitions:
-        tally = tallies[name_of(definition.name)]
-        tally.kind = definition.kind
-        if definition.start_tokens is None:
-            continue
-        tally.has_size = True
-        tally.definition.add(account.start_rate, weight * definition.start_tokens)
-        load_rate = account.skill_rate
-        if definition.kind == "mcp":
-            load_rate = load_rates.get(definition.name)
-        if load_rate is not None:
-            tally.definition.add(load_rate, weight * definition.loaded_tokens)

@@ -10,7 +10,7 @@ from .._util.text import in_brief, plural
 from ..records.result import Result, TrialKey
 from ..records.tools import ToolUse
 from .results import by_arm, by_task, grouped
-from .tools import NameOf
+from .tools import NameOf, tools_called
 
 _LONGEST_CHECK = 220
 _MOST_CALLS_SHOWN = 2
@@ -96,7 +96,7 @@ def _within_the_arm(
     """
     if any(trial.tool_use is None for trial in [*failing, *passing]):
         return None
-    if all(trial.outcome == "escaped" for trial in passing) or not any(map(_uses, passing)):
+    if all(trial.outcome == "escaped" for trial in passing) or not any(map(tools_called, passing)):
         return Lead("", _IF_UNUSED, "The trials that passed did it by other means.")
     of_failing = [_traits(trial, name_of) for trial in failing]
     of_passing = [_traits(trial, name_of) for trial in passing]
@@ -149,7 +149,7 @@ def _against_another_arm(
 def _traits(trial: Result, name_of: NameOf) -> dict[_Trait, int | None]:
     """Return what a trial did, each with the number of a call that shows it."""
     traits: dict[_Trait, int | None] = {}
-    for use in _uses(trial):
+    for use in tools_called(trial):
         tool = name_of(use.name)
         traits.setdefault(_Trait(tool, ""), use.example.call_number if use.example else None)
         for option, number in use.options.items():
@@ -160,7 +160,10 @@ def _traits(trial: Result, name_of: NameOf) -> dict[_Trait, int | None]:
 def _only_in(
     these: Sequence[Mapping[_Trait, object]], those: Sequence[Mapping[_Trait, object]]
 ) -> list[_Trait]:
-    """Return the traits that all these trials have and none of those, less any that one implies."""
+    """Return the traits that all of `these` trials have and none of `those`.
+
+    An option is left out if its tool is listed, and a value if its option is.
+    """
     found: list[_Trait] = []
     for trait in these[0]:
         if not all(trait in each for each in these) or any(trait in each for each in those):
@@ -192,19 +195,17 @@ def _listed(traits: Sequence[_Trait]) -> str:
     return ", and ".join(phrases[:_MOST_CALLS_SHOWN])
 
 
-def _uses(trial: Result) -> list[ToolUse]:
-    return [use for use in trial.tool_use.tools if use.calls] if trial.tool_use else []
-
-
 def _telling_uses(
     alike: Sequence[Result], name_of: NameOf, resembling: Sequence[ToolUse] = ()
 ) -> list[ToolUse]:
-    """Return the first trial's uses, starting with those most likely to explain its outcome.
+    """Return the tools that the first trial called, the likeliest to explain its outcome first.
 
     Those share words with the task, its failed check or `resembling`, or else are in most trials.
     """
     trial = alike[0]
-    trials_with = Counter(name for each in alike for name in {name_of(u.name) for u in _uses(each)})
+    trials_with = Counter(
+        name for each in alike for name in {name_of(u.name) for u in tools_called(each)}
+    )
     clues = _words(" ".join([trial.task, trial.detail or "", *(use.name for use in resembling)]))
 
     def rank(use: ToolUse) -> tuple[int, ...]:
@@ -213,7 +214,7 @@ def _telling_uses(
         shared = len(clues & _words(f"{use.name} {reply}"))
         return shared, 2 * trials_with[name_of(use.name)] > len(alike), use.failed, use.calls
 
-    return sorted(_uses(trial), key=rank, reverse=True)
+    return sorted(tools_called(trial), key=rank, reverse=True)
 
 
 def _words(text: str) -> set[str]:
@@ -227,7 +228,7 @@ def _describe_calls(subject: str, uses: Sequence[ToolUse]) -> str:
         if use.example is None:
             phrases.append(use.name)
         elif use.calls > 2:
-            failed = f", of which {use.failed} failed" * bool(use.failed)
+            failed = f", of which {use.failed} failed" if use.failed else ""
             phrases.append(f"{use.name} {use.calls} times{failed}, as in `{use.example.quote}`")
         else:
             phrases.append(f"`{use.example.quote}` and got {use.example.reply}")

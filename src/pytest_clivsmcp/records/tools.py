@@ -1,15 +1,25 @@
-"""What the tool under test offers a model, and how one trial used it."""
+"""What the tool under test offers a model, how one trial used it, and the kinds of finding."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from .base import Record
 
-# The kinds of finding that one trial's transcript can show.
+# Every kind of finding. `analysis.findings` words them all. The first ones are waste, which
+# `scoring.waste` finds in a single trial. The others show only across an arm's trials.
 WasteKind = Literal[
     "guessed_name", "failed_call", "empty_result", "repeated_help", "repeated_call", "large_reply"
 ]
-# Raise this when a transcript gives another account. A report then reads stored ones again.
+FindingKind = Literal[
+    WasteKind,
+    "wrong_result",
+    "opening_calls",
+    "large_definition",
+    "unused",
+    "truncated_description",
+]
+# Raise this whenever the same transcript would give another `ToolAccount`. A report then works
+# out the older accounts again from their transcripts.
 ACCOUNT_VERSION = 2
 
 
@@ -20,7 +30,6 @@ class Cost(Record):
     dollars: float | None = None
 
     def times(self, factor: float) -> "Cost":
-        """Return this cost multiplied by a number."""
         if self.dollars is None:
             return Cost(tokens=self.tokens * factor)
         return Cost(tokens=self.tokens * factor, dollars=self.dollars * factor)
@@ -83,7 +92,7 @@ class ToolUse(Record):
 
     Attributes:
         name: A subcommand's has every word that may belong to it, as in `notes get alice`.
-            Only a whole run shows which of them are values.
+            Only a whole run shows which are values: `Subcommands.name_of` takes them off.
         exists: False if every call was refused for its name.
         reply_tokens: The size of all its replies together.
         unsized: How many of the calls have no reply of a known size, such as one that hung.
@@ -163,7 +172,10 @@ class ToolAccount(Record):
     skill_rate: Cost | None = None
 
     def renumbered(self, numbers: Mapping[int, int]) -> "ToolAccount":
-        """Give the findings' calls other numbers, and leave out those that get none."""
+        """Give the calls in `waste` and `opening` other numbers. Leave out those that get none.
+
+        This is for a replay. The numbers in `tools` stay: only a live run's findings use them.
+        """
         changes = {}
         for field in ("waste", "opening"):
             changes[field] = [

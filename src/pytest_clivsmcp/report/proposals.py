@@ -13,7 +13,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field
 
 from ..agents.hooks import Hooks
-from ..analysis.findings import find_fixes
+from ..analysis.findings import findings_in
 from ..analysis.results import by_task
 from ..config.arm import Arm
 from ..records.base import Record, read_user_file
@@ -248,7 +248,7 @@ def observed_use(
                 **evidence(result, slot, hooks),
             }
             ranked.append((place, shown))
-    findings = find_fixes(settings, results)[:_MOST_FINDINGS]
+    findings = findings_in(settings, results)[:_MOST_FINDINGS]
     return {
         "findings": [f"{finding.advice} {finding.evidence}" for finding in findings],
         "trials": [shown for _, shown in sorted(ranked, key=lambda entry: entry[0])],

@@ -1,7 +1,6 @@
-"""Naming the MCP tools and subcommands that a call uses, and telling how the call went."""
+"""Reading one call: the MCP tools and subcommands that it uses, and how it went."""
 
 import itertools
-import json
 import posixpath
 import re
 import shlex
@@ -19,10 +18,11 @@ HELP = " --help"
 
 RESOURCE_TOOLS = ("ListMcpResourcesTool", "ReadMcpResourceTool")
 
-_RESOURCE_LIST = "resources/list"
 _SEGMENT_WITH_AN_ID = re.compile(r"(?<=/)(?=[^/]*\d)[^/]+")
 _LONGEST_ADDRESS = 80
 _LONGEST_QUOTE = 160
+# In characters. It must exceed the longest reply that `waste` takes for a refusal.
+_START_OF_A_REPLY = 4000
 _FLAG = re.compile(r"--?[^\W\d][\w.-]{0,60}(?:=|$)")
 _PLAIN_WORD = re.compile(r"[^\W\d_](?:[^\W\d]|-){0,40}")
 # A first subcommand may have a number in it, as `s3` and `route53` have. An id has more.
@@ -35,13 +35,12 @@ _NO_SUCH_COMMAND = re.compile(
     r"|argument (?!-)\S+: invalid choice",
     re.IGNORECASE,
 )
-
-
-def mcp_tool_name(full_name: str, surface: Surface) -> str:
-    """Return an MCP tool's name without its server's, unless the arm has several servers."""
-    if len(surface.servers) == 1:
-        return full_name.removeprefix(tool_prefix(surface.servers[0]))
-    return full_name
+# What the agents put around a tool's own words.
+_WRAPPING = re.compile(
+    r"</?tool_use_error>|^Exit code \d+$|^#+ \w+$|<system-reminder>.*?</system-reminder>"
+    r"|^\(\w+ completed with no output\)$|^\(no output\)$",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def tools_used_by(call: ToolCall, surface: Surface) -> list[Use]:
     if call.name.startswith("mcp__"):
         return [_mcp_use(safe_name(mcp_tool_name(call.name, surface)), call)]
     if call.name in RESOURCE_TOOLS and surface.servers:
-        address = str(call.input.get("uri") or _RESOURCE_LIST).partition("?")[0]
+        address = str(call.input.get("uri") or "resources/list").partition("?")[0]
         name = _SEGMENT_WITH_AN_ID.sub("*", address)
         return [Use("_".join(name.split())[:_LONGEST_ADDRESS], brief(address))]
     if call.command is None:
@@ -104,6 +103,13 @@ def tools_used_by(call: ToolCall, surface: Surface) -> list[Use]:
             arguments = words[words.index(script) + 1 :]
             uses.append(_command_use(posixpath.basename(script), arguments))
     return uses
+
+
+def mcp_tool_name(full_name: str, surface: Surface) -> str:
+    """Return an MCP tool's name without its server's, unless the arm has several servers."""
+    if len(surface.servers) == 1:
+        return full_name.removeprefix(tool_prefix(surface.servers[0]))
+    return full_name
 
 
 def _mcp_use(tool: str, call: ToolCall) -> Use:
@@ -146,7 +152,7 @@ def command_name(program: str, arguments: Sequence[str], *, most_words: int = 3)
     """Name a command by its program and the words that may be subcommands.
 
     It ends in " --help" if it asks for help. One call cannot show that `list` in `gh pr list` is
-    a subcommand and `main` in `git checkout main` is not: `analysis.subcommands` decides that.
+    a subcommand and `main` in `git checkout main` is not: `analysis.tools` decides that.
     """
     # With a value after it, -h is more likely a host.
     asks_for_help = "--help" in arguments or "-h" in arguments[-1:] or "help" in arguments[:1]
@@ -205,6 +211,12 @@ def has_failed(call: ToolCall) -> bool:
     return call.is_error or _STARTS_WITH_ERROR.match(call.result or "") is not None
 
 
+def has_error_flag(call: ToolCall) -> bool:
+    """Say whether the tool, or the agent's check of its arguments, marked a call as failed."""
+    was_cancelled = (call.result or "").startswith("<tool_use_error>Cancelled")
+    return call.is_error and not call.denied and not was_cancelled
+
+
 def is_unknown_to_the_agent(call: ToolCall) -> bool:
     """Say whether the agent's own program refused a call because it has no tool of that name."""
     return call.refused and _NO_SUCH_TOOL.search(call.result or "") is not None
@@ -217,6 +229,34 @@ def names_no_such_tool(call: ToolCall) -> bool:
     # A short reply is looked at even without an error flag, which a pipe would hide.
     may_have_failed = has_failed(call) or "|" in call.command
     return may_have_failed and _NO_SUCH_COMMAND.search((call.result or "")[:1000]) is not None
+
+
+def own_words(call: ToolCall) -> str:
+    """Return the start of a reply, without what the agent put around it."""
+    return _WRAPPING.sub("", (call.result or "")[:_START_OF_A_REPLY]).strip()
+
+
+def error_line(reply: str) -> str:
+    """Return the line of an error that says what went wrong."""
+    lines = [line.strip() for line in reply.splitlines() if line.strip()]
+    if not lines:
+        return "(no message)"
+    # A Python traceback and argparse's usage text end with their message.
+    if lines[0].startswith(("Traceback (", "usage:", "Usage:")):
+        return brief(lines[-1])
+    return brief(" ".join(lines[:2]) if lines[0].endswith(":") else lines[0])
+
+
+def has_word(text: str, word: str) -> bool:
+    """Say whether a text has a word. Only ASCII joins words, as some scripts use no spaces."""
+    return place_of(word, text) is not None
+
+
+def place_of(word: str, text: str) -> int | None:
+    if word not in text:
+        return None
+    found = re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text, re.ASCII)
+    return found.start() if found else None
 
 
 def read_backs(calls: Sequence[ToolCall]) -> dict[int, int]:
@@ -234,56 +274,6 @@ def read_backs(calls: Sequence[ToolCall]) -> dict[int, int]:
         if saved_path:
             savers_by_path[saved_path] = savers.get(index, index)
     return savers
-
-
-_WORD = re.compile(
-    r"""
-      \\[nrt]                                                 # an escape in JSON, which is no word
-    | (?P<word>
-        \[redacted[^\]\s]*\]
-      | [\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+                     # an e-mail address
-      | (?<![\w/.:-])                                         # base64, with its padding
-        (?:
-            [\w+/-]{12,512}={1,2}(?![\w=$]|["'][^\s,}\]])
-          | (?=[a-zA-Z+/]{0,99}\d)(?=[a-z\d+/]{0,99}[A-Z])[a-zA-Z\d+/]{24,}+(?![\w.-])
-        )
-      | \d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:\.\d+)?Z?    # a date and time
-      | \d\d:\d\d:\d\d(?:\.\d+)?                              # a time
-      | \d{1,3}(?:,\d{3})+(?:\.\d+)?(?![\w-])                 # 1,234,567
-      | \d+(?:\.\d+)+                                         # 12.5 or 127.0.0.1
-      | \w+(?:-\w+)*                                          # with hyphens, a UUID is one word
-    )
-    """,
-    re.VERBOSE,
-)
-_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
-_UNICODE_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
-
-
-def words_in(text: str) -> list[str]:
-    """Return the words of a text, as they are written."""
-    text = _UNICODE_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)
-    return [word for word in _WORD.findall(text) if word]
-
-
-def plain(word: str) -> str:
-    """Return the form in which words are compared: 1,200.50 is 1200.5, and case does not count."""
-    if not is_number(word):
-        return word.casefold()
-    digits = word.replace(",", "")
-    if "." in digits:
-        return digits.rstrip("0").rstrip(".")
-    return digits
-
-
-def plain_words(text: str) -> set[str]:
-    """Return the different words of a text, in the form in which they are compared."""
-    return {plain(word) for word in set(words_in(text))}
-
-
-def is_number(word: str) -> bool:
-    """Say whether a word is a number, such as 12, 12.5 or 1,200."""
-    return _NUMBER.fullmatch(word) is not None
 
 
 def leaves(value: object, key: str = "") -> Iterator[tuple[str, str]]:
