@@ -22,6 +22,9 @@ RUN = CASES / "releases/85ea9ed"
 
 
 def page(name):
+    """A page of docs/, or an example's README."""
+    if (ROOT / "experiments" / name).is_dir():
+        return (ROOT / "experiments" / name / "README.md").read_text()
     return (ROOT / f"docs/{name}.md").read_text()
 
 
@@ -83,7 +86,7 @@ def test_the_hooks_and_their_arguments():
 
 def test_the_types_and_their_attributes():
     shown = {"Trial": first_column("tasks", "| On `trial`")}
-    shown["SandboxRepo"] = first_column("examples", "| On `github_repo`")
+    shown["SandboxRepo"] = first_column("github", "| On `github_repo`")
     for kinds, members in table("reference", "| Type |"):
         for name in names(kinds):
             shown[name] = set(names(members))
@@ -102,16 +105,16 @@ def test_every_example_imports_names_that_exist():
 
 
 def test_the_keys_of_an_experiment():
-    shared = first_column("arms", "The following keys go at the top level")
-    top = first_column("arms", "The following keys go only at the top level")
+    shared = first_column("arms", "| In either place")
+    top = first_column("arms", "| Only at the top level")
     assert shared | top | {"arms"} == set(TopKeys.model_fields)
-    own = {"kind", "commands", "skill", "instructions", "config", "servers", "cleanup", "twin"}
-    own |= set(re.findall(r"(?m)^(\w+) = ", page("improve")))
+    own = first_column("arms", "| Only in an arm")
+    own |= set(re.findall(r"(?m)^(\w+) = ", page("fix")))
     assert shared | own == set(ArmKeys.model_fields)
 
 
 def test_the_fields_of_a_result():
-    assert first_column("reference", "A result has the fields below") == set(Result.model_fields)
+    assert first_column("formats", "### A result") == set(Result.model_fields)
 
 
 def assert_keys_shown(rows, found):
@@ -135,14 +138,16 @@ def test_the_json_of_a_report(tmp_path, capsys):
     found = printed(capsys, "report", RUN, "--format", "json")
     with_sizes = printed(capsys, "report", made_up.store(tmp_path, sized), "--format", "json")
     found |= {key: with_sizes[key] for key in ("sizes", "findings")}
-    assert_keys_shown(table("report", "**JSON** has"), found)
-    (row,) = [row for row in table("report", "**JSON** has") if names(row[0]) == ["verdicts"]]
+    assert_keys_shown(table("formats", "## The report's JSON"), found)
+    (row,) = [
+        row for row in table("formats", "## The report's JSON") if names(row[0]) == ["verdicts"]
+    ]
     assert set(names(row[1])) <= set(found["verdicts"][0])
 
 
 def test_the_json_of_a_comparison(capsys):
     found = printed(capsys, "compare", RUN, RUN, "--format", "json")
-    assert_keys_shown(table("ci", "`--format json` gives these keys"), found)
+    assert_keys_shown(table("formats", "## The JSON of compare"), found)
 
 
 def test_the_json_of_an_audit_names_its_figures_as_a_result_does(capsys):
@@ -161,3 +166,28 @@ def test_the_pins_and_the_default_model():
     assert f"Default `{DEFAULT_MODEL}`" in page("arms")
     for file in ROOT.glob("experiments/*/experiment.toml"):
         assert f'model = "{DEFAULT_MODEL}"' in file.read_text()
+
+
+def prose(file):
+    return re.sub(r"(?ms)^```.*?^```", "", file.read_text())
+
+
+def anchors(file):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"(?m)^#+ (.+)", prose(file))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    files = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/*/README.md")]
+    links = [(file, link) for file in files for link in re.findall(r"\]\((.+?)\)", prose(file))]
+    assert len(links) > 100
+    broken = []
+    for file, link in links:
+        if link.startswith("https://"):
+            continue
+        path, _, anchor = link.partition("#")
+        target = file.parent / path if path else file
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{file.relative_to(ROOT)}: {link}")
+    assert broken == []
