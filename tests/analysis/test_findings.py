@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from made_up import result, settings, store
+from made_up import arms, result, settings, store
 from pytest_clivsmcp import Surface, Tokens, ToolCall, Transcript, Turn
 from pytest_clivsmcp.analysis.summary import summarise
 from pytest_clivsmcp.cli import main
@@ -362,3 +362,32 @@ def test_the_json_has_the_findings_with_the_largest_first(tmp_path, capsys):
         ("arm", "unused", "large", 180, "a[arm-1]"),
         ("arm", "unused", "small", 20, "a[arm-1]"),
     ]
+
+
+def twin_summary(kind, *results, definitions):
+    made = arms(arm=kind)["arm"].model_copy(update={"twin": "source"})
+    return summarise(settings(arms={"arm": made}, definitions={"arm": definitions}), results)
+
+
+@pytest.mark.parametrize(
+    ("kind", "definition", "used"),
+    [
+        ("mcp", tool("run", 1000), mcp("run")),
+        ("mcp", tool("run", 1000), call("Read")),
+        ("cli", Definition(name="the skill", kind="skill", start_tokens=5000), call("t get")),
+        ("cli", Definition(name="t spare", kind="cli", start_tokens=50), call("t get")),
+    ],
+)
+def test_nobody_is_told_to_shrink_what_we_generated_for_a_twin(kind, definition, used):
+    trials = [trial(used, task=task, skill_used=True) for task in "abcde"]
+    assert [each.group for each in summary(*trials, definitions=[definition]).findings] == ["size"]
+    assert twin_summary(kind, *trials, definitions=[definition]).findings == []
+
+
+def test_a_twins_cut_description_is_to_be_mended_in_both_arms():
+    definitions = [tool("run", 1000, description="x" * 5000, cut_at=4096)]
+    (finding,) = twin_summary("mcp", trial(mcp("run")), definitions=definitions).findings
+    assert finding.advice == (
+        "Shorten the description of run, or put what matters first. "
+        "Make the same change in source, so that the arms stay alike."
+    )

@@ -134,6 +134,8 @@ class _ArmFinder:
         self._commands = commands
         self._unit = unit
         self._arm = trials[0].arm
+        arm = settings.arms.get(self._arm)
+        self._twin_of = arm.twin if arm else None
         self._task_count = len(by_task(trials))
         self._rows = tool_rows(settings, trials)
         # Each definition, with the first trial that had it.
@@ -346,6 +348,9 @@ class _ArmFinder:
                 is_whole_text = definition.text_cut or definition.kind == "text"
                 subject = name if is_whole_text else f"the description of {name}"
                 advice = f"Shorten {subject}, or put what matters first."
+                if self._twin_of:
+                    advice += f" Make the same change in {self._twin_of}, so that the arms"
+                    advice += " stay alike."
                 cuts = "; ".join(cuts_in(definition))
                 evidence = f"{cuts[0].upper()}{cuts[1:]}."
                 yield Finding(
@@ -364,6 +369,9 @@ class _ArmFinder:
         if is_unused and row.kind == "skill":
             advice = "Say in the skill's description when to load it, or drop the skill."
             evidence = f"It was not loaded in {trials}."
+        elif self._twin_of:
+            # We generated this text to match the source arm's. Less of it would favour the twin.
+            return None
         elif is_unused and passed >= _ENOUGH_TASKS:
             advice = f"Drop what was never used, unless other tasks need it: {row.tool}."
             evidence = f"There was no call in {trials} of {plural(self._task_count, 'task')}."
