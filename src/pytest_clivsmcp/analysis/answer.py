@@ -1,11 +1,11 @@
 """The answer: ship this arm, either will do, it depends, or cannot tell yet.
 
-The tests of `verdict.py` propose a lead. It stands only if no task, no error and no figure in the
-table under the answer speaks against it. `report/answer.py` words the result.
+The tests in `verdict.py` may put one arm in the lead. It is shipped only if the single tasks, the
+errors and the table of means all allow that. `report/answer.py` words the result.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -15,8 +15,7 @@ from .forecast import MARGIN, Forecast, forecast_for, rounds_done
 from .pairs import NOTABLE_GAP, Matching
 from .results import checked, right_rate, without_errors
 from .standings import Standing, ignored_its_tool, rivals, standings, unpooled_tasks
-from .statistics import Rate
-from .verdict import FINDINGS, Verdict, compute_verdict, is_decisive, matchings
+from .verdict import TESTS_PER_VERDICT, Verdict, compute_verdict, is_decisive, matchings, side_of
 
 Reason = Literal[
     # Why an arm is shipped:
@@ -125,6 +124,7 @@ class Answers:
 
     Attributes:
         unpooled: The tasks that not every rival has a score for.
+        alphas: The matching of every two compared arms, with its chance of a false alarm.
         pairs: The answer about every two compared arms, on the tasks that those two share.
     """
 
@@ -134,19 +134,15 @@ class Answers:
         self._rivals = rivals(settings, results)
         self.unpooled = unpooled_tasks(self._rivals, results)
         self.pairs: dict[tuple[str, str], Answer] = {}
-        self._task_counts: dict[tuple[str, str], int] = {}
+        self.alphas: dict[Matching, float] = {}
         # A replay holds only the trials that passed, so it cannot say which arm is better.
         if settings.mode != "replay" and not settings.rerecords:
-            for matching, alpha in matchings(settings, results).items():
-                arms = (matching.a, matching.b)
-                rows = standings(settings, results, arms)
-                answer = _PairJudge(settings, matching, alpha / settings.looks, rows).answer()
-                self.pairs[arms] = replace(answer, left_out=unpooled_tasks(arms, results))
-                self._task_counts[arms] = len(matching.begun)
-
-    def table_under(self, answer: Answer) -> list[Standing]:
-        """Return every arm's row, over the tasks that the answer rests on."""
-        return list(standings(self._settings, self._results, answer.arms).values())
+            self.alphas = matchings(settings, results)
+        for matching, alpha in self.alphas.items():
+            arms = (matching.a, matching.b)
+            rows = standings(settings, results, arms)
+            answer = _TwoArms(settings, matching, alpha / settings.looks, rows).answer()
+            self.pairs[arms] = replace(answer, left_out=unpooled_tasks(arms, results))
 
     def overall(self) -> Answer:
         """Return the run's one answer. Of more than two arms, it is about those that none beats.
@@ -155,7 +151,7 @@ class Answers:
         """
         table = standings(self._settings, self._results, self._rivals)
         rows = [table[arm] for arm in self._rivals if arm in table]
-        counts = {arms: n for arms, n in self._task_counts.items() if {*arms} <= {*self._rivals}}
+        counts = {(m.a, m.b): len(m.begun) for m in self.alphas if {m.a, m.b} <= {*self._rivals}}
         widest = [arms for arms, count in counts.items() if count == max(counts.values())]
         answers = [self.pairs[arms] for arms in widest]
         if self._settings.mode != "live" or self._settings.rerecords:
@@ -184,7 +180,7 @@ class Answers:
         )
 
 
-class _PairJudge:
+class _TwoArms:
     """Works out the answer about two arms."""
 
     def __init__(
@@ -214,12 +210,12 @@ class _PairJudge:
         is_one_sided = len(leaders) == 1 and all(each.is_shown for each in by_task)
         if is_one_sided and (better := Lead("success", *leaders)) in by_task:
             # It is right more often on some tasks, and no worse on the others.
-            answer = self._tested_against_the_table(matching, verdict, better)
+            answer = self._confirmed(matching, verdict, better)
         elif len({each.arm for each in by_task if each.is_shown}) > 1:
             depends = Answer("tasks", self._rows, by_task=by_task, is_final=True)
             answer = self._too_few_pairs(matching, self._rows) or depends
         else:
-            answer = self._tested_against_the_table(matching, verdict, lead)
+            answer = self._confirmed(matching, verdict, lead)
         if answer.is_final and self._is_cheaper_arm_in_doubt(answer):
             answer = replace(answer, is_final=False)
         if not checked(matching.results()):
@@ -227,21 +223,25 @@ class _PairJudge:
         return answer
 
     def _lead(self, matching: Matching, alpha: float) -> Lead:
-        """Return what the pairs show, if it holds without the strays of the arm that it favours."""
+        """Return what the pairs show, if that does not rest on the favoured arm's off-tool trials.
+
+        Those are the trials that escaped, or did not use the arm's tool.
+        """
         lead = self._lead_in_all_trials(matching, alpha)
         if not lead.is_shown:
             return lead
         for arm in [lead.arm] if lead.arm else [matching.a, matching.b]:
             results = matching.results()
-            kept = [r for r in results if r.arm != arm or not self._is_stray(r)]
+            kept = [r for r in results if r.arm != arm or not self._is_off_tool(r)]
             if len(kept) == len(results):
                 continue
             rest = matching.among(kept)
             holds = self._lead_in_all_trials(rest, alpha) in (lead, Lead("success", lead.arm))
             loses_a_task = _tasks_passed(rest, arm) != _tasks_passed(matching, arm)
             pairs = self._matching.scored_pairs()
-            own = [r for pair in pairs for r in pair if r.arm == arm and not self._is_stray(r)]
-            if not holds or loses_a_task or len(own) < FEWEST_PAIRS <= len(pairs):
+            own = [r for pair in pairs for r in pair if r.arm == arm and not self._is_off_tool(r)]
+            leaves_too_few = len(own) < FEWEST_PAIRS <= len(pairs)
+            if not holds or loses_a_task or leaves_too_few:
                 return Lead("strays", arm)
         return lead
 
@@ -256,7 +256,7 @@ class _PairJudge:
         doubt = _doubt_from_rows(lead, *sorted(rows.values(), key=lambda row: row.arm != lead.arm))
         return Lead(doubt) if doubt else lead
 
-    def _is_stray(self, result: Result) -> bool:
+    def _is_off_tool(self, result: Result) -> bool:
         return result.outcome == "escaped" or ignored_its_tool(self._settings, result)
 
     def _lead_in_all_trials(self, matching: Matching, alpha: float) -> Lead:
@@ -271,7 +271,7 @@ class _PairJudge:
             return Lead("no_tokens")
         if self._has_unmeasured_tools and reason != "no_pass":
             return Lead("set_up")
-        dollars = matching.ratio("dollars", alpha / FINDINGS)
+        dollars = matching.ratio("dollars", alpha / TESTS_PER_VERDICT)
         if dollars.low and dollars.high and reason != "disagreement":
             tools_factor = (verdict.tokens.ratio or 1) / (verdict.leading.ratio or 1)
             sides = {_side_in_dollars(bound, tools_factor) for bound in (dollars.low, dollars.high)}
@@ -280,13 +280,13 @@ class _PairJudge:
         return Lead(reason, verdict.cheaper)
 
     def _by_task(self, matching: Matching, overall: Lead) -> dict[Lead, list[str]]:
-        """Group the tasks by what they show, if some show another lead than all together."""
+        """Group the tasks by their own leads. Return {} if those agree with the overall lead."""
         tasks = list(matching.trials)
         if len(tasks) < 2:
             return {}
         # Each task is one more chance of a false alarm.
         leads = {task: self._lead_in([task], self._alpha / len(tasks)) for task in tasks}
-        # Tokens on some task do not outweigh being right more often, or the chance of it.
+        # While an arm is, or may be, right more often, no lead in one task's tokens counts.
         is_success_at_stake = overall.reason in ("success", "success_open")
         groups: dict[Lead, list[str]] = {}
         for task, lead in leads.items():
@@ -302,8 +302,8 @@ class _PairJudge:
             groups.setdefault(lead, []).extend(rest)
         return groups
 
-    def _tested_against_the_table(self, matching: Matching, verdict: Verdict, lead: Lead) -> Answer:
-        """Return the answer that a lead gives, or else the first doubt about it."""
+    def _confirmed(self, matching: Matching, verdict: Verdict, lead: Lead) -> Answer:
+        """Return the answer that a lead gives, or else the first reason to doubt it."""
         rows = sorted(self._rows, key=lambda row: row.arm != lead.arm)
         reason = lead.reason
         tasks: list[str] = []
@@ -319,7 +319,7 @@ class _PairJudge:
             return Answer(reason, rows, is_final=is_decisive(verdict.tokens))
         if reason == "strays":
             own = [r for r in without_errors(matching.results()) if r.arm == lead.arm]
-            return Answer(reason, rows, is_final=all(map(self._is_stray, own)))
+            return Answer(reason, rows, is_final=all(map(self._is_off_tool, own)))
         if reason == "errors":
             return Answer(reason, rows, forecast=self._rest_of_the_run())
         forecast = self._next_round()
@@ -367,11 +367,6 @@ def has_unmeasured_tools(settings: RunSettings, matching: Matching) -> bool:
     return len({frozenset(arm.surface.tools) for arm in arms}) > 1
 
 
-def side_of(ratio: float) -> int:
-    """Return 1 for a ratio that is notably over 1, -1 for one notably under, and otherwise 0."""
-    return (ratio > MARGIN) - (ratio < 1 / MARGIN)
-
-
 def ratio_of(rows: Sequence[Standing], figure: Callable[[Standing], float | None]) -> float | None:
     """Return the first row's figure over the second's, if both have one above 0."""
     first, second = map(figure, rows)
@@ -410,7 +405,8 @@ def _doubt_from_rows(lead: Lead, first: Standing, second: Standing) -> Reason | 
     dollars_side = _side_in_dollars(dollars, as_measured / tokens)
     if lead.reason == "dollars":
         return None if dollars_side == -1 else "disagreement"
-    if side_of(tokens) if lead.reason == "same" else tokens >= 1:
+    tokens_agree = not side_of(tokens) if lead.reason == "same" else tokens < 1
+    if not tokens_agree:
         return "disagreement"
     if dollars_side == 1 or (dollars_side and lead.reason == "same"):
         return "dollars_open"
@@ -435,7 +431,6 @@ def _shortfalls(row: Standing, other: Standing, *, at_worst: bool = False) -> li
 
 
 def _tasks_passed(matching: Matching, arm: str) -> set[str]:
-    """Return the tasks that an arm passed in some scored pair."""
     return {
         r.task for pair in matching.scored_pairs() for r in pair if r.arm == arm and r.got_it_right
     }
@@ -444,12 +439,17 @@ def _tasks_passed(matching: Matching, arm: str) -> set[str]:
 def _contrary_tasks(matching: Matching, verdict: Verdict, lead: Lead) -> list[str]:
     """Return the tasks that speak against a lead, though they have too few trials to show it."""
     overall = verdict.leading
-    # A task's interval, were its trials to vary as the others' do.
+    # How wide one task's interval would be, if its trials varied as much as the others' do.
     width = ((overall.high or 1) / (overall.low or 1)) ** (math.sqrt(len(matching.trials)) / 2)
     contrary = []
     for task, (of_a, of_b) in matching.trials.items():
-        rates = {matching.a: of_a, matching.b: of_b}
-        losers = set(_lone_losers({arm: right_rate(without_errors(r)) for arm, r in rates.items()}))
+        rates = {
+            matching.a: right_rate(without_errors(of_a)),
+            matching.b: right_rate(without_errors(of_b)),
+        }
+        # An arm loses a task that it never passed, if the other passed it more often than not.
+        is_doable = any((rate.value or 0) > 1 / 2 for rate in rates.values())
+        losers = {arm for arm, rate in rates.items() if is_doable and not rate.count}
         ratio = matching.ratio(overall.metric, 1 - overall.level, task=task).ratio
         if ratio and lead.reason in ("tokens", "same"):
             if ratio > MARGIN * width:
@@ -459,13 +459,6 @@ def _contrary_tasks(matching: Matching, verdict: Verdict, lead: Lead) -> list[st
         if lead.arm in losers or (losers and not lead.arm):
             contrary.append(task)
     return contrary
-
-
-def _lone_losers(rates: Mapping[str, Rate]) -> Iterable[str]:
-    """Return any arm that never passed a task which another passed more often than not."""
-    if any((rate.value or 0) > 1 / 2 for rate in rates.values()):
-        return [arm for arm, rate in rates.items() if not rate.count]
-    return []
 
 
 def _by_ratio_alone(matching: Matching) -> dict[Lead, list[str]]:

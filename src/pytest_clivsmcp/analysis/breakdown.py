@@ -1,4 +1,4 @@
-"""Where an arm's tokens went on average, and why two arms' tokens differ."""
+"""Where an arm's tokens went on average, why two arms' differ, and the state of their caches."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,9 @@ from .pairs import LIKE_FOR_LIKE, START_PARTS, Matching, all_pairs, start_parts,
 from .results import Figure, by_arm, with_weights
 
 PARTS = ("start", "skill", "schemas", "tools", "output", "side", "remainder")
+
+# Two arms' caches differ if a share in their `CacheState` is this far apart.
+_NOTABLE_CACHE_GAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -117,17 +120,13 @@ def _mean_start_parts(results: Sequence[Result]) -> dict[str, float] | None:
     return means
 
 
-# Arms' caches differ if the shares of their first requests that were cached are this far apart.
-_NOTABLE_GAP = 0.1
-
-
 @dataclass(frozen=True)
 class CacheState:
     """How an arm's trials found the cache, and left it.
 
     Attributes:
         warm_share: The part of their first requests that an earlier trial had cached already.
-        hour_share: The share of the trials that wrote to the dearer one-hour cache.
+        hour_share: The share of the trials that wrote to the more expensive one-hour cache.
     """
 
     arm: str
@@ -136,7 +135,6 @@ class CacheState:
 
 
 def cache_states(results: Sequence[Result]) -> list[CacheState]:
-    """Return the state of each arm that has live trials for which it is known."""
     live = [result for result in results if result.mode == "live"]
     known = [result for result in live if result.start_context and result.start_cached is not None]
     states = []
@@ -151,6 +149,6 @@ def cache_states(results: Sequence[Result]) -> list[CacheState]:
 def caches_differ(states: Sequence[CacheState]) -> bool:
     """Say whether the cache alone makes one of these arms look cheaper than another."""
     for shares in ([s.warm_share for s in states], [s.hour_share for s in states]):
-        if shares and max(shares) - min(shares) >= _NOTABLE_GAP:
+        if shares and max(shares) - min(shares) >= _NOTABLE_CACHE_GAP:
             return True
     return False

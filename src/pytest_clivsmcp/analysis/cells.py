@@ -1,4 +1,4 @@
-"""Each arm's own rates, means and totals, with no comparison between arms."""
+"""Each arm's rates, means and totals: by task, by tier, and by the size of a task."""
 
 import itertools
 import re
@@ -28,6 +28,9 @@ from .results import (
 )
 from .statistics import Rate
 from .verdict import Kind, Verdict, compute_verdict
+
+# The name of the series that holds the tasks whose names do not end in their size.
+OTHER_TASKS = "tasks of one size each"
 
 
 @dataclass(frozen=True)
@@ -175,13 +178,10 @@ def _dollars_per_clean(results: Sequence[Result]) -> Mean:
     clean_count = clean_rate(results).count
     if not clean_count:
         return Mean(None, 0, at_least)
-    if spent.value is None:
-        return Mean(None, spent.unknown, at_least)
-    return Mean(spent.value / clean_count, spent.unknown, at_least)
+    return Mean(spent.value and spent.value / clean_count, spent.unknown, at_least)
 
 
 def totals_of_arm(scored: Sequence[Result], unpooled: Sequence[str]) -> Totals:
-    """Add up one arm's scored results."""
     pooled = [result for result in scored if result.task not in unpooled]
     cut_short = any(map(was_cut_short, pooled))
     timed_out = any(result.outcome == "timeout" for result in pooled)
@@ -199,7 +199,6 @@ def totals_of_arm(scored: Sequence[Result], unpooled: Sequence[str]) -> Totals:
 
 
 def _sum(results: Sequence[Result], figure: Figure, *, at_least: bool) -> Mean:
-    """Add up a figure over the results for which it is known."""
     known = known_values(results, figure)
     value = sum(known) if known else None
     return Mean(value, len(results) - len(known), at_least)
@@ -208,10 +207,6 @@ def _sum(results: Sequence[Result], figure: Figure, *, at_least: bool) -> Mean:
 def has_tested_claim(result: Result) -> bool:
     """Say whether the agent claimed success, and a check tested the claim."""
     return result.claim == "success" and not result.self_reported and result.outcome != "error"
-
-
-# The name of the series that holds the tasks whose names do not end in their size.
-OTHER_TASKS = "tasks of one size each"
 
 
 @dataclass(frozen=True)
@@ -246,7 +241,7 @@ class Crossover:
         return _changes(self.cheaper)
 
     def leans_between(self, kind: Kind, *, as_measured: bool = False) -> list[tuple[int, int]]:
-        """The same, if the sizes whose verdict is of this kind are taken as their ratios lean."""
+        """Like `between`, but at each size with this kind of verdict, go by the ratio alone."""
         leaner = {}
         for size, verdict in self.verdicts.items():
             tokens = verdict.tokens if as_measured else verdict.leading
@@ -277,10 +272,8 @@ def all_series(
     alphas: Mapping[Matching, float],
     looks: int,
 ) -> list[Series]:
-    """Return each task that the compared arms ran at two sizes or more."""
+    """A series is a task that the compared arms ran at two sizes or more."""
     sized = [result for result in results if result.size and result.is_compared]
-    if not sized:
-        return []
     series = []
     for name, members in grouped(sized, series_name).items():
         if name == OTHER_TASKS:  # several may share a size, and arms must have the same ones

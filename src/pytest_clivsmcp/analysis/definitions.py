@@ -80,7 +80,6 @@ def changes_since_recording(settings: RunSettings, results: Iterable[Result]) ->
 
 
 def _changes_in_arm(old: Sequence[Definition], new: Sequence[Definition]) -> Iterator[str]:
-    """Describe the tools that were renamed, removed and added, and the texts that changed."""
     if any(definition.start_tokens is None for definition in [*old, *new]):
         # One of the runs has only the names of the MCP tools.
         old = [Definition(name=each.name, kind="mcp") for each in old if each.kind == "mcp"]
@@ -115,7 +114,6 @@ def _is_same_tool(old: Definition, new: Definition) -> bool:
 
 
 def _changes_to(old: Definition, new: Definition) -> Iterator[str]:
-    """Describe how one definition's description, arguments and text have changed."""
     if old.description != new.description:
         subject = new.name if new.kind == "text" else f"the description of {new.name}"
         yield f"{subject} {_change_in_length(old.description, new.description)}"

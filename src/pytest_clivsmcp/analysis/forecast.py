@@ -15,11 +15,12 @@ from .statistics import paired_difference, t_quantile, variance
 # A ratio between 1 / MARGIN and MARGIN counts as no difference.
 MARGIN = 1.1
 # How often the forecast number of trials should be enough.
-POWER = 0.8
+_POWER = 0.8
 # No forecast asks for more trials of each task than this.
 MOST_TRIALS = 10_000
 
-# Which arm is right more often, which uses fewer tokens, or by how many. None promises nothing.
+# What a forecast's trials should settle: which arm is right more often, which uses fewer tokens, or
+# by how many. With None, they may settle nothing.
 Question = Literal["success", "tokens", "precision"] | None
 
 
@@ -47,7 +48,7 @@ def to_decide(matching: Matching, alpha: float) -> Forecast | None:
     distance_from_one = abs(fmean(map(fmean, strata))) if strata else 0.0
     distance_to_margin = math.log(MARGIN) - distance_from_one
     half_width = max(distance_from_one, distance_to_margin)
-    return _to_reach_half_width(matching, alpha, half_width, POWER, "tokens")
+    return _to_reach_half_width(matching, alpha, half_width, _POWER, "tokens")
 
 
 def to_narrow(matching: Matching, alpha: float, precision: float) -> Forecast | None:
@@ -67,7 +68,7 @@ def to_tell_success(matching: Matching, alpha: float) -> Forecast:
     def is_enough(per_task: int) -> bool:
         pairs = per_task * tasks
         growth = pairs / pairs_so_far
-        low, high = paired_difference(only_a * growth, only_b * growth, pairs, alpha, POWER)
+        low, high = paired_difference(only_a * growth, only_b * growth, pairs, alpha, _POWER)
         return low > 0 or high < 0
 
     return forecast_for(matching, _fewest(is_enough, at_least=1), "success")
@@ -139,12 +140,10 @@ def _to_reach_half_width(
 
 
 def _leading_log_ratios(matching: Matching) -> list[list[float]]:
-    """Return each task's log ratios, in the metric that the verdict goes by."""
     return log_ratios(matching.passed.values(), matching.figure(matching.leading_metric))
 
 
 def _variance_within_tasks(strata: list[list[float]]) -> float:
-    """Return the mean of the tasks' variances."""
     repeated = [values for values in strata if len(values) > 1]
     if repeated:
         return fmean(map(variance, repeated))

@@ -14,13 +14,13 @@ from .answer import FEWEST_PAIRS, Answers
 from .pairs import Matching, Success, lone_passes, success_of
 from .results import by_task, grouped
 from .statistics import ALPHA
-from .verdict import FINDINGS
+from .verdict import TESTS_PER_VERDICT
 
 # With fewer, one side of the split would be a single task.
 _FEWEST_TASKS_TO_HOLD_BACK = 4
 _MOST_PROPOSALS = 3
 _PAIRS_PER_PROPOSAL = 14
-# The test has this many pairs for each one that a proposal is tried on.
+# The final test has this many times the pairs that each proposal is tried on.
 _TEST_TO_TRY = 5
 # What one proposal is expected to cost, in trials.
 _TRIALS_PER_PROPOSAL = 3
@@ -128,7 +128,7 @@ def conclude(
     """Decide the test. The run's answer must favour the change, which may cost no passes."""
     answer = Answers(settings, results).overall()
     matching = Matching(changed, original, results)
-    alpha = ALPHA / FINDINGS
+    alpha = ALPHA / TESTS_PER_VERDICT
     success = success_of(matching, alpha)
     wins, losses = lone_passes(matching)
     lost_tasks = _lost_tasks(matching)

@@ -1,4 +1,8 @@
-"""Match two arms' trials by task and number, and estimate the ratios between the arms."""
+"""Match two arms' trials by task and number, and compare their figures and their pass rates.
+
+Arms can have different built-in tools, which every request carries. So tokens are also compared
+"like for like": as if each arm had the built-in tools of all.
+"""
 
 import math
 from collections import Counter
@@ -11,70 +15,6 @@ from ..records.result import FirstRequest, Result, tokens_per_estimated_token
 from .results import METRICS, Figure, by_task, known_values, was_cut_short, without_errors
 from .statistics import Rate, paired_difference, ratio_bounds, stratified
 
-# What a trial's starting context was made of, and its tokens with other built-in tools.
-#
-# The sizes in a result's `first_request` are estimates from bytes. They are scaled here so that
-# they add up to the count that the model's server gave for that request.
-
-START_PARTS = ("agent", "built_in_tools", "tool", "task")
-
-
-def turns_carried(result: Result) -> float | None:
-    """Return how many requests carried the starting context. A subagent's carry their own."""
-    if result.parts is None or not result.start_context:
-        return None
-    return result.parts.start / result.start_context
-
-
-def start_parts(result: Result) -> dict[str, float] | None:
-    """Split the tokens that the trial paid for its starting context, over all its turns."""
-    request = result.first_request
-    scale = _tokens_paid_per_estimated_token(result)
-    if request is None or scale is None or result.parts is None:
-        return None
-    agent = scale * request.agent
-    built_in_tools = scale * sum(request.built_in_tools.values())
-    task = scale * request.task
-    tool = result.parts.start - agent - built_in_tools - task
-    return {"agent": agent, "built_in_tools": built_in_tools, "tool": tool, "task": task}
-
-
-def with_every_built_in_tool(results: Iterable[Result]) -> FirstRequest:
-    """Return the agent's part of a first request that has the built-in tools of all these trials.
-
-    An agent's prompt has advice on each tool that it is given, so the longest prompt is taken.
-    """
-    sizes: dict[str, int] = {}
-    longest_prompt = 0
-    for result in results:
-        if result.first_request:
-            sizes.update(result.first_request.built_in_tools)
-            longest_prompt = max(longest_prompt, result.first_request.agent)
-    return FirstRequest(agent=longest_prompt, built_in_tools=sizes, tool=None)
-
-
-def tokens_with(result: Result, fullest: FirstRequest) -> float | None:
-    """Return the trial's tokens if each request had carried the built-in tools of `fullest`."""
-    own = result.first_request
-    if result.tokens is None or own is None:
-        return None
-    lacked = [
-        size for name, size in fullest.built_in_tools.items() if name not in own.built_in_tools
-    ]
-    if not lacked:
-        return result.tokens.total
-    scale = _tokens_paid_per_estimated_token(result) or 0
-    return result.tokens.total + (sum(lacked) + fullest.agent - own.agent) * scale
-
-
-def _tokens_paid_per_estimated_token(result: Result) -> float | None:
-    """Return what one estimated token of the starting context cost, over all the trial's turns."""
-    turns = turns_carried(result)
-    if result.first_request is None or turns is None:
-        return None
-    return turns * tokens_per_estimated_token(result)
-
-
 # The results of arms a and b for the same task and trial number.
 Pair = tuple[Result, Result]
 
@@ -83,6 +23,11 @@ LIKE_FOR_LIKE = "tokens_like_for_like"
 
 # A pair that did not pass in both arms is dropped for the first of these outcomes that it has.
 _DROP_ORDER = ("error", "timeout", "failed")
+
+# A larger gap in pass rates is worth more trials, even if the ratio of tokens is already clear.
+NOTABLE_GAP = 0.1
+
+START_PARTS = ("agent", "built_in_tools", "tool", "task")
 
 
 @dataclass(frozen=True)
@@ -152,7 +97,8 @@ class Matching:
                 self.begun[task] = (of_a, of_b)
             if of_a and of_b:
                 self.trials[task] = (of_a, of_b)
-                self.pairs[task] = _pair_by_number(of_a, of_b)
+                partners = {result.trial: result for result in of_b}
+                self.pairs[task] = [(r, partners[r.trial]) for r in of_a if r.trial in partners]
             else:
                 self.unshared.append(task)
         self.passed = self._pairs_where_both(lambda result: result.got_it_right)
@@ -160,7 +106,6 @@ class Matching:
         self._fullest = fullest or with_every_built_in_tool(of_either_arm)
 
     def _pairs_where_both(self, holds: Callable[[Result], bool]) -> dict[str, list[Pair]]:
-        """Return each task's pairs in which both results meet a condition."""
         kept = {}
         for task, pairs in self.pairs.items():
             kept[task] = [pair for pair in pairs if holds(pair[0]) and holds(pair[1])]
@@ -168,48 +113,33 @@ class Matching:
 
     def results(self) -> list[Result]:
         """Return both arms' results for the tasks that they share."""
-        results = []
-        for of_a, of_b in self.trials.values():
-            results += of_a
-            results += of_b
-        return results
+        return [result for of_a, of_b in self.trials.values() for result in of_a + of_b]
 
     def scored_pairs(self) -> list[Pair]:
-        """Return the pairs without an error, of all tasks."""
         return all_pairs(self.scored)
 
     def checked_pairs(self) -> list[Pair]:
-        """Return those of them whose task has a check."""
         return [pair for pair in self.scored_pairs() if not pair[0].self_reported]
 
     def count_pairs(self) -> int:
-        """Count the pairs, whatever their outcomes."""
         return sum(len(pairs) for pairs in self.pairs.values())
 
     def count_unpartnered(self) -> int:
         """Count the trials of shared tasks whose number the other arm has not run."""
-        trials = sum(len(of_a) + len(of_b) for of_a, of_b in self.trials.values())
-        return trials - 2 * self.count_pairs()
+        return len(self.results()) - 2 * self.count_pairs()
 
     def count_dropped(self) -> dict[str, int]:
         """Count the pairs that did not pass in both arms, by reason, the commonest first."""
-        counts: Counter[str] = Counter()
-        for pair in all_pairs(self.pairs):
-            reason = _reason_to_drop(pair)
-            if reason:
-                counts[reason] += 1
-        return dict(counts.most_common())
+        reasons = filter(None, map(_reason_to_drop, all_pairs(self.pairs)))
+        return dict(Counter(reasons).most_common())
 
     def in_tier(self, tier: int) -> "Matching":
-        """Return a matching of only the tasks in this tier."""
         return self.among(result for result in self.results() if result.tier == tier)
 
     def in_tasks(self, tasks: Iterable[str]) -> "Matching":
-        """Return a matching of only these tasks."""
         return self.among(r for task in tasks for side in self.trials[task] for r in side)
 
     def among(self, results: Iterable[Result]) -> "Matching":
-        """Return a matching of the same two arms in only these results."""
         return Matching(self.a, self.b, results, self._fullest)
 
     def without_escapes(self) -> "Matching":
@@ -220,7 +150,7 @@ class Matching:
         for index, result in enumerate(results):
             if result.outcome == "escaped":
                 results[index] = result.model_copy(update={"outcome": "failed"})
-        return Matching(self.a, self.b, results, self._fullest)
+        return self.among(results)
 
     @cached_property
     def knows_built_in_tools(self) -> bool:
@@ -240,7 +170,6 @@ class Matching:
         return "tokens"
 
     def figure(self, metric: str) -> Figure:
-        """Return the function that reads this metric from a result."""
         if metric != LIKE_FOR_LIKE:
             return METRICS[metric]
         if not self.knows_built_in_tools:
@@ -261,7 +190,9 @@ class Matching:
         The method is a paired t interval on the log ratios, stratified by task. It uses the pairs
         that passed, unless other `pairs` are given.
         """
-        tasks = [task] if task else self._tasks_in_tier(tier)
+        tasks = [task] if task else list(self.trials)
+        if tier is not None:
+            tasks = [name for name in tasks if self.trials[name][0][0].tier == tier]
         pairs_by_task = pairs or self.passed
         strata = log_ratios([pairs_by_task[name] for name in tasks], self.figure(metric))
         ratio = None
@@ -287,12 +218,6 @@ class Matching:
             level=1 - alpha,
         )
 
-    def _tasks_in_tier(self, tier: int | None) -> list[str]:
-        """Return the shared tasks of this tier, or all of them for None."""
-        if tier is None:
-            return list(self.trials)
-        return [task for task, (of_a, _) in self.trials.items() if of_a[0].tier == tier]
-
     def _ratio_of_means(self, metric: str, tasks: Sequence[str]) -> float | None:
         """Return a's mean over b's, in the passed trials of the tasks that both have passed."""
         figure = self.figure(metric)
@@ -300,8 +225,8 @@ class Matching:
         total_b = 0.0
         for task in tasks:
             of_a, of_b = self.trials[task]
-            values_a = _passed_values(of_a, figure)
-            values_b = _passed_values(of_b, figure)
+            values_a = known_values((r for r in of_a if r.got_it_right), figure)
+            values_b = known_values((r for r in of_b if r.got_it_right), figure)
             if values_a and values_b:
                 total_a += fmean(values_a)
                 total_b += fmean(values_b)
@@ -309,11 +234,7 @@ class Matching:
 
 
 def all_pairs(pairs_by_task: Mapping[str, list[Pair]]) -> list[Pair]:
-    """Return the pairs of all tasks in one list."""
-    pairs = []
-    for task_pairs in pairs_by_task.values():
-        pairs += task_pairs
-    return pairs
+    return [pair for pairs in pairs_by_task.values() for pair in pairs]
 
 
 def log_ratios(tasks: Iterable[list[Pair]], figure: Figure) -> list[list[float]]:
@@ -334,12 +255,6 @@ def log_ratios(tasks: Iterable[list[Pair]], figure: Figure) -> list[list[float]]
     return strata
 
 
-def _pair_by_number(of_a: Iterable[Result], of_b: Iterable[Result]) -> list[Pair]:
-    """Pair the results of one task that have the same trial number."""
-    partners = {result.trial: result for result in of_b}
-    return [(result, partners[result.trial]) for result in of_a if result.trial in partners]
-
-
 def _reason_to_drop(pair: Pair) -> str | None:
     """Say why a pair is not in the ratio, as "timeout in mcp", or return None if it passed."""
     outcomes = (pair[0].outcome, pair[1].outcome)
@@ -348,16 +263,6 @@ def _reason_to_drop(pair: Pair) -> str | None:
             arms = [result.arm for result in pair if result.outcome == outcome]
             return f"{outcome} in {' and '.join(arms)}"
     return None
-
-
-def _passed_values(results: Iterable[Result], figure: Figure) -> list[float]:
-    """Return the figure of each passed trial for which it is known."""
-    passed = [result for result in results if result.got_it_right]
-    return known_values(passed, figure)
-
-
-# A gap in pass rates over this is worth more trials, even if the tokens have given their answer.
-NOTABLE_GAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -437,7 +342,7 @@ def success_of(matching: Matching, alpha: float) -> Success:
 
 
 def costs_per_pass(matching: Matching) -> tuple[CostPerPass, CostPerPass]:
-    """Return what a passed task cost in arm a and in arm b."""
+    """Divide what each arm's checked pairs cost by the number of them that it passed."""
     pairs = matching.checked_pairs()
     return (
         _cost_per_pass(matching.a, [a for a, _ in pairs]),
@@ -446,7 +351,6 @@ def costs_per_pass(matching: Matching) -> tuple[CostPerPass, CostPerPass]:
 
 
 def _cost_per_pass(arm: str, results: Sequence[Result]) -> CostPerPass:
-    """Divide what all these results cost by the number of them that passed."""
     passes = sum(result.got_it_right for result in results)
     dollars = known_values(results, METRICS["dollars"])
     tokens = known_values(results, METRICS["tokens"])
@@ -457,3 +361,63 @@ def _cost_per_pass(arm: str, results: Sequence[Result]) -> CostPerPass:
         tokens=sum(tokens) / passes if passes and tokens else None,
         at_least=is_partly_known or any(map(was_cut_short, results)),
     )
+
+
+def turns_carried(result: Result) -> float | None:
+    """Return how many requests carried the starting context. A subagent's carry their own."""
+    if result.parts is None or not result.start_context:
+        return None
+    return result.parts.start / result.start_context
+
+
+def start_parts(result: Result) -> dict[str, float] | None:
+    """Split the tokens that the trial paid for its starting context, over all its turns."""
+    request = result.first_request
+    scale = _tokens_paid_per_estimated_token(result)
+    if request is None or scale is None or result.parts is None:
+        return None
+    agent = scale * request.agent
+    built_in_tools = scale * sum(request.built_in_tools.values())
+    task = scale * request.task
+    tool = result.parts.start - agent - built_in_tools - task
+    return {"agent": agent, "built_in_tools": built_in_tools, "tool": tool, "task": task}
+
+
+def with_every_built_in_tool(results: Iterable[Result]) -> FirstRequest:
+    """Return the agent's part of a first request that has the built-in tools of all these trials.
+
+    An agent's prompt has advice on each tool that it is given, so the longest prompt is taken.
+    """
+    sizes: dict[str, int] = {}
+    longest_prompt = 0
+    for result in results:
+        if result.first_request:
+            sizes.update(result.first_request.built_in_tools)
+            longest_prompt = max(longest_prompt, result.first_request.agent)
+    return FirstRequest(agent=longest_prompt, built_in_tools=sizes, tool=None)
+
+
+def tokens_with(result: Result, fullest: FirstRequest) -> float | None:
+    """Return the trial's tokens if each request had carried the built-in tools of `fullest`."""
+    own = result.first_request
+    if result.tokens is None or own is None:
+        return None
+    lacked = [
+        size for name, size in fullest.built_in_tools.items() if name not in own.built_in_tools
+    ]
+    if not lacked:
+        return result.tokens.total
+    scale = _tokens_paid_per_estimated_token(result) or 0
+    return result.tokens.total + (sum(lacked) + fullest.agent - own.agent) * scale
+
+
+def _tokens_paid_per_estimated_token(result: Result) -> float | None:
+    """Return what one estimated token of the starting context cost, over all the trial's turns.
+
+    The sizes in `first_request` are estimates from bytes. This scales them so that they add up to
+    the count that the model's server gave for that request.
+    """
+    turns = turns_carried(result)
+    if result.first_request is None or turns is None:
+        return None
+    return turns * tokens_per_estimated_token(result)

@@ -23,7 +23,7 @@ METRICS: dict[str, Figure] = {
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    """Group results or other items by a key, in the order in which they come."""
+    """Keep the groups, and the items in each, in the order in which they come."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -31,12 +31,10 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def by_arm(results: Iterable[Result]) -> dict[str, list[Result]]:
-    """Group results by their arm."""
     return grouped(results, lambda result: result.arm)
 
 
 def by_task(results: Iterable[Result]) -> dict[str, list[Result]]:
-    """Group results by their task."""
     return grouped(results, lambda result: result.task)
 
 
@@ -58,7 +56,6 @@ def self_reported_tasks(results: Iterable[Result]) -> list[str]:
 
 
 def known_values(results: Iterable[Result], figure: Figure) -> list[float]:
-    """Return the figure of each result for which it is known."""
     return [value for value in map(figure, results) if value is not None]
 
 
@@ -75,6 +72,10 @@ def side_tokens(result: Result) -> int | None:
     return result.parts.side if result.parts else None
 
 
+def models_of(results: Iterable[Result]) -> list[str]:
+    return sorted({model for result in results for model in result.models})
+
+
 def was_cut_short(result: Result) -> bool:
     """Say whether the result's tokens and dollars are only lower bounds."""
     if result.outcome == "timeout":
@@ -83,7 +84,6 @@ def was_cut_short(result: Result) -> bool:
 
 
 def rate_of(results: Sequence[Result], holds: Callable[[Result], bool | None]) -> Rate:
-    """Return how many of the results meet a condition, out of all of them."""
     return Rate.of(sum(bool(holds(result)) for result in results), len(results))
 
 
@@ -93,7 +93,6 @@ def checked(results: Iterable[Result]) -> list[Result]:
 
 
 def right_rate(scored: Iterable[Result]) -> Rate:
-    """Return how many of the checked trials passed."""
     return rate_of(checked(scored), lambda result: result.got_it_right)
 
 
@@ -104,7 +103,6 @@ def claimed_rate(scored: Iterable[Result]) -> Rate:
 
 
 def clean_rate(scored: Iterable[Result]) -> Rate:
-    """Return how many of the checked trials are clean."""
     return rate_of(checked(scored), lambda result: result.outcome == "clean")
 
 

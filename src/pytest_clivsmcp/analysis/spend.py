@@ -10,7 +10,7 @@ from ..records.transcript import Tokens
 # Without --budget, one command stops when it is known to have spent this many dollars.
 DEFAULT_BUDGET = 25.0
 # What an attempt of unknown cost is charged while no other's cost is known.
-FALLBACK_USD = 1.0
+_FALLBACK_USD = 1.0
 
 
 class Paid(Protocol):
@@ -59,13 +59,12 @@ class Spend:
         """
         highest_cost, its_tokens = self.costliest
         if not (highest_cost and its_tokens):
-            return self.known + len(self.unknown) * (highest_cost or FALLBACK_USD)
+            return self.known + len(self.unknown) * (highest_cost or _FALLBACK_USD)
         multiples = sum(max(1.0, tokens / its_tokens) for tokens in self.unknown)
         return self.known + highest_cost * multiples
 
 
 def charged(attempts: Iterable[Paid | None]) -> float:
-    """Return the dollars that these attempts count against a budget."""
     spend = Spend()
     for attempt in attempts:
         spend.add(attempt)

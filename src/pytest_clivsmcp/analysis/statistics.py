@@ -29,7 +29,7 @@ class Rate:
 
     @classmethod
     def of(cls, count: int, total: int) -> "Rate":
-        """Return the rate with its interval, which is computed here to avoid importing scipy."""
+        """The interval is computed by hand, to avoid importing scipy."""
         if total == 0:
             return cls(0, 0, None, None)
         z = NormalDist().inv_cdf(1 - ALPHA / 2)
@@ -39,7 +39,6 @@ class Rate:
 
     @property
     def value(self) -> float | None:
-        """The rate from 0 to 1, or None if the total is 0."""
         return self.count / self.total if self.total else None
 
 
@@ -62,7 +61,6 @@ def paired_difference(
 
 
 def t_quantile(probability: float, degrees_of_freedom: float) -> float:
-    """Return a quantile of Student's t distribution."""
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees_of_freedom, probability))

@@ -1,6 +1,5 @@
-"""Reduce a run's results to the figures that every report shows."""
+"""Reduce a run's results to the figures that every report shows, and see if runs agree."""
 
-import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -12,13 +11,12 @@ from .answer import Answer, Answers, has_unmeasured_tools
 from .breakdown import Breakdown, CacheState, Gap, breakdown, cache_states, explain_gap
 from .cells import Cell, Series, Totals, all_cells, all_series, has_tested_claim, totals_of_arm
 from .findings import Finding, findings_in
-from .forecast import MARGIN
 from .pairs import LIKE_FOR_LIKE, Matching, Ratio, Success
-from .results import METRICS, by_arm, by_task, self_reported_tasks, without_errors
+from .results import METRICS, by_arm, by_task, models_of, self_reported_tasks, without_errors
 from .standings import Adoption, Standing, measure_adoption, standings
 from .statistics import Rate
 from .tools import ToolRow, tool_rows
-from .verdict import Verdict, are_opposed, compute_verdict, matchings
+from .verdict import Verdict, are_opposed, compute_verdict, side_of
 
 # What a figure covers: (task, None) for a task, (None, tier) for a tier, or `OVERALL`.
 Scope = tuple[str | None, int | None]
@@ -27,8 +25,6 @@ OVERALL: Scope = (None, None)
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two arms, compared."""
-
     answer: Answer
     verdict: Verdict
     # Each metric for each task, for each tier and overall, over the pairs that passed.
@@ -47,85 +43,12 @@ class Comparison:
         return next(r for r in ratios if (r.task, r.tier) == OVERALL and r.metric == metric)
 
 
-def compare(settings: RunSettings, matching: Matching, alpha: float, answer: Answer) -> Comparison:
-    """Compare two arms. `alpha` is the comparison's chance of a false alarm."""
-    unmeasured_tools = has_unmeasured_tools(settings, matching)
-    tiers = sorted({result.tier for result in matching.results() if result.tier is not None})
-    ratios = _all_ratios(matching, tiers, alpha, settings.looks, unmeasured_tools)
-    clean_matching = matching.without_escapes()
-    if clean_matching is matching:
-        clean_ratios = ratios
-    else:
-        clean_ratios = _all_ratios(clean_matching, tiers, alpha, settings.looks, unmeasured_tools)
-    breakdowns, gap = explain_gap(matching)
-    return Comparison(
-        answer=answer,
-        verdict=compute_verdict(matching, alpha / settings.looks),
-        ratios=ratios,
-        clean_ratios=clean_ratios,
-        tier_verdicts={tier: compute_verdict(matching.in_tier(tier), alpha) for tier in tiers},
-        breakdowns=breakdowns,
-        gap=gap,
-        unmeasured_tools=unmeasured_tools,
-    )
-
-
-def _all_ratios(
-    matching: Matching, tiers: Sequence[int], alpha: float, looks: int, unmeasured_tools: bool
-) -> list[Ratio]:
-    """Return each metric's ratio for each task, for each tier, and overall."""
-    scopes: list[Scope] = [(task, None) for task in matching.trials]
-    scopes += [(None, tier) for tier in tiers]
-    scopes.append(OVERALL)
-    needs_no_adjusting = not unmeasured_tools and matching.leading_metric == "tokens"
-    ratios = []
-    for task, tier in scopes:
-        # The stop rule has looked at the overall ratio of tokens, and at no other.
-        alpha_of_tokens = alpha / looks if (task, tier) == OVERALL else alpha
-        tokens = matching.ratio("tokens", alpha_of_tokens, task=task, tier=tier)
-        ratios.append(tokens)
-        for metric in METRICS:
-            if metric != "tokens":
-                ratios.append(matching.ratio(metric, alpha, task=task, tier=tier))
-        if needs_no_adjusting:
-            ratios.append(dataclasses.replace(tokens, metric=LIKE_FOR_LIKE))
-        else:
-            ratios.append(matching.ratio(LIKE_FOR_LIKE, alpha_of_tokens, task=task, tier=tier))
-    return ratios
-
-
 @dataclass(frozen=True)
 class ShownOpinion:
     """An opinion for the report. It is `outdated` if the trials have changed since it was given."""
 
     opinion: Opinion
     outdated: bool
-
-
-def opinions_to_show(
-    opinions: Sequence[Opinion | None], results: Sequence[Result]
-) -> list[ShownOpinion]:
-    """Return the latest valid opinions, task by task: the ranking, then the notes on each arm."""
-    latest = _latest_valid(opinions)
-    if not latest:
-        return []
-    shown = []
-    for task, trials in by_task(filter(is_judged, results)).items():
-        # A ranking has no arm, and is about all the task's trials.
-        subjects = [(None, trials), *by_arm(trials).items()]
-        for arm, judged in subjects:
-            opinion = latest.get((task, arm))
-            if opinion:
-                outdated = opinion.outcomes != outcomes_of(judged)
-                shown.append(ShownOpinion(opinion, outdated))
-    return shown
-
-
-def _latest_valid(opinions: Sequence[Opinion | None]) -> dict[tuple[str, str | None], Opinion]:
-    """Return the latest valid opinion by task and arm. A rehearsal's never displaces a model's."""
-    valid = [opinion for opinion in opinions if opinion and not opinion.problem]
-    valid.sort(key=lambda opinion: (opinion.mode == "live", opinion.asked_at))
-    return {(opinion.task, opinion.arm): opinion for opinion in valid}
 
 
 @dataclass(frozen=True)
@@ -200,7 +123,6 @@ class Summary:
         return list(rows.values())
 
     def label(self, task: str) -> str:
-        """Return a task's name as reports show it."""
         return f"{task} (self-reported)" if task in self.self_reported else task
 
 
@@ -229,11 +151,12 @@ def summarise(
     unpooled = answers.unpooled
     # Arms that are shown beside each other must be averaged over the same tasks, if any.
     on_shared_tasks = [result for result in compared if result.task not in unpooled] or compared
-    comparisons = []
-    alphas = matchings(settings, results) if answers.pairs else {}
-    for matching, alpha in alphas.items():
-        answer = answers.pairs[matching.a, matching.b]
-        comparisons.append(compare(settings, matching, alpha, answer))
+    comparisons = [
+        _compare(settings, matching, alpha, answers.pairs[matching.a, matching.b])
+        for matching, alpha in answers.alphas.items()
+    ]
+    explained_arms = {side.arm for each in comparisons for side in each.breakdowns}
+    unexplained = by_arm(r for r in on_shared_tasks if r.arm not in explained_arms)
     in_arm_order = sorted(results, key=lambda result: arm_ranks[result.arm])
     adoption = sorted(measure_adoption(settings, results), key=lambda each: arm_ranks[each.arm])
     totals = [totals_of_arm(scored_by_arm[a], unpooled) for a in arm_ranks if a in scored_by_arm]
@@ -242,20 +165,20 @@ def summarise(
         settings=settings,
         results=results,
         answer=overall,
-        standings=answers.table_under(overall),
+        standings=list(standings(settings, results, overall.arms).values()),
         never_passed=_never_passed(scored),
         cells=all_cells(results, unpooled, arm_ranks),
         unpooled=unpooled,
         comparisons=comparisons,
-        breakdowns=_remaining_breakdowns(on_shared_tasks, comparisons),
+        breakdowns=list(filter(None, map(breakdown, unexplained.values()))),
         escapes=_escapes(results),
-        errors=_trials_by_error(results),
-        gaps=_trials_by_gap(results),
+        errors=_trials_by((r.error or "unknown", r) for r in results if r.outcome == "error"),
+        gaps=_trials_by((gap, r) for r in results for gap in r.gaps),
         solved_without_tools=[r.key for r in results if r.expect == "fail" and r.passed],
         skill_unused=Counter(result.arm for result in scored if result.skill_used is False),
         adoption=adoption,
         confinements=sorted({result.confinement for result in results if result.confinement}),
-        models=_models_by_arm(results),
+        models={arm: models_of(trials) for arm, trials in by_arm(results).items()},
         caches=cache_states(compared),
         spent=sum(cost for cost in costs if cost is not None),
         attempts=len(costs),
@@ -265,37 +188,85 @@ def summarise(
         totals=totals,
         self_reported=self_reported_tasks(results),
         false_claims=[r.key for r in results if has_tested_claim(r) and not r.passed],
-        opinions=opinions_to_show(opinions, results),
+        opinions=_opinions_to_show(opinions, results),
         judge_costs=_judge_costs(opinions),
         tools=tool_rows(settings, in_arm_order),
         findings=findings_in(settings, in_arm_order),
-        sizes=all_series(results, list(arm_ranks), unpooled, alphas, settings.looks),
+        sizes=all_series(results, list(arm_ranks), unpooled, answers.alphas, settings.looks),
     )
+
+
+def _compare(settings: RunSettings, matching: Matching, alpha: float, answer: Answer) -> Comparison:
+    unmeasured_tools = has_unmeasured_tools(settings, matching)
+    tiers = sorted({result.tier for result in matching.results() if result.tier is not None})
+    ratios = _all_ratios(matching, tiers, alpha, settings.looks, unmeasured_tools)
+    clean_matching = matching.without_escapes()
+    if clean_matching is matching:
+        clean_ratios = ratios
+    else:
+        clean_ratios = _all_ratios(clean_matching, tiers, alpha, settings.looks, unmeasured_tools)
+    breakdowns, gap = explain_gap(matching)
+    return Comparison(
+        answer=answer,
+        verdict=compute_verdict(matching, alpha / settings.looks),
+        ratios=ratios,
+        clean_ratios=clean_ratios,
+        tier_verdicts={tier: compute_verdict(matching.in_tier(tier), alpha) for tier in tiers},
+        breakdowns=breakdowns,
+        gap=gap,
+        unmeasured_tools=unmeasured_tools,
+    )
+
+
+def _all_ratios(
+    matching: Matching, tiers: Sequence[int], alpha: float, looks: int, unmeasured_tools: bool
+) -> list[Ratio]:
+    scopes: list[Scope] = [(task, None) for task in matching.trials]
+    scopes += [(None, tier) for tier in tiers]
+    scopes.append(OVERALL)
+    needs_no_adjusting = not unmeasured_tools and matching.leading_metric == "tokens"
+    ratios = []
+    for task, tier in scopes:
+        # The stop rule has looked at the overall ratio of tokens, and at no other.
+        alpha_of_tokens = alpha / looks if (task, tier) == OVERALL else alpha
+        tokens = matching.ratio("tokens", alpha_of_tokens, task=task, tier=tier)
+        ratios.append(tokens)
+        for metric in METRICS:
+            if metric != "tokens":
+                ratios.append(matching.ratio(metric, alpha, task=task, tier=tier))
+        if needs_no_adjusting:
+            ratios.append(replace(tokens, metric=LIKE_FOR_LIKE))
+        else:
+            ratios.append(matching.ratio(LIKE_FOR_LIKE, alpha_of_tokens, task=task, tier=tier))
+    return ratios
+
+
+def _opinions_to_show(
+    opinions: Sequence[Opinion | None], results: Sequence[Result]
+) -> list[ShownOpinion]:
+    """Return the latest valid opinions, task by task: the ranking, then the notes on each arm."""
+    valid = [opinion for opinion in opinions if opinion and not opinion.problem]
+    # A rehearsal's opinion never displaces a model's.
+    valid.sort(key=lambda opinion: (opinion.mode == "live", opinion.asked_at))
+    latest = {(opinion.task, opinion.arm): opinion for opinion in valid}
+    if not latest:
+        return []
+    shown = []
+    for task, trials in by_task(filter(is_judged, results)).items():
+        # A ranking has no arm, and is about all the task's trials.
+        subjects = [(None, trials), *by_arm(trials).items()]
+        for arm, judged in subjects:
+            opinion = latest.get((task, arm))
+            if opinion:
+                outdated = opinion.outcomes != outcomes_of(judged)
+                shown.append(ShownOpinion(opinion, outdated))
+    return shown
 
 
 def _ranks(known: Iterable[str], found: Iterable[str]) -> dict[str, int]:
     """Number the known names in their order, and then any others that were found, sorted."""
     names = dict.fromkeys([*known, *sorted(set(found))])
     return {name: rank for rank, name in enumerate(names)}
-
-
-def _models_by_arm(results: Sequence[Result]) -> dict[str, list[str]]:
-    models: dict[str, set[str]] = defaultdict(set)
-    for result in results:
-        models[result.arm].update(result.models)
-    return {arm: sorted(names) for arm, names in models.items()}
-
-
-def _remaining_breakdowns(
-    compared: Sequence[Result], comparisons: Sequence[Comparison]
-) -> list[Breakdown]:
-    """Return a breakdown for each arm that has none in a comparison."""
-    explained_arms: set[str] = set()
-    for comparison in comparisons:
-        explained_arms.update(side.arm for side in comparison.breakdowns)
-    remaining = [result for result in compared if result.arm not in explained_arms]
-    breakdowns = [breakdown(trials) for trials in by_arm(remaining).values()]
-    return [each for each in breakdowns if each]
 
 
 def _escapes(results: Sequence[Result]) -> list[Escape]:
@@ -309,21 +280,10 @@ def _escapes(results: Sequence[Result]) -> list[Escape]:
     return sorted(escapes, key=lambda escape: -len(escape.trials))
 
 
-def _trials_by_error(results: Sequence[Result]) -> dict[str, list[TrialKey]]:
-    """Return the trials that ended in each error."""
+def _trials_by(labelled: Iterable[tuple[str, Result]]) -> dict[str, list[TrialKey]]:
     trials = defaultdict(list)
-    for result in results:
-        if result.outcome == "error":
-            trials[result.error or "unknown"].append(result.key)
-    return dict(trials)
-
-
-def _trials_by_gap(results: Sequence[Result]) -> dict[str, list[TrialKey]]:
-    """Return the trials that asked for each thing that the back end lacks."""
-    trials = defaultdict(list)
-    for result in results:
-        for gap in result.gaps:
-            trials[gap].append(result.key)
+    for label, result in labelled:
+        trials[label].append(result.key)
     return dict(trials)
 
 
@@ -356,28 +316,19 @@ def _judge_costs(opinions: Iterable[Opinion | None]) -> list[float | None]:
     return costs
 
 
-# The figures of a rehearsal or a replay as a report shows them: with no interval or forecast.
-#
-# An interval says how far a model's next trials could differ. With no model, it says nothing.
-
-
 def as_shown(summary: Summary) -> Summary:
-    """Return a live run's summary as it is, and any other's without its intervals."""
+    """Return the figures as people read them, in which only a live run has intervals.
+
+    An interval says how far a model's next trials could differ, so with no model it says nothing.
+    They are computed all the same, since the JSON report has them and `clivsmcp plan` uses them.
+    """
     if summary.settings.mode == "live":
         return summary
-    comparisons = [_by_its_ratios(each) for each in _without_intervals(summary.comparisons)]
-    return replace(
-        summary,
-        comparisons=comparisons,
-        cells=_without_intervals(summary.cells),
-        totals=_without_intervals(summary.totals),
-        adoption=_without_intervals(summary.adoption),
-        sizes=[_sizes_by_their_ratios(each) for each in _without_intervals(summary.sizes)],
-    )
+    names = ("comparisons", "cells", "totals", "adoption", "sizes")
+    return replace(summary, **{name: _without_intervals(getattr(summary, name)) for name in names})
 
 
 def _without_intervals(value: Any) -> Any:
-    """Return a copy of some figures, in which no rate, ratio or difference has bounds."""
     if isinstance(value, list | tuple):
         return type(value)(map(_without_intervals, value))
     if isinstance(value, dict):
@@ -387,29 +338,16 @@ def _without_intervals(value: Any) -> Any:
     changes = {each.name: _without_intervals(getattr(value, each.name)) for each in fields(value)}
     if isinstance(value, Rate | Ratio | Success):
         changes |= {"low": None, "high": None}
-    return replace(value, **changes)
-
-
-def _by_its_ratios(comparison: Comparison) -> Comparison:
-    tiers = {tier: _by_its_ratio(verdict) for tier, verdict in comparison.tier_verdicts.items()}
-    return replace(comparison, verdict=_by_its_ratio(comparison.verdict), tier_verdicts=tiers)
-
-
-def _sizes_by_their_ratios(series: Series) -> Series:
-    crossovers = []
-    for crossover in series.crossovers:
-        verdicts = {size: _by_its_ratio(verdict) for size, verdict in crossover.verdicts.items()}
-        crossovers.append(replace(crossover, verdicts=verdicts))
-    return replace(series, crossovers=crossovers)
+    copy = replace(value, **changes)
+    return _by_its_ratio(copy) if isinstance(copy, Verdict) else copy
 
 
 def _by_its_ratio(verdict: Verdict) -> Verdict:
-    """Settle a verdict by its ratio alone, since more trials would give the same."""
     verdict = replace(verdict, forecast=None)
     ratio = verdict.leading.ratio
     if verdict.kind not in ("undecided", "cheaper", "same") or ratio is None:
         return verdict
-    if 1 / MARGIN <= ratio <= MARGIN:
+    if not side_of(ratio):
         return replace(verdict, kind="same", cheaper=None)
     if are_opposed(ratio, verdict.tokens.ratio):
         return replace(verdict, kind="set_up", cheaper=None)

@@ -21,8 +21,8 @@ from .pairs import (
 from .results import clean_rate, without_errors
 from .statistics import ALPHA, Rate
 
-# A verdict can name an arm for success and for tokens. The two share its chance of a false alarm.
-FINDINGS = 2
+# One of success and one of tokens. They share the verdict's chance of a false alarm.
+TESTS_PER_VERDICT = 2
 
 # What the tokens show. Only the first names an arm.
 Kind = Literal[
@@ -106,7 +106,7 @@ def matchings(settings: RunSettings, results: Sequence[Result]) -> dict[Matching
 
 def compute_verdict(matching: Matching, alpha: float) -> Verdict:
     """Compute the verdict on two arms. `alpha` is the whole verdict's chance of a false alarm."""
-    alpha /= FINDINGS
+    alpha /= TESTS_PER_VERDICT
     success = success_of(matching, alpha)
 
     tokens = matching.ratio("tokens", alpha)
@@ -118,13 +118,12 @@ def compute_verdict(matching: Matching, alpha: float) -> Verdict:
         all_pairs_like_for_like = matching.ratio(LIKE_FOR_LIKE, alpha, pairs=matching.scored)
     leading = like_for_like or tokens
     kind = _kind(matching, tokens, leading, all_pairs_like_for_like or all_pairs)
-    cheaper = None
-    if kind == "cheaper":
-        cheaper = leading.leaner
 
     scored = without_errors(matching.results())
     scored_a = [result for result in scored if result.arm == matching.a]
     scored_b = [result for result in scored if result.arm == matching.b]
+    escaped_a = sum(a.outcome == "escaped" for a, _ in matching.scored_pairs())
+    escaped_b = sum(b.outcome == "escaped" for _, b in matching.scored_pairs())
     return Verdict(
         a=matching.a,
         b=matching.b,
@@ -132,18 +131,20 @@ def compute_verdict(matching: Matching, alpha: float) -> Verdict:
         right_more_often=success.leader,
         cost_per_pass=costs_per_pass(matching),
         kind=kind,
-        cheaper=cheaper,
+        cheaper=leading.leaner if kind == "cheaper" else None,
         tokens=tokens,
         like_for_like=like_for_like,
         all_pairs=all_pairs,
         all_pairs_like_for_like=all_pairs_like_for_like,
         clean=(clean_rate(scored_a), clean_rate(scored_b)),
-        escaped=_count_escaped(matching),
+        escaped=(escaped_a, escaped_b),
         pairs=matching.count_pairs(),
         dropped=matching.count_dropped(),
         unpartnered=matching.count_unpartnered(),
         unshared_tasks=matching.unshared,
-        never_clean_tasks=_tasks_without_a_passed_pair(matching),
+        never_clean_tasks=[
+            t for t, some in matching.pairs.items() if some and not matching.passed[t]
+        ],
         timeouts=sum(r.outcome == "timeout" and r.tokens is not None for r in scored),
         forecast=_trials_to_settle(matching, success, kind, alpha),
     )
@@ -157,7 +158,7 @@ def _kind(matching: Matching, measured: Ratio, leading: Ratio, all_pairs: Ratio)
         return "dropout"
     opposed = are_opposed(leading.ratio, all_pairs.ratio)
     # Two ratios that are both about 1 do not disagree.
-    all_pairs_about_one = 1 / MARGIN <= (all_pairs.ratio or 1) <= MARGIN
+    all_pairs_about_one = not side_of(all_pairs.ratio or 1)
     if _within_margin(leading) and (all_pairs_about_one or not opposed):
         return "same"
     if opposed and (is_decisive(leading) or not all_pairs_about_one):
@@ -175,17 +176,20 @@ def is_decisive(ratio: Ratio) -> bool:
 
 
 def _within_margin(ratio: Ratio) -> bool:
-    """Say whether the whole interval is close enough to 1 to count as no difference."""
     if not (ratio.low and ratio.high):
         return False
     return ratio.low >= 1 / MARGIN and ratio.high <= MARGIN
 
 
 def _excludes_one(ratio: Ratio) -> bool:
-    """Say whether the whole interval is on one side of 1."""
     if ratio.low is None or ratio.high is None:
         return False
     return not ratio.low <= 1 <= ratio.high
+
+
+def side_of(ratio: float) -> int:
+    """Return 1 for a ratio that is notably over 1, -1 for one notably under, and otherwise 0."""
+    return (ratio > MARGIN) - (ratio < 1 / MARGIN)
 
 
 def are_opposed(first: float | None, second: float | None) -> bool:
@@ -193,19 +197,6 @@ def are_opposed(first: float | None, second: float | None) -> bool:
     if not (first and second):
         return False
     return (first - 1) * (second - 1) < 0
-
-
-def _count_escaped(matching: Matching) -> tuple[int, int]:
-    """Count each arm's escaped trials, in the pairs without an error."""
-    pairs = matching.scored_pairs()
-    escaped_a = sum(a.outcome == "escaped" for a, _ in pairs)
-    escaped_b = sum(b.outcome == "escaped" for _, b in pairs)
-    return escaped_a, escaped_b
-
-
-def _tasks_without_a_passed_pair(matching: Matching) -> list[str]:
-    """Return the tasks that have pairs, but none that passed in both arms."""
-    return [task for task, pairs in matching.pairs.items() if pairs and not matching.passed[task]]
 
 
 def _trials_to_settle(
@@ -219,6 +210,5 @@ def _trials_to_settle(
         forecast = to_decide(matching, alpha)
     if forecast is None:
         return None
-    if forecast.per_task > rounds_done(matching):
-        return forecast
-    return forecast_for(matching, rounds_done(matching) + 1, forecast.settles)
+    per_task = max(forecast.per_task, rounds_done(matching) + 1)
+    return forecast_for(matching, per_task, forecast.settles)

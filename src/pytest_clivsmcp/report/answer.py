@@ -8,12 +8,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from .._util.text import plural
-from ..analysis.answer import Answer, Lead, ratio_of, side_of
+from ..analysis.answer import Answer, Lead, ratio_of
 from ..analysis.cells import Mean, series_name
 from ..analysis.forecast import MOST_TRIALS, Forecast
 from ..analysis.results import METRICS, unknown_tasks
 from ..analysis.standings import Standing
 from ..analysis.summary import Summary
+from ..analysis.verdict import side_of
 from . import figures
 from .blocks import Decision
 from .causes import main_cause

@@ -56,7 +56,7 @@ def conclusions(gate: Gate) -> list[str]:
         sentences.append(
             f"CANNOT COMPARE: there are now only errors or missing trials for {listed}."
         )
-    for arm, count in gate.unseen.items():
+    for arm, count in gate.unscored.items():
         sentences.append(
             f"CANNOT COMPARE: {arm} has no score for {plural(count, 'trial')}, which could hide a "
             "regression. Run what ended in an error or never started."
@@ -316,8 +316,8 @@ def _arm_data(change: Change) -> dict[str, object]:
     rises = {"tokens": change.tokens, "tool_tokens": change.tool_tokens, "dollars": change.dollars}
     for name, rise in rises.items():
         data[name] = {"ratio": rise.ratio, "low": rise.low, "high": rise.high}
-    data["clean"] = OldAndNew(*change.clean.rates)._asdict()
-    data["claimed"] = OldAndNew(*change.claimed.rates)._asdict()
+    data["clean"] = change.clean.rates._asdict()
+    data["claimed"] = change.claimed.rates._asdict()
     return data
 
 

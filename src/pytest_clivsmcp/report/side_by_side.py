@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from ..analysis.definitions import all_definitions, cuts_by_arm
-from ..analysis.gate import what_changed
+from ..analysis.gate import Side, agent_name, what_changed
 from ..analysis.summary import Agreement, Comparison, Summary, agreements, finding_of
 from ..records.result import Result
 from ..run.loading import LoadedRun
@@ -78,8 +78,7 @@ class SideBySide:
         yield Heading(f"{experiment}: {len(self._names)} runs side by side", level=1)
         for name, summary in zip(self._names, self._summaries, strict=True):
             agent = summary.settings.agent
-            program = f"{agent.name} {agent.version or ''}".strip()
-            description = f"run {summary.settings.run}, by {program} with {agent.model}"
+            description = f"run {summary.settings.run}, by {agent_name(agent)} with {agent.model}"
             if agent.code_mode:
                 description += ", in code mode"
             yield Paragraph(f"{name}: {description}.")
@@ -93,7 +92,9 @@ class SideBySide:
     def _caveats(self, summary: Summary) -> Iterator[str]:
         """Say how a run differs from the first besides its agent and model, and what it lacks."""
         first = self._first
-        changes = what_changed(first.settings, summary.settings, (first.results, summary.results))
+        changes = what_changed(
+            Side(first.settings, first.results), Side(summary.settings, summary.results)
+        )
         for subject in ("tool", "tasks"):
             differences = changes[subject]
             if differences:
