@@ -6,28 +6,24 @@ A `rate` is the model's bytes per token.
 import bisect
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from ..config.servers import safe_name, tool_prefix
-from ..model.script import Action, Reply, Script
 from ..model.usage import RequestSize, estimate, estimate_text
 from ..records.base import read_user_file
 from ..records.surface import Surface
 from ..records.tools import Definition
 from ..records.transcript import AvailableTools
 from ..sandbox.prepared_arm import PreparedArm
-from ..sandbox.skills import split_skill_text, without_fork
+from ..sandbox.skills import split_skill_text
 from ..scoring.shell_syntax import commands_anywhere
 from ..scoring.tool_names import HELP, command_name, leaves, mcp_tool_name
 from ..store.transcripts import Event
-from .launch import Launch
 from .mcp_client import Listing
 
 # No agent cuts a description that is shorter than this many characters.
 NEVER_CUT = 200
-# Nor a skill that is shorter than this many.
-_LONG_SKILL = 4000
 # A request that has neither this many letters of a text's start, nor of its end, has left it out.
 _TELLING_LETTERS = 30
 # The characters of an MCP description or instructions that our Claude Code passes on, and those of
@@ -72,7 +68,7 @@ def mcp_definitions(
             size = full_sizes.get(_as_key(name)) or _estimated_size(name, as_shown, rate)
             start_size = start_sizes.get(_as_key(name))
             if start_size is None:
-                start_size = _size_at_start(name, size, first_request, rate, holds_back=holds_back)
+                start_size = placeholder_size(name, first_request, rate) if holds_back else size
             arguments = tool.get("inputSchema")
             definition = Definition(
                 name=mcp_tool_name(name, surface),
@@ -120,24 +116,6 @@ def names_only(available: AvailableTools, surface: Surface) -> list[Definition]:
         if name.startswith("mcp__") and "*" not in name:
             definitions.append(Definition(name=mcp_tool_name(name, surface), kind="mcp"))
     return definitions
-
-
-def only_the_skill(prompt: str, arm: str) -> Generator[Action, Reply, str]:
-    """A script that does nothing. A rehearsal loads the arm's skill before it plays any script."""
-    yield from ()
-    return "Done."
-
-
-def loading_a_long_skill(launch: Launch) -> Script | None:
-    """Return a script that loads the arm's skill, if that could show a cut."""
-    if launch.skill_folder is None:
-        return None
-    text = read_user_file(launch.skill_folder / "SKILL.md")
-    # Claude Code would run such a skill's commands, or send its text to another conversation.
-    is_active = bool(launch.surface.skill_commands) or without_fork(text) != text
-    if len(text) < _LONG_SKILL or (is_active and launch.agent == "claude"):
-        return None
-    return only_the_skill
 
 
 def cli_definitions(
@@ -254,12 +232,8 @@ def _estimated_size(name: str, tool: Event, rate: float) -> int:
     return estimate({"name": name, "description": description, "input_schema": schema}, rate)
 
 
-def _size_at_start(
-    name: str, size: int, request: RequestSize | None, rate: float, *, holds_back: bool
-) -> int:
-    """Return what a tool takes up in a first request that is not known to hold its schema."""
-    if not holds_back:
-        return size
+def placeholder_size(name: str, request: RequestSize | None, rate: float) -> int:
+    """Return what a tool takes up while its schema is held back. Some agents list its name."""
     if request is None or name in request.named:
         return estimate_text(f"{name}\n", rate)
     return 0

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ..config.arm import Arm
@@ -31,6 +32,9 @@ from ..sandbox.gateway import is_in_use, own_servers
 from ..sandbox.prepared_arm import ArmEnvironment, PreparedArm
 from ..sandbox.process import AgentExit, AgentProcess, Command, Cue
 from ..scoring.cost import cost_of
+
+if TYPE_CHECKING:
+    from .probing import Footprint
 
 
 class Meter:
@@ -301,6 +305,7 @@ class Preparation:
         owner: The id that marks the temporary folders as this command's, for cleaning them up.
         measures_model: False if the figures will not depend on how the agent runs the model, as
             in a replay or for the judge.
+        measures_footprints: Also split each arm's first request into parts, with further starts.
         recorded_rate: In a replay, the bytes per token of the recording's estimates.
     """
 
@@ -313,6 +318,7 @@ class Preparation:
     executable: Path | None
     owner: str
     measures_model: bool = True
+    measures_footprints: bool = False
     recorded_rate: float | None = None
 
     @property
@@ -379,6 +385,7 @@ class Readiness:
     faults: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
     first_requests: Mapping[str, FirstRequest] = field(default_factory=dict)
+    footprints: Mapping[str, "Footprint"] = field(default_factory=dict)
     free: bool = False
     context_window: int | None = None
     definitions: Mapping[str, list[Definition]] = field(default_factory=dict)

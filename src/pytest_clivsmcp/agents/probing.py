@@ -1,145 +1,168 @@
-"""Checking before a run that the agent starts with each arm, and has that arm's tools.
+"""Inspecting each arm before a run: the tools that the agent has in it, its faults and its sizes.
 
 A probe starts the agent as a trial does, but against a scripted model on loopback, so it is free.
+Sizes are differences between the first requests of an arm and of that arm with parts left out, so
+a part is found wherever the agent puts it. An arm is "bare" without its servers, its skill and its
+instructions.
 """
 
 import dataclasses
 import difflib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .._util.text import one_line
 from ..config.arm import with_cheat_sheet
 from ..config.servers import safe_name
 from ..model.script import Action, Repeat, Reply, Script
 from ..model.usage import RequestSize, estimate_text
-from ..records.base import SetupError
+from ..records.base import SetupError, read_user_file
 from ..records.result import FirstRequest
 from ..records.tools import Definition
 from ..records.transcript import AvailableTools, ToolCall, Transcript
 from ..sandbox.copies import copy_task_files_for_servers, new_trial_folder
 from ..sandbox.prepared_arm import ArmEnvironment, PreparedArm
 from ..sandbox.process import AgentExit
-from ..sandbox.skills import unread_notice
+from ..sandbox.skills import unread_notice, without_fork
 from ..scoring.surface import delivery_faults
 from ..store.redaction import Redactor
 from . import ollama
 from .commands import command_fault, run_setup_command
-from .definitions import cli_definitions, loading_a_long_skill, mcp_definitions, names_only
+from .definitions import cli_definitions, mcp_definitions, names_only, placeholder_size
 from .launch import Launch, Preparation, Readiness
 from .mcp_client import Listing, TappedLaunch, dropped_tools, outdated_skill_notice
 from .services import services_for
-
-# Splitting the tokens of each arm's first request between the agent and the tool under test.
-#
-# The tool's part is what the arm sends beyond its bare form: the same arm without its MCP servers,
-# its skill and its instructions.
-
-
-def bare_arms_to_start(prepared_arms: Sequence[PreparedArm]) -> dict[str, PreparedArm]:
-    """Return the bare forms that need a start of their own, by a key that equal ones share.
-
-    None is needed where one of the arms is that bare form already.
-    """
-    started_anyway = set()
-    for prepared_arm in prepared_arms:
-        if _is_bare(prepared_arm):
-            started_anyway.add(_bare_key(prepared_arm))
-    bare_arms = {}
-    for prepared_arm in prepared_arms:
-        key = _bare_key(prepared_arm)
-        if key not in started_anyway:
-            bare_arms[key] = prepared_arm.with_arm_keys(config=None, skill=None, instructions=None)
-    return bare_arms
-
-
-def split_first_requests(
-    prepared_arms: Sequence[PreparedArm],
-    requests: Mapping[str, RequestSize | None],
-    bare_requests: Mapping[str, RequestSize | None],
-    prompt: str,
-    rate: float,
-) -> dict[str, FirstRequest]:
-    """Return each arm's first request in parts, by the arm's label.
-
-    `requests` is keyed by label too, and `bare_requests` by the keys of `bare_arms_to_start`.
-    The tokens of `prompt`, which every start was given, belong to no part.
-    """
-    all_bare_requests = dict(bare_requests)
-    for prepared_arm in prepared_arms:
-        if _is_bare(prepared_arm):
-            all_bare_requests[_bare_key(prepared_arm)] = requests[prepared_arm.label]
-
-    first_requests = {}
-    for prepared_arm in prepared_arms:
-        request = requests[prepared_arm.label]
-        bare_request = all_bare_requests[_bare_key(prepared_arm)]
-        if bare_request is None:
-            continue
-        tool_tokens = None
-        if request is not None:
-            sheet_tokens = estimate_text(with_cheat_sheet("", prepared_arm.arm), rate)
-            tool_tokens = request.total - bare_request.total + sheet_tokens
-        built_in_tokens = sum(bare_request.tools.values())
-        first_requests[prepared_arm.label] = FirstRequest(
-            agent=bare_request.total - built_in_tokens - estimate_text(prompt, rate),
-            built_in_tools=bare_request.tools,
-            tool=tool_tokens,
-        )
-    return first_requests
-
-
-def _is_bare(prepared_arm: PreparedArm) -> bool:
-    return not (prepared_arm.servers or prepared_arm.surface.skill or prepared_arm.instructions)
-
-
-def _bare_key(prepared_arm: PreparedArm) -> str:
-    """Return a key that is the same for arms whose bare forms make the same first request."""
-    return prepared_arm.arm.model_dump_json(
-        include={"tools", "has_default_tools", "tool_search", "setup"}
-    )
-
-
-Run = Callable[[Launch], AgentExit]
-Parse = Callable[[Iterable[str]], Transcript | None]
 
 _PROMPT = "Reply with one word."
 _TIMEOUT_SECONDS = 90
 _MAX_LINES = 10_000
 _PROBES_AT_ONCE = 4
-# A description of more characters than this is worth a further probe, to see if it is cut.
+# Past this many characters, we have the agent load a tool's schema or a skill, to see if it is cut.
 _LONG_DESCRIPTION = 1000
+_LONG_SKILL = 4000
+
+Run = Callable[[Launch], AgentExit]
+Parse = Callable[[Iterable[str]], Transcript | None]
 
 
 @dataclass(frozen=True)
-class _Finding:
-    """What the probe of one arm showed. A fault refuses the run, and a notice is only printed."""
+class RequestParts:
+    """The parts of a first request, in estimated tokens. They add up to `total`.
 
-    available_tools: AvailableTools | None = None
-    fault: str | None = None
-    notice: str | None = None
-    request: RequestSize | None = None
-    request_with_skill: RequestSize | None = None
-    listings: Mapping[str, Listing] = field(default_factory=dict)
-    definitions: list[Definition] = field(default_factory=list)
-    knows_model: bool | None = None
+    These fields and those of `Footprint` are keys of `clivsmcp footprint --json`.
+
+    Attributes:
+        other_context: Whatever else the agent sends with no tool under test.
+        mcp_tools: The schema of each MCP tool, or what stands for it while it is held back.
+        mcp_notes: The servers' instructions, and the agent's notes about them.
+        instructions: The arm's project instructions, with the agent's words around them.
+        own: The part of the total that the tool under test brings.
+    """
+
+    system_prompt: int
+    built_in_tools: dict[str, int]
+    other_context: int
+    mcp_tools: dict[str, int]
+    mcp_notes: int
+    skill_listing: int
+    instructions: int
+    cheat_sheet: int
+    total: int
+    own: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What one arm costs before any work.
+
+    Attributes:
+        tool_search: Whether the arm, as it is configured, loads MCP schemas on demand.
+        tool_search_on, tool_search_off: Its first request. With no servers, or with an agent
+            that has no tool search, one of the two is None.
+        skill_body: The estimated tokens that loading the skill adds.
+    """
+
+    tool_search: bool
+    tool_search_on: RequestParts | None
+    tool_search_off: RequestParts | None
+    skill_body: int
+
+
+def probe_arms(
+    preparation: Preparation,
+    run: Run,
+    parse: Parse,
+    readiness: Readiness,
+    *,
+    lists_held_back_tools: bool = True,
+) -> Readiness:
+    """Probe every arm, and return `readiness` with each arm's tools, faults and sizes added.
+
+    With tool search on, an agent holds the schemas of MCP tools back. If it does not even list
+    those tools, pass `lists_held_back_tools=False`, and they are checked with tool search off.
+    """
+    probes = {
+        arm.label: _ArmProbe(preparation, arm, run, parse, can_search=readiness.tool_search)
+        for arm in preparation.prepared_arms
+    }
+    # Arms that are alike when bare share one start. An arm that is bare already needs no second.
+    bare_probes: dict[str, _ArmProbe] = {}
+    for each in sorted(probes.values(), key=lambda each: not each.is_bare):
+        bare_probes.setdefault(each.bare_key, each)
+
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+        pending = pool.map(lambda each: each.inspect(lists_held_back_tools), probes.values())
+        list(pool.map(_ArmProbe.start_bare, [p for p in bare_probes.values() if not p.is_bare]))
+        inspections = dict(zip(probes, pending, strict=True))
+        faults = {label: found.fault for label, found in inspections.items() if found.fault}
+        footprints = {}
+        if preparation.measures_footprints and not faults:
+            measured = pool.map(_ArmProbe.measure_footprint, probes.values())
+            footprints = dict(zip(probes, measured, strict=True))
+
+    tools_by_arm = {}
+    first_requests = {}
+    notices = list(readiness.notices)
+    stated_version = None
+    knows_model = readiness.knows_model
+    for label, found in inspections.items():
+        if found.available_tools is not None:
+            tools_by_arm[label] = found.available_tools
+            stated_version = stated_version or found.available_tools.version
+        if found.notice:
+            notices.append(f"arm {label}: {found.notice}")
+        bare = bare_probes[probes[label].bare_key].start_bare()
+        if bare.first:
+            first_requests[label] = probes[label].split_first_request(found.start.first, bare.first)
+        for start in (found.start, bare):
+            if knows_model is None:
+                knows_model = start.knows_model
+    readiness = dataclasses.replace(
+        readiness,
+        version=stated_version or readiness.version,
+        model=preparation.model,
+        knows_model=knows_model,
+        available_tools=tools_by_arm,
+        faults=faults,
+        notices=notices,
+        definitions={label: found.definitions for label, found in inspections.items()},
+        first_requests=first_requests,
+        footprints=footprints,
+    )
+    return ollama.check_model(preparation, readiness)
 
 
 @contextmanager
-def probe(
-    preparation: Preparation, prepared_arm: PreparedArm, lines: list[str]
-) -> Iterator[Launch]:
-    """Set an arm up in a temporary folder, and yield a free launch that records to `lines`.
+def probe(preparation: Preparation, prepared_arm: PreparedArm) -> Iterator[Launch]:
+    """Set an arm up in a temporary folder, and yield a free launch.
 
     No fixture runs for a probe, so the arm's `probe_env` stands in for their variables.
     """
-
-    def record(line: str) -> bool:
-        lines.append(line)
-        return len(lines) < _MAX_LINES
-
     servers = prepared_arm.all_servers
     if prepared_arm.arm.is_bridged and any(map(prepared_arm.is_served_by_a_fixture, servers)):
         # The bridge has nothing to connect to until a trial.
@@ -157,7 +180,6 @@ def probe(
             mode="rehearsal",
             timeout=_TIMEOUT_SECONDS,
             executable=preparation.executable,
-            record=record,
             trial_env=prepared_arm.arm.probe_env,
         )
         run_setup_command(launch)
@@ -167,90 +189,307 @@ def probe(
         folder.close()
 
 
-def probe_arms(
-    preparation: Preparation,
-    run: Run,
-    parse: Parse,
-    readiness: Readiness,
-    *,
-    lists_held_back_tools: bool = True,
-) -> Readiness:
-    """Probe every arm, and return `readiness` completed with what the probes showed.
+@dataclass(frozen=True)
+class _Start:
+    """What one start of the agent showed."""
 
-    With tool search on, an agent holds the schemas of MCP tools back. If it does not even list
-    those tools, pass `lists_held_back_tools=False`, and they are checked with tool search off.
+    ending: AgentExit = field(default_factory=lambda: AgentExit(code=None))
+    transcript: Transcript = field(default_factory=Transcript)
+    requests: list[RequestSize] = field(default_factory=list)
+
+    @property
+    def first(self) -> RequestSize | None:
+        return self.requests[0] if self.requests else None
+
+    @property
+    def last(self) -> RequestSize | None:
+        return self.requests[-1] if self.requests else None
+
+    @property
+    def knows_model(self) -> bool | None:
+        """An agent has a price only for a model that it knows."""
+        if self.transcript.ending != "completed":
+            return None
+        return self.transcript.cost_usd is not None
+
+
+@dataclass
+class _Inspection:
+    """What is known of one arm. A fault refuses the run, and a notice is only printed.
+
+    Attributes:
+        start: It is empty unless the agent started with the whole arm.
+        request_with_skill: The request after a long skill was loaded.
     """
-    prepared_arms = preparation.prepared_arms
-    rate = preparation.bytes_per_token
 
-    def examine(prepared_arm: PreparedArm) -> _Finding:
-        """Probe one arm. If that needs tool search off, measure its first request with it on."""
-        holds_tools_back = bool(prepared_arm.servers) and prepared_arm.arm.tool_search
-        holds_back = holds_tools_back and readiness.tool_search
-        if holds_tools_back and not lists_held_back_tools:
-            without_search = prepared_arm.with_arm_keys(tool_search=False)
-            finding = _examine(preparation, without_search, run, parse)
-            full_request = finding.request
-            first_request = _start(preparation, prepared_arm, run, parse).request
-            finding = dataclasses.replace(finding, request=first_request)
+    available_tools: AvailableTools | None = None
+    fault: str | None = None
+    notice: str | None = None
+    start: _Start = field(default_factory=_Start)
+    request_with_skill: RequestSize | None = None
+    listings: Mapping[str, Listing] = field(default_factory=dict)
+    definitions: list[Definition] = field(default_factory=list)
+
+
+class _ArmProbe:
+    """Starts the agent with one arm, whole or with parts left out. No start is made twice."""
+
+    def __init__(
+        self,
+        preparation: Preparation,
+        prepared_arm: PreparedArm,
+        run: Run,
+        parse: Parse,
+        *,
+        can_search: bool,
+    ) -> None:
+        self._preparation = preparation
+        self._prepared_arm = prepared_arm
+        self._arm = prepared_arm.arm
+        self._run = run
+        self._parse = parse
+        self._can_search = can_search
+        self._rate = preparation.bytes_per_token
+        self._sheet_tokens = estimate_text(with_cheat_sheet("", self._arm), self._rate)
+        self._starts: dict[tuple[object, ...], _Start] = {}
+        self.is_bare = not any(_parts_of(prepared_arm))
+        # This is the same for arms that make the same first request when they are bare.
+        self.bare_key = self._arm.model_dump_json(
+            include={"tools", "has_default_tools", "tool_search", "setup"}
+        )
+
+    def inspect(self, lists_held_back_tools: bool) -> _Inspection:
+        """Check the arm, and describe all that it tells the model about its tool."""
+        prepared_arm = self._prepared_arm
+        wants_search = bool(prepared_arm.servers) and self._arm.tool_search
+        holds_back = wants_search and self._can_search
+        if wants_search and not lists_held_back_tools:
+            found = self._check(prepared_arm.with_arm_keys(tool_search=False))
+            with_schemas = found.start.first
+            found.start = self._start(prepared_arm)
         else:
-            finding = _examine(preparation, prepared_arm, run, parse)
-            full_request = finding.request
-            if holds_back and _has_a_long_description(finding):
-                script = _loading_every_schema(finding)
-                full_request = _start(preparation, prepared_arm, run, parse, script).request
-        definitions = _definitions(prepared_arm, finding, full_request, rate, holds_back=holds_back)
-        return _redacted(dataclasses.replace(finding, definitions=definitions), prepared_arm)
+            found = self._check(prepared_arm)
+            with_schemas = found.start.first
+            if holds_back and found.available_tools and _has_a_long_description(found.listings):
+                script = _loading_every_schema(found.available_tools)
+                with_schemas = self._start(prepared_arm, script).last
 
-    with ThreadPoolExecutor(max_workers=_PROBES_AT_ONCE) as pool:
-        pending_findings = pool.map(examine, prepared_arms)
-        bare_futures = {}
-        for key, bare_arm in bare_arms_to_start(prepared_arms).items():
-            bare_futures[key] = pool.submit(_start, preparation, bare_arm, run, parse)
-        labels = [prepared_arm.label for prepared_arm in prepared_arms]
-        findings = dict(zip(labels, pending_findings, strict=True))
-    bare_findings = {key: future.result() for key, future in bare_futures.items()}
-    if readiness.knows_model is None:
-        knows_model = _knows_model([*findings.values(), *bare_findings.values()])
-        readiness = dataclasses.replace(readiness, knows_model=knows_model)
+        surface, first = prepared_arm.surface, found.start.first
+        definitions = mcp_definitions(
+            surface, found.listings, first, with_schemas, self._rate, holds_back=holds_back
+        )
+        if not definitions and found.available_tools is not None:
+            definitions = names_only(found.available_tools, surface)
+        definitions += cli_definitions(prepared_arm, first, self._rate, found.request_with_skill)
+        # These quote the tool. They are stored, and printed where CI keeps them.
+        redactor = Redactor(ArmEnvironment(prepared_arm, self._arm.probe_env).secrets())
+        found.definitions = redactor.definitions(definitions)
+        found.fault = found.fault and redactor.credentials(found.fault)
+        return found
 
-    bare_requests = {key: finding.request for key, finding in bare_findings.items()}
-    requests = {label: finding.request for label, finding in findings.items()}
-    readiness = dataclasses.replace(
-        _with_findings(readiness, findings),
-        model=preparation.model,
-        first_requests=split_first_requests(prepared_arms, requests, bare_requests, _PROMPT, rate),
-    )
-    return ollama.check_model(preparation, readiness)
+    def _check(self, prepared_arm: PreparedArm) -> _Inspection:
+        """Start the agent, and compare the tools that it has with the arm's."""
+        try:
+            with probe(self._preparation, prepared_arm) as launch:
+                if fault := command_fault(launch):
+                    return _Inspection(fault=fault)
+                skill_notice = outdated_skill_notice(launch)
+                unread = unread_notice(launch.workdir)
+                script = _loading_the_skill if _may_show_a_cut_skill(launch) else None
+                tapped = TappedLaunch.of(launch)
+                start = self._run_agent(tapped, script)
+                available_tools = start.transcript.available_tools
+                if available_tools is None:
+                    stderr = one_line(start.ending.stderr.strip(), 300) or "it said nothing"
+                    fault = f"{launch.agent} did not start (exit {start.ending.code}): {stderr}"
+                    return _Inspection(fault=fault)
+                refusals = launch.advice_on_refusals()
+                listings = tapped.listings(available_tools)
+                server_faults = list(dropped_tools(tapped, listings, available_tools))
+                server_faults += tapped.revision_faults(available_tools)
+        except SetupError as error:
+            return _Inspection(fault=str(error))
+        self._starts[_key_of(prepared_arm, script)] = start
+
+        servers = prepared_arm.servers
+        down = [name for name in servers if available_tools.servers.get(name) != "connected"]
+        if down and all(map(prepared_arm.is_served_by_a_fixture, down)):
+            notice = f"{', '.join(down)} is reached per trial, and checked then"
+            return _Inspection(available_tools, notice=notice, listings=listings)
+
+        faults = delivery_faults(
+            available_tools, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
+        )
+        fault = "; ".join(server_faults) or start.ending.error or "; ".join(faults) or None
+        empty = [name for name, listing in listings.items() if not listing.tools]
+        if down and refusals:
+            fault = f"{fault}; {refusals}"
+        elif not server_faults and any(servers[name].command for name in down + empty):
+            fault = (
+                f"{fault}; if it needs something in its working folder, make that in `setup`, "
+                "or name its project in `workspace`"
+            )
+            if empty and prepared_arm.is_confined:
+                fault += "; if it needs a file that confinement hides, add its folder to `expose`"
+        first_notice = skill_notice or _notice_on_tools(prepared_arm, available_tools) or refusals
+        return _Inspection(
+            available_tools,
+            fault=fault,
+            notice="; ".join(filter(None, [first_notice, unread])) or None,
+            start=start,
+            request_with_skill=start.last if script and len(start.requests) > 1 else None,
+            listings=listings,
+        )
+
+    def split_first_request(self, whole: RequestSize | None, bare: RequestSize) -> FirstRequest:
+        """Split the tokens between the agent and the tool. Our prompt belongs to neither."""
+        return FirstRequest(
+            agent=bare.total - sum(bare.tools.values()) - estimate_text(_PROMPT, self._rate),
+            built_in_tools=bare.tools,
+            tool=whole.total - bare.total + self._sheet_tokens if whole else None,
+        )
+
+    def measure_footprint(self) -> Footprint:
+        """Raise `SetupError` if the agent fails in any of the starts that this takes."""
+        has_servers = bool(self._prepared_arm.servers)
+        uses_search = self._can_search and self._arm.tool_search
+        could_search = self._can_search and has_servers and "ToolSearch" in self._arm.tools
+        search_on = search_off = None
+        if uses_search or could_search:
+            search_on = self._measure_parts(tool_search=True)
+        if has_servers or not uses_search:
+            search_off = self._measure_parts(tool_search=False)
+        return Footprint(uses_search, search_on, search_off, self._measure_skill_body(uses_search))
+
+    def _measure_parts(self, *, tool_search: bool) -> RequestParts:
+        bare = self._requests(self._with_only(tool_search))[0]
+        with_servers = self._requests(self._with_only(tool_search, "config"))[0]
+        with_skill = self._requests(self._with_only(tool_search, "config", "skill"))[0]
+        whole = self._requests(self._with_only(tool_search, "config", "skill", "instructions"))[0]
+
+        mcp_tools = {}
+        if self._prepared_arm.servers:
+            # Only a request without tool search is sure to have every MCP tool in it.
+            for name in self._requests(self._with_only(False, "config"))[0].tools:
+                if name.startswith("mcp__"):
+                    placeholder = placeholder_size(name, with_servers, self._rate)
+                    mcp_tools[name] = with_servers.tools.get(name, placeholder)
+        built_in = {}
+        for name, size in with_servers.tools.items():
+            if name not in mcp_tools:
+                # Codex writes the servers' instructions into a tool of its own. They are notes.
+                built_in[name] = bare.tools.get(name, size)
+        bare_tools = sum(bare.tools.values())
+        # Servers can make the agent add tools of its own, such as the search tool.
+        added_tools = sum(built_in.values()) - bare_tools
+        return RequestParts(
+            system_prompt=bare.system,
+            built_in_tools=built_in,
+            other_context=bare.total - bare.system - bare_tools,
+            mcp_tools=mcp_tools,
+            mcp_notes=with_servers.total - bare.total - added_tools - sum(mcp_tools.values()),
+            skill_listing=with_skill.total - with_servers.total,
+            instructions=whole.total - with_skill.total,
+            cheat_sheet=self._sheet_tokens,
+            total=whole.total + self._sheet_tokens,
+            own=whole.total - bare.total - added_tools + self._sheet_tokens,
+        )
+
+    def _measure_skill_body(self, tool_search: bool) -> int:
+        folder = self._prepared_arm.skill_folder
+        if folder is None:
+            return 0
+        text = read_user_file(folder / "SKILL.md")
+        if without_fork(text) == text:
+            requests = self._requests(self._with_only(tool_search, "config", "skill"))
+        else:  # load a copy into the agent's own conversation, where its size can be seen
+            with tempfile.TemporaryDirectory() as scratch:
+                copy = Path(scratch, folder.name)
+                shutil.copytree(folder, copy, copy_function=shutil.copyfile)
+                copy.chmod(0o700)
+                (copy / "SKILL.md").write_text(without_fork(text), "utf-8")
+                inline = self._prepared_arm.with_arm_keys(tool_search=tool_search, skill=str(copy))
+                requests = self._requests(inline)
+        # The skill is loaded last, after any search for the servers' tools.
+        return requests[-1].total - requests[-2].total if len(requests) > 1 else 0
+
+    def _with_only(self, tool_search: bool, *kept: str) -> PreparedArm:
+        """Leave out those of the arm's `config`, `skill` and `instructions` that are not kept."""
+        left_out = {key: None for key in ("config", "skill", "instructions") if key not in kept}
+        if not self._prepared_arm.servers:  # a twin's server is not the agent's
+            left_out["config"] = None
+        return self._prepared_arm.with_arm_keys(tool_search=tool_search, **left_out)
+
+    def _requests(self, prepared_arm: PreparedArm) -> list[RequestSize]:
+        """Return the requests up to the one after the skill is loaded, or raise `SetupError`."""
+        script = _loading_the_skill if any(_parts_of(prepared_arm)) else None
+        start = self._start(prepared_arm, script)
+        fault = start.ending.error or start.transcript.error
+        if fault or not start.requests:
+            fault = fault or "its agent told of no request"
+            raise SetupError(f"arm {prepared_arm.label} cannot be measured: {fault}")
+        return start.requests
+
+    def start_bare(self) -> _Start:
+        return self._start(self._with_only(self._arm.tool_search))
+
+    def _start(self, prepared_arm: PreparedArm, script: Script | None = None) -> _Start:
+        key = _key_of(prepared_arm, script)
+        if key not in self._starts:
+            try:
+                with probe(self._preparation, prepared_arm) as launch:
+                    self._starts[key] = self._run_agent(launch, script)
+            except SetupError as error:
+                self._starts[key] = _Start(AgentExit(code=None, error=str(error)))
+        return self._starts[key]
+
+    def _run_agent(self, launch: Launch, script: Script | None) -> _Start:
+        lines: list[str] = []
+        requests: list[RequestSize] = []
+
+        def record(line: str) -> bool:
+            lines.append(line)
+            return len(lines) < _MAX_LINES
+
+        ending = self._run(
+            dataclasses.replace(launch, script=script, record=record, on_request=requests.append)
+        )
+        return _Start(ending, self._parse(lines) or Transcript(), requests)
 
 
-def _knows_model(findings: Iterable[_Finding]) -> bool | None:
-    """Ask the first probe that got as far as the model's reply."""
-    for finding in findings:
-        if finding.knows_model is not None:
-            return finding.knows_model
-    return None
+def _parts_of(prepared_arm: PreparedArm) -> tuple[object, ...]:
+    return bool(prepared_arm.servers), prepared_arm.skill_folder, prepared_arm.instructions
 
 
-def _has_priced(transcript: Transcript | None) -> bool | None:
-    """Say whether the agent had a price for the model, which it has only for one that it knows."""
-    if transcript is None or transcript.ending != "completed":
-        return None
-    return transcript.cost_usd is not None
+def _key_of(prepared_arm: PreparedArm, script: Script | None) -> tuple[object, ...]:
+    """Return all that can differ between two starts with one arm."""
+    return *_parts_of(prepared_arm), prepared_arm.arm.tool_search, script
 
 
-def _has_a_long_description(finding: _Finding) -> bool:
-    """Say whether any of the arm's MCP tools has a description that the agent might cut."""
-    for listing in finding.listings.values():
-        if any(len(str(tool.get("description"))) > _LONG_DESCRIPTION for tool in listing.tools):
-            return True
-    return False
+def _loading_the_skill(prompt: str, arm: str) -> Generator[Action, Reply, str]:
+    """A script that does nothing. A rehearsal loads the arm's skill before it plays any script."""
+    yield from ()
+    return "Done."
 
 
-def _loading_every_schema(finding: _Finding) -> Script:
+def _may_show_a_cut_skill(launch: Launch) -> bool:
+    """Whether to load the arm's skill, to see if the agent cuts it."""
+    if launch.skill_folder is None:
+        return False
+    text = read_user_file(launch.skill_folder / "SKILL.md")
+    # Claude Code would run such a skill's commands, or send its text to another conversation.
+    is_active = bool(launch.surface.skill_commands) or without_fork(text) != text
+    return len(text) >= _LONG_SKILL and not (is_active and launch.agent == "claude")
+
+
+def _has_a_long_description(listings: Mapping[str, Listing]) -> bool:
+    tools = [tool for listing in listings.values() for tool in listing.tools]
+    return any(len(str(tool.get("description"))) > _LONG_DESCRIPTION for tool in tools)
+
+
+def _loading_every_schema(available_tools: AvailableTools) -> Script:
     """Return a script that searches for all the MCP tools, which shows more of a description."""
-    assert finding.available_tools
-    names = ",".join(name for name in finding.available_tools.tools if name.startswith("mcp__"))
+    names = ",".join(name for name in available_tools.tools if name.startswith("mcp__"))
 
     def script(prompt: str, arm: str) -> Generator[Action, Reply, str]:
         yield Repeat(ToolCall(name="ToolSearch", input={"query": f"select:{names}"}))
@@ -259,169 +498,26 @@ def _loading_every_schema(finding: _Finding) -> Script:
     return script
 
 
-def _definitions(
-    prepared_arm: PreparedArm,
-    finding: _Finding,
-    full_request: RequestSize | None,
-    rate: float,
-    *,
-    holds_back: bool,
-) -> list[Definition]:
-    """Describe all that the arm tells the model about its tool."""
-    surface = prepared_arm.surface
-    request = finding.request
-    definitions = mcp_definitions(
-        surface, finding.listings, request, full_request, rate, holds_back=holds_back
-    )
-    if not definitions and finding.available_tools is not None:
-        definitions = names_only(finding.available_tools, surface)
-    return definitions + cli_definitions(prepared_arm, request, rate, finding.request_with_skill)
-
-
-def _redacted(finding: _Finding, prepared_arm: PreparedArm) -> _Finding:
-    """Remove secrets from what quotes the tool. It is stored, and printed where CI keeps it."""
-    redactor = Redactor(ArmEnvironment(prepared_arm, prepared_arm.arm.probe_env).secrets())
-    return dataclasses.replace(
-        finding,
-        fault=finding.fault and redactor.credentials(finding.fault),
-        definitions=redactor.definitions(finding.definitions),
-    )
-
-
-def _with_findings(readiness: Readiness, findings: Mapping[str, _Finding]) -> Readiness:
-    """Add each arm's tools, fault and notice. A version that the agent states replaces ours."""
-    tools_by_arm = {}
-    faults = {}
-    notices = list(readiness.notices)
-    stated_version = None
-    for label, finding in findings.items():
-        if finding.available_tools is not None:
-            tools_by_arm[label] = finding.available_tools
-            stated_version = stated_version or finding.available_tools.version
-        if finding.fault:
-            faults[label] = finding.fault
-        if finding.notice:
-            notices.append(f"arm {label}: {finding.notice}")
-    return dataclasses.replace(
-        readiness,
-        version=stated_version or readiness.version,
-        available_tools=tools_by_arm,
-        definitions={label: finding.definitions for label, finding in findings.items()},
-        faults=faults,
-        notices=notices,
-    )
-
-
-def _start(
-    preparation: Preparation,
-    prepared_arm: PreparedArm,
-    run: Run,
-    parse: Parse,
-    script: Script | None = None,
-) -> _Finding:
-    """Start the agent to see its request: the first, or the one after a script. Seek no fault."""
-    lines: list[str] = []
-    requests: list[RequestSize] = []
-    with suppress(SetupError), probe(preparation, prepared_arm, lines) as launch:
-        run(dataclasses.replace(launch, script=script, on_request=requests.append))
-    if not requests:
-        return _Finding()
-    request = requests[-1] if script else requests[0]
-    return _Finding(request=request, knows_model=_has_priced(parse(lines)))
-
-
-def _examine(
-    preparation: Preparation, prepared_arm: PreparedArm, run: Run, parse: Parse
-) -> _Finding:
-    """Start the agent with one arm, and compare the tools that it has with the arm's."""
-    lines: list[str] = []
-    requests: list[RequestSize] = []
-    try:
-        with probe(preparation, prepared_arm, lines) as launch:
-            fault = command_fault(launch)
-            if fault:
-                return _Finding(fault=fault)
-            skill_notice = outdated_skill_notice(launch)
-            unread = unread_notice(launch.workdir)
-            launch = dataclasses.replace(launch, script=loading_a_long_skill(launch))
-            tapped = TappedLaunch.of(dataclasses.replace(launch, on_request=requests.append))
-            ending = run(tapped)
-            transcript = parse(lines)
-            refusals = launch.advice_on_refusals()
-            listings = {}
-            server_faults = []
-            if transcript is not None and transcript.available_tools is not None:
-                listings = tapped.listings(transcript.available_tools)
-                server_faults = list(dropped_tools(tapped, listings, transcript.available_tools))
-                server_faults += tapped.revision_faults(transcript.available_tools)
-    except SetupError as error:
-        return _Finding(fault=str(error))
-
-    if transcript is None or transcript.available_tools is None:
-        stderr = one_line(ending.stderr.strip(), 300) or "it said nothing"
-        return _Finding(fault=f"{preparation.agent} did not start (exit {ending.code}): {stderr}")
-    available_tools = transcript.available_tools
-
-    statuses = available_tools.servers
-    down = [name for name in prepared_arm.servers if statuses.get(name) != "connected"]
-    if down and all(prepared_arm.is_served_by_a_fixture(name) for name in down):
-        notice = f"{', '.join(down)} is reached per trial, and checked then"
-        return _Finding(available_tools, notice=notice, listings=listings)
-
-    faults = delivery_faults(
-        available_tools, prepared_arm.surface, tool_search=prepared_arm.arm.tool_search
-    )
-    fault = "; ".join(server_faults) or ending.error or "; ".join(faults) or None
-    empty = [name for name, listing in listings.items() if not listing.tools]
-    if down and refusals:
-        fault = f"{fault}; {refusals}"
-    elif not server_faults and any(prepared_arm.servers[name].command for name in down + empty):
-        fault = (
-            f"{fault}; if it needs something in its working folder, make that in `setup`, "
-            "or name its project in `workspace`"
-        )
-        if empty and prepared_arm.is_confined:
-            fault += "; if it needs a file that confinement hides, add its folder to `expose`"
-    first_notice = skill_notice or _first_notice(prepared_arm, available_tools) or refusals
-    return _Finding(
-        available_tools,
-        fault=fault,
-        notice="; ".join(filter(None, [first_notice, unread])) or None,
-        request=requests[0] if requests else None,
-        request_with_skill=requests[-1] if launch.script and len(requests) > 1 else None,
-        listings=listings,
-        knows_model=_has_priced(transcript),
-    )
-
-
-def _first_notice(prepared_arm: PreparedArm, available_tools: AvailableTools) -> str | None:
+def _notice_on_tools(prepared_arm: PreparedArm, available_tools: AvailableTools) -> str | None:
     """Describe the first thing about the arm's tools that the user may not have intended."""
-    notice = _misspelled_forbid(prepared_arm, available_tools)
-    if notice:
-        return notice
-    if prepared_arm.arm.has_default_tools:  # whatever the agent comes with is the same in every arm
-        return None
-    own_skill = prepared_arm.surface.skill
-    other_skills = [skill for skill in available_tools.skills if skill != own_skill]
-    if other_skills and "Skill" in available_tools.tools:
-        return f"other skills add to its tokens: {', '.join(other_skills)}"
-    # These are among every arm's default tools, so the user did not ask for them.
-    asked_for = set(prepared_arm.arm.tools) - {"ToolSearch", "Read"}
-    lacking = [tool for tool in available_tools.lacking if tool in asked_for]
-    if lacking:
-        return f"this agent has nothing like {', '.join(lacking)}"
-    return None
-
-
-def _misspelled_forbid(prepared_arm: PreparedArm, available_tools: AvailableTools) -> str | None:
-    """Point out an entry of `forbid` that names no tool, but is close to an MCP tool's name."""
+    arm = prepared_arm.arm
     tools = available_tools.tools
     short_names = [tool.rpartition("__")[2] for tool in tools if tool.startswith("mcp__")]
-    for entry in prepared_arm.arm.forbid:
+    for entry in arm.forbid:
         is_a_command = " " in entry
         if is_a_command or safe_name(entry) in (*short_names, *tools):
             continue
-        nearest = difflib.get_close_matches(entry, short_names, n=1)
-        if nearest:
+        if nearest := difflib.get_close_matches(entry, short_names, n=1):
             return f"`forbid` has {entry}: is {nearest[0]} meant?"
+    if arm.has_default_tools:  # whatever the agent comes with is the same in every arm
+        return None
+    own_skill = prepared_arm.surface.skill
+    other_skills = [skill for skill in available_tools.skills if skill != own_skill]
+    if other_skills and "Skill" in tools:
+        return f"other skills add to its tokens: {', '.join(other_skills)}"
+    # These are among every arm's default tools, so the user did not ask for them.
+    asked_for = set(arm.tools) - {"ToolSearch", "Read"}
+    lacking = [tool for tool in available_tools.lacking if tool in asked_for]
+    if lacking:
+        return f"this agent has nothing like {', '.join(lacking)}"
     return None

@@ -19,6 +19,7 @@ from ..run.prepare_arms import distinct, prepare_arms, suited_to_model
 from ..sandbox.prepared_arm import PreparedArm, arm_notices, check_arm
 from ..sandbox.visibility import private_paths
 from ..scoring.surface import examples, judge_example
+from .arguments import choose_arms, open_experiment
 
 NOT_STARTED = "the agent's plugin did not start it, so only its files were checked"
 
@@ -54,6 +55,13 @@ def build_preparation(
         executable=arguments.claude,
         owner=secrets.token_hex(8),
     )
+
+
+def preparation_for_chosen_arms(arguments: argparse.Namespace) -> Preparation:
+    """Do that for the arms that EXPERIMENT, --arm and --design choose."""
+    experiment = open_experiment(arguments.experiment, arguments.design)
+    arms = choose_arms(arguments.arm, list(experiment.arms))
+    return build_preparation(experiment, arms, arguments)
 
 
 def experiment_without_tools(folder: Path, npm: dict[str, str]) -> Experiment:
@@ -104,7 +112,7 @@ def _skill_command_faults(preparation: Preparation, prepared_arm: PreparedArm) -
     if not surface.skill_commands or preparation.agent != claude.NAME:
         return []
     faults = []
-    with probe(preparation, prepared_arm, []) as launch:
+    with probe(preparation, prepared_arm) as launch:
         skill_file = link_skill(launch)
         assert skill_file is not None
         for command in surface.skill_commands:

@@ -8,15 +8,8 @@ from ..records.transcript import AvailableTools
 from ..report.blocks import wrap
 from ..sandbox.prepared_arm import PreparedArm
 from . import ABOUT_ARM
-from .arguments import (
-    add_agent_options,
-    add_design,
-    add_experiment,
-    add_names,
-    choose_arms,
-    open_experiment,
-)
-from .arms import NOT_STARTED, build_preparation, find_faults, find_notices, load_hooks
+from .arguments import add_agent_options, add_design, add_experiment, add_names
+from .arms import NOT_STARTED, find_faults, find_notices, load_hooks, preparation_for_chosen_arms
 
 SUMMARY = "start each arm as a trial does, free of charge"
 DESCRIPTION = (
@@ -35,11 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     """Print a section for each arm. Return 1 if any has a fault."""
-    experiment = open_experiment(arguments.experiment, arguments.design)
-    arms = choose_arms(arguments.arm, list(experiment.arms))
-    preparation = build_preparation(experiment, arms, arguments)
+    preparation = preparation_for_chosen_arms(arguments)
     with interrupt_on_termination():
-        readiness = load_hooks(experiment).prepare(preparation)
+        readiness = load_hooks(preparation.experiment).prepare(preparation)
     print(f"{readiness.name} {readiness.version or ''} with {readiness.model}")
 
     exit_code = 0

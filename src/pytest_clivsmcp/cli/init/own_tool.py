@@ -360,7 +360,7 @@ def _ask_server(draft: Draft, config: Path, command: str) -> Listing:
     )
     try:
         _require_variables(prepared_arm, draft)
-        with probe(preparation, prepared_arm, []) as launch:
+        with probe(preparation, prepared_arm) as launch:
             return Listing.of_twin(launch)
     except SetupError as error:
         raise SetupError(f"--twin must ask the server for its tools, but {error}") from None
