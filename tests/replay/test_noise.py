@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from pytest_clivsmcp.replay.comparison import MOST_PLAYS, Machine, Seen, unexplained
-from pytest_clivsmcp.replay.ids import lines_of
+from pytest_clivsmcp.replay.comparison import MOST_PLAYS
+from pytest_clivsmcp.replay.noise import Machine, Seen, lines_of, unexplained
 
 NOW = datetime.now(UTC)
 THEN = NOW - timedelta(days=40, hours=5, minutes=17)

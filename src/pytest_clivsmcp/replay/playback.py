@@ -1,4 +1,4 @@
-"""Standing in for the model with a recorded trial's calls, and noticing one that now fails."""
+"""A recorded run, and standing in for its model: making its calls again, until one now fails."""
 
 import time
 from collections import Counter
@@ -28,14 +28,18 @@ from ..store.run_folder import RunFolder, Slot
 from ..store.transcripts import Lines
 from .ids import Ids
 
+# These need a model, or only serve one. The calls within a subagent or a script are still played.
+_NOT_PLAYED = {
+    *("Agent", "Task", "Script", "WebFetch", "WebSearch", "AskUserQuestion"),
+    *("ToolSearch", "Skill", "TodoWrite"),
+}
+POLLING_PAUSE_SECONDS = 1.5
+_QUOTE_LIMIT = 200
+
 
 @dataclass(frozen=True)
 class RecordedTrial:
-    """One passed trial of a live run.
-
-    Attributes:
-        definitions: What its model was told about the tool, as far as that was recorded.
-    """
+    """One passed trial of a live run, with what its model was told about the tool."""
 
     slot: Slot
     result: Result
@@ -53,8 +57,7 @@ class RecordedTrial:
 class Recording:
     """A stored live run. Making one raises `SetupError` if it cannot be replayed.
 
-    Attributes:
-        trials: The trials to replay: those that passed, in an arm that is meant to pass.
+    Its `trials` are those that passed, in an arm that is meant to pass.
     """
 
     def __init__(self, path: Path) -> None:
@@ -82,22 +85,8 @@ class Recording:
         return RecordedTrial(slot, result, self.settings.definitions_for(result))
 
 
-# These need a model, or only serve one. What a subagent or a script called is recorded too.
-_NOT_PLAYED = {
-    *("Agent", "Task", "Script", "WebFetch", "WebSearch", "AskUserQuestion"),
-    *("ToolSearch", "Skill", "TodoWrite"),
-}
-POLLING_PAUSE_SECONDS = 1.5
-_QUOTE_LIMIT = 200
-
-
 class Playback:
-    """One replay of one trial. `play` is the script for the scripted model.
-
-    Attributes:
-        trial: The live trial.
-        recorded: Its transcript.
-    """
+    """One replay of a live `trial`, whose transcript is `recorded`. `play` is the script."""
 
     def __init__(self, trial: RecordedTrial, recorded: Transcript, launch: Launch) -> None:
         self.recorded = recorded
@@ -150,7 +139,7 @@ class Playback:
         return self._ids.handles()
 
     def is_needless(self, index: int) -> bool:
-        """Say whether a call read a saved reply back, which today is short enough to be shown."""
+        """Say whether a call read back a saved reply, and today that reply was not saved."""
         saver = self._savers.get(index)
         if saver is None or saver not in self._replies:
             return False

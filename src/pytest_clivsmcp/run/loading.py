@@ -1,7 +1,10 @@
-"""Reading a run's folder into memory, for reports and comparisons.
+"""Reading a stored run without pytest: its results, its plugins, and the trials that never ended.
 
-Start with `load_run`, which returns a `LoadedRun`. It also reads the runs of the TypeScript
-cli-vs-mcp harness, through `typescript`. `narrowing` applies a report's filters to a loaded run.
+Start with `load_run`. It also reads the runs of the TypeScript cli-vs-mcp harness, whose code is at
+the end.
+
+Importing a plugin runs its code. So a command that only reads a run never imports what run.json
+names: the run may be someone else's.
 """
 
 import dataclasses
@@ -39,6 +42,8 @@ from ..store.redaction import Redactor
 from ..store.run_folder import Damaged, RunFolder, Slot, read_if_whole, read_record
 from ..store.transcripts import Lines
 
+NEVER_ENDED = "pytest was stopped or killed before the trial ended"
+
 
 @dataclass(frozen=True)
 class LoadedRun:
@@ -61,22 +66,99 @@ class LoadedRun:
     opinions: list[Opinion | None] = field(default_factory=list)
 
 
-_ONE_COMMAND_NOTE = "A shell call of more than one plain command counts as an escape here."
-_CHAINED_CALL = {"verdict": "out", "reason": "is more than one plain command"}
+def load_run(path: Path) -> LoadedRun:
+    """Read the run in a folder. Results that cannot be used are named in its `problems`.
+
+    It writes nothing and imports no plugin, so that anyone's run is safe to open.
+    """
+    is_ours = (path / "run.json").is_file()
+    if not is_ours and any(b'"taskId"' in f.read_bytes() for f in path.glob("results/*/*/*.json")):
+        return _load_typescript_run(RunFolder(path.resolve()))
+    folder = RunFolder.open(path)
+    settings = folder.settings()
+    # These come first, so that a trial that ends meanwhile is not missed.
+    abandoned = map(_for_analysis, abandoned_results(folder, settings))
+    stored_results, problems = folder.results(_for_analysis)
+    stored_keys = {result.key for result in stored_results}
+    stored_results += [result for result in abandoned if result.key not in stored_keys]
+
+    run_kind = kind_of(settings)
+    results = []
+    for result in stored_results:
+        if kind_of(result) == run_kind:
+            is_outdated = result.tool_use is not None and result.tool_use.version < ACCOUNT_VERSION
+            # A replay's account holds corrections that its transcript does not.
+            if is_outdated and result.mode != "replay":
+                result = _counted_again(result, folder, settings)
+            results.append(result)
+        else:
+            problems.append(f"{result.key} is a {kind_of(result)} result in a {run_kind} run")
+    notes = []
+    if settings.shards:
+        notes.append(f"Part of a run: only shard {', '.join(settings.shards)}.")
+    return LoadedRun(
+        folder=folder,
+        settings=settings,
+        results=results,
+        earlier=folder.earlier_attempts(),
+        problems=problems,
+        notes=notes,
+        opinions=folder.opinions(),
+    )
+
+
+def kind_of(record: Result | RunSettings) -> str:
+    """Name the mode, design and back end, as in "live deployed github:real".
+
+    Figures of different kinds are never pooled or compared.
+    """
+    words: list[str] = [record.mode]
+    if record.design == "deployed":
+        words.append("deployed")
+    if record.backend:
+        words.append(record.backend)
+    return " ".join(words)
+
+
+def _for_analysis(result: Result) -> Result:
+    """Drop the checks, and the calls that were in surface and not chained.
+
+    Those calls are most of a large run's memory, and no figure needs them.
+    """
+    calls = [call for call in result.tool_calls if call.verdict != "in" or not call.single]
+    return result.model_copy(update={"tool_calls": calls, "checks": []})
+
+
+def counted_by_tool(run: LoadedRun) -> list[Result]:
+    """Return the results, with the calls counted by tool wherever a whole transcript allows."""
+    return [
+        result if result.tool_use else _counted_again(result, run.folder, run.settings)
+        for result in run.results
+    ]
+
+
+def _counted_again(result: Result, folder: RunFolder, settings: RunSettings) -> Result:
+    """Count a result's calls by tool from its transcript. Without a whole one, change nothing."""
+    file = folder.slot(result.key).transcript
+    arm = settings.arms.get(result.arm)
+    if arm is None or not file.is_file():
+        return result
+    transcript = Hooks().parse(Lines(file))
+    has_every_turn = bool(transcript.turns) and len(transcript.turns) == result.turns
+    if transcript.ending != "completed" and not has_every_turn:
+        return result
+    account = account_for_tools(transcript, arm.surface, result.agent, result.cost_usd)
+    return result.model_copy(update={"tool_use": account})
 
 
 def narrow_run(run: LoadedRun, tiers: Collection[int], *, single_cli_command: bool) -> LoadedRun:
-    """Return the run as a report's options ask to see it.
-
-    Args:
-        tiers: Keep only the tasks of these tiers. If it is empty, keep all.
-        single_cli_command: Count a shell call of more than one plain command as an escape.
-    """
+    """Return the run as a report's options ask to see it. With no `tiers`, all are kept."""
     if tiers:
         run = _only_tiers(run, tiers)
     if single_cli_command and not run.settings.single_cli_command:
         results = [_held_to_one_command(result) for result in run.results]
-        run = dataclasses.replace(run, results=results, notes=[*run.notes, _ONE_COMMAND_NOTE])
+        note = "A shell call of more than one plain command counts as an escape here."
+        run = dataclasses.replace(run, results=results, notes=[*run.notes, note])
     return run
 
 
@@ -85,7 +167,7 @@ def _only_tiers(run: LoadedRun, tiers: Collection[int]) -> LoadedRun:
     known_tiers = {result.tier for result in run.results if result.tier is not None}
     absent_tiers = set(tiers) - known_tiers
     if absent_tiers:
-        known = _listed(known_tiers) or "none"
+        known = ", ".join(map(str, sorted(known_tiers))) or "none"
         raise SetupError(
             f"{run.folder.path} has no tier {min(absent_tiers)}: its tiers are {known}"
         )
@@ -98,13 +180,8 @@ def _only_tiers(run: LoadedRun, tiers: Collection[int]) -> LoadedRun:
         settings=run.settings.model_copy(update={"planned": planned}),
         results=[result for result in run.results if result.tier in tiers],
         earlier=[attempt for attempt in run.earlier if attempt and attempt.tier in tiers],
-        notes=[*run.notes, f"Only tier {_listed(set(tiers))}."],
+        notes=[*run.notes, f"Only tier {', '.join(map(str, sorted(set(tiers))))}."],
     )
-
-
-def _listed(tiers: set[int]) -> str:
-    """Return the tiers in order, as in "1, 3"."""
-    return ", ".join(str(tier) for tier in sorted(tiers))
 
 
 def _held_to_one_command(result: Result) -> Result:
@@ -114,19 +191,13 @@ def _held_to_one_command(result: Result) -> Result:
     outcome = result.outcome
     if result.got_it_right:
         outcome = outcome_of_a_pass(in_surface=False)
-    calls = []
-    for call in result.tool_calls:
-        if call.verdict == "in":  # of such calls, a loaded run keeps only the chained ones
-            calls.append(call.model_copy(update=_CHAINED_CALL))
-        else:
-            calls.append(call)
+    # Of the calls that are in surface, a loaded run keeps only the chained ones.
+    chained = {"verdict": "out", "reason": "is more than one plain command"}
+    calls = [
+        call.model_copy(update=chained) if call.verdict == "in" else call
+        for call in result.tool_calls
+    ]
     return result.model_copy(update={"in_surface": False, "outcome": outcome, "tool_calls": calls})
-
-
-# The plugins of a stored run, for working on it without pytest.
-#
-# Importing a plugin runs its code. So a command that only reads a run never imports what run.json
-# names: the run may be someone else's.
 
 
 def experiment_folder(run: RunFolder, settings: RunSettings) -> Path:
@@ -162,9 +233,6 @@ def hooks_for_reading(run: RunFolder, settings: RunSettings) -> Hooks:
         return Hooks(import_plugins(load_experiment(folder).plugins, folder))
     except SetupError:  # the run can be read without them
         return Hooks()
-
-
-NEVER_ENDED = "pytest was stopped or killed before the trial ended"
 
 
 def close_abandoned(run: RunFolder, reason: str = NEVER_ENDED) -> None:
@@ -223,18 +291,8 @@ def _result_of(slot: Slot, surface: Surface, hooks: Hooks, reason: str) -> Resul
     return Redactor({}).result(result)
 
 
-NOTE = (
-    "Read from the TypeScript cli-vs-mcp harness, with its own checks and verdicts. It counted "
-    "events as turns, so turns are known only for trials that have a transcript."
-)
-_ARM_ORDER = ["baseline", "skill", "mcp"]
-_TIME_LIMIT = 240
-# The CLIs that the harness tested.
-_COMMANDS = ["playwright-cli", "gh"]
-
-
 class _CamelCaseRecord(Record):
-    """A record of that harness, whose JSON keys are in camelCase."""
+    """A record of the TypeScript harness."""
 
     model_config = ConfigDict(alias_generator=to_camel)
 
@@ -249,8 +307,6 @@ class _Call(_CamelCaseRecord):
 
 
 class _Metrics(_CamelCaseRecord):
-    """What the harness measured in one trial."""
-
     input_tokens: int
     output_tokens: int
     cached_input_tokens: int
@@ -282,17 +338,11 @@ class _Trial(_CamelCaseRecord):
 
     @property
     def notes(self) -> str:
-        """What the task's check said."""
         return str(self.success.get("notes") or "")
 
 
-def is_typescript_run(path: Path) -> bool:
-    """Whether the folder holds results of that harness."""
-    return any(b'"taskId"' in file.read_bytes() for file in path.glob("results/*/*/*.json"))
-
-
-def load_typescript_run(folder: RunFolder, hooks: Hooks) -> LoadedRun:
-    """Read each trial, with its transcript if it has one."""
+def _load_typescript_run(folder: RunFolder) -> LoadedRun:
+    hooks = Hooks()
     results = []
     problems = []
     for slot in folder.slots():
@@ -301,16 +351,16 @@ def load_typescript_run(folder: RunFolder, hooks: Hooks) -> LoadedRun:
         except Damaged as error:
             problems.append(str(error))
             continue
-        transcript = None
-        if slot.transcript.is_file():
-            transcript = hooks.parse(Lines(slot.transcript))
+        transcript = hooks.parse(Lines(slot.transcript)) if slot.transcript.is_file() else None
         results.append(_to_result(trial, slot, transcript))
-    if not results and problems:
-        raise SetupError(problems[0])
     if not results:
-        raise SetupError(f"{folder.path} holds no result")
+        raise SetupError(problems[0] if problems else f"{folder.path} holds no result")
     results.sort(key=lambda result: (result.tier or 0, result.task))
-    return LoadedRun(folder, _settings_of(results), results, problems=problems, notes=[NOTE])
+    note = (
+        "Read from the TypeScript cli-vs-mcp harness, with its own checks and verdicts. It counted "
+        "events as turns, so turns are known only for trials that have a transcript."
+    )
+    return LoadedRun(folder, _settings_of(results), results, problems=problems, notes=[note])
 
 
 def _settings_of(results: list[Result]) -> RunSettings:
@@ -318,15 +368,14 @@ def _settings_of(results: list[Result]) -> RunSettings:
     models = Counter(result.agent.model for result in results)
     commonest_model, _ = models.most_common(1)[0]
     versions = sorted({result.agent.version for result in results if result.agent.version})
-    tasks = {}
-    for result in results:
-        tasks[result.task] = TaskSettings(tier=result.tier, timeout=_TIME_LIMIT, code="")
+    # It gave every task the same time limit.
+    tasks = {each.task: TaskSettings(tier=each.tier, timeout=240, code="") for each in results}
     return RunSettings(
         experiment=results[0].experiment,
         run=results[0].run,
         mode="live",
         agent=Agent(name="claude", version=", ".join(versions) or None, model=commonest_model),
-        arm_order=_ARM_ORDER,
+        arm_order=["baseline", "skill", "mcp"],
         tasks=tasks,
         imported=True,
         updated_at=max(result.started_at for result in results if result.started_at),
@@ -334,13 +383,16 @@ def _settings_of(results: list[Result]) -> RunSettings:
 
 
 def _to_result(trial: _Trial, slot: Slot, transcript: Transcript | None) -> Result:
-    """Turn one of its trials into one of our results."""
     metrics = trial.metrics
     outcome, error = _outcome_and_error(trial, transcript)
-    passed = None
-    if outcome != "error":
-        passed = outcome in ("clean", "escaped")
-    tokens = _tokens_of(metrics, outcome)
+    was_cut_short = metrics.incomplete or outcome == "timeout"
+    tokens = Tokens(
+        input=metrics.input_tokens,
+        output=metrics.output_tokens,
+        cache_read=metrics.cached_input_tokens,
+        cache_write=metrics.cache_creation_input_tokens,
+        exact=not (was_cut_short or metrics.tokens_estimated),
+    )
 
     turns = None
     start_context = None
@@ -349,8 +401,10 @@ def _to_result(trial: _Trial, slot: Slot, transcript: Transcript | None) -> Resu
         usage = measure_usage(transcript, "live", None)
         turns = usage.turns
         start_context = usage.start_context
-        with_totals = transcript.model_copy(update={"tokens": tokens})
-        parts = attribute(with_totals, _surface_of(transcript))
+        # This is enough of a surface to name the tools that the harness tested.
+        servers = list(transcript.available_tools.servers) if transcript.available_tools else []
+        surface = Surface(kind="cli", tools=[], commands=["playwright-cli", "gh"], servers=servers)
+        parts = attribute(transcript.model_copy(update={"tokens": tokens}), surface)
 
     return Result(
         experiment=printable(trial.experiment),
@@ -362,7 +416,7 @@ def _to_result(trial: _Trial, slot: Slot, transcript: Transcript | None) -> Resu
         seed=trial.seed,
         mode="live",
         outcome=outcome,
-        passed=passed,
+        passed=None if outcome == "error" else outcome in ("clean", "escaped"),
         in_surface=metrics.valid_tool_surface,
         single_command=metrics.single_cli_command_per_tool_call,
         turns=turns,
@@ -373,7 +427,7 @@ def _to_result(trial: _Trial, slot: Slot, transcript: Transcript | None) -> Resu
         tokens=tokens if tokens.total else None,
         error=error,
         detail=printable(trial.notes) if outcome == "failed" else None,
-        tool_calls=[_to_escape(call, metrics.tool_calls) for call in metrics.escape_tool_calls],
+        tool_calls=_escapes(metrics),
         agent=_agent_of(metrics, transcript),
         expect="fail" if slot.key.arm == "baseline" else "pass",
         parts=parts,
@@ -399,144 +453,31 @@ def _outcome_and_error(trial: _Trial, transcript: Transcript | None) -> tuple[Ou
     return outcome_of_a_pass(in_surface=trial.metrics.valid_tool_surface), None
 
 
-def _tokens_of(metrics: _Metrics, outcome: Outcome) -> Tokens:
-    """Return a trial's tokens. They are not exact if it was cut short."""
-    was_cut_short = metrics.incomplete or outcome == "timeout"
-    return Tokens(
-        input=metrics.input_tokens,
-        output=metrics.output_tokens,
-        cache_read=metrics.cached_input_tokens,
-        cache_write=metrics.cache_creation_input_tokens,
-        exact=not (was_cut_short or metrics.tokens_estimated),
-    )
-
-
 def _agent_of(metrics: _Metrics, transcript: Transcript | None) -> Agent:
-    """Return the agent's version and main model, as far as they can be told."""
     version = None
     if transcript and transcript.available_tools:
         version = transcript.available_tools.version
     if transcript and transcript.turns:
         model = transcript.turns[0].model
     else:
-        model = min(metrics.models_used, key=_is_side_model, default="an unknown model")
+        # Haiku, or a name such as <synthetic>, is probably not the main model.
+        likely = [name for name in metrics.models_used if "haiku" not in name and "<" not in name]
+        model = next(iter(likely or metrics.models_used), "an unknown model")
     return Agent(name="claude", version=version, model=model)
 
 
-def _is_side_model(name: str) -> bool:
-    """Whether a name is probably not the main model's: Haiku, or one such as <synthetic>."""
-    return "haiku" in name or "<" in name
-
-
-def _to_escape(call: _Call, all_calls: list[_Call]) -> JudgedCall:
-    """Turn a call that the harness judged out of surface into one of ours."""
-    return JudgedCall(
-        name=call.name,
-        number=_number_of(call, all_calls),
-        verdict="out",
-        reason=printable(f"was judged out ({call.reason})"),
-        quote=printable(call.command or call.name),
-    )
-
-
-def _number_of(call: _Call, all_calls: list[_Call]) -> int:
-    """Return a call's place among all the calls, from 1, or 0 if it is not among them."""
-    wanted = (call.name, call.turn_index, call.command)
-    for number, other in enumerate(all_calls, 1):
-        if (other.name, other.turn_index, other.command) == wanted:
-            return number
-    return 0
-
-
-def _surface_of(transcript: Transcript) -> Surface:
-    """Return enough of a surface to name the tools to which tokens are attributed."""
-    servers = list(transcript.available_tools.servers) if transcript.available_tools else []
-    return Surface(kind="cli", tools=[], commands=_COMMANDS, servers=servers)
-
-
-__all__ = ["LoadedRun", "counted_by_tool", "kind_of", "load_run", "narrow_run"]
-
-
-def load_run(path: Path) -> LoadedRun:
-    """Read the run in a folder. Results that cannot be used are named in its `problems`.
-
-    It writes nothing and imports no plugin, so that anyone's run is safe to open.
-    """
-    is_ours = (path / "run.json").is_file()
-    if not is_ours and is_typescript_run(path):
-        return load_typescript_run(RunFolder(path.resolve()), Hooks())
-    folder = RunFolder.open(path)
-    settings = folder.settings()
-    # These come first, so that a trial that ends meanwhile is not missed.
-    abandoned = map(_for_analysis, abandoned_results(folder, settings))
-    stored_results, problems = folder.results(_for_analysis)
-    stored_keys = {result.key for result in stored_results}
-    stored_results += [result for result in abandoned if result.key not in stored_keys]
-
-    run_kind = kind_of(settings)
-    results = []
-    for result in stored_results:
-        if kind_of(result) == run_kind:
-            is_outdated = result.tool_use is not None and result.tool_use.version < ACCOUNT_VERSION
-            # A replay's account holds corrections that its transcript does not.
-            if is_outdated and result.mode != "replay":
-                result = _counted_again(result, folder, settings)
-            results.append(result)
-        else:
-            problems.append(f"{result.key} is a {kind_of(result)} result in a {run_kind} run")
-    notes = []
-    if settings.shards:
-        notes.append(f"Part of a run: only shard {', '.join(settings.shards)}.")
-    return LoadedRun(
-        folder=folder,
-        settings=settings,
-        results=results,
-        earlier=folder.earlier_attempts(),
-        problems=problems,
-        notes=notes,
-        opinions=folder.opinions(),
-    )
-
-
-def counted_by_tool(run: LoadedRun) -> list[Result]:
-    """Return the results. One that has no count by tool gets it from its transcript, if whole."""
-    return [
-        result if result.tool_use else _counted_again(result, run.folder, run.settings)
-        for result in run.results
-    ]
-
-
-def _counted_again(result: Result, folder: RunFolder, settings: RunSettings) -> Result:
-    """Count a result's calls by tool from its transcript. Without a whole one, change nothing."""
-    file = folder.slot(result.key).transcript
-    arm = settings.arms.get(result.arm)
-    if arm is None or not file.is_file():
-        return result
-    transcript = Hooks().parse(Lines(file))
-    has_every_turn = bool(transcript.turns) and len(transcript.turns) == result.turns
-    if transcript.ending != "completed" and not has_every_turn:
-        return result
-    account = account_for_tools(transcript, arm.surface, result.agent, result.cost_usd)
-    return result.model_copy(update={"tool_use": account})
-
-
-def kind_of(record: Result | RunSettings) -> str:
-    """Name the mode, design and back end, as in "live deployed github:real".
-
-    Figures of different kinds are never pooled or compared.
-    """
-    words: list[str] = [record.mode]
-    if record.design == "deployed":
-        words.append("deployed")
-    if record.backend:
-        words.append(record.backend)
-    return " ".join(words)
-
-
-def _for_analysis(result: Result) -> Result:
-    """Drop the checks, and the calls that were in surface and not chained.
-
-    Those calls are most of a large run's memory, and no figure needs them.
-    """
-    calls = [call for call in result.tool_calls if call.verdict != "in" or not call.single]
-    return result.model_copy(update={"tool_calls": calls, "checks": []})
+def _escapes(metrics: _Metrics) -> list[JudgedCall]:
+    """Return the calls that it judged out of surface. One that it did not list has the number 0."""
+    all_calls = [(call.name, call.turn_index, call.command) for call in metrics.tool_calls]
+    escapes = []
+    for call in metrics.escape_tool_calls:
+        key = (call.name, call.turn_index, call.command)
+        escape = JudgedCall(
+            name=call.name,
+            number=all_calls.index(key) + 1 if key in all_calls else 0,
+            verdict="out",
+            reason=printable(f"was judged out ({call.reason})"),
+            quote=printable(call.command or call.name),
+        )
+        escapes.append(escape)
+    return escapes

@@ -16,7 +16,7 @@ from .surface import surfaces_used
 from .tool_names import has_failed
 from .turns import attribute
 
-QUOTE_LIMIT = 2000
+_QUOTE_LIMIT = 2000
 
 Classify = Callable[[ToolCall, Surface], Judgement]
 
@@ -118,8 +118,8 @@ def judge_calls(transcript: Transcript, surface: Surface, classify: Classify) ->
 def _quote(call: ToolCall) -> str:
     """Return the call's command or arguments, shortened if they are long."""
     quote = call.request
-    if len(quote) <= QUOTE_LIMIT:
+    if len(quote) <= _QUOTE_LIMIT:
         return quote
     # Cut at a space, because half of a secret would get past redaction.
-    whole_words, _, _ = quote[:QUOTE_LIMIT].rpartition(" ")
+    whole_words, _, _ = quote[:_QUOTE_LIMIT].rpartition(" ")
     return f"{whole_words} ..."

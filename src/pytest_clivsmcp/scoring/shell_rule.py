@@ -7,20 +7,14 @@ any call is in surface, unless it runs something that the arm forbids.
 import itertools
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._util.text import one_line
 from ..records.surface import Judgement, Surface
 from ..records.transcript import ToolCall
 from .shell_syntax import Command, NotSimple, Word, commands_anywhere, simple_commands, unparsed
-from .skill_files import SkillUse, skill_uses
-
-# Finding the programs that a shell call visibly starts, however the call is written.
-#
-# This looks inside loops, substitutions, `bash -c` and wrappers such as `timeout`. It cannot see
-# what
-# a script file or an expansion starts.
+from .skill_files import skill_uses
 
 _UV_OPTIONS = ("--with", "--from", "--python", "--project", "--directory")
 # Programs that run the command that follows them, each with its options that take a value.
@@ -66,97 +60,13 @@ class Invocation(NamedTuple):
     words: list[Word]
 
     @property
-    def path(self) -> str:
-        """The program, as it was typed."""
-        return self.words[0].text
-
-    @property
     def name(self) -> str:
         """The program, without its folder."""
-        return posixpath.basename(self.path)
+        return posixpath.basename(self.words[0].text)
 
     @property
     def arguments(self) -> list[Word]:
-        """The words after the program."""
         return self.words[1:]
-
-
-def programs_started_by(call: ToolCall, surface: Surface) -> Iterator[Invocation]:
-    """Yield each program that a shell call starts.
-
-    Another arm's CLI is hidden from the shell, so it is left out unless the call shows that it ran.
-    """
-    for invocation in _invocations(call.command or "", depth=0):
-        is_hidden = invocation.name in surface.hidden_commands
-        if not is_hidden or _hidden_program_ran(invocation, call):
-            yield invocation
-
-
-def _hidden_program_ran(invocation: Invocation, call: ToolCall) -> bool:
-    """Say whether the call reached a hidden program. PATH does not lead to one, but a path may."""
-    if "/" not in invocation.path:
-        return False
-    if call.is_error or call.result is None:
-        return False
-    if _STDERR_TO_FILE.search(call.command or ""):
-        return False  # A "not found" would not be in the result.
-    return not _NOT_FOUND_OR_WITHHELD.search(call.result)
-
-
-def _invocations(text: str, depth: int) -> Iterator[Invocation]:
-    """Yield each command in shell text, followed by the commands that it runs in turn."""
-    for words in commands_anywhere(text):
-        while words:
-            invocation = Invocation(words)
-            yield invocation
-            script = _inline_script(invocation)
-            if script and depth < _MOST_NESTED_SHELLS:
-                yield from _invocations(script, depth + 1)
-            words = _wrapped_command(invocation)
-
-
-def _inline_script(invocation: Invocation) -> str | None:
-    """Return the shell text that is given to `eval` or `bash -c`, if there is any."""
-    arguments = [word.text for word in invocation.arguments]
-    if invocation.name == "eval":
-        return " ".join(arguments)
-    if invocation.name in _SHELLS:
-        for option, script in itertools.pairwise(arguments):
-            if _SCRIPT_OPTION.fullmatch(option):
-                return script
-    return None
-
-
-def _wrapped_command(invocation: Invocation) -> list[Word]:
-    """Return the command that a wrapper runs, such as `git log` for `timeout 5 git log`."""
-    program = invocation.name
-    arguments = [word.text for word in invocation.arguments]
-    if not arguments:
-        return []
-    if program == "find" and "-exec" in arguments:
-        return invocation.arguments[arguments.index("-exec") + 1 :]
-    if program == "command" and arguments[0] in ("-v", "-V"):
-        return []  # This only looks a name up.
-
-    with_subcommand = f"{program} {arguments[0]}"
-    if with_subcommand in _WRAPPERS:
-        options_with_values = _WRAPPERS[with_subcommand]
-        position = 1
-    elif program in _WRAPPERS:
-        options_with_values = _WRAPPERS[program]
-        position = 0
-    else:
-        return []
-
-    while position < len(arguments) and _WRAPPER_ARGUMENT.fullmatch(arguments[position]):
-        if arguments[position] in options_with_values:
-            position += 2
-        else:
-            position += 1
-    return invocation.arguments[position:]
-
-
-_LONGEST_WORD_IN_REASON = 60
 
 
 def judge_shell(text: str, surface: Surface, skill: str | None = None, cwd: str = "") -> Judgement:
@@ -195,7 +105,6 @@ def judge_deployed_shell(call: ToolCall, surface: Surface) -> Judgement:
 
 
 def _is_one_plain_command(commands: Sequence[Command]) -> bool:
-    """Say whether there is just one command, in the foreground and with no redirect."""
     return len(commands) == 1 and commands[0].plain
 
 
@@ -205,13 +114,10 @@ def _allowed_programs(
     """Name what the commands start, without repeats. Raise `NotSimple` if any is not allowed."""
     if not commands:
         raise NotSimple("out", "runs no command")
-    uses: Iterable[SkillUse | None] = [None] * len(commands)
-    if skill:
-        uses = skill_uses(commands, skill, cwd)
-
+    on_the_skill = skill_uses(commands, skill, cwd) if skill else [False] * len(commands)
     programs = []
-    for command, use in zip(commands, uses, strict=True):
-        if use is not None:
+    for command, is_on_the_skill in zip(commands, on_the_skill, strict=True):
+        if is_on_the_skill:
             programs.append(f"{_shown(command.words[0])} on the arm's skill")
         else:
             programs.append(_allowed_program(command, surface))
@@ -286,5 +192,78 @@ def _starts_with_subcommand(arguments: list[Word], subcommand: list[str]) -> boo
 
 
 def _shown(word: Word) -> str:
-    """Return a word in a form that is fit to put in a verdict's reason."""
-    return one_line(word.text, _LONGEST_WORD_IN_REASON)
+    return one_line(word.text, 60)
+
+
+def programs_started_by(call: ToolCall, surface: Surface) -> Iterator[Invocation]:
+    """Yield each program that a shell call visibly starts, however the call is written.
+
+    This looks inside loops, substitutions, `bash -c` and wrappers such as `timeout`. It cannot see
+    what a script file or an expansion starts. Another arm's CLI is hidden from the shell, so it is
+    left out unless the call shows that it ran.
+    """
+    for invocation in _invocations(call.command or "", depth=0):
+        is_hidden = invocation.name in surface.hidden_commands
+        if not is_hidden or _hidden_program_ran(invocation, call):
+            yield invocation
+
+
+def _hidden_program_ran(invocation: Invocation, call: ToolCall) -> bool:
+    """Say whether the call reached a hidden program. PATH does not lead to one, but a path may."""
+    if "/" not in invocation.words[0].text:
+        return False
+    if call.is_error or call.result is None:
+        return False
+    if _STDERR_TO_FILE.search(call.command or ""):
+        return False  # A "not found" would not be in the result.
+    return not _NOT_FOUND_OR_WITHHELD.search(call.result)
+
+
+def _invocations(text: str, depth: int) -> Iterator[Invocation]:
+    """Yield each command in shell text, followed by the commands that it runs in turn."""
+    for words in commands_anywhere(text):
+        while words:
+            invocation = Invocation(words)
+            yield invocation
+            script = _inline_script(invocation)
+            if script and depth < _MOST_NESTED_SHELLS:
+                yield from _invocations(script, depth + 1)
+            words = _wrapped_command(invocation)
+
+
+def _inline_script(invocation: Invocation) -> str | None:
+    """Return the shell text that is given to `eval` or `bash -c`, if there is any."""
+    arguments = [word.text for word in invocation.arguments]
+    if invocation.name == "eval":
+        return " ".join(arguments)
+    if invocation.name in _SHELLS:
+        for option, script in itertools.pairwise(arguments):
+            if _SCRIPT_OPTION.fullmatch(option):
+                return script
+    return None
+
+
+def _wrapped_command(invocation: Invocation) -> list[Word]:
+    """Return the command that a wrapper runs, such as `git log` for `timeout 5 git log`."""
+    program = invocation.name
+    arguments = [word.text for word in invocation.arguments]
+    if not arguments:
+        return []
+    if program == "find" and "-exec" in arguments:
+        return invocation.arguments[arguments.index("-exec") + 1 :]
+    if program == "command" and arguments[0] in ("-v", "-V"):
+        return []  # This only looks a name up.
+
+    with_subcommand = f"{program} {arguments[0]}"
+    if with_subcommand in _WRAPPERS:
+        options_with_values = _WRAPPERS[with_subcommand]
+        position = 1
+    elif program in _WRAPPERS:
+        options_with_values = _WRAPPERS[program]
+        position = 0
+    else:
+        return []
+
+    while position < len(arguments) and _WRAPPER_ARGUMENT.fullmatch(arguments[position]):
+        position += 2 if arguments[position] in options_with_values else 1
+    return invocation.arguments[position:]

@@ -3,8 +3,8 @@
 A simple command is a program with its arguments and redirects. Pipes, `&&`, `;` and the like may
 join several. Anything more, such as a loop, an assignment or a substitution, makes a script.
 
-The steps are: `heredocs` cuts out the heredocs, `tokens` splits what is left, `words` checks each
-word, and this module groups the words into commands.
+Start with `simple_commands`. It cuts out the heredocs, splits the rest into tokens, checks each
+word, and groups the words into commands.
 """
 
 import itertools
@@ -18,8 +18,9 @@ from typing import Literal, NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-# Checking one shell word, character by character.
-#
+_SIZE_LIMIT = 200_000
+_HEREDOC_LIMIT = 50
+
 # tree-sitter-bash overlooks some substitutions inside expansions and quotes. So a word counts as
 # harmless, meaning that it runs and assigns nothing, only if it also matches the patterns here.
 
@@ -60,122 +61,12 @@ _DOUBLE_QUOTED_ESCAPE = re.compile(r'\\(?:\n|([$`"\\]))')
 # ${NAME=value} or ${NAME:=value}.
 _ASSIGNING_EXPANSION = re.compile(r"\$\{\w+:?=")
 
-
-class Word(NamedTuple):
-    """One word of a command.
-
-    Attributes:
-        text: The word with its quotes removed.
-        fixed: False if the shell may expand it into something else.
-    """
-
-    text: str
-    fixed: bool
-
-    def may_become(self, word: str) -> bool:
-        """Say whether this could expand into `word`, going by the text before its expansion."""
-        known_start = _UNKNOWN_FROM_HERE.split(self.text)[0]
-        return word.startswith(known_start)
-
-
-def read_word(raw: str) -> Word | None:
-    """Read shell text as a word. Return None unless it is exactly one harmless word."""
-    text = ""
-    fixed = True
-    position = 0
-    while position < len(raw):
-        piece = _PIECE.match(raw, position)
-        if piece is None or piece.lastgroup is None:
-            return None
-        kind = piece.lastgroup
-        content = piece[kind]
-        text += _without_escapes(kind, content)
-        if fixed and _may_expand(kind, content):
-            fixed = False
-        position = piece.end()
-    return Word(text, fixed)
-
-
-def _without_escapes(kind: str, content: str) -> str:
-    """Return a piece of a word without the backslashes that the shell removes."""
-    if kind == "double_quoted":
-        return _DOUBLE_QUOTED_ESCAPE.sub(r"\1", content)
-    if kind == "escaped" and content == "\n":
-        return ""  # a line continuation
-    return content
-
-
-def _may_expand(kind: str, content: str) -> bool:
-    """Say whether the shell may turn this piece of a word into other text."""
-    if kind == "unquoted":
-        return _EXPANDING_CHARACTER.search(content) is not None
-    if kind == "double_quoted":
-        unescaped = re.sub(r"\\.", "", content)
-        return _VARIABLE_START.search(unescaped) is not None
-    if kind == "ansi_quoted":
-        return "\\" in content  # We do not decode escapes such as $'\x41'.
-    return kind == "variable"
-
-
-def is_harmless_heredoc(body: str) -> bool:
-    """Say whether the shell runs and assigns nothing when it expands this unquoted heredoc."""
-    return _HARMLESS_HEREDOC.fullmatch(body) is not None
-
-
-def describe_expansion(raw: str) -> str | None:
-    """Say what the shell would do in text that is not harmless, if that is plain to see."""
-    unescaped = re.sub(r"\\.", "", raw, flags=re.DOTALL)
-    if "$((" in unescaped or "$[" in unescaped:
-        return "uses shell arithmetic"
-    if "$(" in unescaped or "`" in unescaped:
-        return "uses command substitution"
-    if _ASSIGNING_EXPANSION.search(unescaped):
-        return "assigns a variable"
-    return None
-
-
-class NotSimple(Exception):
-    """Raised for shell text that is more than a list of simple, allowed commands.
-
-    Attributes:
-        verdict: "out" if the text breaks a rule, or "unparsed" if we cannot tell what it does.
-        reason: Why, in the words that a result stores.
-    """
-
-    def __init__(self, verdict: Literal["out", "unparsed"], reason: str) -> None:
-        self.verdict = verdict
-        self.reason = reason
-
-
-def unparsed(why: str) -> NotSimple:
-    """Return the exception for text of which we cannot tell what it does."""
-    return NotSimple("unparsed", f"cannot be shown to be in surface: {why}")
-
-
-def syntax_error() -> NotSimple:
-    """Return the exception for text that is not valid shell."""
-    return unparsed("it does not parse as shell")
-
-
-def unsafe_expansion(text: str) -> NotSimple:
-    """Return the exception for a word or a heredoc that may run or assign something."""
-    reason = describe_expansion(text)
-    if reason:
-        return NotSimple("out", reason)
-    return unparsed("it has an unusual expansion")
-
-
-# Splitting shell text into words and operators, with tree-sitter-bash.
-#
-# That grammar reads line breaks and some blanks differently from bash. So its tree is used only to
-# find the tokens, and every character that it leaves between them is accounted for here.
-
 # Operators that another command must follow.
-CHAINS = {"&&", "||", "|", "|&"}
-SEPARATORS = {";", "&", *CHAINS}
+_CHAINS = {"&&", "||", "|", "|&"}
+_SEPARATORS = {";", "&", *_CHAINS}
 # Redirects that close a stream, and so take no target.
-CLOSING_REDIRECTS = {">&-", "<&-"}
-REDIRECTS = {"<", ">", ">>", "&>", "&>>", "<&", ">&", ">|", *CLOSING_REDIRECTS}
+_CLOSING_REDIRECTS = {">&-", "<&-"}
+_REDIRECTS = {"<", ">", ">>", "&>", "&>>", "<&", ">&", ">|", *_CLOSING_REDIRECTS}
 
 # Nodes that only hold other nodes.
 _CONTAINER_NODES = {
@@ -187,7 +78,7 @@ _CONTAINER_NODES = {
     "command_name",
     "file_redirect",
 }
-_NON_WORD_NODES = {"comment", *SEPARATORS, *REDIRECTS}
+_NON_WORD_NODES = {"comment", *_SEPARATORS, *_REDIRECTS}
 # Nodes that make the text a script, each with the reason that its verdict gives.
 _SCRIPTING_NODES = {
     "command_substitution": "uses command substitution",
@@ -208,98 +99,9 @@ _SCRIPTING_NODES = {
     "function_definition": "defines a function",
 }
 
-_LINE_CONTINUATION = b"\\\n"
 # One piece of the text between two nodes: blanks, a line continuation, a line break, or a character
 # that the grammar skipped but that bash takes as part of a word.
 _GAP_PIECE = re.compile(rb"[ \t]+|\\\n|(?P<newline>\n)|(?P<word>\\?.)", re.DOTALL)
-
-
-class Token(NamedTuple):
-    """A range of bytes. `kind` is "word", "comment", "newline", or the operator itself."""
-
-    kind: str
-    start: int
-    end: int
-
-
-@cache
-def _language() -> Language:
-    """Return the bash grammar, which is loaded on first use."""
-    return Language(tree_sitter_bash.language())
-
-
-def parse(source: bytes) -> Node:
-    """Return the root of the syntax tree."""
-    return Parser(_language()).parse(source).root_node
-
-
-def walk(root: Node) -> Iterator[Node]:
-    """Yield every node in the order of the text. A long chain is too deep for recursion."""
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        yield node
-        stack += reversed(node.children)
-
-
-def tokenize(source: bytes) -> list[Token]:
-    """Return the tokens of shell text. Raise `NotSimple` if it is a script or does not parse."""
-    root = parse(source)
-    for node in walk(root):
-        if node.type in _SCRIPTING_NODES and not node.has_error:
-            raise NotSimple("out", _SCRIPTING_NODES[node.type])
-    if root.has_error:
-        raise syntax_error()
-
-    tokens: list[Token] = []
-    for token in _token_pieces(source, root):
-        if tokens and _are_adjacent(tokens[-1], token, source):
-            previous = tokens[-1]
-            if previous.kind == "word" and token.kind == "word":
-                tokens[-1] = Token("word", previous.start, token.end)
-                continue
-            follows_a_command_end = previous.kind == "newline" or previous.kind in SEPARATORS
-            if token.kind == "comment" and not follows_a_command_end:
-                raise unparsed("a # is joined to a word")
-        tokens.append(token)
-    return tokens
-
-
-def _are_adjacent(first: Token, second: Token, source: bytes) -> bool:
-    """Say whether bash sees nothing between two tokens."""
-    gap = source[first.end : second.start]
-    return not gap.replace(_LINE_CONTINUATION, b"")
-
-
-def _token_pieces(source: bytes, root: Node) -> Iterator[Token]:
-    """Yield the tokens in the tree and in its gaps. One word may come in several pieces."""
-    position = 0
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        if node.type in _CONTAINER_NODES:
-            stack += reversed(node.children)
-            continue
-        # The grammar can take a line break into the word that follows it.
-        end = node.end_byte
-        text = source[node.start_byte : end].lstrip(b"\n")
-        start = end - len(text)
-        yield from _gap_pieces(source, position, start)
-        if text:
-            kind = node.type if node.type in _NON_WORD_NODES else "word"
-            yield Token(kind, start, end)
-        position = end
-    yield from _gap_pieces(source, position, len(source))
-
-
-def _gap_pieces(source: bytes, start: int, end: int) -> Iterator[Token]:
-    """Yield the line breaks and the pieces of words that lie between two nodes."""
-    for piece in _GAP_PIECE.finditer(source, start, end):
-        if piece.lastgroup is not None:
-            yield Token(piece.lastgroup, piece.start(), piece.end())
-
-
-HEREDOC_LIMIT = 50
 
 # << or <<-, and then the delimiter, written as 'EOF', "EOF", \EOF or EOF.
 _OPENER = re.compile(
@@ -309,92 +111,6 @@ _OPENER = re.compile(
 )
 # Everything up to the first line break that has no backslash before it.
 _REST_OF_LINE = re.compile(rb"(?:[^\\\n]|\\.)*+\n", re.DOTALL)
-
-
-def without_heredocs(source: bytes) -> tuple[bytes, set[int]]:
-    """Turn heredocs and here-strings into plain input redirects.
-
-    Return the new text and the positions of those redirects. Raise `NotSimple` if a heredoc may run
-    something, or if it is unclear where one starts or ends.
-    """
-    positions: set[int] = set()
-    while b"<<" in source:
-        start = _first_heredoc(source)
-        if start is None:
-            break
-        if len(positions) >= HEREDOC_LIMIT:
-            raise unparsed(f"it has over {HEREDOC_LIMIT} heredocs")
-        positions.add(start)
-        if source.startswith(b"<<<", start):
-            source = source[:start] + b"< " + source[start + len(b"<<<") :]
-        else:
-            source = _cut_heredoc(source, start)
-    return source, positions
-
-
-def unclear_heredoc_start() -> NotSimple:
-    """Return the exception for a heredoc that bash may take to start somewhere else."""
-    return unparsed("a heredoc starts in an unclear place")
-
-
-def _first_heredoc(source: bytes) -> int | None:
-    """Return the position of the first heredoc or here-string operator, if there is one."""
-    for node in walk(parse(source)):
-        if node.type in ("<<", "<<-", "<<<"):
-            return node.start_byte
-    return None
-
-
-def _cut_heredoc(source: bytes, start: int) -> bytes:
-    """Replace the heredoc that opens at `start` with the redirect `<_`, and remove its body."""
-    opener = _OPENER.match(source, start)
-    rest_of_line = None
-    if opener is not None:
-        rest_of_line = _REST_OF_LINE.match(source, opener.end())
-    if opener is None or rest_of_line is None:
-        tokenize(source)  # If the text is a script, this raises with a more useful reason.
-        raise unparsed("a heredoc has an unusual delimiter")
-
-    before_body = source[:start] + b"<_" + rest_of_line[0]
-    _check_line_ends(before_body, start)
-
-    body_start = rest_of_line.end()
-    closing_line = _closing_line_pattern(opener).search(source, body_start)
-    if closing_line is None:
-        raise unparsed("a heredoc is never closed")
-    body = source[body_start : closing_line.start()].decode()
-    # The shell expands the body only if the delimiter has no quotes.
-    if opener["unquoted"]:
-        if not is_harmless_heredoc(body):
-            raise unsafe_expansion(body)
-        if "\\\n" in body:
-            raise unparsed("a continued line may move the end of a heredoc")
-    return before_body + source[closing_line.end() :]
-
-
-def _check_line_ends(before_body: bytes, heredoc_start: int) -> None:
-    """Raise `NotSimple` unless the last line break is really where the heredoc's body starts.
-
-    It is not if it lies inside quotes, which `tokenize` rejects, or if a comment has already ended
-    the line: a backslash does not continue a comment.
-    """
-    last_line_break = len(before_body) - 1
-    for token in tokenize(before_body):
-        if token.kind == "comment" and token.start > heredoc_start and token.end < last_line_break:
-            raise unclear_heredoc_start()
-
-
-def _closing_line_pattern(opener: re.Match[bytes]) -> re.Pattern[bytes]:
-    """Return a pattern for the line that ends the heredoc with this opener."""
-    # Each way to write the delimiter has its own group, so take the last group that matched.
-    delimiter = re.escape(opener[opener.lastindex or 0])
-    indent = rb"\t*" if opener["strips_tabs"] else b""
-    return re.compile(rb"^" + indent + delimiter + rb"\n", re.MULTILINE)
-
-
-__all__ = ["Command", "NotSimple", "commands_anywhere", "simple_commands"]
-
-SIZE_LIMIT = 200_000
 
 # What can stand directly before a redirect: a number as in 2>log, or a variable as in {fd}>log.
 _DESCRIPTOR_NUMBER = re.compile(r"[0-9]{1,9}")
@@ -410,17 +126,43 @@ _CAT_HEREDOC_END = re.compile(r"\n[ \t\n]*\)")
 _PROBE_WORD = "the-text-starts-here"
 
 
+class Word(NamedTuple):
+    """A word without its quotes. It is not `fixed` if the shell may expand it."""
+
+    text: str
+    fixed: bool
+
+    def may_become(self, word: str) -> bool:
+        """Say whether this could expand into `word`, going by the text before its expansion."""
+        known_start = _UNKNOWN_FROM_HERE.split(self.text)[0]
+        return word.startswith(known_start)
+
+
 @dataclass
 class Command:
-    """One simple command.
-
-    Attributes:
-        words: The program and its arguments, without any redirects.
-        plain: Whether it has no redirect and runs in the foreground.
-    """
+    """A program and its arguments. It is `plain` if it has no redirect and no trailing `&`."""
 
     words: list[Word] = field(default_factory=list)
     plain: bool = True
+
+
+class NotSimple(Exception):
+    """Raised for shell text that is more than a list of simple, allowed commands.
+
+    The verdict is "out" if the text breaks a rule, and "unparsed" if we cannot tell what it does.
+    """
+
+    def __init__(self, verdict: Literal["out", "unparsed"], reason: str) -> None:
+        self.verdict = verdict
+        self.reason = reason
+
+
+class _Token(NamedTuple):
+    """A range of bytes. `kind` is "word", "comment", "newline", or the operator itself."""
+
+    kind: str
+    start: int
+    end: int
 
 
 # Cached because each call is read three times: to store it, to judge it and to name it.
@@ -430,8 +172,8 @@ def simple_commands(text: str) -> Sequence[Command]:
 
     A substitution that only prints a quoted heredoc counts as plain text.
     """
-    if len(text.encode(errors="replace")) > SIZE_LIMIT or "\0" in text:
-        raise unparsed(f"it is over {SIZE_LIMIT:,} bytes or holds a NUL")
+    if len(text.encode(errors="replace")) > _SIZE_LIMIT or "\0" in text:
+        raise unparsed(f"it is over {_SIZE_LIMIT:,} bytes or holds a NUL")
     return _read_commands(_replace_cat_heredocs(text))
 
 
@@ -441,36 +183,27 @@ def commands_anywhere(text: str) -> Iterator[list[Word]]:
     Unlike `simple_commands`, this proves nothing about what else the text may start.
     """
     try:
-        commands = simple_commands(text)
+        yield from [command.words for command in simple_commands(text)]
     except NotSimple:
-        yield from _commands_in_script(text)
-        return
-    for command in commands:
-        yield command.words
+        for node in _walk(_parse(text.encode(errors="replace"))):
+            if node.type == "command":
+                yield _words_of(node)
 
 
-def _commands_in_script(text: str) -> Iterator[list[Word]]:
-    """Yield the words of each command that tree-sitter finds, even if the text has errors."""
-    for node in walk(parse(text.encode(errors="replace"))):
-        if node.type == "command":
-            children = node.children_by_field_name("name") + node.children_by_field_name("argument")
-            yield [_word_of_node(child) for child in children]
-
-
-def _word_of_node(node: Node) -> Word:
-    """Return a node's text as a word. One that is not harmless is kept as it was written."""
-    raw = (node.text or b"").decode(errors="replace")
-    return read_word(raw) or Word(raw, fixed=False)
+def _words_of(command: Node) -> list[Word]:
+    """Return a command node's words. One that is not harmless is kept as it was written."""
+    nodes = command.children_by_field_name("name") + command.children_by_field_name("argument")
+    texts = [(node.text or b"").decode(errors="replace") for node in nodes]
+    return [_read_word(raw) or Word(raw, fixed=False) for raw in texts]
 
 
 def _read_commands(text: str) -> list[Command]:
-    """Cut out the heredocs, split the rest into tokens, and group those into commands."""
-    source, heredoc_positions = without_heredocs(text.encode(errors="replace") + b"\n")
-    tokens = tokenize(source)
+    source, heredoc_positions = _without_heredocs(text.encode(errors="replace") + b"\n")
+    tokens = _tokenize(source)
     # Each heredoc must have become an input redirect, and not a part of a word or a comment.
     redirect_positions = {token.start for token in tokens if token.kind == "<"}
     if not heredoc_positions.issubset(redirect_positions):
-        raise unclear_heredoc_start()
+        raise _unclear_heredoc_start()
     return _CommandReader(source).read(tokens)
 
 
@@ -484,23 +217,21 @@ class _CommandReader:
         self._expects_target = False  # after a redirect such as >
         self._expects_command = False  # the last command ended in an operator such as &&
 
-    def read(self, tokens: list[Token]) -> list[Command]:
-        """Return the commands that the tokens make up."""
+    def read(self, tokens: list[_Token]) -> list[Command]:
         for token, next_token in itertools.zip_longest(tokens, tokens[1:]):
             if token.kind == "comment":
                 continue
-            if token.kind == "newline" or token.kind in SEPARATORS:
+            if token.kind == "newline" or token.kind in _SEPARATORS:
                 self._end_command(token.kind)
-            elif token.kind in REDIRECTS:
+            elif token.kind in _REDIRECTS:
                 self._add_redirect(token.kind)
             else:
                 self._add_word(token, next_token)
         if self._expects_command or self._expects_target:
-            raise syntax_error()
+            raise _syntax_error()
         return self._commands
 
     def _current_command(self) -> Command:
-        """Return the command that is being read, starting one if there is none."""
         if self._current is None:
             self._current = Command()
             self._commands.append(self._current)
@@ -509,37 +240,37 @@ class _CommandReader:
     def _end_command(self, separator: str) -> None:
         """Take in a line break, or an operator that must have a command before it."""
         if self._expects_target:
-            raise syntax_error()
+            raise _syntax_error()
         if self._current is None:
             if separator != "newline":
-                raise syntax_error()
+                raise _syntax_error()
             return
         if separator == "&":
             self._current.plain = False
-        self._expects_command = separator in CHAINS
+        self._expects_command = separator in _CHAINS
         self._current = None
 
     def _add_redirect(self, operator: str) -> None:
         """Take in a redirect operator. The next word is its target, unless it closes a stream."""
         if self._expects_target:
-            raise syntax_error()
+            raise _syntax_error()
         self._current_command().plain = False
-        self._expects_target = operator not in CLOSING_REDIRECTS
+        self._expects_target = operator not in _CLOSING_REDIRECTS
 
-    def _add_word(self, token: Token, next_token: Token | None) -> None:
+    def _add_word(self, token: _Token, next_token: _Token | None) -> None:
         """Check a word, and add it to the current command unless it belongs to a redirect."""
         command = self._current_command()
         raw = self._source[token.start : token.end].decode(errors="replace")
-        word = read_word(raw)
+        word = _read_word(raw)
         if word is None:
-            raise unsafe_expansion(raw)
+            raise _unsafe_expansion(raw)
 
         if self._expects_target:
             self._expects_target = False
             if word.text.startswith(("/dev/tcp/", "/dev/udp/")):
                 raise NotSimple("out", "opens a network connection from the shell")
             return
-        if _touches_redirect(token, next_token):
+        if next_token and next_token.kind.startswith(("<", ">")) and next_token.start == token.end:
             if _DESCRIPTOR_VARIABLE.fullmatch(raw):
                 raise NotSimple("out", "assigns a variable")
             if _DESCRIPTOR_NUMBER.fullmatch(raw):
@@ -547,17 +278,204 @@ class _CommandReader:
         command.words.append(word)
 
 
-def _touches_redirect(token: Token, next_token: Token | None) -> bool:
-    """Say whether a redirect follows the token with no blank between them."""
-    if next_token is None:
-        return False
-    return next_token.kind.startswith(("<", ">")) and next_token.start == token.end
+def unparsed(why: str) -> NotSimple:
+    return NotSimple("unparsed", f"cannot be shown to be in surface: {why}")
+
+
+def _syntax_error() -> NotSimple:
+    return unparsed("it does not parse as shell")
+
+
+def _unclear_heredoc_start() -> NotSimple:
+    return unparsed("a heredoc starts in an unclear place")
+
+
+def _unsafe_expansion(text: str) -> NotSimple:
+    """Describe a word or a heredoc that may run or assign something."""
+    unescaped = re.sub(r"\\.", "", text, flags=re.DOTALL)
+    if "$((" in unescaped or "$[" in unescaped:
+        return NotSimple("out", "uses shell arithmetic")
+    if "$(" in unescaped or "`" in unescaped:
+        return NotSimple("out", "uses command substitution")
+    if _ASSIGNING_EXPANSION.search(unescaped):
+        return NotSimple("out", "assigns a variable")
+    return unparsed("it has an unusual expansion")
+
+
+def _read_word(raw: str) -> Word | None:
+    """Read shell text as a word. Return None unless it is exactly one harmless word."""
+    text = ""
+    fixed = True
+    position = 0
+    while position < len(raw):
+        piece = _PIECE.match(raw, position)
+        if piece is None or piece.lastgroup is None:
+            return None
+        kind = piece.lastgroup
+        content = piece[kind]
+        if kind == "double_quoted":
+            text += _DOUBLE_QUOTED_ESCAPE.sub(r"\1", content)
+        elif piece[0] != "\\\n":  # a line continuation adds nothing
+            text += content
+        if fixed and _may_expand(kind, content):
+            fixed = False
+        position = piece.end()
+    return Word(text, fixed)
+
+
+def _may_expand(kind: str, content: str) -> bool:
+    """Say whether the shell may turn this piece of a word into other text."""
+    if kind == "unquoted":
+        return _EXPANDING_CHARACTER.search(content) is not None
+    if kind == "double_quoted":
+        unescaped = re.sub(r"\\.", "", content)
+        return _VARIABLE_START.search(unescaped) is not None
+    if kind == "ansi_quoted":
+        return "\\" in content  # We do not decode escapes such as $'\x41'.
+    return kind == "variable"
+
+
+@cache
+def _language() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+def _parse(source: bytes) -> Node:
+    return Parser(_language()).parse(source).root_node
+
+
+def _walk(root: Node) -> Iterator[Node]:
+    """Yield every node in the order of the text. A long chain is too deep for recursion."""
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += reversed(node.children)
+
+
+def _tokenize(source: bytes) -> list[_Token]:
+    """Return the tokens of shell text. Raise `NotSimple` if it is a script or does not parse.
+
+    tree-sitter-bash reads line breaks and some blanks differently from bash. So its tree is used
+    only to find the tokens, and every character that it leaves between them is accounted for.
+    """
+    root = _parse(source)
+    for node in _walk(root):
+        if node.type in _SCRIPTING_NODES and not node.has_error:
+            raise NotSimple("out", _SCRIPTING_NODES[node.type])
+    if root.has_error:
+        raise _syntax_error()
+
+    tokens: list[_Token] = []
+    for token in _token_pieces(source, root):
+        previous = tokens[-1] if tokens else None
+        # Bash sees nothing between two tokens that only line continuations part.
+        if previous and not source[previous.end : token.start].replace(b"\\\n", b""):
+            if previous.kind == "word" and token.kind == "word":
+                tokens[-1] = _Token("word", previous.start, token.end)
+                continue
+            follows_a_command_end = previous.kind == "newline" or previous.kind in _SEPARATORS
+            if token.kind == "comment" and not follows_a_command_end:
+                raise unparsed("a # is joined to a word")
+        tokens.append(token)
+    return tokens
+
+
+def _token_pieces(source: bytes, root: Node) -> Iterator[_Token]:
+    """Yield the tokens in the tree and in its gaps. One word may come in several pieces."""
+    position = 0
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        if node.type in _CONTAINER_NODES:
+            stack += reversed(node.children)
+            continue
+        # The grammar can take a line break into the word that follows it.
+        end = node.end_byte
+        text = source[node.start_byte : end].lstrip(b"\n")
+        start = end - len(text)
+        yield from _gap_pieces(source, position, start)
+        if text:
+            kind = node.type if node.type in _NON_WORD_NODES else "word"
+            yield _Token(kind, start, end)
+        position = end
+    yield from _gap_pieces(source, position, len(source))
+
+
+def _gap_pieces(source: bytes, start: int, end: int) -> Iterator[_Token]:
+    """Yield the line breaks and the pieces of words that lie between two nodes."""
+    for piece in _GAP_PIECE.finditer(source, start, end):
+        if piece.lastgroup is not None:
+            yield _Token(piece.lastgroup, piece.start(), piece.end())
+
+
+def _without_heredocs(source: bytes) -> tuple[bytes, set[int]]:
+    """Turn heredocs and here-strings into plain input redirects.
+
+    Return the new text and the positions of those redirects. Raise `NotSimple` if a heredoc may run
+    something, or if it is unclear where one starts or ends.
+    """
+    positions: set[int] = set()
+    while b"<<" in source:
+        operators = (node for node in _walk(_parse(source)) if node.type in ("<<", "<<-", "<<<"))
+        start = next((node.start_byte for node in operators), None)
+        if start is None:
+            break
+        if len(positions) >= _HEREDOC_LIMIT:
+            raise unparsed(f"it has over {_HEREDOC_LIMIT} heredocs")
+        positions.add(start)
+        if source.startswith(b"<<<", start):
+            source = source[:start] + b"< " + source[start + len(b"<<<") :]
+        else:
+            source = _cut_heredoc(source, start)
+    return source, positions
+
+
+def _cut_heredoc(source: bytes, start: int) -> bytes:
+    """Replace the heredoc that opens at `start` with the redirect `<_`, and remove its body."""
+    opener = _OPENER.match(source, start)
+    rest_of_line = _REST_OF_LINE.match(source, opener.end()) if opener else None
+    if opener is None or rest_of_line is None:
+        _tokenize(source)  # If the text is a script, this raises with a more useful reason.
+        raise unparsed("a heredoc has an unusual delimiter")
+
+    before_body = source[:start] + b"<_" + rest_of_line[0]
+    _check_line_ends(before_body, start)
+
+    body_start = rest_of_line.end()
+    # Each way to write the delimiter has its own group, so take the last group that matched.
+    delimiter = re.escape(opener[opener.lastindex or 0])
+    indent = rb"\t*" if opener["strips_tabs"] else b""
+    closing_pattern = re.compile(rb"^" + indent + delimiter + rb"\n", re.MULTILINE)
+    closing_line = closing_pattern.search(source, body_start)
+    if closing_line is None:
+        raise unparsed("a heredoc is never closed")
+    body = source[body_start : closing_line.start()].decode()
+    # The shell expands the body only if the delimiter has no quotes.
+    if opener["unquoted"]:
+        if not _HARMLESS_HEREDOC.fullmatch(body):
+            raise _unsafe_expansion(body)
+        if "\\\n" in body:
+            raise unparsed("a continued line may move the end of a heredoc")
+    return before_body + source[closing_line.end() :]
+
+
+def _check_line_ends(before_body: bytes, heredoc_start: int) -> None:
+    """Raise `NotSimple` unless the last line break is really where the heredoc's body starts.
+
+    It is not if it lies inside quotes, which `_tokenize` rejects, or if a comment has already ended
+    the line: a backslash does not continue a comment.
+    """
+    last_line_break = len(before_body) - 1
+    for token in _tokenize(before_body):
+        if token.kind == "comment" and token.start > heredoc_start and token.end < last_line_break:
+            raise _unclear_heredoc_start()
 
 
 def _replace_cat_heredocs(text: str) -> str:
     """Put a quoted string in the place of each substitution that only prints a quoted heredoc."""
     position = 0
-    for _ in range(HEREDOC_LIMIT):
+    for _ in range(_HEREDOC_LIMIT):
         opener = _CAT_HEREDOC_START.search(text, position)
         if opener is None:
             break

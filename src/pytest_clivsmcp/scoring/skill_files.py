@@ -1,16 +1,13 @@
 """Recognising shell commands that read a skill's files or run its scripts."""
 
+import contextlib
 import itertools
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
 
 from ..records.transcript import ToolCall
 from .shell_syntax import Command, NotSimple, Word, simple_commands
-
-# Reading the skill's files, running one of its scripts, or a `cd` into or out of its folder.
-SkillUse = Literal["read", "script", "move"]
 
 # The NAME in /skills/NAME, or in r0/NAME, which is how Codex lists a folder of skills.
 # A slash, a blank, a quote, an operator or the end of the text must follow it.
@@ -36,31 +33,26 @@ _MOST_INTERPRETER_WORDS = 4  # as in `uv run python -u`
 def skill_in(text: str) -> str | None:
     """Return the name of the skill whose folder a command or a path mentions, if any."""
     match = _SKILL_FOLDER.search(text)
-    if match is None:
-        return None
-    return match[1]
+    return match[1] if match else None
 
 
-def skill_uses(commands: Sequence[Command], skill: str, cwd: str) -> Iterator[SkillUse | None]:
-    """Yield what each command does with the skill, or None if it does anything else.
+def skill_uses(commands: Sequence[Command], skill: str, cwd: str) -> Iterator[bool]:
+    """Say of each command whether it only reads the skill, runs its script, or enters its folder.
 
     A command that filters what the previous one read, as in `cat SKILL.md | head`, is reading too.
     """
-    previous_use: SkillUse | None = None
+    is_a_read = False
     for command in commands:
-        use: SkillUse | None = None
-        new_cwd = folder_entered(command.words, cwd)
+        follows_a_read, is_a_read = is_a_read, False
         if runs_skill_script(command.words, skill, cwd):
-            use = "script"
-        elif new_cwd:
+            yield True
+        elif new_cwd := folder_entered(command.words, cwd):
             # A shell that has gone into the skill's folder must be able to come back.
-            if skill_in(cwd) == skill or skill_in(new_cwd) == skill:
-                use = "move"
+            yield skill in (skill_in(cwd), skill_in(new_cwd))
             cwd = new_cwd
-        elif _only_reads_skill(command, skill, cwd, follows_a_read=previous_use == "read"):
-            use = "read"
-        yield use
-        previous_use = use
+        else:
+            is_a_read = _only_reads_skill(command, skill, cwd, follows_a_read=follows_a_read)
+            yield is_a_read
 
 
 def with_folders(calls: Iterable[ToolCall]) -> list[ToolCall]:
@@ -71,25 +63,12 @@ def with_folders(calls: Iterable[ToolCall]) -> list[ToolCall]:
         if call.command is None or call.refused:
             updated_calls.append(call)
             continue
-        if cwd:
-            updated_calls.append(call.model_copy(update={"cwd": cwd}))
-        else:
-            updated_calls.append(call)
-        cwd = _folder_after(call.command, cwd)
+        updated_calls.append(call.model_copy(update={"cwd": cwd}) if cwd else call)
+        if "cd" in call.command:  # this saves parsing most calls
+            with contextlib.suppress(NotSimple):  # a script is taken not to move the shell
+                for command in simple_commands(call.command):
+                    cwd = folder_entered(command.words, cwd) or cwd
     return updated_calls
-
-
-def _folder_after(shell_text: str, cwd: str) -> str:
-    """Return the folder in which a call leaves the shell. A script is taken not to move it."""
-    if "cd" not in shell_text:
-        return cwd  # This saves parsing most calls.
-    try:
-        commands = simple_commands(shell_text)
-    except NotSimple:
-        return cwd
-    for command in commands:
-        cwd = folder_entered(command.words, cwd) or cwd
-    return cwd
 
 
 def folder_entered(words: Sequence[Word], cwd: str) -> str | None:
@@ -107,23 +86,15 @@ def runs_skill_script(words: Sequence[Word], skill: str, cwd: str) -> bool:
     for position, word in enumerate(words[: _MOST_INTERPRETER_WORDS + 1]):
         if not word.fixed:
             return False
-        if not _is_run_as_a_file(word.text, earlier_words=words[:position]):
+        interpreter = " ".join(earlier.text for earlier in words[:position])
+        # A program without a slash is looked for on PATH, whichever folder the shell is in.
+        is_run = _INTERPRETER.fullmatch(interpreter) if interpreter else "/" in word.text
+        if word.text.startswith("-") or not is_run:
             continue
         path = _resolve(word.text, cwd)
         if skill_in(path) == skill and f"/{skill}/scripts/" in path:
             return True
     return False
-
-
-def _is_run_as_a_file(word: str, earlier_words: Sequence[Word]) -> bool:
-    """Say whether a word is the path of the file that its command runs."""
-    if word.startswith("-"):
-        return False
-    interpreter = " ".join(earlier.text for earlier in earlier_words)
-    if interpreter:
-        return _INTERPRETER.fullmatch(interpreter) is not None
-    # A program without a slash is looked for on PATH, whichever folder the shell is in.
-    return "/" in word
 
 
 def _resolve(path: str, cwd: str) -> str:
@@ -134,13 +105,10 @@ def _resolve(path: str, cwd: str) -> str:
 
 
 def _only_reads_skill(command: Command, skill: str, cwd: str, *, follows_a_read: bool) -> bool:
-    """Say whether a command reads the skill's files and does nothing else."""
     words = [word.text for word in command.words]
     files = _files_read(words)
-    if files is None:
-        return False
     has_variable = any("$" in word.text and not word.fixed for word in command.words)
-    if has_variable:
+    if files is None or has_variable:
         return False
     if files:
         return all(skill_in(_resolve(file, cwd)) == skill for file in files)

@@ -1,4 +1,9 @@
-"""The built-in classifier, which gives each tool call a verdict and a reason."""
+"""Holding an agent to its arm's surface.
+
+`pytest_clivsmcp_classify` is the built-in classifier, which gives each call a verdict and a reason.
+`examples` judges the commands that a skill shows, and `delivery_faults` the tools that the agent
+started with.
+"""
 
 import re
 import textwrap
@@ -29,76 +34,7 @@ _PROMPTED_COMMAND = re.compile(r"^[$>] (.*)", re.MULTILINE)
 # Such as <file>, which the shell would take for two redirects.
 PLACEHOLDER = re.compile(r"(?<!<)<([A-Za-z][\w.|-]*)>")
 
-
-class Example(NamedTuple):
-    """A command in a document, and the verdict that an agent would get for running it."""
-
-    command: str
-    judgement: Judgement
-
-
-def examples(text: str, surface: Surface) -> Iterator[Example]:
-    """Find and judge the shell commands in Markdown text: code blocks first, then inline code."""
-    commands = _commands_in_blocks(text, surface) + _inline_commands(text, surface)
-    return (Example(command, judge_example(command, surface)) for command in commands)
-
-
-def _commands_in_blocks(text: str, surface: Surface) -> list[str]:
-    """Return the commands in shell blocks, and in unlabelled blocks that start with the CLI."""
-    commands: list[str] = []
-    for block in _CODE_BLOCK.finditer(text):
-        code = textwrap.dedent(block["code"])
-        if block["language"]:
-            is_shell = block["language"].lower() in _SHELL_LANGUAGES
-        else:
-            is_shell = _starts_with_cli(code, surface)
-        if is_shell:
-            commands += _PROMPTED_COMMAND.findall(code) or _split_statements(code, surface)
-    return commands
-
-
-def _inline_commands(text: str, surface: Surface) -> list[str]:
-    """Return the inline code that runs the CLI with arguments, and does not only name it."""
-    prose = _CODE_BLOCK.sub("", text)
-    spans = _INLINE_CODE.findall(prose)
-    return [span for span in spans if _starts_with_cli(span, surface) and " " in span]
-
-
-def _starts_with_cli(text: str, surface: Surface) -> bool:
-    """Say whether the first word, after any prompt, is one of the arm's CLIs."""
-    words = text.removeprefix("$ ").split()
-    return bool(words) and words[0] in surface.commands
-
-
-def judge_example(command: str, surface: Surface) -> Judgement:
-    """Fill in an example's placeholders, and judge it by the rules of the arm's design."""
-    # A skill names its files from its own folder, or by a variable that Claude Code fills in.
-    skill_folder = f"/skills/{surface.skill}"
-    command = PLACEHOLDER.sub("VALUE", command)
-    command = command.replace("${CLAUDE_SKILL_DIR}", skill_folder)
-    if surface.design == "deployed":
-        return judge_deployed_shell(ToolCall(name="Bash", command=command), surface)
-    return judge_shell(command, surface, surface.skill, cwd=skill_folder)
-
-
-def _split_statements(code: str, surface: Surface) -> Iterator[str]:
-    """Split a block at each line break where the text so far is a whole command."""
-    statement = ""
-    for line in code.splitlines():
-        is_blank_or_comment = not line.strip() or line.lstrip().startswith("#")
-        if is_blank_or_comment and not statement:
-            continue
-        statement += line + "\n"
-        if line.endswith("\\"):
-            continue
-        if judge_example(statement, surface).verdict != "unparsed":
-            yield statement.strip()
-            statement = ""
-    if statement:
-        yield statement.strip()
-
-
-PLANNING_TOOLS = {
+_PLANNING_TOOLS = {
     "TodoWrite",
     "TaskCreate",
     "TaskUpdate",
@@ -108,9 +44,8 @@ PLANNING_TOOLS = {
     "ExitPlanMode",
     "AskUserQuestion",
 }
-# This tool runs code that can reach nothing but the agent's other tools.
-SCRIPT_TOOL = "Script"
-RESOURCE_TOOLS = {"ListMcpResourcesTool", "ReadMcpResourceTool", "ReadMcpResourceDirTool"}
+_RESOURCE_READERS = {"ReadMcpResourceTool", "ReadMcpResourceDirTool"}
+RESOURCE_TOOLS = {"ListMcpResourcesTool", *_RESOURCE_READERS}
 # How each agent answers a call to a tool that does not exist.
 _NO_SUCH_TOOL = re.compile(
     "<tool_use_error>Error: No such tool|Model tried to call unavailable tool|unsupported call"
@@ -132,9 +67,9 @@ def _judge_as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
     """Say whether the call is in surface. The first rule that applies decides."""
     if call.name in BANNED_TOOLS:
         return _out_of_surface(f"uses {call.name}, which is outside every surface")
-    if call.name in PLANNING_TOOLS:
+    if call.name in _PLANNING_TOOLS:
         return _in_surface("only plans")
-    if call.name == SCRIPT_TOOL:
+    if call.name == "Script":  # its code can reach nothing but the agent's other tools
         return _in_surface("only calls other tools, which are judged by themselves")
     if call.name.startswith("mcp__"):
         return _judge_mcp_call(call, surface)
@@ -151,7 +86,10 @@ def _judge_as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
     if call.command is not None:
         if is_deployed:
             return judge_deployed_shell(call, surface)
-        return judge_shell(call.command, surface, _usable_skill(call, surface), call.cwd or "")
+        skill = surface.skill
+        if skill == ANY_SKILL:
+            skill = skill_in(call.command) or skill_in(call.cwd or "")
+        return judge_shell(call.command, surface, skill, call.cwd or "")
 
     loads_another_skill = call.skill is not None and surface.skill not in (call.skill, ANY_SKILL)
     if loads_another_skill and not is_deployed:
@@ -160,13 +98,6 @@ def _judge_as_if_it_ran(call: ToolCall, surface: Surface) -> Judgement:
     if call.skill is not None and call.skill == surface.skill and call.own_name is None:
         return _judge_skill_load(surface)
     return _in_surface("is one of the arm's tools")
-
-
-def _usable_skill(call: ToolCall, surface: Surface) -> str | None:
-    """Return the skill whose files this shell call may use."""
-    if surface.skill == ANY_SKILL:
-        return skill_in(call.command or "") or skill_in(call.cwd or "")
-    return surface.skill
 
 
 def _judge_skill_load(surface: Surface) -> Judgement:
@@ -205,82 +136,11 @@ def is_forbidden(server: str, tool: str, surface: Surface) -> bool:
 
 
 def _in_surface(reason: str) -> Judgement:
-    """Return the verdict "in", with its reason."""
     return Judgement(verdict="in", reason=reason)
 
 
 def _out_of_surface(reason: str) -> Judgement:
-    """Return the verdict "out", with its reason."""
     return Judgement(verdict="out", reason=reason)
-
-
-def down_servers(states: Mapping[str, str]) -> list[str]:
-    """Return a message for each MCP server that is not connected, given each one's state."""
-    messages = []
-    for name, state in states.items():
-        if state != "connected":
-            messages.append(f"the MCP server {name} did not connect ({state})")
-    return messages
-
-
-def delivery_faults(
-    available_tools: AvailableTools, surface: Surface, *, tool_search: bool
-) -> Iterator[str]:
-    """Yield a message for each difference between what the agent says it has and its surface."""
-    yield from _server_faults(available_tools, surface)
-    yield from _tool_faults(available_tools, surface, tool_search=tool_search)
-    if surface.skill and surface.skill not in available_tools.skills:
-        yield f"the agent does not list the skill {surface.skill} (check its front matter)"
-
-
-def _server_faults(available: AvailableTools, surface: Surface) -> Iterator[str]:
-    """Report servers that are down, that have no tools, or that are not the arm's."""
-    states = {server: available.servers.get(server, "absent") for server in surface.servers}
-    yield from down_servers(states)
-
-    for server, state in states.items():
-        has_tools = any(tool.startswith(tool_prefix(server)) for tool in available.tools)
-        if state == "connected" and not has_tools:
-            yield f"the MCP server {server} offers no tools"
-
-    extra_servers = [server for server in available.servers if server not in surface.servers]
-    if extra_servers:
-        yield f"the agent has MCP servers that are not the arm's: {', '.join(extra_servers)}"
-
-
-def _tool_faults(
-    available: AvailableTools, surface: Surface, *, tool_search: bool
-) -> Iterator[str]:
-    """Report tools that the agent should not have, and then those that it lacks."""
-    required = surface.tools
-    if not tool_search:
-        required = [tool for tool in required if tool != "ToolSearch"]
-
-    server_prefixes = tuple(tool_prefix(server) for server in surface.servers)
-    extra_tools = []
-    for tool in available.tools:
-        if tool in required or tool.startswith(server_prefixes):
-            continue
-        if not _is_optional_tool(tool, surface):
-            extra_tools.append(tool)
-    if extra_tools:
-        yield f"the agent has tools that are not the arm's: {', '.join(extra_tools)}"
-
-    accounted_for = available.tools + available.lacking
-    missing_tools = [tool for tool in required if tool not in accounted_for]
-    if missing_tools:
-        yield f"the agent lacks {', '.join(missing_tools)} (check `tools` for a misspelling)"
-
-
-def _is_optional_tool(tool: str, surface: Surface) -> bool:
-    """Say whether the agent may have this built-in tool although the arm does not name it."""
-    if surface.servers and tool in RESOURCE_TOOLS:
-        return True
-    is_built_in = not tool.startswith("mcp__")
-    return surface.has_default_tools and is_built_in and tool not in BANNED_TOOLS
-
-
-_RESOURCE_READERS = {"ReadMcpResourceTool", "ReadMcpResourceDirTool"}
 
 
 def surfaces_used(calls: Iterable[ToolCall], surface: Surface) -> list[SurfaceName]:
@@ -292,18 +152,13 @@ def surfaces_used(calls: Iterable[ToolCall], surface: Surface) -> list[SurfaceNa
     for call in calls:
         if call.refused:
             continue
-        if _calls_a_server(call, surface):
+        if _is_of_a_server(call.name, surface) or (
+            surface.servers and call.name in _RESOURCE_READERS
+        ):
             used.add("mcp")
         if call.command and "cli" not in used and _runs_a_cli(call, surface):
             used.add("cli")
     return sorted(used)
-
-
-def _calls_a_server(call: ToolCall, surface: Surface) -> bool:
-    """Say whether a call uses a tool of one of the arm's MCP servers, or reads a resource."""
-    if call.name in _RESOURCE_READERS:
-        return bool(surface.servers)
-    return any(call.name.startswith(tool_prefix(server)) for server in surface.servers)
 
 
 def _runs_a_cli(call: ToolCall, surface: Surface) -> bool:
@@ -316,3 +171,105 @@ def _runs_a_cli(call: ToolCall, surface: Surface) -> bool:
         if surface.skill and runs_skill_script(invocation.words, surface.skill, cwd):
             return True
     return False
+
+
+class Example(NamedTuple):
+    """A command in a document, and the verdict that an agent would get for running it."""
+
+    command: str
+    judgement: Judgement
+
+
+def examples(text: str, surface: Surface) -> Iterator[Example]:
+    """Find and judge the shell commands in Markdown text: code blocks first, then inline code."""
+    commands: list[str] = []
+    for block in _CODE_BLOCK.finditer(text):
+        code = textwrap.dedent(block["code"])
+        language = block["language"].lower()
+        if language in _SHELL_LANGUAGES or (not language and _starts_with_cli(code, surface)):
+            commands += _PROMPTED_COMMAND.findall(code) or _split_statements(code, surface)
+    for span in _INLINE_CODE.findall(_CODE_BLOCK.sub("", text)):
+        if _starts_with_cli(span, surface) and " " in span:  # it does not only name the CLI
+            commands.append(span)
+    return (Example(command, judge_example(command, surface)) for command in commands)
+
+
+def _starts_with_cli(text: str, surface: Surface) -> bool:
+    """Say whether the first word, after any prompt, is one of the arm's CLIs."""
+    words = text.removeprefix("$ ").split()
+    return bool(words) and words[0] in surface.commands
+
+
+def judge_example(command: str, surface: Surface) -> Judgement:
+    """Fill in an example's placeholders, and judge it by the rules of the arm's design."""
+    # A skill names its files from its own folder, or by a variable that Claude Code fills in.
+    skill_folder = f"/skills/{surface.skill}"
+    command = PLACEHOLDER.sub("VALUE", command)
+    command = command.replace("${CLAUDE_SKILL_DIR}", skill_folder)
+    if surface.design == "deployed":
+        return judge_deployed_shell(ToolCall(name="Bash", command=command), surface)
+    return judge_shell(command, surface, surface.skill, cwd=skill_folder)
+
+
+def _split_statements(code: str, surface: Surface) -> Iterator[str]:
+    """Split a block at each line break where the text so far is a whole command."""
+    statement = ""
+    for line in code.splitlines():
+        is_blank_or_comment = not line.strip() or line.lstrip().startswith("#")
+        if is_blank_or_comment and not statement:
+            continue
+        statement += line + "\n"
+        if line.endswith("\\"):
+            continue
+        if judge_example(statement, surface).verdict != "unparsed":
+            yield statement.strip()
+            statement = ""
+    if statement:
+        yield statement.strip()
+
+
+def down_servers(states: Mapping[str, str]) -> list[str]:
+    """Return a message for each MCP server that is not connected, given each one's state."""
+    return [
+        f"the MCP server {name} did not connect ({state})"
+        for name, state in states.items()
+        if state != "connected"
+    ]
+
+
+def delivery_faults(
+    available: AvailableTools, surface: Surface, *, tool_search: bool
+) -> Iterator[str]:
+    """Yield a message for each difference between what the agent says it has and its surface."""
+    states = {server: available.servers.get(server, "absent") for server in surface.servers}
+    yield from down_servers(states)
+    for server, state in states.items():
+        has_tools = any(tool.startswith(tool_prefix(server)) for tool in available.tools)
+        if state == "connected" and not has_tools:
+            yield f"the MCP server {server} offers no tools"
+    extra_servers = [server for server in available.servers if server not in surface.servers]
+    if extra_servers:
+        yield f"the agent has MCP servers that are not the arm's: {', '.join(extra_servers)}"
+
+    required = [tool for tool in surface.tools if tool_search or tool != "ToolSearch"]
+    extra = [t for t in available.tools if t not in required and not _is_optional(t, surface)]
+    if extra:
+        yield f"the agent has tools that are not the arm's: {', '.join(extra)}"
+    missing = [tool for tool in required if tool not in available.tools + available.lacking]
+    if missing:
+        yield f"the agent lacks {', '.join(missing)} (check `tools` for a misspelling)"
+
+    if surface.skill and surface.skill not in available.skills:
+        yield f"the agent does not list the skill {surface.skill} (check its front matter)"
+
+
+def _is_optional(tool: str, surface: Surface) -> bool:
+    """Say whether the agent may have this tool although the arm does not name it."""
+    if _is_of_a_server(tool, surface) or (surface.servers and tool in RESOURCE_TOOLS):
+        return True
+    is_built_in = not tool.startswith("mcp__")
+    return surface.has_default_tools and is_built_in and tool not in BANNED_TOOLS
+
+
+def _is_of_a_server(tool: str, surface: Surface) -> bool:
+    return any(tool.startswith(tool_prefix(server)) for server in surface.servers)
