@@ -8,14 +8,7 @@ from pytest_clivsmcp import AgentExit, Result, Transcript
 from pytest_clivsmcp.records.result import Check
 from pytest_clivsmcp.records.transcript import ToolCall
 from pytest_clivsmcp.scoring.measures import CallVerdicts, Usage
-from pytest_clivsmcp.scoring.results import (
-    Evidence,
-    Observations,
-    OutcomeDetails,
-    TrialIdentity,
-    build_result,
-    decide_outcome,
-)
+from pytest_clivsmcp.scoring.results import Evidence, OutcomeDetails, decide_outcome
 
 A_PASS = Evidence(
     transcript=Transcript(ending="completed"),
@@ -79,79 +72,6 @@ def test_a_timeout_names_the_call_that_hung():
     assert decide_outcome(evidence).detail.endswith("100 s, waiting for call 2, Bash notes sync")
 
 
-def test_every_field_of_a_result_comes_through_its_parts():
-    """`recompute` takes a result apart and builds it again, so a forgotten field would be lost."""
-    tokens = {"input": 1, "output": 2}
-    result = Result.model_validate(
-        {
-            "experiment": "e",
-            "run": "r",
-            "arm": "a",
-            "task": "t",
-            "tier": 2,
-            "size": 50,
-            "trial": 3,
-            "seed": "f",
-            "mode": "live",
-            "outcome": "timeout",
-            "passed": False,
-            "score": 0.5,
-            "in_surface": True,
-            "single_command": False,
-            "turns": 4,
-            "seconds": 5.0,
-            "cost_usd": 6.0,
-            "error": "an error",
-            "recorded_outcome": "clean",
-            "tool_use": {"start_rate": {"tokens": 2}},
-            "definitions": [{"name": "get", "kind": "mcp"}],
-            "tokens": tokens,
-            "tool_calls": [{"name": "Bash", "verdict": "in", "reason": "is fine"}],
-            "agent": {"name": "claude", "model": "m"},
-            "design": "deployed",
-            "used": ["cli"],
-            "expect": "either",
-            "backend": "github:local",
-            "gaps": ["GET /x"],
-            "detail": "a detail",
-            "checks": [{"name": "c", "ok": True}],
-            "claim": "success",
-            "self_reported": True,
-            "agent_started": False,
-            "stalled": True,
-            "models": {"m": tokens},
-            "parts": {"start": 7},
-            "first_request": {"agent": 8, "built_in_tools": {}, "tool": 9},
-            "start_context": 10,
-            "peak_context": 11,
-            "start_cached": 5,
-            "hour_cache": True,
-            "backoff_seconds": 12.0,
-            "tool_search": True,
-            "skill_used": False,
-            "confinement": "none",
-            "files_left_out": ["big"],
-            "files": ["made"],
-            "files_removed": ["gone"],
-            "paid_in": "base",
-            "unread_instructions": ["AGENTS.md"],
-            "started_at": "2026-01-01T00:00:00Z",
-        }
-    )
-    # A replay is never rebuilt.
-    of_a_replay = {"replay", "differences", "accepted", "not_compared"}
-    filled_in = set(result.model_dump(exclude_defaults=True))
-    assert filled_in == set(Result.model_fields) - {"format"} - of_a_replay
-
-    def part(cls):
-        return cls(**{field.name: getattr(result, field.name) for field in dataclasses.fields(cls)})
-
-    rebuilt = build_result(
-        TrialIdentity.of(result),
-        OutcomeDetails.of(result),
-        Observations.of(result),
-        part(Usage),
-        part(CallVerdicts),
-        result.tool_use,
-    )
-    assert rebuilt == result
+@pytest.mark.parametrize("part", [OutcomeDetails, Usage, CallVerdicts])
+def test_every_field_of_a_part_is_a_field_of_a_result(part):
+    assert {field.name for field in dataclasses.fields(part)} <= set(Result.model_fields)

@@ -1,6 +1,7 @@
 """What an adapter is given: a `Preparation` once a run, and a `Launch` for each trial."""
 
 import json
+import math
 import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -36,22 +37,31 @@ from ..scoring.cost import cost_of
 if TYPE_CHECKING:
     from .probing import Footprint
 
+# As in DATABASE_URL=postgres://localhost:5432/shop, or PGPORT=5432.
+_LOOPBACK_PORT = re.compile(r"(?i)(?:localhost:|127\.0\.0\.1:|\[::1\]:|port=)(\d+)")
+
 
 class Meter:
-    """Adds up the dollars of one trial. A model with no known price adds none.
+    """Adds up the dollars of one trial, and applies the limits. A model with no price adds none.
 
-    `tell` is given the dollars so far. It returns a reason if no further request may be made.
+    `spend` is told the dollars so far. It returns a message if the run's budget is reached.
 
     Attributes:
-        stop_reason: That reason, once a request has been held back for it.
+        stop_reason: Which limit was reached, once a request has been held back.
+        stopped_by_budget: Whether that was the run's budget, and not the trial's `max_cost`.
     """
 
     def __init__(
-        self, agent: Agent | None = None, tell: Callable[[float], str | None] = lambda _: None
+        self,
+        agent: Agent | None = None,
+        max_cost: float = math.inf,
+        spend: Callable[[float], str | None] = lambda dollars: None,
     ) -> None:
         self.stop_reason: str | None = None
+        self.stopped_by_budget = False
         self._agent = agent
-        self._tell = tell
+        self._max_cost = max_cost
+        self._spend = spend
         self._dollars: dict[Hashable, float] = {}
         self._lock = threading.Lock()
 
@@ -66,16 +76,30 @@ class Meter:
         )
         with self._lock:
             self._dollars[request] = cost_of(alone, self._agent, None) or 0.0
-            self._tell(sum(self._dollars.values()))
+            self._tell_the_run()
 
     def allows_a_request(self) -> bool:
         with self._lock:
-            self.stop_reason = self.stop_reason or self._tell(sum(self._dollars.values()))
-        return self.stop_reason is None
+            if self.stop_reason is not None:
+                return False
+            budget_reached = self._tell_the_run()
+            dollars = sum(self._dollars.values())
+            # The trial's own limit comes first, because a trial that meets it is scored.
+            if round(dollars, 9) >= self._max_cost:
+                self.stop_reason = (
+                    f"the agent was stopped at the limit of ${self._max_cost:g} for one trial, "
+                    f"with ${dollars:.2f} spent. If the task needs more, raise `max_cost` for a "
+                    "new run"
+                )
+            elif budget_reached:
+                self.stop_reason = budget_reached
+                self.stopped_by_budget = True
+            return self.stop_reason is None
 
-
-# As in DATABASE_URL=postgres://localhost:5432/shop, or PGPORT=5432.
-_LOOPBACK_PORT = re.compile(r"(?i)(?:localhost:|127\.0\.0\.1:|\[::1\]:|port=)(\d+)")
+    def _tell_the_run(self) -> str | None:
+        with suppress(OSError):  # a full disk or a lost controller ends the run by itself
+            return self._spend(sum(self._dollars.values()))
+        return None
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,8 @@ from ..records.run import RunSettings
 from ..records.transcript import Transcript
 from ..report.document import Report
 from ..run.loading import experiment_folder, load_run, stored_hooks
-from ..scoring.measures import CallVerdicts, judge_calls, measure_usage
-from ..scoring.results import (
-    Observations,
-    OutcomeDetails,
-    TrialIdentity,
-    build_result,
-    outcome_of_a_pass,
-    refusal_outcome,
-)
+from ..scoring.measures import judge_calls, measure_usage
+from ..scoring.results import fill_in, outcome_of_a_pass, refusal_outcome
 from ..scoring.tool_use import account_for_tools
 from ..store.redaction import Redactor
 from ..store.run_folder import RunFolder, Slot, read_if_whole, write_record
@@ -105,37 +98,30 @@ def _scored_again(old: Result, file: Path, settings: RunSettings, hooks: Hooks) 
     if not _is_whole(transcript, old):
         return None
     agent = old.agent.model_copy(update={"prices": settings.agent.prices})
-    identity = dataclasses.replace(TrialIdentity.of(old), agent=agent)
     usage = measure_usage(transcript, old.mode, agent, old.started_at)
     surface = settings.arms[old.arm].surface
     calls = judge_calls(transcript, surface, hooks.classify)
     # A use can show only in output that was withheld from the stored transcript.
     used = set(calls.used).union(old.used or [])
     calls = dataclasses.replace(calls, used=sorted(used))
-    outcome = _revised_outcome(old, transcript, calls)
+    tool_use = account_for_tools(transcript, surface, agent, usage.cost_usd)
     # A transcript shows that the agent started, whatever the result says.
-    observations = dataclasses.replace(Observations.of(old), agent_started=True)
+    result = fill_in(old, usage, calls, agent=agent, tool_use=tool_use, agent_started=True)
     if transcript.available_tools is not None and not settings.definitions_for(old):
         tool_list = names_only(transcript.available_tools, surface)
-        observations = dataclasses.replace(observations, definitions=tool_list)
-    tool_use = account_for_tools(transcript, surface, agent, usage.cost_usd)
-    result = build_result(identity, outcome, observations, usage, calls, tool_use)
-    return Redactor({}).result(result)
+        result = fill_in(result, definitions=tool_list)
+    return Redactor({}).result(_with_revised_outcome(result, transcript))
 
 
-def _revised_outcome(old: Result, transcript: Transcript, calls: CallVerdicts) -> OutcomeDetails:
+def _with_revised_outcome(result: Result, transcript: Transcript) -> Result:
     """Keep the outcome, unless the transcript shows an error, a refusal or an escape afresh."""
-    outcome = OutcomeDetails.of(old)
-    if transcript.ending == "refused" and not transcript.error and not old.passed:
-        return refusal_outcome()
-    if transcript.error and old.outcome != "error":
-        return dataclasses.replace(
-            outcome, outcome="error", error=transcript.error, passed=None, score=None
-        )
-    if old.passed:
-        name = outcome_of_a_pass(in_surface=bool(calls.in_surface))
-        return dataclasses.replace(outcome, outcome=name)
-    return outcome
+    if transcript.ending == "refused" and not transcript.error and not result.passed:
+        return fill_in(result, refusal_outcome())
+    if transcript.error and result.outcome != "error":
+        return fill_in(result, outcome="error", error=transcript.error, passed=None, score=None)
+    if result.passed:
+        return fill_in(result, outcome=outcome_of_a_pass(in_surface=bool(result.in_surface)))
+    return result
 
 
 def _is_whole(transcript: Transcript, result: Result) -> bool:

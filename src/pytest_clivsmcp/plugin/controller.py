@@ -15,19 +15,26 @@ from .._util.logs import trial_log
 from .._util.text import in_brief, one_line, plural
 from ..analysis.results import by_task, checked, rate_of, without_errors
 from ..records.base import SetupError
-from ..records.result import BUDGET_REACHED, Result
+from ..records.result import Result
 from ..records.run import RunSettings
 from ..report import figures
 from ..report.blocks import WIDTH, wrap
 from ..report.document import Report, write_text
-from ..run.limits import RunLimits, mark_ended, mark_skipped
+from ..run.limits import RunLimits
 from ..run.loading import close_abandoned, load_run
 from ..run.session_state import SessionState, SessionStateFile
 from ..sandbox.ledger import sweep
-from ..store.run_folder import RunFolder, Slot, read_if_whole
+from ..store.run_folder import RunFolder, read_if_whole
 from . import compat
-from .options import Options, command_for
-from .reports import apply_result, carried_result, properties, skipped_itself, trial_outcome
+from .options import command_for, read_options
+from .reports import (
+    apply_result,
+    carried_result,
+    properties,
+    skipped_itself,
+    trial_outcome,
+    was_held_by_budget,
+)
 
 
 class MinClean:
@@ -59,7 +66,7 @@ class MinClean:
             # An ordinary test, or a baseline that solved its task. A baseline's error is let off.
             if result is None or result.outcome != "error":
                 self._something_else_failed = True
-        elif report.skipped and BUDGET_REACHED in str(report.longrepr):
+        elif was_held_by_budget(report):
             self._budget_was_reached = True
 
     # Before the controller's, which fails the run if it cannot write a report.
@@ -235,16 +242,15 @@ class Controller:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._options = Options.of(config)
+        self._options = read_options(config)
         self._state_file = SessionStateFile(shared_folder(config))
         self._limits = RunLimits(self._state_file, budget=None)
         state = self._state_file.read()
-        self._runs = [RunFolder(run.path) for run in state.runs.values()]
+        self._runs = [RunFolder(path) for path in state.runs]
         self._reports: list[Report] = []
         self._report_messages: list[str] = []
         # The results of trials whose worker crashed, by node id, until they are reported.
         self._crashed: dict[str, Result] = {}
-        self._skipped: list[Slot] = []
         self._progress = Progress(config, state)
         config.pluginmanager.register(self._progress, "clivsmcp-progress")
         self._min_clean = None
@@ -266,7 +272,7 @@ class Controller:
         slot = self._state_file.slots.get(report.nodeid)
         if slot is None:  # an ordinary test
             return
-        mark_ended(self._state_file, slot)
+        self._limits.mark_ended(slot)
         result = read_if_whole(slot.result)
         # With any other outcome the trial was over, and the crash came in its teardown.
         if result is not None and result.outcome == "error":
@@ -286,14 +292,13 @@ class Controller:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Send the teardown report that a dead worker did not: junit takes properties from it."""
         if skipped_itself(report):
-            self._skipped.append(self._state_file.slots[report.nodeid])
             with suppress(OSError):  # on a full disk, the run stops anyway
-                mark_skipped(self._state_file, self._skipped[-1])
+                self._limits.mark_skipped(self._state_file.slots[report.nodeid])
         result = self._crashed.pop(report.nodeid, None)
         if result is None:
             return
+        # junit takes the properties from the teardown report, which a dead worker never sent.
         teardown = pytest.TestReport(
             nodeid=report.nodeid,
             location=report.location,
@@ -321,7 +326,9 @@ class Controller:
         try:
             for run in self._runs:
                 self._close_abandoned(run)
-                self._note_skipped_tasks(run)
+                state = self._state_file.read().runs[run.path]
+                if state.skipped:  # so that no report waits for their trials
+                    run.join(state.add_skipped_to(run.settings()))
             self._reports = [Report(load_run(run.path)) for run in self._runs]
             self._write_reports()
         except (OSError, SetupError) as error:
@@ -334,17 +341,6 @@ class Controller:
             close_abandoned(run)
         except (OSError, SetupError) as error:
             trial_log.warning("an unfinished trial could not be closed: %s", error)
-
-    def _note_skipped_tasks(self, run: RunFolder) -> None:
-        """Store which tasks skipped themselves, so that no report waits for their trials."""
-        pairs = {(slot.key.arm, slot.key.task) for slot in self._skipped if slot.run == run.path}
-        if not pairs:
-            return
-        settings = run.settings()
-        skipped = {arm: list(tasks) for arm, tasks in settings.skipped.items()}
-        for arm, task in sorted(pairs):
-            skipped.setdefault(arm, []).append(task)
-        run.join(settings.model_copy(update={"skipped": skipped}))
 
     def _write_reports(self) -> None:
         for report in self._reports:

@@ -23,8 +23,8 @@ def sandbox_repo(trial: Trial, root: Path) -> Iterator[SandboxRepo]:
     experiment = prepared_arm.experiment
     if not experiment.github:
         raise SetupError(f"github_repo needs `github = true` at the top of {experiment.file}")
-    is_real = REAL_BACKEND in (attempt.spec.identity.backend or "").split()
-    agent_token_variable = token_variable(attempt.spec.identity.tier)
+    is_real = REAL_BACKEND in (attempt.spec.pending.backend or "").split()
+    agent_token_variable = token_variable(attempt.spec.pending.tier)
     server_version = prepared_arm.supplies.versions.get(SERVER, "0")
     with ExitStack() as stack:
         if is_real:

@@ -1,9 +1,9 @@
 """The pytest items that are trials: how to know one, and what it is called in the store."""
 
+import dataclasses
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +11,12 @@ import pytest
 from pydantic import ConfigDict, ValidationError
 
 from .._util.text import suggest
-from ..config.arm import Arm, Cost, Seconds
+from ..config.arm import Cost, Seconds
 from ..config.experiment import Experiment
 from ..config.task_keys import Size
 from ..records.base import Record, SetupError
 from ..records.result import TrialKey
+from ..run.plan import PlannedTrial
 
 if TYPE_CHECKING:
     from ..run.attempt import Attempt
@@ -26,43 +27,8 @@ _UNFIT_FOR_A_FOLDER = re.compile(r"[^\w.-]+|^[.-]|^$")
 # The attempt that an item's `trial` fixture belongs to.
 ATTEMPT: "pytest.StashKey[Attempt]" = pytest.StashKey()
 
-
-@dataclass(frozen=True)
-class TrialParameter:
-    """The value that the `trial` fixture is parametrized with.
-
-    Attributes:
-        has_other_sizes: Whether the task comes in several sizes, so that its name has the size.
-    """
-
-    experiment: Experiment
-    arm: Arm
-    number: int
-    tier: int | None
-    timeout: float
-    max_cost: float
-    size: int | None = None
-    has_other_sizes: bool = False
-    may_do_nothing: bool = False
-
-    def __repr__(self) -> str:
-        """Return the id that pytest shows in brackets after the test's name."""
-        if self.has_other_sizes:
-            return f"{self.size}-{self.arm.name}-{self.number}"
-        return f"{self.arm.name}-{self.number}"
-
-
-@dataclass(frozen=True)
-class TrialItem:
-    """A collected test that is a trial."""
-
-    item: pytest.Function
-    parameter: TrialParameter
-    key: TrialKey
-
-    @property
-    def experiment(self) -> Experiment:
-        return self.parameter.experiment
+# Tests that are trials, in order.
+Trials = dict[pytest.Function, PlannedTrial]
 
 
 class GoneTrial(pytest.Item):
@@ -81,40 +47,40 @@ class GoneTrial(pytest.Item):
         return self.path, 0, self.name
 
 
-def trials_among(items: Iterable[pytest.Item]) -> list[TrialItem]:
-    """Pick out the items that are trials, keeping their order."""
-    trials = []
+def trials_among(items: Iterable[pytest.Item]) -> Trials:
+    trials = {}
     for item in items:
-        if not (isinstance(item, pytest.Function) and hasattr(item, "callspec")):
-            continue
-        parameter = item.callspec.params.get("trial")
-        if isinstance(parameter, TrialParameter):
-            key = TrialKey(parameter.arm.name, _task_name(item, parameter), parameter.number)
-            trials.append(TrialItem(item, parameter, key))
+        if isinstance(item, pytest.Function) and hasattr(item, "callspec"):
+            trial = item.callspec.params.get("trial")
+            if isinstance(trial, PlannedTrial):
+                task = _task_name(item, trial)
+                trials[item] = dataclasses.replace(trial, task=task, node_id=item.nodeid)
     return trials
 
 
-def _task_name(item: pytest.Function, parameter: TrialParameter) -> str:
+def is_skip(error: BaseException | None) -> bool:
+    """Whether a task raised this to say that it is not to be tried."""
+    return isinstance(error, pytest.skip.Exception | pytest.xfail.Exception)
+
+
+def _task_name(item: pytest.Function, trial: PlannedTrial) -> str:
     """Name a task after its test, the user's own parametrize ids and its size, to suit a folder."""
     # pytest joins all the ids with dashes, and ours can be anywhere among them.
     all_ids = f"-{item.callspec.id}-"
-    own_ids = all_ids.replace(f"-{parameter!r}-", "-", 1)[1:-1]
+    own_ids = all_ids.replace(f"-{trial!r}-", "-", 1)[1:-1]
     parts = [item.originalname.removeprefix("test_"), own_ids]
     name = "-".join(part for part in parts if part)
     folder_name = _UNFIT_FOR_A_FOLDER.sub("_", name)[:_LONGEST_TASK_NAME]
     if folder_name != name:
         # The hash keeps apart two names that differ only in what was replaced or cut.
         folder_name += f"-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
-    if parameter.has_other_sizes:
-        return f"{folder_name}-{parameter.size}"
+    if trial.has_other_sizes:
+        return f"{folder_name}-{trial.size}"
     return folder_name
 
 
 class TrialMarker(Record):
-    """A task's tier and size, the only arms that run it, and its limits of time and cost.
-
-    `may_do_nothing` says that an agent which does nothing may rightly pass.
-    """
+    """The keys of `pytest.mark.trial`. `may_do_nothing` lets an idle agent rightly pass."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -148,13 +114,3 @@ def read_marker(function: pytest.Item, experiment: Experiment) -> TrialMarker:
             advice = suggest(arm, experiment.arms)
             raise SetupError(f"{where} names the unknown arm {arm!r}: {advice}")
     return marker
-
-
-def refuse_size_in_a_parameter(item: pytest.Function) -> None:
-    """Refuse a size among the marks of a `pytest.param`, which come too late to be read."""
-    for mark in item.callspec.marks:
-        if mark.name == "trial" and "size" in mark.kwargs:
-            raise SetupError(
-                f"{item.nodeid}: a parameter cannot have a size: put "
-                "pytest.mark.trial(size=[5, 50]) on the function, and read trial.size"
-            )

@@ -32,7 +32,7 @@ class MarkdownTask(GeneratedModule):
         module.__file__ = str(self.path)
         our_collector = collector(self.config)
         try:
-            task = load_task(self.path, our_collector.experiment(self.experiment_folder))
+            task = load_task(self.path, our_collector.plan(self.experiment_folder).experiment)
         except SetupError as error:
             our_collector.problems.append(str(error))
             return module

@@ -1,7 +1,7 @@
 """Workers that share no disk with the controller.
 
-Such a worker runs trials in a scratch folder. Its `client` sends each step over a channel to a
-`server` thread in the controller, which does it on the controller's disk. So there is still one
+Such a worker runs trials in a scratch folder. Its client sends each step over a channel to a
+server thread in the controller, which does it on the controller's disk. So there is still one
 store, one budget and one stop rule.
 
 A request is a method's name and its arguments. A reply is a kind and a value: "value" with what
@@ -11,7 +11,7 @@ the method returned, "os" with the number and text of an OSError, or "setup" wit
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,30 +19,32 @@ from typing import Any
 
 import pytest
 
-from _clivsmcp_session import shared_folder
+from _clivsmcp_session import SESSION, shared_folder
 
 from ..agents.hooks import Hooks
 from ..records.base import SetupError
 from ..records.result import Result, TrialKey
 from ..records.surface import Surface
 from ..run.faults import describe_exception
-from ..run.limits import LocalStoreClient
+from ..run.limits import Hold, LocalStoreClient
 from ..run.loading import stored_hooks
-from ..run.preparation import RunRegistration, register_runs
 from ..run.session_state import SessionStateFile
+from ..run.start import RunRegistration, register_runs
 from ..sandbox.ledger import CleanupAction, LedgerEntry
 from ..store.kept import files_in
 from ..store.run_folder import RunFolder, Slot
-from .options import Options
+from .options import read_options
 
 _CHUNK_BYTES = 4 * 2**20
 _UPLOAD_INTERVAL_SECONDS = 0.25
+
+Request = tuple[str, tuple[Any, ...]]
 
 
 class RemoteStoreClient:
     """The `StoreClient` of a remote worker. Its slots are in a scratch folder."""
 
-    def __init__(self, config: pytest.Config, channel: Any, session: str) -> None:
+    def __init__(self, config: pytest.Config, channel: Any) -> None:
         self._root = config.rootpath
         self._channel = channel
         # The uploading thread uses the channel too.
@@ -50,17 +52,20 @@ class RemoteStoreClient:
         self._background_upload = ExitStack()
         self._bytes_sent: dict[Path, int] = {}
         self._scratch = shared_folder(config).resolve()
-        removal = CleanupAction(owner=session, since=time.time(), folder=self._scratch)
-        self._scratch_entry = LedgerEntry.open(removal)
-        config.add_cleanup(self._remove_scratch)
+        removal = CleanupAction(
+            owner=config.stash[SESSION], since=time.time(), folder=self._scratch
+        )
+        entry = LedgerEntry.open(removal)
+
+        def remove_scratch() -> None:
+            entry.settle()
+
+        config.add_cleanup(remove_scratch)
         self._scratch.mkdir(mode=0o700, exist_ok=True)
 
-    def scratch_runs(self, runs: Mapping[Path, RunFolder]) -> dict[Path, RunFolder]:
-        """Return a scratch folder of the same name for each experiment's run."""
-        scratch_runs = {}
-        for number, (experiment, run) in enumerate(runs.items()):
-            scratch_runs[experiment] = RunFolder(self._scratch / str(number) / run.path.name)
-        return scratch_runs
+    def scratch_run(self, number: int, run: RunFolder) -> RunFolder:
+        """Return a scratch folder with the run's name. `number` keeps the experiments apart."""
+        return RunFolder(self._scratch / str(number) / run.path.name)
 
     def register(self, registrations: list[RunRegistration]) -> None:
         """Have the controller add these trials to the real runs."""
@@ -70,12 +75,11 @@ class RemoteStoreClient:
     def wait_for_turn(self, slot: Slot) -> None:
         self._call("wait_for_turn", str(slot.run), *slot.key)
 
-    def claim(self, slot: Slot, surface: Surface, hooks: Hooks) -> Result | str | None:
-        reply: tuple[str | None, str | None] = self._call("claim")
-        stored, reason_to_skip = reply
+    def claim(self, slot: Slot, surface: Surface, hooks: Hooks) -> Result | Hold | None:
+        stored, hold = self._call("claim")
         if stored:
             return Result.model_validate_json(stored)
-        return reason_to_skip
+        return Hold(*hold) if hold else None
 
     def begin(self, slot: Slot) -> None:
         self._bytes_sent.clear()
@@ -86,11 +90,11 @@ class RemoteStoreClient:
         reason_to_stop: str | None = self._call("spend", dollars)
         return reason_to_stop
 
-    def secure(self, slot: Slot, result: Result) -> None:
+    def write_pending(self, slot: Slot, result: Result) -> None:
         self._background_upload.close()
         for file in (slot.prompt, slot.transcript):
             self._upload(slot, file)
-        self._call("secure", result.model_dump_json())
+        self._call("write_pending", result.model_dump_json())
 
     def store(self, slot: Slot, result: Result) -> None:
         self._background_upload.close()
@@ -160,12 +164,6 @@ class RemoteStoreClient:
                 self._call("write_chunk", name, position, chunk)
                 self._bytes_sent[path] = file.tell()
 
-    def _remove_scratch(self) -> None:
-        self._scratch_entry.settle()
-
-
-Request = tuple[str, tuple[Any, ...]]
-
 
 def serve_worker(config: pytest.Config, channel: Any, first_request: Request) -> None:
     """Answer one remote worker's requests until it is gone."""
@@ -211,7 +209,7 @@ class _WorkerServer:
 
     def register(self, workers_root: str, texts: list[str]) -> None:
         """Translate the worker's paths into ours, and add its trials to the runs."""
-        options = Options.of(self._config)
+        options = read_options(self._config)
         registrations = [RunRegistration.model_validate_json(text) for text in texts]
         for registration in registrations:
             experiment = registration.experiment
@@ -232,15 +230,15 @@ class _WorkerServer:
         self._current_slot = run.slot(TrialKey(arm, task, number))
         self._store_client.wait_for_turn(self._slot)
 
-    def claim(self) -> tuple[str | None, str | None]:
-        """Return the stored result and the reason to skip the trial. At most one is set."""
+    def claim(self) -> tuple[str | None, tuple[object, ...] | None]:
+        """Return the stored result and the `Hold`, as plain values. At most one is set."""
         run = RunFolder(self._slot.run)
         settings = run.settings()
         surface = settings.arms[self._slot.key.arm].surface
         found = self._store_client.claim(self._slot, surface, stored_hooks(run, settings))
         if isinstance(found, Result):
             return found.model_dump_json(), None
-        return None, found
+        return None, tuple(found) if found else None
 
     def begin(self, pending: str) -> None:
         self._slot.archive()
@@ -259,8 +257,8 @@ class _WorkerServer:
     def spend(self, dollars: float) -> str | None:
         return self._store_client.spend(self._slot, dollars)
 
-    def secure(self, result: str) -> None:
-        self._store_client.secure(self._slot, Result.model_validate_json(result))
+    def write_pending(self, result: str) -> None:
+        self._store_client.write_pending(self._slot, Result.model_validate_json(result))
 
     def store(self, result: str) -> None:
         self._store_client.store(self._slot, Result.model_validate_json(result))

@@ -1,13 +1,16 @@
 """A result as a pytest report: its outcome, its message and its junit properties."""
 
 import re
+from pathlib import Path
+from traceback import extract_tb
 from typing import Any, NamedTuple
 
 import pytest
 
-from .._util.text import for_terminal, one_line
+from .._util.text import for_terminal, one_line, shorten
 from ..records.result import Result
 from ..report.notices import CHANGED_ADVICE
+from ..run.limits import Hold
 from ..store.redaction import Redactor
 from . import compat
 
@@ -16,8 +19,17 @@ _OUTCOME = "clivsmcp_outcome"
 _RESULT = "clivsmcp_result"
 _STORED = "clivsmcp_stored"
 _HELD_BACK = "clivsmcp_held_back"
+_BY_BUDGET = "clivsmcp_by_budget"
+
 _MOST_DIFFS = 5
 _OUR_PROGRESS = re.compile(r"INFO +pytest_clivsmcp")
+_ANSWER_LIMIT = 2000
+# A shorter answer is quoted whole wherever it is quoted.
+_LONG_ANSWER = 150
+# A quote of a long answer is known by this many of its first and last characters.
+_TELLING_LENGTH = 20
+# The line in which pytest traces a value back to `trial.run`, and the deeper lines below it.
+_TRACING = re.compile(r"\n( *\+ +)(?:where|and) .*(?:<Transcript: |\.Trial object).*(?:\n\1 .*)*")
 
 
 class CarriedResult(NamedTuple):
@@ -69,10 +81,14 @@ def apply_skip(report: pytest.TestReport, item: pytest.Item, reason: str) -> Non
     report.longrepr = (str(item.path), line_number, reason)
 
 
-def apply_hold(report: pytest.TestReport, item: pytest.Item, reason: str) -> None:
-    """Make a report show that the run's limits kept a trial from starting."""
-    apply_skip(report, item, f"Skipped: {reason}")
+def apply_hold(report: pytest.TestReport, item: pytest.Item, hold: Hold) -> None:
+    apply_skip(report, item, f"Skipped: {hold.reason}")
     setattr(report, _HELD_BACK, True)
+    setattr(report, _BY_BUDGET, hold.by_budget)
+
+
+def was_held_by_budget(report: pytest.TestReport) -> bool:
+    return getattr(report, _BY_BUDGET, False)
 
 
 def skipped_itself(report: pytest.TestReport) -> bool:
@@ -167,3 +183,30 @@ def redact_report(report: pytest.TestReport, redactor: Redactor) -> None:
         redacted = for_terminal(redactor.text(original))
         if redacted != original:  # otherwise pytest's own object, with its colours, can stay
             report.longrepr = redacted
+
+
+def without_tracing(message: str) -> str:
+    """Take out of an assertion's message the lines that only repeat the answer and the prompt."""
+    return _TRACING.sub("", message)
+
+
+def failing_line(exception: BaseException, folder: Path) -> str:
+    """Give the place and text of the last line in a folder through which an exception passed."""
+    for frame in reversed(extract_tb(exception.__traceback__)):
+        if Path(frame.filename).is_relative_to(folder):
+            return f"{Path(frame.filename).relative_to(folder)}:{frame.lineno}: {frame.line}"
+    return ""
+
+
+def with_answer_once(message: str, answer: str) -> str:
+    """Add the agent's answer to a message, in the place of any shortened quote of it."""
+    answer = answer.strip()
+    if not answer:
+        return f"{message}\nThe agent gave no answer."
+    if repr(answer) in message:
+        return message
+    if len(answer) >= _LONG_ANSWER:
+        start = re.escape(answer[:_TELLING_LENGTH].splitlines()[0])
+        end = re.escape(answer[-_TELLING_LENGTH:].splitlines()[-1])
+        message = re.sub(rf"""(['"]){start}.*?(?:{end}|\.\.\.)\1""", "<the answer>", message)
+    return f"{message}\nThe agent's answer: {for_terminal(shorten(answer, _ANSWER_LIMIT))}"

@@ -1,187 +1,50 @@
 """Running trials as tests. Each is reported from the store, skipped, or attempted and stored."""
 
-import dataclasses
-import re
-import shutil
 import tempfile
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from traceback import extract_tb
 from typing import TypeVar
 
 import pytest
 
 from .._util.logs import trial_log
 from .._util.signals import interrupts_delayed
-from .._util.text import for_terminal, shorten
+from .._util.text import shorten
 from ..agents.commands import run_setup_command
 from ..config.experiment import load_experiment
 from ..records.base import SetupError
 from ..records.result import Result
-from ..replay.comparison import Comparison
 from ..run.attempt import Attempt
 from ..run.faults import describe_exception, full_disk_fault, is_fault
-from ..run.limits import StoreClient
-from ..run.spec import TrialSpec
+from ..run.limits import Hold, StoreClient
+from ..run.plan import TrialSpec
 from ..run.trial import Trial
-from ..scoring.results import INTERRUPTED, Observations, build_result, error_outcome
-from ..store.run_folder import Slot
+from ..scoring.results import INTERRUPTED, error_outcome, fill_in
 from . import compat, use_variables_of
-from .items import ATTEMPT
+from .items import ATTEMPT, is_skip
 from .reports import (
     apply_hold,
     apply_result,
     apply_skip,
+    failing_line,
     label_if_skipped,
     properties,
     redact_report,
+    with_answer_once,
+    without_tracing,
 )
+from .unreported import compare_replay, keep_if_same
 
-_ANSWER_LIMIT = 2000
-# A shorter answer is quoted whole wherever it is quoted.
-_LONG_ANSWER = 150
-# A quote of a long answer is known by this many of its first and last characters.
-_TELLING_LENGTH = 20
-# The line in which pytest traces a value back to `trial.run`, and the deeper lines below it.
-_TRACING = re.compile(r"\n( *\+ +)(?:where|and) .*(?:<Transcript: |\.Trial object).*(?:\n\1 .*)*")
-
-
-def without_tracing(message: str) -> str:
-    """Take out of an assertion's message the lines that only repeat the answer and the prompt."""
-    return _TRACING.sub("", message)
-
-
-def failing_line(exception: BaseException, folder: Path) -> str:
-    """Give the place and text of the last line in a folder through which an exception passed."""
-    for frame in reversed(extract_tb(exception.__traceback__)):
-        if Path(frame.filename).is_relative_to(folder):
-            return f"{Path(frame.filename).relative_to(folder)}:{frame.lineno}: {frame.line}"
-    return ""
-
-
-def with_answer_once(message: str, answer: str) -> str:
-    """Add the agent's answer to a message, in the place of any shortened quote of it."""
-    answer = answer.strip()
-    if not answer:
-        return f"{message}\nThe agent gave no answer."
-    if repr(answer) in message:
-        return message
-    if len(answer) >= _LONG_ANSWER:
-        start = re.escape(answer[:_TELLING_LENGTH].splitlines()[0])
-        end = re.escape(answer[-_TELLING_LENGTH:].splitlines()[-1])
-        message = re.sub(rf"""(['"]){start}.*?(?:{end}|\.\.\.)\1""", "<the answer>", message)
-    return f"{message}\nThe agent's answer: {for_terminal(shorten(answer, _ANSWER_LIMIT))}"
-
-
-def with_replay_result(
-    item: pytest.Function, attempt: Attempt, result: Result, *, accepts: bool = False
-) -> Result:
-    """Complete a replay's result. If anything differs, play the trial again to see what varies."""
-    comparison = attempt.compare(result)
-    if result.replay == "broken":
-        return _with_differences(result, comparison)
-    count = 1
-    while comparison.needs_more_than(count):
-        count += 1
-        with _played(item, attempt.spec, f"play{count}") as (again, its_result):
-            if its_result.got_it_right:
-                comparison.add(again.as_play(its_result))
-    result = _with_differences(result, comparison)
-    if not result.differences:
-        return result.model_copy(update={"replay": "same"})
-    if accepts:
-        comparison.accept()
-    return result.model_copy(update={"replay": "changed", "accepted": accepts})
-
-
-def _with_differences(result: Result, comparison: Comparison) -> Result:
-    differences = comparison.differences(stopped_early=result.replay == "broken")
-    return result.model_copy(
-        update={"differences": differences, "not_compared": comparison.not_compared}
-    )
-
-
-def keep_if_same(item: pytest.Function, spec: TrialSpec) -> None:
-    """Before a trial is recorded again, replay it. If it is the same, copy it into the new run."""
-    assert spec.replay and spec.replay.recorded
-    with spec.slot.lock():
-        if spec.slot.result.exists() or spec.slot.pending.exists() or spec.slot.attempt_files():
-            return
-        with _played(item, spec.replay, "replay") as (attempt, result):
-            if (result.error or "").startswith("Skipped"):  # it will skip the live trial too
-                return
-            if result.outcome == "error":
-                raise SetupError(f"{result.key} could not be replayed: {result.error}")
-            if result.replay == "broken" or with_replay_result(item, attempt, result).differences:
-                return
-        recorded = spec.replay.recorded
-        for part in ("files", "accepted", "transcript", "prompt"):
-            source, target = getattr(recorded.slot, part), getattr(spec.slot, part)
-            if source.is_dir():
-                shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
-            elif source.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, target)
-        paid_in = recorded.result.paid_in or recorded.result.run
-        spec.slot.write(
-            recorded.result.model_copy(update={"run": spec.identity.run, "paid_in": paid_in})
-        )
-
-
-@contextmanager
-def _played(item: pytest.Function, spec: TrialSpec, label: str) -> Iterator[tuple[Attempt, Result]]:
-    """Run a copy of the test with fresh fixtures. Its files last until the block ends."""
-    copy = compat.copy_of(item, label)
-    try:
-        compat.tear_down_all_but_fixtures_of(copy)
-    except Exception as error:
-        raise SetupError(f"a fixture's teardown failed: {describe_exception(error)}") from None
-    with tempfile.TemporaryDirectory(prefix="clivsmcp-") as scratch:
-        attempt = Attempt(dataclasses.replace(spec, slot=Slot(Path(scratch), spec.slot.key)))
-        copy.stash[ATTEMPT] = attempt
-        observer = _Observer(attempt)
-        item.config.pluginmanager.register(observer)
-        try:
-            compat.run_unreported(copy, item)
-        finally:
-            item.config.pluginmanager.unregister(observer)
-        yield attempt, observer.result
-
-
-class _Observer:
-    """A pytest plugin that concludes an unreported attempt, before its folder is removed."""
-
-    result: Result
-
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self._failure: str | None = None
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if call.excinfo is not None and call.when != "teardown":
-            self._failure = describe_exception(call.excinfo.value)
-            if is_fault(call.excinfo.value):
-                self._attempt.add_error(self._failure)
-        return (yield)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self) -> None:
-        self.result = self._attempt.keep_files(self._attempt.conclude(self._failure))
-
-
-DETAIL_LIMIT = 2000
-NO_SCRIPT = (
+_DETAIL_LIMIT = 2000
+_NO_SCRIPT = (
     "the task has no rehearsal script: give one as `rehearsal`, to trial.run or in its front matter"
 )
 
 # While a trial is claimed, its item has exactly one of these, or else an `ATTEMPT`.
 _STORED_RESULT = pytest.StashKey[Result]()
-_SKIP_REASON = pytest.StashKey[str]()
+_HOLD = pytest.StashKey[Hold]()
 
 Value = TypeVar("Value")
 
@@ -201,7 +64,7 @@ def open_trial(item: pytest.Item, experiment_folder: Path | None) -> Iterator[Tr
         finally:
             attempt.resources.run_deferred()
     finally:
-        attempt.close()
+        attempt.resources.close(agent_started=attempt.agent_started)
 
 
 def _why_not_a_trial(experiment_folder: Path | None) -> str:
@@ -220,10 +83,7 @@ def _why_not_a_trial(experiment_folder: Path | None) -> str:
 class Worker:
     """A pytest plugin that takes each trial through pytest's set-up, call and teardown."""
 
-    def __init__(
-        self, store_client: StoreClient, specs: Mapping[pytest.Item, TrialSpec], *, accepts: bool
-    ) -> None:
-        self._accepts = accepts
+    def __init__(self, store_client: StoreClient, specs: Mapping[pytest.Item, TrialSpec]) -> None:
         self._store_client = store_client
         self._specs = specs
         self._in_test_body = False
@@ -276,9 +136,9 @@ class Worker:
         use_variables_of(item.config, spec.prepared_arm.experiment.folder)
         surface = spec.prepared_arm.surface
         found = self._store_client.claim(spec.slot, surface, spec.hooks)
-        if isinstance(found, str):
-            self._stash_while_claimed(item, _SKIP_REASON, found)
-            pytest.skip(found)
+        if isinstance(found, Hold):
+            self._stash_while_claimed(item, _HOLD, found)
+            pytest.skip(found.reason)
         elif isinstance(found, Result):
             self._stash_while_claimed(item, _STORED_RESULT, found)
             self._claim.enter_context(compat.without_fixtures_or_body(item))
@@ -344,17 +204,16 @@ class Worker:
         if _STORED_RESULT in item.stash:
             if call.when == "call":
                 _show_result(item, report, item.stash[_STORED_RESULT], was_stored=True)
-        elif _SKIP_REASON in item.stash:
+        elif _HOLD in item.stash:
             if is_setup:
-                apply_hold(report, item, item.stash[_SKIP_REASON])
+                apply_hold(report, item, item.stash[_HOLD])
         elif self._unfinished is not None:
             if not is_setup or exception is not None:
                 self._finish(item, self._unfinished, exception, report)
         elif is_setup and report.failed and exception is not None:
             # Claiming the trial failed, as it does on a full disk.
             error = _describe_write_failure(spec, exception)
-            observations = Observations(agent_started=False)
-            result = build_result(spec.identity, error_outcome(error), observations)
+            result = fill_in(spec.pending, error_outcome(error), agent_started=False)
             _show_result(item, report, result)
             item.session.shouldstop = error
 
@@ -366,13 +225,13 @@ class Worker:
         report: pytest.TestReport,
     ) -> None:
         """End the attempt, given what the task or its fixtures raised."""
-        skipped = isinstance(exception, pytest.skip.Exception | pytest.xfail.Exception)
+        skipped = is_skip(exception)
         never_called = report.when == "teardown"  # as under --setup-only
         if not attempt.agent_started and (skipped or attempt.lacks_script or never_called):
             self._unfinished = None
             attempt.withdraw()
             if attempt.lacks_script:
-                apply_skip(report, item, NO_SCRIPT)
+                apply_skip(report, item, _NO_SCRIPT)
             return
         if skipped:
             attempt.add_error("the task skipped after trial.run: skip before paying")
@@ -383,7 +242,8 @@ class Worker:
                 attempt.add_error(failure)
         result = self._conclude_and_store(item, attempt, failure)
         if result.was_cut_by_budget:
-            apply_hold(report, item, f"{result.error}: cut short, to run again on resuming")
+            reason = f"{result.error}: cut short, to run again on resuming"
+            apply_hold(report, item, Hold(reason, by_budget=True))
             return
         traceback = ""
         # If the agent was stopped, the traceback is of our code and tells the user nothing.
@@ -404,14 +264,14 @@ class Worker:
         spec = attempt.spec
         result = None
         try:
-            # The result is made safe before the files are copied, which is slow and can fail.
+            # It is written as pending before the files are copied, which is slow and can fail.
             with interrupts_delayed():
                 self._unfinished = None
                 result = attempt.conclude(failure)
                 # Storing it meets the error again, and reports it. A replay is not judged yet.
                 with suppress(OSError):
                     if spec.recorded is None:
-                        self._store_client.secure(spec.slot, result)
+                        self._store_client.write_pending(spec.slot, result)
             result = attempt.keep_files(result)
             if spec.recorded is not None and result.outcome != "error":
                 played, result = result, _as_error(result, INTERRUPTED)
@@ -425,19 +285,21 @@ class Worker:
     def _compared(self, item: pytest.Item, attempt: Attempt, result: Result) -> Result:
         assert isinstance(item, pytest.Function)
         try:
-            return with_replay_result(item, attempt, result, accepts=self._accepts)
+            return compare_replay(item, attempt, result, accepts=attempt.spec.options.accept)
         except (SetupError, OSError) as error:
             return _as_error(result, _redacted_message(attempt, error))
 
     def _store(self, item: pytest.Item, attempt: Attempt, result: Result) -> Result:
         """Store and count a result. Return it, or an error if it could not be stored."""
         spec = attempt.spec
-        fatal = attempt.met_fatal_fault
+        fatal = attempt.agent_run is not None and attempt.agent_run.fatal
         try:
             self._store_client.store(spec.slot, result)
         except OSError as error:
             fatal = True
-            result = _unstored(result, spec, error)
+            message = f"cannot write {spec.slot.result}: {error.strerror}"
+            # The error quotes the result, so that it is not lost.
+            result = _as_error(result, f"{message}\nIt would have held: {result.model_dump_json()}")
         else:
             if result.was_cut_by_budget:
                 return result
@@ -459,15 +321,8 @@ def _describe_write_failure(spec: TrialSpec, error: BaseException) -> str:
     return disk_fault or f"cannot write the run's files: {_message_of(error)}"
 
 
-def _unstored(result: Result, spec: TrialSpec, error: OSError) -> Result:
-    """Turn a result that could not be written into an error that quotes it, so it is not lost."""
-    message = f"cannot write {spec.slot.result}: {error.strerror}"
-    message += f"\nIt would have held: {result.model_dump_json()}"
-    return _as_error(result, message)
-
-
 def _as_error(result: Result, message: str) -> Result:
-    return result.model_copy(update={"outcome": "error", "error": message})
+    return fill_in(result, outcome="error", error=message)
 
 
 def _announce(result: Result, spec: TrialSpec) -> None:
@@ -504,4 +359,4 @@ def _message_of(exception: BaseException) -> str:
 
 
 def _redacted_message(attempt: Attempt, exception: BaseException) -> str:
-    return shorten(attempt.resources.redactor().text(_message_of(exception)), DETAIL_LIMIT)
+    return shorten(attempt.resources.redactor().text(_message_of(exception)), _DETAIL_LIMIT)

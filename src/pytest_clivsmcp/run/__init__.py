@@ -1,7 +1,6 @@
-"""A whole run: preparing it, coordinating its workers, and opening it again later.
+"""Runs and their trials, without pytest.
 
-Start with `plan.RunPlan`, the trials that one pytest command wants from one experiment, and
-`preparation`, which gets them ready. While trials run, each worker reaches the store through
-`store_client`, which applies `limits` and `rounds`. `loading/`, `abandoned`, `recompute`,
-`redact` and `merging` work on stored runs.
+To follow a trial, read `options`, `plan`, `start`, `attempt` and `agent_run`, in that order.
+`trial` is what a task sees of an attempt. `limits` decides whether a trial may start or go on,
+from the `session_state` that all the processes share. `loading` opens a stored run.
 """

@@ -5,9 +5,9 @@ import itertools
 import os
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -27,20 +27,176 @@ from ..sandbox.visibility import SCRIPT_SUFFIXES
 from ..store.files import is_full
 from ..store.transcripts import Lines, TranscriptWriter
 from .faults import RefusalWatch, describe_exception, find_fault, full_disk_fault, lost_server
-from .spec import TrialResources, TrialSpec
-
-# Noticing a tool that keeps its data outside the trial's folder, where trials would share it.
-#
-# Confinement prevents that. Without it, we watch the files beside the tool's code and those that
-# its
-# arguments name.
+from .plan import TrialSpec
+from .resources import TrialResources
 
 # People edit such files during a run, and programs write such reports, with no harm to a trial.
 _HARMLESS_SUFFIXES = {*SCRIPT_SUFFIXES, ".md", ".toml", ".log", ".xml", ".html"}
+_SINGLE_COMMAND_RULE = (
+    "Give each shell call exactly one command: no chains, pipes, redirects or background jobs."
+)
 
 
-class StateWatch:
-    """Remembers the state of those files from the moment that it is made."""
+@dataclass(frozen=True)
+class AgentRun:
+    """What came of one run of the agent.
+
+    Attributes:
+        error: A fault that was neither the agent's doing nor its tool's.
+        fatal: Whether the next trial would meet that fault too.
+        dead_server: How the arm's server ended while the agent was at work, if it did.
+        shared_file: A file outside the trial's folder that the tool under test changed.
+        hosts_lacked: The hosts that the network refused to the arm's own tool, with advice.
+        refusals: What the network refused to anyone, with advice.
+        definitions: The tools of the servers that only this trial could reach.
+        playback: In a replay, what stood in for the model.
+        exception: What cut the run short, such as Ctrl-C. The caller must raise it again. It is
+            handed back so that the transcript, and with it the money spent, is not lost.
+    """
+
+    transcript: Transcript
+    ending: AgentExit
+    error: str | None = None
+    fatal: bool = False
+    dead_server: str | None = None
+    shared_file: Path | None = None
+    hosts_lacked: str = ""
+    refusals: str | None = None
+    definitions: list[Definition] = field(default_factory=list)
+    playback: Playback | None = None
+    exception: BaseException | None = None
+
+    @property
+    def working_seconds(self) -> float | None:
+        """The agent's time, less what it spent waiting to retry the model's API."""
+        if self.ending.seconds is None:
+            return None
+        waited = self.transcript.backoff_seconds or 0
+        return round(max(0, self.ending.seconds - waited), 3)
+
+
+def run_agent(
+    spec: TrialSpec,
+    resources: TrialResources,
+    task_prompt: str,
+    script: Script | None,
+    meter: Meter,
+) -> AgentRun:
+    """Run the agent on the task's prompt. In a rehearsal, the model plays `script`."""
+    slot = spec.slot
+    redactor = resources.redactor()
+    prompt = with_cheat_sheet(task_prompt, spec.prepared_arm.arm)
+    if spec.prepared_arm.surface.single_cli_command:
+        prompt += f"\n\n{_SINGLE_COMMAND_RULE}"
+    # A rehearsed baseline has no tool for the script to use, so it gives up at once.
+    if spec.pending.mode != "rehearsal" or spec.prepared_arm.arm.kind == "baseline":
+        script = None
+    slot.prompt.parent.mkdir(parents=True, exist_ok=True)
+    slot.prompt.write_text(redactor.text(prompt), "utf-8", "replace")
+    scrub = spec.hooks.scrubber(spec.prepared_arm.surface)
+    root = resources.folder.root
+    # The services start first, so that a trial in which they fail is known to have cost nothing.
+    with services_for(resources.launch()) as services:
+        definitions = _tools_served_by_fixtures(spec, services.launch)
+        with TranscriptWriter.open(slot.transcript, root, scrub, redactor) as writer:
+            launch = dataclasses.replace(services.launch, prompt=prompt, script=script, meter=meter)
+            run = _run_and_read(spec, launch, writer)
+        run = dataclasses.replace(run, definitions=definitions)
+        dead_bridge = services.dead_bridge()
+        dead_server = services.dead_server() or lost_server(run.transcript)
+    if run.exception is not None:
+        return run
+    disk_fault = None
+    # A full disk under the run's folder has spoiled nothing as long as the transcript is whole.
+    if writer.disk_failed or is_full(root):
+        disk_fault = full_disk_fault(slot.run, root.parent)
+    own_fault = disk_fault or writer.fault or dead_bridge
+    if run.ending.stderr:
+        with suppress(OSError):  # the result matters more
+            slot.stderr.write_text(redactor.text(run.ending.stderr), "utf-8", "replace")
+    fault = own_fault or find_fault(spec, run.transcript, run.ending, resources.outage, root)
+    return dataclasses.replace(
+        run,
+        error=fault and "; ".join(filter(None, [fault, run.refusals])),
+        dead_server=dead_server,
+        fatal=run.transcript.fatal or writer.disk_failed or disk_fault is not None,
+    )
+
+
+def recover_run(spec: TrialSpec, exception: BaseException) -> AgentRun | None:
+    """Read a run that an exception cut short from the store. Return None if it never began."""
+    if not spec.slot.transcript.exists():
+        return None
+    return _cut_short(spec, Lines(spec.slot.transcript), exception)
+
+
+def _cut_short(spec: TrialSpec, lines: Iterable[str], exception: BaseException) -> AgentRun:
+    """Return a run that ended in this exception, with what the agent had printed by then."""
+    transcript = Transcript()
+    with suppress(Exception):  # a parser that fails as well must not hide the first cause
+        transcript = spec.hooks.parse(lines)
+    return AgentRun(transcript, AgentExit(), describe_exception(exception), exception=exception)
+
+
+def _run_and_read(spec: TrialSpec, launch: Launch, writer: TranscriptWriter) -> AgentRun:
+    """Have the agent's adapter run it, and read whatever it printed, however it ended."""
+    playback = None
+    started = time.monotonic()
+    try:
+        refusals = RefusalWatch(launch, writer)
+        launch = dataclasses.replace(launch, record=refusals.record)
+        if spec.recorded is not None:
+            playback = Playback(spec.recorded, spec.recorded.transcript(spec.hooks), launch)
+            # A replay makes one call in each turn, where the model may have made several.
+            unlimited_arm = spec.prepared_arm.with_arm_keys(max_turns=None)
+            launch = dataclasses.replace(launch, prepared_arm=unlimited_arm, script=playback.play)
+        watch = _SharedFileWatch(launch)
+        ending = spec.hooks.run_agent(launch)
+    except BaseException as exception:
+        return _cut_short(spec, writer, exception)
+    if ending.seconds is None:
+        ending = dataclasses.replace(ending, seconds=time.monotonic() - started)
+    if launch.meter.stop_reason:
+        ending = dataclasses.replace(ending, timed_out=True)
+    transcript = spec.hooks.parse(writer)
+
+    @cache
+    def parse_first(count: int) -> Transcript:
+        return spec.hooks.parse(list(itertools.islice(writer, count)))
+
+    return AgentRun(
+        transcript,
+        ending,
+        hosts_lacked=refusals.hosts_lacked(transcript, parse_first),
+        refusals=launch.advice_on_refusals(),
+        shared_file=watch.changed_file(),
+        playback=playback,
+    )
+
+
+def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definition]:
+    """Ask for the tools of the servers that no probe could reach before the run."""
+    first_request = spec.pending.first_request
+    if first_request is None or first_request.tool is not None:
+        return []
+    listings = {}
+    for name in launch.servers:
+        if spec.prepared_arm.is_served_by_a_fixture(name):
+            listings[name] = Listing.ask(launch, name)
+    listings = with_overrides(launch, listings)
+    holds_back = bool(spec.pending.tool_search)
+    definitions = mcp_definitions(
+        launch.surface, listings, None, None, launch.bytes_per_token, holds_back=holds_back
+    )
+    return with_known_cuts(definitions, launch.agent, holds_back=holds_back)
+
+
+class _SharedFileWatch:
+    """Notices a tool that keeps its data outside the trial's folder, where trials would share it.
+
+    Confinement prevents that. Without it, we watch the files beside the tool's code and those that
+    its arguments name.
+    """
 
     def __init__(self, launch: Launch) -> None:
         self._places: set[Path] = set()
@@ -79,175 +235,3 @@ def _places_to_watch(launch: Launch) -> set[Path]:
             places.add(Path(os.path.realpath(program)).parent)
     unwatched = (*bubblewrap.SYSTEM, launch.folder.root)
     return {place for place in places if not any(map(place.is_relative_to, unwatched))}
-
-
-SINGLE_COMMAND_RULE = (
-    "Give each shell call exactly one command: no chains, pipes, redirects or background jobs."
-)
-
-
-@dataclass(frozen=True)
-class AgentRun:
-    """What came of one run of the agent.
-
-    Attributes:
-        error: A fault that was neither the agent's doing nor its tool's.
-        fatal: Whether the next trial would meet that fault too.
-        dead_server: How the arm's server ended while the agent was at work, if it did.
-        shared_file: A file outside the trial's folder that the tool under test changed.
-        hosts_lacked: The hosts for want of which the arm's own tool failed, with advice.
-        refusals: What the network refused to anyone, with advice.
-        definitions: The tools of the servers that only this trial could reach.
-        playback: In a replay, what stood in for the model.
-        exception: What cut the run short, such as Ctrl-C. The caller must raise it again. It is
-            handed back so that the transcript, and with it the money spent, is not lost.
-    """
-
-    transcript: Transcript
-    ending: AgentExit
-    error: str | None = None
-    fatal: bool = False
-    dead_server: str | None = None
-    shared_file: Path | None = None
-    hosts_lacked: str = ""
-    refusals: str | None = None
-    definitions: Sequence[Definition] = ()
-    playback: Playback | None = None
-    exception: BaseException | None = None
-
-    @property
-    def working_seconds(self) -> float | None:
-        """The agent's time, less what it spent waiting to retry the model's API."""
-        if self.ending.seconds is None:
-            return None
-        waited = self.transcript.backoff_seconds or 0
-        return round(max(0, self.ending.seconds - waited), 3)
-
-
-def run_agent(
-    spec: TrialSpec,
-    resources: TrialResources,
-    task_prompt: str,
-    script: Script | None,
-    meter: Meter,
-) -> AgentRun:
-    """Run the agent on the task's prompt. In a rehearsal, the model plays `script`."""
-    slot = spec.slot
-    redactor = resources.redactor()
-    prompt = _full_prompt(spec, task_prompt)
-    slot.prompt.parent.mkdir(parents=True, exist_ok=True)
-    slot.prompt.write_text(redactor.text(prompt), "utf-8", "replace")
-    scrub = spec.hooks.scrubber(spec.prepared_arm.surface)
-    root = resources.folder.root
-    # The services start first, so that a trial in which they fail is known to have cost nothing.
-    with services_for(resources.launch()) as services:
-        definitions = _tools_served_by_fixtures(spec, services.launch)
-        with TranscriptWriter.open(slot.transcript, root, scrub, redactor) as writer:
-            launch = dataclasses.replace(services.launch, meter=meter)
-            run = _run_and_read(spec, launch, prompt, script, writer)
-        run = dataclasses.replace(run, definitions=definitions)
-        dead_bridge = services.dead_bridge()
-        dead_server = services.dead_server() or lost_server(run.transcript)
-    if run.exception is not None:
-        return run
-    disk_fault = None
-    # A full disk under the run's folder has spoiled nothing as long as the transcript is whole.
-    if writer.disk_failed or is_full(root):
-        disk_fault = full_disk_fault(slot.run, root.parent)
-    own_fault = disk_fault or writer.fault or dead_bridge
-    if run.ending.stderr:
-        with suppress(OSError):  # the result matters more
-            slot.stderr.write_text(redactor.text(run.ending.stderr), "utf-8", "replace")
-    fault = own_fault or find_fault(spec, run.transcript, run.ending, resources.outage, root)
-    return dataclasses.replace(
-        run,
-        error=fault and "; ".join(filter(None, [fault, run.refusals])),
-        dead_server=dead_server,
-        fatal=run.transcript.fatal or writer.disk_failed or disk_fault is not None,
-    )
-
-
-def recover_run(spec: TrialSpec, exception: BaseException) -> AgentRun | None:
-    """Read a run that an exception cut short from the store. Return None if it never began."""
-    if not spec.slot.transcript.exists():
-        return None
-    return _cut_short(spec, Lines(spec.slot.transcript), exception)
-
-
-def _cut_short(spec: TrialSpec, lines: Iterable[str], exception: BaseException) -> AgentRun:
-    """Return a run that ended in this exception, with what the agent had printed by then."""
-    transcript = Transcript()
-    with suppress(Exception):  # a parser that fails as well must not hide the first cause
-        transcript = spec.hooks.parse(lines)
-    return AgentRun(transcript, AgentExit(), describe_exception(exception), exception=exception)
-
-
-def _full_prompt(spec: TrialSpec, task_prompt: str) -> str:
-    """Add the arm's cheat sheet and the single-command rule, where they apply."""
-    prompt = with_cheat_sheet(task_prompt, spec.prepared_arm.arm)
-    if spec.prepared_arm.surface.single_cli_command:
-        prompt += f"\n\n{SINGLE_COMMAND_RULE}"
-    return prompt
-
-
-def _run_and_read(
-    spec: TrialSpec,
-    launch: Launch,
-    prompt: str,
-    script: Script | None,
-    writer: TranscriptWriter,
-) -> AgentRun:
-    """Run the agent, and read whatever it printed, however it ended."""
-    # A rehearsed baseline has no tool for the script to use, so it gives up at once.
-    if spec.identity.mode != "rehearsal" or spec.prepared_arm.arm.kind == "baseline":
-        script = None
-    playback = None
-    started = time.monotonic()
-    try:
-        launch = dataclasses.replace(launch, prompt=prompt, script=script, record=writer.record)
-        refusals = RefusalWatch(launch, writer)
-        launch = dataclasses.replace(launch, record=refusals.record)
-        if spec.recorded is not None:
-            playback = Playback(spec.recorded, spec.recorded.transcript(spec.hooks), launch)
-            # A replay makes one call in each turn, where the model may have made several.
-            unlimited_arm = spec.prepared_arm.with_arm_keys(max_turns=None)
-            launch = dataclasses.replace(launch, prepared_arm=unlimited_arm, script=playback.play)
-        watch = StateWatch(launch)
-        ending = spec.hooks.run_agent(launch)
-    except BaseException as exception:
-        return _cut_short(spec, writer, exception)
-    if ending.seconds is None:
-        ending = dataclasses.replace(ending, seconds=time.monotonic() - started)
-    if launch.meter.stop_reason:
-        ending = dataclasses.replace(ending, timed_out=True)
-    transcript = spec.hooks.parse(writer)
-
-    @cache
-    def parse_first(count: int) -> Transcript:
-        return spec.hooks.parse(list(itertools.islice(writer, count)))
-
-    return AgentRun(
-        transcript,
-        ending,
-        hosts_lacked=refusals.hosts_lacked(transcript, parse_first),
-        refusals=launch.advice_on_refusals(),
-        shared_file=watch.changed_file(),
-        playback=playback,
-    )
-
-
-def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definition]:
-    """Ask for the tools of the servers that no probe could reach before the run."""
-    first_request = spec.identity.first_request
-    if first_request is None or first_request.tool is not None:
-        return []
-    listings = {}
-    for name in launch.servers:
-        if spec.prepared_arm.is_served_by_a_fixture(name):
-            listings[name] = Listing.ask(launch, name)
-    listings = with_overrides(launch, listings)
-    holds_back = bool(spec.identity.tool_search)
-    definitions = mcp_definitions(
-        launch.surface, listings, None, None, launch.bytes_per_token, holds_back=holds_back
-    )
-    return with_known_cuts(definitions, spec.agent, holds_back=holds_back)

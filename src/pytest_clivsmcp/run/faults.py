@@ -24,7 +24,7 @@ from ..scoring.surface import delivery_faults, surfaces_used
 from ..scoring.tool_names import has_failed, names_no_such_tool
 from ..store.files import is_full
 from ..store.transcripts import TranscriptWriter
-from .spec import TrialSpec
+from .plan import TrialSpec
 
 # A timeout is not the agent's if it spent more than this share of its time waiting on the API.
 BACKOFF_SHARE = 0.25
@@ -136,9 +136,9 @@ def _own_tool_cannot_write(spec: TrialSpec, transcript: Transcript, trial_root: 
 
 def _first_request_too_long(spec: TrialSpec, transcript: Transcript) -> str | None:
     """Report it if the model's context was full before the agent could do anything."""
-    identity = spec.identity
-    if first_cut_request(transcript, identity.agent, identity.first_request) == 1:
-        return describe_cut(1, identity.agent)
+    pending = spec.pending
+    if first_cut_request(transcript, pending.agent, pending.first_request) == 1:
+        return describe_cut(1, pending.agent)
     return None
 
 
@@ -163,7 +163,7 @@ def _timeout_while_retrying(
     """Report it if the time ran out because the model's API made the agent wait."""
     if not ending.timed_out:
         return None
-    waited_long = (transcript.backoff_seconds or 0) > BACKOFF_SHARE * spec.timeout
+    waited_long = (transcript.backoff_seconds or 0) > BACKOFF_SHARE * spec.trial.timeout
     if transcript.backing_off or waited_long:
         return "the time limit passed in waiting to retry the API (rate limit or overload)"
     return None

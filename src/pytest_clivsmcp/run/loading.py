@@ -29,13 +29,7 @@ from ..records.surface import Surface
 from ..records.tools import ACCOUNT_VERSION
 from ..records.transcript import Tokens, Transcript
 from ..scoring.measures import judge_calls, measure_usage
-from ..scoring.results import (
-    Observations,
-    TrialIdentity,
-    build_result,
-    error_outcome,
-    outcome_of_a_pass,
-)
+from ..scoring.results import error_outcome, fill_in, outcome_of_a_pass
 from ..scoring.tool_use import account_for_tools
 from ..scoring.turns import attribute
 from ..store.redaction import Redactor
@@ -277,17 +271,14 @@ def _result_of(slot: Slot, surface: Surface, hooks: Hooks, reason: str) -> Resul
     was_scored = pending.outcome != "error" or pending.error is not None
     if was_scored:
         return pending
-    identity = TrialIdentity.of(pending)
-    observations = Observations(agent_started=slot.transcript.exists())
-    usage = None
-    calls = None
-    if observations.agent_started:
+    result = fill_in(pending, error_outcome(reason), agent_started=slot.transcript.exists())
+    if result.agent_started:
         # A plugin that fails on half a transcript must not block the run for good.
         with suppress(Exception):
             transcript = hooks.parse(Lines(slot.transcript))
-            usage = measure_usage(transcript, identity.mode, identity.agent, identity.started_at)
-            calls = judge_calls(transcript, surface, hooks.classify)
-    result = build_result(identity, error_outcome(reason), observations, usage, calls)
+            usage = measure_usage(transcript, result.mode, result.agent, result.started_at)
+            result = fill_in(result, usage)
+            result = fill_in(result, judge_calls(transcript, surface, hooks.classify))
     return Redactor({}).result(result)
 
 

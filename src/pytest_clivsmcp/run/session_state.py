@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -10,15 +10,9 @@ from pydantic import BaseModel
 
 from .._util.locks import locked
 from ..records.result import Agent, FirstRequest, TrialKey
+from ..records.run import RunSettings
 from ..records.tools import Definition
 from ..store.run_folder import Slot, write_atomically
-
-
-class PreparedRun(BaseModel):
-    """A run that this command adds to, and whether it stops once the verdict is in."""
-
-    path: Path
-    until_decided: bool
 
 
 class PreparedAgent(BaseModel):
@@ -34,22 +28,29 @@ class PreparedAgent(BaseModel):
     definitions: dict[str, list[Definition]] = {}
 
 
-class RoundProgress(BaseModel):
-    """How far a run under --clivsmcp-until-decided has got.
+class RunState(BaseModel):
+    """A run that this command adds to. The fields after `skipped` serve `until_decided`.
 
     Attributes:
+        skipped: The tasks that have skipped themselves, by arm. run.json gets them at the end.
         running: The names of the trials that are under way.
         ended: The names of those that are over.
-        skipped: The tasks that have skipped themselves, by arm.
         last_tested: The last round after which the results were tested for a verdict.
         decided_after: The round that gave a verdict, if one has.
     """
 
+    until_decided: bool
+    skipped: dict[str, set[str]] = {}
     running: set[str] = set()
     ended: set[str] = set()
-    skipped: dict[str, set[str]] = {}
     last_tested: int = 0
     decided_after: int | None = None
+
+    def add_skipped_to(self, settings: RunSettings) -> RunSettings:
+        skipped = dict(settings.skipped)
+        for arm, tasks in sorted(self.skipped.items()):
+            skipped[arm] = [*skipped.get(arm, ()), *sorted(tasks)]
+        return settings.model_copy(update={"skipped": skipped})
 
 
 class SessionState(BaseModel):
@@ -58,19 +59,17 @@ class SessionState(BaseModel):
     Attributes:
         problem: Why the first worker refused to start, if it did.
         agents: The agents that this machine has prepared, one for each experiment.
-        runs: The runs, by their experiment's folder.
         header: Lines to show before the first trial.
         total: The number of trials in the command.
         spent: The known dollars of the live attempts that this command has stored.
         working_arms: The arms that are expected to pass, each as "EXPERIMENT ARM".
         stop: Why no further trial may start, once that is so.
         errors_in_a_row: The current streaks of errors: for each arm, and for all together.
-        rounds: The progress of each run that stops at a verdict, by its folder.
     """
 
     problem: str | None = None
     agents: list[PreparedAgent] = []
-    runs: dict[str, PreparedRun] = {}
+    runs: dict[Path, RunState] = {}
     header: list[str] = []
     total: int = 0
     budget: float | None = None
@@ -78,7 +77,6 @@ class SessionState(BaseModel):
     working_arms: list[str] = []
     stop: str | None = None
     errors_in_a_row: dict[str, int] = {}
-    rounds: dict[str, RoundProgress] = {}
 
 
 class SessionStateFile:
@@ -86,16 +84,11 @@ class SessionStateFile:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
-        self.folder = folder
         self._file = folder / "state.json"
         self._lock_file = folder / "lock"
         self._slots_file = folder / "slots.json"
         self._last_content = b""
         self._last_state = SessionState()
-
-    def lock(self) -> AbstractContextManager[bool]:
-        """Keep the other processes from changing anything in the folder."""
-        return locked(self._lock_file)
 
     def read(self) -> SessionState:
         """Return the state, which the caller must not change: `edit` is for that."""
@@ -112,7 +105,7 @@ class SessionStateFile:
     @contextmanager
     def edit(self) -> Iterator[SessionState]:
         """Yield the state under the lock, and then write it if it was changed."""
-        with self.lock():
+        with locked(self._lock_file):
             before = self.read()
             state = before.model_copy(deep=True)
             yield state

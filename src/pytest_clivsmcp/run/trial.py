@@ -11,7 +11,7 @@ from ..records.base import SetupError
 from ..records.transcript import Transcript
 from .attempt import Attempt
 
-READ_LIMIT_MB = 50
+_READ_LIMIT_MB = 50
 
 
 @final
@@ -29,13 +29,13 @@ class Trial:
     """
 
     def __init__(self, attempt: Attempt) -> None:
-        identity = attempt.spec.identity
+        pending = attempt.spec.pending
         arm = attempt.spec.prepared_arm.arm
-        self.arm = ArmName.of(arm.name_for_tasks, arm.kind, identity.design)
-        self.number = identity.key.number
-        self.seed = identity.seed
-        self.rng = random.Random(int(identity.seed, 16))
-        self.size = identity.size
+        self.arm = ArmName.of(arm.name_for_tasks, arm.kind, pending.design)
+        self.number = pending.trial
+        self.seed = pending.seed
+        self.rng = random.Random(int(pending.seed, 16))
+        self.size = pending.size
         self.id = attempt.resources.folder.id
         self.workdir = attempt.resources.folder.work
         self._attempt = attempt
@@ -67,8 +67,8 @@ class Trial:
         try:
             if not path.is_file():
                 raise AssertionError(f"the agent did not write {name}")
-            if path.stat().st_size > READ_LIMIT_MB * 2**20:
-                raise AssertionError(f"{name} is over {READ_LIMIT_MB} MB")
+            if path.stat().st_size > _READ_LIMIT_MB * 2**20:
+                raise AssertionError(f"{name} is over {_READ_LIMIT_MB} MB")
             return path.read_bytes()
         except PermissionError:
             raise AssertionError(f"the agent left {name} unreadable") from None

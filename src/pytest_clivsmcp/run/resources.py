@@ -1,64 +1,25 @@
-"""The inputs of one trial."""
+"""What an attempt holds while it lasts: its folder, variables, secrets and clean-ups."""
 
 import dataclasses
 import re
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from .._util.logs import trial_log
 from ..agents.commands import run_shell
-from ..agents.hooks import Hooks
 from ..agents.launch import Launch
 from ..records.base import SetupError
-from ..records.tools import Definition
-from ..replay.playback import RecordedTrial
 from ..sandbox.copies import new_trial_folder
 from ..sandbox.folders import TrialFolder
 from ..sandbox.ledger import CleanupAction, LedgerEntry
-from ..sandbox.prepared_arm import ArmEnvironment, PreparedArm
-from ..scoring.results import TrialIdentity
+from ..sandbox.prepared_arm import ArmEnvironment
 from ..store.redaction import Redactor
-from ..store.run_folder import Slot
+from .plan import TrialSpec
 
-
-@dataclass(frozen=True)
-class TrialSpec:
-    """All that is needed to attempt one trial.
-
-    Attributes:
-        agent: The name that was given to --agent.
-        executable: The agent's program, if the user named one.
-        hooks: The adapters and plugins that apply to this task.
-        slot: Where the trial's files are stored.
-        timeout: The agent's time limit, in seconds.
-        max_cost: Its limit in dollars.
-        session: Identifies this pytest command in the clean-up ledger.
-        recorded: In a replay, the live trial.
-        definitions: In a replay, what the arm would tell the model today.
-        replay: Under --clivsmcp-rerecord, the free replay that shows whether this must be paid for.
-    """
-
-    identity: TrialIdentity
-    prepared_arm: PreparedArm
-    agent: str
-    executable: Path | None
-    hooks: Hooks
-    slot: Slot
-    timeout: float
-    max_cost: float
-    session: str
-    recorded: RecordedTrial | None = None
-    definitions: Sequence[Definition] = ()
-    replay: "TrialSpec | None" = None
-
-
-CLEANUP_TIMEOUT = 30
+_CLEANUP_TIMEOUT = 30
 
 
 class TrialResources:
-    """An attempt's temporary folder, variables, secrets and pending clean-ups.
+    """Makes them as they are needed, and gives them back in `close`.
 
     Attributes:
         env: The variables that the task and its fixtures set, as `trial.env`.
@@ -80,14 +41,12 @@ class TrialResources:
     def folder(self) -> TrialFolder:
         """The attempt's own folder, which is made on first use."""
         if self._folder is None:
-            self._folder = new_trial_folder(self._spec.prepared_arm, self._spec.session)
+            self._folder = new_trial_folder(self._spec.prepared_arm, self._spec.options.session)
         return self._folder
 
-    def existing_workdir(self) -> Path | None:
-        """Return the agent's working folder, or None if it was never made or has been removed."""
-        if self._folder is None:
-            return None
-        return self._folder.work
+    @property
+    def has_folder(self) -> bool:
+        return self._folder is not None
 
     def redactor(self) -> Redactor:
         """Return a redactor that knows every secret that the attempt has had so far."""
@@ -106,20 +65,20 @@ class TrialResources:
         return Launch(
             spec.prepared_arm,
             self.folder,
-            agent=spec.agent,
-            model=spec.identity.agent.model,
-            bytes_per_token=spec.identity.agent.bytes_per_token,
+            agent=spec.options.agent_or_default,
+            model=spec.pending.agent.model,
+            bytes_per_token=spec.pending.agent.bytes_per_token,
             # To an agent, a replay is a rehearsal whose script is the recording.
-            mode="live" if spec.identity.mode == "live" else "rehearsal",
-            timeout=spec.timeout,
-            executable=spec.executable,
+            mode="live" if spec.pending.mode == "live" else "rehearsal",
+            timeout=spec.trial.timeout,
+            executable=spec.options.executable,
             trial_env=dict(self.env),
         )
 
     def defer(self, command: list[str]) -> None:
         """Write a clean-up command to the ledger, so that it runs even if we are killed."""
         action = CleanupAction(
-            owner=self._spec.session,
+            owner=self._spec.options.session,
             since=time.time(),
             command=command,
             cwd=self._spec.prepared_arm.experiment.folder,
@@ -153,5 +112,5 @@ class TrialResources:
         # Outside confinement, a command such as `tmux kill-server` could reach the user's own.
         if not command or not prepared_arm.is_confined:
             return
-        done = run_shell(dataclasses.replace(self.launch(), timeout=CLEANUP_TIMEOUT), command)
+        done = run_shell(dataclasses.replace(self.launch(), timeout=_CLEANUP_TIMEOUT), command)
         trial_log.info("the cleanup of %s exited with %s", self._spec.slot.key, done.code)
