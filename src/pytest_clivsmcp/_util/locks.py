@@ -13,7 +13,12 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
 
     With `wait` it always is. Without, yield False at once if someone else holds it.
     """
-    descriptor = _open_or_create(path)
+    flags = os.O_RDWR | os.O_CREAT
+    try:
+        descriptor = os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, flags, 0o666)
     try:
         yield _take_lock(descriptor, wait=wait)
     finally:
@@ -32,23 +37,9 @@ def is_locked(path: Path) -> bool:
     return False
 
 
-def _open_or_create(path: Path) -> int:
-    """Open a file, creating it and its folders if need be, and return its descriptor."""
-    flags = os.O_RDWR | os.O_CREAT
-    try:
-        return os.open(path, flags, 0o666)
-    except FileNotFoundError:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return os.open(path, flags, 0o666)
-
-
 def _take_lock(descriptor: int, *, wait: bool) -> bool:
-    """Lock an open file, and return whether that worked."""
-    operation = fcntl.LOCK_EX
-    if not wait:
-        operation |= fcntl.LOCK_NB
     try:
-        fcntl.flock(descriptor, operation)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -46,10 +46,8 @@ def attach_handler(stream: TextIO) -> logging.Handler:
 
 
 def detach_handler(handler: logging.Handler) -> None:
-    """Remove a handler that `attach_handler` returned."""
     logging.getLogger(_PACKAGE_LOGGER).removeHandler(handler)
 
 
 def _is_shown_as_text(record: logging.LogRecord) -> bool:
-    """Say whether a record is printed when the format is plain text."""
     return record.name == setup_log.name or record.levelno >= logging.WARNING

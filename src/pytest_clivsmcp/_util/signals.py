@@ -2,46 +2,45 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+_Handler = Callable[..., object] | signal.Handlers
 
 
 @contextmanager
 def interrupt_on_termination() -> Iterator[None]:
     """Make SIGTERM and SIGHUP raise `KeyboardInterrupt`. By default they skip every teardown.
 
-    A signal that is already handled or ignored, as under nohup, is left as it is. Only the main
-    thread can set handlers, so in any other thread this does nothing.
+    A signal that is already handled or ignored, as under nohup, is left as it is.
     """
-    signals_to_handle = []
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:
-                signals_to_handle.append(number)
-
-    for number in signals_to_handle:
-        signal.signal(number, signal.default_int_handler)
-    try:
+    numbers = [signal.SIGTERM, signal.SIGHUP]
+    with _handlers_replaced(numbers, signal.SIG_DFL, signal.default_int_handler):
         yield
-    finally:
-        for number in signals_to_handle:
-            signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager
 def interrupts_delayed() -> Iterator[None]:
     """Raise the `KeyboardInterrupt` of a signal only once the block is over."""
     received = []
-    delayed = []
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is signal.default_int_handler:
-                signal.signal(number, lambda number, frame: received.append(number))
-                delayed.append(number)
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+    with _handlers_replaced(numbers, signal.default_int_handler, lambda *_: received.append(True)):
+        yield
+    if received:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def _handlers_replaced(
+    numbers: list[signal.Signals], old: _Handler, new: _Handler
+) -> Iterator[None]:
+    """Only the main thread can set handlers, so in any other thread this does nothing."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    replaced = [number for number in numbers if is_main_thread and signal.getsignal(number) == old]
+    for number in replaced:
+        signal.signal(number, new)
     try:
         yield
     finally:
-        for number in delayed:
-            signal.signal(number, signal.default_int_handler)
-    if received:
-        raise KeyboardInterrupt
+        for number in replaced:
+            signal.signal(number, old)

@@ -10,12 +10,11 @@ _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 _WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*)::", re.MULTILINE)
-_ELLIPSIS = "..."
 
 
 def printable(text: str) -> str:
     """Replace each character that could upset a terminal or a file with its Python escape."""
-    return _UNPRINTABLE.sub(_escape, text)
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0]).strip("'"), text)
 
 
 def without_ci_commands(text: str) -> str:
@@ -29,16 +28,9 @@ def for_terminal(text: str) -> str:
     return without_ci_commands(printable(text))
 
 
-def _escape(match: re.Match[str]) -> str:
-    """Return the matched character as Python would write it in a string."""
-    return ascii(match[0]).strip("'")
-
-
 def shorten(text: str, limit: int) -> str:
     """Cut text down to `limit` characters, counting the "..." that shows the cut."""
-    if len(text) <= limit:
-        return text
-    return text[: limit - len(_ELLIPSIS)] + _ELLIPSIS
+    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def one_line(text: str, limit: int) -> str:
@@ -65,15 +57,12 @@ def most_telling_line(text: str) -> str:
 
 
 def compact_json(value: object) -> str:
-    """Write a value as JSON with no spaces to spare."""
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
 def plural(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 trial" or "1,200 trials"."""
-    if count == 1:
-        return f"{count:,} {noun}"
-    return f"{count:,} {noun}s"
+    return f"{count} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -8,7 +8,6 @@ from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-_SECONDS_TO_WAIT_FOR_THREAD = 2
 # The ways in which a connection can end early. None of them is worth reporting.
 _CONNECTION_ENDED = (OSError, ValueError, EOFError, asyncio.LimitOverrunError)
 
@@ -16,9 +15,6 @@ _CONNECTION_ENDED = (OSError, ValueError, EOFError, asyncio.LimitOverrunError)
 class Connection(NamedTuple):
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
-
-
-Handler = Callable[[Connection], Awaitable[None]]
 
 
 class Switchboard:
@@ -38,7 +34,7 @@ class Switchboard:
 
     def close(self) -> None:
         self._stop.set_result(None)
-        self._thread.join(_SECONDS_TO_WAIT_FOR_THREAD)
+        self._thread.join(timeout=2)
         for each in self._sockets:
             each.close()
 
@@ -48,7 +44,9 @@ class Switchboard:
         self._sockets.append(watched)
         self._loop.result().call_soon_threadsafe(self._start, work)
 
-    def serve(self, listener: socket.socket, handler: Handler) -> None:
+    def serve(
+        self, listener: socket.socket, handler: Callable[[Connection], Awaitable[None]]
+    ) -> None:
         """Give each connection to the handler, and close it afterwards."""
 
         async def handle(client: socket.socket) -> None:

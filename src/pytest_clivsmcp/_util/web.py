@@ -10,8 +10,6 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-_SECONDS_TO_WAIT_FOR_THREAD = 5
-
 
 class _Server(uvicorn.Server):
     """A uvicorn server that starts and stops without delay.
@@ -73,4 +71,4 @@ def serving(app: ASGIApp) -> Iterator[str]:
             yield f"http://127.0.0.1:{port}"
         finally:
             server.stop.set_result(None)
-            thread.join(timeout=_SECONDS_TO_WAIT_FOR_THREAD)
+            thread.join(timeout=5)

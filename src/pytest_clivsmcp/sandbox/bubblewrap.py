@@ -60,12 +60,11 @@ def wrapper(
             continue
         command += arguments
     command += ["--bind", str(own), str(own)]
-    if replaced:
-        for place, file in replaced.items():
-            command += ["--ro-bind", str(file), str(place)]
+    for place, file in (replaced or {}).items():
+        command += ["--ro-bind", str(file), str(place)]
     # The masks and the root turn read-only last, once all mount points have been made in them.
     for path, arguments in mounts.items():
-        if _masks_a_folder(arguments):
+        if arguments[0] == "--tmpfs":
             command += ["--remount-ro", str(path)]
     command += ["--remount-ro", "/"]
     command += ["--chdir", str(cwd), "--"]
@@ -74,7 +73,7 @@ def wrapper(
 
 @cache
 def _for_root_alone() -> list[Path]:
-    """Return what in /etc an ordinary user cannot read. Root owns it, so needs no privilege to."""
+    """Return what only root may read in /etc. It owns those files, so needs no capability to."""
     if os.getuid() != 0:
         return []
     closed = []
@@ -107,16 +106,21 @@ def is_visible(path: Path, shown: Collection[Path], hidden: Collection[Path]) ->
 
 @lru_cache(maxsize=32)
 def _plan_mounts(wanted: frozenset[Path], hidden: frozenset[Path]) -> dict[Path, list[str]]:
-    """Return bubblewrap's arguments for each path that needs a mount, parents before children."""
+    """Return bubblewrap's arguments for each path that needs a mount, parents before children.
+
+    A shown path is read-only. A hidden one is masked with an empty folder or an empty file.
+    """
     shown = _mountable_paths(wanted)
     masked = _paths_to_mask(shown, {*hidden, *_for_root_alone()})
     mounts: dict[Path, list[str]] = {}
     for path in sorted(shown | masked, key=lambda path: (len(path.parts), path)):
         already_visible = _is_visible_through_parent(path, mounts)
         if path in shown and not already_visible:
-            mounts[path] = _arguments_to_show(path)
+            option = "--symlink" if path.is_symlink() else "--ro-bind"
+            mounts[path] = [option, str(path.resolve()), str(path)]
         elif path not in shown and already_visible:
-            mounts[path] = _arguments_to_mask(path)
+            mask = ["--tmpfs"] if path.is_dir() else ["--dev-bind", "/dev/null"]
+            mounts[path] = [*mask, str(path)]
     return mounts
 
 
@@ -128,7 +132,7 @@ def _mountable_paths(shown: Collection[Path]) -> set[Path]:
             mountable.update(_chain_of_links(path))
             mountable.add(path.resolve())
     # The sandbox has a /proc and a /dev of its own.
-    return {path for path in mountable if not _is_in_proc_or_dev(path)}
+    return {path for path in mountable if path.parts[1:2] not in [("proc",), ("dev",)]}
 
 
 def _chain_of_links(path: Path) -> list[Path]:
@@ -141,11 +145,6 @@ def _chain_of_links(path: Path) -> list[Path]:
             break
         chain.append(target)
     return chain
-
-
-def _is_in_proc_or_dev(path: Path) -> bool:
-    """Say whether a path is /proc or /dev, or lies in one of them."""
-    return len(path.parts) > 1 and path.parts[1] in ("proc", "dev")
 
 
 def _paths_to_mask(shown: set[Path], hidden: Collection[Path]) -> set[Path]:
@@ -166,24 +165,5 @@ def _is_visible_through_parent(path: Path, mounts: Mapping[Path, list[str]]) -> 
     """Say whether the nearest mount above a path shows what is in it."""
     for parent in path.parents:
         if parent in mounts:
-            return not _masks_a_folder(mounts[parent])
+            return mounts[parent][0] != "--tmpfs"
     return False
-
-
-def _arguments_to_show(path: Path) -> list[str]:
-    """Return the arguments that show a path read-only. A link stays a link."""
-    if path.is_symlink():
-        return ["--symlink", str(path.resolve()), str(path)]
-    return ["--ro-bind", str(path.resolve()), str(path)]
-
-
-def _arguments_to_mask(path: Path) -> list[str]:
-    """Return the arguments that put an empty folder or an empty file over a path."""
-    if path.is_dir():
-        return ["--tmpfs", str(path)]
-    return ["--dev-bind", "/dev/null", str(path)]
-
-
-def _masks_a_folder(arguments: list[str]) -> bool:
-    """Say whether these mount arguments put an empty folder over a path."""
-    return arguments[0] == "--tmpfs"

@@ -50,7 +50,7 @@ class Sandbox:
 
     Attributes:
         shown: What it may read, except for what is `hidden` in there.
-        hosts: Finds what it may reach, which is slow. None leaves the network open.
+        hosts: Returns the hosts that it may reach, and is slow. None leaves the network open.
         direct_ports: See `seatbelt.wrapper`.
         replaced: Under bubblewrap, the file to show at each of these paths.
         tmp: Under bubblewrap, the folder to show as /tmp.
@@ -65,6 +65,7 @@ class Sandbox:
     tmp: Path | None = None
 
     def around(self, words: Sequence[str]) -> Command:
+        """Return the command that runs these words confined."""
         gateway = self.folder.gateway
 
         def allow_hosts() -> None:
@@ -100,7 +101,7 @@ class Sandbox:
 
 
 def choose_confinement(confine: Confine) -> Confinement:
-    """Choose the sandbox if it works. `require_confinement` says who may do without."""
+    """Choose the sandbox if it works and is wanted, and otherwise the agent's own deny rules."""
     if confine == "require":
         require_confinement()
     if confine == "off" or why_unconfined():
@@ -118,18 +119,18 @@ def require_confinement() -> None:
 
 def remedy() -> str:
     """Say how to get a sandbox that works on this system, and how to do without."""
-    mend = "Run the trials in a Linux virtual machine"
+    advice = "Run the trials in a Linux virtual machine"
     if sys.platform == "linux" and not shutil.which("bwrap"):
-        mend = "Install the package bubblewrap"
+        advice = "Install the package bubblewrap"
         for installer in filter(shutil.which, _INSTALLERS):
-            mend = f"Run `sudo {installer} {_INSTALLERS[installer]} bubblewrap`"
+            advice = f"Run `sudo {installer} {_INSTALLERS[installer]} bubblewrap`"
     elif sys.platform == "linux":
-        mend = "Allow user namespaces (in Docker, with --privileged)"
+        advice = "Allow user namespaces (in Docker, with --privileged)"
         for name, forbidding, allowing in _KERNEL_SETTINGS:
             file = Path("/proc/sys", *name.split("."))
             if file.exists() and file.read_text().strip() == forbidding:
-                mend = f"Run `sudo sysctl -w {name}={allowing}`"
-    return f"{mend}. {SWITCH_OFF}"
+                advice = f"Run `sudo sysctl -w {name}={allowing}`"
+    return f"{advice}. {SWITCH_OFF}"
 
 
 @cache

@@ -61,9 +61,7 @@ def with_trials_copies(server: Server, folder: TrialFolder) -> Server:
     def redirect(word: str) -> str:
         flag, path = _split_path(word)
         copy = _copy_of(path, folder) if path else None
-        if copy is None:
-            return word
-        return f"{flag}{copy}"
+        return f"{flag}{copy}" if copy else word
 
     changes = {
         "args": [redirect(argument) for argument in server.args],
@@ -75,12 +73,8 @@ def with_trials_copies(server: Server, folder: TrialFolder) -> Server:
 
 def paths_named_by(server: Server) -> list[Path]:
     """Return the absolute paths among the server's arguments and variables."""
-    paths = []
-    for word in (*server.args, *server.env.values()):
-        _, path = _split_path(word)
-        if path is not None:
-            paths.append(path)
-    return paths
+    words = [*server.args, *server.env.values()]
+    return [path for _, path in map(_split_path, words) if path]
 
 
 def _split_path(word: str) -> tuple[str, Path | None]:
@@ -95,7 +89,6 @@ def _split_path(word: str) -> tuple[str, Path | None]:
 
 
 def _copy_of(path: Path, folder: TrialFolder) -> Path | None:
-    """Return the trial's copy of a file or folder, if it has one."""
     if path in folder.copies:
         return folder.copies[path]
     # A task in Python makes its own copies. A server's script must stay beside its other files.

@@ -4,10 +4,13 @@ import io
 import json
 import os
 import re
+import subprocess
+import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from dotenv import dotenv_values, load_dotenv
 from dotenv.parser import parse_stream
@@ -138,32 +141,22 @@ def users_variables() -> dict[str, str]:
 
 
 def inherited_variables(*, proxies: bool = True) -> dict[str, str]:
-    """Return the variables that every trial gets.
-
-    Of the user's own, these are only what any program needs to work on this machine and its
-    network.
-    """
+    """Return what every trial gets. Of the user's variables, that is what any program needs."""
     names = (*_INHERITED, *_PROXIES) if proxies else _INHERITED
     variables = {name: os.environ[name] for name in names if os.environ.get(name)}
     if any(name in variables for name in _PROXIES):
         # A trial's own servers are on loopback, where a proxy cannot reach them.
-        direct_hosts = "127.0.0.1,localhost"
-        users_direct_hosts = os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
-        if users_direct_hosts:
-            direct_hosts = f"{users_direct_hosts},{direct_hosts}"
-        variables["NO_PROXY"] = direct_hosts
-        variables["no_proxy"] = direct_hosts
+        users_own = os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
+        direct_hosts = ",".join(filter(None, [users_own, "127.0.0.1,localhost"]))
+        variables["NO_PROXY"] = variables["no_proxy"] = direct_hosts
     return variables | _NO_TRACKING_OR_UPDATES | {"LANG": "C.UTF-8", "TERM": "dumb"}
 
 
 def is_our_variable(name: str) -> bool:
     """Say whether a variable is one with which we, or an agent, reach a model or GitHub."""
-    if _OUR_VARIABLES.fullmatch(name):
-        return True
-    for switch, prefix in _CLOUD_KEYS.items():
-        if os.environ.get(switch) and name.startswith(prefix) and _SECRET_NAME.search(name):
-            return True
-    return False
+    clouds = tuple(prefix for switch, prefix in _CLOUD_KEYS.items() if os.environ.get(switch))
+    is_cloud_key = name.startswith(clouds) and _SECRET_NAME.search(name)
+    return bool(is_cloud_key or _OUR_VARIABLES.fullmatch(name))
 
 
 def installer_environment() -> dict[str, str]:
@@ -182,6 +175,17 @@ def installer_environment() -> dict[str, str]:
         if name != _LOADED and not is_our_variable(name):
             variables[name] = value
     return variables | _NO_TRACKING_OR_UPDATES
+
+
+def start_script(
+    script: str, arguments: Sequence[int], variables: Mapping[str, str], **options: Any
+) -> subprocess.Popen[bytes]:
+    """Start a script of this package in a session of its own, without the user's environment."""
+    # Python itself may need these to find its shared libraries.
+    env = {name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")}
+    # -I ignores the user's Python settings, and -S saves loading site-packages.
+    command = [sys.executable, "-IS", str(Path(__file__).with_name(script)), *map(str, arguments)]
+    return subprocess.Popen(command, env=env | dict(variables), start_new_session=True, **options)
 
 
 def secret_values(variables: Mapping[str, str]) -> dict[str, str]:

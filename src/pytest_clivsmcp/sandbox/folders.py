@@ -21,14 +21,13 @@ _LONGEST_PARENT = _LONGEST_TMPDIR - len("/cvm-0123456789ab/tmp")
 class TrialFolder:
     """The temporary folder of one trial. It is in the ledger until `close` removes it.
 
-    `owner` is recorded in the ledger. `avoid` are folders that it should not lie in.
+    `avoid` are the folders in which it must not lie.
 
     Attributes:
         id: A random name for the folder, which also marks the trial's processes.
-        root: The folder that holds all the others.
         work: The agent's working folder.
-        copies: Where in `work` there is a copy of each of the user's files and folders.
-        gateway: The way out of the network that its confined processes share.
+        copies: The copy in `work` of each of the user's files and folders, by the original.
+        gateway: The one way out of the network that its confined processes share.
     """
 
     def __init__(self, owner: str, avoid: Iterable[Path]) -> None:
@@ -49,12 +48,10 @@ class TrialFolder:
 
     @cached_property
     def home(self) -> Path:
-        """The agent's HOME."""
         return self._make_subfolder("home")
 
     @cached_property
     def tmp(self) -> Path:
-        """The agent's TMPDIR."""
         return self._make_subfolder("tmp")
 
     @cached_property
@@ -63,7 +60,6 @@ class TrialFolder:
         return self._make_subfolder("setup")
 
     def _make_subfolder(self, name: str) -> Path:
-        """Make a folder in `root` that only this user can enter, and return it."""
         folder = self.root / name
         folder.mkdir(mode=0o700, exist_ok=True)
         return folder

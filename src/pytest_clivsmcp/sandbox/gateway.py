@@ -1,4 +1,7 @@
-"""A trial's one way out of its closed network: what may pass, and what was refused."""
+"""A trial's one way out of its closed network: what may pass, and what was refused.
+
+A connection that may pass goes through the user's own proxy, if they have one.
+"""
 
 import asyncio
 import base64
@@ -20,84 +23,9 @@ from .._util.tunnels import Connection, Switchboard, join
 from ..config.hosts import HTTP_PORT, HTTPS_PORT, LOCALHOST, Host
 from ..records.base import SetupError
 
-END_OF_HEAD = b"\r\n\r\n"
+_END_OF_HEAD = b"\r\n\r\n"
 
 _SECONDS_BEFORE_TRYING_THE_PROXY = 2
-
-
-async def connect(host: Host, client: Connection, head: bytes) -> Connection:
-    """Return a connection for a client. Raise `OSError` or `SetupError` if there is none.
-
-    `head` is the start of an HTTP request that has been read from the client already.
-    """
-    proxy = users_proxy(host)
-    server = None
-    if proxy is None:
-        server = await _open(host)
-    elif host.port not in (HTTP_PORT, HTTPS_PORT):
-        # A database's driver knows no proxy, so the user may well reach such a port directly.
-        with suppress(OSError):
-            server = await asyncio.wait_for(_open(host), _SECONDS_BEFORE_TRYING_THE_PROXY)
-    if server is None:
-        assert proxy
-        login = b""
-        if proxy.username:
-            secret = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
-            login = b"Proxy-Authorization: Basic %b\r\n" % base64.b64encode(secret)
-        if host.port == HTTP_PORT:  # few proxies open a tunnel to this port
-            head = head or last_request(await client.reader.readuntil(END_OF_HEAD))
-            method, path, rest = head.split(b" ", 2)
-            url = b"http://%b/%b" % (host.name.encode(), path.removeprefix(b"/"))
-            head = b" ".join([method, url, rest.replace(b"\r\n", b"\r\n" + login, 1)])
-        server = await _open(Host.of_url(proxy.geturl()), tls=proxy.scheme == "https")
-        if host.port != HTTP_PORT:
-            await _open_tunnel(server, host, login)
-    server.writer.write(head)
-    return server
-
-
-async def _open_tunnel(proxy: Connection, host: Host, login: bytes) -> None:
-    place = f"{host.name}:{host.port}".encode()
-    proxy.writer.write(b"CONNECT %b HTTP/1.1\r\nHost: %b\r\n%b\r\n" % (place, place, login))
-    status = b"nothing"
-    with suppress(EOFError, IndexError):
-        status = (await proxy.reader.readuntil(END_OF_HEAD)).split()[1]
-    if status != b"200":
-        with closing(proxy.writer):
-            raise OSError(f"your proxy answered {status[:20].decode(errors='replace')}")
-
-
-async def _open(host: Host, *, tls: bool = False) -> Connection:
-    return Connection(*await asyncio.open_connection(host.name, host.port, ssl=tls or None))
-
-
-def last_request(head: bytes) -> bytes:
-    """Make a request the last of its connection, since a further one might be for another host."""
-    lines = head.removesuffix(END_OF_HEAD).split(b"\r\n")
-    kept = [line for line in lines if not line.lower().startswith((b"connection:", b"proxy-"))]
-    return b"\r\n".join([*kept, b"Connection: close"]) + END_OF_HEAD
-
-
-def users_proxy(host: Host, scheme: str | None = None) -> SplitResult | None:
-    """Return the proxy for a host, if any. Raise `SetupError` for one that cannot be used."""
-    from urllib.request import getproxies_environment, proxy_bypass  # slow to import
-
-    proxies = getproxies_environment()
-    scheme = scheme or ("http" if host.port == HTTP_PORT else "https")
-    url = proxies.get(scheme)
-    if not url or host.is_loopback or proxy_bypass(f"{host.name}:{host.port}"):
-        return None
-    for entry in proxies.get("no", "").split(","):
-        with suppress(ValueError):
-            if ipaddress.ip_address(host.name) in ipaddress.ip_network(entry.strip(), strict=False):
-                return None
-    with suppress(ValueError):
-        proxy = urlsplit(url if "://" in url else f"http://{url}")
-        if proxy.scheme in ("http", "https") and proxy.hostname and proxy.port != 0:
-            return proxy
-    raise SetupError(f"{scheme.upper()}_PROXY is not a URL such as http://proxy.example.com:3128")
-
-
 _MOST_REFUSALS = 10_000
 _MOST_HOSTS_NAMED = 5
 
@@ -107,7 +35,7 @@ _earlier_servers: set[Host] = set()
 class Gateway:
     """Lets a trial's processes reach the hosts that were allowed. Nothing starts until first use.
 
-    This class does so as a proxy on loopback. On Linux, its subclass needs no proxy.
+    This class is an HTTP proxy on loopback, for macOS. Linux has the subclass `Namespace`.
 
     Attributes:
         refused: Each attempt to reach a host that did not get through, in order.
@@ -134,7 +62,7 @@ class Gateway:
             self.allowed |= set(hosts)
 
     def explain(self, hosts: Iterable[Host], listed: Iterable[str]) -> str:
-        """Name refused hosts, each with what would let it be reached. `listed` is `hosts` now."""
+        """Name refused hosts, and how to allow them. `listed` is the present value of `hosts`."""
         unlisted: dict[str, None] = {}
         parts = []
         for host in itertools.islice(dict.fromkeys(hosts), _MOST_HOSTS_NAMED):
@@ -188,7 +116,7 @@ class Gateway:
                 self.refused.append(host)
 
     async def _act_as_proxy(self, client: Connection) -> None:
-        head = await client.reader.readuntil(END_OF_HEAD)
+        head = await client.reader.readuntil(_END_OF_HEAD)
         method, target, rest = head.decode("latin-1").split(" ", 2)
         host = Host.of_url(f"https://{target}" if method == "CONNECT" else target)
         if host.port not in self._ports_of(host.name):
@@ -200,18 +128,91 @@ class Gateway:
         else:
             path = "/" + target.partition("//")[2].partition("/")[2]
             await self._pass_on(
-                host, client, last_request(f"{method} {path} {rest}".encode("latin-1"))
+                host, client, _last_request(f"{method} {path} {rest}".encode("latin-1"))
             )
 
     async def _pass_on(self, host: Host, client: Connection, head: bytes = b"") -> None:
         try:
-            server = await connect(host, client, head)
+            server = await _connect(host, client, head)
         except (OSError, SetupError) as error:
             if not host.is_loopback:  # a task may stop its own server on purpose
                 self.unreachable[host] = str(error)
                 self._refuse(host)
             return
         await join(client, server)
+
+
+async def _connect(host: Host, client: Connection, head: bytes) -> Connection:
+    """Connect to a host for a client. Raise `OSError` or `SetupError` if that fails.
+
+    `head` is the start of an HTTP request that has been read from the client already.
+    """
+    proxy = users_proxy(host)
+    server = None
+    if proxy is None:
+        server = await _open(host)
+    elif host.port not in (HTTP_PORT, HTTPS_PORT):
+        # A database's driver knows no proxy, so the user may well reach such a port directly.
+        with suppress(OSError):
+            server = await asyncio.wait_for(_open(host), _SECONDS_BEFORE_TRYING_THE_PROXY)
+    if server is None:
+        assert proxy
+        login = b""
+        if proxy.username:
+            secret = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
+            login = b"Proxy-Authorization: Basic %b\r\n" % base64.b64encode(secret)
+        if host.port == HTTP_PORT:  # few proxies open a tunnel to this port
+            head = head or _last_request(await client.reader.readuntil(_END_OF_HEAD))
+            method, path, rest = head.split(b" ", 2)
+            url = b"http://%b/%b" % (host.name.encode(), path.removeprefix(b"/"))
+            head = b" ".join([method, url, rest.replace(b"\r\n", b"\r\n" + login, 1)])
+        server = await _open(Host.of_url(proxy.geturl()), tls=proxy.scheme == "https")
+        if host.port != HTTP_PORT:
+            await _open_tunnel(server, host, login)
+    server.writer.write(head)
+    return server
+
+
+async def _open_tunnel(proxy: Connection, host: Host, login: bytes) -> None:
+    place = f"{host.name}:{host.port}".encode()
+    proxy.writer.write(b"CONNECT %b HTTP/1.1\r\nHost: %b\r\n%b\r\n" % (place, place, login))
+    status = b"nothing"
+    with suppress(EOFError, IndexError):
+        status = (await proxy.reader.readuntil(_END_OF_HEAD)).split()[1]
+    if status != b"200":
+        with closing(proxy.writer):
+            raise OSError(f"your proxy answered {status[:20].decode(errors='replace')}")
+
+
+async def _open(host: Host, *, tls: bool = False) -> Connection:
+    return Connection(*await asyncio.open_connection(host.name, host.port, ssl=tls or None))
+
+
+def _last_request(head: bytes) -> bytes:
+    """Make a request the last of its connection, since a further one might be for another host."""
+    lines = head.removesuffix(_END_OF_HEAD).split(b"\r\n")
+    kept = [line for line in lines if not line.lower().startswith((b"connection:", b"proxy-"))]
+    return b"\r\n".join([*kept, b"Connection: close"]) + _END_OF_HEAD
+
+
+def users_proxy(host: Host, scheme: str | None = None) -> SplitResult | None:
+    """Return the proxy for a host, if any. Raise `SetupError` for one that cannot be used."""
+    from urllib.request import getproxies_environment, proxy_bypass  # slow to import
+
+    proxies = getproxies_environment()
+    scheme = scheme or ("http" if host.port == HTTP_PORT else "https")
+    url = proxies.get(scheme)
+    if not url or host.is_loopback or proxy_bypass(f"{host.name}:{host.port}"):
+        return None
+    for entry in proxies.get("no", "").split(","):
+        with suppress(ValueError):
+            if ipaddress.ip_address(host.name) in ipaddress.ip_network(entry.strip(), strict=False):
+                return None
+    with suppress(ValueError):
+        proxy = urlsplit(url if "://" in url else f"http://{url}")
+        if proxy.scheme in ("http", "https") and proxy.hostname and proxy.port != 0:
+            return proxy
+    raise SetupError(f"{scheme.upper()}_PROXY is not a URL such as http://proxy.example.com:3128")
 
 
 def is_in_use(port: int) -> bool:

@@ -10,6 +10,8 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
+from .toolcache import write_script
+
 # This variable is set in the agent's shell, and empty for the agent itself and the tool under test.
 IN_SHELL = "CLIVSMCP_IN_SHELL"
 
@@ -24,7 +26,6 @@ if [ -n "${variable}" ]; then
 fi
 exec -a "$0" {program} "$@"
 """
-# Starts one of the arm's own CLIs with nothing hidden from it.
 _LAUNCHER_SCRIPT = """#!/bin/sh
 export PATH={path} {variable}=
 exec {program} "$@"
@@ -42,20 +43,14 @@ def shell_path(
     if own_commands:
         folders.append(str(_write_launchers(own_commands, whole_path, scratch)))
     for folder in whole_path.split(os.pathsep):
-        has_hidden_program = any(os.path.lexists(Path(folder, name)) for name in hidden)
-        if has_hidden_program:
-            stand_in = _make_stand_in(Path(folder).resolve(), hidden, scratch)
-            folders.append(str(stand_in))
-        else:
-            folders.append(folder)
+        if any(os.path.lexists(Path(folder, name)) for name in hidden):
+            folder = str(_make_stand_in(Path(folder).resolve(), hidden, scratch))
+        folders.append(folder)
     return os.pathsep.join(dict.fromkeys(folders))
 
 
 def _write_launchers(commands: Collection[str], whole_path: str, scratch: Path) -> Path:
-    """Write a script for each of the arm's CLIs, and return their folder.
-
-    The scripts start a CLI with nothing hidden, which is how the arm's servers are started too.
-    """
+    """Return a folder of scripts that start the arm's CLIs as servers are: with nothing hidden."""
     folder = scratch / "launchers"
     folder.mkdir(exist_ok=True)
     for name in commands:
@@ -64,7 +59,7 @@ def _write_launchers(commands: Collection[str], whole_path: str, scratch: Path) 
             script = _LAUNCHER_SCRIPT.format(
                 path=shlex.quote(whole_path), variable=IN_SHELL, program=shlex.quote(program)
             )
-            _write_script(folder / name, script)
+            write_script(folder / name, script)
     return folder
 
 
@@ -97,7 +92,7 @@ def covering_mounts(names: Collection[str], scratch: Path) -> dict[Path, Path]:
         new_place.parent.mkdir(parents=True, exist_ok=True)
         cover = new_place.with_name(f"{new_place.name}.cover")
         script = _COVER_SCRIPT.format(variable=IN_SHELL, program=shlex.quote(str(new_place)))
-        _write_script(cover, script)
+        write_script(cover, script)
         mounts[new_place] = program
         mounts[program] = cover
     return mounts
@@ -117,9 +112,3 @@ def _movable_system_programs(names: Collection[str]) -> set[Path]:
             if file.is_file() and file.parent in folders and file.name.startswith(name):
                 programs.add(file)
     return programs
-
-
-def _write_script(file: Path, script: str) -> None:
-    """Write a script and make it executable."""
-    file.write_text(script)
-    file.chmod(0o755)

@@ -27,7 +27,6 @@ from .toolcache import cache_folder
 MARKER = "CLIVSMCP_TRIAL"
 
 _COMMAND_TIMEOUT_SECONDS = 120
-_LONGEST_ERROR = 200
 # A process's start time is counted from a boot time that is known only to the second.
 _START_TIME_MARGIN_SECONDS = 2
 # Whatever an entry says, only folders with these names are ever removed.
@@ -43,7 +42,6 @@ class CleanupAction(Record):
         owner: Whose action this is, so that a session can clean up after itself alone.
         since: When the action was recorded, in seconds since the epoch.
         marker: The value of `MARKER` in the processes to kill if the owner has gone.
-        cwd: The folder in which to run the command.
     """
 
     owner: str
@@ -54,9 +52,7 @@ class CleanupAction(Record):
     cwd: Path | None = None
 
     def __str__(self) -> str:
-        if self.folder:
-            return str(self.folder)
-        return shlex.join(self.command)
+        return str(self.folder) if self.folder else shlex.join(self.command)
 
 
 class LedgerEntry:
@@ -137,7 +133,7 @@ def kill_marked(marker: str, since: float) -> None:
 
 
 def _remove_folder(folder: Path) -> str | None:
-    """Remove one of our temporary folders. Return what went wrong, if anything did."""
+    """Return what went wrong, if anything did."""
     if not _OUR_FOLDER_NAMES.fullmatch(folder.name) or folder.is_symlink():
         return "it is not one of our temporary folders"
     with contextlib.suppress(RecursionError):
@@ -151,7 +147,7 @@ def _remove_folder(folder: Path) -> str | None:
 
 
 def _run_command(command: list[str], cwd: Path | None = None) -> str | None:
-    """Run a command that cleans up. Return what went wrong, if anything did."""
+    """Return what went wrong, if anything did."""
     try:
         process = subprocess.run(
             command,
@@ -166,6 +162,5 @@ def _run_command(command: list[str], cwd: Path | None = None) -> str | None:
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     if process.returncode != 0:
-        message = one_line(process.stderr.strip(), _LONGEST_ERROR)
-        return f"it exited with {process.returncode}: {message}"
+        return f"it exited with {process.returncode}: {one_line(process.stderr.strip(), 200)}"
     return None

@@ -13,7 +13,6 @@ import shutil
 import socket
 import struct
 import subprocess
-import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,6 +22,7 @@ from pathlib import Path
 
 from .._util.tunnels import Connection, join
 from ..config.hosts import LOCALHOST, Host
+from .environment import start_script
 from .gateway import Gateway, is_in_use
 
 # The files in the sandbox that send every lookup to us, by their place there.
@@ -63,8 +63,6 @@ _DNS_ASKS_FOR_IPV4 = b"\0\1\0\1"
 
 
 class Namespace(Gateway):
-    """The gateway on Linux."""
-
     def __init__(self) -> None:
         super().__init__()
         self._descriptors: list[int] = []
@@ -142,13 +140,8 @@ class Namespace(Gateway):
         self._channel, their_end = socket.socketpair()
         with their_end:
             passed = [their_end.fileno(), *descriptors]
-            script = Path(__file__).with_name("socket_maker.py")
-            maker = subprocess.Popen(
-                [sys.executable, "-IS", script, *map(str, passed)],
-                env={name: os.environ[name] for name in os.environ if "LD_LIBRARY_PATH" in name},
-                stderr=subprocess.DEVNULL,
-                pass_fds=passed,
-                start_new_session=True,
+            maker = start_script(
+                "socket_maker.py", passed, {}, stderr=subprocess.DEVNULL, pass_fds=passed
             )
         self._resources.enter_context(maker)
         self._resources.enter_context(self._channel)

@@ -1,4 +1,8 @@
-"""An arm, resolved on this machine: its servers, its skill and the PATH to its programs."""
+"""An arm, resolved on this machine: its servers, its skill, its PATH and its variables.
+
+`PreparedArm` has what is the same in all trials, and `ArmEnvironment` adds one trial's variables.
+`check_arm` and `arm_notices` say what is wrong with an arm before a run starts.
+"""
 
 import dataclasses
 import os
@@ -33,6 +37,9 @@ from .toolcache import find_bash, tool_folders
 from .visibility import Visibility
 from .workspace import Workspace
 
+# Programs that do not go by TMPDIR have these.
+_OTHER_TMPDIRS = ("CLAUDE_CODE_TMPDIR", "MAC_CHROMIUM_TMPDIR", "BUN_TMPDIR")
+
 
 @dataclass(frozen=True)
 class ConfigFile:
@@ -53,8 +60,6 @@ class Supplies:
         files: Further files that it must be able to read.
         hosts: What it must be able to reach, in the form of the key `hosts`.
         start_check: A command that shows whether the target's program starts under Seatbelt.
-        env: Environment variables.
-        config_files: Files to write for each trial.
         versions: Versions to store with the run, by program name.
     """
 
@@ -140,12 +145,10 @@ class PreparedArm:
 
     @property
     def hidden_programs(self) -> list[str]:
-        """All the programs that the agent's shell must not find."""
         return [*self.hidden_commands, *self.hidden_servers]
 
     @cached_property
     def surface(self) -> Surface:
-        """What the agent may use in this arm."""
         servers = list(self.servers)
         skill = None
         skill_commands = []
@@ -171,13 +174,11 @@ class PreparedArm:
     @cached_property
     def servers(self) -> dict[str, Server]:
         """The agent's MCP servers by name, before any `${VARIABLE}` is filled in."""
-        if self.arm.is_bridged:
-            return {}
-        return self.all_servers
+        return {} if self.arm.is_bridged else self.all_servers
 
     @cached_property
     def all_servers(self) -> dict[str, Server]:
-        """The same, or in a twin the server that the agent reaches only through its CLI."""
+        """`servers`, or in a twin the server that the agent reaches only through its CLI."""
         return {
             name: self.fetched.in_place_of(server, self.search_path)
             for name, server in self.configured_servers.items()
@@ -185,7 +186,7 @@ class PreparedArm:
 
     @cached_property
     def configured_servers(self) -> dict[str, Server]:
-        """The same before any is changed to a fetched program, whose path is this machine's."""
+        """`all_servers` before any is changed to a fetched program, which has a local path."""
         if self.config is None:
             return {}
         file = self.experiment.resolve(self.config)
@@ -203,7 +204,7 @@ class PreparedArm:
         return {name: with_pinned_program(server, pins) for name, server in servers.items()}
 
     def overrides(self, server: str) -> dict[str, Any] | None:
-        """Return a server's for `overrides_main.py`, or None if it is reached directly."""
+        """Return a server's settings for `overrides_main.py`, or None if it needs none."""
         arm = self.arm
         tool_filter = self.all_servers[server].tool_filter
         if not (arm.is_rewritten or tool_filter):
@@ -218,6 +219,10 @@ class PreparedArm:
             "filter": (tool_filter or ToolFilter(rules=[])).model_dump(),
         }
 
+    def withholds(self, variable: str) -> bool:
+        """Say whether a server is denied this variable of its `envFile`, which we may share."""
+        return is_our_variable(variable) or variable in self.experiment.provider_keys
+
     def is_served_by_a_fixture(self, server: str) -> bool:
         """Say whether a server's URL holds a `${VARIABLE}` that only a trial's fixture can fill."""
         if self.all_servers[server].is_started_by_us:
@@ -227,17 +232,14 @@ class PreparedArm:
 
     @cached_property
     def skill_folder(self) -> Path | None:
-        """The folder that holds the arm's SKILL.md, if it has a skill."""
         return find_skill_folder(self.arm, self.experiment)
 
     @cached_property
     def instructions(self) -> str:
-        """The text of the arm's project instructions, which is empty if it has none."""
         return read_instructions(self.arm, self.experiment)
 
     @cached_property
     def workspace(self) -> Workspace | None:
-        """The folder of which each trial gets a copy, if the experiment names one."""
         if self.experiment.workspace is None:
             return None
         return Workspace.read(self.experiment, self.hidden)
@@ -265,7 +267,6 @@ class PreparedArm:
 
     @cached_property
     def confinement(self) -> Confinement:
-        """What keeps the agent from the user's files."""
         return choose_confinement(self.confine)
 
     @property
@@ -278,7 +279,6 @@ class PreparedArm:
 
     @cached_property
     def visibility(self) -> Visibility:
-        """Which files a confined agent can read."""
         exposed = [self.experiment.resolve(path) for path in self.arm.expose]
         if self.workspace is not None:
             exposed += self.workspace.linked
@@ -305,9 +305,6 @@ class PreparedArm:
         )
 
 
-_OTHER_TMPDIRS = ("CLAUDE_CODE_TMPDIR", "MAC_CHROMIUM_TMPDIR", "BUN_TMPDIR")
-
-
 class ArmEnvironment:
     """An arm's variables, with those that the task has set in `trial.env` on top."""
 
@@ -319,6 +316,11 @@ class ArmEnvironment:
             self._own_variables[name] = os.environ[name]
         for name, value in trial_env.items():
             self._own_variables[name] = str(value)
+
+    @property
+    def _config_variables(self) -> dict[str, str]:
+        """An MCP config may name any of the user's variables, though the agent sees few."""
+        return {**os.environ, **self._own_variables}
 
     def variables(self, folder: TrialFolder) -> dict[str, str]:
         """Return the agent's whole environment, and write the config files that it points to."""
@@ -350,20 +352,26 @@ class ArmEnvironment:
 
     def servers(self) -> dict[str, Server]:
         """Return the arm's MCP servers, with every `${VARIABLE}` and relative path filled in."""
-        variables = self._variables_for_configs()
+        variables = self._config_variables
         servers = self._prepared_arm.all_servers
         for server in servers.values():
-            self._require_variables(server, variables)
+            for name in sorted(server.variables(required=True)):
+                if not variables.get(name):
+                    raise arm_error(
+                        self._prepared_arm.arm,
+                        f"{self._prepared_arm.config} uses ${{{name}}}, which is not set: set it "
+                        "in the shell or .env, or set it in trial.env and give `probe_env` a "
+                        "stand-in",
+                    )
         return {name: self._expand(server, variables) for name, server in servers.items()}
 
     def secrets(self) -> dict[str, str]:
         """Map each credential that the trial could come across to the name of its variable."""
         secrets = secret_values(os.environ) | secret_values(self._own_variables)
         for unexpanded in self._prepared_arm.all_servers.values():
-            variables = self._variables_for_configs()
+            variables = self._config_variables
             server = self._expand(unexpanded, variables)
-            secrets |= secret_values(server.env)
-            secrets |= secret_values(server.headers)
+            secrets |= secret_values(server.env) | secret_values(server.headers)
             for name in server.secrets:
                 if name in variables:
                     secrets[variables[name].strip()] = name
@@ -371,34 +379,14 @@ class ArmEnvironment:
             secrets[os.environ[name].strip()] = name
         return secrets
 
-    def _variables_for_configs(self) -> dict[str, str]:
-        """An MCP config may name any of the user's variables, though the agent sees few."""
-        return {**os.environ, **self._own_variables}
-
-    def _require_variables(self, server: Server, variables: Mapping[str, str]) -> None:
-        for name in sorted(server.variables(required=True)):
-            if not variables.get(name):
-                raise arm_error(
-                    self._prepared_arm.arm,
-                    f"{self._prepared_arm.config} uses ${{{name}}}, which is not set: set it in "
-                    "the shell or .env, or set it in trial.env and give `probe_env` a stand-in",
-                )
-
     def _expand(self, server: Server, variables: Mapping[str, str]) -> Server:
         """Fill in the server's variables, and move those of its `envFile` into its `env`."""
         server = server.expand(variables, self._prepared_arm.experiment.folder)
         if server.envFile is None:
             return server
         from_file = read_env_file(Path(server.envFile))
-        for name in list(from_file):
-            if is_withheld(name, self._prepared_arm):
-                del from_file[name]
-        return server.model_copy(update={"env": from_file | server.env, "envFile": None})
-
-
-def is_withheld(name: str, prepared_arm: PreparedArm) -> bool:
-    """Say whether a variable in a server's `envFile` is kept from it. Ours may share that file."""
-    return is_our_variable(name) or name in prepared_arm.experiment.provider_keys
+        env = {n: value for n, value in from_file.items() if not self._prepared_arm.withholds(n)}
+        return server.model_copy(update={"env": env | server.env, "envFile": None})
 
 
 def check_arm(prepared_arm: PreparedArm) -> None:
@@ -450,7 +438,10 @@ def arm_notices(prepared_arm: PreparedArm) -> list[str]:
     arm = prepared_arm.arm
     notices = list(prepared_arm.fetched.notices)
     for name, server in prepared_arm.all_servers.items():
-        withheld = _withheld_from_env_file(prepared_arm, server)
+        file = server.envFile and server.expand(os.environ, prepared_arm.experiment.folder).envFile
+        # Its name may depend on a trial's variables.
+        in_file = read_env_file(Path(file)) if file and Path(file).is_file() else {}
+        withheld = list(filter(prepared_arm.withholds, in_file))
         if withheld:
             notices.append(
                 f"{name} does not get {', '.join(withheld)} from its envFile: "
@@ -466,13 +457,3 @@ def arm_notices(prepared_arm: PreparedArm) -> list[str]:
     for key in arm.ignored_keys:
         notices.append(f"its own `{key}` is ignored in the deployed design")
     return [f"arm {arm.name}: {notice}" for notice in notices]
-
-
-def _withheld_from_env_file(prepared_arm: PreparedArm, server: Server) -> list[str]:
-    """Name the variables in a server's `envFile` that it is not given, because they are ours."""
-    if server.envFile is None:
-        return []
-    file = server.expand(os.environ, prepared_arm.experiment.folder).envFile or ""
-    if not Path(file).is_file():  # its name depends on a trial's variables
-        return []
-    return [name for name in read_env_file(Path(file)) if is_withheld(name, prepared_arm)]

@@ -17,24 +17,23 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import psutil
 
 from .._util.signals import interrupts_delayed
+from .environment import start_script
 from .folders import TrialFolder
 from .ledger import MARKER, kill_marked
 
-LINE_LIMIT = 32 * 2**20
-STDERR_LIMIT = 2**20
+_LINE_LIMIT = 32 * 2**20
+_STDERR_LIMIT = 2**20
 # How long an agent has to exit by itself after giving its result, and again after SIGINT.
-GRACE_SECONDS = 3.0
+_GRACE_SECONDS = 3.0
 # This is passed on in the place of a line that is over the limit.
-OVERLONG_LINE = '{"type": "clivsmcp", "subtype": "line_over_limit"}'
+_OVERLONG_LINE = '{"type": "clivsmcp", "subtype": "line_over_limit"}'
 
 _POLL_SECONDS = 0.25
-_READ_SIZE = 2**16
 
 # What a caller can tell `AgentProcess` about the agent:
 #   finished: it has given its result, and should exit soon.
@@ -50,8 +49,8 @@ class Command(NamedTuple):
 
     Attributes:
         depth: How many processes down from the supervisor the agent itself is.
-        namespaces: The descriptors of those that it runs in.
-        get_ready: What must be done before it starts, and can be done while the supervisor does.
+        namespaces: The descriptors of the namespaces that it must enter.
+        get_ready: Called before the program starts, while the supervisor's Python is loading.
     """
 
     words: Sequence[str]
@@ -65,7 +64,6 @@ class AgentExit:
     """How an agent's process ended.
 
     Attributes:
-        code: Its exit code.
         seconds: The time from its start to its result.
         silent_seconds: If it timed out, how long it had printed nothing by then.
         error: A fault that was not the agent's doing.
@@ -98,8 +96,7 @@ class AgentProcess:
         # The line that is arriving. It is None while the rest of an overlong line is skipped.
         self._partial_line: bytearray | None = bytearray()
         self._stderr = bytearray()
-        self._started_at = time.monotonic()
-        self._last_active_at = self._started_at
+        self._started_at = self._last_active_at = time.monotonic()
         self._finished_at: float | None = None
         self._stop_requested = False
         self._is_asking = False
@@ -148,25 +145,18 @@ class AgentProcess:
         self, lifeline: int, stdin: str, pass_fds: Sequence[int]
     ) -> subprocess.Popen[bytes]:
         """Start the supervisor. The agent will inherit its folder and its standard streams."""
-        # Python itself may need these to find its shared libraries.
-        environment = {
-            name: value for name, value in os.environ.items() if name.endswith("LD_LIBRARY_PATH")
-        }
-        environment[MARKER] = self._folder.id
-        script = Path(__file__).with_name("supervisor.py")
         with tempfile.TemporaryFile(dir=self._folder.root) as prompt:
             prompt.write(stdin.encode(errors="replace"))
             prompt.seek(0)
-            return subprocess.Popen(
-                # -I ignores the user's Python settings, and -S saves loading site-packages.
-                [sys.executable, "-IS", script, str(lifeline)],
+            return start_script(
+                "supervisor.py",
+                [lifeline],
+                {MARKER: self._folder.id},
                 cwd=self._folder.work,
-                env=environment,
                 stdin=prompt,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 pass_fds=[lifeline, *pass_fds],
-                start_new_session=True,
             )
 
     def _watch_agent(
@@ -176,8 +166,7 @@ class AgentProcess:
 
         The timing is taken here so that what the agent prints while being stopped cannot change it.
         """
-        self._started_at = time.monotonic()
-        self._last_active_at = self._started_at
+        self._started_at = self._last_active_at = time.monotonic()
         exited = self._pass_output_on(supervisor, streams, lambda: self._deadline(timeout))
         now = time.monotonic()
 
@@ -193,7 +182,7 @@ class AgentProcess:
         if self._stop_requested:
             return 0.0
         if self._finished_at is not None:
-            return self._finished_at + GRACE_SECONDS
+            return self._finished_at + _GRACE_SECONDS
         return self._started_at + timeout
 
     def _pass_output_on(
@@ -216,7 +205,7 @@ class AgentProcess:
             # Ctrl-C must not come between reading a chunk and passing it on, or it would be lost.
             with interrupts_delayed():
                 for stream, _ in ready:
-                    chunk = os.read(stream.fd, _READ_SIZE)
+                    chunk = os.read(stream.fd, 2**16)
                     if chunk:
                         handle_chunk = stream.data
                         handle_chunk(chunk)
@@ -235,11 +224,13 @@ class AgentProcess:
         # `min` raises ValueError if a process has no children left.
         with contextlib.suppress(psutil.Error, ValueError):
             if supervisor.poll() is None:
-                agent = self._find_agent(supervisor, depth)
+                agent = psutil.Process(supervisor.pid)
+                for _ in range(depth):  # the agent is the oldest child at each level
+                    agent = min(agent.children(), key=lambda each: (each.create_time(), each.pid))
                 self._wait_for_reply_to_begin(supervisor, streams)
                 agent.send_signal(signal.SIGINT)
         # Even one that has exited may have printed what is not read yet.
-        deadline = time.monotonic() + GRACE_SECONDS
+        deadline = time.monotonic() + _GRACE_SECONDS
         self._pass_output_on(supervisor, streams, lambda: deadline)
 
     def _wait_for_reply_to_begin(
@@ -249,23 +240,14 @@ class AgentProcess:
 
         The request is billed in any case, but its tokens are known only from the reply.
         """
-        patience = time.monotonic() + GRACE_SECONDS
+        patience = time.monotonic() + _GRACE_SECONDS
 
         def deadline() -> float:
             has_unread_output = bool(streams.select(0))
-            if has_unread_output or self._is_asking:
-                return patience
-            return 0.0
+            return patience if has_unread_output or self._is_asking else 0.0
 
         if not self._stop_requested:
             self._pass_output_on(supervisor, streams, deadline)
-
-    def _find_agent(self, supervisor: subprocess.Popen[bytes], depth: int) -> psutil.Process:
-        """Return the agent's own process, which is the oldest child at each level."""
-        agent = psutil.Process(supervisor.pid)
-        for _ in range(depth):
-            agent = min(agent.children(), key=lambda child: (child.create_time(), child.pid))
-        return agent
 
     def _wait_for_clean_up(self, supervisor: subprocess.Popen[bytes], since: float) -> None:
         """Wait for the supervisor to exit, and kill any processes that it may have missed."""
@@ -280,28 +262,19 @@ class AgentProcess:
         *line_endings, next_line_start = chunk.split(b"\n")
         for line_ending in line_endings:
             self._extend_line(line_ending)
-            self._finish_line()
+            line, self._partial_line = self._partial_line, bytearray()
+            text = _OVERLONG_LINE if line is None else line.decode(errors="replace")
+            self._handle_cue(self._on_line(text))
         self._extend_line(next_line_start)
 
     def _extend_line(self, piece: bytes) -> None:
-        """Add to the line that is arriving, and drop that line if it passes the limit."""
         if self._partial_line is None:
             return
         self._partial_line += piece
-        if len(self._partial_line) > LINE_LIMIT:
+        if len(self._partial_line) > _LINE_LIMIT:
             self._partial_line = None
 
-    def _finish_line(self) -> None:
-        """Pass the line that has arrived to `on_line`, and start a new one."""
-        if self._partial_line is None:
-            line = OVERLONG_LINE
-        else:
-            line = self._partial_line.decode(errors="replace")
-        self._partial_line = bytearray()
-        self._handle_cue(self._on_line(line))
-
     def _handle_cue(self, cue: Cue | None) -> None:
-        """Note what the caller says about the agent."""
         if cue in ("asking", "working", "finished"):
             self._is_asking = cue == "asking"
         if cue == "stop":
@@ -316,7 +289,7 @@ class AgentProcess:
     def _handle_stderr(self, chunk: bytes) -> None:
         """Keep the end of the agent's standard error, up to the limit."""
         self._stderr += chunk
-        excess = len(self._stderr) - STDERR_LIMIT
+        excess = len(self._stderr) - _STDERR_LIMIT
         if excess <= 0:
             return
         # Drop whole lines only, since half a secret would get past redaction.

@@ -4,12 +4,10 @@ A trial has a new home and no way to a registry. So a server's command is change
 the cache, and scripts and shells find a stand-in for the runner, which starts that program.
 """
 
-import hashlib
 import os
 import re
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -20,16 +18,22 @@ from typing import Literal, NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from .._util.logs import setup_log
 from ..config.servers import Server
 from ..records.base import SetupError
 from ..store.redaction import Redactor
-from .environment import installer_environment
 from .hiding import IN_SHELL
-from .toolcache import cache_folder, installing, main_program, npm_packages, published_version
+from .toolcache import (
+    cached_scripts,
+    hashed_folder,
+    install_once,
+    main_program,
+    npm_packages,
+    published_version,
+    run_installer_or_raise,
+)
 
 # The options that change neither what is installed nor what is run.
-IGNORED_OPTIONS = (
+_IGNORED_OPTIONS = (
     "--", "-y", "--yes", "-q", "--quiet", "--silent", "--prefer-offline", "--prefer-online",
     "--isolated", "--no-cache", "--no-progress", "--refresh",
 )  # fmt: skip
@@ -52,7 +56,34 @@ _REMOTE_URL = re.compile(r"git\+(?:https?|ssh)://|https?://")
 # A comma between two requirements, and not one in a>1,<2 or a[b,c].
 _BETWEEN_REQUIREMENTS = re.compile(r",\s*(?=\w)(?![^\[]*\])")
 
+# The variables that set up npm or uv, less those about a trial's own folders and network.
+_RUNNER_SETTING = re.compile(r"(?:npm_config|uv)_\w+(?<!offline)(?<!cache)(?<!_dir)", re.IGNORECASE)
+_LOGIN_IN_URL = re.compile(r"(?<=://)(?!git@)[^/\s]*@")
+# Any call that it does not know goes to the next program of its name on PATH.
+_STAND_IN = """#!/bin/sh
+count=0 typed=
+for word in "$@"; do
+    count=$((count + 1))
+    case "$word" in {ignored}) continue;; esac
+    typed="$typed $word"
+    case "$typed" in
+{cases}
+    esac
+done
+IFS=:
+for folder in $PATH; do
+    if [ -x "$folder/{name}" ] && ! [ "$folder/{name}" -ef "$0" ]; then
+        exec "$folder/{name}" "$@"
+    fi
+done
+echo "{name}: command not found" >&2
+exit 127
+"""
+
+
 _Options = list[tuple[str, str]]
+# The exact packages, by what was asked for, such as {"npx notes": ["notes@1.2.0"]}.
+Locks = dict[str, list[str]]
 
 
 class RunnerCall(NamedTuple):
@@ -74,11 +105,59 @@ class RunnerCall(NamedTuple):
     python: str | None = None
 
 
+@dataclass(frozen=True)
+class FetchedTool:
+    """A program that was put in the tool cache for one call of a runner.
+
+    Attributes:
+        words: The call as it is written, up to the program's own arguments.
+        program: Its file. The folder that holds it goes on its PATH, as under the runner.
+        locks: The exact packages, by what was asked for. A run stores these.
+        versions: To show to users: the versions of only those packages that the call names.
+    """
+
+    words: Sequence[str]
+    program: Path
+    locks: Mapping[str, list[str]]
+    versions: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """All that was fetched for one arm.
+
+    Attributes:
+        for_servers: For the servers whose own command is a runner.
+        for_scripts: For the calls that a script or the agent makes.
+        notices: A line for the user about each call that could not be fetched ahead of time.
+    """
+
+    for_servers: Sequence[FetchedTool] = ()
+    for_scripts: Sequence[FetchedTool] = ()
+    notices: Sequence[str] = ()
+
+    @property
+    def tools(self) -> list[FetchedTool]:
+        return [*self.for_servers, *self.for_scripts]
+
+    def in_place_of(self, server: Server, search_path: str) -> Server:
+        """Return the server, changed to start from the tool cache if it was fetched."""
+        words = [server.command, *server.args]
+        for tool in self.for_servers:
+            if words[: len(tool.words)] == list(tool.words):
+                path = f"{tool.program.parent}:{server.env.get('PATH', search_path)}"
+                changes = {
+                    "command": str(tool.program),
+                    "args": words[len(tool.words) :],
+                    "env": server.env | {"PATH": path},
+                }
+                return server.model_copy(update=changes)
+        return server
+
+
 def runner_of(words: Sequence[str]) -> str | None:
     """Name the package runner that a command starts, even one whose calls we cannot read."""
-    if not words:
-        return None
-    start = [Path(words[0]).name, *words[1:3]]
+    start = [Path(words[0]).name, *words[1:3]] if words else []
     for runner in _RUNNERS:
         if start[: len(runner.split())] == runner.split():
             return runner
@@ -95,7 +174,7 @@ def read_call(words: Sequence[str]) -> RunnerCall | None:
     return None
 
 
-def split_npm_package(package: str) -> tuple[str, str | None]:
+def _split_npm_package(package: str) -> tuple[str, str | None]:
     """Split one of an npx call's `packages` into its name, and the version that is asked for."""
     found = _NPM_PACKAGE.fullmatch(package)
     assert found
@@ -165,7 +244,7 @@ def _read_options(
         elif name in known and position < len(words):
             options.append((name, words[position]))
             position += 1
-        elif word not in IGNORED_OPTIONS:
+        elif word not in _IGNORED_OPTIONS:
             return None
     return None
 
@@ -192,83 +271,11 @@ def _is_published(package: str) -> bool:
     return _REMOTE_URL.match(url) is not None
 
 
-# Any call that it does not know goes to the next program of its name on PATH.
-_STAND_IN = """#!/bin/sh
-count=0 typed=
-for word in "$@"; do
-    count=$((count + 1))
-    case "$word" in {ignored}) continue;; esac
-    typed="$typed $word"
-    case "$typed" in
-{cases}
-    esac
-done
-IFS=:
-for folder in $PATH; do
-    if [ -x "$folder/{name}" ] && ! [ "$folder/{name}" -ef "$0" ]; then
-        exec "$folder/{name}" "$@"
-    fi
-done
-echo "{name}: command not found" >&2
-exit 127
-"""
-
-
-@dataclass(frozen=True)
-class FetchedTool:
-    """A program that was put in the tool cache for one call of a runner.
-
-    Attributes:
-        words: The call as it is written, up to the program's own arguments.
-        program: Its file. The folder that holds it goes on its PATH, as under the runner.
-        locks: The exact packages, by what was asked for. A run stores these.
-        versions: The same for people: only the versions of the packages that the call names.
-    """
-
-    words: Sequence[str]
-    program: Path
-    locks: Mapping[str, list[str]]
-    versions: Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Fetched:
-    """All that was fetched for one arm.
-
-    Attributes:
-        for_servers: For the servers whose own command is a runner.
-        for_scripts: For the calls that a script or the agent makes.
-        notices: A line on each call that is left to its runner.
-    """
-
-    for_servers: Sequence[FetchedTool] = ()
-    for_scripts: Sequence[FetchedTool] = ()
-    notices: Sequence[str] = ()
-
-    @property
-    def tools(self) -> list[FetchedTool]:
-        return [*self.for_servers, *self.for_scripts]
-
-    def in_place_of(self, server: Server, search_path: str) -> Server:
-        """Return the server, changed to start from the tool cache if it was fetched."""
-        words = [server.command, *server.args]
-        for tool in self.for_servers:
-            if words[: len(tool.words)] == list(tool.words):
-                path = f"{tool.program.parent}:{server.env.get('PATH', search_path)}"
-                changes = {
-                    "command": str(tool.program),
-                    "args": words[len(tool.words) :],
-                    "env": server.env | {"PATH": path},
-                }
-                return server.model_copy(update=changes)
-        return server
-
-
 def pinnable_package(call: RunnerCall | None) -> tuple[str, str | None] | None:
     """If a call is of the form `npx PACKAGE[@VERSION]`, return that name and version."""
     if call is None or call.program or call.index_options:
         return None
-    return split_npm_package(call.packages[0])
+    return _split_npm_package(call.packages[0])
 
 
 def with_pinned_program(server: Server, pins: Mapping[str, str]) -> Server:
@@ -284,65 +291,6 @@ def with_pinned_program(server: Server, pins: Mapping[str, str]) -> Server:
     return server.model_copy(update={"command": program, "args": words[len(call.words) :]})
 
 
-def stand_ins(pins: Mapping[str, str], tools: Iterable[FetchedTool]) -> Path | None:
-    """Return a folder with a stand-in for each runner that has anything to start from the cache."""
-    cases = defaultdict(list)
-    for name, version in pins.items():
-        program = main_program(name, version)
-        if program is not None:
-            calls = [[name], [f"{name}@latest"], [f"{name}@{version}"]]
-            cases["npx"].append(_case(calls, f'exec {shlex.quote(program)} "$@"'))
-    for tool in tools:
-        folder = shlex.quote(str(tool.program.parent))
-        start = f'PATH={folder}:$PATH; exec {shlex.quote(str(tool.program))} "$@"'
-        # A shell from which another arm's CLI is hidden must not reach it this way.
-        guard = f'[ -z "${IN_SHELL}" ] || break; '
-        cases[tool.words[0]].append(_case(_spellings(tool), start, guard))
-    if not cases:
-        return None
-
-    scripts = {}
-    for runner, lines in cases.items():
-        scripts[runner] = _STAND_IN.format(
-            name=runner, ignored="|".join(IGNORED_OPTIONS), cases="\n".join(lines)
-        )
-    place = cache_folder("runners") / hashlib.sha256(repr(scripts).encode()).hexdigest()[:16]
-    for runner, script in scripts.items():
-        file = place / runner
-        if not os.access(file, os.X_OK):
-            with installing(place):
-                place.mkdir(exist_ok=True)
-                if not os.access(file, os.X_OK):
-                    file.write_text(script)
-                    file.chmod(0o755)
-    return place
-
-
-def _spellings(tool: FetchedTool) -> list[list[str]]:
-    """Return the call's arguments as written, and with the same version asked for otherwise."""
-    *options, last = [word for word in tool.words[1:] if word not in IGNORED_OPTIONS]
-    name = last.removesuffix("@latest")
-    spellings = [last]
-    for label, version in tool.versions.items():
-        if label.partition(" ")[2] == name:
-            spellings = [name, f"{name}@latest", f"{name}@{version}"]
-    return [[*options, spelling] for spelling in spellings]
-
-
-def _case(calls: Iterable[list[str]], start: str, guard: str = "") -> str:
-    patterns = "|".join(shlex.quote(" " + " ".join(words)) for words in calls)
-    return f'        {patterns}) {guard}shift "$count"; {start};;'
-
-
-# The exact packages, by what was asked for, such as {"npx notes": ["notes@1.2.0"]}.
-Locks = dict[str, list[str]]
-
-# The variables that set up npm or uv, less those about a trial's own folders and network.
-_RUNNER_SETTING = re.compile(r"(?:npm_config|uv)_\w+(?<!offline)(?<!cache)(?<!_dir)", re.IGNORECASE)
-_LOGIN_IN_URL = re.compile(r"(?<=://)(?!git@)[^/\s]*@")
-_ERROR_LINES_SHOWN = 6
-
-
 def fetch(
     call: RunnerCall,
     variables: Mapping[str, str],
@@ -355,10 +303,11 @@ def fetch(
     `variables` and `search_path` are those that the runner would have in a trial. A package's
     version comes from `pins` or `locks`. Failing those it is looked up, and added to `locks`.
     """
-    settings = {}
-    for name, value in variables.items():
-        if value and _RUNNER_SETTING.fullmatch(name):
-            settings[name] = value
+    settings = {
+        name: value
+        for name, value in variables.items()
+        if value and _RUNNER_SETTING.fullmatch(name)
+    }
     try:
         if call.runner == "npx":
             tool = _fetch_from_npm(call, settings, pins, locks)
@@ -380,7 +329,7 @@ def _fetch_from_npm(
     packages = {}
     versions = {}
     for package in call.packages:
-        name, wanted = split_npm_package(package)
+        name, wanted = _split_npm_package(package)
         label = f"npx {package}"
         if name in pins and wanted is None:
             locks[label] = [f"{name}@{pins[name]}"]
@@ -411,7 +360,9 @@ def _fetch_with_uv(
     with tempfile.TemporaryDirectory() as scratch:
 
         def run(*arguments: str, stdin: str = "") -> None:
-            _run_uv([uv, "--quiet", *arguments], settings, scratch, stdin)
+            command = [uv, "--quiet", *arguments]
+            advice = "check the name, and the network."
+            run_installer_or_raise(command, advice, settings, cwd=Path(scratch), stdin=stdin)
 
         def make_virtualenv(folder: Path) -> list[str]:
             """Return the options with which `uv pip` works on it."""
@@ -428,41 +379,18 @@ def _fetch_with_uv(
             lock = Path(scratch, "lock").read_text().splitlines()
             locks[label] = [_LOGIN_IN_URL.sub("", line) for line in lock]
 
-        identity = repr([locks[label], call.python or settings.get("UV_PYTHON")])
-        folder = cache_folder("uvx") / hashlib.sha256(identity.encode()).hexdigest()[:16]
-        if not _is_installed(folder):
-            with installing(folder):
-                if not _is_installed(folder):  # another process may have done it meanwhile
-                    setup_log.info("installing %s into %s", label.removeprefix("uvx "), folder)
-                    shutil.rmtree(folder, ignore_errors=True)
-                    # A trial cannot write bytecode there, and would compile it at every start.
-                    options = [*make_virtualenv(folder), "--compile-bytecode", "--link-mode=copy"]
-                    run("pip", "install", *options, "--no-deps", "--", *lock)
-                    (folder / ".complete").touch()
+        folder = hashed_folder("uvx", [locks[label], call.python or settings.get("UV_PYTHON")])
+
+        def install() -> None:
+            # A trial cannot write bytecode there, and would compile it at every start.
+            options = [*make_virtualenv(folder), "--compile-bytecode", "--link-mode=copy"]
+            run("pip", "install", *options, "--no-deps", "--", *lock)
+
+        install_once(folder, label.removeprefix("uvx "), install, is_virtualenv=True)
 
     program = folder / "bin" / (call.program or "")
     versions = {label: _versions_of(call.packages, locks[label])}
     return FetchedTool(call.words, program, {label: locks[label]}, versions)
-
-
-def _is_installed(virtualenv: Path) -> bool:
-    # The Python that it was made from may have been removed.
-    return (virtualenv / ".complete").exists() and (virtualenv / "bin/python").exists()
-
-
-def _run_uv(command: list[str], settings: Mapping[str, str], cwd: str, stdin: str) -> None:
-    done = subprocess.run(
-        command,
-        cwd=cwd,
-        env=installer_environment() | dict(settings),
-        input=stdin,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode != 0:
-        errors = "\n".join(done.stderr.strip().splitlines()[:_ERROR_LINES_SHOWN])
-        raise SetupError(f"check the name, and the network.\n{errors}")
 
 
 def _versions_of(packages: Sequence[str], lock: Sequence[str]) -> str:
@@ -471,3 +399,44 @@ def _versions_of(packages: Sequence[str], lock: Sequence[str]) -> str:
     pinned = dict(line.split("==", 1) for line in lock if "==" in line)
     urls = [line.partition(" @ ")[2] for line in lock if " @ " in line]
     return ", ".join([*urls, *(pinned[name] for name in names if name in pinned)])
+
+
+def stand_ins(pins: Mapping[str, str], tools: Iterable[FetchedTool]) -> Path | None:
+    """Return a folder with a stand-in for each runner that has anything to start from the cache."""
+    cases = defaultdict(list)
+    for name, version in pins.items():
+        program = main_program(name, version)
+        if program is not None:
+            calls = [[name], [f"{name}@latest"], [f"{name}@{version}"]]
+            cases["npx"].append(_case(calls, f'exec {shlex.quote(program)} "$@"'))
+    for tool in tools:
+        folder = shlex.quote(str(tool.program.parent))
+        start = f'PATH={folder}:$PATH; exec {shlex.quote(str(tool.program))} "$@"'
+        # A shell from which another arm's CLI is hidden must not reach it this way.
+        guard = f'[ -z "${IN_SHELL}" ] || break; '
+        cases[tool.words[0]].append(_case(_spellings(tool), start, guard))
+    if not cases:
+        return None
+
+    scripts = {}
+    for runner, lines in cases.items():
+        scripts[runner] = _STAND_IN.format(
+            name=runner, ignored="|".join(_IGNORED_OPTIONS), cases="\n".join(lines)
+        )
+    return cached_scripts("runners", scripts)
+
+
+def _spellings(tool: FetchedTool) -> list[list[str]]:
+    """Return the call's arguments as written, and with the same version asked for otherwise."""
+    *options, last = [word for word in tool.words[1:] if word not in _IGNORED_OPTIONS]
+    name = last.removesuffix("@latest")
+    spellings = [last]
+    for label, version in tool.versions.items():
+        if label.partition(" ")[2] == name:
+            spellings = [name, f"{name}@latest", f"{name}@{version}"]
+    return [[*options, spelling] for spelling in spellings]
+
+
+def _case(calls: Iterable[list[str]], start: str, guard: str = "") -> str:
+    patterns = "|".join(shlex.quote(" " + " ".join(words)) for words in calls)
+    return f'        {patterns}) {guard}shift "$count"; {start};;'

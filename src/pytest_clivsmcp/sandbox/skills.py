@@ -1,4 +1,4 @@
-"""Finding an arm's skill on this machine, and reading its parts."""
+"""Finding and reading what an arm tells its agent: its skill, and its project instructions."""
 
 import os
 import re
@@ -24,9 +24,17 @@ _COMMAND = re.compile(r"```!\s*(?P<block>.*?)\s*```|(?<!\S)!`(?P<inline>[^`]+)`"
 # The keys that send a skill's text to another conversation or another model.
 _FORK_KEYS = re.compile(r"^(?:context|agent|model):.*\n", re.MULTILINE)
 
+# What one agent or another loads by itself from a project's folders.
+_INSTRUCTION_FILES = {"AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md"}
+_RULES_FOLDER = "/.claude/rules/"
+_NOT_SEARCHED = {".git", "node_modules", ".venv"}
+_MOST_LISTED = 20
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+# Outside code, Claude Code takes @PATH for a file to load as well.
+_IMPORT = re.compile(r"(?<!\S)@(\S+)")
+
 
 def find_skill_folder(arm: Arm, experiment: Experiment) -> Path | None:
-    """Return the folder of the arm's skill, or None if it has no skill."""
     if arm.skill is None:
         return None
     folder = resolve_shipped(arm.skill, arm, experiment)
@@ -54,10 +62,17 @@ def resolve_shipped(written: str, arm: Arm, experiment: Experiment) -> Path:
 
 def read_skill_name(folder: Path, arm: Arm) -> str:
     """Return the name in the skill's front matter, or else the name of its folder."""
-    front_matter = _read_front_matter(folder / "SKILL.md", arm)
-    if _HIDDEN_FROM_MODEL.search(front_matter):
+    file = folder / "SKILL.md"
+    text = read_user_file(file)
+    front_matter = _FRONT_MATTER.match(text)
+    if front_matter is None:
+        if not text.strip() or text.lstrip().startswith("---"):
+            raise arm_error(arm, f"{file} is empty, or its front matter has no closing ---")
+        refuse_misplaced_skill_keys(file, text)
+        return folder.name
+    if _HIDDEN_FROM_MODEL.search(front_matter[1]):
         raise arm_error(arm, "its skill has disable-model-invocation, so no agent could load it")
-    found = _NAME.search(front_matter)
+    found = _NAME.search(front_matter[1])
     if found and is_plain_name(found[1].strip()):
         return found[1].strip()
     return folder.name
@@ -65,14 +80,12 @@ def read_skill_name(folder: Path, arm: Arm) -> str:
 
 def read_skill_commands(folder: Path) -> list[str]:
     """Return the shell commands whose output Claude Code puts into the skill's text."""
-    text = read_user_file(folder / "SKILL.md")
-    front_matter = _FRONT_MATTER.match(text)
-    body = text[front_matter.end() :] if front_matter else text
+    _, body = split_skill_text(read_user_file(folder / "SKILL.md"))
     return [found["block"] or found["inline"] or "" for found in _COMMAND.finditer(body)]
 
 
 def without_commands(text: str) -> str:
-    """Return text of which Claude Code would run nothing, if it were in a skill."""
+    """Break up whatever Claude Code would run as a command if this text were in a skill."""
     return text.replace("```!", "``` !").replace("!`", "! `")
 
 
@@ -92,29 +105,6 @@ def without_fork(skill_text: str) -> str:
     if front_matter is None:
         return skill_text
     return _FORK_KEYS.sub("", front_matter[0]) + skill_text[front_matter.end() :]
-
-
-def _read_front_matter(file: Path, arm: Arm) -> str:
-    """Return the text between the two --- lines, which is empty if the file has none."""
-    text = read_user_file(file)
-    found = _FRONT_MATTER.match(text)
-    if found:
-        return found[1]
-    if not text.strip() or text.lstrip().startswith("---"):
-        raise arm_error(arm, f"{file} is empty, or its front matter has no closing ---")
-    refuse_misplaced_skill_keys(file, text)
-    return ""
-
-
-# What one agent or another loads by itself from a project's folders.
-_FILE_NAMES = {"AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md"}
-_RULES_FOLDER = "/.claude/rules/"
-_NOT_SEARCHED = {".git", "node_modules", ".venv"}
-_MOST_LISTED = 20
-
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
-# Outside code, Claude Code takes @PATH for a file to load as well.
-_IMPORT = re.compile(r"(?<!\S)@(\S+)")
 
 
 def read_instructions(arm: Arm, experiment: Experiment) -> str:
@@ -149,7 +139,7 @@ def unread_instructions(workdir: Path) -> list[str]:
         folders[:] = sorted(set(folders) - _NOT_SEARCHED)
         has_rules = _RULES_FOLDER in f"{parent}/"
         for name in sorted(files):
-            if name in _FILE_NAMES or (has_rules and name.endswith(".md")):
+            if name in _INSTRUCTION_FILES or (has_rules and name.endswith(".md")):
                 found.append(str(Path(parent, name).relative_to(workdir)))
     return found[:_MOST_LISTED]
 

@@ -59,7 +59,7 @@ def main(lifeline: int) -> int:
 
     status = wait_for_agent(agent, lifeline, signal_pipe)
     exit_code = os.waitstatus_to_exitcode(status)
-    kill_group(agent)
+    kill(-agent)
     kill_all_children()
     if exit_code < 0:
         signal_number = -exit_code
@@ -88,7 +88,7 @@ def wait_for_agent(agent: int, lifeline: int, signal_pipe: int) -> int:
             continue  # That was an orphan, and more may have exited.
         readable = select.select([lifeline, signal_pipe], [], [])[0]
         if lifeline in readable or signal.SIGTERM in os.read(signal_pipe, 4096):
-            kill_group(agent)
+            kill(-agent)
             _, status = os.waitpid(agent, 0)
             return status
 
@@ -122,20 +122,14 @@ def list_children() -> list[int]:
 
 
 def read_parent(pid: int) -> int:
-    """Return the id of a process's parent."""
     # The file reads "PID (NAME) STATE PARENT ...", and NAME may hold blanks and brackets.
     with open(f"/proc/{pid}/stat", "rb") as file:
         after_name = file.read().rpartition(b")")[2]
     return int(after_name.split()[1])
 
 
-def kill_group(leader: int) -> None:
-    """Kill every process in the group that `leader` started."""
-    kill(-leader)
-
-
 def kill(pid: int) -> None:
-    """Send SIGKILL. Ignore a process that has gone, or that we may not signal."""
+    """Kill a process, or with -pid its group. Ignore one that has gone, or that is not ours."""
     try:  # noqa: SIM105 - contextlib would be one more import
         os.kill(pid, signal.SIGKILL)
     except (ProcessLookupError, PermissionError):

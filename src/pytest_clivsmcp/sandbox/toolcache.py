@@ -1,11 +1,17 @@
-"""The tool cache: exact versions of npm packages, each installed once in a folder of its own."""
+"""Installing the programs that arms need.
 
+Exact versions of packages go into the tool cache, each once and in a folder of its own. Any number
+of processes may install at the same time. The system's packages are installed only by
+`clivsmcp setup`.
+"""
+
+import hashlib
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -17,10 +23,31 @@ from .._util.logs import setup_log
 from ..records.base import SetupError
 from .environment import installer_environment
 
-# A version in npm's JSON output, such as "1.2.3" or "1.2.3-beta.1".
-_QUOTED_VERSION = re.compile(r'"(\d+\.\d+\.\d+[\w.+-]*)"')
 _EXACT_VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
-_ERROR_LINES_SHOWN = 6
+_FIRST_LINES = slice(6)
+
+# Each package manager's arguments to install without asking. The first one on PATH is used.
+_INSTALL_ARGUMENTS = {
+    "apt-get": ["install", "-qy"],
+    "dnf": ["install", "-y"],
+    "pacman": ["-S", "--noconfirm"],
+    "zypper": ["--non-interactive", "install"],
+    "apk": ["add"],
+    "brew": ["install"],
+}
+# Where Homebrew and MacPorts put programs, which an editor's or a service's PATH may lack.
+_MACOS_PACKAGE_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin")
+
+
+class MissingPackage(SetupError):
+    """A program is missing, which `clivsmcp setup` can offer to install.
+
+    `names` is its package's name, or maps each package manager to its own name for it.
+    """
+
+    def __init__(self, message: str, names: Mapping[str, str] | str) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 def cache_folder(part: str) -> Path:
@@ -29,6 +56,11 @@ def cache_folder(part: str) -> Path:
     # Every trial comes here, and os.path is much faster than pathlib.
     real_root = os.path.realpath(os.path.expanduser(root))  # noqa: PTH111
     return Path(real_root, part)
+
+
+def hashed_folder(part: str, content: object) -> Path:
+    """Return a path in the cache that is named by what it holds."""
+    return cache_folder(part) / hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
 
 @contextmanager
@@ -45,6 +77,85 @@ def installing(folder: Path) -> Iterator[None]:
         ) from None
 
 
+def install_once(
+    folder: Path, label: str, install: Callable[[], None], *, is_virtualenv: bool = False
+) -> None:
+    """Have `install` make a folder of the cache, unless that is complete already."""
+    marker = folder / ".complete"
+
+    def is_installed() -> bool:
+        # The Python from which a virtualenv was made may have been removed.
+        lacks_python = is_virtualenv and not (folder / "bin/python").exists()
+        return marker.exists() and not lacks_python
+
+    if is_installed():
+        return
+    with installing(folder):
+        if is_installed():  # by another process, while we waited for the lock
+            return
+        setup_log.info("installing %s into %s", label, folder)
+        shutil.rmtree(folder, ignore_errors=True)  # an interrupted install may have left it
+        try:
+            install()
+        except SetupError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        marker.touch()
+
+
+def cached_scripts(part: str, scripts: Mapping[str, str]) -> Path:
+    """Return a folder of the cache that holds these texts as programs, by their names."""
+    folder = hashed_folder(part, scripts)
+    for name, text in scripts.items():
+        file = folder / name
+        if not os.access(file, os.X_OK):
+            with installing(folder):
+                folder.mkdir(exist_ok=True)
+                if not os.access(file, os.X_OK):  # another process may be running it by now
+                    write_script(file, text)
+    return folder
+
+
+def write_script(file: Path, text: str) -> None:
+    file.write_text(text, "utf-8")
+    file.chmod(0o755)
+
+
+def run_installer(command: list[str], **variables: str) -> None:
+    """Run an installer whose result the caller checks. A failure is only logged."""
+    process = _run(command, variables)
+    if process.returncode != 0:
+        setup_log.info("that failed: %s", _complaint(process, slice(1)))
+
+
+def run_installer_or_raise(
+    command: list[str],
+    advice: str,
+    variables: Mapping[str, str],
+    *,
+    cwd: Path | None = None,
+    stdin: str = "",
+    shown: slice = _FIRST_LINES,
+) -> None:
+    """If it fails, raise `SetupError` with the advice and the `shown` lines of its output."""
+    process = _run(command, variables, cwd, stdin)
+    if process.returncode != 0:
+        raise SetupError(f"{advice}\n{_complaint(process, shown)}")
+
+
+def _run(
+    command: list[str], variables: Mapping[str, str], cwd: Path | None = None, stdin: str = ""
+) -> subprocess.CompletedProcess[str]:
+    env = installer_environment() | dict(variables)
+    return subprocess.run(
+        command, cwd=cwd, env=env, input=stdin, capture_output=True, text=True, errors="replace"
+    )
+
+
+def _complaint(process: subprocess.CompletedProcess[str], shown: slice) -> str:
+    return "\n".join((process.stderr or process.stdout).strip().splitlines()[shown])
+
+
 def npm_package(name: str, version: str) -> Path:
     """Install a package unless it is there, and return the node_modules that holds it."""
     return npm_packages({name: version}, settings={})
@@ -54,13 +165,26 @@ def npm_packages(versions: Mapping[str, str], settings: Mapping[str, str]) -> Pa
     """The same for packages that must find each other. `settings` are variables for npm."""
     pins = [f"{name}@{version}" for name, version in sorted(versions.items())]
     folder = cache_folder("npm") / ",".join(pins).replace("/", "+")
-    complete_marker = folder / ".complete"
-    if not complete_marker.exists():
-        with installing(folder):
-            # Another process may have installed it while we waited for the lock.
-            if not complete_marker.exists():
-                _install(pins, folder, settings)
-                complete_marker.touch()
+    label = " and ".join(pins)
+
+    def install() -> None:
+        node = _require_node_program("node", f"installing {label} needs it")
+        npm = _require_node_program("npm", f"installing {label} needs it")
+        variables = dict(settings)
+        prefix = Path(node).resolve().parent.parent
+        # With Node's installed headers, a native module needs no download.
+        if (prefix / "include/node").is_dir() and "npm_config_nodedir" not in os.environ:
+            variables.setdefault("npm_config_nodedir", str(prefix))
+        folder.mkdir()
+        (folder / "package.json").write_text('{"private": true}\n')
+        run_installer_or_raise(
+            [npm, "install", "--no-audit", "--no-fund", "--loglevel=error", "--save-exact", *pins],
+            f"npm could not install {label}: check its name and version, and the network.",
+            variables,
+            cwd=folder,
+        )
+
+    install_once(folder, label, install)
     return folder / "node_modules"
 
 
@@ -111,92 +235,18 @@ def published_version(name: str, wanted: str | None, settings: Mapping[str, str]
         return wanted
     npm = _require_node_program("npm", f"{name} comes from it")
     package = f"{name}@{wanted or 'latest'}"
-    process = subprocess.run(
-        [npm, "view", package, "version", "--json"],
-        env=installer_environment() | dict(settings),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
-    versions: list[str] = _QUOTED_VERSION.findall(process.stdout)
+    process = _run([npm, "view", package, "version", "--json"], settings)
+    versions: list[str] = re.findall(f'"({_EXACT_VERSION.pattern})"', process.stdout)
     if process.returncode != 0 or not versions:
         raise SetupError(f"npm cannot find {package}: check the name, and the network")
-    return max(versions, key=_major_minor_patch)
-
-
-def _major_minor_patch(version: str) -> list[int]:
-    """Return a version's first three numbers, by which versions are ordered."""
-    numbers = re.findall(r"\d+", version)
-    return [int(number) for number in numbers[:3]]
+    return max(versions, key=lambda version: [int(n) for n in re.findall(r"\d+", version)[:3]])
 
 
 def _require_node_program(name: str, purpose: str) -> str:
-    """Return the path of node or npm. Raise `SetupError`, giving the purpose, if it is missing."""
     program = shutil.which(name)
     if not program:
         raise SetupError(f"{name} is not on PATH, and {purpose}: install Node.js 20 or later")
     return program
-
-
-def _install(pins: list[str], folder: Path, settings: Mapping[str, str]) -> None:
-    """Install each NAME@VERSION into a new folder. If npm fails, remove the folder and raise."""
-    pin = " and ".join(pins)
-    node = _require_node_program("node", f"installing {pin} needs it")
-    environment = _node_header_variables(Path(node)) | installer_environment() | dict(settings)
-    npm = _require_node_program("npm", f"installing {pin} needs it")
-
-    setup_log.info("installing %s into %s", pin, folder)
-    shutil.rmtree(folder, ignore_errors=True)  # An interrupted install may have left it.
-    folder.mkdir()
-    (folder / "package.json").write_text('{"private": true}\n')
-    process = subprocess.run(
-        [npm, "install", "--no-audit", "--no-fund", "--loglevel=error", "--save-exact", *pins],
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if process.returncode != 0:
-        shutil.rmtree(folder, ignore_errors=True)
-        npm_errors = "\n".join(process.stderr.strip().splitlines()[:_ERROR_LINES_SHOWN])
-        raise SetupError(
-            f"npm could not install {pin}: check its name and version, and the network.\n"
-            f"{npm_errors}"
-        )
-
-
-def _node_header_variables(node: Path) -> dict[str, str]:
-    """Point npm to Node's installed headers, if any, so that a native module needs no download."""
-    prefix = node.resolve().parent.parent
-    if (prefix / "include/node").is_dir():
-        return {"npm_config_nodedir": str(prefix)}
-    return {}
-
-
-# Each package manager's arguments to install without asking. The first one on PATH is used.
-_INSTALL_ARGUMENTS = {
-    "apt-get": ["install", "-qy"],
-    "dnf": ["install", "-y"],
-    "pacman": ["-S", "--noconfirm"],
-    "zypper": ["--non-interactive", "install"],
-    "apk": ["add"],
-    "brew": ["install"],
-}
-# Where Homebrew and MacPorts put programs, which an editor's or a service's PATH may lack.
-_MACOS_PACKAGE_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin", "/opt/local/bin")
-
-
-class MissingPackage(SetupError):
-    """A program is missing, which `clivsmcp setup` can offer to install.
-
-    `names` is its package's name, or maps each package manager to its own name for it.
-    """
-
-    def __init__(self, message: str, names: Mapping[str, str] | str) -> None:
-        super().__init__(message)
-        self.names = names
 
 
 def require_programs(names: Iterable[str]) -> None:
@@ -252,19 +302,6 @@ def install_commands(names: Mapping[str, str] | str) -> list[list[str]]:
     if not is_root and manager != "brew" and shutil.which("sudo"):
         launcher = ["sudo", manager]
 
-    commands = []
-    if manager == "apt-get":
-        commands.append([*launcher, "update", "-q"])
+    commands = [[*launcher, "update", "-q"]] if manager == "apt-get" else []
     commands.append([*launcher, *_INSTALL_ARGUMENTS[manager], package])
     return commands
-
-
-def run_installer(command: list[str], **variables: str) -> None:
-    """Run an installer with extra environment variables. A failure is logged, and not raised."""
-    process = subprocess.run(
-        command, env=installer_environment() | variables, capture_output=True, text=True
-    )
-    if process.returncode != 0:
-        lines = (process.stderr or process.stdout).strip().splitlines()
-        first_line = lines[0] if lines else ""
-        setup_log.info("that failed: %s", first_line)

@@ -10,22 +10,14 @@ from ..config.experiment import EXPERIMENT_FILE, Experiment
 from ..records.base import SetupError
 from .visibility import is_a_stored_run
 
-SIZE_LIMIT_MB = 100
-COUNT_LIMIT = 20_000
+_SIZE_LIMIT_MB = 100
+_COUNT_LIMIT = 20_000
 
 # Installed packages are too large to copy for each trial, so they are linked.
 _LINKED = {"node_modules", ".venv"}
-# Caches, history, and settings that would give an agent more than its arm.
-_LEFT_OUT = {
-    "__pycache__",
-    ".pytest_cache",
-    ".git",
-    ".claude",
-    ".agents",
-    ".codex",
-    ".opencode",
-    "opencode.json",
-}
+_CACHES_AND_HISTORY = {"__pycache__", ".pytest_cache", ".git"}
+# These would give an agent more than its arm.
+_AGENT_SETTINGS = {".claude", ".agents", ".codex", ".opencode", "opencode.json"}
 
 
 @dataclass(frozen=True)
@@ -51,10 +43,8 @@ class Workspace:
                 f"and {root} is not one"
             )
         # Every arm could read a copy of what is meant for one.
-        instructions = set()
-        for arm in experiment.arms.values():
-            if arm.instructions:
-                instructions.add(experiment.resolve(arm.instructions))
+        arms = experiment.arms.values()
+        instructions = {experiment.resolve(arm.instructions) for arm in arms if arm.instructions}
         left_out = {*hidden, *instructions}
         copied = []
         linked = []
@@ -70,15 +60,14 @@ class Workspace:
                     continue
                 if name in folders:
                     folders.remove(name)  # so that the walk does not enter it
-            if size > SIZE_LIMIT_MB * 2**20 or len(copied) > COUNT_LIMIT:
+            if size > _SIZE_LIMIT_MB * 2**20 or len(copied) > _COUNT_LIMIT:
                 raise SetupError(
                     f"{experiment.file}: the workspace {root} is over the limit of "
-                    f"{SIZE_LIMIT_MB} MB or {COUNT_LIMIT:,} files: name a smaller folder"
+                    f"{_SIZE_LIMIT_MB} MB or {_COUNT_LIMIT:,} files: name a smaller folder"
                 )
         return cls(root, copied, linked)
 
     def copy_to(self, workdir: Path) -> None:
-        """Fill a trial's working folder."""
         for path in self.copied:
             copy = workdir / path.relative_to(self.root)
             if path.is_symlink():
@@ -98,6 +87,6 @@ def _links_to(path: Path, targets: Collection[Path]) -> bool:
 def _is_left_out(path: Path, hidden: Collection[Path]) -> bool:
     """Say whether a path holds secrets, an experiment's answers, or what no trial should get."""
     is_env_file = path.name == ".env" or path.name.startswith(".env.")
-    if is_env_file or path.name in _LEFT_OUT or path in hidden:
+    if is_env_file or path.name in _CACHES_AND_HISTORY | _AGENT_SETTINGS or path in hidden:
         return True
     return is_a_stored_run(path) or os.path.isfile(path / EXPERIMENT_FILE)  # noqa: PTH113
