@@ -15,7 +15,8 @@ import time
 from pathlib import Path
 
 from pytest_clivsmcp.records.result import Result, TrialKey
-from pytest_clivsmcp.store.run_folder import RunFolder, write_record
+from pytest_clivsmcp.store.files import write_record
+from pytest_clivsmcp.store.run_folder import RunFolder
 
 TASK_COUNT = 20
 FAILURE_RATE = 0.05

@@ -6,7 +6,8 @@ import pytest
 
 from helpers import CASES
 from pytest_clivsmcp.cli import main
-from pytest_clivsmcp.store.run_folder import RunFolder, write_record
+from pytest_clivsmcp.store.files import write_record
+from pytest_clivsmcp.store.run_folder import RunFolder
 
 
 def files_of(folder):

@@ -42,8 +42,7 @@ from ..report.document import Report
 from ..report.proposals import Change, ToolText, observed_use
 from ..run.digests import digest
 from ..run.loading import LoadedRun, counted_by_tool, experiment_folder, is_own_run, load_run
-from ..store.files import write_atomically
-from ..store.run_folder import read_record, write_record
+from ..store.files import read_record, write_atomically, write_record
 from . import ABOUT_ARM
 from .arguments import add_program_options, add_run, choose_arms, dollars, open_experiment, open_run
 from .arms import build_preparation, load_hooks

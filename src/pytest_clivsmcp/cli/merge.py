@@ -13,7 +13,8 @@ from ..config.experiment import EXPERIMENT_FILE
 from ..records.base import SetupError
 from ..records.result import TrialKey
 from ..records.run import RunSettings
-from ..store.run_folder import RunFolder, write_record
+from ..store.files import write_record
+from ..store.run_folder import RunFolder
 from .arguments import open_run
 
 _COPIED_FOLDERS = ("results", "transcripts", "attempts", "judge")

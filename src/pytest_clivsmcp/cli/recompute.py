@@ -18,8 +18,9 @@ from ..run.loading import experiment_folder, load_run, stored_hooks
 from ..scoring.measures import judge_calls, measure_usage
 from ..scoring.results import fill_in, outcome_of_a_pass, refusal_outcome
 from ..scoring.tool_use import account_for_tools
+from ..store.files import write_record
 from ..store.redaction import Redactor
-from ..store.run_folder import RunFolder, Slot, read_if_whole, write_record
+from ..store.run_folder import RunFolder, Slot, read_if_whole
 from ..store.transcripts import Lines
 from . import ABOUT_ARM, ABOUT_SURFACE
 from .arguments import add_names, add_run, add_tiers, choose_arms, open_run, refuse_replay

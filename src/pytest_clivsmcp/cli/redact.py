@@ -11,9 +11,10 @@ from ..records.result import Result
 from ..records.run import RunSettings
 from ..run.loading import stored_hooks
 from ..sandbox.environment import secret_values
+from ..store.files import write_atomically, write_record
 from ..store.kept import redact_content
 from ..store.redaction import Redactor
-from ..store.run_folder import RunFolder, read_if_whole, write_atomically, write_record
+from ..store.run_folder import RunFolder, read_if_whole
 from ..store.transcripts import Lines, Scrubber, storable
 from .arguments import add_names, add_run, load_env_files_of_run, open_run
 

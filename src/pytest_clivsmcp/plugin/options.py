@@ -13,7 +13,7 @@ from _clivsmcp_session import DIST_KEY, SESSION, channel_to_controller, worker_i
 from ..config.arm import Proposals
 from ..records.base import PLAIN_NAME_RULE, Mode, SetupError, is_plain_name
 from ..run.options import Options, Shard
-from ..store.run_folder import read_record
+from ..store.files import read_record
 from ..targets.registry import TARGET_NAMES
 
 

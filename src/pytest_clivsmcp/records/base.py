@@ -34,10 +34,7 @@ PLAIN_NAME_RULE = "up to 100 letters, digits, '_', '.' and '-', with no '.' or '
 
 
 def _as_text(value: object) -> object:
-    """Turn a number or boolean into text, and leave anything else as it is."""
-    if isinstance(value, int | float):
-        return json.dumps(value)
-    return value
+    return json.dumps(value) if isinstance(value, int | float) else value
 
 
 # Text that people may write without quotes, as in PORT: 8080.
@@ -53,7 +50,7 @@ class Record(BaseModel):
 class SetupError(Exception):
     """Something that the user must put right. Its message is shown with no traceback."""
 
-    # If a check raises such a one, the trial fails. Any other makes it an error.
+    # When a task's check raises this error: True fails the trial, and False makes it an error.
     may_be_the_agents_doing = False
 
 

@@ -1,4 +1,4 @@
-"""What a model's name says about it."""
+"""What a model's name says about it, and what its tokens cost."""
 
 import re
 from typing import Annotated
@@ -19,6 +19,8 @@ _ALIAS = re.compile(r"(?:default|best|sonnet|opus|opusplan|haiku|fable)(?:\[\w+\
 # As in claude-3-5-haiku, claude-sonnet-4.6 and claude-opus-4-20250514, which has no minor version.
 _CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d\d?)(?!\d))?")
 
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
 
 def is_claude(model: str) -> bool:
     """Say whether this names a Claude model: in full, by an alias, or as a Bedrock profile."""
@@ -33,16 +35,13 @@ def is_alias(model: str) -> bool:
 
 
 def bytes_per_token(model: str) -> float:
-    """Return the rate for estimating the model's tokens. A Claude of no version is a recent one."""
+    """Return the rate for estimating tokens. A Claude with no version counts as a recent one."""
     if not is_claude(model):
         return USUAL_BYTES_PER_TOKEN
     version = _CLAUDE_VERSION.search(model.lower())
     if version and (int(version[1]), int(version[2] or 0)) < (4, 7):
         return USUAL_BYTES_PER_TOKEN
     return _NEWER_CLAUDE_BYTES_PER_TOKEN
-
-
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Price(Record):
@@ -57,9 +56,7 @@ class Price(Record):
 
     def of(self, tokens: Tokens) -> float:
         """Return the dollars for these tokens. A cache write with no price costs as input does."""
-        write_price = self.cache_write
-        if write_price is None:
-            write_price = self.input
+        write_price = self.input if self.cache_write is None else self.cache_write
         uncached = tokens.input * self.input + tokens.output * self.output
         cached = tokens.cache_read * self.cache_read + tokens.cache_write * write_price
         return (uncached + cached) / 1e6

@@ -1,4 +1,4 @@
-"""The stored result of one trial."""
+"""The stored result of one trial, and the claim of success or failure in its final answer."""
 
 import hashlib
 import re
@@ -13,7 +13,14 @@ from .tools import Definition, ToolAccount
 from .transcript import Tokens
 
 Claim = Literal["success", "failure"]
+# "clean" and "escaped" both passed, and "escaped" used something outside the arm's surface.
+# An "error" was neither the agent's doing nor its tool's, so it says nothing about the arm.
+Outcome = Literal["clean", "escaped", "failed", "timeout", "error"]
+SurfaceName = Literal["cli", "mcp"]
+# What kept the agent away from the user's files. Only old runs have "deny-rules+sandbox".
+Confinement = Literal["bubblewrap", "seatbelt", "deny-rules", "deny-rules+sandbox", "none"]
 
+BUDGET_REACHED = "the budget is reached"
 CLAIM_RULE = (
     "End your final answer with a line that says only TASK_COMPLETE if you did the whole task, "
     "or TASK_FAILED if you did not."
@@ -24,39 +31,6 @@ _MARKER = re.compile(r"[*`_]*(?<![^\W_])TASK\\?_(COMPLETE|FAILED)(?![^\W_]|_[^\W
 _DENIED = re.compile(
     r"(?:\b(?:not|cannot|never|unable|without)|n['\u2019]t)(?: \w+){0,4} [\"'*`]*TASK\\?_COMPLETE"
 )
-
-
-def claim_in(answer: str) -> Claim | None:
-    """Return what the answer claims, or None if it has no marker.
-
-    An answer that has both markers, or that denies success, claims success only if its last line
-    is TASK_COMPLETE alone.
-    """
-    last_line = answer.strip().rpartition("\n")[2].strip()
-    closing_marker = _MARKER.fullmatch(last_line)
-    if closing_marker and closing_marker[1] == "COMPLETE":
-        return "success"
-    markers = set(_MARKER.findall(answer))
-    if not markers:
-        return None
-    if markers == {"COMPLETE"} and not _DENIED.search(answer):
-        return "success"
-    return "failure"
-
-
-def without_markers(answer: str) -> str:
-    """Return the answer with TASK_COMPLETE and TASK_FAILED taken out."""
-    return _MARKER.sub("", answer).strip()
-
-
-# "clean" and "escaped" both passed, and "escaped" used something outside the arm's surface.
-# An "error" was neither the agent's doing nor its tool's, so it says nothing about the arm.
-Outcome = Literal["clean", "escaped", "failed", "timeout", "error"]
-SurfaceName = Literal["cli", "mcp"]
-BUDGET_REACHED = "the budget is reached"
-# What kept the agent away from the user's files.
-# Only stored runs have "deny-rules+sandbox".
-Confinement = Literal["bubblewrap", "seatbelt", "deny-rules", "deny-rules+sandbox", "none"]
 
 
 class TrialKey(NamedTuple):
@@ -75,7 +49,6 @@ class Agent(Record):
 
     Attributes:
         prices: The prices that the user gave, by model.
-        free: Whether the model costs nothing.
         context_window: Set if the model's server silently cuts a prompt of more tokens than this.
         knows_model: False if the agent had no entry for the model, and so ran it with fallbacks.
         code_mode: Whether the model called its tools from code. None if that was not recorded.
@@ -97,7 +70,6 @@ class JudgedCall(Judgement):
     """One tool call with its verdict.
 
     Attributes:
-        name: The tool's name.
         number: Its place among the trial's calls, from 1. It is 0 if that is not known.
         quote: Its command or arguments, shortened if they are long.
         is_error: Whether it failed. None if the result was stored without this.
@@ -140,7 +112,6 @@ class FirstRequest(Record):
         agent: The agent's own prompt.
         built_in_tools: The schema of each built-in tool, by name.
         tool: All that the tool under test adds. None for a server that is reached only in a trial.
-        task: The task's prompt.
     """
 
     agent: int
@@ -166,7 +137,7 @@ class Difference(Record):
 
     Attributes:
         name: The call, the definition or the file.
-        diff: The first lines that differ, less what differs on every run.
+        diff: The first lines that differ, without what differs on every run.
         tokens: About how many the text has gained. None for a file, which the model did not see.
     """
 
@@ -183,9 +154,6 @@ class Result(Record):
     """One attempt at one trial, stored as results/ARM/TASK/N.json. What is not known is None.
 
     Attributes:
-        format: The version of the stored JSON.
-        tier: The task's tier, if it has one.
-        size: The task's size, if it declares one.
         trial: The trial's number, from 1.
         seed: Seeds the task's random values. The trials of a pair have the same one.
         passed: Whether the task's checks were met, in surface or not.
@@ -197,18 +165,14 @@ class Result(Record):
         error: Why the outcome is "error".
         tokens: The total over all models.
         used: The surfaces that the agent called, sorted.
-        expect: Whether the arm is meant to pass.
         backend: Which version of the target was used, such as "github:local".
         unread_instructions: The files such as AGENTS.md in the trial's folder, which the agent
             was set not to load.
         gaps: What the agent asked of an embedded target that it does not implement.
         detail: Why the trial failed or timed out.
-        claim: Whether the final answer claimed success or failure.
         self_reported: Whether the task has no checks, so that the claim alone was scored.
         agent_started: False if the attempt ended before the agent ran, and so cost nothing.
         stalled: Whether the agent had long been silent when it timed out.
-        models: The tokens of each model.
-        parts: Where the tokens went.
         tool_use: The calls to each MCP tool and subcommand, and what they cost.
         definitions: The tools of a server that run.json does not list, as this trial found them.
         recorded_outcome: In a replay, the outcome of the live trial.
@@ -216,9 +180,9 @@ class Result(Record):
         accepted: Whether its `differences` were stored as what to expect from now on.
         not_compared: What the recording lacks.
         paid_in: The run that this trial was copied from, if a new recording kept it.
-        files: The files that are kept. None if an earlier release kept the task's own too.
-        files_removed: Those that the task had put in the working folder, and that are gone.
-        first_request: What the first request was made of.
+        files: The files that the agent wrote and that are kept. None in a run of an earlier
+            release, which kept the task's own files too.
+        files_removed: The files that the task had put in the working folder, and that are gone.
         start_context: The input tokens of the first request, cached or not.
         peak_context: The same for the largest request.
         start_cached: How many of the first request's tokens were read from the prompt cache.
@@ -226,7 +190,6 @@ class Result(Record):
         backoff_seconds: How long the agent said that it waited to retry the API.
         tool_search: Whether MCP schemas were loaded on demand.
         skill_used: Whether the agent loaded the skill. None if the arm has none.
-        confinement: What kept the agent away from the user's files.
         files_left_out: The files in the working folder that were not kept, with the reasons.
     """
 
@@ -291,7 +254,6 @@ class Result(Record):
 
     @property
     def key(self) -> TrialKey:
-        """Which trial of the run this is."""
         return TrialKey(self.arm, self.task, self.trial)
 
     @property
@@ -315,13 +277,33 @@ class Result(Record):
 
     @property
     def is_compared(self) -> bool:
-        """Whether this trial's arm takes part in the verdict."""
         return is_compared(self.expect, self.mode)
 
     @property
     def escapes(self) -> list[JudgedCall]:
-        """The tool calls that left the arm's surface."""
         return [call for call in self.tool_calls if call.escapes]
+
+
+def claim_in(answer: str) -> Claim | None:
+    """Return what the answer claims, or None if it has no marker.
+
+    An answer that has both markers, or that denies success, claims success only if its last line
+    is TASK_COMPLETE alone.
+    """
+    last_line = answer.strip().rpartition("\n")[2].strip()
+    closing_marker = _MARKER.fullmatch(last_line)
+    if closing_marker and closing_marker[1] == "COMPLETE":
+        return "success"
+    markers = set(_MARKER.findall(answer))
+    if not markers:
+        return None
+    if markers == {"COMPLETE"} and not _DENIED.search(answer):
+        return "success"
+    return "failure"
+
+
+def without_markers(answer: str) -> str:
+    return _MARKER.sub("", answer).strip()
 
 
 def is_compared(expect: Expectation, mode: Mode) -> bool:

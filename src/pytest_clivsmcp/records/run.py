@@ -1,4 +1,4 @@
-"""run.json: the settings and versions that shape a run's numbers."""
+"""run.json, with the settings and versions that shape a run's numbers, and the judge's opinions."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar
@@ -28,7 +28,7 @@ class ArmSettings(Record):
         code: A hash of each program, module and package behind its commands and servers. None
             if the run did not record them.
         twin: The arm from which it was generated.
-        lineage: The arm that it is `like`, the one that that is like, and so on.
+        lineage: The arms that it inherits from through `like`, nearest first.
     """
 
     surface: Surface
@@ -54,7 +54,7 @@ class ArmSettings(Record):
 class TaskSettings(Record):
     """How one task was set up. `timeout` is in seconds, and `code` is a hash of its code.
 
-    `max_cost` is in dollars. A run that an earlier release began has none.
+    `max_cost` is in dollars. It is None in a run that an earlier release began.
     """
 
     tier: int | None
@@ -68,10 +68,10 @@ class ReplaySource(Record):
     """The live run that a replay plays again.
 
     Attributes:
-        updated_at: The live run's, which tells it from a later one of the same name.
+        updated_at: When the live run was last added to. A later run may have the same name.
         definitions: What its model was told about the tool, by the arm's name or label.
         digests: The hashes of what its arms were made of, by arm.
-        gone: Its trials that were not deselected, and that no task matches any more.
+        gone: Its trials whose task no longer exists. Deselected trials do not count.
     """
 
     run: str
@@ -81,26 +81,18 @@ class ReplaySource(Record):
     gone: list[str] = []
 
 
-def arm_label(arm: str, tier: int | None) -> str:
-    """Return what an arm is called in one tier, if it has an MCP config for each tier."""
-    return f"{arm} (tier {tier})"
-
-
 class RunSettings(Record):
     """Everything about a run that is not a result.
 
     Attributes:
-        format: The version of the stored JSON.
         setup_version: The `SETUP_VERSION` that the run began with.
         backend: Which version of the target is used, such as "github:local".
-        single_cli_command: Whether each shell call must be one plain command.
         npm: The pinned version of each npm package.
         fetched: The exact packages that were fetched for npx and uvx, by what was asked for.
-        arms: The settings of the arms that were run.
+        arms: Only the arms that were run.
         definitions: What each arm tells the model about its tool, by the arm's name or label.
-        replay_of: The live run, if this is a replay.
-        rerecords: The recording whose unchanged trials this run holds, of an older tool.
-        time_zone: That of the trials, in which a replay runs too.
+        rerecords: The recording of an older tool, whose unchanged trials this run has copied.
+        time_zone: The trials' time zone. A replay runs in it too.
         arm_order: The names of all the experiment's arms, run or not.
         planned: The highest trial number that was asked for, by arm and then by task.
         skipped: The tasks that skipped themselves in the latest command to try them, by arm.
@@ -146,7 +138,6 @@ class RunSettings(Record):
 
     @property
     def tool_versions(self) -> dict[str, str]:
-        """The `versions`, less those of pytest and this plugin."""
         return {
             name: version
             for name, version in self.versions.items()
@@ -188,7 +179,6 @@ class RunSettings(Record):
         yield from _changed("task", self.tasks, new.tasks, {key.task for key in finished})
 
     def _changes_to_whole_run(self, new: "RunSettings") -> Iterator[str]:
-        """Describe the changes to settings that every trial shares."""
         compared: list[tuple[str, object, object]] = [
             ("the experiment", self.experiment, new.experiment),
             ("the run's name, from which the seeds come,", self.run, new.run),
@@ -244,6 +234,11 @@ class RunSettings(Record):
         )
 
 
+def arm_label(arm: str, tier: int | None) -> str:
+    """Return what an arm is called in one tier, if it has an MCP config for each tier."""
+    return f"{arm} (tier {tier})"
+
+
 def _name_of(source: ReplaySource | None) -> str | None:
     if source is None:
         return None
@@ -283,9 +278,8 @@ def _changed(
 ) -> Iterator[str]:
     """Describe each arm or task that has finished trials, and differs between `old` and `new`."""
     for name in sorted(finished & set(old) & set(new)):
-        changed_settings = changed_fields(old[name], new[name])
-        if changed_settings:
-            yield f"{noun} {name} has changed ({', '.join(changed_settings)})"
+        if fields := changed_fields(old[name], new[name]):
+            yield f"{noun} {name} has changed ({', '.join(fields)})"
 
 
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]

@@ -16,8 +16,6 @@ class Surface(Record):
         commands: The programs of the CLI under test.
         helpers: Further programs that are in surface.
         forbid: MCP tools and subcommands that are out of surface.
-        servers: The names of the arm's MCP servers.
-        skill: The name of the arm's skill.
         skill_commands: The shell commands that Claude Code runs when it loads that skill.
         single_cli_command: Whether each shell call must be one plain command.
         has_default_tools: Whether the agent's other default tools come on top of `tools`.
@@ -57,5 +55,4 @@ class Judgement(Record):
 
     @property
     def escapes(self) -> bool:
-        """Whether the call counts as leaving the surface."""
         return self.verdict in ("out", "unparsed")

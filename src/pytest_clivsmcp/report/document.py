@@ -8,7 +8,7 @@ from pathlib import Path
 from .._util.text import plural
 from ..analysis.summary import Summary, as_shown, summarise
 from ..run.loading import LoadedRun
-from ..store.run_folder import write_atomically
+from ..store.files import write_atomically
 from .blocks import Block, Heading, Paragraph, markdown, terminal_lines, terminal_text
 from .causes import causes
 from .exports import to_csv, to_json

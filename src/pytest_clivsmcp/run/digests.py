@@ -1,7 +1,12 @@
 """Hashes of what an arm or a Markdown task is made of, by which a resumed run notices a change.
 
-They are stored in run.json. Any change to what is hashed, or to the names under which the hashes
-are kept, stops stored runs from resuming.
+`arm_digests` covers an arm's own files and settings. `tool_code` covers the code behind its
+commands. It starts at each program, and follows what each script names: the programs that a
+launcher starts, and the modules that Python or JavaScript imports. A package counts whole, with
+the versions of the packages that it requires.
+
+The hashes are stored in run.json. Any change to what is hashed, or to the names under which the
+hashes are kept, stops stored runs from resuming.
 """
 
 import hashlib
@@ -18,13 +23,43 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from ..config.servers import Server
 from ..config.task_file import TaskFile
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.visibility import SCRIPT_SUFFIXES, SHELL, interpreter_of
 from ..sandbox.workspace import Workspace
 
 _HEX_DIGITS = 16
+
+_JS_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
+_SOURCE_SUFFIXES = {*SCRIPT_SUFFIXES, *_JS_SUFFIXES}
+_CODE_SUFFIXES = {*_SOURCE_SUFFIXES, ".so", ".dylib", ".node", ".wasm"}
+_MOST_SCRIPT_BYTES = 2**20
+# These only run a tool, so their own version is not the tool's.
+_RUNNER = re.compile(rf"python[\d.]*|node|ruby|perl|php|java|npx|uvx?|docker|env|{SHELL.pattern}")
+# The word that names a command, past any variables and any `exec` or `env`.
+_SHELL_COMMAND = re.compile(
+    r"""(?:^|[;&|(]|\b(?:then|else|do) )\s*(?:(?:\w+=\S*|exec|env) +)*["']?([\w./+-]+)"""
+)
+_SHELL_PATH = re.compile(r"[\w./+-]*[./][\w./+-]+")
+_HANDS_OVER = re.compile(r"\bexec |\$\{?[@*]")
+_SYSTEM_FOLDERS = (Path("/bin"), Path("/usr/bin"))
+_PYTHON_MODULE = re.compile(r" -m +(\w+)")
+_PYTHON_IMPORT = re.compile(
+    r"(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import|import +([\w., ]+))", re.MULTILINE
+)
+_JS_IMPORT = re.compile(r"""\b(?:from|import|require(?:\.resolve)?)\s*\(?\s*["']([^"'\n]+)["']""")
+# Run by a tool's own Python. Prints where some modules are, apart from the standard library's.
+_LOCATE = """
+import importlib.util, json, os, sys
+folders, names = json.load(sys.stdin)
+sys.path[:1] = folders
+found = []
+for spec in filter(None, map(importlib.util.find_spec, set(names) - {"__main__"})):
+    found += spec.submodule_search_locations or [spec.origin] * spec.has_location
+standard = os.path.dirname(os.__file__)
+own = [p for p in found if os.path.dirname(p) not in (standard, standard + "/lib-dynload")]
+print(json.dumps([own, sys.path]))
+"""
 
 
 def digest(value: object) -> str:
@@ -33,10 +68,13 @@ def digest(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS]
 
 
-def file_digest(file: Path) -> str:
-    """Hash a file's content."""
+def _file_digest(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()[:_HEX_DIGITS]
+
+
+def _files_digest(files: Iterable[Path], root: Path) -> str:
+    return digest({str(file.relative_to(root)): _file_digest(file) for file in files})
 
 
 def task_file_digest(task: TaskFile, *, rehearsed: bool) -> str:
@@ -44,12 +82,10 @@ def task_file_digest(task: TaskFile, *, rehearsed: bool) -> str:
     fields = {"prompt", "setup", "values", "checks"}
     if rehearsed:
         fields.add("rehearsal")
-    files: list[tuple[str, str | bool]] = []
-    for name, path in [*task.copies.items(), *task.scripts.items()]:
-        if path.is_file():
-            files.append((name, file_digest(path)))
-        else:
-            files.append((name, False))
+    files = [
+        (name, _file_digest(path) if path.is_file() else False)
+        for name, path in [*task.copies.items(), *task.scripts.items()]
+    ]
     content = task.model_dump(include=fields, exclude_defaults=True)
     # Values are drawn in this order, so it decides what each trial gets.
     value_names = list(task.values)
@@ -79,14 +115,13 @@ def arm_digests(prepared_arm: PreparedArm) -> dict[str, str]:
     for name, server in prepared_arm.configured_servers.items():
         expanded = server.expand({}, prepared_arm.experiment.folder)
         programs.append(expanded.command or "")
-        scripts = _scripts_of(expanded)
-        if scripts:
-            digests[f"the script of {name}"] = digest([file_digest(file) for file in scripts])
+        if scripts := [Path(word) for word in expanded.args if _is_script(word)]:
+            digests[f"the script of {name}"] = digest([_file_digest(file) for file in scripts])
     for program in programs:
         found = shutil.which(program, path=prepared_arm.search_path)
         # A runner's stand-in has paths of this machine.
         if found and Path(found).parent != prepared_arm.stand_in_folder:
-            digests[f"the program {Path(program).name}"] = file_digest(Path(found))
+            digests[f"the program {Path(program).name}"] = _file_digest(Path(found))
     return digests
 
 
@@ -100,7 +135,7 @@ def _config_digest(prepared_arm: PreparedArm) -> str:
             config[name] = server.model_dump(exclude_defaults=True)
             if server.tool_filter:
                 config[name]["tool_filter"] = server.tool_filter.model_dump()
-        # Nor is adding an optional tier that shares another's config.
+        # Adding an optional tier that shares another's config is no change either.
         if tier in prepared_arm.experiment.optional_tiers and config in configs:
             continue
         configs.append(config)
@@ -109,70 +144,23 @@ def _config_digest(prepared_arm: PreparedArm) -> str:
 
 def _skill_digest(folder: Path) -> str:
     """Hash a skill's files, apart from hidden ones and those in folders such as __pycache__."""
-    files = {}
+    files = []
     for file in folder.rglob("*"):
-        name = file.relative_to(folder)
-        is_hidden = any(part.startswith((".", "__")) for part in name.parts)
+        is_hidden = any(part.startswith((".", "__")) for part in file.relative_to(folder).parts)
         if file.is_file() and not is_hidden:
-            files[str(name)] = file_digest(file)
-    return digest(files)
+            files.append(file)
+    return _files_digest(files, folder)
 
 
 def _workspace_digest(workspace: Workspace) -> str:
     """Hash a workspace's scripts. Its other files may be reports, which each command changes."""
-    scripts = {}
-    for file in workspace.copied:
-        if file.suffix in SCRIPT_SUFFIXES and file.is_file():
-            scripts[str(file.relative_to(workspace.root))] = file_digest(file)
-    return digest(scripts)
+    scripts = [f for f in workspace.copied if f.suffix in SCRIPT_SUFFIXES and f.is_file()]
+    return _files_digest(scripts, workspace.root)
 
 
-def _scripts_of(expanded_server: Server) -> list[Path]:
-    """Return the script files among a server's arguments, such as the server.py that it runs."""
-    scripts = []
-    for argument in expanded_server.args:
-        looks_like_script = argument.startswith("/") and argument.endswith(tuple(SCRIPT_SUFFIXES))
-        if looks_like_script and Path(argument).is_file():
-            scripts.append(Path(argument))
-    return scripts
-
-
-# Finding the code behind a tool's command, so that a resumed run notices a new version of it.
-#
-# It starts at the program, and follows what each script names: the programs that a launcher starts,
-# and the modules that Python or JavaScript imports. A package counts whole, with the versions of
-# the packages that it requires.
-
-_JS_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx")
-_SOURCE_SUFFIXES = {*SCRIPT_SUFFIXES, *_JS_SUFFIXES}
-_CODE_SUFFIXES = {*_SOURCE_SUFFIXES, ".so", ".dylib", ".node", ".wasm"}
-_MOST_SCRIPT_BYTES = 2**20
-# These only run a tool, so their own version is not the tool's.
-_RUNNER = re.compile(rf"python[\d.]*|node|ruby|perl|php|java|npx|uvx?|docker|env|{SHELL.pattern}")
-# The word that names a command, past any variables and any `exec` or `env`.
-_SHELL_COMMAND = re.compile(
-    r"""(?:^|[;&|(]|\b(?:then|else|do) )\s*(?:(?:\w+=\S*|exec|env) +)*["']?([\w./+-]+)"""
-)
-_SHELL_PATH = re.compile(r"[\w./+-]*[./][\w./+-]+")
-_HANDS_OVER = re.compile(r"\bexec |\$\{?[@*]")
-_SYSTEM_FOLDERS = (Path("/bin"), Path("/usr/bin"))
-_PYTHON_MODULE = re.compile(r" -m +(\w+)")
-_PYTHON_IMPORT = re.compile(
-    r"(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import|import +([\w., ]+))", re.MULTILINE
-)
-_JS_IMPORT = re.compile(r"""\b(?:from|import|require(?:\.resolve)?)\s*\(?\s*["']([^"'\n]+)["']""")
-# Has a tool's own Python say where some modules are, apart from those of its standard library.
-_LOCATE = """
-import importlib.util, json, os, sys
-folders, names = json.load(sys.stdin)
-sys.path[:1] = folders
-found = []
-for spec in filter(None, map(importlib.util.find_spec, set(names) - {"__main__"})):
-    found += spec.submodule_search_locations or [spec.origin] * spec.has_location
-standard = os.path.dirname(os.__file__)
-own = [p for p in found if os.path.dirname(p) not in (standard, standard + "/lib-dynload")]
-print(json.dumps([own, sys.path]))
-"""
+def _is_script(word: str) -> bool:
+    """Whether a server's argument names a script, such as the server.py that it runs."""
+    return word.startswith("/") and word.endswith(tuple(SCRIPT_SUFFIXES)) and Path(word).is_file()
 
 
 def tool_code(prepared_arm: PreparedArm) -> dict[str, str]:
@@ -192,7 +180,7 @@ def tool_code(prepared_arm: PreparedArm) -> dict[str, str]:
 
 
 class _Collector:
-    """Gathers in `hashes` those of each part of a tool. Two parts may have one name."""
+    """Gathers the hashes of a tool's parts, by name. Two parts may have the same name."""
 
     def __init__(self, search_path: str, env: Mapping[str, str]) -> None:
         self._search_path = search_path
@@ -246,9 +234,10 @@ class _Collector:
         language = interpreter.name if interpreter else ""
         # The first line of an installed script has a path of this machine.
         is_script = named and file.stat().st_size < _MOST_SCRIPT_BYTES
-        self._note(file.name, digest(text.partition("\n")[2]) if is_script else file_digest(file))
+        self._note(file.name, digest(text.partition("\n")[2]) if is_script else _file_digest(file))
         if "node_modules" in file.parts:
-            self._add_node_package(next(filter(_is_node_package, file.parents), file.parent))
+            packages = (folder for folder in file.parents if "name" in _manifest(folder))
+            self._add_node_package(next(packages, file.parent))
         elif file.suffix in _JS_SUFFIXES or language == "node":
             self._add_js_imports(file, text)
         elif file.suffix == ".py" or language.startswith("python"):
@@ -281,7 +270,7 @@ class _Collector:
     def _add_modules(
         self, names: Iterable[str], python: Path | str, folders: Sequence[Path]
     ) -> None:
-        """Add Python's modules and packages of these names, with all that they need."""
+        """Add these Python modules and packages, with all that they need."""
         wanted = sorted(set(names))
         if not wanted:
             return
@@ -295,7 +284,7 @@ class _Collector:
         imported: list[str] = []
         for module in filter(self._is_new, map(Path, modules)):
             files = list(_code_in(module)) if module.is_dir() else [module]
-            self._note(module.name, _digest_of(files, module))
+            self._note(module.name, _files_digest(files, module))
             owners = list(_distributions_with(module))
             for owner in owners:
                 self._note(module.name, owner.version)
@@ -340,7 +329,7 @@ class _Collector:
         if not self._is_new(folder):
             return
         files = [f for f in _code_in(folder) if "node_modules" not in f.relative_to(folder).parts]
-        self._note(folder.name, _digest_of(files, folder))
+        self._note(folder.name, _files_digest(files, folder))
         manifest = _manifest(folder)
         self._note(folder.name, str(manifest.get("version")))
         for name in manifest.get("optionalDependencies", ()):
@@ -364,20 +353,12 @@ def _code_in(folder: Path) -> Iterator[Path]:
             yield file
 
 
-def _digest_of(files: Iterable[Path], root: Path) -> str:
-    return digest({str(file.relative_to(root)): file_digest(file) for file in files})
-
-
 def _distributions_with(module: Path) -> Iterator[importlib.metadata.Distribution]:
     """Yield the installed packages that a top-level module or package is part of."""
     first_path = re.compile(rf"^{re.escape(module.name)}[/,]", re.M)
     for distribution in importlib.metadata.distributions(path=[str(module.parent)]):
         if first_path.search(distribution.read_text("RECORD") or ""):
             yield distribution
-
-
-def _is_node_package(folder: Path) -> bool:
-    return "name" in _manifest(folder)
 
 
 def _installed(package: str, importer: Path) -> list[Path]:

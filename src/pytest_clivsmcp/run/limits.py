@@ -17,7 +17,8 @@ from ..analysis.answer import Answers
 from ..analysis.spend import DEFAULT_BUDGET, Spend
 from ..records.result import BUDGET_REACHED, Result
 from ..records.surface import Surface
-from ..store.run_folder import SPENDING, Damaged, RunFolder, Slot, read_if_whole, write_atomically
+from ..store.files import Damaged, write_atomically
+from ..store.run_folder import SPENDING, RunFolder, Slot, read_if_whole
 from .loading import NEVER_ENDED, close_pending, load_run
 from .session_state import RunState, SessionStateFile
 

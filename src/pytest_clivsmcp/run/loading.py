@@ -32,8 +32,9 @@ from ..scoring.measures import judge_calls, measure_usage
 from ..scoring.results import error_outcome, fill_in, outcome_of_a_pass
 from ..scoring.tool_use import account_for_tools
 from ..scoring.turns import attribute
+from ..store.files import Damaged, read_record
 from ..store.redaction import Redactor
-from ..store.run_folder import Damaged, RunFolder, Slot, read_if_whole, read_record
+from ..store.run_folder import RunFolder, Slot, read_if_whole
 from ..store.transcripts import Lines
 
 NEVER_ENDED = "pytest was stopped or killed before the trial ended"

@@ -1,4 +1,4 @@
-"""Running a task that is written in Markdown, and playing its rehearsal."""
+"""Running a task that is written in Markdown: its files, its checks and its rehearsal."""
 
 import dataclasses
 import json
@@ -21,7 +21,7 @@ from ..records.result import CLAIM_RULE, claim_in, without_markers
 from .trial import Trial, attempt_of
 
 # The most characters of a command or an output that a message quotes.
-QUOTE_LIMIT = 200
+_QUOTE_LIMIT = 200
 
 # Linux allows a variable 128 kB.
 _MOST_ANSWER_BYTES = 100_000
@@ -30,6 +30,50 @@ _NUMBER_WITH_COMMAS = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?![\d]|,\d)")
 # Not after a digit, a decimal point or a minus sign. The hyphen in fix-42 is not a minus sign.
 _START_OF_NUMBER = r"(?<!\d)(?<!\d[.])(?<!(?<!\w)[-\u2212])"
 _END_OF_NUMBER = r"(?![.]?\d)"
+
+
+def run_task(task: TaskFile, trial: Trial) -> None:
+    """Do what a Python task's function does: prepare the folder, run the agent, check its work."""
+    __tracebackhide__ = True
+    values = {name: value.draw(trial.rng) for name, value in task.values.items()}
+    values["workdir"] = str(trial.workdir)
+    if trial.size is not None:
+        values["size"] = trial.size
+    attempt = attempt_of(trial)
+    for name, source in task.copies.items():
+        _copy(source, trial.workdir / name, values)
+        attempt.resources.folder.copies[source] = trial.workdir / name
+    prompt = f"{fill(task.prompt, values)}\n\n{CLAIM_RULE}"
+    script = _rehearsal_script(task, attempt.spec.prepared_arm.arm, values)
+
+    # Only the set-up and the checks are told where the experiment is.
+    own_values = values | {"experiment": str(attempt.spec.prepared_arm.experiment.folder)}
+    if task.setup:
+        run_setup_command(
+            attempt.resources.launch(), fill_command(task.setup, own_values), task.name
+        )
+    answer = trial.run(prompt, rehearsal=script).answer
+    for check in task.checks:
+        _run_check(check, trial, without_markers(answer), own_values)
+    if not task.checks:
+        trial.check("the final answer says TASK_COMPLETE", claim_in(answer) == "success")
+
+
+def _copy(source: Path, target: Path, values: Values) -> None:
+    """Copy a file with its placeholders filled in, or make a folder or a link like the source."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_symlink() and not source.is_file():
+        target.unlink(missing_ok=True)  # the workspace may have one of that name
+        target.symlink_to(source.readlink())
+        return
+    if source.is_dir():
+        target.mkdir(exist_ok=True)
+        return
+    # surrogateescape leaves every other byte as it was, in binary files too.
+    text = source.read_bytes().decode(errors="surrogateescape")
+    target.write_bytes(fill(text, values).encode(errors="surrogateescape"))
+    shutil.copymode(source, target)
+    target.chmod(target.stat().st_mode | 0o600)  # the agent may read and write it
 
 
 @dataclass(frozen=True)
@@ -46,7 +90,7 @@ class _Subject:
     fault: str | None = None
 
 
-def run_check(check: Check, trial: Trial, answer: str, values: Values) -> None:
+def _run_check(check: Check, trial: Trial, answer: str, values: Values) -> None:
     """Record on the trial whether a check is met, under a name that says what was found."""
     # A task's own value of that name comes first.
     command_values = {"answer": ANSWER, **values}
@@ -69,7 +113,7 @@ def run_check(check: Check, trial: Trial, answer: str, values: Values) -> None:
     if subject.fault is not None:
         trial.check(subject.fault, False)
     elif unmet:
-        quote = one_line(text, QUOTE_LIMIT)
+        quote = one_line(text, _QUOTE_LIMIT)
         trial.check(f"{subject.name} should {unmet[0]}, and is {quote!r}", False)
     elif conditions:
         trial.check(f"{subject.name} does {' and '.join(conditions)}", True)
@@ -101,9 +145,11 @@ def _read_file(name: str, check: Check, trial: Trial) -> _Subject:
 
 def _run_command(command: str, check: Check, trial: Trial, answer: str) -> _Subject:
     """Run a check's command in the working folder. Its standard output is the text."""
-    name = f"`{one_line(command, QUOTE_LIMIT)}`"
+    name = f"`{one_line(command, _QUOTE_LIMIT)}`"
     launch = attempt_of(trial).resources.launch()
-    variables = {**launch.trial_env, ANSWER.name: _fit_for_a_variable(answer)}
+    # A NUL or too long a value would keep the command from starting.
+    data = answer.strip().replace("\0", "").encode(errors="replace")[-_MOST_ANSWER_BYTES:]
+    variables = {**launch.trial_env, ANSWER.name: data.decode(errors="ignore")}
     done = run_own_command(dataclasses.replace(launch, trial_env=variables), command)
     fault = None
     if done.timed_out:
@@ -112,14 +158,8 @@ def _run_command(command: str, check: Check, trial: Trial, answer: str) -> _Subj
         fault = f"{name} exited with {done.code}, not {check.exit}"
         stderr = done.stderr.strip()
         if stderr:
-            fault += f": {one_line(stderr, QUOTE_LIMIT)}{done.advice}"
+            fault += f": {one_line(stderr, _QUOTE_LIMIT)}{done.advice}"
     return _Subject(name, done.stdout, fault)
-
-
-def _fit_for_a_variable(answer: str) -> str:
-    """Return the answer without what would keep a program from starting."""
-    data = answer.strip().replace("\0", "").encode(errors="replace")
-    return data[-_MOST_ANSWER_BYTES:].decode(errors="ignore")
 
 
 def _test_conditions(check: Check, text: str, values: Values) -> dict[str, bool]:
@@ -161,7 +201,6 @@ def _contains(text: str, part: str) -> bool:
 
 
 def _without_thousands_commas(text: str) -> str:
-    """Turn each number such as 1,420 into 1420."""
     return _NUMBER_WITH_COMMAS.sub(lambda number: number[0].replace(",", ""), text)
 
 
@@ -175,7 +214,7 @@ def _wanted_json(check: Check, values: Values) -> object:
     if parsed is _NOT_JSON and _names_the_answer(check):  # the agent's mistake, not the task's
         return data
     if parsed is _NOT_JSON:
-        raise SetupError(f"a check's `json` is not JSON: {one_line(check.json_, QUOTE_LIMIT)}")
+        raise SetupError(f"a check's `json` is not JSON: {one_line(check.json_, _QUOTE_LIMIT)}")
     return parsed
 
 
@@ -190,60 +229,11 @@ def _parse_json(text: str) -> object:
 def _is_same_json(found: object, wanted: object) -> bool:
     """Whether two JSON values are equal. Plain == will not do, as it takes true for 1."""
     if isinstance(found, dict) and isinstance(wanted, dict):
-        if found.keys() != wanted.keys():
-            return False
-        return all(_is_same_json(found[key], wanted[key]) for key in wanted)
+        same_keys = found.keys() == wanted.keys()
+        return same_keys and all(_is_same_json(found[key], wanted[key]) for key in wanted)
     if isinstance(found, list) and isinstance(wanted, list):
-        if len(found) != len(wanted):
-            return False
-        return all(map(_is_same_json, found, wanted))
-    if isinstance(found, bool) != isinstance(wanted, bool):
-        return False
-    return found == wanted
-
-
-def run_task(task: TaskFile, trial: Trial) -> None:
-    """Do what a Python task's function does: prepare the folder, run the agent, check its work."""
-    __tracebackhide__ = True
-    values = {name: value.draw(trial.rng) for name, value in task.values.items()}
-    values["workdir"] = str(trial.workdir)
-    if trial.size is not None:
-        values["size"] = trial.size
-    attempt = attempt_of(trial)
-    for name, source in task.copies.items():
-        _copy(source, trial.workdir / name, values)
-        attempt.resources.folder.copies[source] = trial.workdir / name
-    prompt = f"{fill(task.prompt, values)}\n\n{CLAIM_RULE}"
-    script = _rehearsal_script(task, attempt.spec.prepared_arm.arm, values)
-
-    # Only the set-up and the checks are told where the experiment is.
-    own_values = values | {"experiment": str(attempt.spec.prepared_arm.experiment.folder)}
-    if task.setup:
-        run_setup_command(
-            attempt.resources.launch(), fill_command(task.setup, own_values), task.name
-        )
-    answer = trial.run(prompt, rehearsal=script).answer
-    for check in task.checks:
-        run_check(check, trial, without_markers(answer), own_values)
-    if not task.checks:
-        trial.check("the final answer says TASK_COMPLETE", claim_in(answer) == "success")
-
-
-def _copy(source: Path, target: Path, values: Values) -> None:
-    """Copy a file with its placeholders filled in, or make a folder or a link like the source."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink() and not source.is_file():
-        target.unlink(missing_ok=True)  # the workspace may have one of that name
-        target.symlink_to(source.readlink())
-        return
-    if source.is_dir():
-        target.mkdir(exist_ok=True)
-        return
-    # surrogateescape leaves every other byte as it was, in binary files too.
-    text = source.read_bytes().decode(errors="surrogateescape")
-    target.write_bytes(fill(text, values).encode(errors="surrogateescape"))
-    shutil.copymode(source, target)
-    target.chmod(target.stat().st_mode | 0o600)  # the agent may read and write it
+        return len(found) == len(wanted) and all(map(_is_same_json, found, wanted))
+    return found == wanted and isinstance(found, bool) == isinstance(wanted, bool)
 
 
 def _rehearsal_script(task: TaskFile, arm: Arm, values: Values) -> Script | None:
@@ -274,15 +264,13 @@ def _play(
         else:
             values |= yield from _repeat(step, number, values)
     answer = fill(answer, values)
-    if claim_in(answer):
-        return answer
-    return f"{answer}\nTASK_COMPLETE"
+    return answer if claim_in(answer) else f"{answer}\nTASK_COMPLETE"
 
 
 def _take(step: Step, number: int, values: Values) -> Generator[Action, Reply, Values]:
     """Take a step once, and return the values that it sets.
 
-    It sets none if it is repeated and its `find` has no match, which leaves that item out.
+    If the step has `each`, an item in whose reply `find` has no match sets no values.
     """
     reply = yield _action_of(step, number, values)
     if reply.is_error:
@@ -298,7 +286,7 @@ def _take(step: Step, number: int, values: Values) -> Generator[Action, Reply, V
 
 
 def _repeat(step: Step, number: int, values: Values) -> Generator[Action, Reply, Values]:
-    """Take a step for each item in the last reply. Each value that it sets has a line for each."""
+    """Take a step for each item in the last reply. The values that it sets have a line per item."""
     items = list(re.finditer(fill(step.each or "", values, re.escape), values["reply"], re.M))
     if not items:
         raise SetupError(f"`each` of step {number} found nothing in: {_quote(values['reply'])}")
@@ -313,7 +301,6 @@ def _repeat(step: Step, number: int, values: Values) -> Generator[Action, Reply,
 
 
 def _action_of(step: Step, number: int, values: Values) -> Action:
-    """Return the command, call or file that a step asks for, with its placeholders filled in."""
     if step.shell is not None:
         return Shell(fill_command(step.shell, values))
     if step.call is None:
@@ -335,6 +322,6 @@ def _groups(found: re.Match[str], name: str) -> dict[str, str]:
 
 def _quote(reply: str) -> str:
     """Return both ends of a reply, since a traceback has its cause at the end."""
-    if len(reply) <= 2 * QUOTE_LIMIT:
-        return one_line(reply, 4 * QUOTE_LIMIT)
-    return f"{one_line(reply, QUOTE_LIMIT)} {one_line(reply[-QUOTE_LIMIT:], 2 * QUOTE_LIMIT)}"
+    if len(reply) <= 2 * _QUOTE_LIMIT:
+        return one_line(reply, 4 * _QUOTE_LIMIT)
+    return f"{one_line(reply, _QUOTE_LIMIT)} {one_line(reply[-_QUOTE_LIMIT:], 2 * _QUOTE_LIMIT)}"

@@ -12,7 +12,8 @@ from .._util.locks import locked
 from ..records.result import Agent, FirstRequest, TrialKey
 from ..records.run import RunSettings
 from ..records.tools import Definition
-from ..store.run_folder import Slot, write_atomically
+from ..store.files import write_atomically
+from ..store.run_folder import Slot
 
 
 class PreparedAgent(BaseModel):

@@ -7,11 +7,11 @@ statements that define it. Any change to what is hashed stops stored runs from r
 import ast
 import contextlib
 import copy
-import dataclasses
 import importlib.util
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -70,13 +70,13 @@ class _CodeCollector:
             return repr(self._describe_each(value, depth))
         if callable(value):
             self.add_definition(value)
-        elif _is_described_by_attributes(value):
+        elif (is_dataclass(value) or " at 0x" in repr(value)) and hasattr(value, "__dict__"):
+            # Its repr may not show all its attributes.
             return repr(self._describe_each([vars(value)], depth))
         text = _MEMORY_ADDRESS.sub("", repr(value))
         return text.replace(str(self._root), "")
 
     def _describe_each(self, items: Iterable[object], depth: int) -> list[str]:
-        """Describe the items of a container that lies at this depth."""
         if depth >= _DEPTH_LIMIT:
             return []
         return [self.describe(item, depth + 1) for item in items]
@@ -119,7 +119,8 @@ class _CodeCollector:
         statement = copy.deepcopy(statement)
         for node in ast.walk(statement):
             if isinstance(node, ast.FunctionDef):
-                node.decorator_list = [each for each in node.decorator_list if not _is_mark(each)]
+                decorators = node.decorator_list
+                node.decorator_list = [d for d in decorators if "mark." not in ast.unparse(d)]
             elif isinstance(node, ast.Call) and not self._rehearsed:
                 node.keywords = [keyword for keyword in node.keywords if keyword.arg != "rehearsal"]
         return statement
@@ -148,10 +149,7 @@ class _CodeCollector:
         for name in names:
             with contextlib.suppress(ImportError, ValueError, AttributeError):
                 spec = importlib.util.find_spec(name)
-                if spec is None:
-                    continue
-                tree = self._users_code(spec.origin)
-                if tree is not None:
+                if spec and (tree := self._users_code(spec.origin)):
                     self.code.add(ast.unparse(tree))
 
 
@@ -184,18 +182,6 @@ def _names_set_by(statement: ast.stmt) -> Iterator[str]:
             yield node.name
         elif is_assigned_to or isinstance(node, ast.Expr):
             yield re.split(r"\W", ast.unparse(node))[0]  # T in `T["a"] = 1` or `T.append(1)`
-
-
-def _is_mark(decorator: ast.expr) -> bool:
-    """Whether a decorator is a pytest mark."""
-    return "mark." in ast.unparse(decorator)
-
-
-def _is_described_by_attributes(value: object) -> bool:
-    """Whether to describe an object by its attributes, as its repr may not show them all."""
-    if dataclasses.is_dataclass(value) or " at 0x" in repr(value):
-        return hasattr(value, "__dict__")
-    return False
 
 
 def _module_named_by(expression: ast.expr, module: ModuleType) -> ModuleType | None:

@@ -17,6 +17,8 @@ RecordT = TypeVar("RecordT", bound=Record)
 
 # The start of a record that has a version: {"format": 2
 _FORMAT_FIELD = re.compile(rb'\s*\{\s*"format":\s*(\d{1,9})\b')
+# With less room than this, in bytes, ordinary writes begin to fail.
+_LEAST_ROOM = 128 * 2**10
 
 
 class Damaged(SetupError):
@@ -45,7 +47,6 @@ def write_atomically(path: Path, content: Iterable[bytes], *, durable: bool = Tr
 
 
 def write_record(path: Path, record: Record, *, durable: bool = True) -> None:
-    """Write a record as JSON, atomically."""
     write_atomically(path, [record.model_dump_json(indent=1).encode(), b"\n"], durable=durable)
 
 
@@ -53,10 +54,8 @@ def read_record(path: Path, kind: type[RecordT]) -> RecordT:
     """Read a record. Raise `Damaged` if it is invalid, or `SetupError` if its format is too new."""
     content = path.read_bytes()
     format_field = _FORMAT_FIELD.match(content)
-    if format_field is not None:
-        version = int(format_field[1])
-        if version > FORMAT:
-            raise SetupError(f"{path} has format {version}: upgrade pytest-clivsmcp to read it")
+    if format_field and (version := int(format_field[1])) > FORMAT:
+        raise SetupError(f"{path} has format {version}: upgrade pytest-clivsmcp to read it")
     try:
         return kind.model_validate_json(content)
     except ValidationError as error:
@@ -66,15 +65,11 @@ def read_record(path: Path, kind: type[RecordT]) -> RecordT:
 
 
 def read_record_or_none(path: Path, kind: type[RecordT]) -> RecordT | None:
-    """Read a record, or return None if its file is missing or damaged."""
+    """Return None if the file is missing or damaged."""
     try:
         return read_record(path, kind)
     except (Damaged, FileNotFoundError):
         return None
-
-
-# With less room than this, in bytes, ordinary writes begin to fail.
-_LEAST_ROOM = 128 * 2**10
 
 
 def room_on_disk(path: Path) -> int:
@@ -84,5 +79,4 @@ def room_on_disk(path: Path) -> int:
 
 
 def is_full(path: Path) -> bool:
-    """Say whether the disk that holds this path is full."""
     return room_on_disk(path) < _LEAST_ROOM

@@ -10,11 +10,11 @@ from .files import room_on_disk
 from .redaction import Redactor
 
 FILE_LIMIT = 10 * 2**20
-TOTAL_LIMIT = 50 * 2**20
+_TOTAL_LIMIT = 50 * 2**20
 COUNT_LIMIT = 1000
-DEPTH_LIMIT = 50
+_DEPTH_LIMIT = 50
 _NOTES_LIMIT = 20
-# The first holds the skill, which we put there. With the second, git would not commit a recording.
+# .claude holds the skill, which we put there. Git would not commit a recording that has a .git.
 _NEVER_KEPT = {".claude", ".git"}
 # The bytes that kept files must leave free, for the results and transcripts that are to come.
 _ROOM_TO_LEAVE = 2**20
@@ -35,7 +35,7 @@ def keep_files(
             return [*left_out[:_NOTES_LIMIT], f"all files after the first {COUNT_LIMIT}"]
         name = redactor.text(str(file.relative_to(workdir)))
         try:
-            content = _content_to_keep(file, min(FILE_LIMIT, TOTAL_LIMIT - bytes_kept), redactor)
+            content = _content_to_keep(file, min(FILE_LIMIT, _TOTAL_LIMIT - bytes_kept), redactor)
             _write_copy(destination / name, content)
             bytes_kept += len(content)
         except _LeftOut as reason:
@@ -46,7 +46,7 @@ def keep_files(
 
 
 def file_states(workdir: Path) -> dict[Path, tuple[int, int]]:
-    """Return something of each file that changes whenever it is written."""
+    """Return each file's change time and size, which show whether it is written later."""
     states = {}
     for file in files_in(workdir):
         with suppress(OSError):
@@ -63,7 +63,7 @@ def _content_to_keep(file: Path, size_limit: int, redactor: Redactor) -> bytes:
     """Return a file's redacted content, or raise `_LeftOut`."""
     status = file.lstat()
     if stat.S_ISDIR(status.st_mode):
-        raise _LeftOut(f"more than {DEPTH_LIMIT} folders deep")
+        raise _LeftOut(f"more than {_DEPTH_LIMIT} folders deep")
     if not stat.S_ISREG(status.st_mode):
         raise _LeftOut("a link or a special file")
     if status.st_size > size_limit:
@@ -89,12 +89,10 @@ def _write_copy(copy: Path, content: bytes) -> None:
 def redact_content(content: bytes, redactor: Redactor) -> bytes | None:
     """Redact a file's content.
 
-    An edit would corrupt a binary file. So one is returned as it is, or as None if it holds a
-    credential.
+    An edit would corrupt a binary file, so that is returned whole, or None if it has a credential.
     """
     text = content.decode(errors="surrogateescape")
-    is_binary = b"\0" in content
-    if not is_binary:
+    if b"\0" not in content:
         return redactor.text(text).encode(errors="surrogateescape")
     if redactor.credentials(text) != text:
         return None
@@ -109,9 +107,10 @@ def files_in(workdir: Path) -> Iterator[Path]:
     if workdir.is_symlink():
         return
     for parent, folders, files in os.walk(workdir):
-        # Editing `folders` steers the walk.
-        folders[:] = sorted(set(folders) - _NEVER_KEPT, key=_dot_folders_last)
-        if len(Path(parent).parts) - len(workdir.parts) < DEPTH_LIMIT:
+        # Dot folders come last. They hold tools' logs, which are the first to drop at a limit.
+        kept = set(folders) - _NEVER_KEPT
+        folders[:] = sorted(kept, key=lambda name: (name.startswith("."), name))
+        if len(Path(parent).parts) - len(workdir.parts) < _DEPTH_LIMIT:
             not_entered = [name for name in folders if Path(parent, name).is_symlink()]
         else:
             not_entered = list(folders)
@@ -123,8 +122,3 @@ def files_in(workdir: Path) -> Iterator[Path]:
 def names_in(folder: Path) -> list[str]:
     """Return the paths of `files_in`, relative to the folder."""
     return [str(file.relative_to(folder)) for file in files_in(folder)]
-
-
-def _dot_folders_last(name: str) -> tuple[bool, str]:
-    """Sort dot folders last. They hold tools' logs, which are the first to drop at a limit."""
-    return name.startswith("."), name

@@ -13,7 +13,7 @@ from ..records.result import Result
 from ..records.tools import Definition
 
 # A shorter value would match ordinary text.
-SHORTEST_SECRET = 6
+_SHORTEST_SECRET = 6
 
 # Credentials that can be recognised without knowing their values.
 CREDENTIAL_FORMATS = re.compile(
@@ -82,7 +82,7 @@ class Redactor:
     def __init__(self, secrets: Mapping[str, str], public: Collection[str] = ()) -> None:
         self._variable_names: dict[str, str] = {}
         for value, name in secrets.items():
-            if len(value) < SHORTEST_SECRET or value in public:
+            if len(value) < _SHORTEST_SECRET or value in public:
                 continue
             for encoding in _encodings(value):
                 self._variable_names[encoding] = name
@@ -114,7 +114,7 @@ class Redactor:
         return text
 
     def result(self, result: Result) -> Result:
-        """Return a copy of a result with its free text redacted. Its names and labels are ours."""
+        """Redact a result's free text. Its names and labels are ours, and are left alone."""
         data = result.model_dump()
         if result.parts:
             # These tools are named after the agent's commands. Two names may become the same.
@@ -127,12 +127,10 @@ class Redactor:
         return Result.model_validate(data)
 
     def definitions(self, definitions: Iterable[Definition]) -> list[Definition]:
-        """Return copies of an arm's definitions with their text redacted."""
-        redacted = []
-        for definition in definitions:
-            data = map_strings(definition.model_dump(), self._text_for_result)
-            redacted.append(Definition.model_validate(data))
-        return redacted
+        return [
+            Definition.model_validate(map_strings(each.model_dump(), self._text_for_result))
+            for each in definitions
+        ]
 
     def _text_for_result(self, text: str) -> str:
         """Redact text, and replace lone surrogates, which cannot be stored as UTF-8."""
@@ -144,7 +142,7 @@ class Redactor:
         tail = match["tail"]
         for secret in self._secrets:
             longest = min(len(secret), _LONGEST_FRAGMENT)
-            for size in reversed(range(SHORTEST_SECRET, longest + 1)):
+            for size in reversed(range(_SHORTEST_SECRET, longest + 1)):
                 if head.endswith(secret[:size]):
                     head = f"{head[:-size]}[redacted]"
                 if tail.startswith(secret[-size:]):
@@ -179,9 +177,7 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
     changed = {}
     for key, item in value.items():
-        new_key = key
-        if not _PLAIN_WORD.fullmatch(key):
-            new_key = change(key)
+        new_key = key if _PLAIN_WORD.fullmatch(key) else change(key)
         if key in _TAG_KEYS and _PLAIN_WORD.fullmatch(str(item)):
             changed[new_key] = item
         else:

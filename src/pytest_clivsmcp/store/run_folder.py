@@ -26,10 +26,13 @@ from ..records.run import Opinion, RunSettings
 from .files import Damaged, read_record, read_record_or_none, write_atomically, write_record
 
 # The run's journal gets a line with a trial's key whenever that trial's result is written.
-JOURNAL = ".work/written"
+_JOURNAL = ".work/written"
 SPENDING = ".work/spending"
 # A pending result is padded to this many bytes, so that the real one fits there on a full disk.
 _RESERVED_BYTES = 64 * 2**10
+# A key such as ["mcp", "tier1_scrape", 3] at the end of a line. What is left of a write that was
+# cut short may come before it.
+_JOURNAL_KEY = re.compile(rb'\["[^"\n]*", "[^"\n]*", \d+\]$', re.MULTILINE)
 
 
 class _LazyPath:
@@ -80,7 +83,7 @@ class Slot:
 
     @property
     def spending(self) -> Path:
-        """During a live attempt, holds its dollars so far, for every command's budget to read."""
+        """Holds the dollars that a live attempt has spent so far, for every command's budget."""
         return self.run / SPENDING / "+".join(map(str, self.key))
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
@@ -115,7 +118,7 @@ class Slot:
     def write(self, result: Result) -> None:
         """Store the trial's result in place of the pending one, and note it in the journal.
 
-        An attempt that the budget cut short goes with the earlier ones, and leaves the trial open.
+        An attempt that the budget cut short is archived, so that the trial can be run again.
         """
         try:
             write_record(self.result, result)
@@ -129,7 +132,7 @@ class Slot:
         if result.was_cut_by_budget:
             self.archive()
         # The result is safe, so a full disk must not make it look lost.
-        with contextlib.suppress(OSError), (self.run / JOURNAL).open("ab") as journal:
+        with contextlib.suppress(OSError), (self.run / _JOURNAL).open("ab") as journal:
             journal.write(json.dumps(self.key).encode() + b"\n")
 
     def attempt_files(self) -> list[Path]:
@@ -137,13 +140,12 @@ class Slot:
         return list(self._attempts_folder.glob("*/result.json"))
 
     def read_prompt(self) -> str:
-        """Return the stored prompt, or "" if there is none."""
         if not self.prompt.is_file():
             return ""
         return self.prompt.read_text(encoding="utf-8", errors="replace")
 
     def discard(self) -> None:
-        """Delete all but the result. This is for a scratch copy that has reached the store."""
+        """Delete all but the result, once a scratch copy of the trial has reached the store."""
         shutil.rmtree(self.files, ignore_errors=True)
         for file in (self.transcript, self.prompt, self.stderr, self.pending):
             file.unlink(missing_ok=True)
@@ -160,32 +162,12 @@ class Slot:
         existing = {name: path for name, path in paths_by_new_name.items() if path.exists()}
         if not existing:
             return
-        folder = self._attempts_folder / str(self._last_attempt_number() + 1)
+        earlier = self._attempts_folder.glob("*")
+        numbers = [int(folder.name) for folder in earlier if folder.name.isdecimal()]
+        folder = self._attempts_folder / str(max(numbers, default=0) + 1)
         folder.mkdir(parents=True)
         for name, path in existing.items():
             path.rename(folder / name)
-
-    def _last_attempt_number(self) -> int:
-        """Return the highest number among the archived attempts, or 0 if there is none."""
-        folders = self._attempts_folder.glob("*")
-        numbers = [int(folder.name) for folder in folders if folder.name.isdecimal()]
-        return max(numbers, default=0)
-
-
-__all__ = [
-    "Damaged",
-    "RunFolder",
-    "Slot",
-    "latest_run",
-    "read_if_whole",
-    "read_record",
-    "write_atomically",
-    "write_record",
-]
-
-# A key such as ["mcp", "tier1_scrape", 3] at the end of a line. What is left of a write that was
-# cut short may come before it.
-_JOURNAL_KEY = re.compile(rb'\["[^"\n]*", "[^"\n]*", \d+\]$', re.MULTILINE)
 
 
 class RunFolder:
@@ -197,7 +179,6 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
-        """Return an existing run. Raise `SetupError` if the folder is not one."""
         if not (path / "run.json").is_file():
             raise SetupError(
                 f"{path} is not a run: name a folder with a run.json, such as EXPERIMENT/runs/NAME"
@@ -205,7 +186,6 @@ class RunFolder:
         return cls(path.resolve())
 
     def settings(self) -> RunSettings:
-        """Read the run's settings. Raise `Damaged` if they are invalid."""
         try:
             return read_record(self.settings_file, RunSettings)
         except Damaged as error:
@@ -239,7 +219,6 @@ class RunFolder:
         return stored_settings.extended(new_settings)
 
     def slot(self, key: TrialKey) -> Slot:
-        """Return a trial's slot, whether or not it has any files yet."""
         return Slot(self.path, key)
 
     def slots(self) -> Iterator[Slot]:
@@ -267,28 +246,20 @@ class RunFolder:
         This lets a process follow the others without listing the whole run again.
         """
         try:
-            with (self.path / JOURNAL).open("rb") as journal:
+            with (self.path / _JOURNAL).open("rb") as journal:
                 journal.seek(position)
                 # The last line may still be being written.
                 whole_lines = b"".join(line for line in journal if line.endswith(b"\n"))
         except FileNotFoundError:
             return [], position
-        slots = []
-        for key in _JOURNAL_KEY.findall(whole_lines):
-            arm, task, number = json.loads(key)
-            slots.append(self.slot(TrialKey(arm, task, number)))
+        slots = [self.slot(TrialKey(*json.loads(key))) for key in _JOURNAL_KEY.findall(whole_lines)]
         return slots, position + len(whole_lines)
 
     def count_finished(self, keys: Iterable[TrialKey]) -> int:
-        """Count how many of these trials have a result that is not an error."""
         if not (self.path / "results").exists():
             return 0
-        count = 0
-        for key in keys:
-            result = read_if_whole(self.slot(key).result)
-            if result is not None and result.outcome != "error":
-                count += 1
-        return count
+        results = (read_if_whole(self.slot(key).result) for key in keys)
+        return sum(result is not None and result.outcome != "error" for result in results)
 
     def results(
         self, keep: Callable[[Result], Result] = lambda result: result
@@ -317,24 +288,15 @@ class RunFolder:
         return [read_if_whole(file) for file in self.attempt_files()]
 
     def opinion_file(self, opinion: Opinion) -> Path:
-        """Return the path at which an opinion is stored."""
         return self.path / "judge" / f"{opinion.id}.json"
 
     def write_opinion(self, opinion: Opinion) -> None:
-        """Store one opinion of the judge."""
         write_record(self.opinion_file(opinion), opinion)
 
     def opinions(self) -> list[Opinion | None]:
         """Return every opinion of the judge, oldest first, with None for each that is damaged."""
         opinions = [read_record_or_none(file, Opinion) for file in self.path.glob("judge/*.json")]
-        return sorted(opinions, key=_time_asked)
-
-
-def _time_asked(opinion: Opinion | None) -> float:
-    """Return the key by which opinions are sorted. Damaged ones come first."""
-    if opinion is None:
-        return 0
-    return opinion.asked_at.timestamp()
+        return sorted(opinions, key=lambda opinion: opinion.asked_at.timestamp() if opinion else 0)
 
 
 def read_if_whole(file: Path) -> Result | None:
@@ -345,6 +307,4 @@ def read_if_whole(file: Path) -> Result | None:
 def latest_run(runs: Path) -> RunFolder | None:
     """Return the run in this folder that was last started or added to, if there is any."""
     settings_files = sorted(runs.glob("*/run.json"), key=lambda file: file.stat().st_mtime_ns)
-    if not settings_files:
-        return None
-    return RunFolder(settings_files[-1].parent)
+    return RunFolder(settings_files[-1].parent) if settings_files else None

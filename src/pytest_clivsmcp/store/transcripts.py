@@ -17,6 +17,8 @@ TRANSCRIPT_LIMIT = 128 * 2**20
 STRING_LIMIT = 2 * 2**20
 # A string that is cut must fit the limit together with the note that says so.
 _ROOM_FOR_NOTE = 100
+# Enough base64 for a JPEG's dimensions, which follow its metadata.
+_HEAD_LENGTH = 2**18
 
 # One line of a stream, decoded.
 Event = dict[str, Any]
@@ -41,9 +43,7 @@ def decode_event(line: str) -> Event | None:
         event = json.loads(line)
     except (ValueError, RecursionError):
         return None
-    if not isinstance(event, dict):
-        return None
-    return event
+    return event if isinstance(event, dict) else None
 
 
 def storable(line: str, scrub: Scrubber, redactor: Redactor) -> str | None:
@@ -74,13 +74,12 @@ def storable(line: str, scrub: Scrubber, redactor: Redactor) -> str | None:
 class TranscriptWriter:
     """Writes two copies of an agent's stream.
 
-    The redacted copy goes to the store. The raw copy goes to a temporary file with no name on
-    disk. Checks and verdicts go by the raw copy, which is read by looping over the writer. It is
-    whole even if a disk fills up: the agent is then stopped, and its last lines stay in memory.
+    The redacted copy goes to the store, and the raw copy to a temporary file with no name on disk.
+    Checks and verdicts use the raw copy: loop over the writer to read it. If a disk fills up, the
+    agent is stopped and its last lines stay in memory, so the raw copy is still whole.
 
     Attributes:
         fault: Why the agent must be stopped, if the transcript is too long or cannot be written.
-        disk_failed: Whether a write failed.
         line_count: How many lines the raw copy has on disk.
     """
 
@@ -167,12 +166,8 @@ def _write_line(file: BinaryIO, line: str) -> None:
         remaining = remaining[bytes_written:]
 
 
-# Enough base64 for a JPEG's dimensions, which follow its metadata.
-_HEAD_LENGTH = 2**18
-
-
 def describe_picture(media_type: object, content: bytes | str) -> str:
-    """Return such as "image/png, 800x600". Text is taken as base64."""
+    """Return, for example, "image/png, 800x600". A `str` is taken as base64."""
     import imagesize
 
     with suppress(ValueError, struct.error):
