@@ -21,9 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...._util.text import compact_json
 from ...._util.tunnels import Connection, Switchboard, join
-from . import (
-    code_routes,  # noqa: F401 (each adds to ROUTES)
-)
+from . import code_routes, issue_routes, repo_routes  # noqa: F401 (each adds to ROUTES)
 from .graphql_api import answer_query, load_schema
 from .payloads import API
 from .routing import ROUTES, Call
