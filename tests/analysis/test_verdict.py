@@ -26,7 +26,7 @@ from pytest_clivsmcp.records.result import FirstRequest, Parts
 from pytest_clivsmcp.report.answer import decision
 from pytest_clivsmcp.report.blocks import terminal_text
 from pytest_clivsmcp.report.exports import to_data
-from pytest_clivsmcp.report.tables import verdicts
+from pytest_clivsmcp.report.sections import verdicts
 
 RUNS = 300
 # Chance alone takes a true 5% to this in about one of a hundred seeds.

@@ -13,7 +13,7 @@ from pytest_clivsmcp.cli import main
 from pytest_clivsmcp.records.result import FirstRequest, Parts
 from pytest_clivsmcp.report import document
 from pytest_clivsmcp.report.blocks import terminal_lines
-from pytest_clivsmcp.report.tables import sizes
+from pytest_clivsmcp.report.sections import sizes
 
 
 def trials(ratios, count=6, spread=0.03, name="count-{}", seed=0, **fields):

@@ -12,7 +12,7 @@ from ..report.asking import Asker
 from ..report.blocks import terminal_lines
 from ..report.document import Report
 from ..report.judge import BudgetReached, JudgeClient, judge_run
-from ..report.tables import opinions
+from ..report.sections import opinions
 from ..run.loading import load_run, stored_hooks
 from ..store.run_folder import RunFolder
 from . import ABOUT_ARM, ABOUT_REHEARSAL

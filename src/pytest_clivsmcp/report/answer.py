@@ -1,7 +1,7 @@
 """The answer in plain words, for a reader with one minute and no statistics.
 
-Its figures are those of the table of arms, written as the table writes them. Only the cost of
-further trials is not.
+Every figure in it is also in the table of arms, written the same way, except for the cost of
+further trials.
 """
 
 import itertools
@@ -19,8 +19,6 @@ from . import figures
 from .blocks import Decision
 from .causes import main_cause
 from .notices import CHANGED_ADVICE, replay_results
-
-TOKENS = "{:,.0f}"
 
 _MOST_TASKS = 4
 _MERITS = {"success": "is right more often", "tokens": "uses fewer tokens", "dollars": "costs less"}
@@ -212,7 +210,7 @@ def _on_cost(answer: Answer, rows: Sequence[Standing], summary: Summary) -> Iter
     ratio = ratio_of([leaner, other], lambda row: row.leading_tokens.value)
     if ratio is None:
         return
-    few, many = (_amount(row.leading_tokens, TOKENS.format) for row in (leaner, other))
+    few, many = (_amount(row.leading_tokens, figures.tokens) for row in (leaner, other))
     sentence = f"{leaner.arm} used {few} tokens a trial and {other.arm} {many}"
     saving = saving_of(answer)
     if saving:
@@ -259,7 +257,6 @@ def _on_other_arms(answer: Answer) -> Iterator[str]:
 
 
 def _on_trials_left_out(answer: Answer, summary: Summary) -> Iterator[str]:
-    """Say which trials and tasks the figures do not cover."""
     counts = []
     # The stop rule leaves trials unrun on purpose.
     stopped_early = summary.settings.looks > 1 and answer.is_final

@@ -1,4 +1,4 @@
-"""Asking a model about stored trials, through an agent that has no tools."""
+"""Ask a model about stored trials, through an agent with no tools, and choose what it sees."""
 
 import json
 import re
@@ -27,7 +27,17 @@ from ..store.transcripts import Lines, TranscriptWriter
 
 Form = TypeVar("Form", bound=BaseModel)
 
-TIMEOUT_SECONDS = 600
+# A JSON object in a prompt.
+Data = dict[str, Any]
+
+_TIMEOUT_SECONDS = 600
+
+# The most trials that are shown of one arm in one task.
+_TRIAL_LIMIT = 10
+# The most characters that are shown of one text, of the task's prompt, and of a trial's steps.
+_TEXT_LIMIT = 1500
+_PROMPT_LIMIT = 20_000
+STEPS_LIMIT = 25_000
 
 _ONLY_EVIDENCE = """\
 The line between the data tags is one JSON value. It records what other programs and models wrote.
@@ -90,7 +100,7 @@ class Asker:
                     model=agent.model,
                     bytes_per_token=agent.bytes_per_token,
                     mode=self.mode,
-                    timeout=TIMEOUT_SECONDS,
+                    timeout=_TIMEOUT_SECONDS,
                     script=None if preparation.pays else script,
                     executable=preparation.executable,
                     record=writer.record,
@@ -105,7 +115,7 @@ class Asker:
         if not fault and transcript.ending not in ("completed", "limit", "refused"):
             fault = "the agent gave no result"
             if agent_exit.timed_out:
-                fault = f"no answer came in {TIMEOUT_SECONDS} s"
+                fault = f"no answer came in {_TIMEOUT_SECONDS} s"
         usage = measure_usage(transcript, self.mode, agent)
         text = self.redactor.text(transcript.answer)
         return Said(text, fault and self.redactor.text(fault), usage.cost_usd, usage.tokens)
@@ -134,17 +144,6 @@ def read_answer(answer: str, form: type[Form]) -> Form:
         raise ValueError("its JSON is broken") from None
 
 
-# The most trials that are shown of one arm in one task.
-TRIAL_LIMIT = 10
-# The most characters that are shown of one text, of the task's prompt, and of a trial's steps.
-TEXT_LIMIT = 1500
-PROMPT_LIMIT = 20_000
-STEPS_LIMIT = 25_000
-
-# A JSON object in the judge's prompt.
-Data = dict[str, Any]
-
-
 def chosen_trials(results: Sequence[Result]) -> list[Result]:
     """Choose which of one arm's trials of a task to show, in order of number.
 
@@ -155,12 +154,11 @@ def chosen_trials(results: Sequence[Result]) -> list[Result]:
     for same_outcome in grouped(in_order, lambda result: result.outcome).values():
         for place, result in enumerate(same_outcome):
             candidates.append((place, result.trial))
-    chosen_numbers = {number for _, number in sorted(candidates)[:TRIAL_LIMIT]}
+    chosen_numbers = {number for _, number in sorted(candidates)[:_TRIAL_LIMIT]}
     return [result for result in in_order if result.trial in chosen_numbers]
 
 
 def figures_of(result: Result) -> Data:
-    """Return a trial's outcome and what it used."""
     figures: Data = {
         "trial": result.trial,
         "outcome": result.outcome,
@@ -172,8 +170,7 @@ def figures_of(result: Result) -> Data:
 
 
 def prompt_of(slot: Slot) -> str:
-    """Return the prompt that a trial's agent was given, cut to size."""
-    return _cut(slot.read_prompt(), PROMPT_LIMIT)
+    return _cut(slot.read_prompt(), _PROMPT_LIMIT)
 
 
 def evidence(result: Result, slot: Slot, hooks: Hooks) -> Data:
@@ -229,7 +226,7 @@ def _both_ends(steps: list[Data]) -> list[Data]:
     return steps
 
 
-def _cut(text: str, limit: int = TEXT_LIMIT) -> str:
+def _cut(text: str, limit: int = _TEXT_LIMIT) -> str:
     """Replace the middle of a long text with a count of the characters left out."""
     if len(text) <= limit:
         return text

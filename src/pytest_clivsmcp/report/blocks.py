@@ -1,7 +1,7 @@
-"""The pieces that a report is made of. Their text is plain: each format escapes it.
+"""The blocks that a report is made of, and how Markdown and the terminal show them.
 
-Three places render them: `terminal.py`, `markdown.py` and `html/templates/blocks.html`.
-The template tells them apart by the names of these classes.
+A block's text is plain: each format escapes it. The third format, `html/templates/blocks.html`,
+tells the blocks apart by the names of these classes.
 """
 
 import itertools
@@ -18,7 +18,26 @@ from ..store.run_folder import Slot
 from .figures import some
 
 # Plain text and Markdown name this many of a block's trials, and count the rest.
-MOST_TRIALS_NAMED = 3
+_MOST_TRIALS_NAMED = 3
+
+WIDTH = 100
+# The most lines that are shown of a quote.
+_QUOTED_LINES = 8
+_QUOTE_INDENT = "  | "
+# A column of names is never squeezed to less than this.
+_NARROWEST_LABEL = 4
+_MARKUP = re.compile(
+    r"""
+    [\\`*\[\]<>|~&#$@]
+    # An underscore at the edge of a word. Inside one it is not emphasis, and task names have many.
+    | (?<![^\W_])_ | _(?![^\W_])
+    # The start of a list.
+    | ^[-+]
+    # What would turn an address into a link.
+    | :(?=//) | (?<=www)\.
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +63,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Paragraph:
-    """A paragraph. A `lead` one is the one to read if no other is, and a `warning` the next.
+    """A paragraph. A `lead` is the most prominent, and a `warning` the next.
 
     Its `trials` follow the text, as links where the format has links, and end the sentence.
     With a `call`, a link leads to the call of that number.
@@ -64,6 +83,11 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     labels: int = 2
+
+    @classmethod
+    def of(cls, rows: Sequence[dict[str, str]], labels: int = 2) -> "Table":
+        """Make a table of one row or more, each of which has its cells by their column's name."""
+        return cls(list(rows[0]), [list(row.values()) for row in rows], labels)
 
     def without_zero_columns(self) -> "Table":
         """Return the table less each column of figures that has only zeros and dashes."""
@@ -88,27 +112,11 @@ class Quote:
 Block = Heading | Decision | Paragraph | Table | Quote
 
 
-_MARKUP = re.compile(
-    r"""
-    [\\`*\[\]<>|~&#$@]
-    # An underscore at the edge of a word. Inside one it is not emphasis, and task names have many.
-    | (?<![^\W_])_ | _(?![^\W_])
-    # The start of a list.
-    | ^[-+]
-    # What would turn an address into a link.
-    | :(?=//) | (?<=www)\.
-    """,
-    re.VERBOSE,
-)
-
-
 def markdown(blocks: Iterable[Block]) -> str:
-    """Return the blocks as a Markdown document."""
-    return "\n\n".join(map(_render, blocks)) + "\n"
+    return "\n\n".join(map(_markdown_block, blocks)) + "\n"
 
 
-def _render(block: Block) -> str:
-    """Return one block as Markdown."""
+def _markdown_block(block: Block) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_escape(text)}"
@@ -130,18 +138,13 @@ def _links_to(trials: Sequence[TrialKey]) -> str:
     for trial in trials:
         transcript = Slot(Path(), trial).transcript
         links.append(f"[{_escape(str(trial))}]({parse.quote(transcript.as_posix())})")
-    return some(links, MOST_TRIALS_NAMED)
+    return some(links, _MOST_TRIALS_NAMED)
 
 
 def _markdown_table(table: Table) -> str:
-    """Return a table, with its figures aligned right."""
-    alignments = []
-    for column in range(len(table.header)):
-        alignments.append("---" if column < table.labels else "--:")
-    lines = [[_escape(name) for name in table.header], alignments]
-    for row in table.rows:
-        lines.append([_escape(cell) for cell in row])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    header, *rows = (list(map(_escape, row)) for row in (table.header, *table.rows))
+    alignments = ["---" if column < table.labels else "--:" for column in range(len(header))]
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, alignments, *rows))
 
 
 def _markdown_quote(quote: Quote) -> str:
@@ -158,35 +161,28 @@ def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line)
 
 
-WIDTH = 100
-# The most lines that are shown of a quote.
-QUOTED_LINES = 8
-
-_QUOTE_INDENT = "  | "
-# A column of names is never squeezed to less than this.
-_NARROWEST_LABEL = 4
-
-
 def terminal_text(blocks: Iterable[Block]) -> str:
-    """Return the blocks as one text, with a newline after every line."""
     return "".join(f"{line}\n" for line in terminal_lines(blocks))
 
 
 def terminal_lines(blocks: Iterable[Block]) -> Iterator[str]:
-    """Yield the blocks line by line, without newlines."""
+    """Yield the lines without newlines."""
     previous = None
     for block in blocks:
-        is_apart = _stands_apart(block) or isinstance(previous, Table)
+        is_lead = isinstance(block, Paragraph) and block.lead
+        is_apart = is_lead or isinstance(block, Table | Decision) or isinstance(previous, Table)
         if is_apart and not isinstance(previous, Heading) and not isinstance(block, Heading):
             yield ""
         previous = block
         match block:
-            case Heading():
-                yield from _heading(block)
+            case Heading(text, level):
+                lines = wrap(text)
+                underline = "=" if level == 1 else "-"
+                yield from ("", *lines, underline * max(map(len, lines)))
             case Decision():
                 yield from wrap(block.sentence)
             case Paragraph(text, trials=trials) if trials:
-                yield from wrap(f"{text} {some(trials, MOST_TRIALS_NAMED)}.")
+                yield from wrap(f"{text} {some(trials, _MOST_TRIALS_NAMED)}.")
             case Paragraph(text):
                 yield from wrap(text)
             case Table():
@@ -207,30 +203,13 @@ def wrap(text: str, *, indent: str = "", width: int = WIDTH) -> list[str]:
     return [without_ci_commands(line) for line in lines]
 
 
-def _stands_apart(block: Block) -> bool:
-    """Say whether a block needs an empty line between it and the text above."""
-    if isinstance(block, Paragraph):
-        return block.lead
-    return isinstance(block, Table | Decision)
-
-
-def _heading(heading: Heading) -> Iterator[str]:
-    """Yield an empty line, and then the heading, underlined."""
-    lines = wrap(heading.text)
-    underline = "=" if heading.level == 1 else "-"
-    yield ""
-    yield from lines
-    yield underline * max(map(len, lines))
-
-
 def _terminal_quote(quote: Quote) -> Iterator[str]:
-    """Yield the caption, and then the first lines of the quote."""
-    yield from wrap(f"{quote.caption} {some(quote.trials, MOST_TRIALS_NAMED)}".rstrip() + ":")
+    yield from wrap(f"{quote.caption} {some(quote.trials, _MOST_TRIALS_NAMED)}".rstrip() + ":")
     lines = []
     for line in quote.text.split("\n"):
         lines += wrap(line, indent=_QUOTE_INDENT)
-    yield from lines[:QUOTED_LINES]
-    if len(lines) > QUOTED_LINES:
+    yield from lines[:_QUOTED_LINES]
+    if len(lines) > _QUOTED_LINES:
         yield f"{_QUOTE_INDENT}..."
 
 
@@ -270,18 +249,12 @@ def _terminal_table(table: Table) -> Iterator[str]:
         for cell, width in zip(cells, widths[1:], strict=True):
             columns.append(wrap(cell, width=width))
         for line in itertools.zip_longest(*columns, fillvalue=""):
-            yield gap.join(_padded(line, widths, table.labels)).rstrip()
+            padded = (
+                cell.ljust(width) if column < table.labels else cell.rjust(width)
+                for column, (cell, width) in enumerate(zip(line, widths, strict=True))
+            )
+            yield gap.join(padded).rstrip()
 
 
 def _is_too_wide(widths: Sequence[int], gap: str) -> bool:
-    """Say whether columns of these widths overflow a line."""
     return sum(widths) + len(gap) * (len(widths) - 1) > WIDTH
-
-
-def _padded(cells: Sequence[str], widths: Sequence[int], labels: int) -> Iterator[str]:
-    """Pad each cell to its width: the first `labels` to the left, and the rest to the right."""
-    for column, (cell, width) in enumerate(zip(cells, widths, strict=True)):
-        if column < labels:
-            yield cell.ljust(width)
-        else:
-            yield cell.rjust(width)

@@ -6,7 +6,7 @@
 from collections.abc import Iterator, Sequence
 
 from .._util.text import plural
-from ..analysis.breakdown import PARTS, Breakdown, Gap
+from ..analysis.breakdown import Breakdown, Gap
 from ..analysis.standings import Standing
 from ..analysis.summary import Summary
 from . import figures
@@ -50,7 +50,7 @@ def main_cause(summary: Summary, leaner: Standing, other: Standing) -> str | Non
 
 
 def _sizes_of_a_turn(side: Breakdown) -> dict[str, float]:
-    """Return the tokens of an average turn, by the clause that says that there were fewer."""
+    """Return the tokens of an average turn by part. A key is the clause for having fewer."""
     at_start = side.start_parts["tool"] if side.start_parts else side.parts["start"]
     sizes = {
         "its tool took less describing": at_start + side.parts["skill"] + side.parts["schemas"],
@@ -62,7 +62,6 @@ def _sizes_of_a_turn(side: Breakdown) -> dict[str, float]:
 
 
 def causes(summary: Summary) -> Iterator[Block]:
-    """Yield where the tokens went, for every two compared arms and for each remaining arm."""
     for sides, gap in breakdown_groups(summary):
         yield heading(summary, sides)
         yield from details(sides, gap)
@@ -70,51 +69,53 @@ def causes(summary: Summary) -> Iterator[Block]:
 
 def breakdown_groups(summary: Summary) -> list[tuple[Sequence[Breakdown], Gap | None]]:
     """Return the breakdowns that are shown together: two with their gap, or one alone."""
-    groups: list[tuple[Sequence[Breakdown], Gap | None]] = []
-    for comparison in summary.comparisons:
-        if comparison.breakdowns:
-            groups.append((comparison.breakdowns, comparison.gap))
-    for breakdown in summary.breakdowns:
-        groups.append(([breakdown], None))
-    return groups
+    pairs = [(each.breakdowns, each.gap) for each in summary.comparisons if each.breakdowns]
+    return [*pairs, *(([breakdown], None) for breakdown in summary.breakdowns)]
 
 
 def heading(summary: Summary, sides: Sequence[Breakdown]) -> Heading:
-    """Return the heading of one group."""
     arms = " and ".join(side.arm for side in sides)
     return Heading(f"Where the tokens went, {arms}{figures.estimate_suffix(summary)}")
 
 
 def details(sides: Sequence[Breakdown], gap: Gap | None) -> Iterator[Block]:
-    """Yield the sentences and the table of one group."""
-    yield Paragraph(_basis_sentence(sides))
+    first = sides[0]
+    trials = plural(first.trials, "trial")
     if len(sides) == 2:
-        yield Paragraph(_largest_differences_sentence(sides[0], sides[1]))
+        trials = plural(first.trials, "pair") + " that passed in both arms"
+    yield Paragraph(f"Means over {trials}, in {figures.some(first.tasks, 6)}.")
+    if len(sides) == 2:
+        yield Paragraph(_largest_differences_sentence(first, sides[1]))
     if gap:
-        yield Paragraph(_gap_sentence(sides[0], sides[1], gap))
+        yield Paragraph(_gap_sentence(first, sides[1], gap))
     yield _parts_table(sides)
-    costliest = _costliest_tools_sentence(sides)
-    if costliest:
-        yield Paragraph(costliest)
-
-
-def _basis_sentence(sides: Sequence[Breakdown]) -> str:
-    """Say which trials the means are over, since another group's may be over others."""
-    side = sides[0]
-    trials = plural(side.trials, "pair") + " that passed in both arms"
-    if len(sides) == 1:
-        trials = plural(side.trials, "trial")
-    return f"Means over {trials}, in {figures.some(side.tasks, 6)}."
+    outputs = {
+        f"{tool} in {side.arm}, {size:,.0f}": size
+        for side in sides
+        for tool, size in side.tools.items()
+        if round(size)
+    }
+    if outputs:
+        costliest = sorted(outputs, key=lambda text: -outputs[text])[:_MOST_NAMED]
+        yield Paragraph(f"Costliest tool outputs, in tokens a trial: {'; '.join(costliest)}.")
 
 
 def _parts_table(sides: Sequence[Breakdown]) -> Table:
-    """Return a table of each arm's tokens by part, with the difference if there are two arms."""
+    sizes_by_row = {}
+    starts = [side.start_parts for side in sides if side.start_parts]
+    for part, part_name in PART_NAMES.items():
+        sizes_by_row[part_name] = [side.parts[part] for side in sides]
+        if part == "start" and len(starts) == len(sides):
+            for start_part, name in _START_PART_NAMES.items():
+                sizes_by_row[f"of which {name}"] = [start[start_part] for start in starts]
+    sizes_by_row["total"] = [side.total for side in sides]
+
     is_pair = len(sides) == 2
     header = ["tokens a trial", *(side.arm for side in sides)]
     if is_pair:
         header.append("difference")
     rows = []
-    for name, sizes in _sizes_by_row(sides).items():
+    for name, sizes in sizes_by_row.items():
         if not any(map(round, sizes)):
             continue
         row = [name, *(f"{round(size):,}" for size in sizes)]
@@ -124,21 +125,7 @@ def _parts_table(sides: Sequence[Breakdown]) -> Table:
     return Table(header, rows, labels=1)
 
 
-def _sizes_by_row(sides: Sequence[Breakdown]) -> dict[str, list[float]]:
-    """Return each arm's tokens, by the name of the row."""
-    sizes = {}
-    starts = [side.start_parts for side in sides if side.start_parts]
-    for part in PARTS:
-        sizes[PART_NAMES[part]] = [side.parts[part] for side in sides]
-        if part == "start" and len(starts) == len(sides):
-            for start_part, name in _START_PART_NAMES.items():
-                sizes[f"of which {name}"] = [start[start_part] for start in starts]
-    sizes["total"] = [side.total for side in sides]
-    return sizes
-
-
 def _largest_differences_sentence(first: Breakdown, second: Breakdown) -> str:
-    """Say which arm used more tokens, and in which parts the two differ most."""
     more, less = sorted((first, second), key=lambda side: -side.total)
     differences = {part: more.parts[part] - less.parts[part] for part in PART_NAMES}
     differing = [part for part in differences if round(differences[part])]
@@ -153,7 +140,6 @@ def _largest_differences_sentence(first: Breakdown, second: Breakdown) -> str:
 
 
 def _gap_sentence(first: Breakdown, second: Breakdown, gap: Gap) -> str:
-    """Say how much of the gap comes from built-in tools, from more turns, and from larger ones."""
     shares = []
     if gap.built_in_tools and round(gap.built_in_tools):
         shares.append(f"{round(gap.built_in_tools):+,} from having different built-in tools")
@@ -162,17 +148,3 @@ def _gap_sentence(first: Breakdown, second: Breakdown, gap: Gap) -> str:
     shares.append(f"{round(gap.turn_size):+,} from the size of a turn")
     whole = round(first.total - second.total)
     return f"{first.arm} less {second.arm} is {whole:+,}: {', '.join(shares)}."
-
-
-def _costliest_tools_sentence(sides: Sequence[Breakdown]) -> str | None:
-    """Name the tools whose results took the most tokens, or return None if none took any."""
-    outputs = []
-    for side in sides:
-        for tool, size in side.tools.items():
-            if round(size):
-                outputs.append((size, f"{tool} in {side.arm}, {size:,.0f}"))
-    if not outputs:
-        return None
-    outputs.sort(key=lambda output: -output[0])
-    costliest = "; ".join(text for _, text in outputs[:_MOST_NAMED])
-    return f"Costliest tool outputs, in tokens a trial: {costliest}."

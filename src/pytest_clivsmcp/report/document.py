@@ -12,16 +12,25 @@ from ..store.files import write_atomically
 from .blocks import Block, Heading, Paragraph, markdown, terminal_lines, terminal_text
 from .causes import causes
 from .exports import to_csv, to_json
-from .overview import adoption, overview, set_up, troubles, what_went_wrong
-from .tables import claims, incidents, opinions, ratios, sizes, totals, usage, validity, verdicts
+from .overview import overview, troubles, what_went_wrong
+from .sections import (
+    adoption,
+    claims,
+    incidents,
+    opinions,
+    ratios,
+    set_up,
+    sizes,
+    totals,
+    usage,
+    validity,
+    verdicts,
+)
 from .tools import first_fixes, table_of_tools, what_to_fix
 
-# A section yields its own heading and content, or nothing if it has nothing to say.
-Section = Callable[[Summary], Iterator[Block]]
-
-# To add a section, write its function in `sections/` and list it here. It then appears in the
-# terminal, Markdown and HTML reports of every run that has a result.
-SECTIONS: list[Section] = [
+# To add a section, list its function here. It yields its own heading and content, or nothing. It
+# then appears in the terminal, Markdown and HTML reports of every run that has a result.
+SECTIONS: list[Callable[[Summary], Iterator[Block]]] = [
     sizes,
     causes,
     what_to_fix,
@@ -42,40 +51,6 @@ SECTIONS: list[Section] = [
 # With the lines that follow it, on where the run and its reports are, this fills a screen of 40.
 SCREEN_LINES = 32
 
-
-def blocks(summary: Summary) -> Iterator[Block]:
-    """Yield the whole report. A run with no results has only the overview."""
-    yield from overview(summary)
-    if summary.results:
-        for section in SECTIONS:
-            yield from section(summary)
-
-
-def one_screen(summary: Summary) -> list[Block]:
-    """Return what a run ends with: the overview, the first things to fix, and what went wrong.
-
-    Only the lesser troubles give way if that is too long.
-    """
-    opening = list(overview(summary))
-    if not summary.results:
-        return opening
-    fixes = [replace(fix, trials=()) for fix in first_fixes(summary)]
-    if fixes:
-        opening += [Heading("Fix first"), *fixes]
-    all_troubles = list(troubles(summary))
-    if not all_troubles:
-        return opening
-    fewest = min(len(all_troubles), sum(trouble.warning for trouble in all_troubles) + 1)
-    for shown in range(len(all_troubles), fewest - 1, -1):
-        screen = [*opening, Heading("What went wrong"), *all_troubles[:shown]]
-        if shown < len(all_troubles):
-            left_out = plural(len(all_troubles) - shown, "more kind")
-            screen.append(Paragraph(f"The full report has {left_out} of trouble."))
-        if len(list(terminal_lines(screen))) <= SCREEN_LINES:
-            break
-    return screen
-
-
 FORMATS = ("terminal", "md", "html", "json", "csv")
 
 
@@ -87,7 +62,6 @@ class Report:
 
     @cached_property
     def summary(self) -> Summary:
-        """The run's figures, computed once for all formats."""
         run = self.run
         return summarise(
             run.settings, run.results, run.earlier, run.problems, run.notes, run.opinions
@@ -95,11 +69,10 @@ class Report:
 
     @cached_property
     def shown(self) -> Summary:
-        """The same as people read them, where only a live run has intervals."""
+        """The figures as people read them, in which only a live run has intervals."""
         return as_shown(self.summary)
 
     def screen(self) -> str:
-        """Return the one screen that a run ends with."""
         return terminal_text(one_screen(self.shown))
 
     def render(self, form: str) -> str:
@@ -129,6 +102,38 @@ class Report:
                 write_text(file, self.render(form))
                 written.append(file)
         return written
+
+
+def blocks(summary: Summary) -> Iterator[Block]:
+    yield from overview(summary)
+    if summary.results:
+        for section in SECTIONS:
+            yield from section(summary)
+
+
+def one_screen(summary: Summary) -> list[Block]:
+    """Return what a run ends with: the overview, the first things to fix, and what went wrong.
+
+    If that is too long, it drops the last troubles, but never a warning.
+    """
+    opening = list(overview(summary))
+    if not summary.results:
+        return opening
+    fixes = [replace(fix, trials=()) for fix in first_fixes(summary)]
+    if fixes:
+        opening += [Heading("Fix first"), *fixes]
+    all_troubles = list(troubles(summary))
+    if not all_troubles:
+        return opening
+    fewest = min(len(all_troubles), sum(trouble.warning for trouble in all_troubles) + 1)
+    for shown in range(len(all_troubles), fewest - 1, -1):
+        screen = [*opening, Heading("What went wrong"), *all_troubles[:shown]]
+        if shown < len(all_troubles):
+            left_out = plural(len(all_troubles) - shown, "more kind")
+            screen.append(Paragraph(f"The full report has {left_out} of trouble."))
+        if len(list(terminal_lines(screen))) <= SCREEN_LINES:
+            break
+    return screen
 
 
 def write_text(file: Path, text: str) -> None:

@@ -1,34 +1,39 @@
 """Write figures and lists of names as text, in the same way in every report."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..analysis.cells import Mean
+from .._util.text import plural
+from ..analysis.cells import Cell, Mean
 from ..analysis.gate import Rise
 from ..analysis.pairs import Ratio
+from ..analysis.standings import Standing
 from ..analysis.statistics import Rate
 from ..analysis.summary import Summary
-from ..analysis.verdict import Verdict
 from ..records.result import TrialKey
 
 # The most that an interval's upper bound may be, in multiples of its lower, and still be shown.
 _WIDEST_INTERVAL = 50
 
 
-def mean(figure: Mean, style: str | Callable[[float], str], unit: float = 1) -> str:
-    """Write a mean in multiples of `unit`, with the format string or function `style`.
+def tokens(count: float) -> str:
+    return f"{count:,.0f}"
 
-    ">=" before it marks a lower bound, and "*" after it that some trials lack the figure.
-    """
+
+def mean(figure: Mean, write: Callable[[float], str] = tokens) -> str:
+    """Write a mean. ">=" marks a lower bound, and "*" that some trials lack the figure."""
     if figure.value is None:
         return "unknown" if figure.unknown else "-"
-    write = style.format if isinstance(style, str) else style
-    text = write(figure.value / unit)
+    text = write(figure.value)
     if figure.at_least:
         text = f">={text}"
     if figure.unknown:
         text += "*"
     return text
+
+
+def turns_and_time(row: Cell | Standing) -> dict[str, str]:
+    return {"turns": mean(row.turns, "{:.1f}".format), "time": mean(row.time, "{:.1f} s".format)}
 
 
 def rate(figure: Rate) -> str:
@@ -41,7 +46,6 @@ def rate(figure: Rate) -> str:
 
 
 def out_of(figure: Rate) -> str:
-    """Write a rate as "4 of 5"."""
     return f"{figure.count:,} of {figure.total:,}"
 
 
@@ -95,7 +99,6 @@ def small_dollars(amount: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    """Write a time in seconds, minutes or hours, to fit in a sentence."""
     if seconds is None:
         return "an unknown time"
     if seconds < 90:
@@ -103,6 +106,18 @@ def duration(seconds: float | None) -> str:
     if seconds < 90 * 60:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h"
+
+
+def spent(dollars: float, count: int, noun: str, of_unknown_cost: int) -> str:
+    """Write "$1.20 in 3 calls", and say how many of those it leaves out."""
+    text = f"${dollars:,.2f} in {plural(count, noun)}"
+    if of_unknown_cost:
+        text += f", of which {of_unknown_cost} cost an unknown sum more"
+    return text
+
+
+def counts(by_name: Mapping[str, int]) -> str:
+    return "; ".join(f"{name}: {count:,}" for name, count in by_name.items())
 
 
 def some(names: Sequence[TrialKey] | Sequence[str], most: int = 2, separator: str = ", ") -> str:
@@ -128,24 +143,3 @@ def estimate_suffix(summary: Summary) -> str:
 def with_intervals(summary: Summary, level: str = "95%") -> str:
     """Return what follows a heading over rates or ratios. Only a live run's have intervals."""
     return f", with {level} intervals" if summary.settings.mode == "live" else ""
-
-
-def short_finding(verdict: Verdict) -> str:
-    """State what a verdict's tests show in a few words, for a table."""
-    if verdict.right_more_often:
-        return f"{verdict.right_more_often} right more often"
-    findings = {
-        "cheaper": f"{verdict.cheaper} uses fewer",
-        "same": "within 10%",
-        "undecided": "cannot tell yet",
-        "set_up": "built-in tools decide",
-        "disagreement": "pairs disagree",
-        "dropout": "no pair passed",
-        "unpaired": "no pairs",
-    }
-    return findings[verdict.kind]
-
-
-def estimate_prefix(summary: Summary) -> str:
-    """Return what comes before a verdict: a warning in a rehearsal, otherwise nothing."""
-    return "Rehearsal estimate: " if summary.settings.mode == "rehearsal" else ""

@@ -12,14 +12,14 @@ from . import figures
 from .blocks import Block, Heading, Paragraph, Quote, Table
 from .notices import CHANGED_ADVICE, mode_notices, replay_results, self_reported
 
-# How many names a sentence lists before it only counts the rest, and how many rows or failures.
+# How many of each thing are shown, before the rest are only counted.
 _MOST_NAMED = 4
 _MOST_UNMATCHED = 8
 _MOST_TOOLS = 12
 _MOST_FAILURES = 10
 _MOST_DIFFERENCES = 30
-_FAILURE_LIMIT = 500
 _MOST_DIFFS = 20
+_FAILURE_LIMIT = 500  # characters
 # Ports and ids vary in length, so a ratio must be under this to count as a gain.
 _LEAST_GAIN = 0.99
 
@@ -29,7 +29,7 @@ def gate_blocks(gate: Gate, problems: Sequence[str]) -> Iterator[Block]:
     old = gate.old.settings
     new = gate.new.settings
     yield Heading(f"{new.experiment}: {new.run} against {old.run}", 1)
-    for conclusion in conclusions(gate):
+    for conclusion in _conclusions(gate):
         yield Paragraph(conclusion, lead=True)
     yield from mode_notices(new, gate.new.results)
     yield from self_reported([*gate.old.results, *gate.new.results])
@@ -46,7 +46,7 @@ def gate_blocks(gate: Gate, problems: Sequence[str]) -> Iterator[Block]:
         yield Paragraph(f"{topic.capitalize()}: {_describe_differences(gate, topic, differences)}.")
 
 
-def conclusions(gate: Gate) -> list[str]:
+def _conclusions(gate: Gate) -> list[str]:
     """Say what happened: what got worse, what could not be compared, and what got better."""
     sentences: list[str] = []
     for change in gate.changes:
@@ -101,7 +101,6 @@ def _gains(change: Change) -> Iterator[str]:
 
 
 def _regressions(change: Change, allowed: float) -> Iterator[str]:
-    """Yield a sentence for each way in which one arm got worse."""
     limit = f"where {1 + allowed:g}x is allowed"
     if change.tokens.is_too_high:
         rise = _describe_rise(change.tokens)
@@ -134,7 +133,6 @@ def _describe_rise(rise: Rise) -> str:
 
 
 def _table_of_arms(changes: Sequence[Change]) -> Table:
-    """Make a table with each arm's ratios and its two clean rates."""
     level = changes[0].level
     heading = "new / old" if level is None else f"new / old ({figures.level(level)})"
     rows = []
@@ -203,7 +201,6 @@ def _reasons_for_failures(gate: Gate) -> dict[str, str]:
 
 
 def _failures(gate: Gate) -> Iterator[Block]:
-    """Yield the section on the trials that went wrong in the new run."""
     reasons = _reasons_for_failures(gate)
     if not reasons:
         return
@@ -232,39 +229,37 @@ def _diffs(gate: Gate) -> Iterator[Block]:
 
 
 def _table_of_tasks(tasks: Sequence[TaskChange]) -> Table:
-    """Make a table with each task's figures in both runs."""
-    rows = []
-    for task in tasks:
-        row = [
-            task.arm,
-            task.task,
-            " -> ".join(f"{rate.count}/{rate.total}" for rate in task.clean),
-            _both(task.tokens, "{:,.0f}".format),
-            _both(task.tool_tokens, "{:,.0f}".format),
-            _both(task.dollars, figures.small_dollars),
-        ]
-        rows.append(row)
-    return Table(["arm", "task", "clean", "tokens", "the tool's tokens", "dollars"], rows)
+    rows = [
+        {
+            "arm": task.arm,
+            "task": task.task,
+            "clean": " -> ".join(f"{rate.count}/{rate.total}" for rate in task.clean),
+            "tokens": _both(task.tokens, figures.tokens),
+            "the tool's tokens": _both(task.tool_tokens, figures.tokens),
+            "dollars": _both(task.dollars, figures.small_dollars),
+        }
+        for task in tasks
+    ]
+    return Table.of(rows)
 
 
 def _tools(tools: Sequence[ToolChange]) -> Iterator[Block]:
-    """Yield the section on the tools whose tokens changed most."""
     changed = [tool for tool in tools if round(tool.tokens.new - tool.tokens.old)]
     if not changed:
         return
-    rows = []
-    for tool in sorted(changed[:_MOST_TOOLS], key=lambda tool: tool.arm):
-        row = [
-            tool.arm,
-            tool.tool,
-            _both(tool.calls, "{:.1f}".format),
-            _both(tool.tokens, "{:,.0f}".format),
-            f"{tool.tokens.new - tool.tokens.old:+,.0f}",
-            _both(tool.dollars, figures.small_dollars),
-        ]
-        rows.append(row)
+    rows = [
+        {
+            "arm": tool.arm,
+            "tool": tool.tool,
+            "calls": _both(tool.calls, "{:.1f}".format),
+            "tokens": _both(tool.tokens, figures.tokens),
+            "change": f"{tool.tokens.new - tool.tokens.old:+,.0f}",
+            "dollars": _both(tool.dollars, figures.small_dollars),
+        }
+        for tool in sorted(changed[:_MOST_TOOLS], key=lambda tool: tool.arm)
+    ]
     yield Heading("By tool: definition and replies per clean trial, old -> new")
-    yield Table(["arm", "tool", "calls", "tokens", "change", "dollars"], rows)
+    yield Table.of(rows)
     if len(changed) > _MOST_TOOLS:
         yield Paragraph(f"The JSON has {len(changed) - _MOST_TOOLS} more, which changed less.")
 
@@ -277,7 +272,6 @@ def _both(values: tuple[float | None, float | None], write: Callable[[float], st
 
 
 def _describe_differences(gate: Gate, topic: str, differences: list[str] | None) -> str:
-    """List what changed in the tool, the agent, the model or the tasks."""
     if differences is None:
         return "not recorded"
     text = figures.some(differences, _MOST_DIFFERENCES, separator="; ") or "no change seen"
@@ -292,10 +286,9 @@ def _describe_differences(gate: Gate, topic: str, differences: list[str] | None)
 
 
 def gate_json(gate: Gate, problems: Sequence[str]) -> str:
-    """Return the comparison as JSON."""
     document = {
         "outcome": gate.outcome,
-        "conclusions": conclusions(gate),
+        "conclusions": _conclusions(gate),
         "old": gate.old.settings.model_dump(include={"experiment", "run", "mode"}),
         "new": gate.new.settings.model_dump(include={"experiment", "run", "mode"}),
         "max_increase": gate.allowed,
@@ -311,7 +304,6 @@ def gate_json(gate: Gate, problems: Sequence[str]) -> str:
 
 
 def _arm_data(change: Change) -> dict[str, object]:
-    """Return one entry of "arms"."""
     data: dict[str, object] = {"arm": change.arm, "regression": change.is_worse}
     rises = {"tokens": change.tokens, "tool_tokens": change.tool_tokens, "dollars": change.dollars}
     for name, rise in rises.items():

@@ -51,6 +51,11 @@ Name each arm exactly once, and cite trials of that arm which support its reason
 reasons where the trials are too few or too close to tell two arms apart."""
 _REHEARSED = "A script wrote this in a rehearsal: no model has read the trials."
 
+# The most trials of each arm whose figures are shown for a ranking.
+_FIGURES_LIMIT = 100
+# How often a question is asked in all, if the answers are not valid.
+_TRIES = 2
+
 
 @dataclass(frozen=True)
 class Question:
@@ -67,7 +72,6 @@ class Question:
     outcomes: dict[str, str]
 
     def prompt(self) -> str:
-        """Return the text that is sent to the model."""
         request = _NOTES if self.arm else _RANKING
         return f"{_SETTING}\n{as_evidence(self.data)}\n\n{request}"
 
@@ -98,14 +102,9 @@ class Question:
         return {"ranking": parsed.ranking}
 
     def _check_citation(self, arm: str, trials: list[int]) -> None:
-        """Raise `ValueError` if the answer cites a trial that the judge was not shown."""
         unknown = set(trials) - set(self.citable[arm])
         if unknown:
             raise ValueError(f"it cites trial {min(unknown)} of {arm}, which is not in the data")
-
-
-# The most trials of each arm whose figures are shown for a ranking.
-FIGURES_LIMIT = 100
 
 
 def judge_run(run: RunFolder, hooks: Hooks, ask: Callable[[Question], Opinion]) -> bool:
@@ -114,11 +113,9 @@ def judge_run(run: RunFolder, hooks: Hooks, ask: Callable[[Question], Opinion]) 
     An invalid answer does not keep the other tasks from being judged.
     """
     results, _ = run.results()
-    all_answered = True
-    for task_results in by_task(filter(is_judged, results)).values():
-        if not _judge_task(run, hooks, task_results, ask):
-            all_answered = False
-    return all_answered
+    tasks = by_task(filter(is_judged, results)).values()
+    answered = [_judge_task(run, hooks, task_results, ask) for task_results in tasks]
+    return all(answered)
 
 
 def _judge_task(
@@ -140,7 +137,6 @@ def _judge_task(
 
 
 def _notes_question(run: RunFolder, hooks: Hooks, results: Sequence[Result]) -> Question:
-    """Build the question about one arm's trials of one task."""
     shown = chosen_trials(results)
     first = shown[0]
     data = {
@@ -155,7 +151,6 @@ def _notes_question(run: RunFolder, hooks: Hooks, results: Sequence[Result]) -> 
 
 
 def _ranking_question(results: Sequence[Result], notes_by_arm: Mapping[str, Notes]) -> Question:
-    """Build the question that ranks the arms in one task, from their figures and their notes."""
     task = results[0].task
     arms = {}
     citable = {}
@@ -163,15 +158,11 @@ def _ranking_question(results: Sequence[Result], notes_by_arm: Mapping[str, Note
         clean = sum(result.outcome == "clean" for result in trials)
         arms[arm] = {
             "clean": f"{clean} of {len(trials)}",
-            "trials": [figures_of(result) for result in trials[:FIGURES_LIMIT]],
+            "trials": [figures_of(result) for result in trials[:_FIGURES_LIMIT]],
             "review": notes_by_arm[arm].model_dump(),
         }
         citable[arm] = [result.trial for result in trials]
     return Question(task, None, {"task": task, "arms": arms}, citable, outcomes_of(results))
-
-
-# How often a question is asked in all, if the answers are not valid.
-TRIES = 2
 
 
 class BudgetReached(Exception):
@@ -209,7 +200,7 @@ class JudgeClient:
             self._tell(cached, True)
             return cached
         correction = ""
-        for _ in range(TRIES):
+        for _ in range(_TRIES):
             opinion = self._call(question, question_digest, prompt + correction)
             if opinion.problem is None:
                 break
@@ -267,7 +258,6 @@ class JudgeClient:
         return opinion
 
     def _check_budget(self) -> None:
-        """Raise `BudgetReached` if the stored calls have used up the budget."""
         spent = charged(self._stored_opinions)
         # Rounded, because sums of cents are not exact in binary.
         if self._budget is not None and round(spent, 9) >= self._budget:

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._util.text import plural
-from ..analysis.definitions import all_definitions, changes_since_recording, cuts_by_arm
+from ..analysis.breakdown import CacheState, caches_differ
+from ..analysis.definitions import changes_since_recording
+from ..analysis.gate import agent_name
 from ..analysis.results import self_reported_tasks, without_errors
 from ..records.result import Agent, Result
 from ..records.run import RunSettings
@@ -15,7 +17,7 @@ REHEARSAL_NOTICE = (
     "each arm can do the tasks, and estimates how much text it sends. It cannot show how a model "
     "behaves."
 )
-REPLAY_NOTICE = (
+_REPLAY_NOTICE = (
     "REPLAY: the agent and its tools were real, but the calls were those of a recorded run. That "
     "shows whether they still work, and corrects the recorded tokens for today's tool. Nothing was "
     "spent, and it cannot show how a model behaves."
@@ -25,7 +27,7 @@ CHANGED_ADVICE = (
     "--clivsmcp-accept if the change is meant, or --clivsmcp-rerecord to try it on the model."
 )
 # What a reader must know about a run in which no model took part, by its mode.
-MODE_NOTICES = {"rehearsal": REHEARSAL_NOTICE, "replay": REPLAY_NOTICE}
+MODE_NOTICES = {"rehearsal": REHEARSAL_NOTICE, "replay": _REPLAY_NOTICE}
 # By the kind of the generated arm.
 _TWIN_LIMITS = {
     "cli": (
@@ -40,7 +42,7 @@ _TWIN_LIMITS = {
 
 
 def mode_notices(
-    settings: RunSettings, results: Iterable[Result], most_changes: int = 8
+    settings: RunSettings, results: Sequence[Result], most_changes: int = 8
 ) -> Iterator[Block]:
     """Yield what a rehearsal or a replay cannot show. A live run needs no notice."""
     if settings.mode in MODE_NOTICES:
@@ -51,7 +53,6 @@ def mode_notices(
             "versions of the tool.",
             warning=True,
         )
-    results = list(results)
     lacked = list(dict.fromkeys(name for result in results for name in result.not_compared))
     if lacked:
         listed = figures.some(lacked, most_changes, separator="; ")
@@ -84,39 +85,19 @@ def replay_results(settings: RunSettings, results: Sequence[Result]) -> str:
 
 
 def unknown_model(agent: Agent) -> Iterator[Block]:
-    """Yield a warning if the agent fell back on its settings for any model."""
     if agent.knows_model is False:
-        name = f"{agent.name} {agent.version or ''}".strip()
         yield Paragraph(
-            f"{name} did not know the model {agent.model}, so it ran it with general settings. An "
-            "agent that knows the model may give other figures.",
+            f"{agent_name(agent)} did not know the model {agent.model}, so it ran it with general "
+            "settings. An agent that knows the model may give other figures.",
             warning=True,
         )
 
 
 def code_mode(agent: Agent) -> Iterator[Block]:
-    """Yield a warning if the model reached its tools in a way that other agents' models do not."""
     if agent.code_mode:
         yield Paragraph(
             f"Code mode: {agent.name} has {agent.model} call MCP tools and the shell from "
             "JavaScript, which can filter their replies. Plain MCP calls may give other figures.",
-            warning=True,
-        )
-
-
-def cuts(settings: RunSettings, results: Iterable[Result]) -> Iterator[Block]:
-    """Yield a warning for each arm whose texts do not reach the model whole."""
-    for line in cuts_by_arm(all_definitions(settings, results)):
-        yield Paragraph(f"{line[0].upper()}{line[1:]}.", warning=True)
-
-
-def unread_instructions(results: Iterable[Result]) -> Iterator[Block]:
-    """Yield a warning if the trials' folders had project instructions that were not loaded."""
-    files = dict.fromkeys(file for result in results for file in result.unread_instructions)
-    if files:
-        yield Paragraph(
-            f"The agent did not load {figures.some(list(files), 3)} from the trial's folder. To "
-            "give an arm such a file, name it in the arm's `instructions`.",
             warning=True,
         )
 
@@ -132,9 +113,24 @@ def twins(settings: RunSettings) -> Iterator[Block]:
 
 
 def self_reported(results: Iterable[Result], most_tasks: int = 8) -> Iterator[Block]:
-    """Yield a warning that names the tasks with no check, if there are any."""
     tasks = self_reported_tasks(results)
     if tasks:
         named = figures.some(tasks, most_tasks)
         text = f"Self-reported, since no check tests the agent's word: {named}."
         yield Paragraph(text, warning=True)
+
+
+def cache_warnings(states: list[CacheState]) -> Iterator[Block]:
+    if caches_differ(states):
+        shares = ", ".join(f"{state.warm_share:.0%} in {state.arm}" for state in states)
+        yield Paragraph(
+            "The arms' prompt caches differed, which changes dollars but not tokens. "
+            f"Already cached, of a trial's first request: {shares}.",
+            warning=True,
+        )
+    if any(state.hour_share for state in states):
+        shares = ", ".join(f"{state.hour_share:.0%} in {state.arm}" for state in states)
+        yield Paragraph(
+            "Writing to the one-hour cache, as a subscription login does, costs more than writing "
+            f"to the five-minute one. Trials that did: {shares}."
+        )

@@ -1,41 +1,42 @@
-"""The sections that are read first: the answer, a row for each arm, and what went wrong."""
+"""What is read first: the answer, a row for each arm, the caveats, and what went wrong."""
 
 from collections.abc import Iterator
 
 from .._util.text import in_brief, plural
-from ..analysis.results import grouped
-from ..analysis.standings import Standing
+from ..analysis.definitions import all_definitions, cuts_by_arm
+from ..analysis.results import grouped, was_cut_short
 from ..analysis.statistics import Rate
 from ..analysis.summary import Summary, finding_of
 from ..records.result import Result
-from ..records.run import RunSettings
-from ..targets.registry import TARGET_NAMES
 from . import figures
-from .answer import TOKENS, decision, saving_of
+from .answer import decision, saving_of
 from .blocks import Block, Heading, Paragraph, Table
 from .notices import (
+    cache_warnings,
     code_mode,
-    cuts,
     mode_notices,
     self_reported,
     twins,
     unknown_model,
-    unread_instructions,
 )
-from .tables import cache_warnings, spent_sentence
 
 _CAUSE_LIMIT = 110
 _MOST_NAMED = 3
 _MOST_TASK_ROWS = 6
+_WHAT_HAPPENED = {
+    "error": "ended in an error, with no score",
+    "timeout": "ran out of time",
+    "failed": "failed",
+    "escaped": "passed, but left the arm's surface",
+}
 
 
 def overview(summary: Summary) -> Iterator[Block]:
-    """Yield the title, the answer and its figures, and what a reader must know to trust them."""
     yield title(summary)
     if not summary.results:
         yield Paragraph("No trial has a result yet.")
         yield from caveats(summary)
-        yield from _unread(summary)
+        yield from _unreadable_files(summary)
         return
     yield decision(summary.answer, summary)
     yield table_of_arms(summary)
@@ -65,15 +66,14 @@ def table_of_arms(summary: Summary) -> Table:
             "left out": f"{row.left_out:,}",
             "escaped": f"{row.escaped:,}",
             "tool unused": f"{row.unused:,}",
-            "tokens": figures.mean(row.tokens, TOKENS),
-            "like for like": figures.mean(row.like_for_like, TOKENS) if row.like_for_like else "-",
+            "tokens": figures.mean(row.tokens),
+            "like for like": figures.mean(row.like_for_like) if row.like_for_like else "-",
             "fewer": str(saving) if is_leaner else "-",
             "cost": figures.mean(row.dollars, figures.cost),
-            "turns": figures.mean(row.turns, "{:.1f}"),
-            "time": figures.mean(row.time, "{:.1f} s"),
+            **figures.turns_and_time(row),
         }
-        rows.append(list(cells.values()))
-    return Table(list(cells), rows, labels=1).without_zero_columns()
+        rows.append(cells)
+    return Table.of(rows, labels=1).without_zero_columns()
 
 
 def _out_of(rate: Rate) -> str:
@@ -95,18 +95,13 @@ def _table_of_tasks(summary: Summary) -> Iterator[Table]:
     for tasks in groups:
         for task in tasks[: max(1, _MOST_TASK_ROWS // len(groups))]:
             standings = {row.arm: row for row in summary.standings_in(task)}
-            rows.append([task, *(cell for arm in answer.arms for cell in _cells(standings[arm]))])
+            cells = [task]
+            for arm in answer.arms:
+                row = standings[arm]
+                cells += [_out_of(row.right), _out_of(row.claimed)]
+                cells += [figures.mean(row.leading_tokens), figures.mean(row.dollars, figures.cost)]
+            rows.append(cells)
     yield Table(header, rows, labels=1).without_zero_columns()
-
-
-def _cells(row: Standing) -> list[str]:
-    tokens = figures.mean(row.leading_tokens, TOKENS)
-    return [
-        _out_of(row.right),
-        _out_of(row.claimed),
-        tokens,
-        figures.mean(row.dollars, figures.cost),
-    ]
 
 
 def basis(summary: Summary) -> Iterator[Paragraph]:
@@ -132,7 +127,10 @@ def basis(summary: Summary) -> Iterator[Paragraph]:
             sentences.append(f"{arms}{scope}: {finding_of(comparison) or 'too early to say'}.")
     yield Paragraph(" ".join(sentences))
     if is_live:
-        yield Paragraph(spent_sentence(summary))
+        at_least = "at least " if any(map(was_cut_short, summary.results)) else ""
+        unknown = summary.attempts_of_unknown_cost
+        spent = figures.spent(summary.spent, summary.attempts, "attempt", unknown)
+        yield Paragraph(f"Spent: {at_least}{spent}.")
 
 
 def caveats(summary: Summary) -> Iterator[Block]:
@@ -150,8 +148,15 @@ def caveats(summary: Summary) -> Iterator[Block]:
         yield Paragraph(f"More than one model did the work: {'; '.join(lists)}.", warning=True)
     yield from unknown_model(summary.settings.agent)
     yield from code_mode(summary.settings.agent)
-    yield from cuts(summary.settings, summary.results)
-    yield from unread_instructions(summary.results)
+    for line in cuts_by_arm(all_definitions(summary.settings, summary.results)):
+        yield Paragraph(f"{line[0].upper()}{line[1:]}.", warning=True)
+    unread = dict.fromkeys(file for r in summary.results for file in r.unread_instructions)
+    if unread:
+        yield Paragraph(
+            f"The agent did not load {figures.some(list(unread), _MOST_NAMED)} from the trial's "
+            "folder. To give an arm such a file, name it in the arm's `instructions`.",
+            warning=True,
+        )
     yield from twins(summary.settings)
     yield from self_reported(summary.results, _MOST_NAMED)
     for note in summary.notes:
@@ -159,7 +164,6 @@ def caveats(summary: Summary) -> Iterator[Block]:
 
 
 def what_went_wrong(summary: Summary) -> Iterator[Block]:
-    """Yield the section on trials that did not go as they should, if there are any."""
     paragraphs = list(troubles(summary))
     if paragraphs:
         yield Heading("What went wrong")
@@ -170,7 +174,7 @@ def troubles(summary: Summary) -> Iterator[Paragraph]:
     """Yield a paragraph on each kind of trouble. The warnings, which no screen cuts, come first."""
     unexpected = [result for result in summary.results if _is_unexpected(result)]
     by_outcome = grouped(unexpected, lambda result: result.outcome)
-    yield from _unread(summary)
+    yield from _unreadable_files(summary)
     missing = sum(row.missing for row in summary.standings)
     if missing:
         # The stop rule may end a run early.
@@ -189,7 +193,7 @@ def troubles(summary: Summary) -> Iterator[Paragraph]:
     if comparison and comparison.verdict.dropped and summary.settings.mode == "live":
         dropped = comparison.verdict.dropped
         share = f"{sum(dropped.values()):,} of {plural(comparison.verdict.pairs, 'pair')}"
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        reasons = figures.counts(dropped)
         yield Paragraph(f"Dropped from the test of tokens: {share} ({reasons}).", warning=True)
 
     if summary.solved_without_tools:
@@ -216,7 +220,7 @@ def troubles(summary: Summary) -> Iterator[Paragraph]:
             yield Paragraph(f"{each.arm} did not use its tool in {share}.")
 
 
-def _unread(summary: Summary) -> Iterator[Paragraph]:
+def _unreadable_files(summary: Summary) -> Iterator[Paragraph]:
     for problem in summary.problems:
         yield Paragraph(f"Left out: {problem}.", warning=True)
 
@@ -229,13 +233,7 @@ def _is_unexpected(result: Result) -> bool:
 def _on_outcome(results: list[Result]) -> Paragraph:
     """Count the trials with one outcome, and give the cause of the first."""
     first = results[0]
-    what_happened = {
-        "error": "ended in an error, with no score",
-        "timeout": "ran out of time",
-        "failed": "failed",
-        "escaped": "passed, but left the arm's surface",
-    }
-    text = f"{plural(len(results), 'trial')} {what_happened[first.outcome]}"
+    text = f"{plural(len(results), 'trial')} {_WHAT_HAPPENED[first.outcome]}"
     cause = first.error or first.detail
     if first.outcome == "escaped" and first.escapes:
         cause = f"{first.escapes[0].name} {first.escapes[0].reason}"
@@ -244,71 +242,3 @@ def _on_outcome(results: list[Result]) -> Paragraph:
         text += f" ({which}{in_brief(cause, _CAUSE_LIMIT)})"
     trials = [result.key for result in results]
     return Paragraph(f"{text}:", warning=first.outcome == "error", trials=trials)
-
-
-_DESIGNS = {
-    "isolated": "Isolated design: each arm has only its own surface, and the tools that it needs.",
-    "deployed": "Deployed design: every arm has the same built-in tools, plus the tool under test.",
-}
-
-
-def set_up(summary: Summary) -> Iterator[Block]:
-    """Yield each setting that shapes the run's figures."""
-    yield Heading("Set-up")
-    yield Paragraph("; ".join(_facts_of_run(summary)) + ".")
-    yield Paragraph(_DESIGNS[summary.settings.design])
-
-
-def _facts_of_run(summary: Summary) -> Iterator[str]:
-    """Yield a phrase for each setting that shapes the run's figures."""
-    settings = summary.settings
-    agent = settings.agent
-    yield " ".join(word for word in (agent.name, agent.version, "with", agent.model) if word)
-    if settings.arms:
-        yield from _facts_of_arms(settings)
-    for name, version in settings.tool_versions.items():
-        if name not in TARGET_NAMES:  # a target is the same in every arm, and is not under test
-            yield f"{name} {version}"
-    if settings.replay_of:
-        yield f"recorded in the run {settings.replay_of.run}"
-    if settings.backend:
-        yield f"back end {settings.backend}"
-    if settings.single_cli_command:
-        yield "one command a call"
-    if summary.confinements:
-        yield f"confinement: {', '.join(summary.confinements)}"
-
-
-def _facts_of_arms(settings: RunSettings) -> Iterator[str]:
-    """Yield the phrases that apply only to a run that recorded its arms."""
-    fixed_tools = []
-    for arm in settings.arms.values():
-        fixed_tools += arm.fixed_tools
-    if fixed_tools:
-        yield f"tools that cannot be removed: {', '.join(dict.fromkeys(fixed_tools))}"
-    if settings.agent.model in settings.agent.prices:
-        yield "dollars at the experiment's own prices"
-    without_search = [name for name, arm in settings.arms.items() if not arm.tool_search]
-    if without_search:
-        yield f"tool search off in {', '.join(without_search)}"
-    else:
-        yield "tool search on"
-
-
-def adoption(summary: Summary) -> Iterator[Block]:
-    """Yield how often each arm used its tool, which it chose, and whether it reached another's."""
-    uses = {each.arm: each.used for each in summary.adoption if each.used}
-    if uses:
-        yield Heading("Use of the tool" + figures.with_intervals(summary))
-        rows = [[arm, figures.rate(used)] for arm, used in uses.items()]
-        yield Table(["arm", "used its tool"], rows, labels=1)
-    if any(used.count < used.total for used in uses.values()):
-        yield Paragraph("A trial that ignored its tool stays in the comparison.")
-
-    choices = {each.arm: each.chose for each in summary.adoption if each.chose}
-    if choices:
-        rows = [[arm, *map(figures.rate, chose.values())] for arm, chose in choices.items()]
-        yield Table(["arm", "chose the CLI", "chose MCP", "both", "neither"], rows, labels=1)
-
-    for arm, count in summary.skill_unused.items():
-        yield Paragraph(f"{arm} had its skill but did not load it in {plural(count, 'trial')}.")

@@ -1,4 +1,4 @@
-"""Asking for one change to what a model is told about a tool, and checking what is proposed."""
+"""Ask a model for one change to what an agent is told about a tool, and check its proposal."""
 
 import difflib
 import json

@@ -1,7 +1,6 @@
 """The report of several runs of one experiment, by agent and model. Nothing is pooled."""
 
 import dataclasses
-import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from ..analysis.definitions import all_definitions, cuts_by_arm
 from ..analysis.gate import Side, agent_name, what_changed
 from ..analysis.summary import Agreement, Comparison, Summary, agreements, finding_of
-from ..records.result import Result
 from ..run.loading import LoadedRun
 from . import figures
 from .blocks import Block, Heading, Paragraph, Table, markdown, terminal_text
@@ -19,18 +17,14 @@ from .notices import mode_notices, self_reported, twins
 
 
 class SideBySide:
-    """The report of several runs, in any format."""
-
     def __init__(self, runs: Sequence[LoadedRun]) -> None:
         self._reports = _with_one_arm_order(runs)
         self._summaries = [report.shown for report in self._reports]
+        # The others are compared with this run. All have its experiment and its mode.
+        self._first = self._summaries[0]
+        self._results = [result for summary in self._summaries for result in summary.results]
         self._agreements = agreements(self._summaries)
         self._names = _run_names(runs)
-
-    @property
-    def _first(self) -> Summary:
-        """The run that the others are compared with. All have its experiment and its mode."""
-        return self._summaries[0]
 
     def render(self, form: str) -> str:
         """Return the report in one of the `FORMATS`."""
@@ -40,19 +34,14 @@ class SideBySide:
             case "md":
                 return markdown(self._blocks())
             case "csv":
-                return to_csv(self._all_results())
+                return to_csv(self._results)
             case "json":
                 return self._to_json()
         from .html import page_of  # imported late, since only this format needs Jinja
 
         return page_of(f"{self._first.settings.experiment}, side by side", self._blocks())
 
-    def _all_results(self) -> Iterator[Result]:
-        """Return the results of every run, one run after another."""
-        return itertools.chain.from_iterable(summary.results for summary in self._summaries)
-
     def _to_json(self) -> str:
-        """Return whether each verdict holds, and each run's own JSON report."""
         verdicts = []
         for agreement in self._agreements:
             verdict = {
@@ -66,14 +55,6 @@ class SideBySide:
         return json.dumps({"verdicts": verdicts, "runs": runs}, indent=1) + "\n"
 
     def _blocks(self) -> Iterator[Block]:
-        """Yield the whole report."""
-        yield from self._opening()
-        for agreement in self._agreements:
-            yield from self._verdicts(agreement)
-        yield from self._means()
-
-    def _opening(self) -> Iterator[Block]:
-        """Yield the title, a line on each run, and what a reader must know before the figures."""
         experiment = self._first.settings.experiment
         yield Heading(f"{experiment}: {len(self._names)} runs side by side", level=1)
         for name, summary in zip(self._names, self._summaries, strict=True):
@@ -87,7 +68,10 @@ class SideBySide:
         yield Paragraph("Each figure is of one run: nothing is pooled.")
         yield from mode_notices(self._first.settings, self._first.results)
         yield from twins(self._first.settings)
-        yield from self_reported(self._all_results())
+        yield from self_reported(self._results)
+        for agreement in self._agreements:
+            yield from self._verdicts(agreement)
+        yield from self._means()
 
     def _caveats(self, summary: Summary) -> Iterator[str]:
         """Say how a run differs from the first besides its agent and model, and what it lacks."""
@@ -106,7 +90,6 @@ class SideBySide:
             yield f"left out: {problem}."
 
     def _verdicts(self, agreement: Agreement) -> Iterator[Block]:
-        """Yield each run's verdict on two arms, and whether they agree."""
         a, b = agreement.a, agreement.b
         runs = list(zip(self._names, agreement.comparisons, strict=True))
         yield Heading(f"Verdict, {a} / {b}{figures.estimate_suffix(self._first)}")
@@ -124,24 +107,20 @@ class SideBySide:
                 yield Paragraph(f"{name}: the arms' built-in tools differed.")
 
     def _agreement_sentence(self, agreement: Agreement) -> str:
-        """Say whether the verdict holds in every run, and if not, what each run found."""
         runs_by_finding: dict[str, list[str]] = {}
         for name, comparison in zip(self._names, agreement.comparisons, strict=True):
             finding = finding_of(comparison) or "there is no verdict"
             runs_by_finding.setdefault(finding, []).append(name)
-        prefix = figures.estimate_prefix(self._first)
+        prefix = "Rehearsal estimate: " if self._first.settings.mode == "rehearsal" else ""
         if agreement.holds:
             finding = next(iter(runs_by_finding))
             return f"{prefix}the verdict holds in all {len(self._names)} runs: {finding}."
-        findings = []
-        for finding, names in runs_by_finding.items():
-            findings.append(f"{finding} in {' and '.join(names)}")
+        findings = [f"{found} in {' and '.join(names)}" for found, names in runs_by_finding.items()]
         if agreement.holds is None:
             return f"{prefix}cannot tell whether it holds in each: {'; '.join(findings)}."
         return f"{prefix}the verdict does not hold in each: {'; '.join(findings)}."
 
     def _means(self) -> Iterator[Block]:
-        """Yield each arm's means over all tasks, in each run."""
         yield Heading(f"Mean per trial{figures.estimate_suffix(self._first)}")
         rows = []
         for name, summary in zip(self._names, self._summaries, strict=True):
@@ -153,10 +132,9 @@ class SideBySide:
                     figures.rate(cell.clean),
                     figures.rate(cell.claimed),
                     str(cell.errors),
-                    figures.mean(cell.tokens, "{:,.0f}"),
-                    figures.mean(cell.dollars, "${:.4f}"),
-                    figures.mean(cell.turns, "{:.1f}"),
-                    figures.mean(cell.time, "{:.1f} s"),
+                    figures.mean(cell.tokens),
+                    figures.mean(cell.dollars, figures.small_dollars),
+                    *figures.turns_and_time(cell).values(),
                 ]
                 rows.append(row)
         columns = ["clean", "claimed", "errors", "tokens", "dollars", "turns", "time"]
@@ -189,7 +167,6 @@ def _run_names(runs: Sequence[LoadedRun]) -> list[str]:
 
 
 def _verdict_row(name: str, comparison: Comparison | None) -> list[str]:
-    """Return one run's row in the table of verdicts."""
     if comparison is None:
         return [name, "not compared", "-", "-", "-", "-", "-"]
     verdict = comparison.verdict

@@ -21,7 +21,6 @@ _MOST_UNUSED_ROWS = 5
 
 
 def what_to_fix(summary: Summary) -> Iterator[Block]:
-    """Yield the first findings of each group, and every description that is cut off."""
     listed = listed_findings(summary)
     if not listed:
         return
@@ -31,7 +30,7 @@ def what_to_fix(summary: Summary) -> Iterator[Block]:
         text = f"({number}) {describe(finding)} {place}"
         yield Paragraph(text, trials=[finding.trial], call=finding.call)
     notes = []
-    left_out = len(_together(summary.findings)) - len(listed)
+    left_out = len(_merged(summary.findings)) - len(listed)
     if left_out:
         notes.append(f"The JSON report has {left_out} more.")
     if any(finding.bound for finding in listed):
@@ -43,10 +42,10 @@ def what_to_fix(summary: Summary) -> Iterator[Block]:
 
 
 def listed_findings(summary: Summary) -> list[Finding]:
-    """Return the findings that a report shows."""
+    """Return the first findings of each group, and every description that is cut off."""
     listed = []
     counts: Counter[str] = Counter()
-    for finding in _together(summary.findings):
+    for finding in _merged(summary.findings):
         counts[finding.group] += 1
         if counts[finding.group] <= _MOST_OF_A_GROUP or finding.kind == "truncated_description":
             listed.append(finding)
@@ -54,7 +53,6 @@ def listed_findings(summary: Summary) -> list[Finding]:
 
 
 def first_fixes(summary: Summary) -> Iterator[Paragraph]:
-    """Yield the first few findings in brief."""
     means = {cell.arm: cell.tokens.value for cell in summary.cells if cell.task is None}
     first = [
         finding
@@ -81,8 +79,8 @@ def _saving(finding: Finding, unit: str) -> str:
     return f"Saves {'up to' if finding.bound else 'about'} {saving} a {unit}."
 
 
-def _together(findings: Sequence[Finding]) -> list[Finding]:
-    """Make one finding of each arm's tools that can go, and one of its large definitions."""
+def _merged(findings: Sequence[Finding]) -> list[Finding]:
+    """Merge an arm's findings on unused tools into one, and those on large definitions too."""
 
     def cause(finding: Finding) -> Hashable:
         is_of_a_tool = (
@@ -116,7 +114,6 @@ def _as_one(findings: Sequence[Finding]) -> Finding:
 
 
 def table_of_tools(summary: Summary) -> Iterator[Block]:
-    """Yield a row for each MCP tool and subcommand of each arm."""
     scored = without_errors(summary.results)
     uncounted = [result for result in scored if result.tool_use is None and result.turns]
     is_missing_some = bool(uncounted) and bool(summary.settings.arms)
@@ -133,7 +130,6 @@ def table_of_tools(summary: Summary) -> Iterator[Block]:
 
 
 def _table(tools: Sequence[ToolRow]) -> Iterator[Block]:
-    """Yield the table, the names of the unused tools that share a row, and a legend."""
     rows: list[list[str]] = []
     notes = []
     for arm, of_arm in grouped(tools, lambda row: row.arm).items():
@@ -156,7 +152,6 @@ def _table(tools: Sequence[ToolRow]) -> Iterator[Block]:
 
 
 def _one_row_for(unused: Sequence[ToolRow]) -> ToolRow:
-    """Return a row with the sum of these tools' definitions."""
     total = MeanCost()
     sizes = [row.definition for row in unused if row.definition is not None]
     for size in sizes:

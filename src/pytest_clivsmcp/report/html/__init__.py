@@ -1,8 +1,8 @@
 """Render a report as one HTML file, which has no script and fetches nothing.
 
-Start at `templates/report.html`, the layout of the page. `charts` and `size_charts` work out where
-things go in the charts, `pairs` and `files` choose what is embedded of the trials, and `links`
-makes the ids.
+Start at `templates/report.html`, the layout of the page. `charts` works out where things go in the
+charts, `pairs` chooses which transcripts and files to embed, and `marks` writes the links and the
+marks for outcomes.
 """
 
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ..._util.text import printable
 from ...analysis.summary import Summary
 from ...run.loading import LoadedRun
-from .. import causes, document, figures, overview, tables, tools
+from .. import causes, document, figures, overview, sections, tools
 from ..answer import decision
 from ..blocks import Block, Heading
 from . import charts, marks
@@ -21,7 +21,6 @@ from .pairs import embedded_pairs
 
 
 def to_html(run: LoadedRun, summary: Summary) -> str:
-    """Return the report of one run, with its charts and transcripts."""
     pairs, other_trials = embedded_pairs(run, summary)
     return _render(
         "report.html",
@@ -32,12 +31,11 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
         overview=overview,
         decision=decision(summary.answer, summary),
         fixes=list(tools.first_fixes(summary)),
-        sections=document.SECTIONS,
+        all_sections=document.SECTIONS,
         unfolded=(tools.what_to_fix, overview.what_went_wrong),
-        by_heading=_by_heading,
+        split_at_headings=_split_at_headings,
         causes=causes,
-        sizes=tables,
-        size_charts=charts,
+        sections=sections,
         figures=figures,
         charts=charts,
         marks=marks,
@@ -47,8 +45,7 @@ def to_html(run: LoadedRun, summary: Summary) -> str:
     )
 
 
-def _by_heading(blocks: Iterable[Block]) -> list[tuple[str, list[Block]]]:
-    """Split a section at its headings."""
+def _split_at_headings(blocks: Iterable[Block]) -> list[tuple[str, list[Block]]]:
     parts: list[tuple[str, list[Block]]] = []
     for block in blocks:
         if isinstance(block, Heading):
@@ -66,7 +63,6 @@ def page_of(title: str, blocks: Iterable[Block]) -> str:
 
 
 def _render(template: str, links_to: TrialLinks, **values: object) -> str:
-    """Fill in a template, escaping the values."""
     environment = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,

@@ -1,4 +1,7 @@
-"""Work out where things go in the charts. Every position is a percentage of the chart's width."""
+"""Work out where things go in the charts.
+
+Every position is a percentage of the chart's width or height, from its left or top.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +16,7 @@ from ...analysis.standings import Standing
 from ...analysis.summary import Comparison, Summary
 from ...records.result import Result
 from .. import figures
-from ..tables import ratio_rows
+from ..sections import ratio_rows
 
 # An axis makes room for an interval up to this many times above or below its ratio. One from two
 # pairs can be so wide that it would flatten all the others.
@@ -21,7 +24,13 @@ _WIDEST_BOUND = 4
 # Where ticks may go within each power of ten, from the finest choice to the coarsest.
 _TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1,))
 _MOST_TICKS = 7
-MOST_TASKS = 6
+_MOST_TASKS = 6
+
+# Shapes tell the arms apart where colour cannot. The style sheet has as many colours.
+_SHAPES = "●■▲◆▼"
+# Arms with equal figures would hide each other, so each is moved sideways by this much.
+_ARM_SPACING = 2.5
+_RATE_MARGIN = 6
 
 
 class LogAxis:
@@ -40,7 +49,6 @@ class LogAxis:
         return round(100 * min(1.0, max(0.0, share)), 2)
 
     def has(self, value: float) -> bool:
-        """Say whether a value is on the axis."""
         return value > 0 and self._low <= math.log(value) <= self._high
 
     def ticks(self) -> list[tuple[float, str]]:
@@ -62,7 +70,6 @@ class LogAxis:
 
 
 def _tick_label(value: float) -> str:
-    """Write a value briefly, as "1.5k"."""
     if value >= 1e6:
         return f"{value / 1e6:.3g}M"
     if value >= 1e3:
@@ -113,7 +120,7 @@ def tokens_by_task(summary: Summary) -> dict[str, list[tuple[Standing, float]]]:
     for cell in summary.cells:
         if cell.task and cell.arm in answer.arms and cell.task not in answer.left_out:
             sizes[cell.task] = max(cell.tokens.value or 0, sizes.get(cell.task, 0))
-    chosen = sorted(sizes, key=lambda task: (task not in named, -sizes[task]))[:MOST_TASKS]
+    chosen = sorted(sizes, key=lambda task: (task not in named, -sizes[task]))[:_MOST_TASKS]
     rows = {task: summary.standings_in(task) for task in sizes if task in chosen}
     longest = max((r.leading_tokens.value or 0 for each in rows.values() for r in each), default=0)
     if not longest:
@@ -125,7 +132,6 @@ def tokens_by_task(summary: Summary) -> dict[str, list[tuple[Standing, float]]]:
 
 
 def by_task_and_arm(summary: Summary) -> dict[str, dict[str, list[Result]]]:
-    """Group the run's results by task, and then by arm."""
     return {task: by_arm(results) for task, results in by_task(summary.results).items()}
 
 
@@ -140,28 +146,9 @@ def bar_parts(side: Breakdown, sides: Sequence[Breakdown]) -> list[tuple[str, fl
 
     A part under one token, such as a negative remainder, is not drawn.
     """
-    longest = max(_bar_length(each) for each in sides) or 1
-    widths = []
-    for part in PARTS:
-        if side.parts[part] >= 1:
-            widths.append((part, round(100 * side.parts[part] / longest, 2)))
-    return widths
-
-
-def _bar_length(side: Breakdown) -> float:
-    """Return the tokens in a bar, without any negative part."""
-    return sum(max(0, size) for size in side.parts.values())
-
-
-# Work out where things go in the charts of success and cost against size.
-#
-# Every position is a percentage of the chart's width or height, from its left or top.
-
-# Shapes tell the arms apart where colour cannot. The style sheet has as many colours.
-_SHAPES = "●■▲◆▼"
-# Arms with equal figures would hide each other, so each is moved sideways by this much.
-_ARM_SPACING = 2.5
-_RATE_MARGIN = 6
+    longest = max(sum(max(0, size) for size in each.parts.values()) for each in sides) or 1
+    drawn = [part for part in PARTS if side.parts[part] >= 1]
+    return [(part, round(100 * side.parts[part] / longest, 2)) for part in drawn]
 
 
 @dataclass(frozen=True)
@@ -194,12 +181,12 @@ class Chart:
     lines: list[Line]
 
 
-def charts_of(series: Series, arms: list[str]) -> list[Chart]:
+def size_charts(series: Series, arms: list[str]) -> list[Chart]:
     """Return a series' charts. `arms` are all the run's, so that an arm keeps its colour."""
     layout = _Layout(series, arms)
     charts = [
         layout.success(),
-        layout.cost("Tokens a trial", lambda point: point.tokens, "{:,.0f}", unit=""),
+        layout.cost("Tokens a trial", lambda point: point.tokens, figures.tokens, unit=""),
         layout.cost("Cost a trial", lambda point: point.dollars, figures.cost, unit="$"),
     ]
     return [chart for chart in charts if chart.lines]
@@ -235,7 +222,7 @@ class _Layout:
         self,
         title: str,
         mean_of: Callable[[Point], Mean],
-        style: str | Callable[[float], str],
+        write: Callable[[float], str],
         unit: str,
     ) -> Chart:
         """Chart a mean on a logarithmic axis, on which equal gaps are equal ratios."""
@@ -247,7 +234,7 @@ class _Layout:
             if not mean.value:
                 return None
             height = round(100 - axis.at(mean.value), 2)
-            return Dot(self._x(point), height, figures.mean(mean, style))
+            return Dot(self._x(point), height, figures.mean(mean, write))
 
         ticks = [(round(100 - at, 2), unit + label) for at, label in axis.ticks()]
         return self._chart(title, ticks, dot)

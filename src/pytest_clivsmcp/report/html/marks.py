@@ -1,4 +1,4 @@
-"""How a trial's outcome and tokens are shown, wherever the page has them.
+"""The page's links and ids, and how it shows a trial's outcome and tokens.
 
 Some functions here write an element for each trial, which is too slow in a template.
 """
@@ -13,6 +13,26 @@ from markupsafe import Markup, escape
 from ...analysis.results import was_cut_short
 from ...records.result import Result, TrialKey
 from .charts import LogAxis
+
+
+class Mark(NamedTuple):
+    """An outcome's class in the style sheet, its shape and its name."""
+
+    style: str
+    shape: str
+    name: str
+
+
+# Shapes tell the outcomes apart where colour cannot.
+_MARKS = {
+    "clean": Mark("clean", "●", "clean"),
+    "claimed": Mark("claimed", "◐", "claimed"),
+    "escaped": Mark("escaped", "◆", "escaped"),
+    "failed": Mark("failed", "✕", "failed"),
+    "timeout": Mark("timeout", "▲", "timeout"),
+    "error": Mark("error", "○", "error"),
+    "expected": Mark("expected", "▬", "a baseline's failure"),
+}
 
 
 def trial_id(trial: TrialKey, call: int | None = None) -> str:
@@ -42,17 +62,12 @@ class TrialLinks:
 
 
 class Contents:
-    """Gives each heading an id as the page is filled in, and lists them.
-
-    Attributes:
-        entries: The text of each heading, by its id.
-    """
+    """Gives each heading an id as the page is filled in. `entries` has their texts by id."""
 
     def __init__(self) -> None:
         self.entries: dict[str, str] = {}
 
     def heading(self, text: str) -> Markup:
-        """Return a section's heading, and note it for the list."""
         without_remark = re.sub(r" \(.*\)$|, with [\d.]+% intervals", "", text)
         name = "section-" + "-".join(re.findall(r"\w+", without_remark.lower()))
         while name in self.entries:
@@ -61,44 +76,22 @@ class Contents:
         return Markup('<h2 id="{}">{}</h2>').format(name, text)
 
 
-class Mark(NamedTuple):
-    """An outcome's class in the style sheet, its shape and its name."""
-
-    style: str
-    shape: str
-    name: str
-
-
-# Shapes tell the outcomes apart where colour cannot.
-MARKS = {
-    "clean": Mark("clean", "●", "clean"),
-    "claimed": Mark("claimed", "◐", "claimed"),
-    "escaped": Mark("escaped", "◆", "escaped"),
-    "failed": Mark("failed", "✕", "failed"),
-    "timeout": Mark("timeout", "▲", "timeout"),
-    "error": Mark("error", "○", "error"),
-    "expected": Mark("expected", "▬", "a baseline's failure"),
-}
-
-
 def mark_of(result: Result) -> Mark:
     """Return a trial's mark. A baseline's failure is no fault, and does not look like one."""
     if result.expect != "pass" and result.outcome in ("failed", "timeout"):
-        return MARKS["expected"]
+        return _MARKS["expected"]
     if result.self_reported and result.outcome == "clean":
-        return MARKS["claimed"]
-    return MARKS[result.outcome]
+        return _MARKS["claimed"]
+    return _MARKS[result.outcome]
 
 
 def marks_in(results: Iterable[Result]) -> dict[Mark, int]:
-    """Count the marks that these trials have, for a legend."""
     counts = Counter(map(mark_of, results))
-    return {mark: counts[mark] for mark in MARKS.values() if counts[mark]}
+    return {mark: counts[mark] for mark in _MARKS.values() if counts[mark]}
 
 
 def outcome_of(result: Result) -> str:
-    """Name a trial's outcome."""
-    if mark_of(result) is not MARKS["expected"]:
+    if mark_of(result) is not _MARKS["expected"]:
         return mark_of(result).name
     remark = "as expected" if result.expect == "fail" else "as a baseline may"
     return f"{result.outcome}, {remark}"

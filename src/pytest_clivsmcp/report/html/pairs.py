@@ -22,8 +22,16 @@ from ...store.transcripts import Lines
 from ..tools import listed_findings
 
 # The most files of one trial whose content is shown, and the most bytes of one picture.
-FILE_LIMIT = 8
-PICTURE_LIMIT = 2**20
+_FILE_LIMIT = 8
+_PICTURE_LIMIT = 2**20
+
+# In one page: the most pairs, and roughly the most characters for them all.
+PAIR_LIMIT = 60
+_SIZE_LIMIT = 12 * 2**20
+# After this many turns, a trial shows only its last turn and those that we flag.
+_TURN_LIMIT = 100
+# The most characters of one text, unless it is a call that we flag.
+_TEXT_LIMIT = 1500
 
 # The bytes that each type of picture starts with. SVG is left out, as it can hold a script.
 _PICTURE_TYPES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
@@ -37,53 +45,6 @@ class KeptFile:
     size: int
     text: str = ""
     picture: str = ""
-
-
-def kept_files(folder: Path, text_limit: int) -> tuple[list[KeptFile], list[str]]:
-    """Return the first files of a trial with their content, and the names of all the others."""
-    shown: list[KeptFile] = []
-    others = []
-    for file in files_in(folder):
-        if file.is_symlink() or not file.is_file():
-            continue
-        name = file.relative_to(folder)
-        is_a_tools_own = name.parts[0].startswith(".")  # dot folders hold the tools' logs
-        if len(shown) < FILE_LIMIT and not is_a_tools_own:
-            shown.append(_read_file(folder, name, text_limit))
-        else:
-            others.append(str(name))
-    return shown, others
-
-
-def _read_file(folder: Path, name: Path, text_limit: int) -> KeptFile:
-    """Read a file as a picture or as text. Of any other file, keep only the name and size."""
-    size = (folder / name).stat().st_size
-    with (folder / name).open("rb") as file:
-        content = file.read(PICTURE_LIMIT)
-    picture_type = _picture_type(content)
-    if picture_type and size <= PICTURE_LIMIT:
-        encoded = base64.b64encode(content).decode()
-        return KeptFile(str(name), size, picture=f"data:image/{picture_type};base64,{encoded}")
-    if picture_type or b"\0" in content:
-        return KeptFile(str(name), size)
-    return KeptFile(str(name), size, text=shorten(content.decode(errors="replace"), text_limit))
-
-
-def _picture_type(content: bytes) -> str | None:
-    """Return the type of picture that these bytes start, or None if they are not one."""
-    for first_bytes, picture_type in _PICTURE_TYPES.items():
-        if content.startswith(first_bytes):
-            return picture_type
-    return None
-
-
-# In one page: the most pairs, and roughly the most characters for them all.
-PAIR_LIMIT = 60
-SIZE_LIMIT = 12 * 2**20
-# After this many turns, a trial shows only its last turn and those that we flag.
-TURN_LIMIT = 100
-# The most characters of one text, unless it is a call that we flag.
-TEXT_LIMIT = 1500
 
 
 @dataclass(frozen=True)
@@ -147,10 +108,7 @@ class Pair:
     @property
     def turn_numbers(self) -> list[int]:
         """The turns that any side shows. Each has a row, so that the sides line up."""
-        numbers: set[int] = set()
-        for side in self.sides:
-            numbers.update(side.turns)
-        return sorted(numbers)
+        return sorted({number for side in self.sides for number in side.turns})
 
 
 def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], list[Result]]:
@@ -167,7 +125,7 @@ def embedded_pairs(run: LoadedRun, summary: Summary) -> tuple[list[Pair], list[R
     hooks = hooks_for_reading(run.folder, run.settings)
 
     pairs: list[Pair] = []
-    room = SIZE_LIMIT
+    room = _SIZE_LIMIT
     for rank, group in enumerate(groups):
         is_cited = any(result.key in cited_calls for result in group)
         if rank >= PAIR_LIMIT and not is_cited:
@@ -204,10 +162,7 @@ def _is_surprise(result: Result) -> bool:
 
 
 def _side(result: Result, slot: Slot, hooks: Hooks, cited_calls: Collection[int]) -> Side:
-    """Read what is shown of one trial from the run's folder."""
-    side = Side(
-        result, shorten(slot.read_prompt(), TEXT_LIMIT), *kept_files(slot.files, TEXT_LIMIT)
-    )
+    side = Side(result, shorten(slot.read_prompt(), _TEXT_LIMIT), *_kept_files(slot.files))
     flagged = {call.number: call for call in result.tool_calls if call.verdict != "in"}
     if slot.transcript.is_file():
         transcript = hooks.parse(Lines(slot.transcript))
@@ -221,14 +176,14 @@ def _side(result: Result, slot: Slot, hooks: Hooks, cited_calls: Collection[int]
 
 def _shown_turns(transcript: Transcript, wanted_calls: Collection[int]) -> dict[int, ShownTurn]:
     """Return a trial's first turns, its last, and those that made the calls with these numbers."""
-    wanted = {*range(TURN_LIMIT), len(transcript.turns) - 1}
+    wanted = {*range(_TURN_LIMIT), len(transcript.turns) - 1}
     for number, call in enumerate(transcript.tool_calls, 1):
         if number in wanted_calls:
             wanted.add(call.turn)
     turns = {}
     for index, turn in enumerate(transcript.turns):
         if index in wanted:
-            turns[index + 1] = ShownTurn(turn.tokens, shorten(turn.text, TEXT_LIMIT), steps=[])
+            turns[index + 1] = ShownTurn(turn.tokens, shorten(turn.text, _TEXT_LIMIT), steps=[])
     return turns
 
 
@@ -251,8 +206,8 @@ def _add_steps(
         step = Step(
             number=index + 1,
             name=call.name,
-            request=call.request if judged else shorten(call.request, TEXT_LIMIT),
-            reply=None if call.result is None else shorten(call.result, TEXT_LIMIT),
+            request=call.request if judged else shorten(call.request, _TEXT_LIMIT),
+            reply=None if call.result is None else shorten(call.result, _TEXT_LIMIT),
             has_failed=has_failed(call),
             is_cited=index + 1 in cited,
             judged=judged,
@@ -260,3 +215,34 @@ def _add_steps(
             reply_cost=cost,
         )
         turn.steps.append(step)
+
+
+def _kept_files(folder: Path) -> tuple[list[KeptFile], list[str]]:
+    """Return the first files of a trial with their content, and the names of all the others."""
+    shown: list[KeptFile] = []
+    others = []
+    for file in files_in(folder):
+        if file.is_symlink() or not file.is_file():
+            continue
+        name = file.relative_to(folder)
+        is_a_tools_own = name.parts[0].startswith(".")  # dot folders hold the tools' logs
+        if len(shown) < _FILE_LIMIT and not is_a_tools_own:
+            shown.append(_read_file(folder, name))
+        else:
+            others.append(str(name))
+    return shown, others
+
+
+def _read_file(folder: Path, name: Path) -> KeptFile:
+    """Read a file as a picture or as text. Of any other file, keep only the name and size."""
+    size = (folder / name).stat().st_size
+    with (folder / name).open("rb") as file:
+        content = file.read(_PICTURE_LIMIT)
+    types = (kind for start, kind in _PICTURE_TYPES.items() if content.startswith(start))
+    picture_type = next(types, None)
+    if picture_type and size <= _PICTURE_LIMIT:
+        encoded = base64.b64encode(content).decode()
+        return KeptFile(str(name), size, picture=f"data:image/{picture_type};base64,{encoded}")
+    if picture_type or b"\0" in content:
+        return KeptFile(str(name), size)
+    return KeptFile(str(name), size, text=shorten(content.decode(errors="replace"), _TEXT_LIMIT))
