@@ -1,7 +1,11 @@
-"""An arm, and the keys that describe one. docs/arms.md says what each key means."""
+"""An arm, and the keys that describe one. docs/arms.md says what each key means.
+
+`build_arms` makes each `Arm` from its own keys, those of the arm that it is `like`, the top-level
+keys and the design's defaults. A twin then gets what it shares with its source.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -27,7 +31,7 @@ from ..records.base import (
     is_plain_name,
 )
 from .hosts import EVERY_HOST, Host
-from .problems import main_problem, problems_in
+from .problems import main_problem
 
 # These reach the network or outlive the trial, so no arm may have them.
 BANNED_TOOLS = ("WebFetch", "WebSearch", "Monitor", "CronCreate", "RemoteTrigger")
@@ -43,6 +47,10 @@ _ISOLATED_BASELINE = {"max_turns": 8, "max_trials": 2, "expect": "fail"}
 _USUAL_TOOLS = ["Skill", "Bash", "Read", "Write", "Edit", "ToolSearch"]
 # The built-in tool without which a key is of no use.
 _TOOL_NEEDED_BY_KEY = {"commands": "Bash", "skill": "Skill"}
+
+# The kind of arm from which each kind of twin is made.
+_SOURCE_KINDS = {"cli": "mcp", "mcp": "cli"}
+
 
 Positive = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -86,7 +94,6 @@ class SharedKeys(Record):
     @field_validator("tools")
     @classmethod
     def _refuse_banned_tools(cls, tools: list[str]) -> list[str]:
-        """Refuse the tools that no arm may have."""
         for tool in tools:
             if tool in BANNED_TOOLS:
                 raise ValueError(f"{tool} is outside every surface: remove it")
@@ -103,11 +110,9 @@ class SharedKeys(Record):
     @field_validator("forbid")
     @classmethod
     def _refuse_flags(cls, entries: list[str]) -> list[str]:
-        """Refuse an entry that is blank, or that has a flag in it."""
         for entry in entries:
             words = entry.split()
-            has_flag = any(word.startswith("-") for word in words)
-            if not words or has_flag:
+            if not words or any(word.startswith("-") for word in words):
                 raise ValueError(
                     f"{entry!r} is neither an MCP tool nor a subcommand: give a name such as "
                     '"delete_all" or "notes purge", with no flags'
@@ -118,7 +123,6 @@ class SharedKeys(Record):
     @field_validator("helpers", "commands", "system", check_fields=False)
     @classmethod
     def _require_bare_names(cls, programs: list[str]) -> list[str]:
-        """Refuse a program that is given with a folder or with arguments."""
         for program in programs:
             if not re.fullmatch(r"[\w.+@-]+", program):
                 raise ValueError(
@@ -139,7 +143,7 @@ class ArmKeys(SharedKeys):
         servers: Which of the config's servers to use. Empty means all that are not disabled.
         config: The path of the MCP config, or one path for each tier.
         twin: The arm from which this one is generated.
-        like: The arm of which this one is a variant. That gives the keys that this one lacks.
+        like: The arm of which this one is a variant, and from which it gets the keys it lacks.
         hide: MCP tools that the model is not shown.
         describe: Descriptions in the place of the server's, by tool.
         server_instructions: A text in the place of the server's instructions.
@@ -175,7 +179,6 @@ class ArmKeys(SharedKeys):
 
     @model_validator(mode="after")
     def _require_keys_of_kind(self) -> Self:
-        """Refuse an arm whose `commands` and `config` do not fit its kind."""
         if self.kind == "cli" and not self.commands:
             raise ValueError('a cli arm needs its programs, as in commands = ["git"]')
         if self.kind == "mcp" and not self.config:
@@ -195,13 +198,20 @@ class ArmKeys(SharedKeys):
 
 
 class VariantKeys(ArmKeys):
-    """The keys of an arm with `like`, which need not be whole."""
+    """The keys of an arm with `like`, which may leave out any."""
 
     kind: Kind = "baseline"  # never used: only the keys that are given count
 
     @model_validator(mode="after")
     def _require_keys_of_kind(self) -> Self:
         return self
+
+
+class Proposals(Record):
+    """The variants that `clivsmcp improve` hands to pytest, and the only tasks to run."""
+
+    arms: dict[str, VariantKeys]
+    tasks: list[str]
 
 
 @dataclass(frozen=True)
@@ -214,6 +224,9 @@ class WrittenArm:
     sheet: str = ""
     lineage: tuple[str, ...] = ()
 
+    def given_keys(self) -> dict[str, Any]:
+        return self.keys.model_dump(exclude_unset=True, include=set(ArmKeys.model_fields))
+
 
 class Arm(ArmKeys):
     """One tool surface: its own keys, completed with the top-level keys and the defaults.
@@ -224,9 +237,9 @@ class Arm(ArmKeys):
         has_default_tools: Whether it has all the built-in tools that the agent comes with.
         ignored_keys: Those of its own keys that the design overrules.
         chose_tool_search: Whether the user set `tool_search`.
-        lineage: The arm that it is `like`, the one that that is like, and so on.
-        is_rewritten: Whether its servers are reached through our overrides. An original is
-            too, with none, so that only the text sets its variants apart.
+        lineage: The chain of arms that `like` leads to, nearest first.
+        is_rewritten: Whether its servers are reached through our filter for overrides. If one
+            variant's are, so are its whole family's, so that they differ only in their text.
         is_proposal: Whether `clivsmcp improve` has made it.
     """
 
@@ -242,7 +255,7 @@ class Arm(ArmKeys):
 
     @property
     def original(self) -> str:
-        """The name of the first arm of its lineage, or its own."""
+        """The name of the arm at the end of its lineage, or its own."""
         return [self.name, *self.lineage][-1]
 
     @property
@@ -272,29 +285,20 @@ class Arm(ArmKeys):
         return self.config[str(tier)]
 
 
-def complete_arm(written: WrittenArm, top: SharedKeys, design: Design) -> Arm:
-    """Make an arm from its own keys, then the top-level keys, then the design's defaults."""
-    name, file, keys = written.name, written.file, written.keys
-    check_arm_name(name, file)
-    top_keys = top.model_dump(exclude_unset=True, include=set(SharedKeys.model_fields))
-    own_keys = keys.model_dump(exclude_unset=True, include=set(ArmKeys.model_fields))
-    ignored_keys = [key for key in _overruled_keys(keys.kind, design) if key in own_keys]
+def with_cheat_sheet(prompt: str, arm: Arm) -> str:
+    if not arm.sheet:
+        return prompt
+    instruction = f"# Your tool: {arm.original}\n\nUse this tool for the task."
+    return f"{prompt}\n\n{instruction}\n\n{arm.sheet}"
 
-    merged = _defaults(keys.kind, design) | top_keys
-    for key, value in own_keys.items():
-        if key not in ignored_keys:
-            merged[key] = _joined_with_top(key, value, top_keys)
-    merged["ignored_keys"] = ignored_keys
-    merged["chose_tool_search"] = "tool_search" in merged
-    merged["has_default_tools"] = design == "deployed" and "tools" not in top_keys
-    if design == "deployed" and keys.kind == "baseline":
-        merged["expect"] = "either"
-    if "ToolSearch" not in merged["tools"]:  # without it, schemas cannot load on demand
-        merged["tool_search"] = False
 
-    arm = Arm(name=name, file=file, sheet=written.sheet, lineage=[*written.lineage], **merged)
-    _check_needed_tools(arm, design)
-    return arm
+def arm_error(arm: Arm | WrittenArm, problem: str) -> SetupError:
+    return SetupError(f"{arm.file}: arm {arm.name}: {problem}")
+
+
+def default_tools(kind: Kind) -> list[str]:
+    """Return the built-in tools of an isolated arm that names none."""
+    return list(_ISOLATED_TOOLS[kind])
 
 
 def check_arm_name(name: str, file: Path) -> None:
@@ -303,79 +307,47 @@ def check_arm_name(name: str, file: Path) -> None:
         raise SetupError(f"{file}: the arm name {name!r} must be {PLAIN_NAME_RULE}")
 
 
-def default_tools(kind: Kind) -> list[str]:
-    """Return the built-in tools of an isolated arm that names none."""
-    return list(_ISOLATED_TOOLS[kind])
+def build_arms(
+    written: Sequence[WrittenArm], top: SharedKeys, design: Design, proposals: Collection[str]
+) -> dict[str, Arm]:
+    """Return an experiment's arms by name. `proposals` names those from `clivsmcp improve`."""
+    _check_names_differ(written)
+    by_name = {arm.name: arm for arm in written}
+    alone = {
+        arm.name: _complete_arm(_with_inherited_keys(arm, by_name), top, design) for arm in written
+    }
+    arms = [arm if arm.twin is None else _complete_twin(arm, alone) for arm in alone.values()]
+    rewritten = {arm.original for arm in arms if arm.has_overrides}
+    return {
+        arm.name: arm.model_copy(
+            update={"is_rewritten": arm.original in rewritten, "is_proposal": arm.name in proposals}
+        )
+        for arm in arms
+    }
 
 
-def _defaults(kind: Kind, design: Design) -> dict[str, Any]:
-    """Return the defaults that depend on the arm's kind and on the design."""
-    if design == "deployed":
-        return {"tools": _USUAL_TOOLS}
-    tools = default_tools(kind)
-    if kind == "baseline":
-        return {"tools": tools, **_ISOLATED_BASELINE}
-    return {"tools": tools}
-
-
-def _overruled_keys(kind: Kind, design: Design) -> list[str]:
-    """Return the keys that an arm cannot set for itself in this design."""
-    if design == "isolated":
-        return []
-    if kind == "baseline":
-        return ["tools", "expect"]
-    return ["tools"]
-
-
-def _joined_with_top(key: str, own_value: object, top_keys: dict[str, Any]) -> object:
-    """Add an arm's table or list to the top's. Its `tools` and single values replace the top's."""
-    if isinstance(own_value, dict):
-        return top_keys.get(key, {}) | own_value
-    if isinstance(own_value, list) and key != "tools":
-        return own_value + top_keys.get(key, [])
-    return own_value
-
-
-def _check_needed_tools(arm: Arm, design: Design) -> None:
-    """Refuse an arm that lacks the built-in tool by which the agent reaches its CLI or skill."""
-    for key, tool in _TOOL_NEEDED_BY_KEY.items():
-        if getattr(arm, key) and tool not in arm.tools:
-            whose = "the top-level" if design == "deployed" else "its"
+def _check_names_differ(arms: Sequence[WrittenArm]) -> None:
+    """Case does not count, as some file systems ignore it."""
+    seen: dict[str, WrittenArm] = {}
+    for arm in arms:
+        other = seen.setdefault(arm.name.lower(), arm)
+        if other is not arm:
             raise SetupError(
-                f"{arm.file}: arms.{arm.name} has `{key}`, so {whose} `tools` need {tool}"
+                f"the arms {other.name} in {other.file} and {arm.name} in {arm.file} have the "
+                "same name, or differ only in case: rename one"
             )
 
 
-def with_cheat_sheet(prompt: str, arm: Arm) -> str:
-    """Return the prompt, followed by the arm's cheat sheet if it has one."""
-    if not arm.sheet:
-        return prompt
-    instruction = f"# Your tool: {arm.original}\n\nUse this tool for the task."
-    return f"{prompt}\n\n{instruction}\n\n{arm.sheet}"
-
-
-def arm_error(arm: Arm, problem: str) -> SetupError:
-    """Make the error for a problem with an arm. It names the arm and the file that defines it."""
-    return SetupError(f"{arm.file}: arm {arm.name}: {problem}")
-
-
-class Proposals(Record):
-    """The variants that `clivsmcp improve` hands to pytest, and the only tasks to run."""
-
-    arms: dict[str, VariantKeys]
-    tasks: list[str]
-
-
-def with_inherited_keys(arm: WrittenArm, arms: Mapping[str, WrittenArm]) -> WrittenArm:
+def _with_inherited_keys(arm: WrittenArm, arms: Mapping[str, WrittenArm]) -> WrittenArm:
     """Give a variant the keys that it lacks. Its tables add to the original's, as `hide` does."""
     chain = [arm]
     while (like := chain[-1].keys.like) is not None:
         if like not in arms:
-            raise _error(
+            raise arm_error(
                 chain[-1], f"`like` names {like!r}, which is no arm: {suggest(like, arms)}"
             )
         if like in (each.name for each in chain):
-            raise _error(arm, f"`like` leads in a circle, back to {like}")
+            raise arm_error(arm, f"`like` leads in a circle, back to {like}")
         chain.append(arms[like])
     if len(chain) == 1:
         return arm
@@ -384,8 +356,7 @@ def with_inherited_keys(arm: WrittenArm, arms: Mapping[str, WrittenArm]) -> Writ
     sheet = ""
     for each in reversed(chain):
         sheet = each.sheet or sheet
-        own = each.keys.model_dump(exclude_unset=True, include=set(ArmKeys.model_fields))
-        for key, value in own.items():
+        for key, value in each.given_keys().items():
             inherited = keys.get(key)
             if isinstance(value, dict) and isinstance(inherited, dict):
                 value = inherited | value
@@ -395,37 +366,62 @@ def with_inherited_keys(arm: WrittenArm, arms: Mapping[str, WrittenArm]) -> Writ
     try:
         whole = ArmKeys.model_validate(keys)
     except ValidationError as error:
-        raise _error(arm, main_problem(problems_in(error)).reason) from None
+        raise arm_error(arm, main_problem(error).reason) from None
     return replace(arm, keys=whole, sheet=sheet, lineage=tuple(each.name for each in chain[1:]))
 
 
-def with_families_rewritten(arms: Sequence[Arm]) -> list[Arm]:
-    """Mark all the variants of an original, and that too, if any of them has an override."""
-    families = {arm.original for arm in arms if arm.has_overrides}
-    return [arm.model_copy(update={"is_rewritten": arm.original in families}) for arm in arms]
+def _complete_arm(written: WrittenArm, top: SharedKeys, design: Design) -> Arm:
+    """Make an arm from its own keys, then the top-level keys, then the design's defaults."""
+    name, file, kind = written.name, written.file, written.keys.kind
+    check_arm_name(name, file)
+    top_keys = top.model_dump(exclude_unset=True, include=set(SharedKeys.model_fields))
+    own_keys = written.given_keys()
+    defaults: dict[str, Any] = {"tools": default_tools(kind)}
+    overruled: dict[str, Any] = {}
+    if design == "deployed":
+        overruled["tools"] = top_keys.get("tools", _USUAL_TOOLS)
+        if kind == "baseline":
+            overruled["expect"] = "either"
+    elif kind == "baseline":
+        defaults |= _ISOLATED_BASELINE
+
+    keys = defaults | top_keys
+    for key, value in own_keys.items():
+        # An arm's tables and lists add to the top's, but its `tools` replace them.
+        if isinstance(value, dict):
+            value = top_keys.get(key, {}) | value
+        elif isinstance(value, list) and key != "tools":
+            value = value + top_keys.get(key, [])
+        keys[key] = value
+    keys |= overruled
+    keys["ignored_keys"] = [key for key in overruled if key in own_keys]
+    keys["chose_tool_search"] = "tool_search" in keys
+    keys["has_default_tools"] = design == "deployed" and "tools" not in top_keys
+    if "ToolSearch" not in keys["tools"]:  # without it, schemas cannot load on demand
+        keys["tool_search"] = False
+
+    arm = Arm(name=name, file=file, sheet=written.sheet, lineage=[*written.lineage], **keys)
+    for key, tool in _TOOL_NEEDED_BY_KEY.items():
+        if getattr(arm, key) and tool not in arm.tools:
+            whose = "the top-level" if design == "deployed" else "its"
+            raise SetupError(f"{file}: arms.{name} has `{key}`, so {whose} `tools` need {tool}")
+    return arm
 
 
-def _error(arm: WrittenArm, problem: str) -> SetupError:
-    return SetupError(f"{arm.file}: arm {arm.name}: {problem}")
-
-
-# The kind of arm from which each kind of twin is made.
-_SOURCE_KINDS = {"cli": "mcp", "mcp": "cli"}
-# The tool needs these whichever way it is reached, so a twin gets those of its source.
-_SHARED_LISTS = ("path", "expose", "secrets", "hosts")
-_SHARED_TABLES = ("env", "probe_env")
-
-
-def with_twins_completed(arms: Sequence[Arm]) -> list[Arm]:
-    """Return the arms, where each twin has what it shares with its source."""
-    by_name = {arm.name: arm for arm in arms}
-    completed = []
-    for arm in arms:
-        if arm.twin is None:
-            completed.append(arm)
-        else:
-            completed.append(_complete(arm, _source_of(arm, by_name)))
-    return completed
+def _complete_twin(twin: Arm, arms: dict[str, Arm]) -> Arm:
+    """Give a twin what its source's tool needs, whichever way the tool is reached."""
+    source = _source_of(twin, arms)
+    keys: dict[str, object] = {"setup": source.setup or twin.setup}
+    for key in ("path", "expose", "secrets", "hosts"):
+        keys[key] = list(dict.fromkeys([*getattr(twin, key), *getattr(source, key)]))
+    for key in ("env", "probe_env"):
+        keys[key] = getattr(twin, key) | getattr(source, key)
+    if twin.kind == "cli":
+        for key in ("config", "servers", "hide", "describe", "server_instructions"):
+            keys[key] = getattr(source, key)
+        forbidden = _as_subcommands(source.forbid, twin.commands[0])
+        keys["forbid"] = list(dict.fromkeys([*twin.forbid, *forbidden]))
+    return twin.model_copy(update=keys)
 
 
 def _source_of(twin: Arm, arms: dict[str, Arm]) -> Arm:
@@ -436,8 +432,8 @@ def _source_of(twin: Arm, arms: dict[str, Arm]) -> Arm:
     if name not in arms:
         raise arm_error(twin, f"`twin` names {name!r}, which is not an arm: {suggest(name, arms)}")
     source = arms[name]
-    if source.kind != _SOURCE_KINDS[twin.kind] or source.twin:
-        wanted = _SOURCE_KINDS[twin.kind]
+    wanted = _SOURCE_KINDS[twin.kind]
+    if source.kind != wanted or source.twin:
         raise arm_error(
             twin, f"`twin` must name an arm of the kind {wanted} that is no twin itself"
         )
@@ -446,21 +442,6 @@ def _source_of(twin: Arm, arms: dict[str, Arm]) -> Arm:
             twin, f"it uses the server of {name}: give it one command, and no `config` or `servers`"
         )
     return source
-
-
-def _complete(twin: Arm, source: Arm) -> Arm:
-    keys: dict[str, object] = {"setup": source.setup or twin.setup}
-    for key in _SHARED_LISTS:
-        keys[key] = list(dict.fromkeys([*getattr(twin, key), *getattr(source, key)]))
-    for key in _SHARED_TABLES:
-        keys[key] = getattr(twin, key) | getattr(source, key)
-    if twin.kind == "cli":
-        keys["config"] = source.config
-        for key in ("servers", "hide", "describe", "server_instructions"):
-            keys[key] = getattr(source, key)
-        forbidden = _as_subcommands(source.forbid, twin.commands[0])
-        keys["forbid"] = list(dict.fromkeys([*twin.forbid, *forbidden]))
-    return twin.model_copy(update=keys)
 
 
 def _as_subcommands(forbid: Sequence[str], command: str) -> list[str]:

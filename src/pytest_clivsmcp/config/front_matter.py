@@ -44,13 +44,10 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "": None}
 
 @dataclass(frozen=True)
 class Document:
-    """A file's keys and its text.
+    """A file's front matter as `keys`, and the `body` below it.
 
-    Attributes:
-        keys: The parsed front matter.
-        body: The text below the front matter.
-        front_matter: Its text, after a blank line for each line above it in the file, so that
-            line numbers match the file's. Empty if the file has none.
+    `front_matter` is its text, after a blank line for each line above it in the file, so that line
+    numbers match the file's. It is empty if the file has none.
     """
 
     file: Path
@@ -127,8 +124,7 @@ def read_document(file: Path) -> Document:
         raise SetupError(f"{file}, line {opening_line}: this front matter has no closing ---")
     front_matter = "\n" * opening_line + text[opening.end() : closing.start()]
     keys = _read_keys(file, front_matter, opening_line)
-    body = text[closing.end() :].strip()
-    return Document(file, keys, body, front_matter)
+    return Document(file, keys, text[closing.end() :].strip(), front_matter)
 
 
 def refuse_misplaced_skill_keys(file: Path, text: str) -> None:
@@ -174,19 +170,15 @@ def _read_keys(file: Path, front_matter: str, opening_line: int) -> dict[str, An
 
 
 def _line_of_yaml_error(error: yaml.MarkedYAMLError, front_matter: str) -> int | None:
-    """Return the number of the line that caused the error, if it is known."""
     mark = error.problem_mark
     is_at_end = mark is None or mark.index >= len(front_matter.rstrip())
     # An unclosed quote or bracket is noticed only at the end. The context is where it was opened.
     if is_at_end and error.context_mark:
         mark = error.context_mark
-    if mark is None:
-        return None
-    return mark.line + 1
+    return mark.line + 1 if mark else None
 
 
 def _broken(file: Path, line: int, reason: str) -> SetupError:
-    """Make the error for front matter that cannot be parsed."""
     return SetupError(f"{file}, line {line}: the front matter is broken: {reason}")
 
 
@@ -243,10 +235,9 @@ def _refuse_pitfall(token: yaml.Token, front_matter: str) -> None:
         raise _yaml_error(token, "a value that starts with !, & or * needs quotes")
     if not isinstance(token, yaml.ScalarToken):
         return
-    is_unquoted = token.plain
-    if is_unquoted and _UNINTENDED_COMMENT.match(front_matter, token.end_mark.index):
+    if token.plain and _UNINTENDED_COMMENT.match(front_matter, token.end_mark.index):
         raise _yaml_error(token, "# starts a comment here: put the whole value in quotes")
-    if is_unquoted and _IN_CURLY_QUOTES.fullmatch(token.value):
+    if token.plain and _IN_CURLY_QUOTES.fullmatch(token.value):
         raise _yaml_error(token, "this value is in curly quotes: use straight ones")
     if _CONTROL_CHARACTER.search(token.value):
         raise _yaml_error(
@@ -260,9 +251,8 @@ def _value_of(node: yaml.Node) -> object:
     YAML's own types are not used: they would read `no` as false, 007 as 7 and 12:30 as 750.
     """
     if isinstance(node, yaml.ScalarNode):
-        if node.style:  # in quotes, or a block of text
-            return node.value
-        return _unquoted_value(node.value)
+        is_text = bool(node.style)  # in quotes, or a block
+        return node.value if is_text else _unquoted_value(node.value)
     if isinstance(node, yaml.SequenceNode):
         return [_value_of(item) for item in node.value]
     table = {}

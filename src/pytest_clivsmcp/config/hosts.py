@@ -23,7 +23,7 @@ class Host(NamedTuple):
 
     @classmethod
     def at(cls, name: str, port: int | None) -> "Host":
-        """Make one in which this machine has a single name."""
+        """Make a host, with "localhost" for each of the names of this machine."""
         return cls(LOCALHOST if _NAMES_OF_THIS_MACHINE.fullmatch(name) else name, port)
 
     @classmethod

@@ -40,9 +40,7 @@ def fill(text: str, values: Values, escape: Callable[[str], str] = str) -> str:
 
     def replacement(placeholder: re.Match[str]) -> str:
         name = placeholder[1]
-        if name not in values:
-            return placeholder[0]
-        return escape(str(values[name]))
+        return escape(str(values[name])) if name in values else placeholder[0]
 
     return PLACEHOLDER.sub(replacement, text)
 
@@ -133,24 +131,21 @@ def _fill_heredoc(
     closing = closing_line.search(command, start)
     end = closing.end() if closing else len(command)
     body = command[start:end]
-    variables = {name: value for name, value in values.items() if isinstance(value, Variable)}
 
     def replacement(placeholder: re.Match[str]) -> str:
-        variable = variables.get(placeholder[1])
-        if opener["quote"] and variable:
+        value = values.get(placeholder[1])
+        is_literal = bool(opener["quote"])  # the shell expands nothing in such a body
+        if not isinstance(value, Variable):
+            return fill(placeholder[0], values, str if is_literal else _escape_for_heredoc)
+        if is_literal:
             raise ValueError(
                 f"{placeholder[0]} cannot stand in a heredoc whose delimiter is quoted: "
-                f"read the variable {variable.name}"
+                f"read the variable {value.name}"
             )
-        if opener["quote"]:  # the shell expands nothing in such a body
-            return fill(placeholder[0], values)
-        if variable:
-            return "${" + variable.name + "}"
-        return fill(placeholder[0], values, _escape_for_heredoc)
+        return "${" + value.name + "}"
 
     return PLACEHOLDER.sub(replacement, body), end
 
 
 def _escape_for_heredoc(text: str) -> str:
-    """Put a backslash before each character that the shell would act on in a heredoc."""
     return re.sub(r"[\\$`]", r"\\\g<0>", text)

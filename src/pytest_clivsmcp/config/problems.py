@@ -1,12 +1,13 @@
 """Putting the errors of pydantic and of parsers into plain words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from .._util.text import suggest
 from ..records.base import SetupError
 
 # By pydantic's type of error. The names in braces are filled in from the error's context.
@@ -45,7 +46,6 @@ class Problem:
         location: The keys and list indexes that lead to it.
         error_type: pydantic's name for this kind of mistake, such as "missing".
         reason: What is wrong, or what to write instead.
-        given: The value that the user wrote.
     """
 
     location: tuple[int | str, ...]
@@ -60,31 +60,26 @@ class Problem:
 
     @property
     def is_unknown_key(self) -> bool:
-        """Whether the mistake is a key that does not exist in that place."""
         return self.error_type == "extra_forbidden"
 
-
-def problems_in(error: ValidationError) -> list[Problem]:
-    """Return all that pydantic found, in its order."""
-    problems = []
-    for details in error.errors():
-        if details["type"] in _PLAIN_REASONS:
-            reason = _PLAIN_REASONS[details["type"]].format_map(details.get("ctx", {}))
-        else:
-            reason = details["msg"].removeprefix("Value error, ")
-        problems.append(Problem(details["loc"], details["type"], reason, details["input"]))
-    return problems
+    def describe(self, known_keys: Iterable[str]) -> str:
+        if self.is_unknown_key:
+            return f"unknown key {self.key}: {suggest(str(self.location[-1]), known_keys)}"
+        return f"{self.key}: {self.reason}" if self.key else self.reason
 
 
-def main_problem(problems: Sequence[Problem]) -> Problem:
-    """Choose the problem to show: the first unknown key, or else the first of all.
+def main_problem(error: ValidationError, *, last: bool = False) -> Problem:
+    """Choose the problem to show: the first that pydantic found, or the `last`.
 
-    A misspelt key also shows as a missing one, and the spelling is the cause.
+    An unknown key comes before all else, since a misspelt key also shows as a missing one.
     """
-    for problem in problems:
-        if problem.is_unknown_key:
-            return problem
-    return problems[0]
+    errors = error.errors()[::-1] if last else error.errors()
+    details = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
+    if details["type"] in _PLAIN_REASONS:
+        reason = _PLAIN_REASONS[details["type"]].format_map(details.get("ctx", {}))
+    else:
+        reason = details["msg"].removeprefix("Value error, ")
+    return Problem(details["loc"], details["type"], reason, details["input"])
 
 
 def syntax_error(file: Path, language: str, text: str, error: Exception) -> SetupError:

@@ -3,6 +3,9 @@
 It may be Claude Code's, its plugins', Claude Desktop's, VS Code's, Codex's or OpenCode's, or the
 front matter of a tool file. Each server comes out in Claude Code's terms, with its paths relative
 to the experiment.
+
+Translation keeps a value of the wrong type, for `Server` to refuse, and raises ValueError for what
+has no translation. Keys that mean nothing in a trial go into `unread`, so that the user is told.
 """
 
 import glob
@@ -20,171 +23,21 @@ from pydantic import ValidationError
 from .._util.text import suggest
 from ..records.base import SetupError, read_user_file
 from .front_matter import MARKDOWN_SUFFIXES, Document, read_document
-from .problems import problems_in, syntax_error
+from .problems import main_problem, syntax_error
 from .servers import Server, ToolFilter, find_relative_path, safe_name
 
-# Putting the servers of Codex's config.toml and of opencode.json into Claude Code's terms.
-#
-# A table keeps any value of the wrong type, for `Server` to refuse. Its `unread` lists the keys
-# that
-# have no meaning in a trial, so that the user can be told.
-
-Table = dict[str, Any]
+_Table = dict[str, Any]
 
 _CODEX_KEYS = ("command", "args", "env", "cwd", "url", "enabled", "enabled_tools", "disabled_tools")
 _OPENCODE_KEYS = ("cwd", "url", "headers", "enabled", "disabled")
 # A trial has its own values for these, and the user's would lead out of the sandbox.
 _TRIALS_OWN = re.compile(r"PATH|HOME|TMPDIR|SHELL|(?i:(?:https?|all|no)_proxy)")
 
-
-def from_codex(given: Table) -> Table:
-    """Translate one [mcp_servers.NAME] table. Raise ValueError for what cannot be translated."""
-    given = dict(given)
-    table = {key: given.pop(key) for key in _CODEX_KEYS if key in given}
-    if "bearer_token" in given:
-        raise ValueError("Codex refuses `bearer_token`: name a variable in `bearer_token_env_var`")
-
-    optional = []
-    env = dict(_take(table, "env", dict))
-    for entry in _take(given, "env_vars", list):
-        name = entry.get("name") if isinstance(entry, dict) else entry
-        reference = _reference(name, "env_vars", optional=True)
-        if name not in env and not _TRIALS_OWN.fullmatch(str(name)):
-            env[name] = reference
-            optional.append(name)
-
-    headers = dict(_take(given, "http_headers", dict))
-    for header, name in _take(given, "env_http_headers", dict).items():
-        reference = _reference(name, "env_http_headers", optional=True)
-        headers[header] = reference.replace(":-", f":-{headers.get(header, '')}")
-        optional.append(header)
-    if "bearer_token_env_var" in given:
-        token = _reference(given.pop("bearer_token_env_var"), "bearer_token_env_var")
-        headers["Authorization"] = f"Bearer {token}"
-
-    table |= {"env": env, "headers": headers, "optional": optional, "unread": list(given)}
-    return _with_own_variables(table)
-
-
-def is_opencodes(table: object) -> bool:
-    """Whether a server that stands under "mcp" is written for OpenCode, and not for VS Code."""
-    if not isinstance(table, dict):
-        return False
-    return table.get("type") in ("local", "remote") or isinstance(table.get("command"), list)
-
-
-def from_opencode(given: Table, name: str, config: Table) -> Table:
-    """Translate one server of `config`. Raise ValueError for what cannot be translated."""
-    given = _with_our_variables(given)
-    table = {key: given.pop(key) for key in _OPENCODE_KEYS if key in given}
-    if given.pop("type", "local") not in ("local", "remote"):
-        raise ValueError('`type` must be "local" or "remote"')
-    if "env" in given:
-        raise ValueError("OpenCode passes `env` over: call it `environment`")
-    if "args" in given:
-        raise ValueError("OpenCode passes `args` over: put the arguments in `command`")
-    command = _take(given, "command", list)
-    if command:
-        table |= {"command": command[0], "args": command[1:]}
-    table["env"] = _take(given, "environment", dict)
-    # OpenCode tries HTTP and then SSE, where the other agents have to be told.
-    if re.search(r"/sse/?(\?|$)", str(table.get("url"))):
-        table["type"] = "sse"
-    if given.get("oauth") is False:
-        del given["oauth"]
-    table["unread"] = list(given)
-    table["tool_filter"] = _opencode_filter(config, safe_name(name))
-    return _with_own_variables(table)
-
-
-def _opencode_filter(config: Table, server: str) -> ToolFilter | None:
-    """Gather the rules that show or hide a server's tools, for the agent that OpenCode starts."""
-    agents = _take(dict(config), "agent", dict) | _take(dict(config), "agents", dict)
-    default_agent = _take(agents, str(config.get("default_agent", "build")), dict)
-    rules: list[tuple[str, object]] = []
-    for section in (dict(config), dict(default_agent)):
-        for pattern, is_on in _take(section, "tools", dict).items():
-            if not isinstance(is_on, bool):
-                raise ValueError(f"{pattern} in `tools` must be true or false, with no quotes")
-            rules.append((pattern, "allow" if is_on else "deny"))
-        if isinstance(section.get("permission"), str):
-            section["permission"] = {"*": section["permission"]}
-        for pattern, effect in _take(section, "permission", dict).items():
-            rules.append((pattern, effect.get("*") if isinstance(effect, dict) else effect))
-        for rule in _take(section, "permissions", list):  # since version 2
-            if isinstance(rule, dict) and rule.get("resource", "*") == "*":
-                rules.append((str(rule.get("action")), rule.get("effect")))
-
-    prefix = f"{server}_"
-    own_rules = []
-    for pattern, effect in rules:
-        if pattern == server or (pattern.endswith("*") and fnmatchcase(prefix, pattern)):
-            own_rules = [("*", effect != "deny")]
-        elif pattern.startswith((prefix, "*", "?")):
-            own_rules.append((pattern, effect != "deny"))
-    if all(is_shown for _, is_shown in own_rules):
-        return None
-    return ToolFilter(prefix=prefix, rules=own_rules)
-
-
-def _take(table: Table, key: str, kind: type) -> Any:
-    """Remove a list or a table from `table`, and return it. It is empty if it was left out."""
-    value = table.pop(key, None)
-    if value is None:
-        return kind()
-    if not isinstance(value, kind):
-        wanted = "a list, in square brackets" if kind is list else "keys with their values"
-        raise ValueError(f"for `{key}`, give {wanted}")
-    return value
-
-
-def _reference(name: object, key: str, *, optional: bool = False) -> str:
-    """Return ${NAME}. The error does not quote the name, as people put the secret itself there."""
-    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):
-        raise ValueError(f"in `{key}`, give the name of a variable, with no $ and not its value")
-    return f"${{{name}:-}}" if optional else f"${{{name}}}"
-
-
-def _with_our_variables(value: Any) -> Any:
-    """Turn OpenCode's {env:NAME} into ${NAME}, in every string of a JSON value."""
-    if isinstance(value, dict):
-        return {key: _with_our_variables(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_our_variables(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    file = re.search(r"\{file:[^}]+\}", value)
-    if file:  # we could not tell whether to redact its text
-        raise ValueError(
-            f"{file[0]} is not read: put its text in a variable, and write {{env:NAME}}"
-        )
-    return re.sub(r"\$?\{env:([^}]*)\}", lambda found: _reference(found[1], "{env:...}"), value)
-
-
-def _with_own_variables(table: Table) -> Table:
-    """Give a ${NAME} in an argument the value from the server's own `env`.
-
-    These agents leave it as it is, for a shell or a program such as mcp-remote to fill in.
-    """
-
-    def own_value(found: re.Match[str]) -> str:
-        return str(table["env"].get(found[1], found[0]))
-
-    arguments = table.get("args")
-    if isinstance(arguments, list):
-        table["args"] = [
-            re.sub(r"\$\{(\w+)\}", own_value, word) if isinstance(word, str) else word
-            for word in arguments
-        ]
-    return table
-
-
 # The next two match strings as well, so that nothing inside a string is taken for group 1.
 # A string or comment that is never closed matches too, or the search would start again within it.
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//.*|(?s:/\*.*?(?:\*/|\Z)))")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[}}\]])")
-
 _PROJECT_VARIABLE = r"\$\{(?:workspaceFolder|workspaceRoot|CLAUDE_PROJECT_DIR(?::-\.)?)\}"
 # Variables and flags whose value says where the server's own code is.
 _LOCATES_CODE = re.compile(r"(?:PYTHONPATH|NODE_PATH|--directory|--project|--prefix)(?:=|$)")
@@ -199,7 +52,7 @@ _EDITOR_KEYS = {
     "disabled",
     "enabled",
 }
-# Each client's key for a list of tools, and whether it lists those to show. These come first.
+# Each client's key for a list of tools, and whether it lists those to show. Later lists win.
 _TOOL_LISTS = {
     "enabled_tools": True,
     "includeTools": True,
@@ -212,11 +65,9 @@ _SETTINGS_FOLDERS = (".vscode", ".cursor", ".claude-plugin", ".codex", ".opencod
 
 
 def load_servers(file: Path, experiment: Path, only: Collection[str] = ()) -> dict[str, Server]:
-    """Read the servers of a config, by name.
+    """Read the servers of a config, with paths relative to the folder `experiment`.
 
-    Args:
-        experiment: The experiment's folder.
-        only: The servers to read. If it is empty, all that are not disabled are read.
+    Read those in `only`, or all that are not disabled if that is empty.
     """
     document = _read_config(file)
     location, tables = _find_tables(document.keys)
@@ -229,7 +80,7 @@ def load_servers(file: Path, experiment: Path, only: Collection[str] = ()) -> di
         if name not in tables:
             raise SetupError(f"{file} has no server {name}: {suggest(name, tables)}")
     is_for_opencode = location == ["mcp"] or (
-        location == ["mcp", "servers"] and any(map(is_opencodes, tables.values()))
+        location == ["mcp", "servers"] and any(map(_is_opencodes, tables.values()))
     )
     section = document.keys["mcp"] if location[:1] == ["mcp"] else document.keys
     translator = _ServerTranslator(
@@ -242,9 +93,9 @@ def load_servers(file: Path, experiment: Path, only: Collection[str] = ()) -> di
             if name not in only and (only or _is_disabled(table)):
                 continue
             if isinstance(table, dict) and location == [_CODEX_KEY]:
-                table = from_codex(table)
+                table = _from_codex(table)
             elif isinstance(table, dict) and is_for_opencode:
-                table = from_opencode(table, name, document.keys)
+                table = _from_opencode(table, name, document.keys)
             server = Server.model_validate(translator.translate(table))
         except ValueError as error:
             raise _explain(error, document, [*location, name]) from None
@@ -281,12 +132,10 @@ def _read_config(file: Path) -> Document:
             keys = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise syntax_error(file, "TOML" if is_toml else "JSON", text, error) from None
-    if not isinstance(keys, dict):
-        keys = {}
-    return Document(file, keys, body="")
+    return Document(file, keys if isinstance(keys, dict) else {}, body="")
 
 
-def _find_tables(config: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+def _find_tables(config: _Table) -> tuple[list[str], _Table]:
     """Return the keys that lead to a config's servers, and each server's table by its name."""
     location = []
     section = config
@@ -295,7 +144,7 @@ def _find_tables(config: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
         location = ["mcp"]
         section = config["mcp"]
     for key in ("mcpServers", "servers", _CODEX_KEY):
-        if isinstance(section.get(key), dict) and not is_opencodes(section[key]):
+        if isinstance(section.get(key), dict) and not _is_opencodes(section[key]):
             return [*location, key], section[key]
     if location:
         return location, section
@@ -305,9 +154,7 @@ def _find_tables(config: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
 
 def _blank_unless_string(found: re.Match[str]) -> str:
     """Turn a comment or comma into spaces, so that a later error keeps its line and column."""
-    if not found[1]:
-        return found[0]
-    return re.sub(".", " ", found[0])
+    return re.sub(".", " ", found[0]) if found[1] else found[0]
 
 
 def _looks_like_server(table: object) -> bool:
@@ -327,11 +174,10 @@ def _is_disabled(table: object) -> bool:
 
 
 def _explain(error: ValueError, document: Document, server: list[str]) -> SetupError:
-    """Make the error that says what is wrong with the server that these keys lead to."""
     location: list[int | str] = [*server]
     reason = str(error)
     if isinstance(error, ValidationError):
-        problem = problems_in(error)[0]
+        problem = main_problem(error)
         location += problem.location
         reason = problem.reason
     message = f"{'.'.join(map(str, location))}: {reason}"
@@ -340,7 +186,7 @@ def _explain(error: ValueError, document: Document, server: list[str]) -> SetupE
     return SetupError(f"{document.file}: {message}")
 
 
-def _take_tool_filter(server: dict[str, Any]) -> ToolFilter | None:
+def _take_tool_filter(server: _Table) -> ToolFilter | None:
     """Remove a server's lists of tools to show and to hide, and return them as one filter."""
     rules = []
     for key, is_shown in _TOOL_LISTS.items():
@@ -361,43 +207,37 @@ class _ServerTranslator:
     """Rewrites the servers of one config file in Claude Code's terms.
 
     The "project" is the folder that the config was written for. `inputs` are the values that
-    VS Code would ask its user for, which become variables here. `is_an_agents` says that the file
-    is Codex's or OpenCode's.
+    VS Code would ask its user for, which become variables here.
     """
 
-    def __init__(self, file: Path, experiment: Path, inputs: object, is_an_agents: bool) -> None:
+    def __init__(
+        self, file: Path, experiment: Path, inputs: object, is_codex_or_opencode: bool
+    ) -> None:
         self._experiment = experiment
         in_editor_folder = file.parent.name in _SETTINGS_FOLDERS
         self._project = file.parent.parent if in_editor_folder else file.parent
         # Where the config's relative paths start from.
         self._base = experiment
-        if in_editor_folder or is_an_agents or file.name == ".mcp.json":
+        if in_editor_folder or is_codex_or_opencode or file.name == ".mcp.json":
             self._base = self._project
-        self._inputs: dict[str, dict[str, Any]] = {}
-        if isinstance(inputs, list):
-            for entry in inputs:
-                if isinstance(entry, dict):
-                    self._inputs[str(entry.get("id"))] = entry
+        entries = inputs if isinstance(inputs, list) else []
+        self._inputs = {str(entry.get("id")): entry for entry in entries if isinstance(entry, dict)}
 
     def translate(self, table: Any) -> Any:
-        """Return one server's keys. Whatever has the wrong type is left for `Server` to refuse."""
         if not isinstance(table, dict):
             return table
-        uses_inputs = "${input:" in str(table)
-        server = {}
-        for key, value in table.items():
-            if key not in _EDITOR_KEYS:
-                server[key] = self._translate_variables(value)
+        server = {
+            key: self._translate_variables(value)
+            for key, value in table.items()
+            if key not in _EDITOR_KEYS
+        }
         self._rewrite_paths(server)
         server["tool_filter"] = _take_tool_filter(server) or server.get("tool_filter")
-        server["secrets"] = self._password_variables() if uses_inputs else []
+        passwords = [name for name, entry in self._inputs.items() if entry.get("password")]
+        uses_inputs = "${input:" in str(table)
+        server["secrets"] = list(map(_variable_for_input, passwords)) if uses_inputs else []
         server["module_root"] = self._base
         return server
-
-    def _password_variables(self) -> list[str]:
-        """Return the variables that stand for the inputs that are passwords."""
-        names = [name for name, entry in self._inputs.items() if entry.get("password")]
-        return [_variable_for_input(name) for name in names]
 
     def _translate_variables(self, value: Any, label: str = "") -> Any:
         """Rewrite an editor's variables in every string of a JSON value.
@@ -407,18 +247,13 @@ class _ServerTranslator:
         if isinstance(value, dict):
             return {key: self._translate_variables(item, key) for key, item in value.items()}
         if isinstance(value, list):
-            items = []
-            previous = ""
-            for item in value:
-                items.append(self._translate_variables(item, previous))
-                previous = str(item)
-            return items
+            labels = ["", *map(str, value)]
+            return list(map(self._translate_variables, value, labels))
         if isinstance(value, str):
             return self._translate_text(value, label)
         return value
 
     def _translate_text(self, text: str, label: str) -> str:
-        """Rewrite an editor's variables in one string."""
         text = re.sub(r"\$\{(?:pathSeparator|/)\}", "/", text)
         text = text.replace("${userHome}", "${HOME}")
         text = re.sub(r"\$\{env:(\w+)\}", r"${\1}", text)
@@ -441,7 +276,7 @@ class _ServerTranslator:
             reference += f":-{default}"
         return "${" + reference + "}"
 
-    def _rewrite_paths(self, server: dict[str, Any]) -> None:
+    def _rewrite_paths(self, server: _Table) -> None:
         """Make the server's paths relative to the experiment. Its `cwd` is where they start."""
         base = self._base
         cwd = server.get("cwd")
@@ -463,10 +298,8 @@ class _ServerTranslator:
             server["args"] = [self._rewrite_argument(argument, base) for argument in arguments]
         env = server.get("env")
         if isinstance(env, dict):
-            server["env"] = {}
-            for name, value in env.items():
-                if value is not None:
-                    server["env"][name] = self._rewrite_argument(value, base)
+            given = {name: value for name, value in env.items() if value is not None}
+            server["env"] = {name: self._rewrite_argument(given[name], base) for name in given}
 
     def _rewrite_argument(self, value: object, base: Path) -> object:
         """Rewrite an argument or a variable's value, if it is a path."""
@@ -475,9 +308,7 @@ class _ServerTranslator:
         flag, path = find_relative_path(value, base)
         if path is None and self._is_in_project(value):
             path = Path(value)
-        if path is None:
-            return value
-        return flag + self._from_experiment(path)
+        return flag + self._from_experiment(path) if path else value
 
     def _rewrite_path(self, path: str, base: Path) -> str:
         """Rewrite a path, unless it starts with a variable or is absolute outside the project."""
@@ -487,7 +318,6 @@ class _ServerTranslator:
         return path
 
     def _is_in_project(self, path: str) -> bool:
-        """Whether the path starts with the project's folder."""
         return path.startswith(f"{self._project}/")
 
     def _from_experiment(self, path: Path) -> str:
@@ -498,3 +328,144 @@ class _ServerTranslator:
 def _variable_for_input(input_name: str) -> str:
     """Return the name of the variable that stands for an input, such as API_KEY for api-key."""
     return re.sub(r"\W|^(?=\d)", "_", input_name, flags=re.ASCII).upper()
+
+
+def _from_codex(given: _Table) -> _Table:
+    """Translate one [mcp_servers.NAME] table."""
+    given = dict(given)
+    table = {key: given.pop(key) for key in _CODEX_KEYS if key in given}
+    if "bearer_token" in given:
+        raise ValueError("Codex refuses `bearer_token`: name a variable in `bearer_token_env_var`")
+
+    optional = []
+    env = dict(_take(table, "env", dict))
+    for entry in _take(given, "env_vars", list):
+        name = entry.get("name") if isinstance(entry, dict) else entry
+        reference = _reference(name, "env_vars", optional=True)
+        if name not in env and not _TRIALS_OWN.fullmatch(str(name)):
+            env[name] = reference
+            optional.append(name)
+
+    headers = dict(_take(given, "http_headers", dict))
+    for header, name in _take(given, "env_http_headers", dict).items():
+        reference = _reference(name, "env_http_headers", optional=True)
+        headers[header] = reference.replace(":-", f":-{headers.get(header, '')}")
+        optional.append(header)
+    if "bearer_token_env_var" in given:
+        token = _reference(given.pop("bearer_token_env_var"), "bearer_token_env_var")
+        headers["Authorization"] = f"Bearer {token}"
+
+    table |= {"env": env, "headers": headers, "optional": optional, "unread": list(given)}
+    return _with_env_in_arguments(table)
+
+
+def _is_opencodes(table: object) -> bool:
+    """Whether a server that stands under "mcp" is written for OpenCode, and not for VS Code."""
+    if not isinstance(table, dict):
+        return False
+    return table.get("type") in ("local", "remote") or isinstance(table.get("command"), list)
+
+
+def _from_opencode(given: _Table, name: str, config: _Table) -> _Table:
+    given = _from_opencode_variables(given)
+    table = {key: given.pop(key) for key in _OPENCODE_KEYS if key in given}
+    if given.pop("type", "local") not in ("local", "remote"):
+        raise ValueError('`type` must be "local" or "remote"')
+    if "env" in given:
+        raise ValueError("OpenCode passes `env` over: call it `environment`")
+    if "args" in given:
+        raise ValueError("OpenCode passes `args` over: put the arguments in `command`")
+    command = _take(given, "command", list)
+    if command:
+        table |= {"command": command[0], "args": command[1:]}
+    table["env"] = _take(given, "environment", dict)
+    # OpenCode tries HTTP and then SSE, where the other agents have to be told.
+    if re.search(r"/sse/?(\?|$)", str(table.get("url"))):
+        table["type"] = "sse"
+    if given.get("oauth") is False:
+        del given["oauth"]
+    table["unread"] = list(given)
+    table["tool_filter"] = _opencode_filter(config, safe_name(name))
+    return _with_env_in_arguments(table)
+
+
+def _opencode_filter(config: _Table, server: str) -> ToolFilter | None:
+    """Gather the rules that show or hide a server's tools, for the agent that OpenCode starts."""
+    agents = _take(dict(config), "agent", dict) | _take(dict(config), "agents", dict)
+    default_agent = _take(agents, str(config.get("default_agent", "build")), dict)
+    rules: list[tuple[str, object]] = []
+    for section in (dict(config), dict(default_agent)):
+        for pattern, is_on in _take(section, "tools", dict).items():
+            if not isinstance(is_on, bool):
+                raise ValueError(f"{pattern} in `tools` must be true or false, with no quotes")
+            rules.append((pattern, "allow" if is_on else "deny"))
+        if isinstance(section.get("permission"), str):
+            section["permission"] = {"*": section["permission"]}
+        for pattern, effect in _take(section, "permission", dict).items():
+            rules.append((pattern, effect.get("*") if isinstance(effect, dict) else effect))
+        for rule in _take(section, "permissions", list):  # since version 2
+            if isinstance(rule, dict) and rule.get("resource", "*") == "*":
+                rules.append((str(rule.get("action")), rule.get("effect")))
+
+    prefix = f"{server}_"
+    own_rules = []
+    for pattern, effect in rules:
+        if pattern == server or (pattern.endswith("*") and fnmatchcase(prefix, pattern)):
+            own_rules = [("*", effect != "deny")]
+        elif pattern.startswith((prefix, "*", "?")):
+            own_rules.append((pattern, effect != "deny"))
+    if all(is_shown for _, is_shown in own_rules):
+        return None
+    return ToolFilter(prefix=prefix, rules=own_rules)
+
+
+def _take(table: _Table, key: str, kind: type) -> Any:
+    """Remove a list or a table from `table`, and return it. It is empty if it was left out."""
+    value = table.pop(key, None)
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        wanted = "a list, in square brackets" if kind is list else "keys with their values"
+        raise ValueError(f"for `{key}`, give {wanted}")
+    return value
+
+
+def _reference(name: object, key: str, *, optional: bool = False) -> str:
+    """Return ${NAME}. The error does not quote the name, as people put the secret itself there."""
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):
+        raise ValueError(f"in `{key}`, give the name of a variable, with no $ and not its value")
+    return f"${{{name}:-}}" if optional else f"${{{name}}}"
+
+
+def _from_opencode_variables(value: Any) -> Any:
+    """Turn OpenCode's {env:NAME} into ${NAME}, in every string of a JSON value."""
+    if isinstance(value, dict):
+        return {key: _from_opencode_variables(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_from_opencode_variables(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    file = re.search(r"\{file:[^}]+\}", value)
+    if file:  # we could not tell whether to redact its text
+        raise ValueError(
+            f"{file[0]} is not read: put its text in a variable, and write {{env:NAME}}"
+        )
+    return re.sub(r"\$?\{env:([^}]*)\}", lambda found: _reference(found[1], "{env:...}"), value)
+
+
+def _with_env_in_arguments(table: _Table) -> _Table:
+    """Give a ${NAME} in an argument the value from the server's own `env`.
+
+    These agents leave it as it is, for a shell or a program such as mcp-remote to fill in.
+    """
+
+    def own_value(found: re.Match[str]) -> str:
+        return str(table["env"].get(found[1], found[0]))
+
+    arguments = table.get("args")
+    if isinstance(arguments, list):
+        table["args"] = [
+            re.sub(r"\$\{(\w+)\}", own_value, word) if isinstance(word, str) else word
+            for word in arguments
+        ]
+    return table

@@ -1,4 +1,4 @@
-"""An MCP server, and filling in its variables and relative paths."""
+"""An MCP server: its keys, its variables and relative paths, and the names of its tools."""
 
 import difflib
 import os
@@ -69,14 +69,10 @@ class Server(Record):
     @field_validator("type", mode="before")
     @classmethod
     def _accept_other_names_for_http(cls, name: object) -> object:
-        """Read the names that other programs have for the HTTP transport as "http"."""
-        if name in ("streamable-http", "streamableHttp"):
-            return "http"
-        return name
+        return "http" if name in ("streamable-http", "streamableHttp") else name
 
     @model_validator(mode="after")
     def _refuse_misspelt_keys(self) -> Self:
-        """Refuse an unknown key that is much like a known one."""
         fields = type(self).model_fields
         known = {name.lower(): name for name, field in fields.items() if not field.exclude}
         for key in ("enabled", "disabled", "enabled_tools", "disabled_tools", "environment"):
@@ -91,7 +87,6 @@ class Server(Record):
 
     @model_validator(mode="after")
     def _refuse_editor_variables(self) -> Self:
-        """Refuse ${command:...} and ${config:...}, which only VS Code can fill in."""
         found = _EDITOR_VARIABLE.search(self.model_dump_json())
         if found:
             raise ValueError(f"only an editor knows {found[0]}: write ${{NAME}} for a variable")
@@ -99,7 +94,6 @@ class Server(Record):
 
     @model_validator(mode="after")
     def _require_one_transport(self) -> Self:
-        """Require a command, a URL or both, and a `type` that agrees with them."""
         if not (self.command or self.url):
             raise ValueError('give either "command" or "url"')
         if self.is_started_by_us and not _OWN_URL.match(self.url or ""):
@@ -165,19 +159,16 @@ class Server(Record):
             variables = {**variables, "PORT": PORT}  # left for `on_port`
 
         def fill(text: str) -> str:
-            return _fill_variables(text, variables)
+            """A variable that is unset or empty gives its default, or else nothing."""
+            return _VARIABLE.sub(lambda found: variables.get(found[1]) or found[2] or "", text)
 
         def fill_argument(text: str) -> str:
             argument = fill(text)
             flag, path = find_relative_path(argument, folder)
-            if path is None:
-                return argument
-            return f"{flag}{path}"
+            return f"{flag}{path}" if path else argument
 
         def fill_path(text: str | None) -> str | None:
-            if not text:
-                return text
-            return os.path.normpath(folder / fill(text))
+            return text and os.path.normpath(folder / fill(text))
 
         def fill_table(table: dict[str, str], fill_value: Callable[[str], str]) -> dict[str, str]:
             filled = {name: fill_value(value) for name, value in table.items()}
@@ -185,22 +176,16 @@ class Server(Record):
                 name: text for name, text in filled.items() if text or name not in self.optional
             }
 
-        command = self.command
-        if command:
-            command = fill(command)
-            if "/" in command:  # a bare name is looked up on PATH
-                command = fill_path(command)
-        url = self.url
-        if url:
-            url = fill(url)
-        default_type = "http" if self.url else "stdio"
+        command = self.command and fill(self.command)
+        if command and "/" in command:  # a bare name is looked up on PATH
+            command = fill_path(command)
         expanded = self.model_copy(
             update={
-                "type": self.type or default_type,
+                "type": self.type or ("http" if self.url else "stdio"),
                 "command": command,
                 "args": [fill_argument(argument) for argument in self.args],
                 "env": fill_table(self.env, fill_argument),
-                "url": url,
+                "url": self.url and fill(self.url),
                 "headers": fill_table(self.headers, fill),
                 "cwd": fill_path(self.cwd),
                 "envFile": fill_path(self.envFile),
@@ -240,34 +225,21 @@ def _with_module_on_path(server: Server) -> Server:
     return server.model_copy(update={"env": server.env | {"PYTHONPATH": search_path}})
 
 
-def _fill_variables(text: str, variables: Mapping[str, str]) -> str:
-    """Replace each ${NAME}. One that is unset or empty gives its default, or else nothing."""
-
-    def replacement(found: re.Match[str]) -> str:
-        name, default = found.groups()
-        return variables.get(name) or default or ""
-
-    return _VARIABLE.sub(replacement, text)
+def split_flag(argument: str) -> tuple[str, str]:
+    """Split --root=./data into "--root=" and "./data". Any other argument has the flag ""."""
+    name, equals, value = argument.partition("=")
+    return (name + equals, value) if name.startswith("-") and equals else ("", argument)
 
 
 def find_relative_path(argument: str, folder: Path) -> tuple[str, Path | None]:
-    """Find a relative path in an argument, such as ./data or --root=./data.
-
-    Return the flag in front of it ("--root=", or "" if there is none), and the path as taken from
-    `folder`. The path is None if the argument is not a relative path.
-    """
-    flag = ""
-    value = argument
-    if argument.startswith("-") and "=" in argument:
-        flag_name, _, value = argument.partition("=")
-        flag = f"{flag_name}="
+    """Return an argument's flag, and its value as a path from `folder` if it is a relative one."""
+    flag, value = split_flag(argument)
     if not _is_relative_path(value, folder):
         return flag, None
     return flag, Path(os.path.normpath(folder / value))
 
 
 def _is_relative_path(value: str, folder: Path) -> bool:
-    """Whether the value is meant as a path from `folder`."""
     if value in (".", "./"):  # this is the trial's working folder
         return False
     if value.startswith(("./", "../")):

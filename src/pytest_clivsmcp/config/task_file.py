@@ -12,13 +12,12 @@ from ..records.base import Record, SetupError
 from .experiment import Experiment
 from .front_matter import Document, read_document
 from .placeholders import ANSWER, PLACEHOLDER, fill_command
-from .problems import main_problem, problems_in
+from .problems import main_problem
 from .task_folder import task_name
 from .task_keys import Check, Step, TaskKeys, Value, group_names
 
-_MEGABYTE = 2**20
-FILES_LIMIT = 100 * _MEGABYTE
-BUILT_IN_VALUES = ("workdir", "experiment", "reply")
+_FILES_LIMIT_MB = 100
+_BUILT_IN_VALUES = ("workdir", "experiment", "reply")
 
 # {{experiment}}/PATH, without quotes or within them. A path that has a glob or a placeholder in
 # it cannot be followed, so it does not match.
@@ -61,9 +60,12 @@ def load_task(file: Path, experiment: Experiment) -> TaskFile:
         keys = TaskKeys.model_validate(document.keys_with_values)
     except ValidationError as error:
         raise _explain(error, document) from None
-    _check_arms(keys, document, experiment)
+    for arm in keys.arms or []:
+        if arm not in experiment.arms:
+            raise document.error(
+                ["arms"], f"{arm!r} is not an arm: {suggest(arm, experiment.arms)}"
+            )
     _check_values(keys, document)
-    _check_use_of_answer(keys, document)
     _check_rehearsal(keys, document, experiment)
     scripts = _find_scripts(keys, document, experiment)
     copies = _find_copies(keys, document, experiment)
@@ -75,9 +77,8 @@ def load_task(file: Path, experiment: Experiment) -> TaskFile:
 
 
 def _explain(error: ValidationError, document: Document) -> SetupError:
-    """Make the error that says what is wrong with a task's keys."""
-    # Last first: a key with several forms gets an error for each, and the last form says most.
-    problem = main_problem(problems_in(error)[::-1])
+    # A key with several forms gets an error for each, and the last form says most.
+    problem = main_problem(error, last=True)
     location = problem.location
     if problem.is_unknown_key:
         key = str(location[-1])
@@ -90,25 +91,17 @@ def _explain(error: ValidationError, document: Document) -> SetupError:
     return document.error(location, f"{'.'.join(names)}: {reason}")
 
 
-def _check_arms(keys: TaskKeys, document: Document, experiment: Experiment) -> None:
-    """Refuse a name in `arms` that the experiment does not have."""
-    for arm in keys.arms or []:
-        if arm not in experiment.arms:
-            advice = suggest(arm, experiment.arms)
-            raise document.error(["arms"], f"{arm!r} is not an arm: {advice}")
-
-
 def _check_values(keys: TaskKeys, document: Document) -> None:
     """Refuse a value with a reserved name, and a placeholder that has no value."""
     for name in keys.values:
-        if name in BUILT_IN_VALUES:
+        if name in _BUILT_IN_VALUES:
             problem = f"{_placeholder(name)} is built in: give the value another name"
             raise document.error(["values", name], problem)
     if keys.size and "size" in keys.values:
-        problem = f"{_placeholder('size')} is the task's `size`: give the value another name"
+        problem = "{{size}} is the task's `size`: give the value another name"
         raise document.error(["values", "size"], problem)
     for name in keys.literal:
-        if name in (*keys.value_names, *BUILT_IN_VALUES, "answer"):
+        if name in (*keys.value_names, *_BUILT_IN_VALUES, "answer"):
             problem = (
                 f"{_placeholder(name)} has a value, so it cannot be literal: put that text in "
                 f"another value, as in `values: {{text: '{_placeholder(name)}'}}`"
@@ -119,17 +112,12 @@ def _check_values(keys: TaskKeys, document: Document) -> None:
         _check_placeholders(document.keys.get(key), known + further_names, keys, document, [key])
     if keys.value_names or keys.checks:  # otherwise the prompt is taken as it is
         _check_placeholders(document.body, known, keys, document, ["values"])
-
-
-def _check_use_of_answer(keys: TaskKeys, document: Document) -> None:
-    """Refuse {{answer}} where a check's command could not be given it."""
-    if "answer" in keys.values:
-        return
-    for index, check in enumerate(keys.checks):
-        try:
-            fill_command(check.command or "", {"answer": ANSWER})
-        except ValueError as error:
-            raise document.error(["checks", index], str(error)) from None
+    if "answer" not in keys.values:
+        for index, check in enumerate(keys.checks):
+            try:
+                fill_command(check.command or "", {"answer": ANSWER})
+            except ValueError as error:  # the shell would not expand it there
+                raise document.error(["checks", index], str(error)) from None
 
 
 def _check_use_of_size(keys: TaskKeys, document: Document, copies: dict[str, Path]) -> None:
@@ -139,9 +127,7 @@ def _check_use_of_size(keys: TaskKeys, document: Document, copies: dict[str, Pat
     texts = [document.body, keys.setup or ""]
     texts += [path.read_text("utf-8", "replace") for path in copies.values() if path.is_file()]
     if not any("size" in PLACEHOLDER.findall(text) for text in texts):
-        problem = (
-            f"no {_placeholder('size')} is in the prompt, `setup` or `files` to make them differ"
-        )
+        problem = "no {{size}} is in the prompt, `setup` or `files` to make them differ"
         raise document.error(["size"], f"the task has several sizes, but {problem}")
 
 
@@ -173,7 +159,6 @@ def _check_placeholders(
     document: Document,
     location: Sequence[int | str],
 ) -> None:
-    """Refuse any placeholder in `content` whose name is not `known`."""
     for name in PLACEHOLDER.findall(json.dumps(content, ensure_ascii=False)):
         if name in known or name in keys.literal:
             continue
@@ -188,7 +173,6 @@ def _check_placeholders(
 
 
 def _placeholder(name: str) -> str:
-    """Return a name as it is written in a task."""
     return "{{" + name + "}}"
 
 
@@ -199,8 +183,7 @@ def _find_scripts(keys: TaskKeys, document: Document, experiment: Experiment) ->
         name = unquoted or quoted
         script = experiment.folder / name
         if not script.exists():
-            is_in_setup = keys.setup and name in keys.setup
-            key = "setup" if is_in_setup else "checks"
+            key = "setup" if name in (keys.setup or "") else "checks"
             raise document.error([key], f"{experiment.folder} has no {name}")
         scripts[name] = script
     return scripts
@@ -213,24 +196,20 @@ def _find_copies(keys: TaskKeys, document: Document, experiment: Experiment) -> 
         source = _find_source(name, document, experiment)
         for path in [source, *sorted(source.rglob("*"))]:
             if path.is_file() or path.is_dir() or path.is_symlink():
-                destination = Path(target, path.relative_to(source))
-                copies[str(destination)] = path
+                copies[str(Path(target, path.relative_to(source)))] = path
     size = sum(path.stat().st_size for path in copies.values() if path.is_file())
-    if size > FILES_LIMIT:
-        problem = f"`files` are together over the limit of {FILES_LIMIT // _MEGABYTE} MB"
+    if size > _FILES_LIMIT_MB * 2**20:
+        problem = f"`files` are together over the limit of {_FILES_LIMIT_MB} MB"
         raise document.error(["files"], problem)
     return copies
 
 
 def _find_source(name: str, document: Document, experiment: Experiment) -> Path:
     """Find a file or folder of `files`: beside the task, or else in the experiment's folder."""
-    beside_task = (document.file.parent / name).resolve()
-    in_experiment = experiment.resolve(name)
-    if beside_task.exists():
-        source = beside_task
-    elif in_experiment.exists():
-        source = in_experiment
-    else:
+    source = (document.file.parent / name).resolve()
+    if not source.exists():
+        source = experiment.resolve(name)
+    if not source.exists():
         problem = f"{name} is neither beside the task nor in {experiment.folder}"
         raise document.error(["files"], problem)
     if document.file.resolve().is_relative_to(source):

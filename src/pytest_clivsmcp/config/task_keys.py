@@ -24,35 +24,22 @@ from ..records.base import Record, Text
 from .arm import Cost, Seconds
 from .placeholders import PLACEHOLDER
 
-LARGEST_SIZE = 10**9
-_ADVICE = "give a whole number from 1, or a list of different ones such as [5, 50, 500]"
 
-
-def _checked(given: object) -> int | list[int]:
-    """Return one size, or several with the smallest first. Refuse anything else."""
-    if not isinstance(given, list | tuple | range):
-        return _one_size(given)
-    sizes = [_one_size(each) for each in given]
-    if not sizes or len(set(sizes)) < len(sizes):
-        raise ValueError(_ADVICE)
-    return sorted(sizes)
-
-
-def _one_size(given: object) -> int:
-    if type(given) is not int or not 1 <= given <= LARGEST_SIZE:
-        raise ValueError(_ADVICE)
-    return given
-
-
-# One number describes a task. A list makes a task of each size.
-Size = Annotated[int | list[int], BeforeValidator(_checked)]
+def _require_sizes(given: Any) -> int | list[int]:
+    """Return one size, or several with the smallest first."""
+    is_several = isinstance(given, list | tuple | range)
+    sizes = given if is_several else [given]
+    are_valid = all(type(size) is int and 1 <= size <= 10**9 for size in sizes)
+    if not (sizes and are_valid and len(set(sizes)) == len(sizes)):
+        raise ValueError(
+            "give a whole number from 1, or a list of different ones such as [5, 50, 500]"
+        )
+    return sorted(sizes) if is_several else int(given)
 
 
 def _as_list(value: object) -> object:
     """Let a single item stand for a list of one."""
-    if isinstance(value, list):
-        return value
-    return [value]
+    return value if isinstance(value, list) else [value]
 
 
 def _require_regex(pattern: str) -> str:
@@ -70,13 +57,14 @@ def group_names(pattern: str | None) -> list[str]:
 
 
 def _require_path_inside(name: str) -> str:
-    """Refuse a path that does not lead into the working folder."""
     path = PurePosixPath(name)
     if not name or path.is_absolute() or ".." in path.parts:
         raise ValueError(f"{name!r} must be a path inside the working folder")
     return name
 
 
+# One number describes a task. A list makes a task of each size.
+Size = Annotated[int | list[int], BeforeValidator(_require_sizes)]
 _ONE_OR_MANY = BeforeValidator(_as_list)
 _Regex = Annotated[Text, AfterValidator(_require_regex)]
 _PathInside = Annotated[Text, AfterValidator(_require_path_inside)]
@@ -103,7 +91,6 @@ class Value(_Keys):
     """How one entry of `values` is drawn for a trial.
 
     Attributes:
-        choice: The values to choose from.
         integer: The lowest and the highest whole number to draw.
         hex: How many hexadecimal digits to draw.
     """
@@ -116,22 +103,16 @@ class Value(_Keys):
     @classmethod
     def _expand_shorthand(cls, given: object) -> object:
         """Read a list as `choice`, and a single value as a choice of one."""
-        if isinstance(given, dict):
-            return given
-        return {"choice": _as_list(given)}
+        return given if isinstance(given, dict) else {"choice": _as_list(given)}
 
     @model_validator(mode="after")
     def _require_one_kind(self) -> Self:
-        """Require one way to draw the value."""
         self._require_one_of("choice", "integer", "hex")
-        if self.integer:
-            lowest, highest = self.integer
-            if lowest > highest:
-                raise ValueError("give `integer` as [lowest, highest]")
+        if self.integer and self.integer[0] > self.integer[1]:
+            raise ValueError("give `integer` as [lowest, highest]")
         return self
 
     def draw(self, rng: random.Random) -> object:
-        """Draw the value for one trial."""
         if self.integer:
             return rng.randint(*self.integer)
         if self.hex:
@@ -164,7 +145,6 @@ class Check(_Keys):
 
     @property
     def has_only_a_subject(self) -> bool:
-        """Whether the subject is the only key that was given."""
         return len(self.model_fields_set) == 1
 
     @model_validator(mode="before")
@@ -184,7 +164,6 @@ class Check(_Keys):
 
     @model_validator(mode="after")
     def _require_one_subject(self) -> Self:
-        """Require one subject, and keys that suit it."""
         self._require_one_of("file", "answer", "command")
         if self.answer and self.has_only_a_subject:
             raise ValueError("say what the answer must be, with equals, contains, matches or json")
@@ -218,7 +197,6 @@ class Step(_Keys):
 
     @model_validator(mode="after")
     def _require_one_action(self) -> Self:
-        """Require one thing to do."""
         self._require_one_of("shell", "call", "write", "answer")
         if self.each is not None and self.answer is not None:
             raise ValueError("`each` cannot repeat the `answer`, which ends the rehearsal")
@@ -264,9 +242,7 @@ class TaskKeys(_Keys):
     @property
     def value_names(self) -> list[str]:
         """The names that get a value for each trial."""
-        if self.size:
-            return [*self.values, "size"]
-        return list(self.values)
+        return [*self.values, "size"] if self.size else list(self.values)
 
     @property
     def commands(self) -> str:

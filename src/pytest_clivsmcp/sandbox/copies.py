@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ..config.servers import Server
+from ..config.servers import Server, split_flag
 from ..config.task_file import load_task
 from ..config.task_folder import TaskFolder
 from ..records.base import SetupError
@@ -79,10 +79,7 @@ def paths_named_by(server: Server) -> list[Path]:
 
 def _split_path(word: str) -> tuple[str, Path | None]:
     """Split /a/path or --option=/a/path into what comes before the path, and the path."""
-    flag = ""
-    if word.startswith("-") and "=" in word:
-        flag = word[: word.index("=") + 1]
-    value = word.removeprefix(flag)
+    flag, value = split_flag(word)
     if not value.startswith("/") or "\0" in value:
         return flag, None
     return flag, Path(os.path.realpath(value))
