@@ -19,15 +19,14 @@ from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.skills import split_skill_text
 from ..scoring.shell_syntax import commands_anywhere
 from ..scoring.tool_names import HELP, command_name, leaves, mcp_tool_name
-from ..store.transcripts import Event
 from .mcp_client import Listing
 
 # No agent cuts a description that is shorter than this many characters.
-NEVER_CUT = 200
-# A request that has neither this many letters of a text's start, nor of its end, has left it out.
+_NEVER_CUT = 200
+# A text counts as left out if a request has neither its first nor its last so many letters.
 _TELLING_LETTERS = 30
-# The characters of an MCP description or instructions that our Claude Code passes on, and those of
-# a description that its tool search has loaded.
+# Our Claude Code cuts an MCP description or a server's instructions after this many characters.
+# It allows more for a description that its tool search has loaded.
 _CLAUDE_LIMIT = 4096
 _CLAUDE_LIMIT_AFTER_SEARCH = 16_384
 
@@ -64,12 +63,12 @@ def mcp_definitions(
             cut_at = shown.cut_at(description)
             if cut_at == 0 and holds_back and _as_key(name) not in full_sizes:
                 cut_at = None  # it is only held back
-            as_shown = tool | {"description": description[:cut_at]}
-            size = full_sizes.get(_as_key(name)) or _estimated_size(name, as_shown, rate)
+            arguments = tool.get("inputSchema")
+            as_sent = {"name": name, "description": description[:cut_at], "input_schema": arguments}
+            size = full_sizes.get(_as_key(name)) or estimate(as_sent, rate)
             start_size = start_sizes.get(_as_key(name))
             if start_size is None:
                 start_size = placeholder_size(name, first_request, rate) if holds_back else size
-            arguments = tool.get("inputSchema")
             definition = Definition(
                 name=mcp_tool_name(name, surface),
                 kind="mcp",
@@ -225,13 +224,6 @@ def _subcommands_in(code: str, commands: list[str]) -> Iterator[str]:
                 yield name
 
 
-def _estimated_size(name: str, tool: Event, rate: float) -> int:
-    """Estimate what a tool's definition takes up in a request."""
-    description = tool.get("description", "")
-    schema = tool.get("inputSchema")
-    return estimate({"name": name, "description": description, "input_schema": schema}, rate)
-
-
 def placeholder_size(name: str, request: RequestSize | None, rate: float) -> int:
     """Return what a tool takes up while its schema is held back. Some agents list its name."""
     if request is None or name in request.named:
@@ -240,14 +232,13 @@ def placeholder_size(name: str, request: RequestSize | None, rate: float) -> int
 
 
 def _sizes_in(request: RequestSize | None) -> dict[str, int]:
-    """Return the size of each tool's schema in a request."""
     if request is None:
         return {}
     return {_as_key(name): size for name, size in request.tools.items()}
 
 
 def _as_key(name: str) -> str:
-    """Return a tool's name as every agent spells it alike. Codex has no hyphens in names."""
+    """Codex spells a tool's name without hyphens."""
     return name.replace("-", "_")
 
 
@@ -291,7 +282,7 @@ class _ShownText:
         count = bisect.bisect(range(len(wanted)), False, key=lambda n: wanted[: n + 1] not in shown)
         position = characters[count].start()
         # A difference so near the start is a rewording, and no cut.
-        return position if position >= NEVER_CUT else None
+        return position if position >= _NEVER_CUT else None
 
 
 def _letters_of(text: str) -> str:

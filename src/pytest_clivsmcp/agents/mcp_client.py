@@ -1,4 +1,8 @@
-"""Speaking to an arm's MCP server ourselves, as the arm's agent would."""
+"""Learning what an arm's MCP servers list, by tapping their output or by asking them ourselves.
+
+An agent drops a tool whose definition it cannot use, and says nothing. Only the server's own
+listing shows that.
+"""
 
 import dataclasses
 import json
@@ -23,10 +27,12 @@ from ..store.transcripts import Event, Lines, decode_event
 from .launch import Launch, Meter
 
 _TIMEOUT_SECONDS = 60
-# $0 is a file, which then shows that the server ended while the bridge still ran.
+# Runs the server. If it ends while the bridge still runs, this creates the file that is in $0.
 _MARK_ITS_END = '"$@"; kill -0 "$PPID" && : > "$0"'
-# What each agent was seen to offer a server, and to do when a local one has ended.
-_HABITS = {
+# The names that Anthropic's API allows for a tool's arguments.
+_ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+# The capabilities that each agent tells a server of, and whether it restarts one that has ended.
+_AS_EACH_AGENT = {
     "claude": {"has_roots": True, "has_elicitation": True, "restarts_servers": True},
     "codex": {"has_roots": False, "has_elicitation": True, "restarts_servers": False},
     "opencode": {"has_roots": True, "has_elicitation": False, "restarts_servers": False},
@@ -35,7 +41,7 @@ _HABITS = {
 
 @dataclass(frozen=True)
 class Listing:
-    """What a server offers a model.
+    """What a server has for a model.
 
     Attributes:
         only_revision: The revision of MCP that it speaks, if it has no `initialize` for older ones.
@@ -108,7 +114,7 @@ def client_settings(launch: Launch, server: Server) -> str:
         local = server.without_cwd()
         marker = str(ended_marker(folder))
         command = ["/bin/sh", "-c", _MARK_ITS_END, marker, local.command, *local.args]
-    agent = launch.agent if launch.agent in _HABITS else "claude"
+    agent = launch.agent if launch.agent in _AS_EACH_AGENT else "claude"
     settings = {
         "server": {
             "command": command,
@@ -118,7 +124,7 @@ def client_settings(launch: Launch, server: Server) -> str:
             "headers": server.headers,
             "headers_helper": (server.model_extra or {}).get("headersHelper"),
         },
-        **_HABITS[agent],
+        **_AS_EACH_AGENT[agent],
         # An agent tells a server where it works, and some servers keep to that folder.
         "root": folder.work.as_uri(),
         "socket": str(folder.home / twin_main.SOCKET),
@@ -138,25 +144,16 @@ def twin_files(folder: TrialFolder) -> Path:
     return folder.home / "replies"
 
 
-# Reading the tools that a server lists, and finding those that the agent does not have.
-#
-# An agent drops a tool whose definition it cannot use, and says nothing.
-
-# The names that Anthropic's API allows for a tool's arguments.
-_ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-
-
 class TappedLaunch(Launch):
     """A launch in which all that each local server prints is also written to a file."""
 
     @classmethod
     def of(cls, launch: Launch) -> "TappedLaunch":
-        """Return the same launch, with its servers tapped."""
         return cls(**{f.name: getattr(launch, f.name) for f in dataclasses.fields(launch)})
 
     @cached_property
     def servers(self) -> dict[str, Server]:
-        """The arm's servers, each local one behind `tee`, which sees no override."""
+        """The arm's servers, each local one behind `tee`. That sees no override."""
         servers = dict(self._servers_as_configured)
         for name, server in servers.items():
             if server.command:
@@ -167,7 +164,7 @@ class TappedLaunch(Launch):
         return servers
 
     def listings(self, available: AvailableTools) -> dict[str, Listing]:
-        """Return what each connected server offers the model, once the agent has run.
+        """Return each connected server's listing, once the agent has run.
 
         Raise `SetupError` if that cannot be read, or if an override names no tool.
         """
@@ -176,21 +173,20 @@ class TappedLaunch(Launch):
             if available.servers.get(name) != "connected":
                 continue
             has_tools = any(tool.startswith(tool_prefix(name)) for tool in available.tools)
-            overheard = Listing.in_replies(self._replies(name))
-            if overheard is None and server.command and not has_tools:
-                overheard = Listing(tools=[])  # it has told the agent that there are none to list
-            listings[name] = overheard or Listing.ask(self, name)
+            tapped = Listing.in_replies(self._replies(name))
+            if tapped is None and server.command and not has_tools:
+                tapped = Listing(tools=[])  # it has told the agent that there are none to list
+            listings[name] = tapped or Listing.ask(self, name)
         return with_overrides(self, listings)
 
     def revision_faults(self, available: AvailableTools) -> Iterator[str]:
         """Name each server that is down for the agent, and that speaks only a new MCP."""
         for name, server in self.servers.items():
-            if available.servers.get(name) == "connected":
+            is_connected = available.servers.get(name) == "connected"
+            if is_connected or self.prepared_arm.is_served_by_a_fixture(name):
                 continue
             has_refused = any(reply and "error" in reply for reply in self._replies(name))
-            if self.prepared_arm.is_served_by_a_fixture(name) or (
-                server.command and not has_refused
-            ):
+            if server.command and not has_refused:
                 continue
             with suppress(SetupError):  # then the agent's own words say more
                 revision = Listing.ask(self, name).only_revision

@@ -1,4 +1,4 @@
-"""Arguments that several commands take, and the functions that read their values."""
+"""The arguments that several commands take, and opening the runs and experiments they name."""
 
 import argparse
 import re
@@ -15,27 +15,20 @@ from ..sandbox.confinement import Confine
 from ..sandbox.environment import load_env_files
 from ..store.run_folder import RunFolder
 
-_PERCENTAGE = r"\d+(\.\d+)? ?%"  # 10%, 2.5 %
-_FRACTION_BELOW_ONE = r"0|0?\.\d+"  # 0, 0.1, .1
-_DOLLARS = r"\$?(\d+\.?\d*|\.\d+)"  # 2, 2.50, $2.50, .5
-
 
 def add_run(parser: argparse.ArgumentParser) -> None:
-    """Add one run's folder. `inputs.open_run` opens it."""
     parser.add_argument(
         "run", type=Path, metavar="RUN", help="a run's folder, such as experiments/git/runs/NAME"
     )
 
 
 def add_experiment(parser: argparse.ArgumentParser) -> None:
-    """Add one experiment's folder. `inputs.open_experiment` opens it."""
     parser.add_argument(
         "experiment", type=Path, metavar="EXPERIMENT", help="an experiment's folder"
     )
 
 
 def add_experiments(parser: argparse.ArgumentParser) -> None:
-    """Add any number of experiments. `inputs.find_experiments` applies the default."""
     parser.add_argument(
         "experiments",
         nargs="*",
@@ -58,7 +51,6 @@ def add_names(parser: argparse.ArgumentParser, flag: str, description: str) -> N
 
 
 def add_tiers(parser: argparse.ArgumentParser) -> None:
-    """Add --tier, whose value is a list of numbers. An empty list means every tier."""
     parser.add_argument(
         "--tier",
         action="extend",
@@ -85,7 +77,7 @@ def add_agent_options(
 
 
 def add_program_options(parser: argparse.ArgumentParser) -> None:
-    """Add those of them that depend on this machine, and that a run does not store."""
+    """Add the options that depend on this machine, which a run does not store."""
     parser.add_argument(
         "--claude", type=program, metavar="PATH", help="use this Claude Code, not the pinned one"
     )
@@ -99,7 +91,6 @@ def add_program_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_design(parser: argparse.ArgumentParser) -> None:
-    """Add --design, whose value is None if the experiment's own design applies."""
     parser.add_argument(
         "--design",
         choices=get_args(Design),
@@ -108,16 +99,14 @@ def add_design(parser: argparse.ArgumentParser) -> None:
     )
 
 
-# The functions below are for `type=`. argparse shows their names: "invalid tier value: 'x'".
+# The next five are for `type=`. argparse shows their names: "invalid tier value: 'x'".
 
 
 def names(text: str) -> list[str]:
-    """Split a comma-separated list, and drop any empty name."""
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def tier(text: str) -> list[int]:
-    """Read one tier, or several with commas between them."""
     return [int(number) for number in text.split(",")]
 
 
@@ -128,20 +117,16 @@ def program(text: str) -> Path:
 
 
 def percentage(text: str) -> float:
-    """Read a share, written as 10% or as 0.1.
-
-    A bare 10 is refused, because it could mean ten percent or ten times.
-    """
-    if re.fullmatch(_PERCENTAGE, text):
+    """A bare 10 is refused, because it could mean ten percent or ten times."""
+    if re.fullmatch(r"\d+(\.\d+)? ?%", text):  # 10%, 2.5 %
         return float(text.removesuffix("%")) / 100
-    if re.fullmatch(_FRACTION_BELOW_ONE, text):
+    if re.fullmatch(r"0|0?\.\d+", text):  # 0, 0.1, .1
         return float(text)
     raise argparse.ArgumentTypeError(f"give a percentage such as 10%, or 0.1, not {text!r}")
 
 
 def dollars(text: str) -> float:
-    """Read a sum of money, with or without a dollar sign."""
-    if not re.fullmatch(_DOLLARS, text):
+    if not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", text):  # 2, 2.50, $2.50, .5
         raise argparse.ArgumentTypeError(f"give a sum of 0 or more, such as 2.50, not {text!r}")
     return float(text.removeprefix("$"))
 
@@ -154,7 +139,6 @@ def open_run(path: Path) -> RunFolder:
 
 
 def load_env_files_of_run(run: RunFolder, settings: RunSettings) -> None:
-    """Load the .env files that apply to the experiment from which this run came."""
     load_env_files(experiment_folder(run, settings), Path.cwd())
 
 
@@ -185,8 +169,13 @@ def choose_arms(asked_for: list[str], known: list[str]) -> list[str]:
 
 
 def refuse_replay(settings: RunSettings) -> None:
-    """Raise `SetupError` for a replay, in a command that needs a model's own trials."""
+    """For a command that needs a model's own trials."""
     if settings.replay_of is not None:
         raise SetupError(
             f"the run {settings.run} is a replay: use the live run {settings.replay_of.run}"
         )
+
+
+def refuse_unfinished(run: RunFolder) -> None:
+    for slot in run.pending():
+        raise SetupError(f"{slot.key} is under way in {run.path}: wait for it to end")

@@ -27,7 +27,6 @@ _LONGEST_QUOTED_EXAMPLE = 120
 
 
 def load_hooks(experiment: Experiment) -> Hooks:
-    """Return the built-in hooks, together with those of the experiment's `plugins`."""
     return Hooks(import_plugins(experiment.plugins, experiment.folder))
 
 
@@ -58,25 +57,23 @@ def build_preparation(
 
 
 def preparation_for_chosen_arms(arguments: argparse.Namespace) -> Preparation:
-    """Do that for the arms that EXPERIMENT, --arm and --design choose."""
+    """Prepare the arms that EXPERIMENT, --arm and --design choose."""
     experiment = open_experiment(arguments.experiment, arguments.design)
     arms = choose_arms(arguments.arm, list(experiment.arms))
     return build_preparation(experiment, arms, arguments)
 
 
-def experiment_without_tools(folder: Path, npm: dict[str, str]) -> Experiment:
+def experiment_without_tools(folder: Path) -> Experiment:
     """Make up an experiment of one arm, "plain", which has no tools at all."""
     arm = Arm(name="plain", file=folder, kind="baseline", tool_search=False, max_turns=2)
-    return Experiment(folder=folder, arms={arm.name: arm}, npm=npm)
+    return Experiment(folder=folder, arms={arm.name: arm})
 
 
 def describe_agent(readiness: Readiness) -> str:
-    """Return the agent's name, and its version if that is known."""
     return f"{readiness.name} {readiness.version or ''}".strip()
 
 
 def find_notices(preparation: Preparation, readiness: Readiness) -> list[str]:
-    """Return what the user should know about the agent, and then about each arm."""
     notices = list(readiness.notices)
     for prepared_arm in preparation.prepared_arms:
         notices += arm_notices(prepared_arm)
@@ -91,8 +88,7 @@ def find_faults(
     An agent that copied such an example would be scored as having left the arm's surface.
     """
     faults = []
-    start_fault = readiness.faults.get(prepared_arm.label)
-    if start_fault:
+    if start_fault := readiness.faults.get(prepared_arm.label):
         faults.append(start_fault)
     faults += _skill_command_faults(preparation, prepared_arm)
     for file_name, text in _instructions(prepared_arm).items():

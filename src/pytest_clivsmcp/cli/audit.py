@@ -7,7 +7,6 @@ import sys
 import time
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +19,14 @@ from ..analysis.observed import UNIT, Observation, observe
 from ..analysis.results import grouped
 from ..config.arm import default_tools
 from ..records.base import Kind, Mode, SetupError
-from ..records.result import Agent
 from ..records.surface import ANY_SKILL, Surface
-from ..records.transcript import Tokens, Transcript
+from ..records.transcript import Tokens
 from ..report import figures
 from ..report.blocks import WIDTH, Block, Heading, Paragraph, Table, terminal_lines, wrap
 from ..report.tools import describe
 from ..run.loading import hooks_for_reading
 from ..sandbox.environment import secret_values
-from ..scoring.measures import CallVerdicts, Usage, judge_calls, measure_usage
+from ..scoring.measures import Usage, judge_calls, measure_usage
 from ..store.redaction import Redactor
 from ..store.run_folder import RunFolder
 from ..store.transcripts import Lines
@@ -37,7 +35,17 @@ from .arguments import add_names
 from .follow import follow, transcript_to_follow, wait_for_transcript
 from .init.draft import credentials_in
 
-CAVEAT = (
+SUMMARY = "find what to fix from your agents' logs, or judge one transcript"
+DESCRIPTION = (
+    "Show how the tool that --commands and --server name was used, and what to fix, from your own "
+    "Claude Code and Codex logs or from any others. It only reads, and sends nothing anywhere. "
+    "Given one transcript, count its turns, tokens and cost, and say of each tool call whether "
+    f"it stayed in the arm's surface. {ABOUT_ARM} {ABOUT_SURFACE} With neither --commands "
+    "nor --server, a transcript in a run's folder is judged as its own arm, and any other as a "
+    "baseline: an arm without the tool."
+)
+
+_CAVEAT = (
     "This is observed use, and no fair comparison: each surface had its own tasks, and a log does "
     "not show whether a result was right."
 )
@@ -45,10 +53,111 @@ CAVEAT = (
 _MOST_ROWS = 12
 _MOST_FINDINGS = 4
 _LABELS = {"cli": "The CLI", "mcp": "The server"}
+# The seconds before progress is first shown, and between two lines of it outside a terminal.
+_QUIET_SECONDS = 2
+_SECONDS_BETWEEN_LINES = 10
 
 
-def screen(observation: Observation, logs: Logs) -> Iterator[str]:
-    """Yield the lines of the screen."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        type=Path,
+        nargs="*",
+        metavar="PATH",
+        help="folders or files of logs or transcripts (default: your own logs), or one transcript, "
+        "such as RUN/transcripts/ARM/TASK/1.jsonl",
+    )
+    add_names(parser, "--commands", "the programs of the CLI")
+    add_names(parser, "--server", "the MCP server, as the agent's config names it")
+    add_names(parser, "--helpers", "further programs that the agent may run")
+    add_names(parser, "--forbid", "MCP tools or subcommands that the agent may not use")
+    parser.add_argument(
+        "--single-cli-command",
+        action="store_true",
+        help="allow only one command in each shell call",
+    )
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="print one JSON object")
+    output.add_argument(
+        "--follow",
+        action="store_true",
+        help="show calls and results as they arrive; given a run's folder, follow its newest trial",
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    """Return 0 whatever the audit finds, so long as something could be read."""
+    names_a_tool = arguments.commands or arguments.server
+    match arguments.paths:
+        case [path] if arguments.follow:
+            _audit_transcript(path, arguments)
+        case [path] if not (path.is_dir() or (names_a_tool and path.is_file() and is_log(path))):
+            _audit_transcript(path, arguments)
+        case _:
+            _audit_logs(arguments)
+    return 0
+
+
+def _audit_logs(arguments: argparse.Namespace) -> None:
+    """Print how the tool was used in many conversations, and what to fix."""
+    if arguments.follow or arguments.helpers or arguments.forbid or arguments.single_cli_command:
+        raise SetupError(
+            "--follow, --helpers, --forbid and --single-cli-command are for one transcript"
+        )
+    if not (arguments.commands or arguments.server):
+        raise SetupError(
+            "name your tool with --commands or --server, or name one transcript, "
+            "such as RUN/transcripts/ARM/TASK/1.jsonl"
+        )
+    for path in arguments.paths:
+        if not path.exists():
+            raise SetupError(f"{path} does not exist")
+    logs = Logs(arguments.paths or filter(Path.exists, own_log_folders()))
+    commands = [Path(command).name for command in arguments.commands]
+    known_secrets = secret_values(os.environ)
+
+    def redactor_for(quotes: Sequence[str]) -> Redactor:
+        secrets = ChainMap(known_secrets, *map(credentials_in, quotes))
+        return Redactor(secrets, public=commands + arguments.server)
+
+    progress = _Progress(logs.size)
+    try:
+        observation = observe(
+            logs.conversations(progress.show), commands, arguments.server, redactor_for
+        )
+    finally:
+        progress.clear()
+    if not logs.read:
+        places = ", ".join(map(str, arguments.paths or own_log_folders()))
+        unread = plural(len(logs.unknown) + len(logs.unreadable), "file")
+        raise SetupError(f"found no log or transcript in {places} ({unread} could not be read)")
+    if arguments.json:
+        print(json.dumps(_as_json(observation, logs, redactor_for([])), indent=1))
+    else:
+        print("\n".join(_screen(observation, logs)))
+
+
+class _Progress:
+    """Says on stderr how far long work has come. In a terminal, it rewrites one line."""
+
+    def __init__(self, total_bytes: int) -> None:
+        self._total = total_bytes
+        self._due = time.monotonic() + _QUIET_SECONDS
+        self._rewrites = sys.stderr.isatty()
+
+    def show(self, done_bytes: int) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + (0.2 if self._rewrites else _SECONDS_BETWEEN_LINES)
+        text = f"read {done_bytes / 1e6:,.0f} of {self._total / 1e6:,.0f} MB"
+        print(text, end="\r" if self._rewrites else "\n", file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._rewrites:
+            print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _screen(observation: Observation, logs: Logs) -> Iterator[str]:
     yield from terminal_lines(_overview(observation, logs))
     if not observation.tools:
         return
@@ -92,7 +201,7 @@ def _overview(observation: Observation, logs: Logs) -> Iterator[Block]:
         else:
             yield Paragraph(f"{name} was never used.")
     if observation.tools:
-        yield Paragraph(CAVEAT)
+        yield Paragraph(_CAVEAT)
 
 
 def _table(observation: Observation) -> Iterator[Block]:
@@ -123,13 +232,13 @@ def _table(observation: Observation) -> Iterator[Block]:
     yield Paragraph(f"{legend} --json has {plural(left_out, 'more tool')}." if left_out else legend)
 
 
-def to_data(observation: Observation, logs: Logs, redactor: Redactor) -> Any:
-    """Return all of it as JSON values. `tools` and `findings` have the keys of the report's."""
+def _as_json(observation: Observation, logs: Logs, redactor: Redactor) -> Any:
+    """`tools` and `findings` have the same keys as in a report."""
     findings = [
         vars(finding) | {"trial": None} | place._asdict() for finding, place in observation.findings
     ]
     document = {
-        "note": CAVEAT,
+        "note": _CAVEAT,
         "files_read": logs.read,
         "files_unknown": len(logs.unknown),
         "files_unreadable": [redactor.text(str(file)) for file in logs.unreadable],
@@ -143,295 +252,106 @@ def to_data(observation: Observation, logs: Logs, redactor: Redactor) -> Any:
     return to_jsonable_python(document)
 
 
-SUMMARY = "find what to fix from your agents' logs, or judge one transcript"
-DESCRIPTION = (
-    "Show how the tool that --commands and --server name was used, and what to fix, from your own "
-    "Claude Code and Codex logs or from any others. It only reads, and sends nothing anywhere. "
-    "Given one transcript, count its turns, tokens and cost, and say of each tool call whether "
-    f"it stayed in the arm's surface. {ABOUT_ARM} {ABOUT_SURFACE} With neither --commands "
-    "nor --server, a transcript in a run's folder is judged as its own arm, and any other as a "
-    "baseline: an arm without the tool."
-)
-
-_REASON_INDENT = " " * 15  # under the name of the tool
-_LONGEST_SUMMARY_LINE = 400
-# The seconds before progress is first shown, and between two lines of it outside a terminal.
-_QUIET_SECONDS = 2
-_SECONDS_BETWEEN_LINES = 10
-
-
-@dataclass(frozen=True)
-class _Context:
-    """What a transcript does not say about itself. A run's folder knows all of it."""
-
-    surface: Surface
-    hooks: Hooks
-    mode: Mode
-    agent: Agent | None
-
-
-@dataclass(frozen=True)
-class _Audit:
-    """What the command found.
-
-    Attributes:
-        ending: How the agent ended, or None if the transcript is cut short.
-        judged_as: The kind of arm against which the calls were judged.
-    """
-
-    usage: Usage
-    verdicts: CallVerdicts
-    error: str | None
-    ending: str | None
-    judged_as: Kind
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp audit`."""
-    parser.add_argument(
-        "paths",
-        type=Path,
-        nargs="*",
-        metavar="PATH",
-        help="folders or files of logs or transcripts (default: your own logs), or one transcript, "
-        "such as RUN/transcripts/ARM/TASK/1.jsonl",
-    )
-    add_names(parser, "--commands", "the programs of the CLI")
-    add_names(parser, "--server", "the MCP server, as the agent's config names it")
-    add_names(parser, "--helpers", "further programs that the agent may run")
-    add_names(parser, "--forbid", "MCP tools or subcommands that the agent may not use")
-    parser.add_argument(
-        "--single-cli-command",
-        action="store_true",
-        help="allow only one command in each shell call",
-    )
-    output = parser.add_mutually_exclusive_group()
-    output.add_argument("--json", action="store_true", help="print one JSON object")
-    output.add_argument(
-        "--follow",
-        action="store_true",
-        help="show calls and results as they arrive; given a run's folder, follow its newest trial",
-    )
-
-
-def main(arguments: argparse.Namespace) -> int:
-    """Print the audit. Return 0 whatever it finds, so long as something could be read."""
-    names_a_tool = arguments.commands or arguments.server
-    if len(arguments.paths) != 1:
-        return _audit_logs(arguments)
-    path = arguments.paths[0]
-    if not arguments.follow and (
-        path.is_dir() or (names_a_tool and path.is_file() and is_log(path))
-    ):
-        return _audit_logs(arguments)
-    file = _find_transcript(arguments)
-    context = _find_context(file, arguments)
+def _audit_transcript(path: Path, arguments: argparse.Namespace) -> None:
+    """Print the verdict on each call of one transcript, and its measures."""
+    file = path.resolve()
     if arguments.follow:
-        follow(file, context.surface, context.hooks)
-    audit = _audit(context.hooks.parse(Lines(file)), context)
-    if arguments.json:
-        _print_json(audit)
-        return 0
-    if not arguments.follow:  # which has shown the calls already
-        _print_calls(audit.verdicts)
-    _print_summary(audit, context.mode)
-    return 0
-
-
-def _audit_logs(arguments: argparse.Namespace) -> int:
-    """Print how the tool was used in many conversations, and what to fix."""
-    if arguments.follow or arguments.helpers or arguments.forbid or arguments.single_cli_command:
-        raise SetupError(
-            "--follow, --helpers, --forbid and --single-cli-command are for one transcript"
-        )
-    if not (arguments.commands or arguments.server):
-        raise SetupError(
-            "name your tool with --commands or --server, or name one transcript, "
-            "such as RUN/transcripts/ARM/TASK/1.jsonl"
-        )
-    for path in arguments.paths:
-        if not path.exists():
-            raise SetupError(f"{path} does not exist")
-    logs = Logs(arguments.paths or filter(Path.exists, own_log_folders()))
-    commands = [Path(command).name for command in arguments.commands]
-    known_secrets = secret_values(os.environ)
-
-    def redactor_for(quotes: Sequence[str]) -> Redactor:
-        secrets = ChainMap(known_secrets, *map(credentials_in, quotes))
-        return Redactor(secrets, public=commands + arguments.server)
-
-    progress = _Progress(logs.size)
-    try:
-        observation = observe(
-            logs.conversations(progress.show), commands, arguments.server, redactor_for
-        )
-    finally:
-        progress.clear()
-    if not logs.read:
-        places = ", ".join(map(str, arguments.paths or own_log_folders()))
-        unread = plural(len(logs.unknown) + len(logs.unreadable), "file")
-        raise SetupError(f"found no log or transcript in {places} ({unread} could not be read)")
-    if arguments.json:
-        print(json.dumps(to_data(observation, logs, redactor_for([])), indent=1))
-    else:
-        print("\n".join(screen(observation, logs)))
-    return 0
-
-
-class _Progress:
-    """Says on stderr how far long work has come. In a terminal, it rewrites one line."""
-
-    def __init__(self, total_bytes: int) -> None:
-        self._total = total_bytes
-        self._due = time.monotonic() + _QUIET_SECONDS
-        self._rewrites = sys.stderr.isatty()
-
-    def show(self, done_bytes: int) -> None:
-        if time.monotonic() < self._due:
-            return
-        self._due = time.monotonic() + (0.2 if self._rewrites else _SECONDS_BETWEEN_LINES)
-        text = f"read {done_bytes / 1e6:,.0f} of {self._total / 1e6:,.0f} MB"
-        print(text, end="\r" if self._rewrites else "\n", file=sys.stderr, flush=True)
-
-    def clear(self) -> None:
-        if self._rewrites:
-            print("\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-def _find_transcript(arguments: argparse.Namespace) -> Path:
-    """Return the file to audit. With --follow, wait for it if its trial has yet to start."""
-    file: Path = arguments.paths[0].resolve()
-    if arguments.follow:
-        if _is_a_run(file):
+        if (file / "run.json").is_file():
             file = transcript_to_follow(RunFolder(file))
             print(file, flush=True)
         wait_for_transcript(file)
     if not file.is_file():
         raise SetupError(
-            f"{arguments.paths[0]} is not a file: name a transcript, "
-            "such as RUN/transcripts/ARM/TASK/1.jsonl"
+            f"{path} is not a file: name a transcript, such as RUN/transcripts/ARM/TASK/1.jsonl"
         )
-    return file
 
-
-def _find_context(file: Path, arguments: argparse.Namespace) -> _Context:
-    """Work out how to judge the transcript, from the options and from any run that holds it."""
-    surface = _surface_from_options(arguments.commands, arguments.server)
+    # A transcript does not say all this about itself, but a run that holds it does.
     hooks = Hooks()
     mode: Mode = "live"
     agent = None
-    run_folder = _enclosing_run(file)
-    if run_folder is not None:
-        run = RunFolder(run_folder)
-        settings = run.settings()
-        hooks = hooks_for_reading(run, settings)
+    arm_surface = None
+    # From RUN/transcripts/ARM/TASK/1.jsonl to RUN/attempts/ARM/TASK/1/1/transcript.jsonl.
+    runs = [RunFolder(folder) for folder in file.parents[3:6] if (folder / "run.json").is_file()]
+    if runs:
+        settings = runs[0].settings()
+        hooks = hooks_for_reading(runs[0], settings)
         mode = settings.mode
         agent = settings.agent
-        arm_name = file.relative_to(run_folder).parts[1]
-        if surface.kind == "baseline" and arm_name in settings.arms:
-            surface = settings.arms[arm_name].surface
-    further_rules = {
-        "helpers": surface.helpers + arguments.helpers,
-        "forbid": surface.forbid + arguments.forbid,
-        "single_cli_command": surface.single_cli_command or arguments.single_cli_command,
-    }
-    return _Context(surface.model_copy(update=further_rules), hooks, mode, agent)
+        if arm := settings.arms.get(file.relative_to(runs[0].path).parts[1]):
+            arm_surface = arm.surface
+    surface = _surface_from(arguments, arm_surface)
 
-
-def _surface_from_options(commands: list[str], servers: list[str]) -> Surface:
-    """Return the surface that --commands and --server describe: with neither, a baseline's."""
-    kind: Kind = "baseline"
-    skill = None
-    if commands:
-        kind = "cli"
-        skill = ANY_SKILL
-    elif servers:
-        kind = "mcp"
-    return Surface(
-        kind=kind, tools=default_tools(kind), commands=commands, servers=servers, skill=skill
-    )
-
-
-def _enclosing_run(file: Path) -> Path | None:
-    """Return the folder of the run that holds this transcript, if one does."""
-    # From RUN/transcripts/ARM/TASK/1.jsonl to RUN/attempts/ARM/TASK/1/1/transcript.jsonl.
-    for folder in file.parents[3:6]:
-        if _is_a_run(folder):
-            return folder
-    return None
-
-
-def _is_a_run(folder: Path) -> bool:
-    """Whether this is a run's folder."""
-    return (folder / "run.json").is_file()
-
-
-def _audit(transcript: Transcript, context: _Context) -> _Audit:
-    """Measure the transcript, and judge its calls."""
+    if arguments.follow:
+        follow(file, surface, hooks)
+    transcript = hooks.parse(Lines(file))
+    usage = measure_usage(transcript, mode, agent)
+    verdicts = judge_calls(transcript, surface, hooks.classify)
     error = transcript.error
     has_events = (
         transcript.available_tools or transcript.turns or transcript.tool_calls or transcript.ending
     )
     if not error and not has_events:
         error = "the file holds no agent's events: it should be JSON lines, in UTF-8"
-    return _Audit(
-        usage=measure_usage(transcript, context.mode, context.agent),
-        verdicts=judge_calls(transcript, context.surface, context.hooks.classify),
-        error=error,
-        ending=transcript.ending,
-        judged_as=context.surface.kind,
-    )
+    if arguments.json:
+        document = {
+            **to_jsonable_python(usage),
+            **to_jsonable_python(verdicts),
+            "error": error,
+            "ending": transcript.ending,
+            "judged_as": surface.kind,
+        }
+        print(json.dumps(document, indent=1))
+        return
 
-
-def _print_json(audit: _Audit) -> None:
-    """Print the audit as one flat object. Other programs rely on its keys."""
-    document = {
-        **to_jsonable_python(audit.usage),
-        **to_jsonable_python(audit.verdicts),
-        "error": audit.error,
-        "ending": audit.ending,
-        "judged_as": audit.judged_as,
-    }
-    print(json.dumps(document, indent=1))
-
-
-def _print_calls(verdicts: CallVerdicts) -> None:
-    """Print each call with its verdict, and the reason under it."""
-    for call in verdicts.tool_calls:
-        print(one_line(f"{call.number:>3}  {call.verdict:<8}  {call.name}  {call.quote}", WIDTH))
-        print("\n".join(wrap(call.reason, indent=_REASON_INDENT)))
-
-
-def _print_summary(audit: _Audit, mode: Mode) -> None:
-    """Print a line for each measure of the whole transcript."""
-    usage = audit.usage
-    verdicts = audit.verdicts
-    values = {
-        "judged as": audit.judged_as,
-        "in surface": _yes_or_no(verdicts.in_surface),
+    if not arguments.follow:  # which has shown the calls already
+        for call in verdicts.tool_calls:
+            print(
+                one_line(f"{call.number:>3}  {call.verdict:<8}  {call.name}  {call.quote}", WIDTH)
+            )
+            print("\n".join(wrap(call.reason, indent=" " * 15)))  # under the name of the tool
+    summary = {
+        "judged as": surface.kind,
+        "in surface": "yes" if verdicts.in_surface else "no",
         "used": " and ".join(verdicts.used) or "neither a CLI nor a server",
-        "single command": _yes_or_no(verdicts.single_command),
+        "single command": "yes" if verdicts.single_command else "no",
         "turns": "unknown" if usage.turns is None else str(usage.turns),
         "tokens": _describe_tokens(usage.tokens, mode),
-        "context": _describe_context_size(usage),
+        "context": _describe_context(usage),
         "cost": "unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}",
-        "ending": audit.ending or "cut short",
+        "ending": transcript.ending or "cut short",
         "claim": usage.claim or "none",
-        "error": audit.error or "none",
+        "error": error or "none",
     }
     print()
-    for name, value in values.items():
-        label = f"{name}:"
-        print(one_line(f"{label:<16}{value}", _LONGEST_SUMMARY_LINE))
+    for name, value in summary.items():
+        print(one_line(f"{name + ':':<16}{value}", 400))
 
 
-def _yes_or_no(value: bool | None) -> str:
-    """Return "yes" for True, and "no" for False or None."""
-    return "yes" if value else "no"
+def _surface_from(arguments: argparse.Namespace, arm_surface: Surface | None) -> Surface:
+    """Go by --commands and --server. With neither, take the arm's surface, or a baseline's."""
+    kind: Kind = "baseline"
+    if arguments.commands:
+        kind = "cli"
+    elif arguments.server:
+        kind = "mcp"
+    surface = arm_surface
+    if surface is None or kind != "baseline":
+        surface = Surface(
+            kind=kind,
+            tools=default_tools(kind),
+            commands=arguments.commands,
+            servers=arguments.server,
+            skill=ANY_SKILL if kind == "cli" else None,
+        )
+    further_rules = {
+        "helpers": surface.helpers + arguments.helpers,
+        "forbid": surface.forbid + arguments.forbid,
+        "single_cli_command": surface.single_cli_command or arguments.single_cli_command,
+    }
+    return surface.model_copy(update=further_rules)
 
 
 def _describe_tokens(tokens: Tokens | None, mode: Mode) -> str:
-    """Give the total and its four parts, and say so if they are not exact."""
     if tokens is None:
         return "unknown"
     counts = (
@@ -447,8 +367,7 @@ def _describe_tokens(tokens: Tokens | None, mode: Mode) -> str:
     return counts
 
 
-def _describe_context_size(usage: Usage) -> str:
-    """Give the tokens in the first request and in the largest."""
+def _describe_context(usage: Usage) -> str:
     if usage.start_context is None:
         return "unknown"
     if usage.start_context == 0:

@@ -14,11 +14,10 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add nothing: this command takes no arguments."""
+    """This command has none."""
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Print a line for each entry in the ledger. Return 1 if any clean-up failed."""
     had_entries = False
     exit_code = 0
     for name, problem in sweep():

@@ -25,7 +25,6 @@ _EXIT_CODES = {"passed": 0, "regression": 1, "cannot_tell": 2}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp compare`."""
     parser.add_argument("old", type=Path, metavar="OLD", help="the earlier run's folder")
     parser.add_argument("new", type=Path, metavar="NEW", help="the later run's folder")
     parser.add_argument(
@@ -44,7 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Print the comparison. Return 1 on a regression, and 2 if it cannot tell."""
     old = load_run(arguments.old)
     new = load_run(arguments.new)
     _require_comparable(old.settings, new.settings, arguments)
@@ -64,7 +62,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _require_comparable(old: RunSettings, new: RunSettings, arguments: argparse.Namespace) -> None:
-    """Raise `SetupError` unless the runs are of one kind, or the new one replays the old."""
+    """The runs must be of one kind, or the new one must replay the old."""
     is_replay_of_old = new.mode == "replay" and old.mode == "live"
     as_recorded = new.model_copy(update={"mode": "live"}) if is_replay_of_old else new
     if kind_of(old) != kind_of(as_recorded):

@@ -49,14 +49,13 @@ DESCRIPTION = (
     f"there are only warnings, which do not stop a rehearsal. {ABOUT_ARM} {ABOUT_REHEARSAL}"
 )
 
-OLDEST_NODE = 20
-
+_OLDEST_NODE = 20
 _STATE_COLUMN_WIDTH = 9
 _NO_TESTS = 5  # pytest's exit code
 
 
-class Finding(NamedTuple):
-    """The result of one check. A warning is about something that a rehearsal can do without."""
+class _Check(NamedTuple):
+    """A warning is about something that a rehearsal can do without."""
 
     state: Literal["ok", "warning", "FAULT"]
     subject: str
@@ -64,78 +63,66 @@ class Finding(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp doctor`."""
     add_experiments(parser)
     add_agent_options(parser)
     add_design(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Print each finding as soon as it is made. Return 1 if any is a fault."""
     exit_code = 0
     with interrupt_on_termination():
-        for finding in _check_everything(arguments):
-            _print_finding(finding)
-            if finding.state == "FAULT":
+        for check in _check_everything(arguments):
+            lines = wrap(f"{check.subject}: {check.text}", width=WIDTH - _STATE_COLUMN_WIDTH)
+            line_break = "\n" + " " * _STATE_COLUMN_WIDTH
+            print(check.state.ljust(_STATE_COLUMN_WIDTH) + line_break.join(lines), flush=True)
+            if check.state == "FAULT":
                 exit_code = 1
     return exit_code
 
 
-def _print_finding(finding: Finding) -> None:
-    """Print the state in one column, and the wrapped text beside it."""
-    lines = wrap(f"{finding.subject}: {finding.text}", width=WIDTH - _STATE_COLUMN_WIDTH)
-    line_break = "\n" + " " * _STATE_COLUMN_WIDTH
-    print(finding.state.ljust(_STATE_COLUMN_WIDTH) + line_break.join(lines), flush=True)
-
-
-def _check_everything(arguments: argparse.Namespace) -> Iterator[Finding]:
-    """Load the experiments, check the machine, and then check each experiment."""
+def _check_everything(arguments: argparse.Namespace) -> Iterator[_Check]:
     experiments = []
     for path in find_experiments(arguments.experiments):
         try:
             experiments.append(open_experiment(path, arguments.design))
         except SetupError as error:
-            yield Finding("FAULT", "experiment", str(error))
+            yield _Check("FAULT", "experiment", str(error))
     if not experiments:
         load_env_files(Path.cwd(), Path.cwd())
 
     yield _check_node()
     yield from _check_targets(experiments)
     yield _check_confinement()
-    shell_problem = outdated_bash()
-    if shell_problem:
-        yield Finding("warning", "shell", shell_problem)
-    if experiments:
-        yield from _check_agent(experiments[0], arguments)
-    else:
-        yield from _check_agent(experiment_without_tools(Path.cwd(), npm={}), arguments)
+    if shell_problem := outdated_bash():
+        yield _Check("warning", "shell", shell_problem)
+    first = experiments[0] if experiments else experiment_without_tools(Path.cwd())
+    yield from _check_agent(first, arguments)
 
     for experiment in experiments:
-        is_sound = True
+        is_healthy = True
         arms = (_check_arm(experiment, arm, arguments) for arm in experiment.arms)
-        for finding in itertools.chain(_check_markdown_tasks(experiment), *arms):
-            is_sound &= finding.state != "FAULT"
-            yield finding
-        if is_sound:  # or else the tasks would only repeat that fault
+        for check in itertools.chain(_check_markdown_tasks(experiment), *arms):
+            is_healthy &= check.state != "FAULT"
+            yield check
+        if is_healthy:  # or else the tasks would only repeat that fault
             yield from _try_tasks(experiment, arguments)
 
 
-def _check_node() -> Finding:
-    """Check that npm and a recent enough Node.js are on PATH."""
-    advice = f"install Node.js {OLDEST_NODE} or later, with npm"
+def _check_node() -> _Check:
+    advice = f"install Node.js {_OLDEST_NODE} or later, with npm"
     if not (shutil.which("node") and shutil.which("npm")):
-        return Finding("FAULT", "Node", f"node or npm is not on PATH: {advice}")
+        return _Check("FAULT", "Node", f"node or npm is not on PATH: {advice}")
     process = subprocess.run(
         ["node", "--version"], env=installer_environment(), capture_output=True, text=True
     )
     version = process.stdout.strip()  # such as v22.1.0
     major_version = re.match(r"v(\d+)", version)
-    if major_version and int(major_version[1]) >= OLDEST_NODE:
-        return Finding("ok", "Node", version)
-    return Finding("FAULT", "Node", f"{version or 'it does not start'}: {advice}")
+    if major_version and int(major_version[1]) >= _OLDEST_NODE:
+        return _Check("ok", "Node", version)
+    return _Check("FAULT", "Node", f"{version or 'it does not start'}: {advice}")
 
 
-def _check_targets(experiments: list[Experiment]) -> Iterator[Finding]:
+def _check_targets(experiments: list[Experiment]) -> Iterator[_Check]:
     """Check the targets that the experiments use. With no experiment, warn of any missing one."""
     for target in TARGETS:
         is_needed = any(is_used(target, experiment) for experiment in experiments)
@@ -144,71 +131,57 @@ def _check_targets(experiments: list[Experiment]) -> Iterator[Finding]:
         try:
             diagnosis = target().diagnose()
         except SetupError as error:
-            yield Finding("FAULT" if is_needed else "warning", target.name, str(error))
+            yield _Check("FAULT" if is_needed else "warning", target.name, str(error))
             continue
         if diagnosis is not None:
-            yield Finding("ok", target.name, diagnosis)
+            yield _Check("ok", target.name, diagnosis)
 
 
-def _check_confinement() -> Finding:
+def _check_confinement() -> _Check:
     reason = why_unconfined()
     if reason is None:
-        return Finding("ok", "confinement", f"{SANDBOX} keeps a command from files and ports")
-    return Finding("warning", "confinement", f"{reason}, so a live run will not start. {remedy()}")
+        return _Check("ok", "confinement", f"{SANDBOX} keeps a command from files and ports")
+    return _Check("warning", "confinement", f"{reason}, so a live run will not start. {remedy()}")
 
 
-def _check_agent(experiment: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]:
-    """Check that the agent starts with no tools, and then that it has credentials.
-
-    The credentials are only looked for. They are sent nowhere.
-    """
-    experiment = _with_tools_removed(experiment)
+def _check_agent(experiment: Experiment, arguments: argparse.Namespace) -> Iterator[_Check]:
+    """Start the agent with no tools, and then look for credentials. They are sent nowhere."""
+    plain_arms = experiment_without_tools(experiment.folder).arms
+    no_targets = {target.name: False for target in TARGETS}
+    experiment = experiment.model_copy(update={"arms": plain_arms, "system": [], **no_targets})
     try:
         hooks = load_hooks(experiment)
         preparation = build_preparation(experiment, list(experiment.arms), arguments)
         readiness = hooks.prepare(preparation)
     except SetupError as error:
-        yield Finding("FAULT", "agent", str(error))
+        yield _Check("FAULT", "agent", str(error))
         return
-    faults = list(readiness.faults.values())
-    if faults:
-        yield Finding("FAULT", "agent", faults[0])
+    for fault in readiness.faults.values():
+        yield _Check("FAULT", "agent", fault)
         return
-    yield Finding("ok", "agent", describe_agent(readiness))
+    yield _Check("ok", "agent", describe_agent(readiness))
 
     try:
         hooks.prepare(dataclasses.replace(preparation, pays=True))
     except SetupError as error:
-        yield Finding("warning", "credentials", str(error))
+        yield _Check("warning", "credentials", str(error))
         return
     if readiness.free:
-        yield Finding("ok", "credentials", "none is needed")
+        yield _Check("ok", "credentials", "none is needed")
     else:
-        yield Finding("ok", "credentials", "found, but not tried against the API")
+        yield _Check("ok", "credentials", "found, but not tried against the API")
 
 
-def _with_tools_removed(experiment: Experiment) -> Experiment:
-    """Return a copy that needs only the agent: one arm, and no tools, programs or targets."""
-    changes: dict[str, object] = {
-        "arms": experiment_without_tools(experiment.folder, npm={}).arms,
-        "system": [],
-    }
-    for target in TARGETS:
-        changes[target.name] = False
-    return experiment.model_copy(update=changes)
-
-
-def _check_markdown_tasks(experiment: Experiment) -> Iterator[Finding]:
-    """Yield a fault for each task file that does not load."""
+def _check_markdown_tasks(experiment: Experiment) -> Iterator[_Check]:
     for file in TaskFolder.of(experiment.folder).tasks:
         try:
             load_task(file, experiment)
         except SetupError as error:
-            yield Finding("FAULT", f"{experiment.name}, task {task_name(file)}", str(error))
+            yield _Check("FAULT", f"{experiment.name}, task {task_name(file)}", str(error))
 
 
-def _try_tasks(experiment: Experiment, arguments: argparse.Namespace) -> Iterator[Finding]:
-    """Have pytest run each task with a stand-in for the agent, and yield what that shows."""
+def _try_tasks(experiment: Experiment, arguments: argparse.Namespace) -> Iterator[_Check]:
+    """Have pytest run each task with a stand-in for the agent, which does nothing."""
     with tempfile.TemporaryDirectory(prefix="clivsmcp-") as scratch:
         file = Path(scratch, "findings.json")
         options = [
@@ -224,26 +197,23 @@ def _try_tasks(experiment: Experiment, arguments: argparse.Namespace) -> Iterato
         )
         findings = json.loads(file.read_text()) if file.exists() else None
     if done.returncode == _NO_TESTS:
-        yield Finding("warning", experiment.name, "it has no task")
+        yield _Check("warning", experiment.name, "it has no task")
         return
     if findings is None:
         said = most_telling_line(f"it exited with {done.returncode}\n{done.stdout}\n{done.stderr}")
-        yield Finding("FAULT", experiment.name, f"pytest cannot collect its tasks: {said}")
+        yield _Check("FAULT", experiment.name, f"pytest cannot collect its tasks: {said}")
         return
     faults = findings["refusals"] + findings["broken"]
     for fault in faults:
-        yield Finding("FAULT", experiment.name, fault)
+        yield _Check("FAULT", experiment.name, fault)
     if findings["tried"] and not faults:
         text = f"an agent that does nothing fails the {plural(findings['tried'], 'task')} tried"
-        yield Finding("ok", experiment.name, text)
+        yield _Check("ok", experiment.name, text)
     for warning in findings["warnings"]:
-        yield Finding("warning", experiment.name, warning)
+        yield _Check("warning", experiment.name, warning)
 
 
-def _check_arm(
-    experiment: Experiment, arm: str, arguments: argparse.Namespace
-) -> Iterator[Finding]:
-    """Start the agent with this arm's tools, and yield the arm's faults and notices."""
+def _check_arm(experiment: Experiment, arm: str, arguments: argparse.Namespace) -> Iterator[_Check]:
     subject = f"{experiment.name}, arm {arm}"
     faults = []
     try:
@@ -252,13 +222,13 @@ def _check_arm(
         for prepared_arm in preparation.prepared_arms:  # one for each of the arm's MCP configs
             faults += find_faults(preparation, prepared_arm, readiness)
     except SetupError as error:
-        yield Finding("FAULT", subject, str(error))
+        yield _Check("FAULT", subject, str(error))
         return
     for fault in faults:
-        yield Finding("FAULT", subject, fault)
+        yield _Check("FAULT", subject, fault)
     if not faults and readiness.available_tools:
-        yield Finding("ok", subject, "it starts with its surface")
+        yield _Check("ok", subject, "it starts with its surface")
     elif not faults:
-        yield Finding("warning", subject, NOT_STARTED)
+        yield _Check("warning", subject, NOT_STARTED)
     for notice in find_notices(preparation, readiness):
-        yield Finding("warning", experiment.name, notice)
+        yield _Check("warning", experiment.name, notice)

@@ -23,7 +23,6 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp export`."""
     add_run(parser)
     parser.add_argument(
         "--format",
@@ -41,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Write ARM/TASK/N.json for each trial whose agent started. Return 1 if any is incomplete."""
+    """Write ARM/TASK/N.json for each trial whose agent started."""
     run = RunFolder.open(arguments.run)
     hooks = hooks_for_reading(run, run.settings())
     folder: Path = arguments.output or arguments.run / "atif"

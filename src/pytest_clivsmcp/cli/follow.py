@@ -30,24 +30,18 @@ def transcript_to_follow(run: RunFolder) -> Path:
 
     The file does not exist yet if that trial's agent has still to start.
     """
-    under_way = [slot.transcript for slot in run.pending() if _is_under_way(slot)]
-    if under_way:
-        started = [file for file in under_way if file.exists()]
-        if started:
-            return _newest(started)
-        return under_way[0]
-    stored = list(run.path.glob("transcripts/*/*/*.jsonl"))
-    if not stored:
+    files = [slot.transcript for slot in run.pending() if _is_under_way(slot)]
+    files = files or list(run.path.glob("transcripts/*/*/*.jsonl"))
+    if not files:
         raise SetupError(f"{run.path} has no transcript, and no trial is under way")
-    return _newest(stored)
+    started = filter(Path.exists, files)
+    return max(started, key=lambda file: file.stat().st_mtime_ns, default=files[0])
 
 
 def wait_for_transcript(file: Path) -> None:
     """Wait for a missing transcript, if its run has planned that trial and is still busy."""
-    if file.exists():
-        return
     slot = _slot_of(file)
-    if slot is None:
+    if slot is None or file.exists():
         return
     run = RunFolder(slot.run)
     last_busy = time.monotonic()
@@ -83,22 +77,13 @@ def follow(file: Path, surface: Surface, hooks: Hooks) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _newest(files: list[Path]) -> Path:
-    """Return the file that was changed last."""
-    return max(files, key=lambda file: file.stat().st_mtime_ns)
-
-
 def _slot_of(file: Path) -> Slot | None:
     """Return the trial's place in its run, if the file is RUN/transcripts/ARM/TASK/NUMBER.jsonl."""
-    task_folder = file.parent
-    arm_folder = task_folder.parent
-    transcripts_folder = arm_folder.parent
-    run_folder = transcripts_folder.parent
-    if transcripts_folder.name != "transcripts" or not file.stem.isdecimal():
-        return None
-    if not (run_folder / "run.json").exists():
-        return None
-    return Slot(run_folder, TrialKey(arm_folder.name, task_folder.name, int(file.stem)))
+    match file.parent.parts:
+        case (*run, "transcripts", arm, task) if file.stem.isdecimal():
+            if Path(*run, "run.json").exists():
+                return Slot(Path(*run), TrialKey(arm, task, int(file.stem)))
+    return None
 
 
 def _is_under_way(slot: Slot) -> bool:
@@ -136,7 +121,9 @@ class _TranscriptPrinter:
         """Print whatever has been added, with each turn's text before that turn's calls."""
         for number, call in enumerate(transcript.tool_calls, 1):
             self._print_texts(transcript, last_turn=call.turn)
-            self._print_call(number, call)
+            if number not in self._printed_calls:
+                self._printed_calls.add(number)
+                _print_lines(_excerpt(f"{number:>3}  {call.name}  {call.request}", indent=""))
             if call.result is not None or has_ended:
                 self._print_result(number, call)
         last_complete_turn = len(transcript.turns) - 1
@@ -145,23 +132,12 @@ class _TranscriptPrinter:
         self._print_texts(transcript, last_turn=last_complete_turn)
 
     def _print_texts(self, transcript: Transcript, last_turn: int) -> None:
-        """Print what the model said in each turn, up to and including `last_turn`."""
         for index, turn in enumerate(transcript.turns):
-            if index > last_turn:
-                return
-            if turn.text and index not in self._printed_turns:
+            if index <= last_turn and turn.text and index not in self._printed_turns:
                 self._printed_turns.add(index)
                 _print_lines(_excerpt(turn.text, indent="     "))
 
-    def _print_call(self, number: int, call: ToolCall) -> None:
-        """Print the tool's name and what the agent asked of it."""
-        if number in self._printed_calls:
-            return
-        self._printed_calls.add(number)
-        _print_lines(_excerpt(f"{number:>3}  {call.name}  {call.request}", indent=""))
-
     def _print_result(self, number: int, call: ToolCall) -> None:
-        """Print the verdict on a call, and then what the tool returned."""
         if number in self._printed_results:
             return
         self._printed_results.add(number)
@@ -188,5 +164,4 @@ def _excerpt(text: str, indent: str) -> list[str]:
 
 
 def _print_lines(lines: list[str]) -> None:
-    """Print the lines at once, even into a pipe."""
     print("\n".join(lines), flush=True)

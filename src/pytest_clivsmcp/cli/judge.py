@@ -1,4 +1,4 @@
-"""`clivsmcp judge`: ask a model for its opinion of a run. The `judge` package does the asking."""
+"""`clivsmcp judge`: ask a model for its opinion of a run. `report/judge.py` has the questions."""
 
 import argparse
 import dataclasses
@@ -33,11 +33,8 @@ DESCRIPTION = (
     f"{ABOUT_ARM} {ABOUT_REHEARSAL}"
 )
 
-_LONGEST_PROGRESS_LINE = 300
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp judge`."""
     add_run(parser)
     parser.add_argument(
         "--budget",
@@ -54,7 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Judge the run and print the opinions. Return 1 if some question has no valid answer."""
     run = open_run(arguments.run)
     settings = run.settings()
     refuse_replay(settings)
@@ -62,7 +58,8 @@ def main(arguments: argparse.Namespace) -> int:
         raise SetupError(
             "--rehearse would put a script's words in a live run's report: leave it out"
         )
-    if not _has_trials_to_judge(run):
+    results, _ = run.results()
+    if not any(map(is_judged, results)):
         raise SetupError(f"{arguments.run} has no scored trial of a working arm to judge")
     asker = asker_for(run, settings, arguments, pays=not arguments.rehearse)
 
@@ -71,8 +68,7 @@ def main(arguments: argparse.Namespace) -> int:
     with interrupt_on_termination(), locked(run.path / ".work" / "judge.lock"):
         try:
             client = JudgeClient(run, asker, arguments.budget, _print_progress)
-            all_answers_valid = judge_run(run, asker.hooks, client.ask)
-            if not all_answers_valid:
+            if not judge_run(run, asker.hooks, client.ask):
                 why_unfinished = (
                     "some answers were not valid: the same command asks for those again"
                 )
@@ -92,12 +88,6 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _has_trials_to_judge(run: RunFolder) -> bool:
-    """Whether the run has a scored trial of an arm that is expected to pass."""
-    results, _ = run.results()
-    return any(is_judged(result) for result in results)
-
-
 def asker_for(
     run: RunFolder, settings: RunSettings, arguments: argparse.Namespace, *, pays: bool
 ) -> Asker:
@@ -110,8 +100,12 @@ def asker_for(
     run_agent = settings.agent
     if not arguments.agent:
         arguments.agent = run_agent.name
-    experiment = experiment_without_tools(run.path, settings.npm).model_copy(
-        update={"models": {run_agent.name: run_agent.model}, "prices": run_agent.prices}
+    experiment = experiment_without_tools(run.path).model_copy(
+        update={
+            "npm": settings.npm,
+            "models": {run_agent.name: run_agent.model},
+            "prices": run_agent.prices,
+        }
     )
     arms = list(experiment.arms)
     preparation = build_preparation(experiment, arms, arguments, pays=pays)
@@ -119,20 +113,15 @@ def asker_for(
 
 
 def _print_progress(opinion: Opinion, is_cached: bool) -> None:
-    """Print a line on an answer that has just come: what it is about, and what it cost."""
-    subject = opinion.arm or "the ranking"
-    line = f"{opinion.task}, {subject}: {_describe_cost(opinion, is_cached)}"
+    if is_cached:
+        cost = "cached"
+    elif opinion.cost_usd is None:
+        cost = "cost unknown"
+    elif opinion.mode == "rehearsal":
+        cost = f"~${opinion.cost_usd:.3f}"  # only an estimate
+    else:
+        cost = f"${opinion.cost_usd:.3f}"
+    line = f"{opinion.task}, {opinion.arm or 'the ranking'}: {cost}"
     if opinion.problem:
         line += f", {opinion.problem}"
-    print(one_line(line, _LONGEST_PROGRESS_LINE), flush=True)
-
-
-def _describe_cost(opinion: Opinion, is_cached: bool) -> str:
-    """Say what one answer cost."""
-    if is_cached:
-        return "cached"
-    if opinion.cost_usd is None:
-        return "cost unknown"
-    if opinion.mode == "rehearsal":
-        return f"~${opinion.cost_usd:.3f}"  # only an estimate
-    return f"${opinion.cost_usd:.3f}"
+    print(one_line(line, 300), flush=True)

@@ -24,7 +24,6 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp plan`."""
     parser.add_argument("run", type=Path, metavar="PILOT", help="the pilot run's folder")
     parser.add_argument(
         "--precision",
@@ -72,35 +71,28 @@ def main(arguments: argparse.Namespace) -> int:
 def _plan(
     to_tell: Forecast | None, to_bound: Forecast | None, arguments: argparse.Namespace
 ) -> Iterator[Block]:
-    """Yield what it takes to learn more about two arms, with a row for each question."""
+    """Yield what it would take to learn more about two arms, with a row for each question."""
     goals = {
         "success": "which is right more often",
         "tokens": "which uses fewer tokens",
         "precision": f"the ratio of tokens within {100 * arguments.precision:g}%",
     }
     workers = arguments.workers
-    forecasts = filter(None, [to_tell, to_bound])
-    rows = [_forecast_row(goals[str(each.settles)], each, workers) for each in forecasts]
+    rows = [
+        [
+            goals[str(forecast.settles)],
+            f"over {forecast.per_task}"
+            if forecast.per_task >= MOST_TRIALS
+            else str(forecast.per_task),
+            f"{forecast.trials:,}",
+            figures.dollars(forecast.dollars),
+            figures.duration(forecast.seconds and forecast.seconds / workers),
+        ]
+        for forecast in filter(None, [to_tell, to_bound])
+    ]
     if to_bound is None:
         yield Paragraph("For tokens, the pilot needs two pairs that both arms passed: add trials.")
     if rows:
         header = ["to tell", "--trials", "more trials", "dollars", f"time at -n {workers}"]
         yield Table(header, rows, labels=1)
         yield Paragraph("These are for the two arms, added to the pilot with the same --run.")
-
-
-def _forecast_row(goal: str, forecast: Forecast, workers: int) -> list[str]:
-    """Return the table's row for one goal."""
-    trials_per_task = str(forecast.per_task)
-    if forecast.per_task >= MOST_TRIALS:
-        trials_per_task = f"over {trials_per_task}"
-    seconds = forecast.seconds
-    if seconds:
-        seconds /= workers
-    return [
-        goal,
-        trials_per_task,
-        f"{forecast.trials:,}",
-        figures.dollars(forecast.dollars),
-        figures.duration(seconds),
-    ]

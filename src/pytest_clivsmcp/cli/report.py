@@ -23,7 +23,6 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp report`."""
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder")
     add_tiers(parser)
     parser.add_argument(
@@ -49,7 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Make the report, with the garbage collector switched off."""
     # The garbage collector would go over a large run's objects again and again, and free none.
     gc.disable()
     try:
@@ -60,7 +58,6 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _make_report(arguments: argparse.Namespace) -> None:
-    """Load the runs, and print their report or write it to --output."""
     tiers = [] if arguments.all_tiers else arguments.tier
     whole_runs = [load_run(path) for path in arguments.runs]
     runs = [
@@ -72,7 +69,9 @@ def _make_report(arguments: argparse.Namespace) -> None:
 
     output: Path | None = arguments.output
     if output is not None:
-        write_text(output, report.render(arguments.format or _format_for(output)))
+        ending = output.suffix.lower().removeprefix(".")
+        format_of_file = ending if ending in FORMATS else "md"
+        write_text(output, report.render(arguments.format or format_of_file))
         print(f"report: {output}", file=sys.stderr)
         return
     text = report.render(arguments.format or "terminal")
@@ -84,36 +83,25 @@ def _make_report(arguments: argparse.Namespace) -> None:
         return
     # `narrow_run` returns the same run if no option applies.
     run = runs[0]
-    if run is whole_runs[0] and not run.settings.imported and is_own_run(run.folder, run.settings):
-        _rebuild_report_files(report, arguments.runs[0])
+    if (
+        run is not whole_runs[0]
+        or run.settings.imported
+        or not is_own_run(run.folder, run.settings)
+    ):
+        return
+    try:
+        files = report.write_in_folder(["md"])
+    except OSError as error:  # a run in a read-only folder can still be reported on
+        trial_log.warning("report.md is not rebuilt in %s: %s", arguments.runs[0], error.strerror)
+    else:
+        print(" ".join(f"\nreport: {file}" for file in files))
 
 
 def _check_comparable(runs: list[LoadedRun]) -> None:
-    """Raise SetupError unless these are different runs of one experiment, and of one kind."""
+    """They must be different runs of one experiment, and of one kind."""
     kinds = {f"a {kind_of(run.settings)} run of {run.settings.experiment}" for run in runs}
     if len(kinds) > 1:
         raise SetupError(f"only like runs stand side by side, not {' and '.join(sorted(kinds))}")
     folders = {run.folder.path for run in runs}
     if len(folders) < len(runs):
         raise SetupError("one run is named twice")
-
-
-def _format_for(file: Path) -> str:
-    """Return the format that the file's ending names, or else Markdown."""
-    ending = file.suffix.lower().removeprefix(".")
-    if ending in FORMATS:
-        return ending
-    return "md"
-
-
-def _rebuild_report_files(report: Report, run_path: Path) -> None:
-    """Write the run's report.md, and its report.html if it has one.
-
-    A failure is only a warning, so that a run in a read-only folder can still be reported on.
-    """
-    try:
-        files = report.write_in_folder(["md"])
-    except OSError as error:
-        trial_log.warning("report.md is not rebuilt in %s: %s", run_path, error.strerror)
-        return
-    print(" ".join(f"\nreport: {file}" for file in files))

@@ -6,19 +6,15 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from .._util.logs import setup_log
 from ..agents.hooks import tool_pins
 from ..agents.launch import Preparation
-from ..config.arm import Arm
 from ..config.experiment import DEFAULT_AGENT, Experiment
-from ..config.server_files import load_servers
-from ..config.servers import Server
 from ..records.base import SetupError
-from ..run.prepare_arms import fetch_tools
+from ..run.prepare_arms import fetch_tools, servers_of_all_tiers
 from ..sandbox import bridge
 from ..sandbox.confinement import SANDBOX, remedy, why_unconfined
 from ..sandbox.toolcache import (
@@ -43,7 +39,6 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp setup`."""
     add_experiments(parser)
     add_names(parser, "--agent", f"the agents to install, by default {DEFAULT_AGENT}")
     parser.add_argument(
@@ -52,12 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Install whatever is missing, and print a line on each program."""
     experiments = [open_experiment(path) for path in find_experiments(arguments.experiments)]
     installer = _Installer(may_install=arguments.yes)
     for agent in arguments.agent or [DEFAULT_AGENT]:
         # An experiment may pin its own version.
-        for experiment in experiments or [experiment_without_tools(Path.cwd(), npm={})]:
+        for experiment in experiments or [experiment_without_tools(Path.cwd())]:
             installer.do("agent", partial(_install_agent, agent, experiment))
     for experiment in experiments:
         for program in experiment.system:
@@ -91,7 +85,7 @@ class _Installer:
         self._printed: set[str] = set()
 
     def do(self, subject: str, step: Callable[[], list[str]]) -> None:
-        """Carry out a step, and print those of the lines that it returns that are new."""
+        """Carry out a step, and print each line that it returns, once."""
         descriptions = []
         try:
             try:
@@ -157,18 +151,9 @@ def _fill_tool_cache(experiment: Experiment) -> list[str]:
     for fetched in fetch_tools(experiment, experiment.arms, held={}).values():
         for tool in fetched.tools:
             versions.update(tool.versions)
-    if any(_needs_the_sdk(arm, experiment) for arm in experiment.arms.values()):
-        bridge.install()
-        versions[bridge.NAME] = bridge.VERSION
+    for arm in experiment.arms.values():
+        # A twin's bridge runs on the MCP SDK, and so does the listing of a server that has a URL.
+        if arm.is_bridged or any(server.url for server in servers_of_all_tiers(experiment, arm)):
+            bridge.install()
+            versions[bridge.NAME] = bridge.VERSION
     return [f"{package} {version}" for package, version in versions.items()]
-
-
-def _needs_the_sdk(arm: Arm, experiment: Experiment) -> bool:
-    """A twin's bridge runs on it, and so does the listing of a server that has a URL."""
-    servers: list[Server] = []
-    for config in filter(None, map(arm.config_for, arm.config_tiers)):
-        # A fault in the config is reported when its arm is checked.
-        with suppress(SetupError):
-            file = experiment.resolve(config)
-            servers += load_servers(file, experiment.folder, arm.servers).values()
-    return arm.is_bridged or any(server.url for server in servers)

@@ -19,7 +19,6 @@ DESCRIPTION = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp verify-arms`."""
     add_experiment(parser)
     add_names(parser, "--arm", "only these arms")
     add_agent_options(parser)
@@ -27,7 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Print a section for each arm. Return 1 if any has a fault."""
     preparation = preparation_for_chosen_arms(arguments)
     with interrupt_on_termination():
         readiness = load_hooks(preparation.experiment).prepare(preparation)
@@ -50,36 +48,22 @@ def main(arguments: argparse.Namespace) -> int:
 def _print_arm(
     prepared_arm: PreparedArm, faults: list[str], available: AvailableTools | None
 ) -> None:
-    """Print the arm's state and faults, and its tools if the agent told of them."""
-    if faults:
-        state = "FAULTY"
-    elif available is None:
-        state = "not checked"
-    else:
-        state = "ok"
-    print(f"\n{prepared_arm.label}: {state} (confinement: {prepared_arm.confinement})")
+    state = "FAULTY" if faults else "ok"
     lines = [f"fault: {fault}" for fault in faults]
     if available is not None:
-        lines += _describe_tools(prepared_arm, available)
+        lines += [f"server {server}: {status}" for server, status in available.servers.items()]
+        lines += [f"skill: {skill}" for skill in available.skills]
+        lines.append(f"tools: {', '.join(available.tools)}")
+        if prepared_arm.hidden_programs:
+            lines.append(f"hidden from its shell: {', '.join(prepared_arm.hidden_programs)}")
+        if available.fixed:
+            lines.append(f"cannot be removed: {', '.join(available.fixed)}")
     elif not faults:
+        state = "not checked"
         lines.append(NOT_STARTED)
+    print(f"\n{prepared_arm.label}: {state} (confinement: {prepared_arm.confinement})")
     for line in lines:
         print("\n".join(wrap(line, indent="  ")))
-
-
-def _describe_tools(prepared_arm: PreparedArm, available: AvailableTools) -> list[str]:
-    """Return lines on what the agent was given, and on what was kept from it."""
-    lines = []
-    for server, status in available.servers.items():
-        lines.append(f"server {server}: {status}")
-    for skill in available.skills:
-        lines.append(f"skill: {skill}")
-    lines.append(f"tools: {', '.join(available.tools)}")
-    if prepared_arm.hidden_programs:
-        lines.append(f"hidden from its shell: {', '.join(prepared_arm.hidden_programs)}")
-    if available.fixed:
-        lines.append(f"cannot be removed: {', '.join(available.fixed)}")
-    return lines
 
 
 def _signature(tool: Definition) -> str:

@@ -1,4 +1,7 @@
-"""Resolving an experiment's arms on this machine."""
+"""Resolving an experiment's arms on this machine.
+
+That includes fetching, before the run, whatever npx or uvx would download in a trial.
+"""
 
 import contextlib
 import dataclasses
@@ -15,6 +18,7 @@ from ..agents.hooks import tool_pins
 from ..config.arm import Arm, arm_error
 from ..config.experiment import DEFAULT_AGENT, Experiment
 from ..config.server_files import load_servers
+from ..config.servers import Server
 from ..records.base import SetupError, read_user_file
 from ..records.models import is_claude
 from ..sandbox import bridge
@@ -40,14 +44,137 @@ from ..targets.registry import targets_of
 
 _BEFORE_THE_PROGRAM = re.compile(r"exec|(?:.*/)?env|\w+=.*")
 _MOST_LAUNCHER_BYTES = 4096
+_NEEDED_BY_EVERY_SHELL = {"bash", "sh", "env"}
+
+# By the arm's name and a task's tier.
+PreparedArms = dict[tuple[str, int | None], PreparedArm]
+
+
+def prepare_arms(
+    experiment: Experiment,
+    tiers: Mapping[str, Collection[int | None]],
+    confine: Confine,
+    hidden: frozenset[Path],
+    *,
+    single_cli_command: bool = False,
+    held: Mapping[str, list[str]] | None = None,
+) -> PreparedArms:
+    """Prepare each arm that `tiers` names, for each of its tiers there.
+
+    An arm's tiers share one `PreparedArm`, unless they have different MCP configs. `held` has
+    the versions that the run has fetched before.
+    """
+    if single_cli_command and experiment.design == "deployed":
+        raise SetupError(
+            "--single-cli-command is a rule of the isolated design: in the deployed one any shell "
+            "command is in surface. Leave it out, or add --design isolated"
+        )
+    require_programs(experiment.system)
+    commands, servers = _programs_to_hide(experiment)
+    targets = targets_of(experiment)
+    fetched = fetch_tools(experiment, tiers, held or {})
+    prepared_arms: PreparedArms = {}
+    for name, arm in experiment.arms.items():
+        by_config: dict[str | None, PreparedArm] = {}
+        for tier in tiers.get(name, ()):
+            config = arm.config_for(tier)
+            if config not in by_config:
+                can_run_programs = bool(arm.tools or config)
+                prepared_arm = PreparedArm(
+                    experiment=experiment,
+                    arm=arm,
+                    confine=confine,
+                    hidden=hidden,
+                    single_cli_command=single_cli_command,
+                    tier=tier,
+                    tool_pins=tool_pins(experiment) if can_run_programs else {},
+                    fetched=fetched[name],
+                    hidden_commands=sorted(commands.difference(arm.commands)),
+                    hidden_servers=sorted(servers.difference(arm.commands)),
+                )
+                by_config[config] = _with_supplies(prepared_arm, targets)
+            prepared_arms[name, tier] = by_config[config]
+    return prepared_arms
+
+
+def distinct(prepared_arms: PreparedArms) -> list[PreparedArm]:
+    """List each prepared arm once, though several tiers may share it."""
+    by_identity = {id(prepared_arm): prepared_arm for prepared_arm in prepared_arms.values()}
+    return list(by_identity.values())
+
+
+def _with_supplies(prepared_arm: PreparedArm, targets: Sequence[Target]) -> PreparedArm:
+    supplies = Supplies()
+    if prepared_arm.arm.is_bridged:
+        supplies = bridge.supplies(prepared_arm.arm.commands[0])
+    with contextlib.suppress(SetupError):  # a fault in the config is reported by `check_arm`
+        if any(map(prepared_arm.overrides, prepared_arm.all_servers)):
+            python, *_, script = bridge.overrides_command()
+            supplies = supplies.combined_with(Supplies(programs=[python], files=[Path(script)]))
+    for target in targets:
+        supplies = supplies.combined_with(target.supplies(prepared_arm))
+    return prepared_arm.rebuilt(supplies=supplies)
+
+
+def _programs_to_hide(experiment: Experiment) -> tuple[set[str], set[str]]:
+    """Name all the arms' CLIs, and all their servers' programs.
+
+    In the deployed design every arm has a shell, which must not find another arm's tool. The
+    isolated design hides nothing.
+    """
+    commands: set[str] = set()
+    programs: set[str] = set()
+    if experiment.design == "deployed":
+        for arm in experiment.arms.values():
+            commands.update(arm.commands)
+            with contextlib.suppress(SetupError):  # it is reported when that arm is checked
+                for server in servers_of_all_tiers(experiment, arm):
+                    programs.add(
+                        Path(with_pinned_program(server, experiment.npm).command or "").name
+                    )
+    # A program without "mcp" in its name may be a runtime that tasks need, such as python.
+    return commands - _NEEDED_BY_EVERY_SHELL, {name for name in programs if "mcp" in name.lower()}
+
+
+def servers_of_all_tiers(experiment: Experiment, arm: Arm) -> list[Server]:
+    """A faulty config is skipped here, and reported when its arm is checked."""
+    servers: list[Server] = []
+    for config in filter(None, map(arm.config_for, arm.config_tiers)):
+        with contextlib.suppress(SetupError):
+            servers += load_servers(
+                experiment.resolve(config), experiment.folder, arm.servers
+            ).values()
+    return servers
+
+
+def suited_to_model(experiment: Experiment, agent: str | None, model: str | None) -> Experiment:
+    """Note the chosen model, and turn tool search off by default if Claude Code cannot use it.
+
+    That is so with a model that is not Claude: only Anthropic's API shows the model a schema that
+    a search has found.
+    """
+    agent = agent or DEFAULT_AGENT
+    if model:
+        experiment = experiment.model_copy(update={"models": experiment.models | {agent: model}})
+    model = experiment.models.get(agent) or experiment.model
+    # A plugin that stands in for Claude Code is stored, and so resumed by --lf, as "custom".
+    is_claude_code = agent in (claude.NAME, "custom")
+    if not is_claude_code or is_claude(model):
+        return experiment
+    arms = dict(experiment.arms)
+    for name, arm in arms.items():
+        if not arm.chose_tool_search:
+            arms[name] = arm.model_copy(update={"tool_search": False})
+    return experiment.model_copy(update={"arms": arms})
 
 
 def fetch_tools(
     experiment: Experiment, arms: Collection[str], held: Mapping[str, list[str]]
 ) -> dict[str, Fetched]:
-    """Fetch what these arms need, and return it by arm. `held` are the locks that a run has stored.
+    """Fetch what these arms need, and return it by arm.
 
-    Each arm also gets what the other arms' CLIs need, since a task's own commands may run them.
+    `held` has the versions that the run has fetched before. Each arm also gets what the other
+    arms' CLIs need, since a task's own commands may run them.
     """
     locks = dict(held)
     fetchers = {name: _ArmFetcher(experiment, arm, locks) for name, arm in experiment.arms.items()}
@@ -67,7 +194,7 @@ def fetch_tools(
 
 
 class _ArmFetcher:
-    """Fetches for one arm, and gathers in `notices` the calls for which it cannot."""
+    """Fetches for one arm. `notices` tells of each call that cannot be fetched ahead."""
 
     def __init__(self, experiment: Experiment, arm: Arm, locks: Locks) -> None:
         self.notices: list[str] = []
@@ -98,7 +225,7 @@ class _ArmFetcher:
         direct = []
         in_scripts = []
         variables = {**os.environ, **self._arm.probe_env, **self._arm.env}
-        # Every tier's, so that a run holds the same versions whichever tier comes first.
+        # Those of every tier, so that a run holds the same versions whichever tier comes first.
         for tier in self._arm.config_tiers:
             for written in self._prepared_arm.rebuilt(tier=tier).configured_servers.values():
                 server = written.expand(variables, self._experiment.folder)
@@ -119,7 +246,7 @@ class _ArmFetcher:
             call = self._call_to_fetch(words, cwd=None)
             if call is None or tuple(call.words) in tools:
                 continue
-            # A stand-in is found on PATH, and knows a call by its words.
+            # Our stand-in for the runner is found on PATH, and knows a call by its exact words.
             if "/" in words[0] or "$" in "".join(call.words):
                 self._leave_to_runner(words)
             else:
@@ -213,130 +340,3 @@ def _project_has(folder: Path, name: str) -> bool:
         programs = manifest.get("bin")
         return manifest.get("name") == name or (isinstance(programs, dict) and name in programs)
     return False
-
-
-# By the arm's name and a task's tier.
-PreparedArms = dict[tuple[str, int | None], PreparedArm]
-
-_NEEDED_BY_EVERY_SHELL = {"bash", "sh", "env"}
-
-
-def prepare_arms(
-    experiment: Experiment,
-    tiers: Mapping[str, Collection[int | None]],
-    confine: Confine,
-    hidden: frozenset[Path],
-    *,
-    single_cli_command: bool = False,
-    held: Mapping[str, list[str]] | None = None,
-) -> PreparedArms:
-    """Prepare each arm that `tiers` names, for each of its tiers there.
-
-    An arm's tiers share one `PreparedArm`, unless they have different MCP configs. `held` has
-    the versions that the run has fetched before.
-    """
-    if single_cli_command and experiment.design == "deployed":
-        raise SetupError(
-            "--single-cli-command is a rule of the isolated design: in the deployed one any shell "
-            "command is in surface. Leave it out, or add --design isolated"
-        )
-    require_programs(experiment.system)
-    commands, servers = _programs_to_hide(experiment)
-    targets = targets_of(experiment)
-    fetched = fetch_tools(experiment, tiers, held or {})
-    prepared_arms: PreparedArms = {}
-    for name, arm in experiment.arms.items():
-        by_config: dict[str | None, PreparedArm] = {}
-        for tier in tiers.get(name, ()):
-            config = arm.config_for(tier)
-            if config not in by_config:
-                can_run_programs = bool(arm.tools or config)
-                prepared_arm = PreparedArm(
-                    experiment=experiment,
-                    arm=arm,
-                    confine=confine,
-                    hidden=hidden,
-                    single_cli_command=single_cli_command,
-                    tier=tier,
-                    tool_pins=tool_pins(experiment) if can_run_programs else {},
-                    fetched=fetched[name],
-                    hidden_commands=sorted(commands.difference(arm.commands)),
-                    hidden_servers=sorted(servers.difference(arm.commands)),
-                )
-                by_config[config] = _with_supplies(prepared_arm, targets)
-            prepared_arms[name, tier] = by_config[config]
-    return prepared_arms
-
-
-def distinct(prepared_arms: PreparedArms) -> list[PreparedArm]:
-    """List each prepared arm once, though several tiers may share it."""
-    by_identity = {id(prepared_arm): prepared_arm for prepared_arm in prepared_arms.values()}
-    return list(by_identity.values())
-
-
-def _with_supplies(prepared_arm: PreparedArm, targets: Sequence[Target]) -> PreparedArm:
-    supplies = Supplies()
-    if prepared_arm.arm.is_bridged:
-        supplies = bridge.supplies(prepared_arm.arm.commands[0])
-    with contextlib.suppress(SetupError):  # a fault in the config is reported by `check_arm`
-        if any(map(prepared_arm.overrides, prepared_arm.all_servers)):
-            python, *_, script = bridge.overrides_command()
-            supplies = supplies.combined_with(Supplies(programs=[python], files=[Path(script)]))
-    for target in targets:
-        supplies = supplies.combined_with(target.supplies(prepared_arm))
-    return prepared_arm.rebuilt(supplies=supplies)
-
-
-def _programs_to_hide(experiment: Experiment) -> tuple[set[str], set[str]]:
-    """Name all the arms' CLIs, and all their servers' programs.
-
-    In the deployed design every arm has a shell, which must not find another arm's tool. The
-    isolated design hides nothing.
-    """
-    commands: set[str] = set()
-    servers: set[str] = set()
-    if experiment.design == "deployed":
-        for arm in experiment.arms.values():
-            commands.update(arm.commands)
-            # A fault in the config is reported when its own arm is checked.
-            with contextlib.suppress(SetupError):
-                servers.update(_server_programs(experiment, arm))
-    return commands - _NEEDED_BY_EVERY_SHELL, servers
-
-
-def _server_programs(experiment: Experiment, arm: Arm) -> set[str]:
-    """Name the programs that start the arm's servers, if they have "mcp" in their name.
-
-    Any other may be a runtime that tasks need, such as python or docker.
-    """
-    names = set()
-    for tier in arm.config_tiers:
-        config = arm.config_for(tier)
-        if not config:
-            continue
-        servers = load_servers(experiment.resolve(config), experiment.folder, arm.servers)
-        for server in servers.values():
-            command = with_pinned_program(server, experiment.npm).command or ""
-            names.add(Path(command).name)
-    return {name for name in names if "mcp" in name.lower()}
-
-
-def suited_to_model(experiment: Experiment, agent: str | None, model: str | None) -> Experiment:
-    """Note the chosen model, and turn tool search off by default if Claude Code cannot use it.
-
-    That is so with a model that is not Claude: only Anthropic's API shows the model a schema that
-    a search has found.
-    """
-    agent = agent or DEFAULT_AGENT
-    if model:
-        experiment = experiment.model_copy(update={"models": experiment.models | {agent: model}})
-    model = experiment.models.get(agent) or experiment.model
-    # A plugin that stands in for Claude Code is stored, and so resumed by --lf, as "custom".
-    is_claude_code = agent in (claude.NAME, "custom")
-    if not is_claude_code or is_claude(model):
-        return experiment
-    arms = dict(experiment.arms)
-    for name, arm in arms.items():
-        if not arm.chose_tool_search:
-            arms[name] = arm.model_copy(update={"tool_search": False})
-    return experiment.model_copy(update={"arms": arms})

@@ -1,79 +1,15 @@
-"""`clivsmcp init`: start an experiment. The `scaffold` package makes its files."""
+"""`clivsmcp init`: start an experiment, as a copy of a bundled one or for the user's own tool.
+
+`own_tool.py` makes the second kind from templates/, and `draft.py` keeps credentials out of it.
+"""
 
 import argparse
 from pathlib import Path
 
-from ...config.experiment import EXPERIMENT_FILE, Experiment, load_experiment
+from ...config.experiment import EXPERIMENT_FILE, load_experiment
 from ...records.base import PLAIN_NAME_RULE, SetupError, is_plain_name
 from ...targets.registry import targets_of
-from .draft import Files, write_new_files
 from .own_tool import draft_experiment
-
-SETUP_SKILL = "clivsmcp-setup"
-_PAGES_FOR_SKILL = ("markdown.md", "tasks.md", "arms.md")
-
-
-def bundled_names() -> list[str]:
-    """Return the names of the example experiments."""
-    return sorted(
-        file.parent.name for file in _bundle_root().glob(f"experiments/*/{EXPERIMENT_FILE}")
-    )
-
-
-def bundled_files(name: str) -> Files:
-    """Return the files in the experiment's folder, and the skills and configs that it names."""
-    root = _bundle_root()
-    experiment = load_experiment(root / "experiments" / name)
-    files = {}
-    for file_or_folder in [experiment.folder, *_skills_and_configs(experiment)]:
-        for file in [file_or_folder, *sorted(file_or_folder.rglob("*"))]:
-            if not file.is_file():
-                continue
-            path = file.relative_to(root)
-            if not _is_local_clutter(path):
-                files[path] = file.read_bytes()
-    return files
-
-
-def setup_skill_files(skills_folder: Path) -> Files:
-    """Return the skill that teaches an agent to set up an experiment, and the pages it needs."""
-    root = _bundle_root()
-    target = skills_folder / SETUP_SKILL
-    files = {target / "SKILL.md": (root / "skills" / SETUP_SKILL / "SKILL.md").read_bytes()}
-    for page in _PAGES_FOR_SKILL:
-        files[target / "references" / page] = (root / "docs" / page).read_bytes()
-    return files
-
-
-def _bundle_root() -> Path:
-    """Return the folder that holds experiments/, skills/, mcp_configs/ and docs/.
-
-    A wheel has them in pytest_clivsmcp/bundled/ (see pyproject.toml), and a checkout at its top.
-    """
-    # This file is pytest_clivsmcp/cli/scaffold/bundled.py. If it moves, change the count.
-    package_folder = Path(__file__).resolve().parents[2]
-    in_wheel = package_folder / "bundled"
-    if in_wheel.is_dir():
-        return in_wheel
-    src_folder = package_folder.parent
-    return src_folder.parent
-
-
-def _skills_and_configs(experiment: Experiment) -> list[Path]:
-    """Return the paths of the arms' skills and MCP configs, except those in npm packages."""
-    paths = []
-    for arm in experiment.arms.values():
-        configs = [arm.config_for(tier) for tier in arm.config_tiers]
-        for path in [arm.skill, *configs]:
-            if path and not path.startswith("npm:"):
-                paths.append(experiment.resolve(path))
-    return paths
-
-
-def _is_local_clutter(path: Path) -> bool:
-    """Whether this is a stored run, a cache or a hidden file such as .env, and not the example."""
-    return any(part in ("runs", "__pycache__") or part.startswith(".") for part in path.parts)
-
 
 SUMMARY = "start an experiment in experiments/NAME"
 DESCRIPTION = (
@@ -81,9 +17,14 @@ DESCRIPTION = (
     "With neither, it is a copy of a bundled example. No file is overwritten."
 )
 
+_SETUP_SKILL = "clivsmcp-setup"
+_PAGES_FOR_SKILL = ("markdown.md", "tasks.md", "arms.md")
+
+# The content of each file, by its path from the user's folder.
+Files = dict[Path, bytes]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp init`."""
     parser.add_argument(
         "name",
         metavar="NAME",
@@ -114,12 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    """Write the experiment's files, and tell the user what to do next."""
     name = arguments.name
     if arguments.setup_skill:
         if name or arguments.cli or arguments.mcp:
             raise SetupError("give --setup-skill alone: the agent then runs `init` for your tool")
-        _write(setup_skill_files(Path(arguments.setup_skill).expanduser()))
+        _write(_setup_skill_files(Path(arguments.setup_skill).expanduser()))
         print('\nNow ask your agent: "Set up a clivsmcp experiment for this tool."')
         return 0
     if name is None:
@@ -130,14 +70,14 @@ def main(arguments: argparse.Namespace) -> int:
         raise SetupError("--twin generates one surface from the other: give --cli or --mcp alone")
     if arguments.cli or arguments.mcp:
         draft = draft_experiment(name, arguments.cli, arguments.mcp, twin=arguments.twin)
-        files = draft.files_to_write()
+        files = {draft.folder / path: text.encode() for path, text in sorted(draft.texts.items())}
         advice = draft.advice
-    elif name in bundled_names():
-        files = bundled_files(name)
+    elif name in _bundled_names():
+        files = _bundled_files(name)
         advice = []
     else:
         raise SetupError(
-            f"{name} is not a bundled experiment ({', '.join(bundled_names())}): "
+            f"{name} is not a bundled experiment ({', '.join(_bundled_names())}): "
             "for your own tool, add --cli COMMAND and --mcp SERVER"
         )
 
@@ -152,12 +92,24 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _write(files: Files) -> None:
-    written = write_new_files(files)
+    """Write the files that do not exist yet. If anything is in the way of one, write none."""
+    new_paths = [path for path in files if not (path.exists() or path.is_symlink())]
+    for path, content in files.items():
+        if path not in new_paths and not (path.is_file() and path.read_bytes() == content):
+            raise SetupError(f"{path} exists, and is not overwritten: move it, or use another name")
+        for parent in path.parents:
+            if parent.exists() and not parent.is_dir():
+                raise SetupError(f"{parent} is a file where a folder is needed: move it")
+
+    for path in new_paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(files[path])
+        if files[path].startswith(b"#!"):
+            mode = path.stat().st_mode
+            path.chmod(mode | (mode & 0o444) >> 2)  # whoever may read it may run it
     for path in files:
-        if path in written:
-            print(f"wrote {path}")
-        else:
-            print(f"kept  {path}")
+        print(f"wrote {path}" if path in new_paths else f"kept  {path}")
 
 
 def _steps_to_a_rehearsal(folder: Path) -> list[str]:
@@ -174,3 +126,47 @@ def _steps_to_a_rehearsal(folder: Path) -> list[str]:
         steps.append(f"clivsmcp setup {folder}")
     steps.append(f"pytest {folder} --rehearse")
     return steps
+
+
+def _bundled_names() -> list[str]:
+    return sorted(
+        file.parent.name for file in _bundle_root().glob(f"experiments/*/{EXPERIMENT_FILE}")
+    )
+
+
+def _bundled_files(name: str) -> Files:
+    """Return the files in the experiment's folder, and the skills and configs that it names."""
+    root = _bundle_root()
+    experiment = load_experiment(root / "experiments" / name)
+    sources = [experiment.folder]
+    for arm in experiment.arms.values():
+        for written in [arm.skill, *map(arm.config_for, arm.config_tiers)]:
+            if written and not written.startswith("npm:"):
+                sources.append(experiment.resolve(written))
+    files = {}
+    for source in sources:
+        for file in filter(Path.is_file, [source, *sorted(source.rglob("*"))]):
+            path = file.relative_to(root)
+            # A checkout may hold stored runs, caches and hidden files such as .env.
+            if not any(part in ("runs", "__pycache__") or part[0] == "." for part in path.parts):
+                files[path] = file.read_bytes()
+    return files
+
+
+def _setup_skill_files(skills_folder: Path) -> Files:
+    """Return the skill that teaches an agent to set up an experiment, and the pages it needs."""
+    root = _bundle_root()
+    target = skills_folder / _SETUP_SKILL
+    files = {target / "SKILL.md": (root / "skills" / _SETUP_SKILL / "SKILL.md").read_bytes()}
+    for page in _PAGES_FOR_SKILL:
+        files[target / "references" / page] = (root / "docs" / page).read_bytes()
+    return files
+
+
+def _bundle_root() -> Path:
+    """Return the folder that holds experiments/, skills/, mcp_configs/ and docs/.
+
+    A wheel has them in pytest_clivsmcp/bundled/ (see pyproject.toml), and a checkout at its top.
+    """
+    package = Path(__file__).resolve().parents[2]
+    return package / "bundled" if (package / "bundled").is_dir() else package.parents[1]

@@ -1,125 +1,20 @@
-"""An experiment that is being put together, and what its CLI and MCP arms both need."""
+"""An experiment that is being put together, and keeping credentials out of its files.
+
+Each credential in a command or URL that the user typed is replaced by a ${VARIABLE}.
+"""
 
 import contextlib
 import itertools
 import os
 import re
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...records.base import SetupError
 from ...sandbox.environment import secret_values
 from ...sandbox.runners import pinnable_package, read_call
 from ...sandbox.toolcache import main_program, own_programs, published_version
 from ...store.redaction import CREDENTIAL_FORMATS, URL_PARAMETER, URL_PASSWORD
-
-# The content of each file, by its path from the user's folder.
-Files = Mapping[Path, bytes]
-
-
-def write_new_files(files: Files) -> list[Path]:
-    """Write the files that do not exist yet, and return their paths.
-
-    If anything is in the way of one file, raise SetupError and write none.
-    """
-    new_paths = [path for path in files if not (path.exists() or path.is_symlink())]
-    for path, content in files.items():
-        if path not in new_paths and not _has_content(path, content):
-            raise SetupError(f"{path} exists, and is not overwritten: move it, or use another name")
-        for parent in path.parents:
-            if parent.exists() and not parent.is_dir():
-                raise SetupError(f"{parent} is a file where a folder is needed: move it")
-
-    for path in new_paths:
-        content = files[path]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            file.write(content)
-        if content.startswith(b"#!"):
-            _make_executable(path)
-    return new_paths
-
-
-def _has_content(path: Path, content: bytes) -> bool:
-    """Whether the path is a file that holds exactly these bytes."""
-    return path.is_file() and path.read_bytes() == content
-
-
-def _make_executable(path: Path) -> None:
-    """Let whoever may read the file also run it."""
-    mode = path.stat().st_mode
-    read_bits = mode & 0o444
-    execute_bits = read_bits >> 2  # r-- becomes --x
-    path.chmod(mode | execute_bits)
-
-
-_SHELL_OPERATORS = {"|", "&&", "||", ";", ">", "<"}
-
-
-@dataclass
-class Draft:
-    """An experiment for the user's own tool, before it is written.
-
-    Attributes:
-        texts: The text of each file, by its path from the experiment's folder.
-        npm_pins: The version of each npm package that the tool runs through npx.
-        advice: What the user must still do.
-        secrets: The credentials that the user typed, by the variables that stand for them.
-    """
-
-    name: str
-    texts: dict[str, str] = field(default_factory=dict)
-    npm_pins: dict[str, str] = field(default_factory=dict)
-    advice: list[str] = field(default_factory=list)
-    secrets: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def folder(self) -> Path:
-        """The experiment's folder, from the user's."""
-        return Path("experiments", self.name)
-
-    def files_to_write(self) -> Files:
-        """Return each file's bytes, by its path from the user's folder."""
-        return {self.folder / path: text.encode() for path, text in sorted(self.texts.items())}
-
-    def pin_npx_package(self, command: list[str]) -> Path | None:
-        """If the command is `npx PACKAGE`, pin that package and put it in the tool cache.
-
-        Return the package's program, if there is one to run in place of npx.
-        """
-        package = pinnable_package(read_call(command))
-        if package is None:
-            return None
-        name, wanted = package
-        version = self.npm_pins[name] = published_version(name, wanted, settings={})
-        program = main_program(name, version)
-        return own_programs(name, version) / program if program else None
-
-    def path_to(self, path: Path) -> str:
-        """Return a path as the experiment's files should give it.
-
-        It is relative to the experiment if it is in the user's project, and otherwise absolute.
-        """
-        path = Path(os.path.abspath(path))  # noqa: PTH100 - a virtualenv's link must stay a link
-        if path.is_relative_to(Path.cwd()):
-            return os.path.relpath(path, self.folder)
-        return str(path)
-
-
-def split_command(option: str, command: str) -> list[str]:
-    """Split the value of --cli or --mcp into words. Raise SetupError unless it is one command."""
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise SetupError(f"{option}: cannot read {command!r}: {error}") from None
-    if not words or _SHELL_OPERATORS.intersection(words):
-        raise SetupError(
-            f"{option} takes one command, with no pipe or chain: put those in a script"
-        )
-    return words
-
 
 # Values that are credentials if their name says so.
 _NAMED_VALUES = (
@@ -144,6 +39,49 @@ _SCHEME = re.compile(r"(?i)(?:Bearer|Basic|Token|Bot|ApiKey) +")
 _FLAG = re.compile(r"--[\w-]+|-[a-z][\w-]+")
 _LOGIN_FLAGS = ("-u", "--user")  # as in curl -u name:password
 _REFERENCE = re.compile(r"\$\{[^}]*\}")
+
+
+@dataclass
+class Draft:
+    """An experiment for the user's own tool, before it is written.
+
+    Attributes:
+        texts: The text of each file, by its path from the experiment's folder.
+        npm_pins: The version of each npm package that the tool runs through npx.
+        advice: What the user must still do.
+        secrets: The credentials that the user typed, by the variables that stand for them.
+    """
+
+    name: str
+    texts: dict[str, str] = field(default_factory=dict)
+    npm_pins: dict[str, str] = field(default_factory=dict)
+    advice: list[str] = field(default_factory=list)
+    secrets: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        """The experiment's folder, from the user's."""
+        return Path("experiments", self.name)
+
+    def pin_npx_package(self, command: list[str]) -> Path | None:
+        """If the command is `npx PACKAGE`, pin that package and put it in the tool cache.
+
+        Return the package's program, if there is one to run in place of npx.
+        """
+        package = pinnable_package(read_call(command))
+        if package is None:
+            return None
+        name, wanted = package
+        version = self.npm_pins[name] = published_version(name, wanted, settings={})
+        program = main_program(name, version)
+        return own_programs(name, version) / program if program else None
+
+    def path_to(self, path: Path) -> str:
+        """Return the path from the experiment, or an absolute one if it is outside the project."""
+        path = Path(os.path.abspath(path))  # noqa: PTH100 - a virtualenv's link must stay a link
+        if path.is_relative_to(Path.cwd()):
+            return os.path.relpath(path, self.folder)
+        return str(path)
 
 
 def credentials_in(quote: str) -> dict[str, str]:
