@@ -16,8 +16,7 @@ from typing import Literal, NamedTuple
 from .._util.signals import interrupt_on_termination
 from .._util.text import most_telling_line, plural
 from ..config.experiment import Experiment
-from ..config.task_file import load_task
-from ..config.task_folder import TaskFolder, task_name
+from ..config.task_file import TaskFolder, load_task, task_name
 from ..records.base import SetupError
 from ..report.blocks import WIDTH, wrap
 from ..sandbox.confinement import SANDBOX, remedy, why_unconfined

@@ -31,7 +31,7 @@ from ..analysis.results import by_arm, by_task, missing_trials
 from ..analysis.spend import DEFAULT_BUDGET, charged
 from ..config.arm import VariantKeys
 from ..config.experiment import Experiment, load_experiment
-from ..config.task_folder import TaskFolder, task_name
+from ..config.task_file import TaskFolder, task_name
 from ..records.base import FORMAT, Record, SetupError
 from ..records.run import is_judged
 from ..records.transcript import Tokens

@@ -30,7 +30,6 @@ from .arm import (
 )
 from .front_matter import Document, markdown_files, read_document
 from .problems import Problem, main_problem, syntax_error
-from .task_folder import TaskFolder
 
 EXPERIMENT_FILE = "experiment.toml"
 DEFAULT_AGENT = "claude"
@@ -127,10 +126,6 @@ class Experiment(Settings):
     @property
     def file(self) -> Path:
         return self.folder / EXPERIMENT_FILE
-
-    @property
-    def task_files(self) -> list[Path]:
-        return [*self.folder.glob("test_*.py"), *TaskFolder.of(self.folder).tasks]
 
     @property
     def provider_keys(self) -> set[str]:

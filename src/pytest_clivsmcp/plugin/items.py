@@ -13,7 +13,7 @@ from pydantic import ConfigDict, ValidationError
 from .._util.text import suggest
 from ..config.arm import Cost, Seconds
 from ..config.experiment import Experiment
-from ..config.task_keys import Size
+from ..config.task_file import Size
 from ..records.base import Record, SetupError
 from ..records.result import TrialKey
 from ..run.plan import PlannedTrial

@@ -7,8 +7,7 @@ from types import ModuleType
 
 import pytest
 
-from ..config.task_file import TaskFile, load_task
-from ..config.task_folder import TaskFolder
+from ..config.task_file import TaskFile, TaskFolder, load_task
 from ..records.base import SetupError
 from ..run.markdown_task import run_task
 from ..run.trial import Trial

@@ -297,7 +297,7 @@ class Attempt:
             notes.append(f"confinement hides the path in {name}: use trial.workdir, or `expose`")
         for call in transcript.tool_calls:
             advice = prepared_arm.visibility.advice_on_hidden_file(
-                call.result or "", root, servers.values(), own_words=str(call.input)
+                call.result or "", root, servers.values(), failed_call=str(call.input)
             )
             if advice:
                 notes.append(advice)

@@ -13,8 +13,7 @@ from .._util.text import one_line
 from ..agents.commands import run_own_command, run_setup_command
 from ..config.arm import Arm
 from ..config.placeholders import ANSWER, PLACEHOLDER, Values, fill, fill_command, fill_data
-from ..config.task_file import TaskFile
-from ..config.task_keys import Check, Step, group_names
+from ..config.task_file import Check, Step, TaskFile, group_names
 from ..model.script import Action, ArmName, Call, Reply, Script, Shell, Write
 from ..records.base import SetupError
 from ..records.result import CLAIM_RULE, claim_in, without_markers

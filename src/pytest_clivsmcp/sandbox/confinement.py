@@ -16,7 +16,7 @@ from ..records.base import SetupError
 from ..records.result import Confinement
 from . import bubblewrap, seatbelt
 from .folders import TrialFolder
-from .namespace import NAME_SETTINGS, Namespace
+from .gateway import NAME_SETTINGS, Namespace
 from .process import AgentProcess, Command
 
 # The values of --clivsmcp-confine.

@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..config.servers import Server, split_flag
-from ..config.task_file import load_task
-from ..config.task_folder import TaskFolder
+from ..config.task_file import TaskFolder, load_task
 from ..records.base import SetupError
 from .folders import TrialFolder
 from .prepared_arm import PreparedArm

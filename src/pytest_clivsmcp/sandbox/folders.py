@@ -9,9 +9,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from .._util.logs import trial_log
-from .gateway import Gateway
+from .gateway import Gateway, Namespace
 from .ledger import CleanupAction, LedgerEntry
-from .namespace import Namespace
 
 # Chromium puts a socket in TMPDIR, and dies if that path is longer than this.
 _LONGEST_TMPDIR = 62

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ..config.experiment import Experiment
 from ..config.servers import Server
+from ..config.task_file import TaskFolder
 from . import bubblewrap
 from .environment import CERTIFICATES
 
@@ -91,12 +92,11 @@ class Visibility:
         return names
 
     def advice_on_hidden_file(
-        self, error: str, trial_root: Path, servers: Iterable[Server] = (), own_words: str = ""
+        self, error: str, trial_root: Path, servers: Iterable[Server] = (), failed_call: str = ""
     ) -> str | None:
         """Point to `expose` if an error says that a file is missing which confinement only hides.
 
-        `own_words` is the call that failed. A file that it names was the caller's idea, and is not
-        one that the tool needs.
+        A file that `failed_call` names was the caller's idea, and is not one that the tool needs.
         """
         lines = list(filter(_IS_MISSING.search, error[-_ERROR_SEARCHED:].splitlines()))
         if not lines:
@@ -105,7 +105,7 @@ class Visibility:
         for line in reversed(lines):
             for name in map("".join, reversed(_FILE_NAME.findall(line))):
                 found = name if "/" in name else shutil.which(name, path=self.search_path)
-                if not found or not _exists(found) or name in own_words:
+                if not found or not _exists(found) or name in failed_call:
                     continue
                 path = Path(os.path.normpath(found))
                 if path not in self.hidden and not bubblewrap.is_visible(path, shown, self.hidden):
@@ -120,7 +120,8 @@ def private_paths(
 ) -> frozenset[Path]:
     """Return what no agent may read: home, the project at `root`, its tasks, runs and secrets."""
     paths = [Path.home(), root, experiment.folder, experiment.folder / "runs"]
-    paths += [*task_files, *experiment.task_files]
+    paths += [*task_files, *experiment.folder.glob("test_*.py")]
+    paths += TaskFolder.of(experiment.folder).tasks
     paths += [root / ".env", root / ".git"]
     paths += [run for run in _stored_runs_in(root) if run.parent != experiment.folder / "runs"]
     for folder in (experiment.folder, *experiment.folder.parents):
