@@ -8,7 +8,7 @@ import json
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self
 
@@ -482,9 +482,9 @@ class TaskFolder:
         passed_over: Markdown files that belong to no task, and do not look like one.
     """
 
-    tasks: list[Path]
-    owned: set[Path]
-    passed_over: list[Path]
+    tasks: list[Path] = field(default_factory=list)
+    owned: set[Path] = field(default_factory=set)
+    passed_over: list[Path] = field(default_factory=list)
 
     @classmethod
     def of(cls, experiment: Path) -> "TaskFolder":

@@ -191,7 +191,7 @@ class Namespace(Gateway):
     """The gateway on Linux: a network namespace with no way out, shared by a trial's processes.
 
     Every address in it is local. We answer its name lookups, give each name an address, and listen
-    there if the name is allowed. So any program reaches such a host with no proxy, with its own TLS.
+    there if the name is allowed. So any program reaches it with no proxy, and with its own TLS.
     """
 
     def __init__(self) -> None:
