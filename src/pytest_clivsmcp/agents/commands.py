@@ -81,14 +81,12 @@ def run_own_command(launch: Launch, command: str, *flags: str) -> ShellExit:
 
 def _with_every_arms_programs(prepared_arm: PreparedArm) -> PreparedArm:
     """Return the arm with the `path`, `expose` and `hosts` of all arms, and no program hidden."""
-    path = []
-    expose = []
-    hosts = list(prepared_arm.arm.hosts)
-    for arm in prepared_arm.experiment.arms.values():
-        path.extend(arm.path)
-        expose.extend(arm.expose)
-        hosts.extend(arm.hosts)
-    prepared_arm = prepared_arm.with_arm_keys(path=path, expose=expose, hosts=hosts)
+    arms = prepared_arm.experiment.arms.values()
+    prepared_arm = prepared_arm.with_arm_keys(
+        path=[folder for arm in arms for folder in arm.path],
+        expose=[folder for arm in arms for folder in arm.expose],
+        hosts=[host for arm in [prepared_arm.arm, *arms] for host in arm.hosts],
+    )
     return prepared_arm.rebuilt(hidden_commands=(), hidden_servers=())
 
 
@@ -115,7 +113,7 @@ def run_setup_command(launch: Launch, command: str | None = None, whose: str = "
     command = command or launch.arm.setup
     if not command:
         return
-    # No agent has been at work yet, so it is as free to download as a fixture is.
+    # No agent has run yet, so the command may reach any host, as a fixture may.
     open_arm = launch.prepared_arm.with_arm_keys(hosts=[EVERY_HOST])
     launch = dataclasses.replace(launch, prepared_arm=open_arm)
     ending = run_own_command(launch, command, "-o", "pipefail")

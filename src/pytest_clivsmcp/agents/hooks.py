@@ -10,7 +10,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -32,7 +32,7 @@ from .claude.stream import ClaudeReader, ClaudeScrubber
 from .codex.stream import CodexReader, CodexScrubber
 from .opencode.stream import OpenCodeReader, OpenCodeScrubber
 from .pins import CLAUDE, CODEX
-from .streams import StreamReader
+from .streams import StreamReader, StreamScrubber
 
 if TYPE_CHECKING:
     from ..sandbox.process import AgentExit
@@ -51,7 +51,7 @@ class Adapter:
 
     name: str
     reader: type[StreamReader]
-    scrubber: Callable[[Surface], Scrubber]
+    scrubber: type[StreamScrubber]
 
     def _runner(self) -> _Runner:
         return cast(_Runner, importlib.import_module(f".{self.name}.runner", __package__))

@@ -26,9 +26,56 @@ _DENIED = re.compile(
     r"|This command requires approval|PreToolUse:"
 )
 
+# These limits bound the memory, whatever a file holds. No agent shows a model so long a text.
+_LONGEST_TEXT = 2**18
+_LONGEST_LINE = 32 * 2**20
+# A conversation that outgrows any context window is read as several.
+_MOST_CHARACTERS = 32 * 2**20
+_MOST_ENTRIES = 20_000
+# How many lines of a file may pass before one shows what the file is.
+_HEAD_LINES = 200
+
+
+def own_log_folders() -> list[Path]:
+    """Return where Claude Code and Codex keep this user's logs. The folders may not exist."""
+    claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
+    codex = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
+    return [claude / "projects", codex / "sessions", codex / "archived_sessions"]
+
+
+def is_log(file: Path) -> bool:
+    """Say whether a file is an agent's own log, as against a transcript or anything else."""
+    return _reader_for(file) is not None
+
+
+class LogReader(Protocol):
+    """Reads one conversation of an agent's log.
+
+    `seen` identifies the model's replies that any reader has taken. A resumed, forked or
+    compacted session repeats some, and they count only once.
+    """
+
+    def __init__(self, seen: set[int]) -> None: ...
+
+    @staticmethod
+    def owns(entry: Event) -> bool:
+        """Say whether an entry shows that a file is this agent's log."""
+
+    @staticmethod
+    def speaker(entry: Event) -> str:
+        """Name the subagent whose entry this is, where several share a file."""
+
+    @staticmethod
+    def is_compaction(entry: Event) -> bool: ...
+
+    def take_entry(self, entry: Event, line: int) -> None:
+        """Note what one entry says. If it is malformed, this may simply raise."""
+
+    def transcript(self) -> Transcript: ...
+
 
 class ClaudeLogReader(ClaudeReader):
-    """Reads one conversation of a log, as a `logs.LogReader`."""
+    """The `LogReader` for Claude Code, whose log has much the same entries as its stream."""
 
     def __init__(self, seen: set[int]) -> None:
         super().__init__()
@@ -93,55 +140,7 @@ class ClaudeLogReader(ClaudeReader):
             self._messages[-1].other_input += characters
 
 
-# These limits bound the memory, whatever a file holds. No agent shows a model so long a text.
-_LONGEST_TEXT = 2**18
-_LONGEST_LINE = 32 * 2**20
-# A conversation that outgrows any context window is read as several.
-_MOST_CHARACTERS = 32 * 2**20
-_MOST_ENTRIES = 20_000
-# How many lines of a file may pass before one shows what the file is.
-_HEAD_LINES = 200
-
-
-class LogReader(Protocol):
-    """Reads one conversation of an agent's log.
-
-    `seen` identifies the model's replies that any reader has taken. A resumed, forked or
-    compacted session repeats some, and they count only once.
-    """
-
-    def __init__(self, seen: set[int]) -> None: ...
-
-    @staticmethod
-    def owns(entry: Event) -> bool:
-        """Say whether an entry shows that a file is this agent's log."""
-
-    @staticmethod
-    def speaker(entry: Event) -> str:
-        """Name the subagent whose entry this is, where several share a file."""
-
-    @staticmethod
-    def is_compaction(entry: Event) -> bool: ...
-
-    def take_entry(self, entry: Event, line: int) -> None:
-        """Note what one entry says. If it is malformed, this may simply raise."""
-
-    def transcript(self) -> Transcript: ...
-
-
 _READERS: tuple[type[LogReader], ...] = (ClaudeLogReader, CodexLogReader)
-
-
-def own_log_folders() -> list[Path]:
-    """Return where Claude Code and Codex keep this user's logs. The folders may not exist."""
-    claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
-    codex = Path(os.environ.get("CODEX_HOME") or "~/.codex").expanduser()
-    return [claude / "projects", codex / "sessions", codex / "archived_sessions"]
-
-
-def is_log(file: Path) -> bool:
-    """Say whether a file is an agent's own log, as against a transcript or anything else."""
-    return _reader_for(file) is not None
 
 
 class Logs:

@@ -31,7 +31,7 @@ from ..store.transcripts import Event, decode_event
 from .launch import Launch
 from .streams import own_event
 
-# A shell can learn the trial's key, so that must open nothing else, such as the account's files.
+# A shell can learn the trial's key, so it must open only these paths, and not the account's files.
 _MODEL_CALL = re.compile(
     r"(?:/v1)?/(?:messages|responses(?:/compact)?|chat/completions"
     r"|models/[\w-][\w.-]*:(?:generateContent|streamGenerateContent))"
@@ -104,7 +104,7 @@ def relaying(
 
 
 class _Relay:
-    """An ASGI app. `replies` has those that were billed, and `endings` tells when each is over."""
+    """An ASGI app. `replies` has the billed replies, and `endings` a future for each request."""
 
     def __init__(
         self, api: Api, launch: Launch, new_exchange: Callable[[], Exchange] | None

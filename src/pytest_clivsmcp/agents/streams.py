@@ -1,7 +1,8 @@
-"""What the readers of agents' streams have in common.
+"""What agents have in common in reading a stream, and in withholding what must not be stored.
 
 A stream is what an agent prints: one JSON event on each line. A reader turns it into a
-`Transcript`, which has the same form for every agent.
+`Transcript`, which has the same form for every agent. We add events of the type "clivsmcp", with
+what the agent tells only elsewhere, so that a stored stream can be read by itself.
 """
 
 import json
@@ -36,6 +37,30 @@ _NO_MONEY = re.compile(
 )
 # A bad key, no credit, no access or no such model: the next trial would meet the same.
 _FATAL_STATUSES = (401, 402, 403, 404)
+
+WITHHELD = "[withheld: this call read outside the trial]"
+
+_FILE_READERS = {"Read", "Glob", "Grep", "LS", "NotebookRead"}
+_PATH_KEYS = ("file_path", "filePath", "path", "notebook_path")
+_PATH_IN_COMMAND = re.compile(
+    r"(?<![\w:/.~$}-])"  # not the middle of a word, a URL or a longer path
+    r"(?:/(?!dev/)|\.\./)"  # it starts with / or ../, but is no device such as /dev/null
+    r"""[\w.@+-][^\s'"`;|&<>()]*"""  # and runs up to a space, a quote or a shell operator
+)
+# A URL that is a whole argument, or is in quotes, may have spaces. Its path ends at ? or #.
+_FILE_URL = re.compile(
+    r"""(?<![^'"])file://(?:localhost)?(/(?:(?!file://)[^\n'"\\?#])*)"""
+    r"""|file://(?:localhost)?(/[^\s'"\\?#]*)"""
+)
+# How the name of a trial's folder begins. The working folder lies directly inside it.
+_TRIAL_FOLDER_MARK = "/cvm-"
+# On macOS, /tmp and /var are links into this folder.
+_MACOS_PREFIX = "/private"
+
+
+def own_event(subtype: str, **fields: object) -> str:
+    """Return one of our events, as a line of a stream."""
+    return json.dumps({"type": "clivsmcp", "subtype": subtype, **fields})
 
 
 class StreamReader(ABC):
@@ -89,7 +114,7 @@ def _with_relayed(transcript: Transcript, requests: list[Tokens], main_model: st
     """Add what passed the relay and the agent did not count, such as a request that was cut off."""
     turns = transcript.turns
     told = [turn.tokens.context for turn in turns]
-    # If the agent's own count stops short, the rest are turns too. Others are requests on the side.
+    # If the agent's turns are the first of these requests, the later ones are turns that it missed.
     if len(requests) > len(told) and told == [each.context for each in requests[: len(told)]]:
         turns = turns + [Turn(model=main_model, tokens=each) for each in requests[len(told) :]]
         transcript = transcript.model_copy(update={"turns": turns, "counts_turns": True})
@@ -106,10 +131,9 @@ def _with_relayed(transcript: Transcript, requests: list[Tokens], main_model: st
 
 
 class AnnotatedStreamReader(StreamReader):
-    """Reads a stream to which our runner has added events of its own (see own_events.py).
+    """Reads a stream to which our runner has added events of its own.
 
     Attributes:
-        agent: The name of the agent whose streams this class reads.
         start: Our `start` event. It is empty if our runner did not record the stream.
         reported_ending: How the stream ends, by the agent's own events so far.
     """
@@ -124,7 +148,6 @@ class AnnotatedStreamReader(StreamReader):
         self._stopped_at_limit = False
 
     def take(self, event: Event) -> None:
-        """Note one of the events that we add to every such stream, and pass on any other."""
         match event:
             case {"type": "clivsmcp", "subtype": "start"}:
                 if event.get("agent") == self.agent:
@@ -180,7 +203,6 @@ def first_tool_fault(calls: Iterable[ToolCall]) -> str | None:
 
 
 def api_failure(agent: str, status: int | None, message: str) -> TranscriptFields:
-    """Return the fields of a transcript that ends in an error from the model's API."""
     source = f"the API answered {status}" if status else agent
     fatal = status in _FATAL_STATUSES or bool(_NO_MONEY.search(message))
     return {"ending": "error", "error": f"{source}: {one_line(message, 300)}", "fatal": fatal}
@@ -189,74 +211,37 @@ def api_failure(agent: str, status: int | None, message: str) -> TranscriptField
 def with_result(
     call: ToolCall, text: str, *, failed: bool, pictures: Sequence[str] = ()
 ) -> ToolCall:
-    """Return a copy of the call that holds the tool's answer."""
     size = len(text) + len(pictures) * PICTURE_SIZE
     return call.model_copy(
         update={"result": text, "result_size": size, "is_error": failed, "pictures": list(pictures)}
     )
 
 
-# The events that we add to an agent's stream. Their type is "clivsmcp".
-#
-# They hold what a transcript needs and the agent tells only elsewhere, so that a stored stream can
-# be read by itself. `AnnotatedStreamReader` reads the three that have a function here.
-
-
-def own_event(subtype: str, **fields: object) -> str:
-    """Return one of our events, as a line of a stream."""
-    return json.dumps({"type": "clivsmcp", "subtype": subtype, **fields})
-
-
-WITHHELD = "[withheld: this call read outside the trial]"
-
-_FILE_READERS = {"Read", "Glob", "Grep", "LS", "NotebookRead"}
-_PATH_KEYS = ("file_path", "filePath", "path", "notebook_path")
-_PATH_IN_COMMAND = re.compile(
-    r"(?<![\w:/.~$}-])"  # not the middle of a word, a URL or a longer path
-    r"(?:/(?!dev/)|\.\./)"  # it starts with / or ../, but is no device such as /dev/null
-    r"""[\w.@+-][^\s'"`;|&<>()]*"""  # and runs up to a space, a quote or a shell operator
-)
-# A URL that is a whole argument, or is in quotes, may have spaces. Its path ends at ? or #.
-_FILE_URL = re.compile(
-    r"""(?<![^'"])file://(?:localhost)?(/(?:(?!file://)[^\n'"\\?#])*)"""
-    r"""|file://(?:localhost)?(/[^\s'"\\?#]*)"""
-)
-# How the name of a trial's folder begins. The working folder lies directly inside it.
-_TRIAL_FOLDER_MARK = "/cvm-"
-# On macOS, /tmp and /var are links into this folder.
-_MACOS_PREFIX = "/private"
-
-
-class OutsideReadDetector:
-    """Tells from a call's arguments whether it names a file outside the trial's folders."""
+class StreamScrubber(ABC):
+    """Withholds the output of calls whose arguments name a file outside the trial's folders."""
 
     def __init__(self, surface: Surface) -> None:
         self._cli_commands = set(surface.commands)
         self._cwd = Path("/")
         self._root = Path("/")
 
+    @abstractmethod
+    def __call__(self, event: Event) -> Event | None:
+        """Return the event as it may be stored, or None if it may not."""
+
     def start_in(self, cwd: str) -> None:
         """Note the agent's working folder, from which the trial's folder follows."""
         self._cwd = Path(cwd)
-        if _TRIAL_FOLDER_MARK in cwd:
-            self._root = self._cwd.parent
-        else:
-            self._root = self._cwd
+        self._root = self._cwd.parent if _TRIAL_FOLDER_MARK in cwd else self._cwd
 
     def reads_outside(self, call: ToolCall) -> bool:
-        """Say whether any path that the call names lies outside the trial's folders."""
         return any(self._is_outside(path) for path in self._paths(call))
 
     def _paths(self, call: ToolCall) -> Iterator[str]:
-        """Yield the paths that a call names."""
         yield from _paths_in_file_urls(call.input)
         if call.name in _FILE_READERS:
-            keys = list(_PATH_KEYS)
-            if call.name == "Glob":
-                keys.append("pattern")
-            for key in keys:
-                if key in call.input:
-                    yield str(call.input[key])
+            keys = (*_PATH_KEYS, "pattern") if call.name == "Glob" else _PATH_KEYS
+            yield from (str(call.input[key]) for key in keys if key in call.input)
         elif call.command is not None and not self._runs_only_the_cli(call.command):
             for path in _PATH_IN_COMMAND.findall(call.command):
                 # /repos/x in an API call is no file: no such top folder exists.
@@ -265,18 +250,13 @@ class OutsideReadDetector:
                     yield path
 
     def _runs_only_the_cli(self, command_line: str) -> bool:
-        """Say whether every command on the line is one of the arm's own."""
         try:
             commands = simple_commands(command_line)
         except NotSimple:
             return False
-        for command in commands:
-            if not command.words or command.words[0].text not in self._cli_commands:
-                return False
-        return True
+        return all(each.words and each.words[0].text in self._cli_commands for each in commands)
 
     def _is_outside(self, path: str) -> bool:
-        """Say whether a path lies outside the trial's folders. One that starts with ~ does."""
         target = os.path.normpath(self._cwd / path).removeprefix(_MACOS_PREFIX)
         root = str(self._root).removeprefix(_MACOS_PREFIX) or "/"
         return path.startswith("~") or not Path(target).is_relative_to(root)

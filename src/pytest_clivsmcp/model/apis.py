@@ -1,4 +1,7 @@
-"""As much of Anthropic's Messages API as Claude Code uses."""
+"""The scripted model's APIs: as much of Anthropic's and OpenAI's as the three agents use.
+
+Each replies to a request with the one move that `answer` gives. `rate` is the bytes per token.
+"""
 
 import json
 import secrets
@@ -12,29 +15,28 @@ from starlette.routing import Route
 from .player import Move, Use
 from .usage import Json, PromptCache, estimate, estimate_with_pictures
 
-MEDIA_TYPE = "text/event-stream"
+_MEDIA_TYPE = "text/event-stream"
 
-
-def named_event(name: str, **fields: object) -> str:
-    """Return an event that has its name both in its header and as the `type` of its data."""
-    return f"event: {name}\n" + data_event({"type": name, **fields})
-
-
-def data_event(data: Json) -> str:
-    """Return an event that has no name."""
-    return f"data: {json.dumps(data)}\n\n"
+TOOL_SEARCH = "tool_search"
+# OpenAI caches prefixes by itself: from this many tokens, and in these steps.
+_SHORTEST_CACHED = 1024
+_CACHE_STEP = 128
 
 
 def messages_api(answer: Callable[[Json], Move], rate: float) -> Starlette:
-    """Return an API whose model replies to each request with the one move that `answer` gives."""
     cache = PromptCache(rate)
 
     async def messages(request: Request) -> Response:
         body = await request.json()
-        block = _content_block(answer(body))
+        move = answer(body)
+        block: Json
+        if isinstance(move, Use):
+            block = {"type": "tool_use", "id": move.id, "name": move.name, "input": move.input}
+        else:
+            block = {"type": "text", "text": move}
         usage = cache.bill(body) | {"output_tokens": estimate(block, rate)}
         events = message_events(body["model"], block, usage)
-        return Response("".join(events), media_type=MEDIA_TYPE)
+        return Response("".join(events), media_type=_MEDIA_TYPE)
 
     async def count_tokens(request: Request) -> Response:
         billed = PromptCache(rate).bill(await request.json())
@@ -46,13 +48,6 @@ def messages_api(answer: Callable[[Json], Move], rate: float) -> Starlette:
             Route("/v1/messages/count_tokens", count_tokens, methods=["POST"]),
         ]
     )
-
-
-def _content_block(move: Move) -> Json:
-    """Return a move as a content block of the Messages API."""
-    if isinstance(move, Use):
-        return {"type": "tool_use", "id": move.id, "name": move.name, "input": move.input}
-    return {"type": "text", "text": move}
 
 
 def message_events(model: str, block: Json, usage: dict[str, int]) -> Iterator[str]:
@@ -75,56 +70,43 @@ def message_events(model: str, block: Json, usage: dict[str, int]) -> Iterator[s
         "usage": usage | {"output_tokens": 1},
     }
     final_usage = {"output_tokens": usage["output_tokens"]}
-    yield named_event("message_start", message=message)
-    yield named_event("content_block_start", index=0, content_block=empty_block)
-    yield named_event("content_block_delta", index=0, delta=delta)
-    yield named_event("content_block_stop", index=0)
-    yield named_event("message_delta", delta={"stop_reason": stop_reason}, usage=final_usage)
-    yield named_event("message_stop")
-
-
-TOOL_SEARCH = "tool_search"
-# The API caches prefixes by itself: from this many tokens, and in these steps.
-_SHORTEST_CACHED = 1024
-_CACHE_STEP = 128
+    yield _named_event("message_start", message=message)
+    yield _named_event("content_block_start", index=0, content_block=empty_block)
+    yield _named_event("content_block_delta", index=0, delta=delta)
+    yield _named_event("content_block_stop", index=0)
+    yield _named_event("message_delta", delta={"stop_reason": stop_reason}, usage=final_usage)
+    yield _named_event("message_stop")
 
 
 def openai_api(answer: Callable[[Json], Move], rate: float) -> Starlette:
-    """Return an API whose model replies to each request with the one move that `answer` gives."""
     previous_size = 0
 
     async def complete(request: Request) -> Response:
         nonlocal previous_size
         body = await request.json()
         size = prompt_size(body, rate)
-        cached = _cached_tokens(size, previous_size)
+        cached = 0
+        if previous_size >= _SHORTEST_CACHED:  # we take it that the request begins with that one
+            cached = min(previous_size, size) // _CACHE_STEP * _CACHE_STEP
         previous_size = size
         move = answer(body)
         if "input" in body:
             events = _response_events(move, size, cached, rate)
         else:
             events = _chat_events(move, size, cached, rate)
-        return Response("".join(events), media_type=MEDIA_TYPE)
+        return Response("".join(events), media_type=_MEDIA_TYPE)
 
     paths = ("/v1/responses", "/v1/chat/completions")
     return Starlette(routes=[Route(path, complete, methods=["POST"]) for path in paths])
 
 
 def prompt_size(request: Json, rate: float) -> int:
-    """Estimate the input tokens of a request to either API."""
+    """Estimate the input tokens of a request to either of OpenAI's APIs."""
     items = []
     for item in [*request.get("input", []), *request.get("messages", [])]:
         # An item's id is not shown to the model.
         items.append({key: value for key, value in item.items() if key != "id"})
     return estimate_with_pictures([request.get("instructions"), request.get("tools"), items], rate)
-
-
-def _cached_tokens(size: int, previous_size: int) -> int:
-    """Return how much of a request is read from the cache, if it begins with the previous one."""
-    if previous_size < _SHORTEST_CACHED:
-        return 0
-    whole_steps = min(previous_size, size) // _CACHE_STEP
-    return whole_steps * _CACHE_STEP
 
 
 def _response_events(move: Move, size: int, cached: int, rate: float) -> Iterator[str]:
@@ -138,9 +120,9 @@ def _response_events(move: Move, size: int, cached: int, rate: float) -> Iterato
         "total_tokens": size + output_tokens,
     }
     response_id = f"resp_{secrets.token_hex(12)}"
-    yield named_event("response.created", response={"id": response_id})
-    yield named_event("response.output_item.done", item=item)
-    yield named_event("response.completed", response={"id": response_id, "usage": usage})
+    yield _named_event("response.created", response={"id": response_id})
+    yield _named_event("response.output_item.done", item=item)
+    yield _named_event("response.completed", response={"id": response_id, "usage": usage})
 
 
 def _output_item(move: Move) -> Json:
@@ -179,6 +161,15 @@ def _chat_events(move: Move, size: int, cached: int, rate: float) -> Iterator[st
     }
     first_choice = {"index": 0, "delta": {"role": "assistant", **delta}}
     last_choice = {"index": 0, "delta": {}, "finish_reason": finish_reason}
-    yield data_event({"choices": [first_choice]})
-    yield data_event({"choices": [last_choice], "usage": usage})
+    yield _data_event({"choices": [first_choice]})
+    yield _data_event({"choices": [last_choice], "usage": usage})
     yield "data: [DONE]\n\n"
+
+
+def _named_event(name: str, **fields: object) -> str:
+    """Return an event that has its name both in its header and as the `type` of its data."""
+    return f"event: {name}\n" + _data_event({"type": name, **fields})
+
+
+def _data_event(data: Json) -> str:
+    return f"data: {json.dumps(data)}\n\n"

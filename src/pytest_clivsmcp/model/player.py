@@ -1,4 +1,4 @@
-"""Playing a script as an agent's model."""
+"""Playing a script as an agent's model: one move for each request that the agent sends."""
 
 import json
 import traceback

@@ -21,9 +21,7 @@ def saved_output_in(result: str) -> str | None:
     if "saved to" not in result:  # much faster than the pattern
         return None
     found = _SAVED_OUTPUT.search(result) or _SAVED_BY_CLAUDE.search(result)
-    if found is None:
-        return None
-    return found[1]
+    return found[1] if found else None
 
 
 class Tokens(Record):
@@ -52,7 +50,6 @@ class Tokens(Record):
         return self.input + self.cache_read + self.cache_write
 
     def inexact(self) -> Self:
-        """Return the same counts, marked as an estimate."""
         return self.model_copy(update={"exact": False})
 
     def beyond(self, other: "Tokens") -> "Tokens":
@@ -83,8 +80,8 @@ class Turn(Record):
     Attributes:
         text: What the model wrote in reply, apart from its tool calls.
         subagent: Whether it is a subagent's request, which has a context of its own.
-        other_input: About how many characters joined the context after it that were no call's
-            reply, such as the user's next prompt. Only an agent's own log tells this.
+        other_input: About how many characters joined the context after it, apart from tools'
+            results. The user's next prompt is an example. Only an agent's own log tells this.
     """
 
     model: str
@@ -100,7 +97,6 @@ class ToolCall(Record):
     Attributes:
         name: The tool's name as arms give it, such as "Bash".
         own_name: The agent's own name for the tool, if that is another.
-        input: The call's arguments.
         turn: The index in `Transcript.turns` of the turn that made the call.
         command: The command, if this is a shell call.
         cwd: The folder in which that command ran, if the agent tells.
@@ -110,7 +106,7 @@ class ToolCall(Record):
         result_size: About how many characters the call put in the context, including any skill
             text, schema or picture.
         pictures: The type and dimensions of each picture in the answer.
-        refused: Whether the agent's own program did not run the call.
+        refused: Whether the agent's program declined to run the call.
         denied: Whether it was refused for want of permission.
         line: The line that has the call, if it was read from an agent's own log.
     """
@@ -144,7 +140,6 @@ class AvailableTools(Record):
 
     Attributes:
         servers: The status of each MCP server, by name.
-        version: The agent's version.
         fixed: Further tools that cannot be taken from the agent, by its own names.
         lacking: Tools that an arm may name, but for which this agent has no equivalent.
     """
@@ -161,12 +156,9 @@ class Transcript(Record):
     """What was read from an agent's output stream.
 
     Attributes:
-        answer: The agent's final answer.
         counts_turns: False for a stream that does not tell its requests apart.
         tokens: The total over all models.
-        models: The tokens of each model.
         cost_usd: The cost that the agent reported.
-        available_tools: The tools that the agent started with.
         ending: None if the stream stops short. "limit" if the agent ran out of turns or context,
             and "refused" if the model or its provider's safeguards declined to go on.
         error: A fault that was not the agent's doing.

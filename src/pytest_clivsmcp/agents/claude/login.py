@@ -28,138 +28,6 @@ _OTHER_SWITCHES = {
     "CLAUDE_CODE_USE_POWERSHELL_TOOL",
 }
 
-
-@dataclass(frozen=True)
-class Provider:
-    """What Claude Code needs to reach a model through a cloud provider.
-
-    Attributes:
-        prefixes: How the names of the provider's variables begin.
-        files: Each variable that names a file, with where that file is by default.
-        hosts: Where its models and its sign-in are.
-    """
-
-    prefixes: tuple[str, ...]
-    files: dict[str, str]
-    hosts: tuple[str, ...]
-
-
-_AWS = Provider(
-    prefixes=("AWS_", "ANTHROPIC_BEDROCK_", "ANTHROPIC_AWS_"),
-    files={
-        "AWS_CONFIG_FILE": "~/.aws/config",
-        "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
-        "AWS_WEB_IDENTITY_TOKEN_FILE": "",
-    },
-    hosts=("bedrock*.amazonaws.com", "sts.*amazonaws.com", "*.api.aws"),
-)
-_GOOGLE = Provider(
-    prefixes=(
-        "ANTHROPIC_VERTEX_",
-        "ANTHROPIC_GOOGLE_CLOUD_",
-        "VERTEX_REGION_",
-        "CLOUD_ML_REGION",
-        "GOOGLE_CLOUD_",
-        "GCLOUD_PROJECT",
-    ),
-    files={
-        "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_default_credentials.json"
-    },
-    hosts=("*.googleapis.com",),
-)
-_AZURE = Provider(
-    prefixes=("ANTHROPIC_FOUNDRY_", "AZURE_"),
-    files={"AZURE_CLIENT_CERTIFICATE_PATH": "", "AZURE_FEDERATED_TOKEN_FILE": ""},
-    hosts=("*.services.ai.azure.com", "login.microsoftonline.com"),
-)
-# Each provider, by the variable that switches it on.
-PROVIDERS = {
-    "CLAUDE_CODE_USE_BEDROCK": _AWS,
-    "CLAUDE_CODE_USE_MANTLE": _AWS,
-    "CLAUDE_CODE_USE_ANTHROPIC_AWS": _AWS,
-    "CLAUDE_CODE_USE_VERTEX": _GOOGLE,
-    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": _GOOGLE,
-    "CLAUDE_CODE_USE_FOUNDRY": _AZURE,
-}
-
-
-def is_on(name: str, environment: Mapping[str, object]) -> bool:
-    """Say whether a variable that works as a switch is on."""
-    return str(environment.get(name, "")).lower() in _TRUE_VALUES
-
-
-def switches_on(environment: Mapping[str, object]) -> list[str]:
-    """Name the variables that choose a provider, whether or not we know it."""
-    switches = [name for name in environment if name.startswith(_SWITCH_PREFIX)]
-    return [name for name in switches if name not in _OTHER_SWITCHES and is_on(name, environment)]
-
-
-def provider_variables(switch: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the user's variables for one provider. Raise `SetupError` if they cannot work."""
-    if switch not in PROVIDERS:
-        raise SetupError(
-            f"{switch} is set, but that provider is not supported, and the run would be billed "
-            "elsewhere: unset it, or reach the provider through ANTHROPIC_BASE_URL"
-        )
-    provider = PROVIDERS[switch]
-    prefixes = (switch, *provider.prefixes)
-    variables = {name: value for name, value in environment.items() if name.startswith(prefixes)}
-    skip = skip_switch(switch)
-    if skip in environment:
-        variables[skip] = environment[skip]
-    variables |= existing_files(provider.files, environment)
-    if provider is _AWS and not is_on(skip, environment):
-        _settle_aws_profile(variables)
-    return variables
-
-
-def skip_switch(switch: str) -> str:
-    """Name the variable which says that a gateway signs in to this provider, and not the agent."""
-    return f"CLAUDE_CODE_SKIP_{switch.removeprefix(_SWITCH_PREFIX)}_AUTH"
-
-
-def existing_files(defaults: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the full path for each of these variables whose file exists."""
-    paths = {}
-    for name, default in defaults.items():
-        file = Path(environment.get(name, default)).expanduser().absolute()
-        if file.is_file():
-            paths[name] = str(file)
-    return paths
-
-
-def _settle_aws_profile(variables: dict[str, str]) -> None:
-    """Put exported keys in the place of a profile that needs single sign-on, or else refuse it.
-
-    AWS's library prefers the profile, but the agent does not have the user's sign-on cache.
-    """
-    config = configparser.ConfigParser(interpolation=None, strict=False)
-    with suppress(configparser.Error, UnicodeError):  # the agent reports a broken file itself
-        config.read(variables.get("AWS_CONFIG_FILE", ""), "utf-8-sig")
-    name = variables.get("AWS_PROFILE", "default")
-    profile = _aws_profile(config, name)
-    source_profile = _aws_profile(config, profile.get("source_profile", name))
-    needs_sign_on = any(key.startswith("sso_") for key in profile | source_profile)
-    has_api_key = "AWS_BEARER_TOKEN_BEDROCK" in variables or "ANTHROPIC_AWS_API_KEY" in variables
-    if has_api_key or not needs_sign_on:
-        return
-    if "AWS_ACCESS_KEY_ID" not in variables:
-        raise SetupError(
-            f"the AWS profile {name} uses single sign-on, whose cache the agent cannot read: "
-            'first run eval "$(aws configure export-credentials --format env)"'
-        )
-    variables.pop("AWS_PROFILE", None)
-    if "region" in profile and "AWS_DEFAULT_REGION" not in variables:
-        variables.setdefault("AWS_REGION", profile["region"])
-
-
-def _aws_profile(config: configparser.ConfigParser, name: str) -> dict[str, str]:
-    section = name if name == "default" else f"profile {name}"
-    if section not in config:
-        return {}
-    return dict(config[section])
-
-
 EXPOSE_CREDENTIALS = "CLIVSMCP_EXPOSE_CREDENTIALS"
 
 _ANTHROPIC = "api.anthropic.com"
@@ -175,7 +43,7 @@ _PIPES = {
     "ANTHROPIC_API_KEY": "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR",
     "CLAUDE_CODE_OAUTH_TOKEN": "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR",
 }
-# How the names begin of the settings that an API or a gateway may need. Others are not passed on,
+# The prefixes of the settings that an API or a gateway may need. Others are not passed on,
 # so that the user's own preferences do not shape a trial.
 _SETTINGS = (
     "ANTHROPIC_BASE_URL",
@@ -197,6 +65,60 @@ _UNSUPPORTED_LOGINS = ("ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID")
 
 
 @dataclass(frozen=True)
+class _Provider:
+    """What Claude Code needs to reach a model through a cloud provider.
+
+    Attributes:
+        prefixes: How the names of the provider's variables begin.
+        files: Each variable that names a file, with where that file is by default.
+        hosts: Where its models and its sign-in are.
+    """
+
+    prefixes: tuple[str, ...]
+    files: dict[str, str]
+    hosts: tuple[str, ...]
+
+
+_AWS = _Provider(
+    prefixes=("AWS_", "ANTHROPIC_BEDROCK_", "ANTHROPIC_AWS_"),
+    files={
+        "AWS_CONFIG_FILE": "~/.aws/config",
+        "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
+        "AWS_WEB_IDENTITY_TOKEN_FILE": "",
+    },
+    hosts=("bedrock*.amazonaws.com", "sts.*amazonaws.com", "*.api.aws"),
+)
+_GOOGLE = _Provider(
+    prefixes=(
+        "ANTHROPIC_VERTEX_",
+        "ANTHROPIC_GOOGLE_CLOUD_",
+        "VERTEX_REGION_",
+        "CLOUD_ML_REGION",
+        "GOOGLE_CLOUD_",
+        "GCLOUD_PROJECT",
+    ),
+    files={
+        "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_default_credentials.json"
+    },
+    hosts=("*.googleapis.com",),
+)
+_AZURE = _Provider(
+    prefixes=("ANTHROPIC_FOUNDRY_", "AZURE_"),
+    files={"AZURE_CLIENT_CERTIFICATE_PATH": "", "AZURE_FEDERATED_TOKEN_FILE": ""},
+    hosts=("*.services.ai.azure.com", "login.microsoftonline.com"),
+)
+# Each provider, by the variable that switches it on.
+_PROVIDERS = {
+    "CLAUDE_CODE_USE_BEDROCK": _AWS,
+    "CLAUDE_CODE_USE_MANTLE": _AWS,
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": _AWS,
+    "CLAUDE_CODE_USE_VERTEX": _GOOGLE,
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": _GOOGLE,
+    "CLAUDE_CODE_USE_FOUNDRY": _AZURE,
+}
+
+
+@dataclass(frozen=True)
 class Login:
     """What Claude Code is given so that it can reach its model.
 
@@ -214,7 +136,7 @@ class Login:
 
 
 def login_for(endpoint: Endpoint, launch: Launch) -> Login:
-    """Return what leads Claude Code to the endpoint, or with none to the user's own provider."""
+    """Return the login for our endpoint, or the user's own if the endpoint has no URL."""
     if not endpoint.url:
         return users_login(launch.prepared_arm)
     environment = users_variables()
@@ -251,15 +173,15 @@ def _settings(environment: dict[str, str]) -> dict[str, str]:
 
 
 def users_gateway() -> Api | None:
-    """Return the user's own endpoint, or None if Claude Code must reach its provider by itself.
+    """Return the user's own gateway, for us to relay, or None if Claude Code must go directly.
 
-    Behind another address it would send Anthropic other betas and cache marks. A subscription's
-    token must not pass through us, and a cloud's requests are signed.
+    Anthropic's own API is not relayed, since Claude Code sends other betas and cache marks to any
+    other address. A subscription's token must not pass through us, and a cloud signs its requests.
     """
     environment = users_variables()
     url = environment.get("ANTHROPIC_BASE_URL", "")
     key = environment.get("ANTHROPIC_AUTH_TOKEN") or environment.get("ANTHROPIC_API_KEY")
-    if not (url and key) or key.startswith(_SUBSCRIPTION_TOKEN) or switches_on(environment):
+    if not (url and key) or key.startswith(_SUBSCRIPTION_TOKEN) or _switches_on(environment):
         return None
     if host_in("ANTHROPIC_BASE_URL", environment).name == _ANTHROPIC:
         return None
@@ -286,11 +208,11 @@ def users_login(prepared_arm: PreparedArm) -> Login:
     variables |= _client_certificate(environment)
     hosts = [_ANTHROPIC]
     exposed = []
-    for switch in switches_on(environment):
-        variables |= provider_variables(switch, environment)
-        file_variables += PROVIDERS[switch].files
-        hosts += PROVIDERS[switch].hosts
-        if not is_on(skip_switch(switch), environment):
+    for switch in _switches_on(environment):
+        variables |= _provider_variables(switch, environment)
+        file_variables += _PROVIDERS[switch].files
+        hosts += _PROVIDERS[switch].hosts
+        if not is_on(_skip_switch(switch), environment):
             exposed.append(f"the cloud credentials of {switch}")
     files = [Path(variables[name]) for name in file_variables if name in variables]
     for name in variables:
@@ -302,10 +224,10 @@ def users_login(prepared_arm: PreparedArm) -> Login:
     for name, descriptor_variable in _PIPES.items():
         if name in variables:
             piped[descriptor_variable] = variables.pop(name)
-    switches = {skip_switch(switch) for switch in PROVIDERS}
+    switches = {_skip_switch(switch) for switch in _PROVIDERS}
     exposed += [name for name in secret_values(variables).values() if name not in switches]
     exposed += [name for name in file_variables if name in variables]
-    if not _is_signed_in(environment):
+    if not _switches_on(environment) and not any(name in environment for name in _TOKENS):
         _refuse_unusable_login(environment)
         variables |= _saved_login(prepared_arm)
         if "HOME" in variables and prepared_arm.is_confined:
@@ -332,59 +254,6 @@ def login_notices() -> list[str]:
         f"{', '.join(unread)} in {_config_folder() / 'settings.json'} is not used: "
         "the run is billed to the credentials in your shell or .env"
     ]
-
-
-def _config_folder() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-
-
-def _is_signed_in(environment: dict[str, str]) -> bool:
-    return bool(switches_on(environment)) or any(name in environment for name in _TOKENS)
-
-
-def _client_certificate(environment: dict[str, str]) -> dict[str, str]:
-    """Return the full paths of a gateway's client certificate and key, if the user has them."""
-    paths = existing_files(dict.fromkeys(_CLIENT_CERTIFICATE, ""), environment)
-    for name in _CLIENT_CERTIFICATE:
-        if name in environment and name not in paths:
-            raise SetupError(f"{name} is {environment[name]}, which is not a file")
-    return paths
-
-
-def _unread_settings(environment: dict[str, str]) -> list[str]:
-    """Name what in the user's own settings.json chooses an account, and is not in `environment`."""
-    file = _config_folder() / "settings.json"
-    if not file.is_file():
-        return []
-    settings = decode_event(file.read_text("utf-8-sig", "replace")) or {}
-    names = []
-    if settings.get("apiKeyHelper"):
-        names.append("apiKeyHelper")
-    variables = settings.get("env")
-    if isinstance(variables, dict):
-        names += switches_on(variables)
-        names += [name for name in (*_TOKENS, "ANTHROPIC_BASE_URL") if variables.get(name)]
-    return [name for name in names if name not in environment]
-
-
-def _refuse_unusable_login(environment: dict[str, str]) -> None:
-    """Raise `SetupError` for a login that we would pass over in favour of the saved one."""
-    for name in _UNSUPPORTED_LOGINS:
-        if name in environment:
-            raise SetupError(
-                f"signing in with {name} is not supported: set ANTHROPIC_API_KEY or "
-                "ANTHROPIC_AUTH_TOKEN in the shell or .env"
-            )
-    unread = _unread_settings(environment)
-    if "apiKeyHelper" in unread:
-        advice = 'first run export ANTHROPIC_AUTH_TOKEN="$(YOUR_HELPER)", or ANTHROPIC_API_KEY'
-    else:
-        advice = "set the variables of its `env` in the shell or .env"
-    if unread:
-        raise SetupError(
-            f"a trial does not read {', '.join(unread)} in {_config_folder() / 'settings.json'}: "
-            f"{advice}"
-        )
 
 
 def _saved_login(prepared_arm: PreparedArm) -> dict[str, str]:
@@ -418,3 +287,126 @@ def _in_keychain() -> bool:
     """Say whether the macOS keychain holds a Claude Code login."""
     command = ["/usr/bin/security", "find-generic-password", "-s", "Claude Code-credentials"]
     return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def _refuse_unusable_login(environment: dict[str, str]) -> None:
+    """Raise `SetupError` if the user set up a login that we cannot use: do not bill another."""
+    for name in _UNSUPPORTED_LOGINS:
+        if name in environment:
+            raise SetupError(
+                f"signing in with {name} is not supported: set ANTHROPIC_API_KEY or "
+                "ANTHROPIC_AUTH_TOKEN in the shell or .env"
+            )
+    unread = _unread_settings(environment)
+    if "apiKeyHelper" in unread:
+        advice = 'first run export ANTHROPIC_AUTH_TOKEN="$(YOUR_HELPER)", or ANTHROPIC_API_KEY'
+    else:
+        advice = "set the variables of its `env` in the shell or .env"
+    if unread:
+        raise SetupError(
+            f"a trial does not read {', '.join(unread)} in {_config_folder() / 'settings.json'}: "
+            f"{advice}"
+        )
+
+
+def _unread_settings(environment: dict[str, str]) -> list[str]:
+    """Name what in the user's own settings.json chooses an account, and is not in `environment`."""
+    file = _config_folder() / "settings.json"
+    if not file.is_file():
+        return []
+    settings = decode_event(file.read_text("utf-8-sig", "replace")) or {}
+    names = []
+    if settings.get("apiKeyHelper"):
+        names.append("apiKeyHelper")
+    variables = settings.get("env")
+    if isinstance(variables, dict):
+        names += _switches_on(variables)
+        names += [name for name in (*_TOKENS, "ANTHROPIC_BASE_URL") if variables.get(name)]
+    return [name for name in names if name not in environment]
+
+
+def _config_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def _client_certificate(environment: dict[str, str]) -> dict[str, str]:
+    """Return the full paths of a gateway's client certificate and key, if the user has them."""
+    paths = _existing_files(dict.fromkeys(_CLIENT_CERTIFICATE, ""), environment)
+    for name in _CLIENT_CERTIFICATE:
+        if name in environment and name not in paths:
+            raise SetupError(f"{name} is {environment[name]}, which is not a file")
+    return paths
+
+
+def is_on(name: str, environment: Mapping[str, object]) -> bool:
+    return str(environment.get(name, "")).lower() in _TRUE_VALUES
+
+
+def _switches_on(environment: Mapping[str, object]) -> list[str]:
+    """Name the variables that choose a provider, whether or not we know it."""
+    switches = [name for name in environment if name.startswith(_SWITCH_PREFIX)]
+    return [name for name in switches if name not in _OTHER_SWITCHES and is_on(name, environment)]
+
+
+def _provider_variables(switch: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the user's variables for one provider. Raise `SetupError` if they cannot work."""
+    if switch not in _PROVIDERS:
+        raise SetupError(
+            f"{switch} is set, but that provider is not supported, and the run would be billed "
+            "elsewhere: unset it, or reach the provider through ANTHROPIC_BASE_URL"
+        )
+    provider = _PROVIDERS[switch]
+    prefixes = (switch, *provider.prefixes)
+    variables = {name: value for name, value in environment.items() if name.startswith(prefixes)}
+    skip = _skip_switch(switch)
+    if skip in environment:
+        variables[skip] = environment[skip]
+    variables |= _existing_files(provider.files, environment)
+    if provider is _AWS and not is_on(skip, environment):
+        _settle_aws_profile(variables)
+    return variables
+
+
+def _skip_switch(switch: str) -> str:
+    """Name the variable that leaves it to a gateway to sign in to this provider."""
+    return f"CLAUDE_CODE_SKIP_{switch.removeprefix(_SWITCH_PREFIX)}_AUTH"
+
+
+def _existing_files(defaults: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the full path for each of these variables whose file exists."""
+    paths = {}
+    for name, default in defaults.items():
+        file = Path(environment.get(name, default)).expanduser().absolute()
+        if file.is_file():
+            paths[name] = str(file)
+    return paths
+
+
+def _settle_aws_profile(variables: dict[str, str]) -> None:
+    """Put exported keys in the place of a profile that needs single sign-on, or else refuse it.
+
+    AWS's library prefers the profile, but the agent does not have the user's sign-on cache.
+    """
+    config = configparser.ConfigParser(interpolation=None, strict=False)
+    with suppress(configparser.Error, UnicodeError):  # the agent reports a broken file itself
+        config.read(variables.get("AWS_CONFIG_FILE", ""), "utf-8-sig")
+    name = variables.get("AWS_PROFILE", "default")
+    profile = _aws_profile(config, name)
+    source_profile = _aws_profile(config, profile.get("source_profile", name))
+    needs_sign_on = any(key.startswith("sso_") for key in profile | source_profile)
+    has_api_key = "AWS_BEARER_TOKEN_BEDROCK" in variables or "ANTHROPIC_AWS_API_KEY" in variables
+    if has_api_key or not needs_sign_on:
+        return
+    if "AWS_ACCESS_KEY_ID" not in variables:
+        raise SetupError(
+            f"the AWS profile {name} uses single sign-on, whose cache the agent cannot read: "
+            'first run eval "$(aws configure export-credentials --format env)"'
+        )
+    variables.pop("AWS_PROFILE", None)
+    if "region" in profile and "AWS_DEFAULT_REGION" not in variables:
+        variables.setdefault("AWS_REGION", profile["region"])
+
+
+def _aws_profile(config: configparser.ConfigParser, name: str) -> dict[str, str]:
+    section = name if name == "default" else f"profile {name}"
+    return dict(config[section]) if section in config else {}

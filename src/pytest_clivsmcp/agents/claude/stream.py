@@ -1,4 +1,4 @@
-"""Reading Claude Code's stream-json output into a transcript."""
+"""Reading Claude Code's stream into a transcript, and scrubbing it before it is stored."""
 
 import re
 from collections.abc import Sequence
@@ -15,109 +15,27 @@ from ..pins import CLAUDE
 from ..streams import (
     PICTURE_SIZE,
     WITHHELD,
-    OutsideReadDetector,
     StreamReader,
+    StreamScrubber,
     TranscriptFields,
     api_failure,
     first_tool_fault,
 )
 
 # How a tool's result begins if Claude Code did not run the call for want of permission.
-DENIAL = re.compile(
+_DENIAL = re.compile(
     r"<tool_use_error>[^<]*denied by your permission settings"
     r"|Permission to use \w+ .*?has been denied",
     re.DOTALL,
 )
 # How it begins if Claude Code did not run the call, for that or any other reason.
-REFUSAL = re.compile(
+_REFUSAL = re.compile(
     r"<tool_use_error>(?:Error: No such tool|InputValidationError|Unknown skill|Blocked:)"
-    rf"|{DENIAL.pattern}",
+    rf"|{_DENIAL.pattern}",
     re.DOTALL,
 )
 # About how many characters of context stand behind a block that has no text.
 _TEXTLESS_BLOCK_SIZES = {"tool_reference": 600, "image": PICTURE_SIZE}
-
-
-def read_available_tools(init_event: Event) -> AvailableTools:
-    """Return what Claude Code says that it has as it starts."""
-    servers = init_event.get("mcp_servers") or []
-    return AvailableTools(
-        tools=init_event.get("tools") or [],
-        servers={server["name"]: server["status"] for server in servers},
-        skills=init_event.get("skills") or [],
-        version=init_event.get("claude_code_version"),
-    )
-
-
-def is_refused_login(retry_event: Event) -> bool:
-    """Say whether a request is being retried because the API refused the credentials."""
-    return retry_event.get("error_status") in (401, 403)
-
-
-def content_blocks(message: Any) -> list[Event]:
-    """Return the blocks of a message or of a tool's result, leaving out anything malformed."""
-    if not isinstance(message, dict):
-        return []
-    content = message.get("content")
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    if isinstance(content, list):
-        return [block for block in content if isinstance(block, dict)]
-    return []
-
-
-def result_text(tool_result: Event) -> str:
-    """Return a tool's result as text. A block with no text shows as its type, such as [image]."""
-    texts = []
-    for block in content_blocks(tool_result):
-        text = block.get("text") or block.get("tool_name") or f"[{block.get('type')}]"
-        texts.append(str(text))
-    return "\n".join(texts)
-
-
-def textless_size(tool_result: Event) -> int:
-    """Estimate the characters of context that a result's pictures and loaded schemas take."""
-    size = 0
-    for block in content_blocks(tool_result):
-        size += _TEXTLESS_BLOCK_SIZES.get(str(block.get("type")), 0)
-    return size
-
-
-def pictures_in(tool_result: Event) -> list[str]:
-    sources = [block.get("source") for block in content_blocks(tool_result)]
-    return [
-        describe_picture(source.get("media_type"), str(source.get("data")))
-        for source in sources
-        if isinstance(source, dict)
-    ]
-
-
-def read_call(block: Event, turn: int = 0) -> ToolCall:
-    """Return the call that a `tool_use` block makes."""
-    name = str(block.get("name"))
-    arguments = _read_arguments(block)
-    command = None
-    skill = None
-    if name == "Bash":
-        command = str(arguments.get("command", ""))
-    elif name == "Skill":
-        skill = str(arguments.get("skill", "")).strip().removeprefix("/")
-    return ToolCall(name=name, input=arguments, turn=turn, command=command, skill=skill)
-
-
-def _read_arguments(block: Event) -> dict[str, Any]:
-    """Return a call's arguments. They come wrapped as text if Claude Code could not parse them."""
-    arguments = block.get("input")
-    if isinstance(arguments, dict) and "__unparsedToolInput" in arguments:
-        arguments = arguments["__unparsedToolInput"]
-        if isinstance(arguments, dict):
-            arguments = arguments.get("raw", arguments)
-    if isinstance(arguments, str):
-        return decode_event(arguments) or {"raw": arguments}
-    if isinstance(arguments, dict):
-        return arguments
-    return {}
-
 
 # Our name for each kind of token, with its key in an entry of `modelUsage`.
 _MODEL_USAGE_KEYS = {
@@ -126,70 +44,6 @@ _MODEL_USAGE_KEYS = {
     "cache_read": "cacheReadInputTokens",
     "cache_write": "cacheCreationInputTokens",
 }
-
-
-def read_model_usage(result: dict[str, Any]) -> dict[str, Tokens]:
-    """Return the tokens of each model, as the final report gives them."""
-    usages = result.get("modelUsage") or {}
-    return {
-        model: read_anthropic_usage(usage, _MODEL_USAGE_KEYS) for model, usage in usages.items()
-    }
-
-
-def streamed_totals(turns: Sequence[Turn]) -> dict[str, Tokens]:
-    """Add up the turns of each model. That is a lower bound, as not every request is streamed."""
-    by_model: dict[str, list[Tokens]] = {}
-    for turn in turns:
-        by_model.setdefault(turn.model, []).append(turn.tokens)
-    return {model: Tokens.sum(counts).inexact() for model, counts in by_model.items()}
-
-
-def reported_total(
-    result: dict[str, Any], turns: Sequence[Turn], main_model: str, *, interrupted: bool
-) -> Tokens:
-    """Return the tokens in the final report, but never fewer than the turns add up to.
-
-    The total is exact only if the report covers every turn and the agent was not interrupted.
-    """
-    # `modelUsage` has side models, and the last turn before a budget stop. `usage` has neither.
-    by_model = read_model_usage(result)
-    main_usage = read_anthropic_usage(result.get("usage"))
-    reported = Tokens.sum(by_model.values()) if by_model else main_usage
-
-    main_turns = [turn.tokens for turn in turns if not turn.subagent]
-    if interrupted and main_turns and Tokens.sum(main_turns).context > main_usage.context:
-        # Versions differ on the request that was cut off: one omits it, one guesses its output.
-        parts = [main_usage, main_turns[-1]]
-        if main_model in by_model:
-            parts += [usage for model, usage in by_model.items() if model != main_model]
-        reported = Tokens.sum(parts)
-
-    total = larger_of_each(reported, _sum_of_turns(turns))
-    if interrupted or total != reported:
-        return total.inexact()
-    return total
-
-
-def without_aborted(total: Tokens, aborted: Tokens, turns: Sequence[Turn]) -> Tokens:
-    """Take the requests that the API broke off out of a total.
-
-    They are the API's fault, and say nothing of the surface.
-    """
-    return larger_of_each(total.beyond(aborted), _sum_of_turns(turns)).inexact()
-
-
-def with_unreported(models: dict[str, Tokens], total: Tokens, main_model: str) -> dict[str, Tokens]:
-    """Give the main model the tokens that the report leaves out, such as a reply cut off."""
-    unreported = total.beyond(Tokens.sum(models.values()))
-    if not models or not unreported.total:
-        return models
-    reported = models.get(main_model, Tokens())
-    return models | {main_model: Tokens.sum([reported, unreported]).inexact()}
-
-
-def _sum_of_turns(turns: Sequence[Turn]) -> Tokens:
-    return Tokens.sum(turn.tokens for turn in turns)
-
 
 # Errors of the API that the next trial would meet too.
 _FATAL_ERRORS = {"authentication_failed", "billing_error", "model_not_found"}
@@ -204,7 +58,6 @@ class _Message:
     """One reply of the model, as far as it has been read.
 
     Attributes:
-        subagent: It is a subagent's.
         index: Its place among the transcript's turns.
         finished: The API has given its final token counts.
     """
@@ -219,7 +72,6 @@ class _Message:
     other_input: int = 0
 
     def as_turn(self) -> Turn:
-        """Return the reply as a turn, whose tokens are inexact unless it finished."""
         tokens = self.tokens if self.finished else self.tokens.inexact()
         return Turn(
             model=self.model,
@@ -256,7 +108,6 @@ class ClaudeReader(StreamReader):
         self._hour_cache = False
 
     def take(self, event: Event) -> None:
-        """Pass an event to the method for its kind. Any known kind shows whose stream this is."""
         match event.get("type"), event.get("subtype"):
             case "system", "init":
                 self._available_tools = read_available_tools(event)
@@ -279,7 +130,6 @@ class ClaudeReader(StreamReader):
         self.recognised = True
 
     def _begin_message(self, body: Event, parent_call_id: str | None) -> _Message:
-        """Add a new reply, from the message that the API sent."""
         message = _Message(
             model=str(body.get("model")),
             subagent=parent_call_id is not None,
@@ -324,9 +174,8 @@ class ClaudeReader(StreamReader):
         """Forget the last reply, and count its tokens as those of an aborted request."""
         dropped = self._messages.pop()
         self._aborted_tokens.append(dropped.tokens)
-        for message_id, message in list(self._messages_by_id.items()):
-            if message is dropped:
-                del self._messages_by_id[message_id]
+        by_id = self._messages_by_id
+        self._messages_by_id = {key: each for key, each in by_id.items() if each is not dropped}
 
     def _take_assistant(self, event: Event) -> None:
         """Note a reply's content. Each block has an event of its own, which repeats the usage."""
@@ -347,23 +196,15 @@ class ClaudeReader(StreamReader):
             message.tokens = larger_of_each(message.tokens, read_anthropic_usage(body.get("usage")))
 
     def _take_call(self, block: Event, turn: int) -> None:
-        """Add the call that a `tool_use` block makes."""
         call_id = str(block.get("id"))
         earlier = self._calls.get(call_id)
         if earlier is not None and earlier.turn != turn:
             # Some gateways reuse ids. The newest call gets the next result.
-            self._rename_call(call_id, f"{call_id}-{len(self._calls)}")
-        self._calls[call_id] = read_call(block, turn)
-
-    def _rename_call(self, old_id: str, new_id: str) -> None:
-        """Give a call another id, and keep its place among the calls."""
-        calls = {}
-        for call_id, call in self._calls.items():
-            if call_id == old_id:
-                calls[new_id] = call
-            else:
-                calls[call_id] = call
-        self._calls = calls
+            new_id = f"{call_id}-{len(self._calls)}"
+            self._calls = {
+                new_id if key == call_id else key: call for key, call in self._calls.items()
+            }
+        self._calls[call_id] = _read_call(block, turn)
 
     def _take_user(self, event: Event) -> None:
         """Note what Claude Code sends back to the model: tools' results, and a skill's text."""
@@ -376,17 +217,21 @@ class ClaudeReader(StreamReader):
                 self._take_skill_text(str(block.get("text")))
 
     def _take_tool_result(self, block: Event) -> None:
-        """Add a result to its call, and note whether Claude Code refused to run the call."""
         call_id = block.get("tool_use_id")
-        text = result_text(block)
+        text = _result_text(block)
         failed = bool(block.get("is_error"))
-        size = len(text) + textless_size(block)
+        size = len(text)
+        pictures = []
+        for part in content_blocks(block):
+            size += _TEXTLESS_BLOCK_SIZES.get(str(part.get("type")), 0)
+            if isinstance(source := part.get("source"), dict):
+                pictures.append(describe_picture(source.get("media_type"), str(source.get("data"))))
         self._update_call(
-            call_id, result=text, result_size=size, is_error=failed, pictures=pictures_in(block)
+            call_id, result=text, result_size=size, is_error=failed, pictures=pictures
         )
-        if failed and REFUSAL.match(text):
+        if failed and _REFUSAL.match(text):
             self._update_call(call_id, refused=True)
-        if failed and DENIAL.match(text):
+        if failed and _DENIAL.match(text):
             self._update_call(call_id, denied=True)
 
     def _take_skill_text(self, text: str) -> None:
@@ -398,9 +243,8 @@ class ClaudeReader(StreamReader):
                 return
 
     def _take_result(self, event: Event) -> None:
-        """Keep the final report, and mark the calls that it lists as denied."""
         # These raise if the report is malformed, so that it is passed over like any other event.
-        read_model_usage(event)
+        _read_model_usage(event)
         read_anthropic_usage(event.get("usage"))
         float(event.get("total_cost_usd") or 0)
 
@@ -410,7 +254,6 @@ class ClaudeReader(StreamReader):
             self._update_call(denial.get("tool_use_id"), refused=True, denied=True)
 
     def _update_call(self, call_id: object, **changes: object) -> None:
-        """Change fields of the call with this id, if there is one."""
         call = self._calls.get(str(call_id))
         if call is not None:
             self._calls[str(call_id)] = call.model_copy(update=changes)
@@ -423,7 +266,11 @@ class ClaudeReader(StreamReader):
             if not turn.subagent:
                 fields["answer"] = turn.text
         if turns:
-            fields["models"] = streamed_totals(turns)
+            by_model: dict[str, list[Tokens]] = {}
+            for turn in turns:
+                by_model.setdefault(turn.model, []).append(turn.tokens)
+            # These are lower bounds, as not every request is streamed.
+            fields["models"] = {name: Tokens.sum(each).inexact() for name, each in by_model.items()}
             fields["tokens"] = Tokens.sum(fields["models"].values())
         if self._result:
             fields.update(self._reported_totals(self._result, turns))
@@ -442,24 +289,27 @@ class ClaudeReader(StreamReader):
         )
 
     def _reported_totals(self, result: Event, turns: list[Turn]) -> TranscriptFields:
-        """Return the cost and the tokens, as far as the final report gives them."""
         totals: TranscriptFields = {"cost_usd": _reported_cost(result, turns)}
-        models = read_model_usage(result)
+        models = _read_model_usage(result)
         if result.get("modelUsage") or result.get("usage"):
             interrupted = _was_interrupted(result)
-            total = reported_total(result, turns, self.model, interrupted=interrupted)
+            total = _reported_total(result, turns, self.model, interrupted=interrupted)
             if self._aborted_tokens:
-                total = without_aborted(total, Tokens.sum(self._aborted_tokens), turns)
+                # What the API broke off is its own fault, and says nothing of the arm.
+                total = total.beyond(Tokens.sum(self._aborted_tokens))
+                total = larger_of_each(total, Tokens.sum(turn.tokens for turn in turns)).inexact()
             if self.misread or self._replied_since_result:
                 total = total.inexact()
             totals["tokens"] = total
-            models = with_unreported(models, total, self.model)
+            unreported = total.beyond(Tokens.sum(models.values()))  # such as a reply cut off
+            if models and unreported.total:
+                reported = models.get(self.model, Tokens())
+                models[self.model] = Tokens.sum([reported, unreported]).inexact()
         if models:
             totals["models"] = models
         return totals
 
     def _reported_ending(self, result: Event) -> TranscriptFields:
-        """Return how the agent ended by its final report, with its answer or its error."""
         if _was_interrupted(result):
             return {"ending": "interrupted"}
         text = str(result.get("result") or "")
@@ -507,9 +357,123 @@ class ClaudeReader(StreamReader):
         return fields
 
     def _server_or_tool_fault(self) -> str | None:
-        """Describe the servers that never connected, or else a tool's fault, if any."""
         statuses = self._available_tools.servers if self._available_tools else {}
         return "; ".join(down_servers(statuses)) or first_tool_fault(self._calls.values())
+
+
+class ClaudeScrubber(StreamScrubber):
+    """Also drops content deltas: a secret that is split across two would escape redaction."""
+
+    def __init__(self, surface: Surface) -> None:
+        super().__init__(surface)
+        self._outside_call_ids: set[str] = set()
+
+    def __call__(self, event: Event) -> Event | None:
+        match event:
+            case {"type": "stream_event", "event": {"type": "content_block_delta"}}:
+                return None
+            case {"type": "system", "subtype": "init", "cwd": str(cwd)}:
+                self.start_in(cwd)
+            case {"type": "assistant", "message": message}:
+                for block in content_blocks(message):
+                    if self.reads_outside(_read_call(block)):
+                        self._outside_call_ids.add(str(block.get("id")))
+            case {"type": "user", "message": message}:
+                for block in content_blocks(message):
+                    if self._must_withhold(block):
+                        block["content"] = WITHHELD
+                        event.pop("tool_use_result", None)  # a second copy of the output
+        return event
+
+    def _must_withhold(self, tool_result: Event) -> bool:
+        if str(tool_result.get("tool_use_id")) not in self._outside_call_ids:
+            return False
+        # A call that was refused has read nothing.
+        was_refused = tool_result.get("is_error") and _REFUSAL.match(_result_text(tool_result))
+        return not was_refused
+
+
+def read_available_tools(init_event: Event) -> AvailableTools:
+    servers = init_event.get("mcp_servers") or []
+    return AvailableTools(
+        tools=init_event.get("tools") or [],
+        servers={server["name"]: server["status"] for server in servers},
+        skills=init_event.get("skills") or [],
+        version=init_event.get("claude_code_version"),
+    )
+
+
+def is_refused_login(retry_event: Event) -> bool:
+    return retry_event.get("error_status") in (401, 403)
+
+
+def content_blocks(message: Any) -> list[Event]:
+    """Return the blocks of a message or of a tool's result, leaving out anything malformed."""
+    if not isinstance(message, dict):
+        return []
+    content = message.get("content")
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    if isinstance(content, list):
+        return [block for block in content if isinstance(block, dict)]
+    return []
+
+
+def _result_text(tool_result: Event) -> str:
+    """Return a tool's result as text. A block with no text shows as its type, such as [image]."""
+    texts = []
+    for block in content_blocks(tool_result):
+        text = block.get("text") or block.get("tool_name") or f"[{block.get('type')}]"
+        texts.append(str(text))
+    return "\n".join(texts)
+
+
+def _read_call(block: Event, turn: int = 0) -> ToolCall:
+    name = str(block.get("name"))
+    arguments = block.get("input")
+    # Claude Code wraps the arguments that it could not parse.
+    if isinstance(arguments, dict) and "__unparsedToolInput" in arguments:
+        arguments = arguments["__unparsedToolInput"]
+        if isinstance(arguments, dict):
+            arguments = arguments.get("raw", arguments)
+    if isinstance(arguments, str):
+        arguments = decode_event(arguments) or {"raw": arguments}
+    if not isinstance(arguments, dict):
+        arguments = {}
+    command = str(arguments.get("command", "")) if name == "Bash" else None
+    skill = str(arguments.get("skill", "")).strip().removeprefix("/") if name == "Skill" else None
+    return ToolCall(name=name, input=arguments, turn=turn, command=command, skill=skill)
+
+
+def _read_model_usage(result: dict[str, Any]) -> dict[str, Tokens]:
+    usages = result.get("modelUsage") or {}
+    return {
+        model: read_anthropic_usage(usage, _MODEL_USAGE_KEYS) for model, usage in usages.items()
+    }
+
+
+def _reported_total(
+    result: dict[str, Any], turns: Sequence[Turn], main_model: str, *, interrupted: bool
+) -> Tokens:
+    """Return the tokens in the final report, but never fewer than the turns add up to.
+
+    The total is exact only if the report covers every turn and the agent was not interrupted.
+    """
+    # `modelUsage` has side models, and the last turn before a budget stop. `usage` has neither.
+    by_model = _read_model_usage(result)
+    main_usage = read_anthropic_usage(result.get("usage"))
+    reported = Tokens.sum(by_model.values()) if by_model else main_usage
+
+    main_turns = [turn.tokens for turn in turns if not turn.subagent]
+    if interrupted and main_turns and Tokens.sum(main_turns).context > main_usage.context:
+        # Versions differ on the request that was cut off: one omits it, one guesses its output.
+        parts = [main_usage, main_turns[-1]]
+        if main_model in by_model:
+            parts += [usage for model, usage in by_model.items() if model != main_model]
+        reported = Tokens.sum(parts)
+
+    total = larger_of_each(reported, Tokens.sum(turn.tokens for turn in turns))
+    return total.inexact() if interrupted or total != reported else total
 
 
 def _was_interrupted(result: Event) -> bool:
@@ -527,40 +491,3 @@ def _reported_cost(result: Event, turns: list[Turn]) -> float | None:
     if _was_interrupted(result) and turns and not cost:
         return None
     return cost
-
-
-class ClaudeScrubber:
-    """Withholds the output of calls that read outside the trial's folders.
-
-    It also drops content deltas, since a secret that is split across two would escape redaction.
-    """
-
-    def __init__(self, surface: Surface) -> None:
-        self._detector = OutsideReadDetector(surface)
-        self._outside_call_ids: set[str] = set()
-
-    def __call__(self, event: Event) -> Event | None:
-        """Return the event as it may be stored, or None if it may not."""
-        match event:
-            case {"type": "stream_event", "event": {"type": "content_block_delta"}}:
-                return None
-            case {"type": "system", "subtype": "init", "cwd": str(cwd)}:
-                self._detector.start_in(cwd)
-            case {"type": "assistant", "message": message}:
-                for block in content_blocks(message):
-                    if self._detector.reads_outside(read_call(block)):
-                        self._outside_call_ids.add(str(block.get("id")))
-            case {"type": "user", "message": message}:
-                for block in content_blocks(message):
-                    if self._must_withhold(block):
-                        block["content"] = WITHHELD
-                        event.pop("tool_use_result", None)  # a second copy of the output
-        return event
-
-    def _must_withhold(self, tool_result: Event) -> bool:
-        """Say whether a result holds the output of a call that read outside the trial."""
-        if str(tool_result.get("tool_use_id")) not in self._outside_call_ids:
-            return False
-        # A call that was refused has read nothing.
-        was_refused = tool_result.get("is_error") and REFUSAL.match(result_text(tool_result))
-        return not was_refused

@@ -39,7 +39,6 @@ class ClaudeTranslator:
         self._home = home
 
     def opening(self) -> Moves[frozenset[str]]:
-        """Load the arm's skill, and return the short names of its MCP tools."""
         tools = short_names(self._listed(), self._surface.servers)
         if self._surface.skill:
             yield Use("Skill", {"skill": self._surface.skill})
@@ -67,20 +66,15 @@ class ClaudeTranslator:
     def _saved_output(self, reply: Reply) -> str | None:
         """Return the file that holds the whole of this reply, if the script is to read it."""
         path = saved_output_in(reply.text)
-        if not path or not self._home or not self._can_read():
+        if not path or not self._home or "Read" not in self._loaded():
             return None
         # A tool's text can name any file, and this process is not confined.
         file = Path(path).resolve()
-        if file.is_relative_to(self._home) and file.is_file():
-            return path
-        return None
+        return path if file.is_relative_to(self._home) and file.is_file() else None
 
     def _loaded(self) -> set[str]:
         """Return the tools whose schemas are in the latest request."""
         return {schema["name"] for schema in self.request.get("tools", [])}
-
-    def _can_read(self) -> bool:
-        return "Read" in self._loaded()
 
     def _load_schemas(self, needed: str) -> Moves[None]:
         """Search for a tool whose schema is held back, and for the script's other tools too."""
@@ -94,7 +88,7 @@ class ClaudeTranslator:
         """Write a file. Read it first if Claude Code insists, as it can before replacing one."""
         write = Use("Write", {"file_path": path, "content": content})
         reply = yield write
-        if reply.is_error and "has not been read" in reply.text and self._can_read():
+        if reply.is_error and "has not been read" in reply.text and "Read" in self._loaded():
             yield Use("Read", {"file_path": path})
             reply = yield write
         return reply
@@ -122,7 +116,6 @@ class ClaudeTranslator:
         return set(_MCP_TOOL_NAME.findall(json.dumps(self.request)))
 
     def reply_to(self, use: Use) -> Reply | None:
-        """Return the tool's reply to a call, if the latest request holds it."""
         for message in reversed(self.request["messages"]):
             for block in blocks(message["content"]):
                 if block.get("tool_use_id") == use.id:
@@ -130,15 +123,11 @@ class ClaudeTranslator:
         return None
 
     def size(self, rate: float) -> RequestSize:
-        """Return the estimated tokens of the latest request, and the MCP tools that it names."""
         return request_size(self.request, rate)._replace(named=frozenset(self._listed()))
 
 
 def _as_reply(tool_result: Json) -> Reply:
     """Return what the tool itself answered, without Claude Code's reminders."""
-    texts = []
-    for part in blocks(tool_result.get("content")):
-        text = _REMINDER.sub("", part.get("text", ""))
-        if text:
-            texts.append(text)
-    return Reply("\n".join(texts), is_error=bool(tool_result.get("is_error")))
+    parts = blocks(tool_result.get("content"))
+    texts = [_REMINDER.sub("", part.get("text", "")) for part in parts]
+    return Reply("\n".join(filter(None, texts)), is_error=bool(tool_result.get("is_error")))

@@ -16,18 +16,11 @@ from ...model.replies import read_codex_usage
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, decode_event
 from ..streams import own_event, with_result
-from .stream import read_item, read_logged_call
+from .stream import RESOURCE_TOOLS, read_item, read_logged_call
 
 # The items and the tools that the stream shows too, by their names in the log.
 _ITEMS_IN_STREAM = {"CommandExecution", "McpToolCall", "FileChange", "AgentMessage"}
-_TOOLS_IN_STREAM = {
-    "exec_command",
-    "apply_patch",
-    "update_plan",
-    "list_mcp_resources",
-    "list_mcp_resource_templates",
-    "read_mcp_resource",
-}
+_TOOLS_IN_STREAM = {"exec_command", "apply_patch", "update_plan", *RESOURCE_TOOLS}
 # How Codex answers a call that it would not start.
 _NEVER_STARTED = re.compile(
     "unsupported (custom tool )?call|apply_patch verification failed|failed to parse function arg"
@@ -70,12 +63,10 @@ class SessionLog:
                     continue
                 self._bytes_read += len(line)
                 entry = decode_event(line.decode(errors="replace")) or {}
-                event = self._translate(entry)
-                if event:
+                if event := self._translate(entry):
                     yield event
 
     def _translate(self, entry: Event) -> str | None:
-        """Return our event for an entry of the log, if it needs one."""
         match entry:
             case {"type": "token_usage_record", "payload": {"usage": usage} as record}:
                 self.turns += 1

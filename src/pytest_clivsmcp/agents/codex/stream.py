@@ -1,4 +1,4 @@
-"""Reading Codex's stream into a transcript."""
+"""Reading Codex's stream into a transcript, and scrubbing it before it is stored."""
 
 import json
 import re
@@ -9,14 +9,13 @@ from typing import Any
 from ..._util.text import compact_json
 from ...config.servers import tool_prefix
 from ...model.replies import read_codex_usage
-from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...scoring.skill_files import skill_in
 from ...store.transcripts import Event, decode_event, describe_picture
 from ..streams import (
     WITHHELD,
     AnnotatedStreamReader,
-    OutsideReadDetector,
+    StreamScrubber,
     TranscriptFields,
     api_failure,
     with_result,
@@ -39,108 +38,9 @@ NEUTRAL_NAMES = {
     "list_mcp_resource_templates": "ListMcpResourcesTool",
     "read_mcp_resource": "ReadMcpResourceTool",
 }
-_RESOURCE_TOOLS = {"list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"}
+RESOURCE_TOOLS = {"list_mcp_resources", "list_mcp_resource_templates", "read_mcp_resource"}
 # Codex shows a command with the shell that ran it, as in: /bin/bash -lc 'git status'
 _SHELL_WRAPPER = re.compile(r"(?:\S*/)?(?:ba|z)?sh -l?c .*", re.DOTALL)
-
-
-def read_item(item: Event) -> ToolCall | None:
-    """Return the call that an item stands for, or None if the item is not a call."""
-    status = item.get("status")
-    text = ""
-    pictures: list[str] = []
-    match item:
-        case {"type": "command_execution", "command": str(command_line)}:
-            command = _without_shell(command_line)
-            call = new_call(
-                "exec_command", {"cmd": command}, command=command, skill=skill_in(command)
-            )
-            text = str(item.get("aggregated_output") or "")
-        case {"type": "mcp_tool_call", "server": str(server), "tool": str(tool)}:
-            arguments = item.get("arguments")
-            call = new_call(_mcp_tool_name(server, tool, arguments), arguments)
-            text, pictures = _read_mcp_result(item)
-        case {"type": "file_change"}:
-            call = new_call("apply_patch", {"changes": item.get("changes")})
-        case {"type": "todo_list"}:
-            call = new_call("update_plan", {"items": item.get("items")})
-        case {"type": "agent_message" | "reasoning" | "error"}:  # such an error is a warning
-            return None
-        case _:
-            call = new_call(str(item["type"]), item)
-    call = call.model_copy(update={"refused": status == "declined"})
-    if status == "in_progress":
-        return call
-    return with_result(call, text, failed=status in ("failed", "declined"), pictures=pictures)
-
-
-def read_logged_call(event: Event) -> ToolCall:
-    """Return the call in a `call` event of ours, which came from the session's log."""
-    call = new_call(event["name"], event["input"], turn=event["turn"])
-    refusal = event.get("refusal")
-    if refusal:
-        command = None
-        if call.own_name == "exec_command":
-            command = str(call.input.get("cmd"))
-        call = with_result(call, refusal, failed=True)
-        call = call.model_copy(update={"refused": True, "command": command})
-    # A script finds the schemas that are held back in this variable.
-    loads_schemas = call.name == "Script" and "ALL_TOOLS" in call.request
-    return call.model_copy(update={"loads_schemas": loads_schemas})
-
-
-def new_call(own_name: str, arguments: object, **fields: Any) -> ToolCall:
-    """Return a call to one of Codex's tools. Its arguments may be a dict, JSON or plain text."""
-    if isinstance(arguments, str):
-        decoded = decode_event(arguments)
-        arguments = {"input": arguments} if decoded is None else decoded
-    if not isinstance(arguments, dict):
-        arguments = {}
-    name = NEUTRAL_NAMES.get(own_name, own_name)
-    return ToolCall(name=name, own_name=own_name, input=arguments, **fields)
-
-
-def _without_shell(command_line: str) -> str:
-    """Return the command as the model wrote it."""
-    if _SHELL_WRAPPER.fullmatch(command_line):
-        match shlex.split(command_line):
-            case [_shell, _option, command]:
-                return command
-    return command_line
-
-
-def _mcp_tool_name(server: str, tool: str, arguments: object) -> str:
-    """Return the name of the tool that an `mcp_tool_call` item calls."""
-    # Codex shows its own tools for resources as those of the server that they ask, or of "codex".
-    asked = arguments.get("server") if isinstance(arguments, dict) else None
-    if tool in _RESOURCE_TOOLS and server == (asked or "codex"):
-        return tool
-    return tool_prefix(server) + tool
-
-
-def _read_mcp_result(item: Event) -> tuple[str, list[str]]:
-    """Return the text and the pictures that Codex shows a model which calls an MCP tool itself.
-
-    Structured content takes the place of all blocks. A block of any other kind is shown as JSON.
-    """
-    result = item.get("result") or {}
-    if result.get("structured_content") is not None:
-        return compact_json(result["structured_content"]), []
-    texts = []
-    pictures = []
-    for block in result.get("content") or []:
-        if block.get("type") == "image":
-            texts.append("[image]")
-            pictures.append(describe_picture(block.get("mimeType"), str(block.get("data"))))
-        elif block.get("type") == "text":
-            texts.append(str(block.get("text", "")))
-        else:
-            texts.append(compact_json(block))
-    if not texts:
-        error = item.get("error") or {}
-        texts.append(str(error.get("message", "")))
-    return "\n".join(texts), pictures
-
 
 # The kinds of item for which the session's log tells the turn and the folder.
 _LOGGED_ITEM_TYPES = {"command_execution", "mcp_tool_call", "file_change", "agent_message"}
@@ -188,7 +88,6 @@ class CodexReader(AnnotatedStreamReader):
         self._reported_total: Tokens | None = None
 
     def take_specific(self, event: Event) -> None:
-        """Note one of Codex's events, or one of ours from the session's log."""
         match event:
             case {"type": "thread.started"}:
                 self.recognised = True
@@ -201,10 +100,7 @@ class CodexReader(AnnotatedStreamReader):
                 self.reported_ending = _read_failure(str(event["error"]["message"]))
             case {"type": "error", "message": str(message)}:
                 failure = _read_failure(message)
-                if failure.get("fatal"):
-                    self.reported_ending = failure
-                else:
-                    self.reported_ending = {"backing_off": True}
+                self.reported_ending = failure if failure.get("fatal") else {"backing_off": True}
             case {"type": "clivsmcp", "subtype": "turn"}:
                 model = str(event.get("model") or self.model)
                 self._turns.append(Turn(model=model, tokens=read_codex_usage(event["usage"])))
@@ -222,7 +118,6 @@ class CodexReader(AnnotatedStreamReader):
             self.reported_ending = {}  # the model is at work, so any earlier error has passed
 
     def transcript(self) -> Transcript:
-        """Put each call and message in its turn, and add up the tokens."""
         turns = list(self._turns)
         calls = list(self._logged_calls)
         answer = ""
@@ -232,13 +127,11 @@ class CodexReader(AnnotatedStreamReader):
             elif item.fields["type"] == "agent_message":
                 answer = str(item.fields.get("text", ""))
                 if place.turn < len(turns):
-                    turns[place.turn] = _with_more_text(turns[place.turn], answer)
+                    text = f"{turns[place.turn].text}\n{answer}".lstrip("\n")
+                    turns[place.turn] = turns[place.turn].model_copy(update={"text": text})
         calls.sort(key=lambda call: call.turn)
 
         total = self._total_tokens()
-        models = {}
-        if total and self.start:
-            models[self.model] = total
         # If our runner recorded the stream and nothing happened, there truly were no turns.
         did_nothing = bool(self.start) and not calls and total is None
         return self.build_transcript(
@@ -247,30 +140,142 @@ class CodexReader(AnnotatedStreamReader):
             turns=turns,
             counts_turns=bool(turns) or did_nothing,
             tokens=total,
-            models=models,
+            models={self.model: total} if total and self.start else {},
             backoff_seconds=None,
         )
 
     def _items_with_places(self) -> list[tuple[_Item, _Place]]:
         """Pair each item with its place. One that the log does not place goes in the last turn."""
         places = dict(zip(self._finished_ids, self._places, strict=False))
-        last_turn = max(0, len(self._turns) - 1)
-        for place in places.values():
-            last_turn = max(last_turn, place.turn)
-        for call in self._logged_calls:
-            last_turn = max(last_turn, call.turn)
-        last_place = _Place(last_turn)
+        known_turns = [place.turn for place in places.values()]
+        known_turns += [call.turn for call in self._logged_calls]
+        last_place = _Place(max(0, len(self._turns) - 1, *known_turns))
         return [(item, places.get(item_id, last_place)) for item_id, item in self._items.items()]
 
     def _total_tokens(self) -> Tokens | None:
         """Return the total that Codex reported, or else the sum of the turns as a lower bound."""
         if self._reported_total is not None:
-            if self.misread:
-                return self._reported_total.inexact()
-            return self._reported_total
+            return self._reported_total.inexact() if self.misread else self._reported_total
         if self._turns:
             return Tokens.sum(turn.tokens for turn in self._turns).inexact()
         return None
+
+
+class CodexScrubber(StreamScrubber):
+    def __call__(self, event: Event) -> Event:
+        match event:
+            case {"type": "clivsmcp", "subtype": "start", "cwd": str(cwd)}:
+                self.start_in(cwd)
+            case {"item": {"type": "command_execution" | "mcp_tool_call"} as item}:
+                if self._item_reads_outside(item):
+                    if item.get("aggregated_output"):
+                        item["aggregated_output"] = WITHHELD
+                    if item.get("result"):
+                        item["result"] = {"content": [{"type": "text", "text": WITHHELD}]}
+        return event
+
+    def _item_reads_outside(self, item: Event) -> bool:
+        try:
+            call = read_item(item)
+        except (AttributeError, TypeError, ValueError):
+            # A malformed item can still be searched for file:// URLs.
+            call = ToolCall(name="", input={"item": json.dumps(item)})
+        return call is not None and self.reads_outside(call)
+
+
+def read_item(item: Event) -> ToolCall | None:
+    """Return the call that an item stands for, or None if the item is not a call."""
+    status = item.get("status")
+    text = ""
+    pictures: list[str] = []
+    match item:
+        case {"type": "command_execution", "command": str(command_line)}:
+            command = _without_shell(command_line)
+            call = _new_call(
+                "exec_command", {"cmd": command}, command=command, skill=skill_in(command)
+            )
+            text = str(item.get("aggregated_output") or "")
+        case {"type": "mcp_tool_call", "server": str(server), "tool": str(tool)}:
+            arguments = item.get("arguments")
+            call = _new_call(_mcp_tool_name(server, tool, arguments), arguments)
+            text, pictures = _read_mcp_result(item)
+        case {"type": "file_change"}:
+            call = _new_call("apply_patch", {"changes": item.get("changes")})
+        case {"type": "todo_list"}:
+            call = _new_call("update_plan", {"items": item.get("items")})
+        case {"type": "agent_message" | "reasoning" | "error"}:  # such an error is a warning
+            return None
+        case _:
+            call = _new_call(str(item["type"]), item)
+    call = call.model_copy(update={"refused": status == "declined"})
+    if status == "in_progress":
+        return call
+    return with_result(call, text, failed=status in ("failed", "declined"), pictures=pictures)
+
+
+def read_logged_call(event: Event) -> ToolCall:
+    """Return the call in a `call` event of ours, which came from the session's log."""
+    call = _new_call(event["name"], event["input"], turn=event["turn"])
+    refusal = event.get("refusal")
+    if refusal:
+        command = str(call.input.get("cmd")) if call.own_name == "exec_command" else None
+        call = with_result(call, refusal, failed=True)
+        call = call.model_copy(update={"refused": True, "command": command})
+    # A script finds the schemas that are held back in this variable.
+    loads_schemas = call.name == "Script" and "ALL_TOOLS" in call.request
+    return call.model_copy(update={"loads_schemas": loads_schemas})
+
+
+def _new_call(own_name: str, arguments: object, **fields: Any) -> ToolCall:
+    """Return a call to one of Codex's tools. Its arguments may be a dict, JSON or plain text."""
+    if isinstance(arguments, str):
+        decoded = decode_event(arguments)
+        arguments = {"input": arguments} if decoded is None else decoded
+    if not isinstance(arguments, dict):
+        arguments = {}
+    name = NEUTRAL_NAMES.get(own_name, own_name)
+    return ToolCall(name=name, own_name=own_name, input=arguments, **fields)
+
+
+def _without_shell(command_line: str) -> str:
+    """Return the command as the model wrote it."""
+    if _SHELL_WRAPPER.fullmatch(command_line):
+        match shlex.split(command_line):
+            case [_shell, _option, command]:
+                return command
+    return command_line
+
+
+def _mcp_tool_name(server: str, tool: str, arguments: object) -> str:
+    # Codex shows its own tools for resources as those of the server that they ask, or of "codex".
+    asked = arguments.get("server") if isinstance(arguments, dict) else None
+    if tool in RESOURCE_TOOLS and server == (asked or "codex"):
+        return tool
+    return tool_prefix(server) + tool
+
+
+def _read_mcp_result(item: Event) -> tuple[str, list[str]]:
+    """Return the text and the pictures that Codex shows a model which calls an MCP tool itself.
+
+    Structured content takes the place of all blocks. A block of any other kind is shown as JSON.
+    """
+    result = item.get("result") or {}
+    if result.get("structured_content") is not None:
+        return compact_json(result["structured_content"]), []
+    texts = []
+    pictures = []
+    for block in result.get("content") or []:
+        if block.get("type") == "image":
+            texts.append("[image]")
+            pictures.append(describe_picture(block.get("mimeType"), str(block.get("data"))))
+        elif block.get("type") == "text":
+            texts.append(str(block.get("text", "")))
+        else:
+            texts.append(compact_json(block))
+    if not texts:
+        error = item.get("error") or {}
+        texts.append(str(error.get("message", "")))
+    return "\n".join(texts), pictures
 
 
 def _with_place(call: ToolCall, place: _Place) -> ToolCall:
@@ -281,14 +286,7 @@ def _with_place(call: ToolCall, place: _Place) -> ToolCall:
     return call.model_copy(update={"turn": place.turn, "cwd": place.cwd or None, "skill": skill})
 
 
-def _with_more_text(turn: Turn, text: str) -> Turn:
-    """Return a copy of the turn with this text added on a new line."""
-    joined = f"{turn.text}\n{text}".lstrip("\n")
-    return turn.model_copy(update={"text": joined})
-
-
 def _read_failure(message: str) -> TranscriptFields:
-    """Return the ending that one of Codex's error messages stands for."""
     if _OUT_OF_ROOM.search(message):
         return {"ending": "limit"}
     if _REFUSED.search(message):
@@ -296,37 +294,3 @@ def _read_failure(message: str) -> TranscriptFields:
     match = _HTTP_STATUS.search(message)
     status = int(match[1]) if match else None
     return api_failure("Codex", status, message)
-
-
-class CodexScrubber:
-    """Withholds the output of calls that read outside the trial's folders."""
-
-    def __init__(self, surface: Surface) -> None:
-        self._detector = OutsideReadDetector(surface)
-
-    def __call__(self, event: Event) -> Event:
-        """Return the event as it may be stored."""
-        match event:
-            case {"type": "clivsmcp", "subtype": "start", "cwd": str(cwd)}:
-                self._detector.start_in(cwd)
-            case {"item": {"type": "command_execution" | "mcp_tool_call"} as item}:
-                if self._reads_outside(item):
-                    _withhold_output(item)
-        return event
-
-    def _reads_outside(self, item: Event) -> bool:
-        """Say whether an item is a call that names a file outside the trial's folders."""
-        try:
-            call = read_item(item)
-        except (AttributeError, TypeError, ValueError):
-            # A malformed item can still be searched for file:// URLs.
-            call = ToolCall(name="", input={"item": json.dumps(item)})
-        return call is not None and self._detector.reads_outside(call)
-
-
-def _withhold_output(item: Event) -> None:
-    """Replace a command's output, or an MCP call's result, with a note."""
-    if item.get("aggregated_output"):
-        item["aggregated_output"] = WITHHELD
-    if item.get("result"):
-        item["result"] = {"content": [{"type": "text", "text": WITHHELD}]}

@@ -1,7 +1,8 @@
-"""Turning a rehearsal script's actions into Codex's tool calls.
+"""Turning a rehearsal script's actions into Codex's tool calls, and its tools into plain ones.
 
 Some models call Codex's tools directly. Others have the tool `exec`, and call the rest from the
 JavaScript that they give it. The scripted model does as the model that it stands in for would.
+`PlainTools` is for a real model that is not OpenAI's.
 """
 
 import json
@@ -51,6 +52,9 @@ _TOOLS_THAT_ARMS_CHOOSE = {"Bash", "Write"}
 # An arm may name these too, but Codex has no tool of their kind.
 _TOOLS_IT_MAY_LACK = ("Read", "Glob", "Grep", "Edit", "ToolSearch", "Skill")
 
+# The one argument of a function that stands for a custom tool.
+_TEXT_ARGUMENT = "input"
+
 
 class CodexTranslator:
     """The `ScriptTranslator` for Codex."""
@@ -64,7 +68,6 @@ class CodexTranslator:
         self._loaded: set[str] = set()
 
     def opening(self) -> Moves[frozenset[str]]:
-        """Find the MCP tools and read the arm's skill. Return the short names of those tools."""
         if self._servers and not any(name.startswith("mcp__") for name in self._shown_tools()):
             yield from self._find_mcp_tools()
         self._loaded = set(self._shown_tools())
@@ -84,7 +87,6 @@ class CodexTranslator:
             yield Use(TOOL_SEARCH, {"query": " ".join(self._servers), "limit": _SEARCH_LIMIT})
 
     def act(self, action: Action) -> Moves[Reply]:
-        """Carry out an action, and return the reply for the script."""
         match action:
             case Repeat(call):
                 return (yield from self._repeat(call))
@@ -131,7 +133,6 @@ class CodexTranslator:
         return Reply(output, is_error="exited with code 0" not in header)
 
     def _apply_patch(self, patch: str) -> Moves[Reply]:
-        """Apply a patch: from JavaScript, or directly."""
         if self._uses_exec():
             return (yield Use("exec", f"await tools.apply_patch({json.dumps(patch)})"))
         return (yield Use("apply_patch", patch))
@@ -152,22 +153,17 @@ class CodexTranslator:
         if needed in self._loaded:
             return
         wanted = tools_to_load(needed, self._launch.script, self._listed, self._servers)
-        lines = []
-        for name in wanted:
-            if name not in self._loaded:
-                lines.append(_JS_DESCRIBE_TOOL % _as_identifier(name))
+        unseen = [name for name in wanted if name not in self._loaded]
         self._loaded.update(wanted)
-        yield Use("exec", "\n".join(lines))
+        yield Use("exec", "\n".join(_JS_DESCRIBE_TOOL % _as_identifier(name) for name in unseen))
 
     def reply_to(self, use: Use) -> Reply | None:
-        """Return the tool's reply to a call, if the latest request holds it."""
         for item in reversed(self.request["input"]):
             if item.get("call_id") == use.id and item["type"].endswith("_output"):
                 return _as_reply(use, item.get("output", ""))
         return None
 
     def size(self, rate: float) -> RequestSize:
-        """Return the estimated tokens of the latest request."""
         instructions = self.request.get("instructions")
         if not instructions:  # for some models they are the first message
             messages = (item for item in self.request["input"] if item["type"] == "message")
@@ -191,8 +187,7 @@ class CodexTranslator:
             else:
                 fixed.append(name)
         if arm.tool_search:  # the servers' tools may be held back
-            for server in self._servers:
-                tools.add(f"{tool_prefix(server)}*")
+            tools.update(f"{tool_prefix(server)}*" for server in self._servers)
         if "Bash" in tools and "Skill" in arm.tools:  # Codex reads a skill through its shell
             tools.add("Skill")
         return AvailableTools(
@@ -280,18 +275,13 @@ def _as_identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-# Translating between Codex's kinds of tool and the plain functions that any server knows.
-#
-# Codex offers an MCP server as one `namespace` tool, and patches as a `custom` tool. Servers other
-# than OpenAI's drop or garble both, so the model would have a shell and no MCP tool. Here each is
-# offered as a function, and the model's calls are turned back into the form that Codex expects.
-
-# The one argument of a function that stands for a custom tool.
-_TEXT_ARGUMENT = "input"
-
-
 class PlainTools:
-    """Translates one request, and the reply to it."""
+    """Translates one request and its reply for a server that knows only plain functions.
+
+    Codex sends an MCP server as one `namespace` tool, and patches as a `custom` tool. Servers other
+    than OpenAI's drop or garble both, so the model would have a shell and no MCP tool. Here each
+    becomes a function, and the model's calls are turned back into the form that Codex expects.
+    """
 
     def __init__(self) -> None:
         # For each function that was taken out of a namespace: that namespace, and its name there.
@@ -299,7 +289,6 @@ class PlainTools:
         self._custom_tools: set[str] = set()
 
     def translate_request(self, body: Json) -> Json:
-        """Return Codex's request with only plain functions, and plain calls to them."""
         tools = []
         for tool in body.get("tools") or []:
             tools += self._as_functions(tool)

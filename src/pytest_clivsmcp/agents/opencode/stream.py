@@ -1,17 +1,16 @@
-"""Reading OpenCode's stream into a transcript."""
+"""Reading OpenCode's stream into a transcript, and scrubbing it before it is stored."""
 
 import re
 from collections.abc import Iterable
 
 from ...config.servers import tool_prefix
 from ...model.replies import read_anthropic_usage
-from ...records.surface import Surface
 from ...records.transcript import Tokens, ToolCall, Transcript, Turn
 from ...store.transcripts import Event, describe_picture
 from ..streams import (
     WITHHELD,
     AnnotatedStreamReader,
-    OutsideReadDetector,
+    StreamScrubber,
     TranscriptFields,
     api_failure,
     with_result,
@@ -41,70 +40,6 @@ NEUTRAL_NAMES = {
 _DENIAL = "The user has specified a rule which"
 _REFUSAL = re.compile(f"Model tried to call unavailable tool|{_DENIAL}")
 
-
-def own_prefix(server: str) -> str:
-    """Return how OpenCode begins the names of a server's tools: SERVER_ for mcp__SERVER__."""
-    return tool_prefix(server).removeprefix("mcp__").removesuffix("_")
-
-
-def neutral_name(own_name: str, servers: Iterable[str] | None) -> str:
-    """Return the name that arms use for one of OpenCode's tools.
-
-    Where the servers are not known, an MCP tool's server is taken to be its first word.
-    """
-    if own_name in NEUTRAL_NAMES:
-        return NEUTRAL_NAMES[own_name]
-    if servers is None:
-        servers = [own_name.split("_")[0]]
-    # The longest goes first, since one server's name may begin with another's.
-    for server in sorted(servers, key=len, reverse=True):
-        if own_name.startswith(own_prefix(server)):
-            return tool_prefix(server) + own_name.removeprefix(own_prefix(server))
-    return own_name
-
-
-def read_call(part: Event, servers: Iterable[str] | None = None) -> ToolCall:
-    """Return the call, with any result, that is in the `part` of a `tool_use` event."""
-    own_name = str(part["tool"])
-    state = part["state"]
-    arguments = state.get("input")
-    if not isinstance(arguments, dict):
-        arguments = {}
-    text = str(state.get("output") or state.get("error") or "")
-    is_error = state["status"] == "error"
-
-    command = None
-    skill = None
-    if own_name == "bash":
-        command = str(arguments.get("command", ""))
-    elif own_name == "skill":
-        skill = str(arguments.get("name", ""))
-    call = ToolCall(
-        name=neutral_name(own_name, servers),
-        own_name=own_name,
-        input=arguments,
-        command=command,
-        skill=skill,
-        # OpenCode hands a call that it cannot run to a tool named "invalid".
-        refused=own_name == "invalid" or (is_error and bool(_REFUSAL.match(text))),
-        denied=is_error and text.startswith(_DENIAL),
-    )
-    if state["status"] == "running":
-        return call
-    failed = is_error or (own_name == "bash" and exit_code(state) != 0)
-    pictures = [
-        describe_picture(each.get("mime"), str(each.get("url")).partition(",")[2])
-        for each in state.get("attachments") or []
-    ]
-    return with_result(call, text, failed=failed, pictures=pictures)
-
-
-def exit_code(state: Event) -> object:
-    """Return the exit code in the `state` of a call, or None if it has none."""
-    metadata = state.get("metadata") or {}
-    return metadata.get("exit")
-
-
 # The reasons for the end of a step after which the agent does not go on.
 _ENDING_OF_REASON = {"stop": "completed", "content-filter": "refused", "length": "limit"}
 # The errors that are not a failure of the API.
@@ -132,7 +67,6 @@ class OpenCodeReader(AnnotatedStreamReader):
         self._latest_request: Tokens | None = None
 
     def take_specific(self, event: Event) -> None:
-        """Note one of OpenCode's events, or one of ours that tells of a request or a retry."""
         if "sessionID" in event:
             self.recognised = True
         match event:
@@ -149,38 +83,36 @@ class OpenCodeReader(AnnotatedStreamReader):
                 self._finish_turn(part)
             case {"type": "error", "error": {"name": str()} as error}:
                 self.reported_ending = _read_error(error)
-            case {"type": "clivsmcp", "subtype": "request"}:  # only stored runs have it
+            case {"type": "clivsmcp", "subtype": "request"}:  # only in runs of earlier releases
                 self._latest_request = read_anthropic_usage(event["usage"])
             case {"type": "clivsmcp", "subtype": "retry"}:
                 self._retry_times.append(float(event["timestamp"]))
 
     def _finish_turn(self, part: Event) -> None:
-        """Add the turn that a `step_finish` event closes."""
-        turn = Turn(
-            model=self.model,
-            tokens=_read_usage(part["tokens"]),
-            text="\n".join(self._latest_texts),
+        counts = part["tokens"]
+        # OpenCode's input leaves out what was cached, and its output leaves out reasoning.
+        tokens = Tokens(
+            input=counts["input"],
+            output=counts["output"] + counts.get("reasoning", 0),
+            cache_read=counts["cache"]["read"],
+            cache_write=counts["cache"]["write"],
         )
-        self._turns.append(turn)
+        text = "\n".join(self._latest_texts)
+        self._turns.append(Turn(model=self.model, tokens=tokens, text=text))
         self._cost += part.get("cost") or 0
-        reason = part.get("reason", "")
-        self.reported_ending = {"ending": _ENDING_OF_REASON.get(reason)}
+        self.reported_ending = {"ending": _ENDING_OF_REASON.get(part.get("reason", ""))}
 
     def transcript(self) -> Transcript:
-        """Return the turns and calls so far, with their tokens, cost and time spent on retries."""
         ending = self.ending_fields().get("ending")
         cut_turn = self._cut_turn(ending)
         tokens = self._total_tokens(ending, cut_turn)
-        models = {}
-        if tokens is not None:
-            models[self.model] = tokens
         still_retrying = any(self._next_turn_start(time) is None for time in self._retry_times)
         return self.build_transcript(
             self._calls,
             answer="\n".join(self._latest_texts),
             turns=self._turns,
             tokens=tokens,
-            models=models,
+            models={} if tokens is None else {self.model: tokens},
             cost_usd=round(self._cost, 9) or None,  # OpenCode says 0 for a model with no price
             last_turn_unknown=cut_turn is not None,
             backing_off=still_retrying and ending in (None, "interrupted"),
@@ -188,7 +120,7 @@ class OpenCodeReader(AnnotatedStreamReader):
         )
 
     def _cut_turn(self, ending: str | None) -> Tokens | None:
-        """Return the least that a turn used which began and never finished, if there is one."""
+        """If a turn began and never finished, return a lower bound for its tokens."""
         if ending in ("completed", "refused"):
             return None
         last_context = self._turns[-1].tokens.context if self._turns else 0
@@ -221,28 +153,59 @@ class OpenCodeReader(AnnotatedStreamReader):
         return milliseconds / 1000
 
     def _next_turn_start(self, time: float) -> float | None:
-        """Return when the first turn after this time began, or None if none did."""
-        for turn_start in self._turn_start_times:
-            if turn_start > time:
-                return turn_start
-        return None
+        return next((start for start in self._turn_start_times if start > time), None)
 
 
-def _read_usage(tokens: Event) -> Tokens:
-    """Return a step's tokens.
+class OpenCodeScrubber(StreamScrubber):
+    def __call__(self, event: Event) -> Event:
+        match event:
+            case {"type": "clivsmcp", "subtype": "start", "cwd": str(cwd)}:
+                self.start_in(cwd)
+            case {
+                "type": "tool_use",
+                "part": {"tool": _, "state": {"status": "completed"}} as part,
+            }:
+                if self.reads_outside(read_call(part)):
+                    # The metadata repeats the output. Its exit code tells whether the call failed.
+                    metadata = {"exit": _exit_code(part["state"])}
+                    part["state"].update(output=WITHHELD, metadata=metadata, attachments=[])
+        return event
 
-    OpenCode's input count leaves out what was cached, and its output count leaves out reasoning.
-    """
-    return Tokens(
-        input=tokens["input"],
-        output=tokens["output"] + tokens.get("reasoning", 0),
-        cache_read=tokens["cache"]["read"],
-        cache_write=tokens["cache"]["write"],
+
+def read_call(part: Event, servers: Iterable[str] | None = None) -> ToolCall:
+    """Return the call, with any result, that is in the `part` of a `tool_use` event."""
+    own_name = str(part["tool"])
+    state = part["state"]
+    arguments = state.get("input")
+    if not isinstance(arguments, dict):
+        arguments = {}
+    text = str(state.get("output") or state.get("error") or "")
+    is_error = state["status"] == "error"
+    call = ToolCall(
+        name=neutral_name(own_name, servers),
+        own_name=own_name,
+        input=arguments,
+        command=str(arguments.get("command", "")) if own_name == "bash" else None,
+        skill=str(arguments.get("name", "")) if own_name == "skill" else None,
+        # OpenCode hands a call that it cannot run to a tool named "invalid".
+        refused=own_name == "invalid" or (is_error and bool(_REFUSAL.match(text))),
+        denied=is_error and text.startswith(_DENIAL),
     )
+    if state["status"] == "running":
+        return call
+    failed = is_error or (own_name == "bash" and _exit_code(state) != 0)
+    pictures = [
+        describe_picture(each.get("mime"), str(each.get("url")).partition(",")[2])
+        for each in state.get("attachments") or []
+    ]
+    return with_result(call, text, failed=failed, pictures=pictures)
+
+
+def _exit_code(state: Event) -> object:
+    return (state.get("metadata") or {}).get("exit")
 
 
 def _read_error(error: Event) -> TranscriptFields:
-    """Return the ending that one of OpenCode's errors stands for."""
     name = error["name"]
     data = error.get("data") or {}
     message = str(data.get("message", name))
@@ -251,28 +214,22 @@ def _read_error(error: Event) -> TranscriptFields:
     return api_failure("OpenCode", data.get("statusCode"), message)
 
 
-class OpenCodeScrubber:
-    """Withholds the output of calls that read outside the trial's folders."""
-
-    def __init__(self, surface: Surface) -> None:
-        self._detector = OutsideReadDetector(surface)
-
-    def __call__(self, event: Event) -> Event:
-        """Return the event as it may be stored."""
-        match event:
-            case {"type": "clivsmcp", "subtype": "start", "cwd": str(cwd)}:
-                self._detector.start_in(cwd)
-            case {
-                "type": "tool_use",
-                "part": {"tool": _, "state": {"status": "completed"}} as part,
-            }:
-                if self._detector.reads_outside(read_call(part)):
-                    _withhold_output(part["state"])
-        return event
+def own_prefix(server: str) -> str:
+    """Return how OpenCode begins the names of a server's tools: SERVER_ for mcp__SERVER__."""
+    return tool_prefix(server).removeprefix("mcp__").removesuffix("_")
 
 
-def _withhold_output(state: Event) -> None:
-    """Replace a call's output with a note, and drop its attachments."""
-    # The metadata repeats the output. Only the exit code is kept, to tell whether the call failed.
-    metadata = {"exit": exit_code(state)}
-    state.update(output=WITHHELD, metadata=metadata, attachments=[])
+def neutral_name(own_name: str, servers: Iterable[str] | None) -> str:
+    """Return the name that arms use for one of OpenCode's tools.
+
+    Where the servers are not known, an MCP tool's server is taken to be its first word.
+    """
+    if own_name in NEUTRAL_NAMES:
+        return NEUTRAL_NAMES[own_name]
+    if servers is None:
+        servers = [own_name.split("_")[0]]
+    # The longest goes first, since one server's name may begin with another's.
+    for server in sorted(servers, key=len, reverse=True):
+        if own_name.startswith(own_prefix(server)):
+            return tool_prefix(server) + own_name.removeprefix(own_prefix(server))
+    return own_name

@@ -54,7 +54,6 @@ class OpenCodeTranslator:
         return [neutral_name(own_name, self._servers) for own_name in self._schemas()]
 
     def opening(self) -> Moves[frozenset[str]]:
-        """Load the arm's skill, and return the short names of its MCP tools."""
         self._listed_at_start = self._listed()
         skill = self._launch.surface.skill
         if skill:
@@ -62,7 +61,6 @@ class OpenCodeTranslator:
         return short_names(self._listed(), self._servers)
 
     def act(self, action: Action) -> Moves[Reply]:
-        """Carry out an action with one call, and return its reply."""
         match action:
             case Repeat(call):
                 return (yield Use(call.own_name or call.name, call.input))
@@ -80,7 +78,6 @@ class OpenCodeTranslator:
                 return (yield Use(name, dict(arguments)))
 
     def reply_to(self, use: Use) -> Reply | None:
-        """Return the tool's reply to a call, if the latest request holds it."""
         for message in reversed(self.request["messages"]):
             if message.get("tool_call_id") == use.id:
                 text = "\n".join(block.get("text", "") for block in blocks(message["content"]))
@@ -96,7 +93,6 @@ class OpenCodeTranslator:
         return self._failed_by_call_id.get(call_id, False)
 
     def size(self, rate: float) -> RequestSize:
-        """Return the estimated tokens of the latest request."""
         system = [message for message in self.request["messages"] if message["role"] == "system"]
         tool_sizes = {}
         for own_name, schema in self._schemas().items():
@@ -109,9 +105,9 @@ class OpenCodeTranslator:
     def available_tools(self, down_servers: Collection[str]) -> AvailableTools:
         """Return the tools and skills that the agent started with."""
         system_prompt = json.dumps(self.request["messages"][0])
-        statuses = {}
-        for name in self._servers:
-            statuses[name] = "failed" if name in down_servers else "connected"
+        statuses = {
+            name: "failed" if name in down_servers else "connected" for name in self._servers
+        }
         fixed = []
         # One permission covers writing and editing, so an arm cannot have only the first.
         if "edit" in self._schemas() and "Edit" not in self._launch.arm.tools:
