@@ -54,7 +54,7 @@ def test_a_failed_install_says_why_and_is_tried_again(program):
 
 def test_a_browser_is_downloaded(program):
     with pytest.raises(SetupError, match="run `clivsmcp setup`"):
-        browsers.require_browser()
+        browsers.BrowserTarget().diagnose()
     chrome = program("stand-in", "echo Chromium 1")
     place = "$PLAYWRIGHT_BROWSERS_PATH/chromium-1/chrome-linux"
     downloader = program("playwright", f"mkdir -p {place}; cp {chrome} {place}/chrome")

@@ -49,7 +49,7 @@ class Target(Protocol):
 
     @property
     def backend(self) -> str | None:
-        """Which version of the service is used, if it has several. They are never compared."""
+        """Which version of the service is used, if it has several. Runs on two are not compared."""
         return None
 
     @property

@@ -64,7 +64,7 @@ class BrowserTarget(Target):
     name = "browser"
 
     def supplies(self, prepared_arm: PreparedArm) -> Supplies:
-        config = playwright_config(self._browser.program)
+        config = _playwright_config(self._browser.program)
         return Supplies(
             programs=[str(self._browser.program)],
             start_check=[str(self._browser.program), *_PRINT_A_BLANK_PAGE],
@@ -80,17 +80,13 @@ class BrowserTarget(Target):
 
     @cached_property
     def _browser(self) -> Browser:
-        return require_browser()
-
-
-def require_browser() -> Browser:
-    """Return the browser to use, or raise `SetupError` if this machine has none."""
-    browser = find_browser()
-    if browser is None:
-        raise SetupError(
-            f"no browser was found: run `clivsmcp setup`, or set {SETTING} to a Chromium or Chrome"
-        )
-    return browser
+        browser = find_browser()
+        if browser is None:
+            raise SetupError(
+                "no browser was found: run `clivsmcp setup`, "
+                f"or set {SETTING} to a Chromium or Chrome"
+            )
+        return browser
 
 
 def find_browser() -> Browser | None:
@@ -176,7 +172,7 @@ def _version(program: Path) -> str | None:
     return done.stdout.strip() or "unknown version"
 
 
-def playwright_config(browser: Path) -> str:
+def _playwright_config(browser: Path) -> str:
     """Return the JSON that makes Playwright's CLI and its MCP server use this browser alike."""
     launch_options = {
         "executablePath": str(browser),

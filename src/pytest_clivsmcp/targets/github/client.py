@@ -38,46 +38,6 @@ class GitHubError(SetupError):
         self.status = status
 
 
-class Limiter:
-    """Lets requests of one kind through one at a time, `gap` seconds apart and `hourly` an hour.
-
-    It keeps their times in a file, so the limit covers every user of the token on this machine.
-    """
-
-    def __init__(self, token: str, kind: str, gap: float, hourly: int) -> None:
-        self._kind = kind
-        self._gap = gap
-        self._hourly = hourly
-        token_digest = hashlib.sha256(token.encode()).hexdigest()[:16]
-        self._file = cache_folder("github") / f"{kind}-{token_digest}"
-
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Wait until a request may be made, and keep others waiting while the block runs."""
-        with locked(self._file.with_name(f"{self._file.name}.lock")):
-            recent: list[float] = []
-            with contextlib.suppress(FileNotFoundError, ValueError):
-                recent = json.loads(self._file.read_bytes())[-self._hourly :]
-            ready_at = 0.0
-            if recent:
-                ready_at = recent[-1] + self._gap
-            if len(recent) == self._hourly:
-                ready_at = max(ready_at, recent[0] + _HOUR)
-            seconds = min(ready_at - time.time(), _HOUR)
-            _wait(seconds, f"to stay within GitHub's limit on {self._kind}")
-            try:
-                yield
-            finally:
-                self._file.write_text(json.dumps([*recent, time.time()]))
-
-
-def _wait(seconds: float, why: str) -> None:
-    """Sleep, and tell the user why if it is for long."""
-    if seconds > 10:
-        trial_log.warning("waiting %.0f s %s", seconds, why)
-    time.sleep(max(0, seconds))
-
-
 class Client:
     """Calls the REST API with one token. A request that fails raises `GitHubError`.
 
@@ -99,15 +59,12 @@ class Client:
         )
 
     def close(self) -> None:
-        """Close the connections."""
         self._http.close()
 
     def send(self, method: str, path: str, body: object = None, **query: Any) -> Any:
         """Make a request. Return the JSON of the reply, or None if the reply is empty."""
         response = self._request(method, path, body, query)
-        if not response.content:
-            return None
-        return response.json()
+        return response.json() if response.content else None
 
     def find(self, path: str, **query: Any) -> Any:
         """Return the JSON at a path, or None if there is no such thing."""
@@ -132,7 +89,7 @@ class Client:
     def _request(
         self, method: str, path: str, body: object, query: dict[str, Any]
     ) -> httpx.Response:
-        """Make a request in its turn, and try again after a rate limit or a passing fault."""
+        """Make a request in its turn, and try again after a rate limit or a transient fault."""
         url = self._api + path
         with self._turn(method, path):
             for attempt in range(TRIES):
@@ -170,8 +127,45 @@ class Client:
         return contextlib.nullcontext()
 
 
+class Limiter:
+    """Lets requests of one kind through one at a time, `gap` seconds apart and `hourly` an hour.
+
+    It keeps their times in a file, so the limit covers every user of the token on this machine.
+    """
+
+    def __init__(self, token: str, kind: str, gap: float, hourly: int) -> None:
+        self._kind = kind
+        self._gap = gap
+        self._hourly = hourly
+        token_digest = hashlib.sha256(token.encode()).hexdigest()[:16]
+        self._file = cache_folder("github") / f"{kind}-{token_digest}"
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Wait until a request may be made, and keep others waiting while the block runs."""
+        with locked(self._file.with_name(f"{self._file.name}.lock")):
+            recent: list[float] = []
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                recent = json.loads(self._file.read_bytes())[-self._hourly :]
+            ready_at = recent[-1] + self._gap if recent else 0.0
+            if len(recent) == self._hourly:
+                ready_at = max(ready_at, recent[0] + _HOUR)
+            seconds = min(ready_at - time.time(), _HOUR)
+            _wait(seconds, f"to stay within GitHub's limit on {self._kind}")
+            try:
+                yield
+            finally:
+                self._file.write_text(json.dumps([*recent, time.time()]))
+
+
+def _wait(seconds: float, why: str) -> None:
+    """Sleep, and tell the user why if it is for long."""
+    if seconds > 10:
+        trial_log.warning("waiting %.0f s %s", seconds, why)
+    time.sleep(max(0, seconds))
+
+
 def _reason(response: httpx.Response) -> str:
-    """Return GitHub's reason for refusing a request, on one line."""
     with contextlib.suppress(ValueError, KeyError, TypeError):
         body = response.json()
         return one_line(f"{body['message']} {body.get('errors', '')}".strip(), 300)

@@ -1,4 +1,8 @@
-"""Trying each permission on a throwaway repository of real GitHub, before any money is spent."""
+"""Checks that GitHub will work, made before any money is spent.
+
+`check_account` tries each token's permissions on a throwaway repository of real GitHub.
+`check_container` tries whether github-mcp-server, in Docker, can reach the embedded GitHub.
+"""
 
 import json
 import secrets
@@ -32,6 +36,18 @@ _PATHS_TO_READ = {
 _IDLE_WORKFLOW = (
     "on: workflow_dispatch\njobs: {idle: {runs-on: ubuntu-latest, steps: [run: ':']}}\n"
 )
+
+_TIMEOUT_SECONDS = 60
+_GREETING = {
+    "protocolVersion": "2025-06-18",
+    "capabilities": {},
+    "clientInfo": {"name": "pytest-clivsmcp", "version": "1"},
+}
+_REQUESTS: list[Event] = [
+    {"id": 1, "method": "initialize", "params": _GREETING},
+    {"method": "notifications/initialized"},
+    {"id": 2, "method": "tools/call", "params": {"name": "get_me", "arguments": {}}},
+]
 
 
 def check_account(agent_variables: Collection[str], session: str, folder: Path, root: Path) -> None:
@@ -67,24 +83,18 @@ def check_account(agent_variables: Collection[str], session: str, folder: Path, 
             repo.write_file(".github/workflows/idle.yml", _IDLE_WORKFLOW)
         for name in agent_variables:
             repo_as_agent = SandboxRepo(clients[name], clients[name], created)
-            _check_agent_token(repo_as_agent, name)
+            for permission, path in _PATHS_TO_READ.items():
+                with _needing(name, f"{permission}: read, for all repositories"):
+                    repo_as_agent.send("GET", path)
+            if name == WRITER:
+                _check_can_write(repo_as_agent, name)
+            else:
+                _check_cannot_write(repo_as_agent)
         with _needing(CONTROLLER, "to delete repositories"):
             delete_repo(controller, created["full_name"])
 
 
-def _check_agent_token(repo: SandboxRepo, variable: str) -> None:
-    """Check that an agent's token can read, and that it can write only if it is meant to."""
-    for permission, path in _PATHS_TO_READ.items():
-        with _needing(variable, f"{permission}: read, for all repositories"):
-            repo.send("GET", path)
-    if variable == WRITER:
-        _check_can_write(repo, variable)
-    else:
-        _check_cannot_write(repo)
-
-
 def _check_can_write(repo: SandboxRepo, variable: str) -> None:
-    """Make an issue, a commit and a pull request."""
     with _needing(variable, "Issues: write"):
         repo.create_issue("Preflight")
     branch = f"preflight-{secrets.token_hex(2)}"
@@ -96,7 +106,6 @@ def _check_can_write(repo: SandboxRepo, variable: str) -> None:
 
 
 def _check_cannot_write(repo: SandboxRepo) -> None:
-    """Check that the read-only token is refused a branch and a label."""
     # Anyone who can read a repository may open an issue in it, but not make a label.
     for write in (repo.create_branch, repo.create_label):
         try:
@@ -121,26 +130,12 @@ def _needing(variable: str, permission: str) -> Iterator[None]:
         raise
 
 
-# Checking that github-mcp-server, in its container, can reach the embedded GitHub.
-#
-# That listens on this machine's loopback. Docker Desktop and its like run containers in a virtual
-# machine, whose loopback is another one unless host networking is switched on.
-
-_TIMEOUT_SECONDS = 60
-_GREETING = {
-    "protocolVersion": "2025-06-18",
-    "capabilities": {},
-    "clientInfo": {"name": "pytest-clivsmcp", "version": "1"},
-}
-_REQUESTS: list[Event] = [
-    {"id": 1, "method": "initialize", "params": _GREETING},
-    {"method": "notifications/initialized"},
-    {"id": 2, "method": "tools/call", "params": {"name": "get_me", "arguments": {}}},
-]
-
-
 def check_container(session: str) -> None:
-    """Raise `SetupError` if the server says that it cannot connect when it is asked who it is."""
+    """Raise `SetupError` if the server's `get_me` says that it cannot connect.
+
+    The embedded GitHub listens on this machine's loopback. Docker Desktop and its like run
+    containers in a virtual machine, which has its own loopback unless host networking is on.
+    """
     launcher = programs.supplies(gh=False, server=True).folders[0] / programs.SERVER
     folder = TrialFolder(session, avoid=())
     try:

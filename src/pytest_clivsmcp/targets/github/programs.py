@@ -1,4 +1,7 @@
-"""gh and github-mcp-server, behind launchers that point only them at a trial's proxy."""
+"""The user's GitHub settings, and the programs that an arm gets: gh and github-mcp-server.
+
+Each program runs behind a launcher script, so that only it is pointed at a trial's proxy.
+"""
 
 import hashlib
 import os
@@ -16,6 +19,12 @@ from ...records.base import SetupError
 from ...sandbox.environment import installer_environment
 from ...sandbox.prepared_arm import Supplies
 from ...sandbox.toolcache import MissingPackage, cache_folder, installing, npm_package
+
+# The names of environment variables.
+OWNER = "GITHUB_SANDBOX_OWNER"  # the account in which repositories are made
+CONTROLLER = "GITHUB_CONTROLLER_TOKEN"  # our own token, which no agent is given
+READER = "GITHUB_AGENT_TOKEN"  # the agent's token in tasks that only read
+WRITER = "GITHUB_AGENT_TOKEN_RW"  # the agent's token in tasks that write
 
 SERVER = "github-mcp-server"
 SERVER_SETTING = "CLIVSMCP_GITHUB_MCP_SERVER"
@@ -70,42 +79,58 @@ _GH_PACKAGES = {
 _Launchers = dict[str, tuple[str, str]]
 
 
-def schema_file() -> Path:
-    """Return GitHub's published GraphQL schema, downloading it if it is not in the cache."""
-    package = "@octokit/graphql-schema"
-    return npm_package(package, "16.0.0") / package / "schema.graphql"
+@dataclass(frozen=True)
+class Host:
+    """A GitHub installation. `web` is where its pages are, such as https://github.com."""
+
+    web: str
+
+    @classmethod
+    def configured(cls) -> "Host":
+        """Return the host that GITHUB_HOST names, or github.com."""
+        address = os.environ.get("GITHUB_HOST", "").strip().rstrip("/") or "github.com"
+        if "://" not in address:
+            address = f"https://{address}"
+        parts = urlsplit(address)
+        return cls(f"{parts.scheme}://{parts.netloc.removeprefix('api.')}")
+
+    @property
+    def name(self) -> str:
+        """The host's name, with its port if it has one."""
+        return urlsplit(self.web).netloc
+
+    @property
+    def names(self) -> list[str]:
+        """The `hosts` that a tool must reach. GitHub serves logs and files from other domains."""
+        names = [self.name, f"*.{self.name}"]
+        if self.is_cloud:
+            names += ["*.githubusercontent.com", "productionresultssa*.blob.core.windows.net"]
+        return names
+
+    @property
+    def is_cloud(self) -> bool:
+        """Whether GitHub runs it, and not a company on a server of its own."""
+        return self.name == "github.com" or self.name.endswith(".ghe.com")
+
+    @property
+    def api(self) -> str:
+        return f"https://api.{self.name}" if self.is_cloud else f"{self.web}/api/v3"
 
 
-def is_older(version: str, than: tuple[int, ...]) -> bool:
-    """Say whether a version, such as "2.23.0", is known and is below another."""
-    numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
-    return bool(numbers) and numbers < than
+def token_variable(tier: int | None) -> str:
+    """Name the variable that holds the agent's token. Tasks from tier 2 on may write."""
+    return WRITER if tier is not None and tier >= 2 else READER
 
 
-def gh_problem(version: str) -> str | None:
-    """Say why this version of gh cannot work with github.com, and how to get a newer one."""
-    if not is_older(version, _OLDEST_GH):
-        return None
-    oldest = ".".join(map(str, _OLDEST_GH))
-    return (
-        f"gh {version} is too old for real GitHub, where commands such as `gh issue view` or "
-        f"`gh pr edit` fail with it: install {oldest} or later from https://cli.github.com, "
-        "Homebrew or conda-forge, and put it first on PATH"
-    )
-
-
-def find_server() -> str | None:
-    """Return the path of github-mcp-server, or None if it has to run in Docker.
-
-    A virtualenv's programs count as on PATH, activated or not.
-    """
-    chosen = os.environ.get(SERVER_SETTING)
-    if not chosen:
-        return shutil.which(SERVER) or shutil.which(SERVER, path=sysconfig.get_path("scripts"))
-    found = shutil.which(Path(chosen).expanduser())
-    if not found:
-        raise SetupError(f"{SERVER_SETTING} is {chosen}, which is not a program")
-    return os.path.abspath(found)  # noqa: PTH100 - a link must stay a link
+def required_setting(name: str) -> str:
+    """Return a variable that real GitHub needs. Raise `SetupError` if it is missing or blank."""
+    value = os.environ.get(name, "").strip()
+    if not value:
+        raise SetupError(
+            f"{name} is not set, and real GitHub needs it: set it in the shell or .env, "
+            "or use the embedded GitHub with --clivsmcp-github=local"
+        )
+    return value
 
 
 def supplies(*, gh: bool, server: bool) -> Supplies:
@@ -142,19 +167,57 @@ def supplies(*, gh: bool, server: bool) -> Supplies:
     )
 
 
+def find_server() -> str | None:
+    """Return the path of github-mcp-server, or None if it has to run in Docker.
+
+    A virtualenv's programs count as on PATH, activated or not.
+    """
+    chosen = os.environ.get(SERVER_SETTING)
+    if not chosen:
+        return shutil.which(SERVER) or shutil.which(SERVER, path=sysconfig.get_path("scripts"))
+    found = shutil.which(Path(chosen).expanduser())
+    if not found:
+        raise SetupError(f"{SERVER_SETTING} is {chosen}, which is not a program")
+    return os.path.abspath(found)  # noqa: PTH100 - a link must stay a link
+
+
+def schema_file() -> Path:
+    """Return GitHub's published GraphQL schema, downloading it if it is not in the cache."""
+    package = "@octokit/graphql-schema"
+    return npm_package(package, "16.0.0") / package / "schema.graphql"
+
+
+def is_older(version: str, than: tuple[int, ...]) -> bool:
+    """Say whether a version, such as "2.23.0", is known and is below another."""
+    numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+    return bool(numbers) and numbers < than
+
+
+def gh_problem(version: str) -> str | None:
+    """Say why this version of gh cannot work with github.com, and how to get a newer one."""
+    if not is_older(version, _OLDEST_GH):
+        return None
+    oldest = ".".join(map(str, _OLDEST_GH))
+    return (
+        f"gh {version} is too old for real GitHub, where commands such as `gh issue view` or "
+        f"`gh pr edit` fail with it: install {oldest} or later from https://cli.github.com, "
+        "Homebrew or conda-forge, and put it first on PATH"
+    )
+
+
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
     """Run a command without the user's GitHub variables: even --version must reach no account."""
-    variables = {}
-    for name, value in installer_environment().items():
-        if not name.startswith(("GH_", "GITHUB_")):
-            variables[name] = value
+    variables = {
+        name: value
+        for name, value in installer_environment().items()
+        if not name.startswith(("GH_", "GITHUB_"))
+    }
     return subprocess.run(
         command, env=variables | _VARIABLES, capture_output=True, text=True, errors="replace"
     )
 
 
 def _version(program: str) -> str:
-    """Return the version that a program reports, or "unknown"."""
     found = re.search(r"\d+\.\d+\.\d+", _run(program, "--version").stdout)
     return found[0] if found else "unknown"
 
@@ -190,80 +253,3 @@ def _write_launchers(launchers: _Launchers) -> Path:
                 script.write_text(_LAUNCHER.format(command=command, version=version))
                 script.chmod(0o755)
     return folder
-
-
-# The names of environment variables.
-OWNER = "GITHUB_SANDBOX_OWNER"  # the account in which repositories are made
-CONTROLLER = "GITHUB_CONTROLLER_TOKEN"  # our own token, which no agent is given
-READER = "GITHUB_AGENT_TOKEN"  # the agent's token in tasks that only read
-WRITER = "GITHUB_AGENT_TOKEN_RW"  # the agent's token in tasks that write
-
-FIRST_WRITING_TIER = 2
-
-
-def choose_backend(requested: str | None) -> str:
-    """Return "real" or "local". If neither was requested, it is real when an owner is set."""
-    if requested:
-        return requested
-    if os.environ.get(OWNER, "").strip():
-        return "real"
-    return "local"
-
-
-def token_variable(tier: int | None) -> str:
-    """Return the name of the variable that holds the agent's token for a task of this tier."""
-    if tier is not None and tier >= FIRST_WRITING_TIER:
-        return WRITER
-    return READER
-
-
-def required_setting(name: str) -> str:
-    """Return a variable that real GitHub needs. Raise `SetupError` if it is missing or blank."""
-    value = os.environ.get(name, "").strip()
-    if not value:
-        raise SetupError(
-            f"{name} is not set, and real GitHub needs it: set it in the shell or .env, "
-            "or use the embedded GitHub with --clivsmcp-github=local"
-        )
-    return value
-
-
-@dataclass(frozen=True)
-class Host:
-    """A GitHub installation. `web` is where its pages are, such as https://github.com."""
-
-    web: str
-
-    @classmethod
-    def configured(cls) -> "Host":
-        """Return the host that GITHUB_HOST names, or github.com."""
-        address = os.environ.get("GITHUB_HOST", "").strip().rstrip("/") or "github.com"
-        if "://" not in address:
-            address = f"https://{address}"
-        parts = urlsplit(address)
-        return cls(f"{parts.scheme}://{parts.netloc.removeprefix('api.')}")
-
-    @property
-    def name(self) -> str:
-        """The host's name, with its port if it has one."""
-        return urlsplit(self.web).netloc
-
-    @property
-    def names(self) -> list[str]:
-        """All that a tool must reach, as entries of `hosts`. Logs and files are kept elsewhere."""
-        names = [self.name, f"*.{self.name}"]
-        if self.is_cloud:
-            names += ["*.githubusercontent.com", "productionresultssa*.blob.core.windows.net"]
-        return names
-
-    @property
-    def is_cloud(self) -> bool:
-        """Whether GitHub runs it, and not a company on a server of its own."""
-        return self.name == "github.com" or self.name.endswith(".ghe.com")
-
-    @property
-    def api(self) -> str:
-        """The address of the REST API."""
-        if self.is_cloud:
-            return f"https://api.{self.name}"
-        return f"{self.web}/api/v3"

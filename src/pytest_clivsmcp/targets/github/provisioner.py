@@ -61,10 +61,7 @@ def delete_repo(client: Client, full_name: str) -> None:
 
 
 def removal_command(api: str, full_name: str, root: Path) -> list[str]:
-    """Return a command that deletes the repository.
-
-    It holds no token: that is read again from the environment or .env.
-    """
+    """The command holds no token: that is read again from the environment or .env."""
     return [sys.executable, "-m", __name__, api, full_name, str(root)]
 
 
@@ -74,7 +71,6 @@ def _mark(trial_id: str) -> str:
 
 
 def _main() -> None:
-    """Carry out a `removal_command`."""
     api, full_name, root = sys.argv[1:4]
     try:
         load_env_files(Path.cwd(), Path(root))

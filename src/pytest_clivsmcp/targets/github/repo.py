@@ -92,8 +92,7 @@ class SandboxRepo:
     def read_file(self, path: str, ref: str | None = None) -> str | None:
         """Return a file's text, or None if no file has that path."""
         found = self.get(f"contents/{quote(path)}", ref=ref or self.default_branch)
-        is_file = isinstance(found, dict) and "content" in found
-        if not is_file:
+        if not (isinstance(found, dict) and "content" in found):
             return None
         return base64.b64decode(found["content"]).decode(errors="replace")
 
@@ -152,7 +151,6 @@ class SandboxRepo:
         return {key: after.get(key) for key in keys if before.get(key) != after.get(key)}
 
     def _issue_snapshot(self, number: int, issue: Mapping[str, Any]) -> dict[str, Any]:
-        """Return what a snapshot holds of an issue or pull request."""
         comments = self.get_all(f"issues/{number}/comments")
         return {
             "title": issue["title"] or "",
@@ -170,7 +168,6 @@ class SandboxRepo:
         return str(ref["object"]["sha"])
 
     def _api_path(self, path: str) -> str:
-        """Return the path from the root of the API."""
         if path.startswith("/"):
             return path
         return f"/repos/{self.full_name}/{path}".rstrip("/")

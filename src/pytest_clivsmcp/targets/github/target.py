@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import os
 
 from ...config.arm import arm_error
 from ...config.experiment import Experiment
@@ -9,7 +10,7 @@ from ...records.base import SetupError
 from ...sandbox.prepared_arm import PreparedArm, Supplies, requested_variables
 from ..base import ComingRun, Target
 from . import programs
-from .programs import Host, choose_backend, token_variable
+from .programs import OWNER, Host, token_variable
 
 REAL_BACKEND = "github:real"
 
@@ -21,7 +22,8 @@ class GitHubTarget(Target):
 
     @property
     def backend(self) -> str:
-        return f"github:{choose_backend(self.choice)}"
+        default = "real" if os.environ.get(OWNER, "").strip() else "local"
+        return f"github:{self.choice or default}"
 
     @property
     def is_real(self) -> bool:

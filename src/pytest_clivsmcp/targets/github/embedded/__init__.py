@@ -1,7 +1,8 @@
 """An embedded GitHub: enough of the REST and GraphQL APIs for gh and github-mcp-server.
 
-Start with `app.py`, which takes each request from `proxy.py` and hands it to `routes/` (REST) or
-`graphql_api/`. Both read and change `state/`, and `payloads/` writes the REST replies.
+Start with `app.py`, which hands each request to a REST route (see `routing.py`) or to
+`graphql_api.py`. Both read and change `state.py`. `payloads.py` writes the REST replies, and
+`graphql_nodes.py` the GraphQL ones.
 
 Agents read the replies, so any change to one, even to the order of its keys, can change the token
 counts that an experiment measures.

@@ -1,4 +1,4 @@
-"""The embedded GitHub as a Starlette app: hosts, tokens, and answers for what it lacks."""
+"""The embedded GitHub as a Starlette app, and the proxy that leads GitHub's host names to it."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...._util.text import compact_json
 from ...._util.tunnels import Connection, Switchboard, join
-from . import code_routes, issue_routes, repo_routes  # noqa: F401 (each adds to ROUTES)
+from . import code_routes, issue_routes, repo_routes, search  # noqa: F401 (each adds to ROUTES)
 from .graphql_api import answer_query, load_schema
 from .payloads import API
 from .routing import ROUTES, Call
@@ -29,6 +29,8 @@ from .state import Refusal, Token, World
 
 # The host that stands in for github.com where programs cannot be made to trust our certificate.
 PLAIN_HOST = "github.localhost"
+_TLS_HOSTS = ("api.github.com", "raw.githubusercontent.com", "github.com")
+_PLAIN_HOSTS = (PLAIN_HOST, f"api.{PLAIN_HOST}", f"raw.{PLAIN_HOST}")
 
 _METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
 # What GitHub Enterprise Server puts before a path: /api/v3, or /api before /graphql.
@@ -116,7 +118,6 @@ def _authenticate(world: World, request: Request, path: str) -> Token:
 
 
 def _dispatch(call: Call, method: str) -> object:
-    """Give a REST request to the first route that matches it, and return the handler's answer."""
     for route in ROUTES:
         arguments = route.match(method, call.path)
         if arguments is None:
@@ -133,7 +134,11 @@ def _dispatch(call: Call, method: str) -> object:
             break
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise _invalid_request(call.world, f"{method} {route.path}", error) from None
-    raise _not_implemented(call, method)
+    # Without the repository and numbers, the same gap reads the same in every trial.
+    shape = re.sub(r"^/repos/[^/]+/[^/]+", "/repos/OWNER/REPO", call.path)
+    shape = re.sub(r"/\d+\b", "/N", shape)
+    call.world.note_gap(f"{method} {shape[:200]}")
+    raise Refusal(501, f"The embedded GitHub does not implement {method} {shape}")
 
 
 def _invalid_request(world: World, route_name: str, error: Exception) -> Refusal:
@@ -145,17 +150,7 @@ def _invalid_request(world: World, route_name: str, error: Exception) -> Refusal
     return Refusal(422, "Invalid request.\n\nA value is not of the right type.")
 
 
-def _not_implemented(call: Call, method: str) -> Refusal:
-    """Note a request that no route answers as a gap, and return its refusal."""
-    # Without the repository and numbers, the same gap reads the same in every trial.
-    shape = re.sub(r"^/repos/[^/]+/[^/]+", "/repos/OWNER/REPO", call.path)
-    shape = re.sub(r"/\d+\b", "/N", shape)
-    call.world.note_gap(f"{method} {shape[:200]}")
-    return Refusal(501, f"The embedded GitHub does not implement {method} {shape}")
-
-
 def _response(request: Request, content: object, status: int, headers: dict[str, str]) -> Response:
-    """Turn a handler's answer into an HTTP response."""
     if isinstance(content, Response):
         return content
     if content is None:
@@ -167,10 +162,6 @@ def _response(request: Request, content: object, status: int, headers: dict[str,
         text = text.replace(API, f"http://api.{PLAIN_HOST}")
     body = text.encode(errors="replace")
     return Response(body, status, headers, "application/json; charset=utf-8")
-
-
-_TLS_HOSTS = ("api.github.com", "raw.githubusercontent.com", "github.com")
-_PLAIN_HOSTS = (PLAIN_HOST, f"api.{PLAIN_HOST}", f"raw.{PLAIN_HOST}")
 
 
 class Authority(NamedTuple):
@@ -189,7 +180,16 @@ def certificate_authority() -> Authority:
     return Authority(issuer.cert_pem.bytes(), context)
 
 
-async def _serve(app_port: int, client: Connection) -> None:
+@contextlib.contextmanager
+def proxying(app_url: str) -> Iterator[str]:
+    """Run a proxy for the app in a thread while the block runs, and yield its URL."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    with contextlib.closing(Switchboard()) as switchboard:
+        switchboard.serve(listener, partial(_proxy_connection, urlsplit(app_url).port or 80))
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+async def _proxy_connection(app_port: int, client: Connection) -> None:
     """Join one connection to the app if it is for one of GitHub's hosts, or else refuse it."""
     head = await client.reader.readuntil(b"\r\n\r\n")
     method, target = head.decode("latin-1").split()[:2]
@@ -205,12 +205,3 @@ async def _serve(app_port: int, client: Connection) -> None:
     app = Connection(*await asyncio.open_connection("127.0.0.1", app_port))
     app.writer.write(head)
     await join(client, app)
-
-
-@contextlib.contextmanager
-def proxying(app_url: str) -> Iterator[str]:
-    """Run a proxy for the app in a thread while the block runs, and yield its URL."""
-    listener = socket.create_server(("127.0.0.1", 0))
-    with contextlib.closing(Switchboard()) as switchboard:
-        switchboard.serve(listener, partial(_serve, urlsplit(app_url).port or 80))
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"

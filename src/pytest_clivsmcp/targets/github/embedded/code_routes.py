@@ -1,24 +1,24 @@
-"""Reading and writing files by their paths."""
+"""Routes for what a repository keeps in git: files, commits, branches, refs, trees and blobs."""
 
 import posixpath
 
 from .git import Commit, Entry, Objects, as_diff
 from .payloads import Json
 from .routing import Call, route
-from .state import Refusal, decode_base64, node_id, not_found, now
+from .state import Refusal, decode_base64, node_id, not_found, now, or_not_found
+
+# Routes under a commit that are not implemented, and must not be taken for the end of its ref.
+_MISSING_COMMIT_ROUTES = ("check-suites", "statuses", "pulls", "comments")
 
 
 @route("GET contents", "contents")
 @route("GET contents/{path:path}", "contents")
 def get_contents(call: Call, path: str = "") -> Json | list[Json] | bytes:
-    """Return a file or list a folder, in the form that the Accept header asks for."""
     git = call.repo.git
     payloads = call.payloads
     ref = call.query.get("ref") or call.repo.default_branch
     path = posixpath.normpath(f"/{path}").strip("/")
-    entry = git.find(call.repo.resolve(ref).tree, path)
-    if entry is None:
-        raise not_found()
+    entry = or_not_found(git.find(call.repo.resolve(ref).tree, path))
     if entry.type == "tree":
         listing = [payloads.content(child.inside(path), ref) for child in git.trees[entry.sha]]
         if "object" in call.accept:
@@ -31,7 +31,6 @@ def get_contents(call: Call, path: str = "") -> Json | list[Json] | bytes:
 
 @route("GET readme", "contents")
 def get_readme(call: Call) -> object:
-    """Return the first file whose path starts with "readme", in any case."""
     commit = call.repo.resolve(call.query.get("ref"))
     for path in call.repo.git.files(commit.tree):
         if path.lower().startswith("readme"):
@@ -57,7 +56,6 @@ def get_raw_file(call: Call, rest: str) -> bytes:
 
 @route("PUT contents/{path:path}", "contents")
 def write_file(call: Call, path: str) -> Json:
-    """Make or replace a file."""
     return _commit_file(call, path, decode_base64(call.body["content"]))
 
 
@@ -71,7 +69,6 @@ def refuse_wrong_method(call: Call, path: str = "") -> None:
 
 @route("DELETE contents/{path:path}", "contents")
 def delete_file(call: Call, path: str) -> Json:
-    """Delete a file."""
     return _commit_file(call, path, None)
 
 
@@ -100,10 +97,6 @@ def _commit_file(call: Call, path: str, content: bytes | None) -> Json:
     if content is not None:
         written = call.payloads.content(Entry(path, "blob", files[path]), branch)
     return {"content": written, "commit": call.payloads.git_commit(commit)}
-
-
-# Routes under a commit that are not implemented, and must not be taken for the end of its ref.
-_MISSING_COMMIT_ROUTES = ("check-suites", "statuses", "pulls", "comments")
 
 
 @route("GET commits", "contents")
@@ -135,7 +128,6 @@ def get_status(call: Call, ref: str) -> Json:
 
 @route("GET commits/{ref:path}/check-runs", "actions")
 def list_check_runs(call: Call, ref: str) -> Json:
-    """List the checks on a commit."""
     runs = [run for run in call.repo.runs if run.commit is call.repo.resolve(ref)]
     return call.counted_page("check_runs", [call.payloads.check_run(run) for run in runs])
 
@@ -143,7 +135,6 @@ def list_check_runs(call: Call, ref: str) -> Json:
 # This matches the paths of the two routes above as well, so it must come after them.
 @route("GET commits/{ref:path}", "contents")
 def get_commit(call: Call, ref: str) -> Json | str:
-    """Return a commit with its changes, or only its diff or its hash."""
     if ref.rpartition("/")[2] in _MISSING_COMMIT_ROUTES:
         raise NotImplementedError
     commit = call.repo.resolve(ref)
@@ -194,7 +185,6 @@ def compare(call: Call, span: str) -> Json | str:
 
 @route("GET branches", "contents")
 def list_branches(call: Call) -> list[Json]:
-    """List the branches by name."""
     items = []
     for name, sha in call.page(call.repo.branches.items()):
         commit = {"sha": sha, "url": f"{call.payloads.url}/commits/{sha}"}
@@ -204,7 +194,6 @@ def list_branches(call: Call) -> list[Json]:
 
 @route("GET branches/{branch:path}", "contents")
 def get_branch(call: Call, branch: str) -> Json:
-    """Return a branch."""
     if branch not in call.repo.branches:
         raise Refusal(404, "Branch not found")
     url = f"{call.payloads.url}/branches/{branch}"
@@ -220,7 +209,6 @@ def get_branch(call: Call, branch: str) -> Json:
 
 @route("GET tags", "contents")
 def list_tags(call: Call) -> list[Json]:
-    """List the tags."""
     url = call.payloads.url
     items = []
     for ref, sha in call.repo.refs.items():
@@ -238,24 +226,17 @@ def list_tags(call: Call) -> list[Json]:
 
 
 def _touches(call: Call, commit: Commit, path: str) -> bool:
-    """Say whether a commit changed a file whose path starts with this one."""
     return any(change.path.startswith(path) for change in call.repo.git.changes_in(commit))
 
 
 def _comparison_status(ahead: list[Commit], behind: list[Commit]) -> str:
-    """Return GitHub's word for how a head stands to its base."""
-    if ahead and behind:
-        return "diverged"
     if ahead:
-        return "ahead"
-    if behind:
-        return "behind"
-    return "identical"
+        return "diverged" if behind else "ahead"
+    return "behind" if behind else "identical"
 
 
 @route("GET git/ref/{ref:path}", "contents")
 def get_ref(call: Call, ref: str) -> Json:
-    """Return the ref with exactly this name."""
     if ref not in call.repo.all_refs():
         raise not_found()
     return call.payloads.ref(ref)
@@ -263,7 +244,6 @@ def get_ref(call: Call, ref: str) -> Json:
 
 @route("GET git/matching-refs/{ref:path}", "contents")
 def list_matching_refs(call: Call, ref: str) -> list[Json]:
-    """List the refs whose names start with this one."""
     names = sorted(call.repo.all_refs())
     return [call.payloads.ref(name) for name in names if name.startswith(ref)]
 
@@ -271,7 +251,6 @@ def list_matching_refs(call: Call, ref: str) -> list[Json]:
 @route("GET git/refs", "contents")
 @route("GET git/refs/{ref:path}", "contents")
 def get_ref_or_matching(call: Call, ref: str = "") -> Json | list[Json]:
-    """Return the ref with this name, or else list those whose names start with it."""
     if ref in call.repo.all_refs():
         return call.payloads.ref(ref)
     matching = list_matching_refs(call, ref)
@@ -282,7 +261,6 @@ def get_ref_or_matching(call: Call, ref: str = "") -> Json | list[Json]:
 
 @route("POST git/refs", "contents", 201)
 def create_ref(call: Call) -> Json:
-    """Make a branch or tag."""
     full_name = call.body["ref"]
     if not full_name.startswith("refs/") or full_name.count("/") < 2:
         raise Refusal(422, "Reference name must start with 'refs' and have at least two slashes.")
@@ -311,7 +289,6 @@ def update_ref(call: Call, ref: str) -> Json:
 
 @route("DELETE git/refs/{ref:path}", "contents")
 def delete_ref(call: Call, ref: str) -> None:
-    """Delete a branch or tag."""
     if ref == f"heads/{call.repo.default_branch}" or ref not in call.repo.refs:
         raise Refusal(422, "Reference does not exist, or is the default branch")
     del call.repo.refs[ref]
@@ -319,13 +296,11 @@ def delete_ref(call: Call, ref: str) -> None:
 
 @route("GET git/commits/{sha}", "contents")
 def get_git_commit(call: Call, sha: str) -> Json:
-    """Return a commit."""
     return call.payloads.git_commit(call.repo.resolve(sha))
 
 
 @route("POST git/commits", "contents", 201)
 def create_commit(call: Call) -> Json:
-    """Store a commit, without moving any ref."""
     git = call.repo.git
     tree = call.body["tree"]
     parents = call.body.get("parents") or []
@@ -339,7 +314,6 @@ def create_commit(call: Call) -> Json:
 
 @route("GET git/trees/{tree:path}", "contents")
 def get_tree(call: Call, tree: str) -> Json:
-    """List a tree's entries, and with `recursive` those of the trees under it."""
     git = call.repo.git
     sha = _find_tree(call, tree)
     entries = git.walk(sha) if "recursive" in call.query else git.trees[sha]
@@ -370,10 +344,7 @@ def create_tree(call: Call) -> Json:
 
 @route("GET git/blobs/{sha}", "contents")
 def get_blob(call: Call, sha: str) -> Json | bytes:
-    """Return a blob, in Base64 or as it is."""
-    content = call.repo.git.blobs.get(sha)
-    if content is None:
-        raise not_found()
+    content = or_not_found(call.repo.git.blobs.get(sha))
     if "raw" in call.accept:
         return content
     return {
@@ -387,7 +358,6 @@ def get_blob(call: Call, sha: str) -> Json | bytes:
 
 @route("POST git/blobs", "contents", 201)
 def create_blob(call: Call) -> Json:
-    """Store a blob."""
     text = call.body["content"]
     is_base64 = call.body.get("encoding") == "base64"
     content = decode_base64(text) if is_base64 else text.encode()

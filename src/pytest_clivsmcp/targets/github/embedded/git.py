@@ -38,7 +38,6 @@ class Entry:
 
     @property
     def name(self) -> str:
-        """The last part of the path."""
         return self.path.rpartition("/")[2]
 
     def inside(self, folder: str) -> "Entry":
@@ -57,21 +56,16 @@ class FileChange:
 
     @property
     def status(self) -> str:
-        """The kind of change, in the REST API's words."""
         if not self.before:
             return "added"
-        if not self.after:
-            return "removed"
-        return "modified"
+        return "modified" if self.after else "removed"
 
     @property
     def additions(self) -> int:
-        """The number of lines added."""
         return sum(line.startswith("+") for line in self.patch.splitlines())
 
     @property
     def deletions(self) -> int:
-        """The number of lines removed."""
         return sum(line.startswith("-") for line in self.patch.splitlines())
 
     def as_diff(self) -> str:
@@ -101,7 +95,6 @@ class Objects:
         self.trees: dict[str, list[Entry]] = {}
 
     def add_blob(self, content: bytes) -> str:
-        """Store a file's content, and return its hash."""
         sha = _hash("blob", content)
         self.blobs[sha] = content
         return sha
@@ -122,7 +115,8 @@ class Objects:
         for name, files_inside in folders.items():
             inner_tree = self.add_tree(files_inside, modes, f"{prefix}{name}/")
             entries.append(Entry(name, "tree", inner_tree))
-        entries.sort(key=_sort_key)
+        # Git sorts a folder as if its name ended with a slash.
+        entries.sort(key=lambda entry: f"{entry.path}/" if entry.type == "tree" else entry.path)
         rows = []
         for entry in entries:
             heading = f"{entry.mode.lstrip('0')} {entry.path}\0"
@@ -155,17 +149,13 @@ class Objects:
         return {entry.path: entry.sha for entry in self.walk(tree) if entry.type == "blob"}
 
     def modes(self, tree: str) -> dict[str, str]:
-        """Return the path and mode of every file under a tree."""
         return {entry.path: entry.mode for entry in self.walk(tree) if entry.type == "blob"}
 
     def find(self, tree: str, path: str) -> Entry | None:
         """Return the file or folder at a path, if there is one. The empty path is the tree."""
         if not path:
             return Entry("", "tree", tree)
-        for entry in self.walk(tree):
-            if entry.path == path:
-                return entry
-        return None
+        return next((entry for entry in self.walk(tree) if entry.path == path), None)
 
     def history(self, sha: str) -> list[Commit]:
         """Return a commit and all its ancestors, newest first."""
@@ -186,10 +176,7 @@ class Objects:
     def merge_base(self, base: str, head: str) -> Commit | None:
         """Return the newest commit that both have, if they share any."""
         in_base = {commit.sha for commit in self.history(base)}
-        for commit in self.history(head):
-            if commit.sha in in_base:
-                return commit
-        return None
+        return next((commit for commit in self.history(head) if commit.sha in in_base), None)
 
     def changes(self, base: str | None, head: str) -> list[FileChange]:
         """Return what `head` has changed since it left `base`. With no base, every file is new."""
@@ -210,10 +197,7 @@ class Objects:
         return self.changes(parent, commit.sha)
 
     def text(self, blob: str | None) -> str:
-        """Return a blob's content as text, which is empty if there is no blob."""
-        if not blob:
-            return ""
-        return self.blobs[blob].decode(errors="replace")
+        return self.blobs[blob].decode(errors="replace") if blob else ""
 
     def _patch(self, before: str | None, after: str | None) -> str:
         """Return the hunks of a unified diff between two blobs, with no final newline."""
@@ -229,23 +213,13 @@ class Objects:
 
 
 def as_diff(changes: Iterable[FileChange]) -> str:
-    """Return changes as `git diff` prints them."""
     return "".join(change.as_diff() for change in changes)
 
 
 def email(login: str) -> str:
-    """Return the address that GitHub puts on a user's commits."""
     return f"{login}@users.noreply.github.com"
 
 
 def _hash(kind: str, content: bytes) -> str:
-    """Return the hash that git gives an object."""
     header = f"{kind} {len(content)}\0"
     return hashlib.sha1(header.encode() + content).hexdigest()
-
-
-def _sort_key(entry: Entry) -> str:
-    """Return the name by which git sorts an entry: a folder's ends with a slash."""
-    if entry.type == "tree":
-        return f"{entry.path}/"
-    return entry.path

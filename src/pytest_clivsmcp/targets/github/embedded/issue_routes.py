@@ -1,4 +1,4 @@
-"""Issues, and their comments and events. These routes serve pull requests too."""
+"""Routes for issues, comments, labels and pull requests. Those for issues serve both kinds."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,52 +6,45 @@ from typing import Any
 from .git import as_diff
 from .payloads import Json
 from .routing import Call, route
-from .search import Query
-from .state import Comment, Issue, Label, Refusal, not_found, now
+from .state import Comment, Issue, Label, Refusal, not_found, now, or_not_found
 
 
 @route("GET issues", "issues")
 def list_issues(call: Call) -> list[Json]:
-    """List the issues and pull requests that pass the query's filters."""
     issues = [issue for issue in call.repo.issues if _passes_filters(call, issue)]
-    page = call.page(select_and_order(call, issues))
+    page = call.page(_select_and_order(call, issues))
     return [call.payloads.issue(issue) for issue in page]
 
 
 @route("POST issues", "issues", 201)
 def create_issue(call: Call) -> Json:
-    """Open an issue."""
     call.body = _checked_body(call)
     call.body.pop("state", None)  # a new issue is always open
     issue = call.repo.add_issue(call.body["title"], None, call.token.login)
-    edit_issue(call, issue)
+    _edit_issue(call, issue)
     return call.payloads.issue(issue)
 
 
 @route("GET issues/{number:int}")
 def get_issue(call: Call, number: int) -> Json:
-    """Return an issue."""
-    return call.payloads.issue(find_issue(call, number))
+    return call.payloads.issue(_find_issue(call, number))
 
 
 @route("PATCH issues/{number:int}")
 @route("POST issues/{number:int}")
 def update_issue(call: Call, number: int) -> Json:
-    """Change an issue."""
-    edit_issue(call, find_issue(call, number, "write"))
+    _edit_issue(call, _find_issue(call, number, "write"))
     return get_issue(call, number)
 
 
 @route("GET issues/{number:int}/comments")
 def list_comments(call: Call, number: int) -> list[Json]:
-    """List the comments on an issue."""
-    issue = find_issue(call, number)
+    issue = _find_issue(call, number)
     return [call.payloads.comment(issue, comment) for comment in call.page(issue.comments)]
 
 
 @route("GET issues/comments", "issues")
 def list_all_comments(call: Call) -> list[Json]:
-    """List the comments on all issues."""
     items = []
     for issue in call.repo.issues:
         items += [call.payloads.comment(issue, comment) for comment in issue.comments]
@@ -60,22 +53,19 @@ def list_all_comments(call: Call) -> list[Json]:
 
 @route("POST issues/{number:int}/comments", status=201)
 def add_comment(call: Call, number: int) -> Json:
-    """Comment on an issue."""
-    issue = find_issue(call, number, "write")
+    issue = _find_issue(call, number, "write")
     comment = issue.add_comment(call.body["body"], call.token.login)
     return call.payloads.comment(issue, comment)
 
 
 @route("GET issues/comments/{comment_id:int}", "issues")
 def get_comment(call: Call, comment_id: int) -> Json:
-    """Return a comment."""
     issue, comment = _find_comment(call, comment_id)
     return call.payloads.comment(issue, comment)
 
 
 @route("PATCH issues/comments/{comment_id:int}", "issues")
 def update_comment(call: Call, comment_id: int) -> Json:
-    """Replace a comment's text."""
     text = str(call.body["body"])
     issue, comment = _find_comment(call, comment_id)
     comment.body = text
@@ -84,21 +74,18 @@ def update_comment(call: Call, comment_id: int) -> Json:
 
 @route("DELETE issues/comments/{comment_id:int}", "issues")
 def delete_comment(call: Call, comment_id: int) -> None:
-    """Delete a comment."""
     issue, comment = _find_comment(call, comment_id)
     issue.comments.remove(comment)
 
 
 @route("GET issues/{number:int}/events")
 def list_events(call: Call, number: int) -> list[Json]:
-    """List an issue's events."""
-    issue = find_issue(call, number)
+    issue = _find_issue(call, number)
     return [call.payloads.event(event) for event in call.page(issue.events)]
 
 
 @route("GET issues/{number:int}/timeline")
 def get_timeline(call: Call, number: int) -> list[Json]:
-    """List an issue's events and comments together, oldest first."""
     entries = []
     for comment in list_comments(call, number):
         entries.append(comment | {"event": "commented", "actor": comment["user"]})
@@ -106,20 +93,14 @@ def get_timeline(call: Call, number: int) -> list[Json]:
     return sorted(entries, key=lambda entry: entry["id"])
 
 
-@route("GET issues/{number:int}/sub_issues", "issues")
-def list_sub_issues(call: Call, number: int) -> list[Json]:
-    """List an issue's sub-issues, of which there are never any."""
-    return []
-
-
-def find_issue(call: Call, number: int, level: str = "read") -> Issue:
+def _find_issue(call: Call, number: int, level: str = "read") -> Issue:
     """Return an issue or pull request, if the token has the permission for that kind."""
     issue = call.repo.issue(number)
     call.token.require(issue.permission, level)
     return issue
 
 
-def find_or_create_labels(call: Call, given: Any) -> list[Label]:
+def _find_or_create_labels(call: Call, given: Any) -> list[Label]:
     """Return the labels in a list of names, or of objects with names.
 
     As on GitHub, naming a label that does not exist makes it.
@@ -129,14 +110,11 @@ def find_or_create_labels(call: Call, given: Any) -> list[Label]:
     labels = []
     for item in given:
         name = item["name"] if isinstance(item, dict) else item
-        label = call.repo.label(name)
-        if label is None:
-            label = call.repo.add_label(Label(name))
-        labels.append(label)
+        labels.append(call.repo.label(name) or call.repo.add_label(Label(name)))
     return labels
 
 
-def select_and_order(call: Call, issues: Iterable[Issue]) -> list[Issue]:
+def _select_and_order(call: Call, issues: Iterable[Issue]) -> list[Issue]:
     """Apply the query's `state` and `direction`. By default: the open ones, newest first."""
     state = call.query.get("state", "open").lower()
     chosen = [issue for issue in issues if state in ("all", issue.state)]
@@ -145,7 +123,7 @@ def select_and_order(call: Call, issues: Iterable[Issue]) -> list[Issue]:
     return chosen
 
 
-def edit_issue(call: Call, issue: Issue) -> None:
+def _edit_issue(call: Call, issue: Issue) -> None:
     """Change whichever fields of an issue or pull request the request gives."""
     body = _checked_body(call)
     actor = call.token.login
@@ -158,7 +136,7 @@ def edit_issue(call: Call, issue: Issue) -> None:
     issue.updated_at = now()
     issue.assign(body.get("assignees", issue.assignees))
     if "labels" in body:
-        issue.set_labels(find_or_create_labels(call, body["labels"]), actor)
+        issue.set_labels(_find_or_create_labels(call, body["labels"]), actor)
     issue.set_state(body.get("state", issue.state), body.get("state_reason"), actor)
 
 
@@ -181,7 +159,6 @@ def _checked_body(call: Call) -> Json:
 
 
 def _passes_filters(call: Call, issue: Issue) -> bool:
-    """Say whether an issue passes the query's `labels`, `creator`, `assignee` and `since`."""
     query = call.query
     wanted_labels = {name for name in query.get("labels", "").lower().split(",") if name}
     labels = {label.name.lower() for label in issue.labels}
@@ -197,7 +174,6 @@ def _passes_filters(call: Call, issue: Issue) -> bool:
 
 
 def _find_comment(call: Call, comment_id: int) -> tuple[Issue, Comment]:
-    """Return the issue that has this comment, and the comment, or refuse with a 404."""
     for issue in call.repo.issues:
         for comment in issue.comments:
             if comment.id == comment_id:
@@ -207,31 +183,28 @@ def _find_comment(call: Call, comment_id: int) -> tuple[Issue, Comment]:
 
 @route("GET issues/{number:int}/labels")
 def list_issue_labels(call: Call, number: int) -> list[Json]:
-    """List the labels on an issue."""
-    issue = find_issue(call, number)
+    issue = _find_issue(call, number)
     return [call.payloads.label(label) for label in issue.labels]
 
 
 @route("PUT issues/{number:int}/labels")
 def set_issue_labels(call: Call, number: int, keep: Iterable[Label] = ()) -> list[Json]:
     """Replace an issue's labels with those in `keep` and those in the request."""
-    issue = find_issue(call, number, "write")
+    issue = _find_issue(call, number, "write")
     given = call.body["labels"] if isinstance(call.body, dict) else call.body
-    labels = find_or_create_labels(call, given)
+    labels = _find_or_create_labels(call, given)
     issue.set_labels([*keep, *labels], call.token.login)
     return list_issue_labels(call, number)
 
 
 @route("POST issues/{number:int}/labels")
 def add_issue_labels(call: Call, number: int) -> list[Json]:
-    """Put more labels on an issue."""
     return set_issue_labels(call, number, keep=call.repo.issue(number).labels)
 
 
 @route("DELETE issues/{number:int}/labels/{label:path}")
 def remove_issue_label(call: Call, number: int, label: str) -> list[Json]:
-    """Take a label off an issue."""
-    issue = find_issue(call, number, "write")
+    issue = _find_issue(call, number, "write")
     removed = _find_label(call, label)
     kept = [other for other in issue.labels if other is not removed]
     issue.set_labels(kept, call.token.login)
@@ -240,27 +213,23 @@ def remove_issue_label(call: Call, number: int, label: str) -> list[Json]:
 
 @route("GET labels", "issues")
 def list_labels(call: Call) -> list[Json]:
-    """List the repository's labels by name."""
     labels = sorted(call.repo.labels, key=lambda label: label.name)
     return call.page(call.payloads.label(label) for label in labels)
 
 
 @route("POST labels", "issues", 201)
 def create_label(call: Call) -> Json:
-    """Make a label."""
     label = call.repo.add_label(Label(call.body["name"]))
     return update_label(call, label.name)
 
 
 @route("GET labels/{label:path}", "issues")
 def get_label(call: Call, label: str) -> Json:
-    """Return a label."""
     return call.payloads.label(_find_label(call, label))
 
 
 @route("PATCH labels/{label:path}", "issues")
 def update_label(call: Call, label: str) -> Json:
-    """Change a label's name, colour or description."""
     found = _find_label(call, label)
     found.name = call.body.get("new_name") or found.name
     found.color = call.body.get("color") or found.color
@@ -270,7 +239,6 @@ def update_label(call: Call, label: str) -> Json:
 
 @route("DELETE labels/{label:path}", "issues")
 def delete_label(call: Call, label: str) -> None:
-    """Delete a label, and take it off every issue."""
     deleted = _find_label(call, label)
     call.repo.labels.remove(deleted)
     for issue in call.repo.issues:
@@ -279,34 +247,23 @@ def delete_label(call: Call, label: str) -> None:
 
 
 def _find_label(call: Call, name: str) -> Label:
-    """Return the label of this name, or refuse with a 404."""
-    label = call.repo.label(name)
-    if label is None:
-        raise not_found()
-    return label
+    return or_not_found(call.repo.label(name))
 
 
 @route("GET pulls", "pull_requests")
 def list_pulls(call: Call) -> list[Json]:
-    """List the pull requests that pass the query's filters."""
     head = call.query.get("head", "").rpartition(":")[2]  # it may be OWNER:BRANCH
     base = call.query.get("base", "")
     chosen = []
     for issue in call.repo.issues:
-        if not issue.pull:
-            continue
-        if head and head != issue.pull.head:
-            continue
-        if base and base != issue.pull.base:
-            continue
-        chosen.append(issue)
-    page = call.page(select_and_order(call, chosen))
+        if issue.pull and head in ("", issue.pull.head) and base in ("", issue.pull.base):
+            chosen.append(issue)
+    page = call.page(_select_and_order(call, chosen))
     return [call.payloads.listed_pull(issue) for issue in page]
 
 
 @route("POST pulls", "pull_requests", 201)
 def create_pull(call: Call) -> Json:
-    """Open a pull request."""
     issue = call.repo.add_pull(
         head=call.body["head"],
         base=call.body["base"],
@@ -320,7 +277,6 @@ def create_pull(call: Call) -> Json:
 
 @route("GET pulls/{number:int}", "pull_requests")
 def get_pull(call: Call, number: int) -> Json | str:
-    """Return a pull request, or its diff."""
     issue = call.repo.pull_request(number)
     if call.wants_diff:
         return as_diff(call.repo.changes(issue))
@@ -329,20 +285,18 @@ def get_pull(call: Call, number: int) -> Json | str:
 
 @route("PATCH pulls/{number:int}", "pull_requests")
 def update_pull(call: Call, number: int) -> Json | str:
-    """Change a pull request."""
     issue = call.repo.pull_request(number)
     assert issue.pull
     base = call.body.get("base") or issue.pull.base
     if base not in call.repo.branches:
         raise Refusal(422, "Validation Failed: base is invalid")
-    edit_issue(call, issue)
+    _edit_issue(call, issue)
     issue.pull.base = base
     return get_pull(call, number)
 
 
 @route("GET pulls/{number:int}/files", "pull_requests")
 def list_pull_files(call: Call, number: int) -> list[Json]:
-    """List the files that a pull request changes."""
     issue = call.repo.pull_request(number)
     _, head = call.repo.base_and_head(issue)
     return [call.payloads.change(change, head) for change in call.page(call.repo.changes(issue))]
@@ -350,7 +304,6 @@ def list_pull_files(call: Call, number: int) -> list[Json]:
 
 @route("GET pulls/{number:int}/commits", "pull_requests")
 def list_pull_commits(call: Call, number: int) -> list[Json]:
-    """List a pull request's commits, oldest first."""
     base, head = call.repo.base_and_head(call.repo.pull_request(number))
     commits = call.repo.git.ahead(base, head)
     return [call.payloads.commit(commit) for commit in call.page(commits)]
@@ -359,62 +312,11 @@ def list_pull_commits(call: Call, number: int) -> list[Json]:
 @route("GET pulls/{number:int}/reviews", "pull_requests")
 @route("GET pulls/{number:int}/comments", "pull_requests")
 def list_reviews(call: Call, number: int) -> list[Json]:
-    """List a pull request's reviews or review comments, of which there are never any."""
     call.repo.pull_request(number)  # refuses an unknown number
     return []
 
 
 @route("PUT pulls/{number:int}/merge", "pull_requests")
 def merge_pull(call: Call, number: int) -> Json:
-    """Merge a pull request."""
     commit = call.repo.merge(call.repo.pull_request(number), call.token)
     return {"sha": commit.sha, "merged": True, "message": "Pull Request successfully merged"}
-
-
-_CODE_RESULT_KEYS = ("name", "path", "sha", "url", "git_url", "html_url")
-
-
-@route("GET /search/repositories")
-def search_repos(call: Call) -> Json:
-    """Search for repositories."""
-    items = [call.payloads_of(repo).repo() for repo in _query(call).repos()]
-    return _results(call, items)
-
-
-@route("GET /search/issues")
-def search_issues(call: Call) -> Json:
-    """Search for issues and pull requests."""
-    items = []
-    for repo, issue in _query(call).issues():
-        item = call.payloads_of(repo).issue(issue)
-        del item["closed_by"]
-        item["body"] = item["body"] or ""
-        items.append(item)
-    return _results(call, items) | {"search_type": "lexical"}
-
-
-@route("GET /search/code", "contents")
-def search_code(call: Call) -> Json:
-    """Search for files on default branches."""
-    query = _query(call)
-    items = []
-    for repo, entry in query.code():
-        payloads = call.payloads_of(repo)
-        content = payloads.content(entry, repo.resolve("HEAD").sha)
-        item = {key: content[key] for key in _CODE_RESULT_KEYS}
-        item["repository"] = payloads.minimal_repo()
-        if "text-match" in call.accept:  # gh prints these, and nothing without them
-            item["text_matches"] = list(query.text_matches(repo.git.text(entry.sha)))
-        items.append(item)
-    return _results(call, items)
-
-
-def _query(call: Call) -> Query:
-    """Parse the request's search."""
-    return Query(call.world, call.token, call.query["q"])
-
-
-def _results(call: Call, items: list[Json]) -> Json:
-    """Return a page of search results, all with the same score."""
-    scored = [item | {"score": 1.0} for item in items]
-    return call.counted_page("items", scored) | {"incomplete_results": False}

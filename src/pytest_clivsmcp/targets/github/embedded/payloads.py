@@ -1,8 +1,4 @@
-"""The REST API's replies, at GitHub's full size, since their size is what an experiment measures.
-
-Start with `repos.py`. Each other module adds the payloads of one part of a repository, and
-`Payloads` joins them.
-"""
+"""The REST API's replies, at GitHub's full size, since an experiment measures their size."""
 
 import base64
 import re
@@ -18,7 +14,7 @@ RAW = "https://raw.githubusercontent.com"
 
 Json = dict[str, Any]
 
-# Templates for `link_fields`.
+# Templates for `_link_fields`.
 _USER_LINKS = (
     "followers following{/other_user} gists{/gist_id} starred{/owner}{/repo} subscriptions "
     "organizations=orgs repos events{/privacy} received_events"
@@ -33,9 +29,11 @@ _REPO_LINKS = (
     "pulls{/number} milestones{/number} notifications{?since,all,participating} labels{/name} "
     "releases{/id} deployments"
 )
+_BASE64_LINE_LENGTH = 60
+_REACTIONS = ("+1", "-1", "laugh", "hooray", "confused", "heart", "rocket", "eyes")
 
 
-def link_fields(base: str, templates: str) -> Json:
+def _link_fields(base: str, templates: str) -> Json:
     """Return a NAME_url field for each of the templates, which are separated by spaces.
 
     A template is NAME=PATH, or just a path, whose first word is then the name. So "keys{/key_id}"
@@ -62,7 +60,7 @@ def user_payload(world: World, login: str) -> Json:
         "gravatar_id": "",
         "url": url,
         "html_url": f"{WEB}/{login}",
-        **link_fields(url, _USER_LINKS),
+        **_link_fields(url, _USER_LINKS),
         "type": "Organization" if is_organisation else "User",
         "user_view_type": "public",
         "site_admin": False,
@@ -90,8 +88,8 @@ def profile_payload(world: World, login: str) -> Json:
     }
 
 
-class RepoPayloads:
-    """Writes the payloads of one repository itself, as one token sees it.
+class Payloads:
+    """Writes the payloads of anything in one repository, as one token sees it.
 
     `url` is the repository's address in the API, and `html_url` is its web page.
     """
@@ -104,7 +102,6 @@ class RepoPayloads:
         self.html_url = f"{WEB}/{repo.full_name}"
 
     def user(self, login: str) -> Json:
-        """Return a user or organisation."""
         return user_payload(self._world, login)
 
     def minimal_repo(self) -> Json:
@@ -121,7 +118,7 @@ class RepoPayloads:
             "description": repo.description,
             "fork": False,
             "url": self.url,
-            **link_fields(self.url, _REPO_LINKS),
+            **_link_fields(self.url, _REPO_LINKS),
         }
 
     def repo(self) -> Json:
@@ -197,12 +194,9 @@ class RepoPayloads:
             payload["organization"] = self.user(self._repo.owner)
         return payload | {"network_count": 0, "subscribers_count": 0}
 
-
-class ActionsPayloads(RepoPayloads):
-    """Writes the payloads of one repository's GitHub Actions."""
+    # Actions
 
     def workflow(self, workflow: Workflow) -> Json:
-        """Return a workflow."""
         return {
             "id": workflow.id,
             "node_id": node_id("W", workflow.id),
@@ -217,7 +211,6 @@ class ActionsPayloads(RepoPayloads):
         }
 
     def run(self, run: Run) -> Json:
-        """Return a run of a workflow."""
         url = f"{self.url}/actions/runs/{run.id}"
         commit = run.commit
         author = {"name": commit.author, "email": email(commit.author)}
@@ -242,7 +235,7 @@ class ActionsPayloads(RepoPayloads):
             "run_started_at": run.created_at,
             "actor": actor,
             "triggering_actor": actor,
-            **link_fields(url, "jobs logs artifacts cancel rerun"),
+            **_link_fields(url, "jobs logs artifacts cancel rerun"),
             "check_suite_url": f"{self.url}/check-suites/{run.id}",
             "previous_attempt_url": None,
             "workflow_url": f"{self.url}/actions/workflows/{run.workflow.id}",
@@ -308,49 +301,9 @@ class ActionsPayloads(RepoPayloads):
             "pull_requests": [],
         }
 
-
-def _run_or_job_fields(run: Run) -> Json:
-    """Return the fields that a run and its job share."""
-    return {
-        "id": run.id,
-        "head_branch": run.branch,
-        "head_sha": run.commit.sha,
-        "status": "completed",
-        "conclusion": run.conclusion,
-        "created_at": run.created_at,
-        "run_attempt": 1,
-    }
-
-
-def _steps(run: Run) -> list[Json]:
-    """Return the steps of a run's job. If the run failed, the last command is shown as failing."""
-    names = ["Set up job"]
-    names += [step.name for step in run.steps]
-    names.append("Complete job")
-    steps = []
-    for number, name in enumerate(names, start=1):
-        is_last_command = number == len(names) - 1
-        steps.append(
-            {
-                "name": name,
-                "status": "completed",
-                "conclusion": run.conclusion if is_last_command else "success",
-                "number": number,
-                "started_at": run.created_at,
-                "completed_at": run.created_at,
-            }
-        )
-    return steps
-
-
-_BASE64_LINE_LENGTH = 60
-
-
-class CodePayloads(RepoPayloads):
-    """Writes the payloads of what one repository keeps in git."""
+    # Git
 
     def change(self, change: FileChange, commit_sha: str) -> Json:
-        """Return a changed file, with links to it as it is in a commit."""
         return {
             "sha": change.after or change.before,
             "filename": change.path,
@@ -397,7 +350,6 @@ class CodePayloads(RepoPayloads):
         }
 
     def tree_entry(self, entry: Entry) -> Json:
-        """Return a file or folder as a tree lists it."""
         payload: Json = {
             "path": entry.path,
             "mode": entry.mode,
@@ -443,7 +395,6 @@ class CodePayloads(RepoPayloads):
         }
 
     def _commit_links(self, sha: str, api_path: str) -> Json:
-        """Return a commit's hash and addresses. `api_path` is "commits" or "git/commits"."""
         return {
             "sha": sha,
             "url": f"{self.url}/{api_path}/{sha}",
@@ -451,7 +402,6 @@ class CodePayloads(RepoPayloads):
         }
 
     def _commit_fields(self, commit: Commit) -> Json:
-        """Return the fields that both forms of a commit have."""
         author = {"name": commit.author, "email": email(commit.author), "date": commit.date}
         return {
             "author": author,
@@ -468,15 +418,9 @@ class CodePayloads(RepoPayloads):
             },
         }
 
-
-_REACTIONS = ("+1", "-1", "laugh", "hooray", "confused", "heart", "rocket", "eyes")
-
-
-class IssuePayloads(RepoPayloads):
-    """Writes the payloads of one repository's issues and pull requests."""
+    # Issues and pull requests
 
     def label(self, label: Label) -> Json:
-        """Return a label."""
         return {
             "id": label.id,
             "node_id": node_id("LA", label.id),
@@ -495,7 +439,7 @@ class IssuePayloads(RepoPayloads):
         payload = {
             "url": url,
             "repository_url": self.url,
-            **link_fields(url, "labels{/name} events timeline"),
+            **_link_fields(url, "labels{/name} events timeline"),
             **self._issue_or_pull_fields(issue),
             "comments": len(issue.comments),
             "type": None,
@@ -518,7 +462,6 @@ class IssuePayloads(RepoPayloads):
         }
 
     def comment(self, issue: Issue, comment: Comment) -> Json:
-        """Return a comment on an issue."""
         url = f"{self.url}/issues/comments/{comment.id}"
         return {
             "url": url,
@@ -530,7 +473,6 @@ class IssuePayloads(RepoPayloads):
         }
 
     def event(self, event: Event) -> Json:
-        """Return a step in an issue's history."""
         payload: Json = {
             "id": event.id,
             "node_id": node_id("E", event.id),
@@ -598,11 +540,9 @@ class IssuePayloads(RepoPayloads):
         }
 
     def _page_of(self, issue: Issue) -> str:
-        """Return the address of an issue's web page."""
         return f"{self.html_url}/{issue.page_path}"
 
     def _closed_by(self, issue: Issue) -> Json | None:
-        """Return the user who last closed an issue, or None if it is open."""
         if not issue.closed_at:
             return None
         closers = [event.actor for event in issue.events if event.kind == "closed"]
@@ -621,7 +561,6 @@ class IssuePayloads(RepoPayloads):
         }
 
     def _issue_or_pull_fields(self, issue: Issue) -> Json:
-        """Return the fields that issues and pull requests share."""
         assignees = [self.user(login) for login in issue.assignees]
         return {
             "html_url": self._page_of(issue),
@@ -640,7 +579,6 @@ class IssuePayloads(RepoPayloads):
         }
 
     def _pull_summary(self, issue: Issue) -> Json:
-        """Return a pull request's links, and when it was merged."""
         assert issue.pull
         page = self._page_of(issue)
         return {
@@ -652,13 +590,38 @@ class IssuePayloads(RepoPayloads):
         }
 
 
+def _run_or_job_fields(run: Run) -> Json:
+    return {
+        "id": run.id,
+        "head_branch": run.branch,
+        "head_sha": run.commit.sha,
+        "status": "completed",
+        "conclusion": run.conclusion,
+        "created_at": run.created_at,
+        "run_attempt": 1,
+    }
+
+
+def _steps(run: Run) -> list[Json]:
+    """Return the steps of a run's job. If the run failed, the last command is shown as failing."""
+    names = ["Set up job"]
+    names += [step.name for step in run.steps]
+    names.append("Complete job")
+    steps = []
+    for number, name in enumerate(names, start=1):
+        is_last_command = number == len(names) - 1
+        steps.append(
+            {
+                "name": name,
+                "status": "completed",
+                "conclusion": run.conclusion if is_last_command else "success",
+                "number": number,
+                "started_at": run.created_at,
+                "completed_at": run.created_at,
+            }
+        )
+    return steps
+
+
 def _no_reactions(url: str) -> Json:
-    """Return the counts of reactions to the thing at this address, which are all zero."""
     return {"url": f"{url}/reactions", "total_count": 0, **dict.fromkeys(_REACTIONS, 0)}
-
-
-__all__ = ["API", "WEB", "Json", "Payloads", "profile_payload", "user_payload"]
-
-
-class Payloads(IssuePayloads, CodePayloads, ActionsPayloads):
-    """Writes the payload of anything in one repository, as one token sees it."""

@@ -1,4 +1,4 @@
-"""Accounts, and repositories themselves."""
+"""Routes for accounts, for repositories themselves, and for their GitHub Actions."""
 
 import io
 import time
@@ -8,26 +8,23 @@ from starlette.responses import RedirectResponse
 
 from .payloads import API, Json, profile_payload
 from .routing import Call, route
-from .state import Refusal, Repo, Run, Workflow, not_found
+from .state import Refusal, Repo, Run, Workflow, not_found, or_not_found
 
 _EDITABLE_SETTINGS = {"description", "homepage", "private", "default_branch"}
 
 
 @route("GET /")
 def get_root(call: Call) -> Json:
-    """Return links into the API."""
     return {"current_user_url": f"{API}/user", "repository_url": f"{API}/repos/{{owner}}/{{repo}}"}
 
 
 @route("GET /meta")
 def get_meta(call: Call) -> Json:
-    """Describe the server."""
     return {"verifiable_password_authentication": False}
 
 
 @route("GET /rate_limit")
 def get_rate_limit(call: Call) -> Json:
-    """Report a rate limit that is never used up."""
     rate = {"limit": 5000, "used": 1, "remaining": 4999, "reset": int(time.time()) + 3600}
     return {"resources": {"core": rate, "search": rate, "graphql": rate}, "rate": rate}
 
@@ -35,7 +32,6 @@ def get_rate_limit(call: Call) -> Json:
 @route("GET /user")
 @route("GET /users/{login}")
 def get_profile(call: Call, login: str | None = None) -> Json:
-    """Return an account, by default the token's own."""
     if login and not call.world.has_account(login):
         raise not_found()
     return profile_payload(call.world, login or call.token.login)
@@ -45,7 +41,6 @@ def get_profile(call: Call, login: str | None = None) -> Json:
 @route("GET /users/{login}/repos")
 @route("GET /orgs/{login}/repos")
 def list_repos(call: Call, login: str | None = None) -> list[Json]:
-    """List an account's repositories, or all of them."""
     repos = list(call.world.repos.values())
     if login is not None:
         repos = [repo for repo in repos if repo.owner == login]
@@ -55,7 +50,6 @@ def list_repos(call: Call, login: str | None = None) -> list[Json]:
 @route("POST /user/repos", "administration", 201)
 @route("POST /orgs/{login}/repos", "administration", 201)
 def create_repo(call: Call, login: str | None = None) -> Json:
-    """Make a repository for an organisation, or for the token's user."""
     if login and not call.world.is_organisation(login):
         raise not_found()
     repo = Repo(login or call.token.login, call.body["name"], private=False)
@@ -72,13 +66,11 @@ def create_repo(call: Call, login: str | None = None) -> Json:
 
 @route("GET ")
 def get_repo(call: Call) -> Json:
-    """Return the repository."""
     return call.payloads.full_repo()
 
 
 @route("PATCH ", "administration")
 def update_repo(call: Call) -> Json:
-    """Change the repository's settings."""
     for key in _EDITABLE_SETTINGS & set(call.body):
         setattr(call.repo, key, call.body[key])
     return get_repo(call)
@@ -86,32 +78,27 @@ def update_repo(call: Call) -> Json:
 
 @route("DELETE ", "administration")
 def delete_repo(call: Call) -> None:
-    """Delete the repository."""
     del call.world.repos[call.repo.full_name.lower()]
 
 
 @route("GET topics")
 def get_topics(call: Call) -> Json:
-    """Return the repository's topics."""
     return {"names": call.repo.topics}
 
 
 @route("PUT topics", "administration")
 def set_topics(call: Call) -> Json:
-    """Replace the repository's topics."""
     call.repo.topics = sorted(str(name) for name in call.body["names"])
     return get_topics(call)
 
 
 @route("GET languages")
 def get_languages(call: Call) -> Json:
-    """Return the bytes of code in each language."""
     return call.repo.languages()
 
 
 @route("GET assignees")
 def list_assignees(call: Call) -> list[Json]:
-    """List the users to whom an issue can be assigned."""
     return [call.payloads.user(login) for login in call.world.logins()]
 
 
@@ -120,7 +107,9 @@ def list_assignees(call: Call) -> list[Json]:
 @route("GET forks")
 @route("GET /user/orgs")
 @route("GET /orgs/{login}/issue-types")
-def list_nothing(call: Call, login: str | None = None) -> list[Json]:
+@route("GET issues/{number:int}/sub_issues", "issues")
+@route("GET check-runs/{run_id:int}/annotations", "actions")
+def list_nothing(call: Call, **_: object) -> list[Json]:
     """Answer for a list that is always empty here."""
     return []
 
@@ -134,21 +123,18 @@ def find_nothing(call: Call) -> None:
 
 @route("GET actions/workflows", "actions")
 def list_workflows(call: Call) -> Json:
-    """List the repository's workflows."""
     items = [call.payloads.workflow(workflow) for workflow in call.repo.workflows.values()]
     return call.counted_page("workflows", items)
 
 
 @route("GET actions/workflows/{key}", "actions")
 def get_workflow(call: Call, key: str) -> Json:
-    """Return a workflow."""
     return call.payloads.workflow(_find_workflow(call, key))
 
 
 @route("GET actions/runs", "actions")
 @route("GET actions/workflows/{key:path}/runs", "actions")
 def list_runs(call: Call, key: str | None = None) -> Json:
-    """List the runs of one workflow or of all, newest first."""
     runs = list(reversed(call.repo.runs))
     if key:
         workflow = _find_workflow(call, key)
@@ -160,33 +146,23 @@ def list_runs(call: Call, key: str | None = None) -> Json:
 @route("GET actions/runs/{run_id:int}", "actions")
 @route("GET actions/runs/{run_id:int}/attempts/1", "actions")
 def get_run(call: Call, run_id: int) -> Json:
-    """Return a run."""
     return call.payloads.run(_find_run(call, run_id))
 
 
 @route("GET actions/runs/{run_id:int}/jobs", "actions")
 @route("GET actions/runs/{run_id:int}/attempts/1/jobs", "actions")
 def list_jobs(call: Call, run_id: int) -> Json:
-    """List a run's one job."""
     return call.counted_page("jobs", [get_job(call, run_id)])
 
 
 @route("GET actions/jobs/{run_id:int}", "actions")
 def get_job(call: Call, run_id: int) -> Json:
-    """Return a job."""
     return call.payloads.job(_find_run(call, run_id))
 
 
 @route("GET actions/runs/{run_id:int}/artifacts", "actions")
 def list_artifacts(call: Call, run_id: int) -> Json:
-    """List a run's artifacts, of which there are never any."""
     return call.counted_page("artifacts", [])
-
-
-@route("GET check-runs/{run_id:int}/annotations", "actions")
-def list_annotations(call: Call, run_id: int) -> list[Json]:
-    """List a check's annotations, of which there are never any."""
-    return []
 
 
 @route("GET actions/runs/{run_id:int}/logs", "actions")
@@ -220,7 +196,6 @@ def download_logs(call: Call, run_id: int, ending: str) -> bytes | str:
 
 
 def _step_log(step: Json, output: str) -> str:
-    """Return the log of one step, which printed this output."""
     lines = [step["name"], *output.splitlines()]
     if step["conclusion"] == "failure":
         lines.append("##[error]Process completed with exit code 1.")
@@ -239,15 +214,10 @@ def _find_workflow(call: Call, key: str) -> Workflow:
 
 
 def _find_run(call: Call, run_id: int) -> Run:
-    """Return the run with this id, or refuse with a 404."""
-    for run in call.repo.runs:
-        if run.id == run_id:
-            return run
-    raise not_found()
+    return or_not_found(next((run for run in call.repo.runs if run.id == run_id), None))
 
 
 def _passes_filters(call: Call, run: Run) -> bool:
-    """Say whether a run passes each filter in the request's query."""
     values_by_filter = {
         "branch": [run.branch],
         "head_sha": [run.commit.sha],

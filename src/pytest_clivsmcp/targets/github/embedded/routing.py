@@ -1,4 +1,4 @@
-"""The table of routes, and what a route's handler is given."""
+"""The table of REST routes, which the `*_routes.py` modules and `search.py` fill."""
 
 import math
 import re
@@ -35,11 +35,9 @@ class Call:
 
     @property
     def payloads(self) -> Payloads:
-        """What writes the payloads of the request's repository."""
         return self.payloads_of(self.repo)
 
     def payloads_of(self, repo: Repo) -> Payloads:
-        """Return what writes the payloads of a repository for the request's token."""
         return Payloads(self.world, repo, self.token)
 
     @property
@@ -65,7 +63,6 @@ class Call:
         return {"total_count": len(everything), key: self.page(everything)}
 
     def _page_link(self, number: int, relation: str) -> str:
-        """Return one entry of the Link header."""
         query = urlencode({**self.query, "page": number})
         return f'<{API}{self.path}?{query}>; rel="{relation}"'
 
@@ -83,10 +80,8 @@ class Route(NamedTuple):
 
     def match(self, method: str, path: str) -> dict[str, Any] | None:
         """Return the parameters in a request's path, or None if it is not for this route."""
-        if method != self.method:
-            return None
         found = self.pattern.match(path)
-        if found is None:
+        if method != self.method or found is None:
             return None
         texts = found.groupdict()
         return {name: self.convertors[name].convert(text) for name, text in texts.items()}

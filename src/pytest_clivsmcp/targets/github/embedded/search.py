@@ -1,16 +1,19 @@
-"""GitHub's search syntax, over repositories, issues and code."""
+"""GitHub's search syntax, over repositories, issues and code, and the routes under /search."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from .git import Entry
+from .payloads import Json
+from .routing import Call, route
 from .state import Issue, Repo, Token, World
 
 # Its groups are a minus sign, a qualifier, and a value either in quotes or bare.
 _TERM = re.compile(r'(-?)(?:([a-z]+):)?(?:"([^"]*)"|([^\s()]+))')
 # These limit a whole search, on whichever side of an OR they stand.
 _SCOPE_QUALIFIERS = {"repo", "user", "org", "owner", "is", "type", "state"}
+_CODE_RESULT_KEYS = ("name", "path", "sha", "url", "git_url", "html_url")
 
 # Says whether the thing being searched has a qualifier's value, which is in lower case.
 _Test = Callable[[str], bool]
@@ -39,7 +42,6 @@ class Query:
         self._parse(text)
 
     def _parse(self, text: str) -> None:
-        """Sort the terms into clauses, the scope and settings."""
         follows_not = False
         for minus, qualifier, quoted, bare in _TERM.findall(text):
             is_negated = bool(minus) or follows_not
@@ -59,7 +61,6 @@ class Query:
                 self._clauses[-1].append(term)
 
     def repos(self) -> Iterator[Repo]:
-        """Yield the repositories that match."""
         for repo in self._world.repos.values():
             texts = {
                 "name": repo.full_name,
@@ -94,8 +95,7 @@ class Query:
         for repo in self._world.repos.values():
             for path, blob in repo.files_on(repo.default_branch).items():
                 texts = {"file": repo.git.text(blob), "path": path}
-                in_path = _part_of(path.lower())
-                tests = {"path": in_path, "filename": in_path, "extension": in_path}
+                tests = dict.fromkeys(("path", "filename", "extension"), _part_of(path.lower()))
                 if self._matches(repo, texts, tests):
                     yield repo, Entry(path, "blob", blob)
 
@@ -138,15 +138,12 @@ class Query:
             "owner": is_owner,
             **own_tests,
         }
-        if not self._all_hold(self._scope, tests):
+        if not all(self._holds(term, tests) for term in self._scope):
             return False
-        return any(self._all_hold(clause, tests) for clause in self._clauses)
-
-    def _all_hold(self, terms: list[_Term], tests: Mapping[str, _Test]) -> bool:
-        return all(self._holds(term, tests) for term in terms)
+        return any(all(self._holds(term, tests) for term in clause) for clause in self._clauses)
 
     def _holds(self, term: _Term, tests: Mapping[str, _Test]) -> bool:
-        """Say whether one term is satisfied. An unknown qualifier is, and is noted as a gap."""
+        """An unknown qualifier counts as satisfied, and is noted as a gap."""
         test = tests.get(term.qualifier)
         if test is None:
             self._world.note_gap(f"the search qualifier {term.qualifier}:")
@@ -192,12 +189,10 @@ def _issue_tests(issue: Issue) -> dict[str, _Test]:
 
 
 def _one_of(*accepted: str) -> _Test:
-    """Return a test that accepts exactly these values."""
     return lambda value: value in accepted
 
 
 def _part_of(text: str) -> _Test:
-    """Return a test that accepts any part of the text."""
     return lambda value: value in text
 
 
@@ -210,3 +205,44 @@ def _phrase_pattern(phrase: str) -> re.Pattern[str]:
     words = re.findall(f"{letter_or_digit}+", phrase)
     joined = r"[\W_]+".join(words)
     return re.compile(f"(?<!{letter_or_digit}){joined}s?(?!{letter_or_digit})", re.IGNORECASE)
+
+
+@route("GET /search/repositories")
+def search_repos(call: Call) -> Json:
+    items = [call.payloads_of(repo).repo() for repo in _query(call).repos()]
+    return _results(call, items)
+
+
+@route("GET /search/issues")
+def search_issues(call: Call) -> Json:
+    items = []
+    for repo, issue in _query(call).issues():
+        item = call.payloads_of(repo).issue(issue)
+        del item["closed_by"]
+        item["body"] = item["body"] or ""
+        items.append(item)
+    return _results(call, items) | {"search_type": "lexical"}
+
+
+@route("GET /search/code", "contents")
+def search_code(call: Call) -> Json:
+    query = _query(call)
+    items = []
+    for repo, entry in query.code():
+        payloads = call.payloads_of(repo)
+        content = payloads.content(entry, repo.resolve("HEAD").sha)
+        item = {key: content[key] for key in _CODE_RESULT_KEYS}
+        item["repository"] = payloads.minimal_repo()
+        if "text-match" in call.accept:  # gh prints these, and nothing without them
+            item["text_matches"] = list(query.text_matches(repo.git.text(entry.sha)))
+        items.append(item)
+    return _results(call, items)
+
+
+def _query(call: Call) -> Query:
+    return Query(call.world, call.token, call.query["q"])
+
+
+def _results(call: Call, items: list[Json]) -> Json:
+    scored = [item | {"score": 1.0} for item in items]
+    return call.counted_page("items", scored) | {"incomplete_results": False}

@@ -1,11 +1,10 @@
 """What the embedded GitHub holds, and the changes that both of its APIs can make.
 
-Start with `repo.py`: a `World` holds repositories, and a `Repo` holds everything else. GraphQL
-errors quote the names of `Repo`, `Issue`, `Label` and `Comment`, so agents read those names.
+A `World` holds repositories, and a `Repo` holds everything else. GraphQL errors quote the names of
+`Repo`, `Issue`, `Label` and `Comment`, so agents read those names.
 """
 
 import base64
-import binascii
 import itertools
 import re
 import time
@@ -13,12 +12,32 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from .git import Commit, FileChange, Files, Objects
+
+T = TypeVar("T")
 
 PERMISSIONS = ("administration", "contents", "issues", "pull_requests", "actions", "workflows")
 # Ids are as long as GitHub's own, since their length is part of what is measured.
 _ids = itertools.count(3_400_000_001)
+_WORKFLOW_FOLDER = ".github/workflows/"
+_DEFAULT_LABELS = {
+    "bug": "d73a4a",
+    "documentation": "0075ca",
+    "duplicate": "cfd3d7",
+    "enhancement": "a2eeef",
+    "good first issue": "7057ff",
+    "help wanted": "008672",
+    "invalid": "e4e669",
+    "question": "d876e3",
+    "wontfix": "ffffff",
+}
+_LANGUAGES = {"py": "Python", "js": "JavaScript", "ts": "TypeScript", "go": "Go", "rs": "Rust"}
+# Such as main^ or main~2.
+_ANCESTOR = re.compile(r"(?P<start>.+)(?:\^|~(?P<steps>\d{1,3}))")
+_SHORTEST_HASH = 7
+_MOST_GAPS = 50
 
 
 class Refusal(Exception):
@@ -30,12 +49,16 @@ class Refusal(Exception):
 
 
 def not_found() -> Refusal:
-    """Return GitHub's plain 404."""
     return Refusal(404, "Not Found")
 
 
+def or_not_found(found: T | None) -> T:
+    if found is None:
+        raise not_found()
+    return found
+
+
 def now() -> str:
-    """Return the time, as GitHub writes it."""
     return datetime.fromtimestamp(time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -47,10 +70,9 @@ def node_id(prefix: str, key: object) -> str:
 
 
 def decode_base64(content: str) -> bytes:
-    """Decode a file that a client sent, ignoring white space. Refuse it if it is not Base64."""
     try:
         return base64.b64decode("".join(content.split()), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise Refusal(422, "content is not valid Base64") from None
 
 
@@ -62,11 +84,9 @@ class Token:
     grants: Mapping[str, str]
 
     def can(self, permission: str, level: str) -> bool:
-        """Say whether the token has a permission at this level. Writing includes reading."""
         return self.grants.get(permission) in (level, "write")
 
     def require(self, permission: str, level: str) -> None:
-        """Refuse the request unless the token has a permission at this level."""
         if not self.can(permission, level):
             raise Refusal(403, "Resource not accessible by personal access token")
 
@@ -82,7 +102,7 @@ class Thing:
 
 @dataclass(eq=False)
 class Label(Thing):
-    """A label. `default` is true for those that a repository starts with."""
+    """`default` is true for the labels that a repository starts with."""
 
     name: str
     color: str = "ededed"
@@ -92,8 +112,6 @@ class Label(Thing):
 
 @dataclass(eq=False)
 class Comment(Thing):
-    """A comment on an issue or pull request."""
-
     author: str
     body: str
 
@@ -140,7 +158,6 @@ class Issue(Thing):
 
     @property
     def state(self) -> str:
-        """Either "open" or "closed"."""
         return "closed" if self.closed_at else "open"
 
     @property
@@ -156,12 +173,9 @@ class Issue(Thing):
     @property
     def page_path(self) -> str:
         """The path of its web page, under the repository's."""
-        if self.pull:
-            return f"pull/{self.number}"
-        return f"issues/{self.number}"
+        return f"pull/{self.number}" if self.pull else f"issues/{self.number}"
 
     def set_state(self, state: str, reason: str | None, actor: str) -> None:
-        """Close or reopen it, unless it is in that state already."""
         if state == self.state:
             return
         self.updated_at = now()
@@ -175,7 +189,6 @@ class Issue(Thing):
             self.state_reason = "reopened"
 
     def set_labels(self, labels: Iterable[Label], actor: str) -> None:
-        """Replace the labels, with an event for each that comes or goes."""
         new_labels = list(dict.fromkeys(labels))
         for label in new_labels:
             if label not in self.labels:
@@ -187,12 +200,10 @@ class Issue(Thing):
         self.updated_at = now()
 
     def assign(self, logins: Iterable[str]) -> None:
-        """Replace the assignees."""
         self.assignees = list(dict.fromkeys(logins))
         self.updated_at = now()
 
     def add_comment(self, body: str, author: str) -> Comment:
-        """Add a comment and return it. Refuse a blank one."""
         if not body.strip():
             raise Refusal(422, "Validation Failed: body cannot be blank")
         comment = Comment(author, body)
@@ -200,13 +211,8 @@ class Issue(Thing):
         return comment
 
 
-WORKFLOW_FOLDER = ".github/workflows/"
-
-
 @dataclass(eq=False)
 class Workflow(Thing):
-    """A workflow file."""
-
     path: str
     name: str
 
@@ -232,7 +238,6 @@ class Run(Thing):
 
     @property
     def conclusion(self) -> str:
-        """How it ended: in failure if a command is `false`, or says `exit` with an error status."""
         fails = any(re.search(r"\bexit [1-9]|^false$", step.command) for step in self.steps)
         return "failure" if fails else "success"
 
@@ -243,57 +248,6 @@ class Run(Thing):
             return ""
         blob = git.files(self.commit.tree).get(found[1])
         return base64.b64decode(git.text(blob)).decode(errors="replace")
-
-
-def is_workflow_file(path: str) -> bool:
-    """Say whether GitHub would read this file as a workflow."""
-    return path.startswith(WORKFLOW_FOLDER) and path.endswith((".yml", ".yaml"))
-
-
-def workflow_name(text: str) -> str | None:
-    """Return the name that a workflow gives itself, if it does."""
-    found = re.search(r"^name: *['\"]?([^'\"\n]+)", text, re.MULTILINE)
-    return found[1] if found else None
-
-
-def runs_on_push(text: str) -> bool:
-    """Say whether a push starts the workflow."""
-    return bool(re.search(r"^on:.*push|^ +push:", text, re.MULTILINE))
-
-
-def first_job_name(text: str) -> str:
-    """Return the name of the workflow's first job."""
-    found = re.search(r"^jobs:\s+([\w-]+):", text, re.MULTILINE)
-    return found[1] if found else "job"
-
-
-def command_steps(text: str) -> list[Step]:
-    """Return the workflow's `run:` steps. A step's own name is found only on the line before."""
-    found = re.findall(r"(?:- name: *(.+)\n +)?\brun: *(.+)", text)
-    return [Step(name or f"Run {command}", command) for name, command in found]
-
-
-_DEFAULT_LABELS = {
-    "bug": "d73a4a",
-    "documentation": "0075ca",
-    "duplicate": "cfd3d7",
-    "enhancement": "a2eeef",
-    "good first issue": "7057ff",
-    "help wanted": "008672",
-    "invalid": "e4e669",
-    "question": "d876e3",
-    "wontfix": "ffffff",
-}
-_LANGUAGES = {"py": "Python", "js": "JavaScript", "ts": "TypeScript", "go": "Go", "rs": "Rust"}
-# Such as main^ or main~2.
-_ANCESTOR = re.compile(r"(?P<start>.+)(?:\^|~(?P<steps>\d{1,3}))")
-_SHORTEST_HASH = 7
-_MOST_GAPS = 50
-
-
-def _default_labels() -> list[Label]:
-    """Return the labels that GitHub gives a new repository."""
-    return [Label(name, color, default=True) for name, color in _DEFAULT_LABELS.items()]
 
 
 @dataclass(eq=False)
@@ -313,14 +267,16 @@ class Repo(Thing):
     topics: list[str] = field(default_factory=list)
     git: Objects = field(default_factory=Objects)
     refs: dict[str, str] = field(default_factory=dict)
-    labels: list[Label] = field(default_factory=_default_labels)
+    labels: list[Label] = field(init=False)
     issues: list[Issue] = field(default_factory=list)
     workflows: dict[str, Workflow] = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.labels = [Label(name, color, default=True) for name, color in _DEFAULT_LABELS.items()]
+
     @property
     def full_name(self) -> str:
-        """OWNER/NAME."""
         return f"{self.owner}/{self.name}"
 
     @property
@@ -340,9 +296,7 @@ class Repo(Thing):
 
     def resolve(self, ref: str | None) -> Commit:
         """Return the commit that a branch, tag or hash names, written in any of the usual ways."""
-        name = ref or ""
-        if ref in (None, "", "HEAD"):
-            name = self.default_branch
+        name = self.default_branch if ref is None or ref in ("", "HEAD") else ref
         name = name.removeprefix("refs/")
         ancestor = _ANCESTOR.fullmatch(name)
         if ancestor:
@@ -365,7 +319,7 @@ class Repo(Thing):
             raise Refusal(422, "Object does not exist")
         before = self.refs.get(ref) or self.refs.get(f"heads/{self.default_branch}")
         changes = self.git.changes(before, sha)
-        if any(change.path.startswith(WORKFLOW_FOLDER) for change in changes):
+        if any(change.path.startswith(_WORKFLOW_FOLDER) for change in changes):
             token.require("workflows", "write")
         self.refs[ref] = sha
         self.updated_at = now()
@@ -407,51 +361,47 @@ class Repo(Thing):
     def _run_workflows(self, branch: str, commit: Commit) -> None:
         """Record the workflows in a pushed commit, and a run of each that a push starts."""
         for path, blob in self.git.files(commit.tree).items():
-            if not is_workflow_file(path):
+            if not (path.startswith(_WORKFLOW_FOLDER) and path.endswith((".yml", ".yaml"))):
                 continue
             text = self.git.text(blob)
-            workflow = self.workflows.setdefault(path, Workflow(path, workflow_name(text) or path))
-            if not runs_on_push(text) or "[skip ci]" in commit.message:
+            name = re.search(r"^name: *['\"]?([^'\"\n]+)", text, re.MULTILINE)
+            workflow = self.workflows.setdefault(path, Workflow(path, name[1] if name else path))
+            runs_on_push = re.search(r"^on:.*push|^ +push:", text, re.MULTILINE)
+            if not runs_on_push or "[skip ci]" in commit.message:
                 continue
             number = 1 + sum(run.workflow is workflow for run in self.runs)
-            job = first_job_name(text)
-            self.runs.append(Run(workflow, number, branch, commit, job, command_steps(text)))
+            job = re.search(r"^jobs:\s+([\w-]+):", text, re.MULTILINE)
+            # A step's own name is found only on the line before its `run:`.
+            found = re.findall(r"(?:- name: *(.+)\n +)?\brun: *(.+)", text)
+            steps = [Step(title or f"Run {command}", command) for title, command in found]
+            self.runs.append(Run(workflow, number, branch, commit, job[1] if job else "job", steps))
 
     def label(self, name: str) -> Label | None:
-        """Return the label of this name, in any case, if there is one."""
-        for label in self.labels:
-            if label.name.lower() == name.lower():
-                return label
-        return None
+        return next((label for label in self.labels if label.name.lower() == name.lower()), None)
 
     def add_label(self, label: Label) -> Label:
-        """Add a label and return it. Refuse a name that is taken."""
         if self.label(label.name):
             raise Refusal(422, "Validation Failed: the label already_exists")
         self.labels.append(label)
         return label
 
     def issue(self, number: int) -> Issue:
-        """Return the issue or pull request with this number, or refuse with a 404."""
         if not 1 <= number <= len(self.issues):
             raise not_found()
         return self.issues[number - 1]
 
     def pull_request(self, number: int) -> Issue:
-        """Return the pull request with this number, or refuse with a 404."""
         issue = self.issue(number)
         if not issue.pull:
             raise not_found()
         return issue
 
     def issue_with(self, comment: Comment) -> Issue:
-        """Return the issue that one of this repository's comments is on."""
         return next(issue for issue in self.issues if comment in issue.comments)
 
     def add_issue(
         self, title: str, body: str | None, author: str, pull: Pull | None = None
     ) -> Issue:
-        """Open an issue and return it. Refuse a blank title."""
         if not title.strip():
             raise Refusal(422, "Validation Failed: title can't be blank")
         issue = Issue(len(self.issues) + 1, title.strip(), body or None, author, pull)
@@ -461,7 +411,6 @@ class Repo(Thing):
     def add_pull(
         self, title: str, body: str | None, author: str, head: str, base: str, draft: bool
     ) -> Issue:
-        """Open a pull request and return it. Refuse one that is empty or open already."""
         head = _branch_name(head)
         base = _branch_name(base)
         for role, name in (("head", head), ("base", base)):
@@ -486,7 +435,6 @@ class Repo(Thing):
         return pull.last_seen
 
     def changes(self, issue: Issue) -> list[FileChange]:
-        """Return what a pull request changes."""
         return self.git.changes(*self.base_and_head(issue))
 
     def merge(self, issue: Issue, token: Token) -> Commit:
@@ -535,50 +483,20 @@ class World:
         self.gaps: list[str] = []
 
     def find_repo(self, owner: str, name: str) -> Repo | None:
-        """Return a repository, if there is one of this name."""
         return self.repos.get(f"{owner}/{name}".lower())
 
     def repo(self, owner: str, name: str) -> Repo:
-        """Return a repository, or refuse with a 404."""
-        repo = self.find_repo(owner, name)
-        if repo is None:
-            raise not_found()
-        return repo
+        return or_not_found(self.find_repo(owner, name))
 
     def is_organisation(self, login: str) -> bool:
-        """Say whether a login is an organisation's rather than a user's."""
         return self.organisation and login.lower() == self.owner.lower()
 
     def logins(self) -> list[str]:
-        """Return the users who have tokens."""
         return sorted({token.login for token in self.tokens.values()})
 
     def has_account(self, login: str) -> bool:
-        """Say whether a login is the owner's or a user's."""
         return login == self.owner or login in self.logins()
 
     def note_gap(self, what: str) -> None:
-        """Record that a client asked for something that is not implemented."""
         if what not in self.gaps and len(self.gaps) < _MOST_GAPS:
             self.gaps.append(what)
-
-
-__all__ = [
-    "PERMISSIONS",
-    "Comment",
-    "Event",
-    "Issue",
-    "Label",
-    "Pull",
-    "Refusal",
-    "Repo",
-    "Run",
-    "Thing",
-    "Token",
-    "Workflow",
-    "World",
-    "decode_base64",
-    "node_id",
-    "not_found",
-    "now",
-]
