@@ -149,7 +149,7 @@ CASES = {
     ),
     "a task that one arm is not given": (
         SKILL + trials("mcp", 50_000, "ab"),
-        ("ship", "mcp", "This says nothing of c,"),
+        ("ship", "mcp", "This answer leaves out c,"),
     ),
     "a clear win beside equal claims": (
         SKILL + trials("mcp", 7e4, outcome="failed") + claims("skill", 7e4) + claims("mcp", 7e4),
@@ -264,7 +264,7 @@ def test_a_third_arm_with_one_task_hides_no_other_task(tokens):
     mcp = trials("mcp", 5e4, "a") + trials("mcp", 5e4, "bc", outcome="failed")
     screen = screen_of(SKILL + mcp + trials("third", tokens, "a"))
     assert "Ship skill" in screen and "right in 15 of 15 trials and mcp in 5 of 15" in screen
-    assert "Not in this answer, for having fewer tasks: third." in screen
+    assert "Given fewer tasks, so left out of this answer: third." in screen
     assert "mcp 5 of 15 50,122" in screen and "third 5 of 5 - -" in screen
 
 

@@ -87,7 +87,7 @@ def test_no_difference():
 def test_cannot_tell_yet():
     # The logs have mean 0.319 and deviation 0.350; (t + 0.84) * 0.350 / sqrt(n) fits at n = 14.
     assert (
-        "To tell which uses fewer tokens would take about 22 more trials of these two "
+        "To tell which uses fewer tokens would take about 22 more trials of these two arms "
         "(--trials 14), for about $0.27."
     ) in said(pairs((100, 100), (200, 100), (130, 100)))
     assert said(pairs((200, 100))).startswith("Cannot tell yet which uses fewer tokens.")
@@ -101,7 +101,7 @@ def test_success_comes_first_however_many_pairs_fail():
         "skill in 4 of 12. skill used 50 tokens a trial and mcp 100."
     )
     assert "A passed task cost $0.015 in skill and $0.010 in mcp" in text
-    assert "Dropped from the pairs that both passed (failed in skill: 8)." in text
+    assert "Some pairs did not pass in both arms (failed in skill: 8)." in text
     success = verdict_on(results).success
     assert (success.pairs, success.difference) == (12, pytest.approx(-8 / 12))
     assert success.low < success.difference < success.high < 0
@@ -171,7 +171,7 @@ def test_no_arm_is_named_when_the_built_in_tools_decide():
     assert (verdict.kind, verdict.cheaper, is_decided(results, 1)) == ("set_up", None, True)
     assert verdict.like_for_like.ratio == pytest.approx(170 / 200, rel=1e-4)
     text = said(results)
-    assert "built-in tools differ, and could be the whole gap" in text
+    assert "built-in tools differ, which could explain the gap" in text
     assert "where both passed 3 1.42" in text and "like for like 3 0.85" in text
     assert verdict_on(with_built_in_tools(pairs((400, 120), (401, 120)))).cheaper == "mcp"
 
@@ -195,9 +195,9 @@ def test_an_older_run_says_that_its_built_in_tools_differed():
 
 def test_no_arm_is_named_when_survivors_point_the_other_way():
     text = said(pairs(*[(80, 100)] * 9) + pairs((5000, 100), first=10, outcome="timeout"))
-    assert text.startswith("Cannot tell yet: the pairs that both passed point one way")
+    assert text.startswith("Cannot tell yet: the paired trials point one way")
     assert "where both passed 9 0.80" in text and "with the failed pairs 10 1.21" in text
-    assert "A timeout counts at its lower bound" in text and "cost at least $0.064 in skill" in text
+    assert "A trial that timed out counts" in text and "cost at least $0.064 in skill" in text
 
 
 def test_what_has_no_partner_is_reported_and_not_compared():
@@ -205,7 +205,7 @@ def test_what_has_no_partner_is_reported_and_not_compared():
         [*pairs((200, 100), (200, 100)), result("mcp", trial=3), result("skill", task="own")]
     )
     assert "where both passed 2 2.00" in text
-    assert "Without a partner: 1 trial. Not run by both arms: own." in text
+    assert "Without a partner in the other arm: 1 trial. Not run by both arms: own." in text
     assert "no trial of any task has a score in both" in said(
         [result("skill"), result("mcp", task="b")]
     )

@@ -30,10 +30,10 @@ def compare(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("worse", "flags", "code", "text"),
     [
-        ({}, [], 0, "No regression that the data supports"),
+        ({}, [], 0, "No regression was detected"),
         ({"ratio": 0.5}, [], 0, "No regression"),
         ({"ratio": 1.6}, [], 1, "REGRESSION: skill uses 1."),
-        ({"ratio": 1.6}, ["--max-increase", "80%"], 0, "with a rise of 80% allowed"),
+        ({"ratio": 1.6}, ["--max-increase", "80%"], 0, "with 80% more tokens allowed"),
         ({"unclean": 0.6}, ["--format", "md"], 1, "**REGRESSION: skill was clean in"),
         ({"ratio": 3, "trials": 1}, [], 1, "REGRESSION: skill uses"),
         ({"tasks": 5}, [], 0, "only one run has scored trials: t5 in mcp, t5 in skill."),
@@ -78,7 +78,10 @@ def test_compare_names_a_changed_tool(stubbed):
     stubbed.write("skill/SKILL.md", "---\nname: notes\n---\nlonger")
     stubbed.run("--arm", "skill", run="new")
     done = stubbed.cli("compare", stubbed.folder("old"), stubbed.folder("new"))
-    assert "Tool: skill (skill text); in skill, the description of the skill shrank" in done.out
+    assert (
+        "Tool: skill (changed: skill text); in skill, the description of the skill shrank"
+        in done.out
+    )
 
 
 def trials(*outcomes, tokens=10_000, **fields):
@@ -169,7 +172,7 @@ def test_a_reply_that_the_agents_prompt_dilutes_is_caught(compare, mode):
     old = trials("clean", "clean", mode=mode, tool_use=tool_use(get=50))
     new = trials("clean", "clean", tokens=10_500, mode=mode, tool_use=tool_use(get=550))
     code, out = compare(old, new)
-    assert (code, "the tool itself brings 11.00x the tokens" in out) == (1, True)
+    assert (code, "the tool itself uses 11.00x the tokens" in out) == (1, True)
     assert "mcp get 1.0 -> 1.0 50 -> 550 +500" in out
 
 
@@ -196,7 +199,7 @@ def test_definitions_that_only_one_run_recorded_are_no_regression(compare):
     run = trials("clean", mode="rehearsal", tool_use=tool_use(get=5))
     definitions = {"mcp": [tool("get", "Give.").model_copy(update={"start_tokens": 900})]}
     code, out = compare(run, run, definitions=definitions)
-    assert (code, "the tool's tokens are only its replies'" in out) == (0, True)
+    assert (code, "only the tool's replies are counted" in out) == (0, True)
 
 
 def test_a_dearer_model_shows_in_dollars_and_in_json(compare):
@@ -240,7 +243,7 @@ def test_another_agent_or_set_up_is_not_the_tools_regression(compare, mode, chan
 
 @pytest.mark.parametrize(
     ("outcome", "reply", "text"),
-    [("clean", 900, "the tool itself brings 1.80x"), ("failed", 500, "mcp was clean in 1 of 1")],
+    [("clean", 900, "the tool itself uses 1.80x"), ("failed", 500, "mcp was clean in 1 of 1")],
 )
 def test_the_tool_is_still_tested_under_another_agent(compare, outcome, reply, text):
     old = trials("clean", mode="rehearsal", tool_use=tool_use(get=500))
@@ -251,7 +254,7 @@ def test_the_tool_is_still_tested_under_another_agent(compare, outcome, reply, t
 
 def test_another_agent_with_no_count_by_tool_says_that_no_tokens_are_tested(compare):
     _, out = compare(trials("clean", "clean"), trials("clean", "clean"), **NEWER_AGENT)
-    assert "Tokens are not tested for mcp: that needs a count by tool" in out
+    assert "Tokens are not tested for mcp: that needs two clean trials" in out
 
 
 @pytest.mark.parametrize(

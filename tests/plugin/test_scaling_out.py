@@ -128,7 +128,7 @@ def test_shards_keep_pairs_together_and_merge_into_the_whole_run(stubbed, capsys
     done = stubbed.run(*arms, "--trials", "3")
     assert ("(12 already stored)" in done.out, len(stubbed.starts())) == (True, 12)
     report = stubbed.full_report()
-    assert ("right, skill less mcp 6 " in report, "only shard" in report) == (True, False)
+    assert ("right, skill minus mcp 6 " in report, "only shard" in report) == (True, False)
 
     def refused(*runs, into="new"):
         capsys.readouterr()

@@ -99,7 +99,7 @@ def test_only_lesser_troubles_give_way_on_a_full_screen():
     made = summary(*results, definitions=dict.fromkeys(arms, unused))
     lines = list(terminal_lines(document.one_screen(made)))
     text = " ".join(lines)
-    for phrase in ("(3) ", "3 trials ended in an error", "Dropped from", "more kinds of trouble"):
+    for phrase in ("(3) ", "3 trials ended in an error", "so it drops", "more kinds of trouble"):
         assert phrase in text
     assert "Claimed success" not in text
     assert sum(line.startswith(arms) and "$" in line and " of " in line for line in lines) >= 3

@@ -38,7 +38,7 @@ def test_errors_are_counted_but_in_no_rate_or_mean():
 def test_a_timeout_is_a_lower_bound_and_unknown_cost_is_not_zero():
     lines = shown(result("skill"), result("skill", "timeout", 300, trial=2, cost_usd=None))
     assert any(line.startswith("a skill >=200 unknown >=$0.5000* >=2.0") for line in lines)
-    spent = "Spent: at least $0.50 in 2 attempts, of which 1 cost an unknown sum more."
+    spent = "Spent: at least $0.50 in 2 attempts, plus the unknown cost of 1 of them."
     assert spent in " ".join(lines)
 
 
@@ -62,7 +62,7 @@ def test_totals_hold_the_same_tasks_for_each_arm_equally_weighted():
     )
     total = next(n for n, line in enumerate(lines) if line.startswith("all tasks skill 500 "))
     assert lines[total + 1].startswith("mcp 500 ")
-    assert any(line.endswith("has a scored trial: c.") for line in lines)
+    assert any(line.endswith("has a score: c.") for line in lines)
 
 
 def escape(quote, **fields):
@@ -191,6 +191,6 @@ def test_it_says_when_the_arms_caches_differ():
             shown(result("skill", start_context=100, start_cached=skill_cached, **fields), warm)
         )
 
-    assert "first request: 0% in skill, 90% in mcp." in lines(0)
+    assert "already cached: 0% in skill, 90% in mcp." in lines(0)
     assert "cache" not in lines(85)
     assert "Trials that did: 100% in skill, 0% in mcp." in lines(85, hour_cache=True)

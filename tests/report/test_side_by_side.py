@@ -28,9 +28,9 @@ def report(capsys, *arguments):
 @pytest.mark.parametrize(
     ("ratio", "trials", "holds", "sentence"),
     [
-        (3, 8, True, "the verdict holds in all 2 runs: mcp is better."),
+        (3, 8, True, "The verdict holds in all 2 runs: mcp is better."),
         (0.5, 8, False, "mcp is better in claude with m; skill is better in codex"),
-        (3, 1, None, "cannot tell whether it holds in each: mcp is better in claude"),
+        (3, 1, None, "Cannot tell whether the runs agree: mcp is better in claude"),
     ],
 )
 def test_each_run_keeps_its_own_verdict(tmp_path, capsys, ratio, trials, holds, sentence):

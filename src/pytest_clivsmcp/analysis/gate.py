@@ -602,7 +602,7 @@ def _record_changes(
                 field for field in changed_fields(old[name], new[name]) if field not in ignored
             ]
             if fields:
-                changes.append(f"{name} ({', '.join(fields)})")
+                changes.append(f"{name} (changed: {', '.join(fields)})")
     return changes
 
 

@@ -174,7 +174,7 @@ def _screen(observation: Observation, logs: Logs) -> Iterator[str]:
     if not listed:
         yield "No waste was found that is a pattern."
         return
-    note = '"Up to" supposes a perfect fix. Savings can overlap, so do not add them up.'
+    note = '"Up to" assumes a perfect fix. Savings can overlap, so do not add them up.'
     left_out = len(observation.findings) - len(listed)
     yield from wrap(f"--json has {left_out} more. {note}" if left_out else note)
 

@@ -30,21 +30,21 @@ _DOUBTS = {
     "no_pass": "Cannot tell yet: no trial passed in both {both}.",
     "unseen": "Cannot tell yet: no trial of {tasks} has a score in both {both}.",
     "no_tokens": "Cannot tell yet: no pair that passed has tokens recorded in both arms.",
-    "set_up": "Cannot tell yet: the arms' built-in tools differ, and could be the whole gap.",
+    "set_up": "Cannot tell yet: the arms' built-in tools differ, which could explain the gap.",
     "strays": "Do not ship {arm} on this run: its figures rest on trials in which it {strayed}.",
     "few_pairs": "Cannot tell yet: there are too few pairs to know that either arm is reliable.",
     "success_open": "Cannot tell yet which is right more often.",
     "tokens_open": "Cannot tell yet which uses fewer tokens.",
     "dollars_open": "Cannot tell yet: tokens and dollars disagree.",
     "tasks_open": "Cannot tell yet whether it depends on the task: it may on {tasks}.",
-    "disagreement": "Cannot tell yet: the pairs that both passed point one way, and the means of "
-    "all trials another.",
+    "disagreement": "Cannot tell yet: the paired trials point one way, and the means of all "
+    "trials point another.",
 }
 _REMEDIES = {
     "unchecked": "Add checks to the tasks.",
     "claims": "Add checks to the self-reported tasks.",
-    "set_up": "Run with --design deployed, which gives both the same.",
-    "strays": "Without those trials, the result does not hold. Mend that, and run again.",
+    "set_up": "Run with --design deployed, which gives both arms the same built-in tools.",
+    "strays": "Without those trials, the result does not hold. Fix that, and run again.",
     "one_arm": "Add another arm to this run.",
 }
 # What more trials could tell, by the reason for doubt.
@@ -198,7 +198,7 @@ def _on_the_gap(answer: Answer, summary: Summary) -> str:
     assert comparison
     pairs = comparison.verdict.success.pairs
     if all(row.right.total == pairs for row in answer.rows):
-        return ", which could be chance"
+        return ", a gap that could be chance"
     return f", but only {plural(pairs, 'pair')} could be tested for a gap"
 
 
@@ -253,7 +253,7 @@ def _on_other_arms(answer: Answer) -> Iterator[str]:
     if answer.beaten:
         yield f"Also compared, and beaten: {figures.listed(answer.beaten)}."
     if answer.narrower:
-        yield f"Not in this answer, for having fewer tasks: {figures.listed(answer.narrower)}."
+        yield f"Given fewer tasks, so left out of this answer: {figures.listed(answer.narrower)}."
 
 
 def _on_trials_left_out(answer: Answer, summary: Summary) -> Iterator[str]:
@@ -271,14 +271,14 @@ def _on_trials_left_out(answer: Answer, summary: Summary) -> Iterator[str]:
     left_out = [task for task in answer.left_out if task not in answer.tasks]
     if left_out:
         tasks = figures.some(left_out, _MOST_TASKS)
-        yield f"This says nothing of {tasks}, for which not every arm has a score."
+        yield f"This answer leaves out {tasks}, where not every arm has a score."
     results = [r for r in summary.results if r.arm in answer.arms and r.task not in answer.left_out]
     unknown: dict[str, list[str]] = {}
     for metric in ("tokens", "dollars"):
         if tasks := figures.some(unknown_tasks(results, METRICS[metric]), _MOST_TASKS):
             unknown.setdefault(tasks, []).append(metric)
     for tasks, metrics in unknown.items():
-        yield f"The {' and '.join(metrics)} leave out {tasks}, where an arm's are unknown."
+        yield f"The {' and '.join(metrics)} leave out {tasks}, where they are unknown for an arm."
 
 
 def _on_what_is_missing(answer: Answer) -> Iterator[str]:
@@ -297,13 +297,13 @@ def _on_what_is_missing(answer: Answer) -> Iterator[str]:
     if forecast.settles is None:
         yield (
             f"Going on to --trials {forecast.per_task} may tell {question}: "
-            f"{trials} of these two, {price}."
+            f"{trials} of these two arms, {price}."
         )
     elif forecast.per_task >= MOST_TRIALS:
         yield f"To tell {question} would take more trials than a run can hold."
     else:
         yield (
-            f"To tell {question} would take about {trials} of these two "
+            f"To tell {question} would take about {trials} of these two arms "
             f"(--trials {forecast.per_task}), {price}."
         )
 
@@ -329,6 +329,7 @@ def _on_going_live(next_round: Forecast | None) -> str:
     sentence = "Only a live run can tell which to ship"
     if next_round and next_round.dollars:
         sentence += (
-            f": at this size, a round of both would cost {figures.dollars(next_round.dollars)}"
+            ". At these token counts, one trial of each task in both arms would cost "
+            f"{figures.dollars(next_round.dollars)}"
         )
     return f"{sentence}."

@@ -53,7 +53,9 @@ def _sizes_of_a_turn(side: Breakdown) -> dict[str, float]:
     """Return the tokens of an average turn by part. A key is the clause for having fewer."""
     at_start = side.start_parts["tool"] if side.start_parts else side.parts["start"]
     sizes = {
-        "its tool took less describing": at_start + side.parts["skill"] + side.parts["schemas"],
+        "describing its tool took fewer tokens": at_start
+        + side.parts["skill"]
+        + side.parts["schemas"],
         "its tool's replies were shorter": side.parts["tools"],
         "the model wrote less": side.parts["output"],
         "it used side models less": side.parts["side"],
@@ -147,4 +149,4 @@ def _gap_sentence(first: Breakdown, second: Breakdown, gap: Gap) -> str:
     shares.append(f"{round(gap.turns):+,} from taking {turns}")
     shares.append(f"{round(gap.turn_size):+,} from the size of a turn")
     whole = round(first.total - second.total)
-    return f"{first.arm} less {second.arm} is {whole:+,}: {', '.join(shares)}."
+    return f"{first.arm} minus {second.arm} is {whole:+,} tokens: {', '.join(shares)}."

@@ -15,6 +15,8 @@ from ..records.result import TrialKey
 # The most that an interval's upper bound may be, in multiples of its lower, and still be shown.
 _WIDEST_INTERVAL = 50
 
+PARTIAL_MEAN = "* marks a mean that leaves out some trials, because an arm lacks the figure."
+
 
 def tokens(count: float) -> str:
     return f"{count:,.0f}"
@@ -112,7 +114,7 @@ def spent(dollars: float, count: int, noun: str, of_unknown_cost: int) -> str:
     """Write "$1.20 in 3 calls", and say how many of those it leaves out."""
     text = f"${dollars:,.2f} in {plural(count, noun)}"
     if of_unknown_cost:
-        text += f", of which {of_unknown_cost} cost an unknown sum more"
+        text += f", plus the unknown cost of {of_unknown_cost} of them"
     return text
 
 

@@ -73,9 +73,9 @@ def _conclusions(gate: Gate) -> list[str]:
     if any(result.replay == "changed" for result in gate.new.results):
         sentences.append(replay_results(gate.new.settings, gate.new.results))
     if gate.outcome == "passed":
-        supported = " that the data supports" if gate.new.settings.mode == "live" else ""
+        detected = " was detected" if gate.new.settings.mode == "live" else ""
         sentences.append(
-            f"No regression{supported}, with a rise of {100 * gate.allowed:g}% allowed."
+            f"No regression{detected}, with {100 * gate.allowed:g}% more tokens allowed."
         )
     return sentences
 
@@ -86,7 +86,7 @@ def _gains(change: Change) -> Iterator[str]:
         return
     subjects = (
         (f"{change.arm} uses", change.tokens),
-        (f"in {change.arm}, the tool itself brings", change.tool_tokens),
+        (f"in {change.arm}, the tool itself uses", change.tool_tokens),
     )
     for subject, rise in subjects:
         highest = rise.ratio if change.level is None else rise.high
@@ -101,13 +101,13 @@ def _gains(change: Change) -> Iterator[str]:
 
 
 def _regressions(change: Change, allowed: float) -> Iterator[str]:
-    limit = f"where {1 + allowed:g}x is allowed"
+    limit = f"but only {1 + allowed:g}x is allowed"
     if change.tokens.is_too_high:
         rise = _describe_rise(change.tokens)
         yield f"REGRESSION: {change.arm} uses {rise}, {limit}."
     if change.tool_tokens.is_too_high:
         rise = _describe_rise(change.tool_tokens)
-        yield f"REGRESSION: in {change.arm}, the tool itself brings {rise}, {limit}."
+        yield f"REGRESSION: in {change.arm}, the tool itself uses {rise}, {limit}."
     fallen = figures.some(change.fallen_tasks, _MOST_NAMED)
     for label, fall in (("was clean", change.clean), ("claimed success", change.claimed)):
         if fall.is_shown:
@@ -124,7 +124,7 @@ def _regressions(change: Change, allowed: float) -> Iterator[str]:
 def _describe_rise(rise: Rise) -> str:
     """Say how far a figure rose: in the worst task, or else with its lower bound."""
     if not rise.by_task:
-        return f"{figures.times(rise.ratio)}x the tokens, and at least {figures.times(rise.low)}x"
+        return f"{figures.times(rise.ratio)}x the tokens (at least {figures.times(rise.low)}x)"
     worst = max(rise.by_task, key=rise.by_task.__getitem__)
     text = f"{figures.times(rise.by_task[worst])}x the tokens in the task {worst}"
     if len(rise.by_task) > 1:
@@ -163,20 +163,21 @@ def _caveats(gate: Gate, problems: Sequence[str]) -> Iterator[str]:
     for change in gate.changes:
         if (change.dollars.ratio or 0) > 1 + gate.allowed and not change.tokens.is_too_high:
             yield (
-                f"{change.arm} costs {figures.times(change.dollars.ratio)}x the dollars. They "
-                "follow the model's prices and the cache, so they fail no comparison."
+                f"{change.arm} costs {figures.times(change.dollars.ratio)}x the dollars. Those "
+                "depend on prices and the cache, so they never count as a regression."
             )
     untested = ", ".join(change.arm for change in gate.changes if not change.tests_tokens)
     if untested:
         needed = "two clean trials" if gate.new.settings.mode == "live" else "a clean trial"
+        needed += " of a task in both runs"
         if gate.set_up_changes:
-            needed = f"a count by tool for {needed}"
-        yield f"Tokens are not tested for {untested}: that needs {needed} of a task in both runs."
+            needed += ", with tokens counted by tool"
+        yield f"Tokens are not tested for {untested}: that needs {needed}."
     results = [*gate.old.results, *gate.new.results]
     if any(result.outcome == "clean" and result.tool_use is None for result in results):
-        yield "Some trials have no count by tool, and no transcript to make one from."
+        yield "Some trials stored neither their tokens by tool nor a transcript to count them from."
     elif not gate.counts_definitions:
-        yield "A run did not record its definitions, so the tool's tokens are only its replies'."
+        yield "A run did not record its definitions, so only the tool's replies are counted."
     if gate.new.settings.mode == "rehearsal" and gate.old.settings.run != gate.new.settings.run:
         yield "The runs' names differ, and so does their seeded data, which can move the tokens."
     if gate.unmatched_tasks:

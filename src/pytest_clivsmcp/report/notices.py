@@ -23,8 +23,9 @@ _REPLAY_NOTICE = (
     "spent, and it cannot show how a model behaves."
 )
 CHANGED_ADVICE = (
-    "Changed does not mean harmless: the recorded answer is played whatever the tool now says. Add "
-    "--clivsmcp-accept if the change is meant, or --clivsmcp-rerecord to try it on the model."
+    "A changed trial may be broken, since a replay gives the recorded answer whatever the tool now "
+    "says. Add --clivsmcp-accept if the change is meant, or --clivsmcp-rerecord to try it on the "
+    "model."
 )
 # What a reader must know about a run in which no model took part, by its mode.
 MODE_NOTICES = {"rehearsal": REHEARSAL_NOTICE, "replay": _REPLAY_NOTICE}
@@ -32,7 +33,8 @@ MODE_NOTICES = {"rehearsal": REHEARSAL_NOTICE, "replay": _REPLAY_NOTICE}
 _TWIN_LIMITS = {
     "cli": (
         "what a hand-made CLI would gain from its own commands, filters and shorter output, or "
-        "from a model that knows it. Its time has a bridge's in it, and not the server's start."
+        "from a model that knows it. Its times include a bridge to the server, and leave out "
+        "the server's start."
     ),
     "mcp": (
         "what a hand-made server would gain from a tool for each job, with typed arguments and "
@@ -125,7 +127,7 @@ def cache_warnings(states: list[CacheState]) -> Iterator[Block]:
         shares = ", ".join(f"{state.warm_share:.0%} in {state.arm}" for state in states)
         yield Paragraph(
             "The arms' prompt caches differed, which changes dollars but not tokens. "
-            f"Already cached, of a trial's first request: {shares}.",
+            f"The share of a trial's first request that was already cached: {shares}.",
             warning=True,
         )
     if any(state.hour_share for state in states):

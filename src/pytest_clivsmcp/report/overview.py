@@ -108,7 +108,7 @@ def basis(summary: Summary) -> Iterator[Paragraph]:
     """Say what the table's figures are of, how any baseline did, and what the run cost."""
     agent = summary.settings.agent
     is_live = summary.settings.mode == "live"
-    sentences = [f"Estimated means per trial, by {agent.name} as if with {agent.model}."]
+    sentences = [f"Means per trial, estimated for {agent.name} with {agent.model}."]
     if is_live:
         sentences = [f"Means per trial, by {agent.name} with {agent.model}."]
     if any(row.like_for_like for row in summary.standings):
@@ -116,7 +116,7 @@ def basis(summary: Summary) -> Iterator[Paragraph]:
     if any(row.tokens.at_least for row in summary.standings):
         sentences.append(">= marks a lower bound.")
     if any(row.tokens.unknown or row.dollars.unknown for row in summary.standings):
-        sentences.append("* leaves out some trials, as the figure is unknown in an arm.")
+        sentences.append(figures.PARTIAL_MEAN)
     for comparison in summary.comparisons:
         pair = comparison.answer
         has_baseline = any(row.expect == "either" for row in pair.rows)
@@ -138,7 +138,7 @@ def caveats(summary: Summary) -> Iterator[Block]:
     yield from mode_notices(summary.settings, summary.results, _MOST_NAMED)
     comparison = summary.comparison_of(summary.answer.arms)
     if comparison and comparison.unmeasured_tools and summary.answer.reason != "set_up":
-        text = "The arms' built-in tools differed, which can be the whole of any gap in tokens."
+        text = "The arms' built-in tools differed, which could explain any gap in tokens."
         yield Paragraph(text, warning=True)
     if summary.answer.reason in ("dollars", "dollars_open"):
         yield from cache_warnings([c for c in summary.caches if c.arm in summary.answer.arms])
@@ -177,9 +177,9 @@ def troubles(summary: Summary) -> Iterator[Paragraph]:
     yield from _unreadable_files(summary)
     missing = sum(row.missing for row in summary.standings)
     if missing:
-        # The stop rule may end a run early.
-        stopped_early = summary.settings.looks > 1 and summary.answer.is_final
-        what = "Not run under the ceiling" if stopped_early else "Asked for but without a result"
+        what = "Asked for but without a result"
+        if summary.settings.looks > 1 and summary.answer.is_final:  # the stop rule ended the run
+            what = "Not run, since more trials were unlikely to change the answer"
         yield Paragraph(f"{what}: {plural(missing, 'trial')}.", warning=True)
     if summary.settings.skipped_tasks:
         tasks = figures.some(summary.settings.skipped_tasks, 2 * _MOST_NAMED)
@@ -194,14 +194,15 @@ def troubles(summary: Summary) -> Iterator[Paragraph]:
         dropped = comparison.verdict.dropped
         share = f"{sum(dropped.values()):,} of {plural(comparison.verdict.pairs, 'pair')}"
         reasons = figures.counts(dropped)
-        yield Paragraph(f"Dropped from the test of tokens: {share} ({reasons}).", warning=True)
+        text = f"The test of tokens needs a pass in both arms, so it drops {share} ({reasons})."
+        yield Paragraph(text, warning=True)
 
     if summary.solved_without_tools:
-        text = "Solvable without tools, as an arm expected to fail passed:"
+        text = "Solvable without tools, since an arm that was meant to fail passed:"
         yield Paragraph(text, trials=summary.solved_without_tools)
     with_gaps = [result.key for result in summary.results if result.gaps]
     if with_gaps:
-        text = "The back end lacked something, so the real service may give other figures, in"
+        text = "The real service may give other figures, since the back end lacked something in"
         yield Paragraph(text, trials=with_gaps)
     for each in summary.adoption:
         if each.reached_other:

@@ -140,7 +140,7 @@ def _tests(comparison: Comparison) -> Iterator[list[str]]:
     if success.low is not None and success.high is not None:
         points = f"{100 * (success.difference or 0):+.0f} points"
         bounds = f"({100 * success.low:+.0f} to {100 * success.high:+.0f})"
-        yield [f"right, {verdict.a} less {verdict.b}", f"{success.pairs:,}", f"{points} {bounds}"]
+        yield [f"right, {verdict.a} minus {verdict.b}", f"{success.pairs:,}", f"{points} {bounds}"]
     ratios = {"tokens, where both passed": verdict.tokens, "like for like": verdict.like_for_like}
     if verdict.all_pairs.pairs > verdict.tokens.pairs:
         ratios["tokens, with the failed pairs"] = verdict.all_pairs
@@ -154,19 +154,19 @@ def _tests(comparison: Comparison) -> Iterator[list[str]]:
 
 def _grounds(verdict: Verdict, looks: int) -> Iterator[str]:
     """Yield what a verdict's tests leave out, and what a pass cost."""
-    yield "A ratio is that of the typical pair, so it can differ from the ratio of the means."
+    yield "A ratio is the geometric mean over pairs, so it can differ from the ratio of the means."
     if verdict.dropped:
-        yield f"Dropped from the pairs that both passed ({figures.counts(verdict.dropped)})."
+        yield f"Some pairs did not pass in both arms ({figures.counts(verdict.dropped)})."
     if verdict.never_clean_tasks:
-        yield f"With no such pair: {figures.some(verdict.never_clean_tasks, 5)}."
+        yield f"Tasks with no pair that passed: {figures.some(verdict.never_clean_tasks, 5)}."
     if verdict.timeouts:
-        yield "A timeout counts at its lower bound."
+        yield "A trial that timed out counts with the tokens that it had used by then."
     if verdict.unpartnered:
-        yield f"Without a partner: {plural(verdict.unpartnered, 'trial')}."
+        yield f"Without a partner in the other arm: {plural(verdict.unpartnered, 'trial')}."
     if verdict.unshared_tasks:
         yield f"Not run by both arms: {figures.some(verdict.unshared_tasks, 5)}."
     if looks > 1:
-        yield f"The intervals are widened for the stop rule's {looks} looks."
+        yield f"The intervals are widened, since the stop rule may test the result {looks} times."
     known = [cost for cost in verdict.cost_per_pass if cost.tokens or cost.dollars]
     in_dollars = all(cost.dollars for cost in known)
     amounts = []
@@ -270,7 +270,7 @@ def validity(summary: Summary) -> Iterator[Block]:
     if summary.unpooled:
         tasks = figures.some(summary.unpooled, 5)
         yield Paragraph(
-            f"In no tier or total, since not every working arm has a scored trial: {tasks}."
+            f"Left out of tiers and totals, since not every working arm has a score: {tasks}."
         )
 
 
@@ -336,13 +336,13 @@ def usage(summary: Summary) -> Iterator[Block]:
     table = Table.of(rows).without_zero_columns()
     yield table
     means = [mean for row in table.rows for mean in row[table.labels :]]
-    legend = ['"per clean" is all the spend, failures included, for each clean pass.']
+    legend = ['"per clean" is the cost, failures included, divided by the number of clean trials.']
     if "side" in table.header:
-        legend.append('"side" is the part of the tokens that side models used.')
+        legend.append('"side" is the part of the tokens that models other than the main one used.')
     if any(">=" in mean for mean in means):
         legend.append(">= marks a lower bound: a trial was cut short.")
     if any("*" in mean for mean in means):
-        legend.append("* marks a figure that leaves out some trials, as it is unknown in an arm.")
+        legend.append(figures.PARTIAL_MEAN)
     yield Paragraph(" ".join(legend))
     if summary.settings.mode == "live":
         yield from cache_warnings(summary.caches)

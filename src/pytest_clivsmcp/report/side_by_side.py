@@ -111,14 +111,14 @@ class SideBySide:
         for name, comparison in zip(self._names, agreement.comparisons, strict=True):
             finding = finding_of(comparison) or "there is no verdict"
             runs_by_finding.setdefault(finding, []).append(name)
-        prefix = "Rehearsal estimate: " if self._first.settings.mode == "rehearsal" else ""
+        prefix = "Rehearsal estimate. " if self._first.settings.mode == "rehearsal" else ""
         if agreement.holds:
             finding = next(iter(runs_by_finding))
-            return f"{prefix}the verdict holds in all {len(self._names)} runs: {finding}."
+            return f"{prefix}The verdict holds in all {len(self._names)} runs: {finding}."
         findings = [f"{found} in {' and '.join(names)}" for found, names in runs_by_finding.items()]
         if agreement.holds is None:
-            return f"{prefix}cannot tell whether it holds in each: {'; '.join(findings)}."
-        return f"{prefix}the verdict does not hold in each: {'; '.join(findings)}."
+            return f"{prefix}Cannot tell whether the runs agree: {'; '.join(findings)}."
+        return f"{prefix}The runs disagree: {'; '.join(findings)}."
 
     def _means(self) -> Iterator[Block]:
         yield Heading(f"Mean per trial{figures.estimate_suffix(self._first)}")

@@ -34,7 +34,7 @@ def what_to_fix(summary: Summary) -> Iterator[Block]:
     if left_out:
         notes.append(f"The JSON report has {left_out} more.")
     if any(finding.bound for finding in listed):
-        notes.append('"Up to" supposes a perfect fix. Savings can overlap, so do not add them up.')
+        notes.append('"Up to" assumes a perfect fix. Savings can overlap, so do not add them up.')
     if summary.settings.mode == "rehearsal":
         notes.append("A script chose these calls, and a model may choose others.")
     if notes:
@@ -144,9 +144,9 @@ def _table(tools: Sequence[ToolRow]) -> Iterator[Block]:
     header = ["arm", "tool", "calls", "failed", "one reply", "definition", "replies", "dollars"]
     yield Table(header, rows).without_zero_columns()
     yield Paragraph(
-        'Sizes are in tokens. "definition" and "replies" count again for each turn that carries '
-        "them, and the dollars are for both. The agent's own notes on having a server or a skill "
-        "are in no row."
+        'Sizes are in tokens. "definition" and "replies" are counted again in each turn that sends '
+        'them, and "dollars" is the cost of both. No row has the text that the agent itself adds '
+        "for having a server or a skill."
     )
     yield from notes
 

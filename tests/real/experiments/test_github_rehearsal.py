@@ -58,7 +58,7 @@ def test_the_base64_route_escapes_and_a_gap_is_flagged(checkout):
     done = checkout.run("--rehearse", "-k", "decode", "--arm", "skill")
     assert checkout.outcomes() == {"decode[skill-1]": "escaped"}
     assert checkout.result()["gaps"] == ["GET /repos/OWNER/REPO/hooks"]
-    for text in ("Bash starts base64", "The back end lacked something"):
+    for text in ("Bash starts base64", "the back end lacked something"):
         assert text in done.out
     assert "GET /repos/OWNER/REPO/hooks" in checkout.full_report()
 

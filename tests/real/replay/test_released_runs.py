@@ -32,7 +32,7 @@ def test_it_replays_and_only_the_tool_is_tested(stock, release):
     stock.run("--replay", "main", "--arm", "mcp", run="padded")
     code, found = compare(stock, "padded")
     conclusion, _ = found["conclusions"]
-    assert (code, "in mcp, the tool itself brings" in conclusion) == (1, True)
+    assert (code, "in mcp, the tool itself uses" in conclusion) == (1, True)
 
 
 def test_it_is_not_resumed_and_loses_nothing(stock, release, api):
