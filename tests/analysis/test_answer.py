@@ -310,6 +310,14 @@ def test_a_run_with_no_model_cannot_tell_and_leads_with_its_figures(mode):
     assert re.search(r"\d", answer["sentence"].partition(". ")[0])
 
 
+def test_a_rehearsals_errors_do_not_raise_the_price_of_a_live_round():
+    results = trials("skill", 1e5, mode="rehearsal")
+    results += trials("mcp", 1e5, numbers=[1], mode="rehearsal")
+    results += trials("mcp", 1e5, numbers=range(2, 6), outcome="error", mode="rehearsal")
+    sentence = answer_to(results, mode="rehearsal")["sentence"]
+    assert float(sentence.rpartition("would cost $")[2][:-1]) == pytest.approx(0.6, abs=0.02)
+
+
 @pytest.mark.parametrize(
     ("outcome", "stops"), [("clean", True), ("failed", False), ("error", False)]
 )

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from ..records.result import Result
 from ..records.run import RunSettings
-from .forecast import MARGIN, Forecast, forecast_for, rounds_done
+from .forecast import MARGIN, Forecast, forecast_for, one_round, rounds_done
 from .pairs import NOTABLE_GAP, Matching
 from .results import checked, right_rate, without_errors
 from .standings import Standing, ignored_its_tool, rivals, standings, unpooled_tasks
@@ -198,7 +198,7 @@ class _TwoArms:
         matching = whole.in_tasks(tasks)
         if self._settings.mode != "live":
             by_task = _by_ratio_alone(matching)
-            return Answer("no_model", self._rows, by_task=by_task, forecast=self._next_round())
+            return Answer("no_model", self._rows, by_task=by_task, forecast=one_round(whole))
         unseen = [task for task in whole.begun if not whole.scored.get(task)]
         if unseen or not tasks:
             return Answer("unseen", self._rows, unseen, forecast=self._rest_of_the_run())
@@ -322,7 +322,7 @@ class _TwoArms:
             return Answer(reason, rows, is_final=all(map(self._is_off_tool, own)))
         if reason == "errors":
             return Answer(reason, rows, forecast=self._rest_of_the_run())
-        forecast = self._next_round()
+        forecast = forecast_for(self._matching, rounds_done(self._matching) + 1)
         if verdict.forecast and f"{verdict.forecast.settles}_open" == reason:
             forecast = verdict.forecast
         return Answer(reason, rows, tasks, forecast=forecast)
@@ -342,9 +342,6 @@ class _TwoArms:
             if row.arm in cheaper and (row.errors or max(_shortfalls(row, other)) > 0):
                 return True
         return False
-
-    def _next_round(self) -> Forecast:
-        return forecast_for(self._matching, rounds_done(self._matching) + 1)
 
     def _rest_of_the_run(self) -> Forecast:
         """Return what resuming would run: the errors, and the trials that never started."""

@@ -76,17 +76,27 @@ def to_tell_success(matching: Matching, alpha: float) -> Forecast:
 
 def forecast_for(matching: Matching, per_task: int, settles: Question = None) -> Forecast:
     """Return what it would take for both arms to have this many scored trials of each task."""
-    # For each arm in each task: its scored results, and how many more it needs.
+    return _forecast(matching, per_task, settles, lambda scored: max(0, per_task - scored))
+
+
+def one_round(matching: Matching) -> Forecast:
+    """Return what a new run of one trial would take, whatever this run lacks."""
+    return _forecast(matching, 1, None, lambda scored: 1)
+
+
+def _forecast(
+    matching: Matching, per_task: int, settles: Question, needed: Callable[[int], int]
+) -> Forecast:
+    """`needed` gives the trials that an arm needs of a task, from its number of scored ones."""
     shortfalls = []
     for both_arms in matching.begun.values():
-        for results in both_arms:
-            scored = without_errors(results)
-            shortfalls.append((scored, max(0, per_task - len(scored))))
+        for scored in map(without_errors, both_arms):
+            shortfalls.append((scored, needed(len(scored))))
     all_results = [result for scored, _ in shortfalls for result in scored]
     return Forecast(
         settles=settles,
         per_task=per_task,
-        trials=sum(needed for _, needed in shortfalls),
+        trials=sum(count for _, count in shortfalls),
         dollars=_expected_total(METRICS["dollars"], shortfalls, all_results),
         seconds=_expected_total(METRICS["time"], shortfalls, all_results),
     )

@@ -325,11 +325,11 @@ def _on_rehearsed_tasks(answer: Answer) -> Iterator[str]:
         yield f"{'; '.join(groups)}."
 
 
-def _on_going_live(next_round: Forecast | None) -> str:
+def _on_going_live(one_round: Forecast | None) -> str:
     sentence = "Only a live run can tell which to ship"
-    if next_round and next_round.dollars:
+    if one_round and one_round.dollars:
         sentence += (
             ". At these token counts, one trial of each task in both arms would cost "
-            f"{figures.dollars(next_round.dollars)}"
+            f"{figures.dollars(one_round.dollars)}"
         )
     return f"{sentence}."
