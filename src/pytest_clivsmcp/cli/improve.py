@@ -1,7 +1,11 @@
 """`clivsmcp improve`: have a model propose changes to a tool's text, and test the best one once.
 
-All that is paid for is stored as it happens, so the same command goes on where it stopped. The
-trials are two ordinary runs beside the first, and the rest is in RUN/improve/ARM/.
+The steps are: plan, ask for proposals, try them on the tasks that the model saw, and test the best
+on the tasks that were held back. `analysis/improvement.py` makes the decisions, and
+`report/proposals.py` has the prompt.
+
+All that is paid for is stored as it happens, so the same command goes on where it stopped. "try"
+and "test" are two ordinary runs beside the first, and the rest is in RUN/improve/ARM/.
 """
 
 import argparse
@@ -56,10 +60,11 @@ DESCRIPTION = (
     f"outcome, and with 1 if it must be resumed. {ABOUT_ARM}"
 )
 
-# The rest is kept for trials that cost more than the first run's.
+# The plan may use this share. The rest is for trials that cost more than the first run's.
 _SHARE_OF_BUDGET = 0.8
 _PROMPT_CHARACTERS = 120_000
 _STAGES = ("try", "test")
+_OVER_BUDGET = "the budget is reached, so give a higher one to go on"
 
 
 class Proposal(Record):
@@ -70,7 +75,7 @@ class Proposal(Record):
     cost_usd: float | None = None
     tokens: Tokens | None = None
 
-    agent_started: ClassVar[bool] = True
+    agent_started: ClassVar[bool] = True  # for `charged`, which also takes results
 
     @property
     def was_answered(self) -> bool:
@@ -82,7 +87,7 @@ class Progress(Plan):
 
     Attributes:
         text: A hash of what is being improved.
-        run: The first run's name when the loop began, after which the loop's runs are named.
+        run: The first run's name when the loop began. The loop's runs are named after it.
     """
 
     format: int = FORMAT
@@ -92,7 +97,7 @@ class Progress(Plan):
     chosen: str | None = None
 
 
-class Unfinished(Exception):
+class _Unfinished(Exception):
     """The loop has stopped before its outcome, and can be resumed."""
 
 
@@ -122,7 +127,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     if arguments.pairs < FEWEST_PAIRS or arguments.workers < 1:
         raise SetupError(f"--pairs must be at least {FEWEST_PAIRS}, and --workers at least 1")
-    loop = Loop(arguments)
+    loop = _Loop(arguments)
     with interrupt_on_termination(), locked(loop.folder / "lock", wait=False) as is_ours:
         if not is_ours:
             raise SetupError(f"another command is improving {loop.arm} in this run")
@@ -138,7 +143,7 @@ def main(arguments: argparse.Namespace) -> int:
     return 0 if outcome["finished"] else 1
 
 
-class Loop:
+class _Loop:
     """The improvement of one arm of one run."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
@@ -152,12 +157,31 @@ class Loop:
                 f"{arguments.run} is not beside its experiment, whose tasks are needed"
             )
         self._experiment = open_experiment(experiment_folder(folder, settings), settings.design)
+        # "custom" is a plugin that stands in for the default agent.
+        self._agent = None if settings.agent.name == "custom" else settings.agent.name
+        # The value of --clivsmcp-dir with which the first run was stored, if there was one.
+        runs = folder.path.parent
+        self._dir = runs.parent if runs.name == self._experiment.name else None
+
         checked = [r for r in counted_by_tool(self._run) if is_judged(r) and not r.self_reported]
         trials = by_arm(checked)
         self.arm = self._choose_arm([arm for arm in trials if arm in self._experiment.arms])
         self._trials = by_task(trials[self.arm])
         self.folder = folder.path / "improve" / self.arm
         self._plan: Progress
+
+    def run(self) -> dict[str, Any]:
+        """Do what is left to do, and return the outcome as the JSON has it."""
+        stored = self.folder / "outcome.json"
+        if stored.exists():  # a second test would be a second chance for luck
+            return dict(json.loads(stored.read_bytes()))
+        self._make_plan()
+        try:
+            outcome = self._try_and_test(self._proposals())
+        except _Unfinished as reason:
+            return self._outcome(f"It is not finished: {reason}.") | {"finished": False}
+        write_atomically(stored, [json.dumps(outcome, indent=1).encode()])
+        return outcome
 
     def _choose_arm(self, arms: list[str]) -> str:
         if not arms:
@@ -190,48 +214,6 @@ class Loop:
         for fault in readiness.faults.values():
             raise SetupError(f"arm {arm}: {fault}")
         return preparation, readiness
-
-    @property
-    def _agent(self) -> str | None:
-        name = self._run.settings.agent.name
-        return None if name == "custom" else name  # a plugin that stands in for the default
-
-    def run(self) -> dict[str, Any]:
-        """Do what is left to do, and return the outcome as the JSON has it."""
-        stored = self.folder / "outcome.json"
-        if stored.exists():  # a second test would be a second chance for luck
-            return dict(json.loads(stored.read_bytes()))
-        self._make_plan()
-        try:
-            outcome = self._propose_try_and_test()
-        except Unfinished as reason:
-            return self._outcome(f"It is not finished: {reason}.") | {"finished": False}
-        write_atomically(stored, [json.dumps(outcome, indent=1).encode()])
-        return outcome
-
-    def _propose_try_and_test(self) -> dict[str, Any]:
-        plan = self._plan
-        changes = self._proposals()
-        if not changes:
-            return self._outcome("The model proposed no change that could be made.")
-        chosen = plan.chosen
-        if chosen is None:
-            tried = self._run_trials("try", changes, plan.seen, plan.try_trials)
-            chosen = best_proposal(self.arm, tried.results)
-            if chosen is None:
-                self._refuse_errors(tried)
-                return self._outcome("No proposal beat the original on the tasks that it was for.")
-            self._store(chosen=chosen)
-        change = changes[chosen]
-        test = self._run_trials("test", {chosen: change}, plan.tested, plan.test_trials)
-        conclusion = conclude(test.settings, test.results, chosen, self.arm)
-        if not conclusion.is_proved:
-            self._refuse_errors(test)
-        outcome = self._outcome(self._describe(conclusion, test), conclusion)
-        outcome["change"] = self._text.diff(change)
-        outcome["why"] = change.why
-        outcome["files"]["the change"] = str(self._write(change))
-        return outcome
 
     def _make_plan(self) -> None:
         """Read the plan, or make the largest that the budget allows. Say what it will cost."""
@@ -278,17 +260,13 @@ class Loop:
             f"{figures.dollars(plan.estimate(costs))}, of a budget of {figures.dollars(budget)}."
         )
 
-    def _store(self, **changes: object) -> None:
-        self._plan = self._plan.model_copy(update=changes)
-        write_record(self.folder / "plan.json", self._plan)
-
     def _proposals(self) -> dict[str, Change]:
-        """Ask for those that are still wanted. Return the valid ones, by their arms' names."""
+        """Ask for any proposals that are still wanted. Return the valid ones by arm name."""
         run, settings = self._run.folder, self._run.settings
         while sum(p.was_answered for p in self._plan.proposals) < self._plan.proposals_wanted:
             earlier = self._plan.proposals
             if self._spent() >= self._arguments.budget:
-                raise Unfinished("the budget is reached, so give a higher one to go on")
+                raise _Unfinished(_OVER_BUDGET)
             asker = asker_for(run, settings, self._arguments, pays=True)
             seen = [result for task in self._plan.seen for result in self._trials[task]]
             use = observed_use(run, settings, asker.hooks, seen)
@@ -307,14 +285,14 @@ class Loop:
             proposal = Proposal(**fields)
             self._store(proposals=[*earlier, proposal])
             if said.fault:
-                raise Unfinished(f"{said.fault}. The same command asks again")
+                raise _Unfinished(f"{said.fault}. The same command asks again")
             gist = proposal.change.why if proposal.change else f"not usable, as {proposal.problem}"
             _tell(one_line(f"proposal {len(earlier) + 1}: {gist}", 300))
         numbered = enumerate(self._plan.proposals, 1)
         return {f"{self.arm}-proposal{n}": each.change for n, each in numbered if each.change}
 
     def _usable(self, answer: str, earlier: Sequence[Change]) -> Change:
-        """Read a proposal, and start an arm with it. One that cannot would refuse the whole run."""
+        """Read a proposal, and start an arm with it. A faulty arm would stop the whole try run."""
         change = self._text.read(answer)
         if any(change.keys == each.keys for each in earlier):
             raise ValueError("it repeats an earlier one")
@@ -325,25 +303,35 @@ class Loop:
             self._start(load_experiment(folder, design, proposals={name: keys}), name)
         return change
 
-    @property
-    def _dir(self) -> Path | None:
-        """The value of --clivsmcp-dir with which the first run was stored, if there was one."""
-        runs = self._run.folder.path.parent
-        return runs.parent if runs.name == self._experiment.name else None
+    def _try_and_test(self, changes: Mapping[str, Change]) -> dict[str, Any]:
+        plan = self._plan
+        if not changes:
+            return self._outcome("The model proposed no change that could be made.")
+        chosen = plan.chosen
+        if chosen is None:
+            tried = self._run_trials("try", changes, plan.seen, plan.try_trials)
+            chosen = best_proposal(self.arm, tried.results)
+            if chosen is None:
+                self._refuse_errors(tried)
+                return self._outcome("No proposal beat the original on the tasks that it was for.")
+            self._store(chosen=chosen)
+        change = changes[chosen]
+        test = self._run_trials("test", {chosen: change}, plan.tested, plan.test_trials)
+        conclusion = conclude(test.settings, test.results, chosen, self.arm)
+        if not conclusion.is_proved:
+            self._refuse_errors(test)
 
-    def _path_of(self, stage: str) -> Path:
-        experiment = self._experiment
-        runs = self._dir / experiment.name if self._dir else experiment.folder / "runs"
-        return runs / f"{self._plan.run}-{self.arm}-{stage}"
-
-    def _spent(self, stages: Sequence[str] = _STAGES, *, proposals: bool = True) -> float:
-        """Return the dollars that count against the budget, with any unknown cost taken high."""
-        total = charged(self._plan.proposals) if proposals else 0.0
-        for path in map(self._path_of, stages):
-            if (path / "run.json").exists():
-                run = load_run(path)
-                total += charged([*run.results, *run.earlier])
-        return 0.0 if self._run.settings.agent.free else total
+        diff = self._text.diff(change)
+        if change.edit:
+            file = self.folder / "change.patch"
+            file.write_bytes(diff.encode())
+        else:  # a table for experiment.toml
+            file = self.folder / "variant.toml"
+            table = self._text.variant(change, self.folder)
+            file.write_text(tomli_w.dumps({"arms": {f"{self.arm}-improved": table}}), "utf-8")
+        outcome = self._outcome(_describe(conclusion, test, plan), conclusion)
+        outcome["files"]["the change"] = str(file)
+        return outcome | {"change": diff, "why": change.why}
 
     def _run_trials(
         self, stage: str, changes: Mapping[str, Change], tasks: list[str], trials: int
@@ -363,6 +351,7 @@ class Loop:
         arms = {name: self._text.variant(changes[name], self.folder / name) for name in changes}
         selection = self.folder / f"{stage}.json"
         selection.write_text(json.dumps({"arms": arms, "tasks": tasks}))
+        # A run's budget covers what that run has spent already.
         left = self._arguments.budget - self._spent() + self._spent([stage], proposals=False)
         options = self._options_of_the_run() | {
             "proposals": selection,
@@ -379,21 +368,8 @@ class Loop:
             return run
         raise self._unfinished(f"some trials did not run, as {self.folder / 'pytest.log'} shows")
 
-    def _refuse_errors(self, run: LoadedRun) -> None:
-        """Keep errors from deciding against a change. A change may win in spite of them."""
-        if errors := _errors(run):
-            raise self._unfinished(
-                f"{run.folder.path} has {plural(len(errors), 'trial')} with no score "
-                f"({one_line(errors[0], 200)})"
-            )
-
-    def _unfinished(self, reason: str) -> Unfinished:
-        if self._spent() >= self._arguments.budget:
-            return Unfinished("the budget is reached, so give a higher one to go on")
-        return Unfinished(f"{reason}. The same command tries again")
-
     def _options_of_the_run(self) -> dict[str, object]:
-        """Return the options of pytest with which trials are like the first run's."""
+        """Return the options of pytest that make trials like the first run's."""
         settings = self._run.settings
         options: dict[str, object] = {
             "agent": self._agent,
@@ -410,45 +386,6 @@ class Loop:
         if len(timeouts) == 1:  # as after --clivsmcp-timeout
             options["timeout"] = timeouts.pop()
         return options
-
-    def _describe(self, conclusion: Conclusion, test: LoadedRun) -> str:
-        gain, success = conclusion.gain, conclusion.success
-        sentences = []
-        if gain.ratio and gain.low and gain.high:
-            what = "rate of passing" if gain.metric == "success" else gain.metric
-            sentences.append(
-                f"With the change, the {what} came to {gain.ratio:.2f} times the original's "
-                f"({gain.low:.2f} to {gain.high:.2f}, at {figures.level(success.level)})."
-            )
-        changed, original = (rate.count for rate in success.passed)
-        sentences.append(
-            f"It passed {changed} of {success.pairs} trials and the original {original}: it won "
-            f"{plural(conclusion.wins, 'pair')}, and lost {conclusion.losses}."
-        )
-        if errors := _errors(test):
-            sentences.append(f"That leaves out {plural(len(errors), 'trial')} with an error.")
-        if success.low is not None and success.low < 0:
-            points = math.ceil(-100 * success.low)
-            sentences.append(f"These trials could hide a loss of up to {points} passes in 100.")
-        if conclusion.lost_tasks:
-            sentences.append(f"It never passed {figures.some(conclusion.lost_tasks, 4)}.")
-        elif not conclusion.is_proved and conclusion.losses <= conclusion.wins:
-            summary = Report(test).summary
-            sentences.append(decision(summary.answer, summary).headline)
-        if not self._plan.held_back:
-            sentences.append("No task was held back, so this holds for these tasks alone.")
-        return " ".join(sentences)
-
-    def _write(self, change: Change) -> Path:
-        """Write the change for the user: as a patch, or as a table for experiment.toml."""
-        if change.edit:
-            file = self.folder / "change.patch"
-            file.write_bytes(self._text.diff(change).encode())
-        else:
-            file = self.folder / "variant.toml"
-            table = self._text.variant(change, self.folder)
-            file.write_text(tomli_w.dumps({"arms": {f"{self.arm}-improved": table}}), "utf-8")
-        return file
 
     def _outcome(self, words: str, conclusion: Conclusion | None = None) -> dict[str, Any]:
         outcome = "proved" if conclusion and conclusion.is_proved else "not_shown"
@@ -467,6 +404,66 @@ class Loop:
             "spent": round(spent, 6),
             "files": {f"the {stage} run": str(run) for stage, run in runs.items() if run.exists()},
         }
+
+    def _store(self, **changes: object) -> None:
+        self._plan = self._plan.model_copy(update=changes)
+        write_record(self.folder / "plan.json", self._plan)
+
+    def _path_of(self, stage: str) -> Path:
+        experiment = self._experiment
+        runs = self._dir / experiment.name if self._dir else experiment.folder / "runs"
+        return runs / f"{self._plan.run}-{self.arm}-{stage}"
+
+    def _spent(self, stages: Sequence[str] = _STAGES, *, proposals: bool = True) -> float:
+        """Return the dollars that count against the budget. An unknown cost is estimated high."""
+        total = charged(self._plan.proposals) if proposals else 0.0
+        for path in map(self._path_of, stages):
+            if (path / "run.json").exists():
+                run = load_run(path)
+                total += charged([*run.results, *run.earlier])
+        return 0.0 if self._run.settings.agent.free else total
+
+    def _refuse_errors(self, run: LoadedRun) -> None:
+        """A change may win in spite of errors, but must not lose because of them."""
+        if errors := _errors(run):
+            raise self._unfinished(
+                f"{run.folder.path} has {plural(len(errors), 'trial')} with no score "
+                f"({one_line(errors[0], 200)})"
+            )
+
+    def _unfinished(self, reason: str) -> _Unfinished:
+        if self._spent() >= self._arguments.budget:
+            return _Unfinished(_OVER_BUDGET)
+        return _Unfinished(f"{reason}. The same command tries again")
+
+
+def _describe(conclusion: Conclusion, test: LoadedRun, plan: Plan) -> str:
+    gain, success = conclusion.gain, conclusion.success
+    sentences = []
+    if gain.ratio and gain.low and gain.high:
+        what = "rate of passing" if gain.metric == "success" else gain.metric
+        sentences.append(
+            f"With the change, the {what} came to {gain.ratio:.2f} times the original's "
+            f"({gain.low:.2f} to {gain.high:.2f}, at {figures.level(success.level)})."
+        )
+    changed, original = (rate.count for rate in success.passed)
+    sentences.append(
+        f"It passed {changed} of {success.pairs} trials and the original {original}: it won "
+        f"{plural(conclusion.wins, 'pair')}, and lost {conclusion.losses}."
+    )
+    if errors := _errors(test):
+        sentences.append(f"That leaves out {plural(len(errors), 'trial')} with an error.")
+    if success.low is not None and success.low < 0:
+        points = math.ceil(-100 * success.low)
+        sentences.append(f"These trials could hide a loss of up to {points} passes in 100.")
+    if conclusion.lost_tasks:
+        sentences.append(f"It never passed {figures.some(conclusion.lost_tasks, 4)}.")
+    elif not conclusion.is_proved and conclusion.losses <= conclusion.wins:
+        summary = Report(test).summary
+        sentences.append(decision(summary.answer, summary).headline)
+    if not plan.held_back:
+        sentences.append("No task was held back, so this holds for these tasks alone.")
+    return " ".join(sentences)
 
 
 def _errors(run: LoadedRun) -> list[str]:

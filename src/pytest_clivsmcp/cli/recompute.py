@@ -20,13 +20,72 @@ from ..scoring.results import fill_in, outcome_of_a_pass, refusal_outcome
 from ..scoring.tool_use import account_for_tools
 from ..store.files import write_record
 from ..store.redaction import Redactor
-from ..store.run_folder import RunFolder, Slot, read_if_whole
+from ..store.run_folder import RunFolder, read_if_whole
 from ..store.transcripts import Lines
 from . import ABOUT_ARM, ABOUT_SURFACE
 from .arguments import add_names, add_run, add_tiers, choose_arms, open_run, refuse_replay
 
+SUMMARY = "derive measures and verdicts again from transcripts"
+DESCRIPTION = (
+    "Work out each trial's tokens and cost again from its stored transcript, and whether the agent "
+    "stayed in the arm's surface. No agent is started, and the tasks' checks are not run again. "
+    "When it covers the whole run, the run also takes the experiment's present `prices`. "
+    f"{ABOUT_ARM} {ABOUT_SURFACE}"
+)
 
-def take_prices(run: RunFolder) -> bool:
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_names(parser, "--arm", "only these arms")
+    add_tiers(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    """Return 1 if any trial could not be read."""
+    run = open_run(arguments.run)
+    settings = run.settings()
+    refuse_replay(settings)
+    arms = choose_arms(arguments.arm, list(settings.arms))
+    results, problems = run.results()
+    chosen = [result for result in results if result.arm in arms]
+    if arguments.tier:
+        chosen = [result for result in chosen if result.tier in arguments.tier]
+
+    # Prices and rules belong to the whole run, so they change only if every result follows.
+    is_whole_run = len(chosen) == len(results)
+    rules_change = any(arm.surface.rules_version != RULES_VERSION for arm in settings.arms.values())
+    if rules_change and not is_whole_run:
+        raise SetupError(
+            f"{arguments.run} was judged by another release's surface rules, and its trials must "
+            "all have the same: leave out --arm and --tier"
+        )
+    if is_whole_run and _take_prices(run):
+        print("the run now has the experiment's `prices`")
+
+    recomputed_count = 0
+    changed_count = 0
+    for old, new in _recompute(run, chosen):
+        if new is None:
+            problems.append(f"{old.key} is left as it was: its transcript is missing or cut short")
+            continue
+        recomputed_count += 1
+        if new != old:
+            changed_count += 1
+        if new.outcome != old.outcome:
+            print(f"{old.key}: {old.outcome} -> {new.outcome}")
+    if rules_change:
+        _note_todays_rules(run)
+        print("the run now has today's surface rules")
+    if changed_count:
+        Report(load_run(run.path)).write_in_folder([])  # rebuilds the report files that exist
+
+    for problem in problems:
+        print(problem)
+    print(f"recomputed {plural(recomputed_count, 'trial')}: {changed_count} changed")
+    return 1 if problems else 0
+
+
+def _take_prices(run: RunFolder) -> bool:
     """Copy the experiment's present `prices` into run.json. Return whether that changed it."""
     settings = run.settings()
     folder = experiment_folder(run, settings)
@@ -40,12 +99,7 @@ def take_prices(run: RunFolder) -> bool:
     return True
 
 
-def has_todays_rules(settings: RunSettings) -> bool:
-    """Whether the run's calls were judged as they would be now."""
-    return all(arm.surface.rules_version == RULES_VERSION for arm in settings.arms.values())
-
-
-def note_todays_rules(run: RunFolder) -> None:
+def _note_todays_rules(run: RunFolder) -> None:
     """Say in run.json that every call has been judged again."""
     settings = run.settings()
     arms = {}
@@ -55,7 +109,7 @@ def note_todays_rules(run: RunFolder) -> None:
     write_record(run.settings_file, settings.model_copy(update={"arms": arms}))
 
 
-def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Result | None]]:
+def _recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Result | None]]:
     """Score the chosen results again, store them, and yield each as it was and as it now is.
 
     The second is None if the transcript is missing or cut short. Checks cannot run again, so
@@ -71,7 +125,11 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
     for result in chosen:
         slot = run.slot(result.key)
         with slot.lock():
-            _recompute_earlier_attempts(slot, settings, hooks)
+            for file in slot.attempt_files():  # earlier attempts count as money spent
+                if old := read_if_whole(file):
+                    new = _scored_again(old, file.with_name("transcript.jsonl"), settings, hooks)
+                    if new is not None and new != old:
+                        write_record(file, new)
             old = slot.read()
             if old is None or not (old.agent_started or slot.transcript.exists()):
                 continue
@@ -79,16 +137,6 @@ def recompute(run: RunFolder, chosen: list[Result]) -> Iterator[tuple[Result, Re
             if new is not None and new != old:
                 slot.write(new)
             yield old, new
-
-
-def _recompute_earlier_attempts(slot: Slot, settings: RunSettings, hooks: Hooks) -> None:
-    """Score a trial's earlier attempts again. They count as money spent."""
-    for file in slot.attempt_files():
-        old = read_if_whole(file)
-        if old is not None:
-            new = _scored_again(old, file.with_name("transcript.jsonl"), settings, hooks)
-            if new is not None and new != old:
-                write_record(file, new)
 
 
 def _scored_again(old: Result, file: Path, settings: RunSettings, hooks: Hooks) -> Result | None:
@@ -138,63 +186,3 @@ def _is_whole(transcript: Transcript, result: Result) -> bool:
         tokens_left < result.tokens.total or result.tokens.exact
     )
     return not (ran_to_its_end or lost_tokens)
-
-
-SUMMARY = "derive measures and verdicts again from transcripts"
-DESCRIPTION = (
-    "Work out each trial's tokens and cost again from its stored transcript, and whether the agent "
-    "stayed in the arm's surface. No agent is started, and the tasks' checks are not run again. "
-    "When it covers the whole run, the run also takes the experiment's present `prices`. "
-    f"{ABOUT_ARM} {ABOUT_SURFACE}"
-)
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declare the arguments of `clivsmcp recompute`."""
-    add_run(parser)
-    add_names(parser, "--arm", "only these arms")
-    add_tiers(parser)
-
-
-def main(arguments: argparse.Namespace) -> int:
-    """Store the new results, and print each changed outcome. Return 1 if any could not be read."""
-    run = open_run(arguments.run)
-    refuse_replay(run.settings())
-    arms = choose_arms(arguments.arm, list(run.settings().arms))
-    results, problems = run.results()
-    chosen = [result for result in results if result.arm in arms]
-    if arguments.tier:
-        chosen = [result for result in chosen if result.tier in arguments.tier]
-
-    # Prices and rules belong to the whole run, so they change only if every result follows.
-    is_whole_run = len(chosen) == len(results)
-    rules_change = not has_todays_rules(run.settings())
-    if rules_change and not is_whole_run:
-        raise SetupError(
-            f"{arguments.run} was judged by another release's surface rules, and its trials must "
-            "all have the same: leave out --arm and --tier"
-        )
-    if is_whole_run and take_prices(run):
-        print("the run now has the experiment's `prices`")
-
-    recomputed_count = 0
-    changed_count = 0
-    for old, new in recompute(run, chosen):
-        if new is None:
-            problems.append(f"{old.key} is left as it was: its transcript is missing or cut short")
-            continue
-        recomputed_count += 1
-        if new != old:
-            changed_count += 1
-        if new.outcome != old.outcome:
-            print(f"{old.key}: {old.outcome} -> {new.outcome}")
-    if rules_change:
-        note_todays_rules(run)
-        print("the run now has today's surface rules")
-    if changed_count:
-        Report(load_run(run.path)).write_in_folder([])  # rebuilds the report files that exist
-
-    for problem in problems:
-        print(problem)
-    print(f"recomputed {plural(recomputed_count, 'trial')}: {changed_count} changed")
-    return 1 if problems else 0
