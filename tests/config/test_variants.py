@@ -59,9 +59,9 @@ def test_a_variant_of_a_tool_file_gets_the_same_prompt(tmp_path):
 @pytest.mark.parametrize(
     ("table", "problem"),
     [
-        ('like = "mpc"', "`like` names 'mpc', which is no arm: did you mean"),
+        ('like = "mpc"', "`like` names 'mpc', which is not an arm: did you mean"),
         ('like = "v"', "in a circle"),
-        ('like = ""', "which is no arm"),
+        ('like = ""', "which is not an arm"),
         ('like = "skill"\nhide = ["x"]', "give another `skill` or `instructions`"),
         ('like = "mcp"\nhide = "x"', "arms.v.hide: give a list"),
         ('like = "mcp"\nhidden = ["x"]', "unknown key arms.v.hidden: did you mean"),

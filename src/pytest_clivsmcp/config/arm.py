@@ -344,7 +344,7 @@ def _with_inherited_keys(arm: WrittenArm, arms: Mapping[str, WrittenArm]) -> Wri
     while (like := chain[-1].keys.like) is not None:
         if like not in arms:
             raise arm_error(
-                chain[-1], f"`like` names {like!r}, which is no arm: {suggest(like, arms)}"
+                chain[-1], f"`like` names {like!r}, which is not an arm: {suggest(like, arms)}"
             )
         if like in (each.name for each in chain):
             raise arm_error(arm, f"`like` leads in a circle, back to {like}")
@@ -435,7 +435,7 @@ def _source_of(twin: Arm, arms: dict[str, Arm]) -> Arm:
     wanted = _SOURCE_KINDS[twin.kind]
     if source.kind != wanted or source.twin:
         raise arm_error(
-            twin, f"`twin` must name an arm of the kind {wanted} that is no twin itself"
+            twin, f"`twin` must name an arm of the kind {wanted} that is not itself a twin"
         )
     if twin.kind == "cli" and (twin.config or twin.servers or len(twin.commands) > 1):
         raise arm_error(

@@ -103,7 +103,7 @@ def markdown_files(folder: Path) -> list[Path]:
         if is_readme or is_draft or not file.is_file():
             continue
         if file.name.lower().endswith(".md.txt"):  # as some editors save NAME.md
-            raise SetupError(f"{file} would be passed over: rename it to {file.stem}")
+            raise SetupError(f"{file} would be ignored: rename it to {file.stem}")
         if file.suffix.lower() in MARKDOWN_SUFFIXES:
             files.append(file)
     return sorted(files)

@@ -372,9 +372,9 @@ def _from_opencode(given: _Table, name: str, config: _Table) -> _Table:
     if given.pop("type", "local") not in ("local", "remote"):
         raise ValueError('`type` must be "local" or "remote"')
     if "env" in given:
-        raise ValueError("OpenCode passes `env` over: call it `environment`")
+        raise ValueError("OpenCode ignores `env`: call it `environment`")
     if "args" in given:
-        raise ValueError("OpenCode passes `args` over: put the arguments in `command`")
+        raise ValueError("OpenCode ignores `args`: put the arguments in `command`")
     command = _take(given, "command", list)
     if command:
         table |= {"command": command[0], "args": command[1:]}

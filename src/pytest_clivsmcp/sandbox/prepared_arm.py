@@ -452,7 +452,7 @@ def arm_notices(prepared_arm: PreparedArm) -> list[str]:
         notices.append("its `cleanup` is skipped, since it runs only under confinement")
     if prepared_arm.wrapped_commands and prepared_arm.experiment.arms[arm.twin or ""].forbid:
         notices.append(
-            f"what {arm.twin} forbids is no escape here, since its one tool runs any subcommand"
+            f"the `forbid` of {arm.twin} does not apply to it: its one tool runs any subcommand"
         )
     for key in arm.ignored_keys:
         notices.append(f"its own `{key}` is ignored in the deployed design")

@@ -340,7 +340,7 @@ def _fetch_from_npm(
     programs = npm_packages(packages, settings) / ".bin"
     program = call.program or main_program(name, packages[name])
     if program is None:
-        raise SetupError(f"{name} has no one program: write `npx -p {name} PROGRAM`")
+        raise SetupError(f"{name} has no default program: write `npx -p {name} PROGRAM`")
     own_locks = {label: locks[label] for label in versions}
     return FetchedTool(call.words, programs / program, own_locks, versions)
 
