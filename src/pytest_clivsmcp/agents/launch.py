@@ -389,7 +389,7 @@ class Readiness:
         model: The model that the agent will use, if not the preparation's.
         deny_rules: The agent keeps out of the user's files by itself where it is not confined.
         tool_search: False if the agent always sends every schema.
-        available_tools: The tools that the agent had in each arm, by the arm's label.
+        offers: The tools that the agent had in each arm, by the arm's label.
         faults: What is wrong with an arm, by its label. Any fault refuses the run.
         notices: Remarks for the user, which do not refuse the run.
         first_requests: The tokens that each arm starts with, by its label.
@@ -405,7 +405,7 @@ class Readiness:
     model: str = ""
     deny_rules: bool = False
     tool_search: bool = True
-    available_tools: Mapping[str, AvailableTools] = field(default_factory=dict)
+    offers: Mapping[str, AvailableTools] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
     first_requests: Mapping[str, FirstRequest] = field(default_factory=dict)

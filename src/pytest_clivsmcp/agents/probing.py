@@ -147,7 +147,7 @@ def probe_arms(
         version=stated_version or readiness.version,
         model=preparation.model,
         knows_model=knows_model,
-        available_tools=tools_by_arm,
+        offers=tools_by_arm,
         faults=faults,
         notices=notices,
         definitions={label: found.definitions for label, found in inspections.items()},

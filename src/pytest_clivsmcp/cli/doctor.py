@@ -225,7 +225,7 @@ def _check_arm(experiment: Experiment, arm: str, arguments: argparse.Namespace) 
         return
     for fault in faults:
         yield _Check("FAULT", subject, fault)
-    if not faults and readiness.available_tools:
+    if not faults and readiness.offers:
         yield _Check("ok", subject, "it starts with its surface")
     elif not faults:
         yield _Check("warning", subject, NOT_STARTED)

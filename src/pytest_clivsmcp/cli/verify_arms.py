@@ -34,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
     exit_code = 0
     for prepared_arm in preparation.prepared_arms:
         faults = find_faults(preparation, prepared_arm, readiness)
-        _print_arm(prepared_arm, faults, readiness.available_tools.get(prepared_arm.label))
+        _print_arm(prepared_arm, faults, readiness.offers.get(prepared_arm.label))
         for definition in readiness.definitions.get(prepared_arm.label, []):
             if definition.kind == "mcp":
                 print("\n".join(wrap(_signature(definition), indent="    ")))

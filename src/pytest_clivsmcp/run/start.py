@@ -268,7 +268,7 @@ def _arm_settings(plan: RunPlan, readiness: Readiness) -> dict[str, ArmSettings]
         of_another_tier = settings.get(arm.name)
         if of_another_tier and of_another_tier.surface != prepared_arm.surface:
             raise SetupError(f"{arm.file}: the configs of {arm.name} must name the same servers")
-        available_tools = readiness.available_tools.get(prepared_arm.label)
+        available_tools = readiness.offers.get(prepared_arm.label)
         settings[arm.name] = ArmSettings(
             surface=prepared_arm.surface,
             tool_search=arm.tool_search and readiness.tool_search,
@@ -310,7 +310,7 @@ def _notices(plan: RunPlan, readiness: Readiness, settings: RunSettings) -> list
         notices.append(f"{reason}: a rehearsal goes on unconfined, and a live run will not")
     if problem := _shell_problem(plan):
         notices.append(problem)
-    if settings.mode == "live" and readiness.available_tools and not has_price(settings.agent):
+    if settings.mode == "live" and readiness.offers and not has_price(settings.agent):
         notices.append(
             f"{settings.agent.model} has no known price, so no limit on dollars can stop a trial: "
             "give it one in `prices`"
