@@ -3,7 +3,6 @@
 Each program runs behind a launcher script, so that only it is pointed at a trial's proxy.
 """
 
-import hashlib
 import os
 import re
 import shlex
@@ -18,7 +17,7 @@ from ..._util.logs import setup_log
 from ...records.base import SetupError
 from ...sandbox.environment import installer_environment
 from ...sandbox.prepared_arm import Supplies
-from ...sandbox.toolcache import MissingPackage, cache_folder, installing, npm_package
+from ...sandbox.toolcache import MissingPackage, cached_scripts, npm_package
 
 # The names of environment variables.
 OWNER = "GITHUB_SANDBOX_OWNER"  # the account in which repositories are made
@@ -73,10 +72,6 @@ _GH_PACKAGES = {
     "pacman": "github-cli",
     "apk": "github-cli",
 }
-
-# For each launcher's name, its shell command and the program's version. These are plain tuples,
-# because their repr is hashed to name the launchers' folder.
-_Launchers = dict[str, tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -135,7 +130,7 @@ def required_setting(name: str) -> str:
 
 def supplies(*, gh: bool, server: bool) -> Supplies:
     """Return what an arm needs to run gh, the server, both or neither."""
-    launchers: _Launchers = {}
+    launchers: dict[str, tuple[str, str]] = {}  # by name, a shell command and its version
     programs = []
     files = []
     if gh:
@@ -158,8 +153,12 @@ def supplies(*, gh: bool, server: bool) -> Supplies:
             programs.append(docker)
             if endpoint.startswith("unix://"):
                 files.append(Path(endpoint.removeprefix("unix://")))
+    scripts = {
+        name: _LAUNCHER.format(command=command, version=version)
+        for name, (command, version) in launchers.items()
+    }
     return Supplies(
-        folders=(_write_launchers(launchers),),
+        folders=(cached_scripts("github", scripts),) if scripts else (),
         programs=tuple(programs),
         files=tuple(files),
         env=_VARIABLES,
@@ -239,17 +238,3 @@ def _prepare_docker() -> tuple[str, str]:
     context = _run(docker, "context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
     endpoint = context.stdout.strip() or "unix:///var/run/docker.sock"
     return docker, endpoint
-
-
-def _write_launchers(launchers: _Launchers) -> Path:
-    """Write the scripts to a folder in the cache that is named by their content, and return it."""
-    digest = hashlib.sha256(f"{_LAUNCHER}{launchers}".encode()).hexdigest()[:16]
-    folder = cache_folder("github") / digest
-    with installing(folder):
-        folder.mkdir(exist_ok=True)
-        for name, (command, version) in launchers.items():
-            script = folder / name
-            if not os.access(script, os.X_OK):
-                script.write_text(_LAUNCHER.format(command=command, version=version))
-                script.chmod(0o755)
-    return folder
