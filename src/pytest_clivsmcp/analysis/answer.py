@@ -151,12 +151,16 @@ class Answers:
         """
         table = standings(self._settings, self._results, self._rivals)
         rows = [table[arm] for arm in self._rivals if arm in table]
-        counts = {(m.a, m.b): len(m.begun) for m in self.alphas if {m.a, m.b} <= {*self._rivals}}
-        widest = [arms for arms, count in counts.items() if count == max(counts.values())]
+        task_counts = {
+            (m.a, m.b): len(m.begun) for m in self.alphas if {m.a, m.b} <= {*self._rivals}
+        }
+        most_tasks = max(task_counts.values(), default=0)
+        widest = [arms for arms, count in task_counts.items() if count == most_tasks]
         answers = [self.pairs[arms] for arms in widest]
         if self._settings.mode != "live" or self._settings.rerecords:
             of_all = Answer("no_model", rows, left_out=self.unpooled)
-            return answers[0] if len(counts) == 1 else of_all
+            return answers[0] if len(task_counts) == 1 else of_all
+        # A baseline does not stand in for an arm of the experiment that this run left out.
         lacks_a_rival = any(row.expect != "pass" for row in rows) and any(
             arm not in table for arm in self._settings.arm_order
         )
@@ -165,6 +169,7 @@ class Answers:
         contenders = {arm for arms in widest for arm in arms}
         beaten = {each.arms[1] for each in answers if each.kind == "ship"}
         unbeaten = contenders - beaten
+        # Go by the answers about two unbeaten arms, or failing that about one, or else by all.
         deciding = [each for each in answers if unbeaten.issuperset(each.arms)]
         deciding = deciding or [each for each in answers if unbeaten.intersection(each.arms)]
         deciding = deciding or answers
@@ -383,16 +388,18 @@ def _doubt_from_rows(lead: Lead, first: Standing, second: Standing) -> Reason | 
     """Say what in the table speaks against a lead. The arm that leads, if any, is the `first`."""
     rows = [first, second]
     orders = [rows] if lead.arm else [rows, rows[::-1]]
-    in_right, in_claims = map(max, zip(*(_shortfalls(*order) for order in orders), strict=True))
+    shortfalls = [_shortfalls(*order) for order in orders]
+    behind_in_passes = max(passes for passes, _ in shortfalls)
+    behind_in_claims = max(claims for _, claims in shortfalls)
     if lead.reason == "success":
-        if in_right >= 0:
+        if behind_in_passes >= 0:
             return "disagreement"
         if _shortfalls(first, second, at_worst=True)[0] >= 0:
             return "errors"
-        return "claims" if in_claims > NOTABLE_GAP else None
-    if in_right > NOTABLE_GAP:
+        return "claims" if behind_in_claims > NOTABLE_GAP else None
+    if behind_in_passes > NOTABLE_GAP:
         return "success_open"
-    if in_claims > NOTABLE_GAP:
+    if behind_in_claims > NOTABLE_GAP:
         return "claims"
     if any(max(_shortfalls(*order, at_worst=True)) > NOTABLE_GAP for order in orders):
         return "errors"
@@ -421,7 +428,7 @@ def _shortfalls(row: Standing, other: Standing, *, at_worst: bool = False) -> li
         if own.total and others.total:
             own_rate = own.count / (own.total + own_errors)
             gaps.append((others.count + other_errors) / (others.total + other_errors) - own_rate)
-            own_errors = other_errors = 0
+            own_errors = other_errors = 0  # they count in one of the rates only
         else:
             gaps.append(0)
     return [round(gap, 9) for gap in gaps]

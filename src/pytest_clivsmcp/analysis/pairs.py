@@ -27,6 +27,7 @@ _DROP_ORDER = ("error", "timeout", "failed")
 # A larger gap in pass rates is worth more trials, even if the ratio of tokens is already clear.
 NOTABLE_GAP = 0.1
 
+# What a starting context is made of. "tool" is the tool under test.
 START_PARTS = ("agent", "built_in_tools", "tool", "task")
 
 

@@ -55,7 +55,7 @@ FORMATS = ("terminal", "md", "html", "json", "csv")
 
 
 class Report:
-    """The report of one run, in any format."""
+    """The report of one run, in any of the `FORMATS`."""
 
     def __init__(self, run: LoadedRun) -> None:
         self.run = run
@@ -76,7 +76,6 @@ class Report:
         return terminal_text(one_screen(self.shown))
 
     def render(self, form: str) -> str:
-        """Return the report in one of the `FORMATS`."""
         match form:
             case "terminal":
                 return terminal_text(blocks(self.shown))

@@ -218,7 +218,7 @@ def _add_steps(
 
 
 def _kept_files(folder: Path) -> tuple[list[KeptFile], list[str]]:
-    """Return the first files of a trial with their content, and the names of all the others."""
+    """Return a trial's first files with their content, and the names of all the others."""
     shown: list[KeptFile] = []
     others = []
     for file in files_in(folder):
