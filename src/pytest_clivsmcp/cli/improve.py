@@ -2,7 +2,7 @@
 
 The steps are: plan, ask for proposals, try them on the tasks that the model saw, and test the best
 on the tasks that were held back. `analysis/improvement.py` makes the decisions, and
-`report/proposals.py` has the prompt.
+`report/proposals.py` has the prompt and the wording of the outcome.
 
 All that is paid for is stored as it happens, so the same command goes on where it stopped. "try"
 and "test" are two ordinary runs beside the first, and the rest is in RUN/improve/ARM/.
@@ -13,10 +13,6 @@ import dataclasses
 import itertools
 import json
 import math
-import re
-import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -40,16 +36,16 @@ from ..records.base import FORMAT, Record, SetupError
 from ..records.run import is_judged
 from ..records.transcript import Tokens
 from ..report import figures
-from ..report.answer import decision
 from ..report.blocks import wrap
 from ..report.document import Report
-from ..report.proposals import Change, ToolText, observed_use
+from ..report.proposals import Change, ToolText, describe_test, errors_in, observed_use
 from ..run.digests import digest
 from ..run.loading import LoadedRun, counted_by_tool, experiment_folder, is_own_run, load_run
 from ..store.files import read_record, write_atomically, write_record
 from . import ABOUT_ARM
 from .arguments import add_program_options, add_run, choose_arms, dollars, open_experiment, open_run
 from .arms import build_preparation, load_hooks
+from .further_trials import options_like, run_pytest, tell
 from .judge import asker_for
 
 SUMMARY = "have a model improve what agents are told about a tool, and prove it"
@@ -252,7 +248,7 @@ class _Loop:
         for path in map(self._path_of, _STAGES):
             if path.exists() and not is_begun:  # its results would pass for the new proposals'
                 raise SetupError(f"{path} is left from another loop: move it away")
-        _tell(
+        tell(
             f"improving {self.arm}, with {figures.some(plan.held_back, 8) or 'only fresh seeds'} "
             f"held back: {plural(plan.proposals_wanted, 'proposal')}, each tried on "
             f"{plural(plan.try_trials * len(plan.seen), 'pair')}, and one test of "
@@ -287,7 +283,7 @@ class _Loop:
             if said.fault:
                 raise _Unfinished(f"{said.fault}. The same command asks again")
             gist = proposal.change.why if proposal.change else f"not usable, as {proposal.problem}"
-            _tell(one_line(f"proposal {len(earlier) + 1}: {gist}", 300))
+            tell(one_line(f"proposal {len(earlier) + 1}: {gist}", 300))
         numbered = enumerate(self._plan.proposals, 1)
         return {f"{self.arm}-proposal{n}": each.change for n, each in numbered if each.change}
 
@@ -329,7 +325,7 @@ class _Loop:
             file = self.folder / "variant.toml"
             table = self._text.variant(change, self.folder)
             file.write_text(tomli_w.dumps({"arms": {f"{self.arm}-improved": table}}), "utf-8")
-        outcome = self._outcome(_describe(conclusion, test, plan), conclusion)
+        outcome = self._outcome(describe_test(conclusion, test, plan), conclusion)
         outcome["files"]["the change"] = str(file)
         return outcome | {"change": diff, "why": change.why}
 
@@ -346,46 +342,30 @@ class _Loop:
                 return None
             return run if by_task(run.results).keys() >= set(tasks) else None
 
-        if (run := whole_run()) and not _errors(run):
+        if (run := whole_run()) and not errors_in(run):
             return run
         arms = {name: self._text.variant(changes[name], self.folder / name) for name in changes}
         selection = self.folder / f"{stage}.json"
         selection.write_text(json.dumps({"arms": arms, "tasks": tasks}))
         # A run's budget covers what that run has spent already.
         left = self._arguments.budget - self._spent() + self._spent([stage], proposals=False)
-        options = self._options_of_the_run() | {
+        options = options_like(self._run.settings) | {
+            "agent": self._agent,
+            "confine": self._arguments.confine,
+            "claude": self._arguments.claude,
+            "dir": self._dir,
             "proposals": selection,
             "arm": ",".join([self.arm, *arms]),
             "trials": trials,
             "run": path.name,
             "budget": max(0, round(left, 6)),
         }
-        _tell(f"{stage}: {plural(wanted, 'trial')}, stored in {path}")
-        _pytest(
-            self._experiment.folder, options, self._arguments.workers, self.folder / "pytest.log"
-        )
+        tell(f"{stage}: {plural(wanted, 'trial')}, stored in {path}")
+        log = self.folder / "pytest.log"
+        run_pytest(self._experiment.folder, options, self._arguments.workers, log)
         if run := whole_run():
             return run
-        raise self._unfinished(f"some trials did not run, as {self.folder / 'pytest.log'} shows")
-
-    def _options_of_the_run(self) -> dict[str, object]:
-        """Return the options of pytest that make trials like the first run's."""
-        settings = self._run.settings
-        options: dict[str, object] = {
-            "agent": self._agent,
-            "model": settings.agent.model,
-            "design": settings.design,
-            "single-cli-command": settings.single_cli_command or None,
-            "confine": self._arguments.confine,
-            "claude": self._arguments.claude,
-            "dir": self._dir,
-        }
-        for backend in (settings.backend or "").split():
-            target, _, options[target] = backend.partition(":")
-        timeouts = {task.timeout for task in settings.tasks.values()}
-        if len(timeouts) == 1:  # as after --clivsmcp-timeout
-            options["timeout"] = timeouts.pop()
-        return options
+        raise self._unfinished(f"some trials did not run, as {log} shows")
 
     def _outcome(self, words: str, conclusion: Conclusion | None = None) -> dict[str, Any]:
         outcome = "proved" if conclusion and conclusion.is_proved else "not_shown"
@@ -425,7 +405,7 @@ class _Loop:
 
     def _refuse_errors(self, run: LoadedRun) -> None:
         """A change may win in spite of errors, but must not lose because of them."""
-        if errors := _errors(run):
+        if errors := errors_in(run):
             raise self._unfinished(
                 f"{run.folder.path} has {plural(len(errors), 'trial')} with no score "
                 f"({one_line(errors[0], 200)})"
@@ -435,75 +415,3 @@ class _Loop:
         if self._spent() >= self._arguments.budget:
             return _Unfinished(_OVER_BUDGET)
         return _Unfinished(f"{reason}. The same command tries again")
-
-
-def _describe(conclusion: Conclusion, test: LoadedRun, plan: Plan) -> str:
-    gain, success = conclusion.gain, conclusion.success
-    sentences = []
-    if gain.ratio and gain.low and gain.high:
-        what = "rate of passing" if gain.metric == "success" else gain.metric
-        sentences.append(
-            f"With the change, the {what} came to {gain.ratio:.2f} times the original's "
-            f"({gain.low:.2f} to {gain.high:.2f}, at {figures.level(success.level)})."
-        )
-    changed, original = (rate.count for rate in success.passed)
-    sentences.append(
-        f"It passed {changed} of {success.pairs} trials and the original {original}: it won "
-        f"{plural(conclusion.wins, 'pair')}, and lost {conclusion.losses}."
-    )
-    if errors := _errors(test):
-        sentences.append(f"That leaves out {plural(len(errors), 'trial')} with an error.")
-    if success.low is not None and success.low < 0:
-        points = math.ceil(-100 * success.low)
-        sentences.append(f"These trials could hide a loss of up to {points} passes in 100.")
-    if conclusion.lost_tasks:
-        sentences.append(f"It never passed {figures.some(conclusion.lost_tasks, 4)}.")
-    elif not conclusion.is_proved and conclusion.losses <= conclusion.wins:
-        summary = Report(test).summary
-        sentences.append(decision(summary.answer, summary).headline)
-    if not plan.held_back:
-        sentences.append("No task was held back, so this holds for these tasks alone.")
-    return " ".join(sentences)
-
-
-def _errors(run: LoadedRun) -> list[str]:
-    return [result.error or "" for result in run.results if result.outcome == "error"]
-
-
-def _pytest(folder: Path, options: Mapping[str, object], workers: int, log: Path) -> None:
-    """Run trials, and pass on their lines of progress. Raise `SetupError` if pytest refuses."""
-    command = [sys.executable, "-m", "pytest", str(folder), "-q", "-p", "no:cacheprovider"]
-    command.append("--maxfail=0")  # a project's -x would stop each time at one failed trial
-    command.append(f"--numprocesses={workers if workers > 1 else 0}")
-    for name, value in options.items():
-        if value is not None:
-            command.append(f"--clivsmcp-{name}" if value is True else f"--clivsmcp-{name}={value}")
-    said = []
-    # In a process group of its own, it gets Ctrl-C only once, from us, and so stores what it has.
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        process_group=0,
-    ) as pytest:
-        assert pytest.stdout
-        try:
-            for line in pytest.stdout:
-                said.append(line)
-                if re.match(r"\[ *\d+/\d+\]", line):
-                    _tell(line.rstrip())
-        except KeyboardInterrupt:
-            pytest.send_signal(signal.SIGINT)
-            said += pytest.stdout
-            raise
-        finally:
-            log.write_text("".join(said), "utf-8")
-    if pytest.returncode not in (0, 1, 2):
-        raise SetupError(f"pytest ran no trials: {one_line(''.join(said[-8:]), 800)}")
-
-
-def _tell(line: str) -> None:
-    print(for_terminal(line), file=sys.stderr, flush=True)

@@ -1,7 +1,8 @@
-"""Ask a model for one change to what an agent is told about a tool, and check its proposal."""
+"""Ask a model for one change to a tool's text, check its proposal, and describe its test."""
 
 import difflib
 import json
+import math
 import os
 import re
 import shutil
@@ -12,18 +13,24 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field
 
+from .._util.text import plural
 from ..agents.hooks import Hooks
 from ..analysis.findings import findings_in
+from ..analysis.improvement import Conclusion, Plan
 from ..analysis.results import by_task
 from ..config.arm import Arm
 from ..records.base import Record, read_user_file
 from ..records.result import Result
 from ..records.run import RunSettings, Sentence
 from ..records.tools import Definition
+from ..run.loading import LoadedRun
 from ..sandbox.prepared_arm import PreparedArm
 from ..sandbox.skills import resolve_shipped, split_skill_text, without_commands
 from ..store.run_folder import RunFolder
+from . import figures
+from .answer import decision
 from .asking import Data, as_evidence, chosen_trials, evidence, prompt_of, read_answer
+from .document import Report
 
 _MOST_FINDINGS = 8
 _SETTING = """\
@@ -253,3 +260,36 @@ def observed_use(
         "findings": [f"{finding.advice} {finding.evidence}" for finding in findings],
         "trials": [shown for _, shown in sorted(ranked, key=lambda entry: entry[0])],
     }
+
+
+def describe_test(conclusion: Conclusion, test: LoadedRun, plan: Plan) -> str:
+    gain, success = conclusion.gain, conclusion.success
+    sentences = []
+    if gain.ratio and gain.low and gain.high:
+        what = "rate of passing" if gain.metric == "success" else gain.metric
+        sentences.append(
+            f"With the change, the {what} came to {gain.ratio:.2f} times the original's "
+            f"({gain.low:.2f} to {gain.high:.2f}, at {figures.level(success.level)})."
+        )
+    changed, original = (rate.count for rate in success.passed)
+    sentences.append(
+        f"It passed {changed} of {success.pairs} trials and the original {original}: it won "
+        f"{plural(conclusion.wins, 'pair')}, and lost {conclusion.losses}."
+    )
+    if errors := errors_in(test):
+        sentences.append(f"That leaves out {plural(len(errors), 'trial')} with an error.")
+    if success.low is not None and success.low < 0:
+        points = math.ceil(-100 * success.low)
+        sentences.append(f"These trials could hide a loss of up to {points} passes in 100.")
+    if conclusion.lost_tasks:
+        sentences.append(f"It never passed {figures.some(conclusion.lost_tasks, 4)}.")
+    elif not conclusion.is_proved and conclusion.losses <= conclusion.wins:
+        summary = Report(test).summary
+        sentences.append(decision(summary.answer, summary).headline)
+    if not plan.held_back:
+        sentences.append("No task was held back, so this holds for these tasks alone.")
+    return " ".join(sentences)
+
+
+def errors_in(run: LoadedRun) -> list[str]:
+    return [result.error or "" for result in run.results if result.outcome == "error"]
