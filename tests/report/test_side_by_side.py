@@ -57,7 +57,7 @@ def test_arms_in_another_order_do_not_turn_a_ratio_over(tmp_path, capsys):
 def test_unlike_runs_are_refused(tmp_path, capsys, fields):
     runs = [run_of(tmp_path, "claude", 2), run_of(tmp_path, "codex", 2, **fields)]
     assert main(["report", *runs]) == 2
-    assert "only like runs" in capsys.readouterr().err
+    assert "must be of one kind" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -314,7 +314,7 @@ class _ArmProbe:
         servers = prepared_arm.servers
         down = [name for name in servers if available_tools.servers.get(name) != "connected"]
         if down and all(map(prepared_arm.is_served_by_a_fixture, down)):
-            notice = f"{', '.join(down)} is reached per trial, and checked then"
+            notice = f"{', '.join(down)} can be reached only in a trial, so it is checked then"
             return _Inspection(available_tools, notice=notice, listings=listings)
 
         faults = delivery_faults(
@@ -426,7 +426,7 @@ class _ArmProbe:
         start = self._start(prepared_arm, script)
         fault = start.ending.error or start.transcript.error
         if fault or not start.requests:
-            fault = fault or "its agent told of no request"
+            fault = fault or "the agent sent no request"
             raise SetupError(f"arm {prepared_arm.label} cannot be measured: {fault}")
         return start.requests
 

@@ -172,7 +172,7 @@ def _screen(observation: Observation, logs: Logs) -> Iterator[str]:
         # A path is not wrapped, so that it can be copied.
         yield for_terminal(f"    {place.file}{where}").replace("\n", "\\n")
     if not listed:
-        yield "No waste was found that is a pattern."
+        yield "No pattern of waste was found."
         return
     note = '"Up to" assumes a perfect fix. Savings can overlap, so do not add them up.'
     left_out = len(observation.findings) - len(listed)

@@ -226,7 +226,7 @@ def _check_arm(experiment: Experiment, arm: str, arguments: argparse.Namespace) 
     for fault in faults:
         yield _Check("FAULT", subject, fault)
     if not faults and readiness.offers:
-        yield _Check("ok", subject, "it starts with its surface")
+        yield _Check("ok", subject, "the agent starts with this arm's tools")
     elif not faults:
         yield _Check("warning", subject, NOT_STARTED)
     for notice in find_notices(preparation, readiness):

@@ -105,7 +105,7 @@ class _ArmCost:
 
     def __init__(self, label: str, readiness: Readiness, rate: float) -> None:
         if label not in readiness.footprints:
-            raise SetupError(f"arm {label} cannot be measured: its agent told of no request")
+            raise SetupError(f"arm {label} cannot be measured: that needs a built-in agent")
         self.label = label
         self._footprint = footprint = readiness.footprints[label]
         definitions = readiness.definitions[label]

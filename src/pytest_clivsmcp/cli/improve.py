@@ -99,7 +99,9 @@ class _Unfinished(Exception):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--arm", help="the arm to improve (default: the one that the answer ships)")
+    parser.add_argument(
+        "--arm", help="the arm to improve (default: the one that the report recommends)"
+    )
     parser.add_argument(
         "--budget",
         type=dollars,
@@ -147,7 +149,9 @@ class _Loop:
         self._run = load_run(open_run(arguments.run).path)
         folder, settings = self._run.folder, self._run.settings
         if settings.mode != "live" or settings.rerecords:
-            raise SetupError(f"{arguments.run} is not a live run, so it shows no model's use")
+            raise SetupError(
+                f"{arguments.run} is not a live run, so it shows nothing about a model"
+            )
         if not is_own_run(folder, settings):
             raise SetupError(
                 f"{arguments.run} is not beside its experiment, whose tasks are needed"
@@ -186,7 +190,7 @@ class _Loop:
             return choose_arms([self._arguments.arm], arms)[0]
         chosen = arms[0] if len(arms) == 1 else Report(self._run).summary.answer.arm
         if chosen not in arms:
-            raise SetupError(f"the run's answer ships no arm: give --arm {' or '.join(arms)}")
+            raise SetupError(f"the report recommends no arm: give --arm {' or '.join(arms)}")
         return chosen
 
     @cached_property

@@ -17,8 +17,8 @@ from .arguments import add_tiers
 SUMMARY = "report on a stored run"
 DESCRIPTION = (
     "Report how often each arm of a stored run passed, and its tokens, time and cost. With no "
-    "option, it prints the report, and rebuilds report.md if the run is your own and lies by its "
-    f"experiment. Several runs are set side by side. {ABOUT_ARM}"
+    "option, it prints the report, and rebuilds report.md if the run is your own and is in its "
+    f"experiment's folder. Several runs are set side by side. {ABOUT_ARM}"
 )
 
 
@@ -101,7 +101,8 @@ def _check_comparable(runs: list[LoadedRun]) -> None:
     """They must be different runs of one experiment, and of one kind."""
     kinds = {f"a {kind_of(run.settings)} run of {run.settings.experiment}" for run in runs}
     if len(kinds) > 1:
-        raise SetupError(f"only like runs stand side by side, not {' and '.join(sorted(kinds))}")
+        given = " and ".join(sorted(kinds))
+        raise SetupError(f"runs must be of one kind and experiment, but these are {given}")
     folders = {run.folder.path for run in runs}
     if len(folders) < len(runs):
         raise SetupError("one run is named twice")
