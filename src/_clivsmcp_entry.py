@@ -11,6 +11,7 @@ import re
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from functools import cache
@@ -33,7 +34,7 @@ from _clivsmcp_session import (
     SESSION_KEY,
     is_worker,
     shared_folder,
-    start_session,
+    worker_input,
 )
 
 if TYPE_CHECKING:
@@ -73,7 +74,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers",
         "trial(tier=, size=, arms=, timeout=, may_do_nothing=): the settings of a task",
     )
-    start_session(config)
+    new_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+    config.stash[SESSION] = worker_input(config).get(SESSION_KEY, new_id)
 
 
 def pytest_plugin_registered(plugin: object, manager: pytest.PytestPluginManager) -> None:
@@ -89,7 +91,7 @@ def pytest_plugin_registered(plugin: object, manager: pytest.PytestPluginManager
 
 @pytest.hookimpl(trylast=True)
 def pytest_unconfigure(config: pytest.Config) -> None:
-    _nearest_experiment_file_folder.cache_clear()
+    _experiment_folder.cache_clear()
     if SESSION in config.stash and not is_worker(config):
         shutil.rmtree(shared_folder(config), ignore_errors=True)
 
@@ -100,13 +102,13 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
     """Keep pytest out of stored runs and tasks' own files, where tests are not meant for it."""
     parent = collection_path.parent
-    if collection_path.name == "runs" and _has_experiment_file(parent):
+    folder = _experiment_folder(parent)
+    if collection_path.name == "runs" and folder == parent:
         return True
     # With --clivsmcp-dir, a run can be anywhere.
     holds_kept_files = collection_path.name in ("results", "attempts")
     if holds_kept_files and (parent / "run.json").is_file() and (parent / "transcripts").is_dir():
         return True
-    folder = _nearest_experiment_file_folder(parent)
     if folder is None or not (folder / "tasks").is_dir() or not _looks_like_ours(folder):
         return None
     from pytest_clivsmcp.plugin.markdown import belongs_to_a_task
@@ -115,7 +117,7 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
 
 
 def pytest_collect_directory(path: Path, parent: pytest.Collector) -> None:
-    if _has_experiment_file(path):
+    if _experiment_folder(path) == path:
         _enter_if_in_experiment(parent.config, path)
 
 
@@ -128,10 +130,9 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    """Collect an experiment's Markdown tasks."""
     if "tasks" not in file_path.parts or file_path.suffix == ".py":
         return None
-    folder = _nearest_experiment_file_folder(file_path.parent)
+    folder = _experiment_folder(file_path.parent)
     if folder is None or not _looks_like_ours(folder):
         return None
     from pytest_clivsmcp.plugin.markdown import collect_task
@@ -144,7 +145,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """Turn a test that uses our `trial` fixture into one test for each arm and trial number."""
     if "trial" not in metafunc.fixturenames:
         return
-    folder = _nearest_experiment_file_folder(metafunc.definition.path.parent)
+    folder = _experiment_folder(metafunc.definition.path.parent)
     if folder is None:
         return
     # A file that does not look like ours may be ours with a mistake, which we should report.
@@ -174,7 +175,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
-    """Get ready for workers that may have trials to prepare."""
+    """Get ready for workers that may have trials to run."""
     if not _experiments_in_arguments(config):
         return
     from pytest_clivsmcp.plugin import own_shared_folder
@@ -230,18 +231,14 @@ def _serve_remote_worker(config: pytest.Config, channel: Any) -> None:
 
 
 @cache
-def _nearest_experiment_file_folder(path: Path) -> Path | None:
-    """Return the nearest folder, from this path upwards, that has an experiment.toml."""
+def _experiment_folder(path: Path) -> Path | None:
+    """Return the nearest folder upwards that has an experiment.toml, ours or not."""
     # Unlike Path.is_file, this never raises.
     if os.path.isfile(path / _EXPERIMENT_FILE):  # noqa: PTH113
         return path
     if path.parent == path:
         return None
-    return _nearest_experiment_file_folder(path.parent)
-
-
-def _has_experiment_file(folder: Path) -> bool:
-    return _nearest_experiment_file_folder(folder) == folder
+    return _experiment_folder(path.parent)
 
 
 def _looks_like_ours(folder: Path) -> bool:
@@ -261,7 +258,7 @@ def _markdown_in(folder: Path) -> Iterator[Path]:
 
 
 def _enter_if_in_experiment(config: pytest.Config, path: Path) -> None:
-    folder = _nearest_experiment_file_folder(path)
+    folder = _experiment_folder(path)
     if folder is not None and _looks_like_ours(folder):
         from pytest_clivsmcp.plugin import enter_experiment
 
@@ -276,7 +273,7 @@ def _experiments_in_arguments(config: pytest.Config) -> set[Path]:
     folders = set()
     for argument in config.args:
         path = (config.invocation_params.dir / _path_in(argument)).resolve()
-        enclosing = _nearest_experiment_file_folder(path)
+        enclosing = _experiment_folder(path)
         if enclosing is not None:
             folders.add(enclosing)
             continue
@@ -298,7 +295,7 @@ def trial(request: pytest.FixtureRequest) -> Iterator[Trial]:
     """One arm doing this task once. A test that uses it is a task."""
     from pytest_clivsmcp.plugin.worker import open_trial
 
-    folder = _nearest_experiment_file_folder(request.path.parent)
+    folder = _experiment_folder(request.path.parent)
     with open_trial(request.node, folder) as opened:
         yield opened
 

@@ -6,6 +6,7 @@ Every option is --clivsmcp-NAME. The common ones are also --NAME, unless someone
 import argparse
 import itertools
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,20 +36,8 @@ def _number(text: str, kind: type[int] | type[float], least: int) -> float:
     raise argparse.ArgumentTypeError(f"give {wanted} of {least} or more, not {text!r}")
 
 
-def _trial_count(text: str) -> float:
-    return _number(text, int, least=1)
-
-
 def _tiers(text: str) -> list[float]:
     return [_number(name, int, least=0) for name in _names(text)]
-
-
-def _dollars(text: str) -> float:
-    return _number(text, float, least=0)
-
-
-def _seconds(text: str) -> float:
-    return _number(text, float, least=1)
 
 
 def _rate(text: str) -> float:
@@ -81,7 +70,7 @@ _WITH_SHORT_NAMES: dict[str, dict[str, Any]] = {
     },
     "trials": {
         "help": "how many times to run each task in each arm (default 1)",
-        "type": _trial_count,
+        "type": partial(_number, kind=int, least=1),
         "metavar": "N",
     },
     "run": {"help": "the run to start or resume (default: a timestamp)", "metavar": "NAME"},
@@ -113,12 +102,16 @@ _WITH_SHORT_NAMES: dict[str, dict[str, Any]] = {
     },
     "budget": {
         "help": "stop once the run has spent this (default: $25 for one command)",
-        "type": _dollars,
+        "type": partial(_number, kind=float, least=0),
         "metavar": "USD",
     },
 }
 _LONG_ONLY: dict[str, dict[str, Any]] = {
-    "timeout": {"help": "each trial's time limit", "type": _seconds, "metavar": "SECONDS"},
+    "timeout": {
+        "help": "each trial's time limit",
+        "type": partial(_number, kind=float, least=1),
+        "metavar": "SECONDS",
+    },
     "confine": {
         "help": "off lets trials run outside the sandbox, and auto only rehearsals (default auto)",
         "choices": ["require", "auto", "off"],
@@ -165,7 +158,6 @@ _LONG_ONLY: dict[str, dict[str, Any]] = {
 
 
 def add_long_options(parser: pytest.Parser) -> None:
-    """Add every --clivsmcp-NAME."""
     for name, settings in _WITH_SHORT_NAMES.items():
         description = f"{settings['help']}; also --{name}"
         _add_option(parser, f"--clivsmcp-{name}", name, settings | {"help": description})
@@ -225,7 +217,6 @@ def is_short_name_taken(config: pytest.Config, name: str) -> bool:
 
 
 def any_option_given(config: pytest.Config) -> bool:
-    """Whether the command uses any option of ours."""
     options = vars(config.option)
     return any(value for name, value in options.items() if name.startswith("clivsmcp_"))
 

@@ -3,9 +3,7 @@
 Like the entry point, it stands outside the package, so that importing it costs almost nothing.
 """
 
-import os
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +20,7 @@ SESSION = pytest.StashKey[str]()
 SERVER_THREADS = pytest.StashKey[dict[str, Any]]()
 
 
-def start_session(config: pytest.Config) -> None:
-    """Give the command an id, or in a worker take the controller's."""
-    new_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-    config.stash[SESSION] = worker_input(config).get(SESSION_KEY, new_id)
-
-
 def is_worker(config: pytest.Config) -> bool:
-    """Whether this process is an xdist worker."""
     return hasattr(config, "workerinput")
 
 

@@ -1,4 +1,7 @@
-"""What an adapter is given: a `Preparation` once a run, and a `Launch` for each trial."""
+"""What an adapter is given and gives back.
+
+Once a run it gets a `Preparation`, and returns a `Readiness`. For each trial it gets a `Launch`.
+"""
 
 import json
 import math
@@ -114,11 +117,10 @@ class Launch:
         record: Takes each line of the agent's stream. It returns false once the agent should be
             stopped.
         trial_env: The variables that this trial adds to the arm's.
-        on_request: If set, it is told the size of each request in a rehearsal.
+        on_request: Is told the size of each request in a rehearsal.
         ports: The port of each HTTP server that we have started, by the server's name.
         proxies: The address of the proxy that overrides each HTTP server's texts, if any does.
         shared_tmp: The /tmp of a confined agent and of the servers that we have started for it.
-        meter: Counts a live trial's dollars, and stops the agent at a limit.
     """
 
     prepared_arm: PreparedArm
@@ -347,7 +349,7 @@ class Preparation:
 
     @property
     def bytes_per_token(self) -> float:
-        """The rate for estimates. A replay's are subtracted from its recording's, so must match."""
+        """The rate for estimates. A replay uses its recording's, to be comparable with it."""
         return self.recorded_rate or bytes_per_token(self.model)
 
     @classmethod
@@ -362,7 +364,7 @@ class Preparation:
         executable: Path | None,
         owner: str,
     ) -> "Preparation":
-        """Make a preparation. With no `model`, use the one that the experiment names."""
+        """With no `model`, use the one that the experiment names."""
         chosen_model = model or experiment.models.get(agent)
         if "," in (chosen_model or experiment.model):
             raise SetupError(
@@ -394,10 +396,10 @@ class Readiness:
         notices: Remarks for the user, which do not refuse the run.
         first_requests: The tokens that each arm starts with, by its label.
         definitions: What each arm tells the model about its tool, by its label.
-        free: The model costs nothing. This is stored with the agent.
-        context_window: How many tokens fit the model's context, if known. This is stored too.
-        knows_model: Whether the agent has an entry for the model, if that is known. So is this.
-        code_mode: Whether the model calls its tools from code. So is this.
+        free: The model costs nothing.
+        context_window: How many tokens fit the model's context, if that is known.
+        knows_model: Whether the agent has an entry for the model, if that is known.
+        code_mode: Whether the model calls its tools from code.
     """
 
     name: str

@@ -1,7 +1,8 @@
 """The only package that talks to pytest. `src/_clivsmcp_entry.py` calls the functions below.
 
-Start with `collection`, which turns tasks into tests. `worker` runs each one, and `controller`
-reports at the end. Without xdist, one process is both. Every private API is in `compat`.
+Start with `collection`, which turns tasks into tests. `planning` starts the run and gives each test
+its `TrialSpec`. `worker` runs each one, and `controller` reports at the end. Without xdist, one
+process is both. Every private API is in `compat`.
 """
 
 from __future__ import annotations
@@ -75,7 +76,7 @@ def own_shared_folder(config: pytest.Config) -> None:
 
     def remove() -> None:
         entry.settle()
-        # After Ctrl-C, xdist may kill a worker that is preparing, before there is a `Controller`.
+        # After Ctrl-C, xdist may kill a worker before there is a `Controller` to clean up.
         list(sweep(removal.owner))
 
     config.add_cleanup(remove)
@@ -98,7 +99,6 @@ def collector(config: pytest.Config) -> Collector:
 
 
 def start_controller(config: pytest.Config) -> None:
-    """Register the `Controller`, unless that is done already."""
     if not config.pluginmanager.has_plugin("clivsmcp-controller"):
         from .controller import Controller
 

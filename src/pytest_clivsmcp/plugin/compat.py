@@ -133,7 +133,6 @@ def remove_xfail(report: pytest.TestReport) -> str | None:
 
 
 def mark_xfailed(report: pytest.TestReport, reason: str) -> None:
-    """Make a report that of an expected failure."""
     report.outcome = "skipped"
     report.wasxfail = reason
 

@@ -1,4 +1,4 @@
-"""The work that must outlast any worker: crashes, clean-up, and the reports at the end."""
+"""The work that must outlast any worker: progress, crashes, clean-up, reports, the exit code."""
 
 import shlex
 from collections import Counter
@@ -37,206 +37,6 @@ from .reports import (
 )
 
 
-class MinClean:
-    """A pytest plugin that sets the exit code. Each of `arms` is written "EXPERIMENT ARM".
-
-    Attributes:
-        lines: What was found for each arm, once the session has finished.
-    """
-
-    def __init__(self, least_rate: float, arms: list[str]) -> None:
-        self._least_rate = least_rate
-        self._results: dict[str, list[Result]] = {arm: [] for arm in arms}
-        self._something_else_failed = False
-        self._budget_was_reached = False
-        self.lines: list[str] = []
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._something_else_failed = True
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        carried = carried_result(report)
-        result = carried.result if carried else None
-        if result is not None and result.expect == "pass":
-            # A large run's calls would fill the memory.
-            without_calls = result.model_copy(update={"tool_calls": []})
-            self._results[f"{result.experiment} {result.arm}"].append(without_calls)
-        elif report.failed:
-            # An ordinary test, or a baseline that solved its task. A baseline's error is let off.
-            if result is None or result.outcome != "error":
-                self._something_else_failed = True
-        elif was_held_by_budget(report):
-            self._budget_was_reached = True
-
-    # Before the controller's, which fails the run if it cannot write a report.
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        all_met = True
-        for arm, results in self._results.items():
-            is_met, findings = self._assess(results)
-            verdict = "met"
-            if not is_met:
-                verdict = "NOT MET"
-                all_met = False
-            self.lines.append(f"min-clean {100 * self._least_rate:g}% {verdict}: {arm} {findings}")
-        ended_normally = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        if not ended_normally or not self._results:
-            return
-        if session.shouldfail or self._something_else_failed:
-            return
-        session.exitstatus = pytest.ExitCode.OK if all_met else pytest.ExitCode.TESTS_FAILED
-
-    def _assess(self, results: list[Result]) -> tuple[bool, str]:
-        """Return whether an arm meets the floor, and what was found.
-
-        A floor is never met on trials that it has not seen, so an error counts as not clean.
-        """
-        scored_tasks = {result.task for result in without_errors(results)}
-        if not scored_tasks:
-            return False, "has no scored trial"
-        unchecked = [result for result in results if result.self_reported]
-        findings = []
-        is_high_enough = True
-        for label, trials in (("was clean", checked(results)), ("claimed success", unchecked)):
-            rate = rate_of(trials, lambda each: each.still_passes and not each.awaits_acceptance)
-            if rate.value is not None:
-                findings.append(f"{label} in {figures.rate(rate)}")
-                is_high_enough &= round(rate.value, 9) >= round(self._least_rate, 9)
-        errors = len(results) - len(without_errors(results))
-        if errors:
-            findings.append(f"{plural(errors, 'error')} counted against it")
-        missing = [f"{t} has only errors" for t in by_task(results) if t not in scored_tasks]
-        if self._budget_was_reached:
-            missing.append("the budget cut the run short")
-        return is_high_enough and not missing, "; ".join(findings + missing)
-
-
-class Progress:
-    """A pytest plugin that prints the run's header, and then a line for each trial.
-
-    Attributes:
-        skips: How many trials were skipped, by reason.
-    """
-
-    def __init__(self, config: pytest.Config, state: SessionState) -> None:
-        self.skips: Counter[str] = Counter()
-        self._config = config
-        self._unprinted_header = list(state.header)
-        self._total = state.total
-        self._done = 0
-        self._terminal: pytest.TerminalReporter | None = config.pluginmanager.get_plugin(
-            "terminalreporter"
-        )
-        verbosity = config.get_verbosity()
-        self._is_verbose = verbosity > 0
-        # With -v pytest has a line for each test, and with -qq the user wants none.
-        self._prints_own_lines = verbosity in (-1, 0)
-        if self._terminal and self._prints_own_lines:
-            compat.hide_progress(self._terminal)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logstart(self) -> None:
-        while self._unprinted_header:
-            self._print(f"clivsmcp: {self._unprinted_header.pop(0)}", bold=True)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
-        """Drop a trial's dot if it gets a line. With -v, add our outcome to pytest's word."""
-        category, letter, word = yield
-        outcome = trial_outcome(report)
-        if outcome is None:
-            return category, letter, word
-        if self._prints_own_lines:
-            letter = ""
-        if self._is_verbose and isinstance(word, str):
-            if outcome != word.lower():
-                word += f" ({outcome})"
-            if ("self_reported", "true") in report.user_properties:
-                word += " (self-reported)"
-        return category, letter, word
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        outcome = trial_outcome(report)
-        if outcome is None:
-            return
-        self._done += 1
-        carried = carried_result(report)
-        if carried is None:
-            facts = _skip_reason(report)
-            self.skips[facts] += 1
-        else:
-            facts = _facts(carried.result, was_stored=carried.was_stored)
-        is_a_claim = carried and carried.result.self_reported and outcome == "clean"
-        if self._prints_own_lines:
-            name = report.nodeid.rpartition("::")[2].removeprefix("test_")
-            label = "claimed" if is_a_claim else outcome
-            done = str(self._done).rjust(len(str(self._total)))
-            line = f"[{done}/{self._total}] {label:<8}{name:<32} {facts}"
-            self._print(one_line(line, WIDTH), **{_colour(report, outcome): True})
-
-    def _print(self, line: str, **markup: bool) -> None:
-        if self._terminal is None:
-            return
-        self._terminal.ensure_newline()
-        if self._config.get_terminal_writer().width_of_current_line:  # ordinary tests' dots
-            self._terminal.line("")
-        self._terminal.line(line, **markup)
-        self._terminal.flush()
-
-
-def _colour(report: pytest.TestReport, outcome: str) -> str:
-    if report.skipped or outcome == "error":
-        return "yellow"
-    if outcome in ("clean", "same"):
-        return "green"
-    return "red"
-
-
-def _skip_reason(report: pytest.TestReport) -> str:
-    if not isinstance(report.longrepr, tuple):
-        return ""
-    _path, _line, reason = report.longrepr
-    return reason.removeprefix("Skipped: ")
-
-
-def _facts(result: Result, *, was_stored: bool) -> str:
-    """Describe a result in a few words: its error, or else what it cost and what stands out."""
-    if result.outcome == "error":
-        return in_brief(result.error or "", WIDTH)
-    facts = _costs(result)
-    if result.expect == "fail" and not result.passed:
-        facts.append("expected")
-    if result.design == "deployed" and result.expect == "pass" and result.used == []:
-        facts.append("tool unused")
-    if result.self_reported:
-        facts.append("self-reported")
-    if result.claim == "success" and not result.passed:
-        facts.append("claimed success")
-    if result.gaps:
-        facts.append("met a gap")
-    if was_stored:
-        facts.append("stored")
-    return ", ".join(facts)
-
-
-def _costs(result: Result) -> list[str]:
-    about = "" if result.mode == "live" else "~"
-    costs = []
-    if result.tokens is None:
-        costs.append("tokens unknown")
-    else:
-        costs.append(f"{about}{result.tokens.total:,} tokens")
-    if result.cost_usd is None:
-        costs.append("cost unknown")
-    else:
-        costs.append(f"{about}${result.cost_usd:.3f}")
-    if result.seconds is not None:
-        costs.append(f"{result.seconds:.1f} s")
-    return costs
-
-
 class Controller:
     """A pytest plugin for the process that the user started."""
 
@@ -251,11 +51,11 @@ class Controller:
         self._report_messages: list[str] = []
         # The results of trials whose worker crashed, by node id, until they are reported.
         self._crashed: dict[str, Result] = {}
-        self._progress = Progress(config, state)
+        self._progress = _Progress(config, state)
         config.pluginmanager.register(self._progress, "clivsmcp-progress")
         self._min_clean = None
         if self._options.min_clean is not None:
-            self._min_clean = MinClean(self._options.min_clean, state.working_arms)
+            self._min_clean = _MinClean(self._options.min_clean, state.working_arms)
             config.pluginmanager.register(self._min_clean, "clivsmcp-min-clean")
         # This keeps the trials of a pair close in time.
         compat.hand_out_one_at_a_time(config)
@@ -265,7 +65,10 @@ class Controller:
         """Clean up after a worker that died, and store its trial as an error."""
         # xdist puts a dead worker's other trials last, long after the rest of their pairs.
         compat.restore_collection_order(sched)
-        self._wait_for_server_thread(report)
+        # If the worker was remote, the thread that served it must first unlock its trial.
+        threads = self._config.stash.get(SERVER_THREADS, {})
+        if thread := threads.get(compat.worker_of(report).gateway.id):
+            thread.join(timeout=10)
         self._clean_up_after_dead_processes()
         for run in self._runs:
             close_abandoned(run, "the worker that ran the trial crashed")
@@ -282,13 +85,6 @@ class Controller:
             reason_to_stop = self._limits.count_result(result, fatal=False)
             if reason_to_stop:
                 compat.stop_distributing(self._config, reason_to_stop)
-
-    def _wait_for_server_thread(self, report: pytest.TestReport) -> None:
-        """If the dead worker was remote, wait for the thread that served it to unlock its trial."""
-        threads = self._config.stash.get(SERVER_THREADS, {})
-        thread = threads.get(compat.worker_of(report).gateway.id)
-        if thread is not None:
-            thread.join(timeout=10)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -325,7 +121,10 @@ class Controller:
         self._clean_up_after_dead_processes()
         try:
             for run in self._runs:
-                self._close_abandoned(run)
+                try:
+                    close_abandoned(run)
+                except (OSError, SetupError) as error:  # the report counts the trial all the same
+                    trial_log.warning("an unfinished trial could not be closed: %s", error)
                 state = self._state_file.read().runs[run.path]
                 if state.skipped:  # so that no report waits for their trials
                     run.join(state.add_skipped_to(run.settings()))
@@ -334,13 +133,6 @@ class Controller:
         except (OSError, SetupError) as error:
             self._report_messages.append(f"could not write the report: {error}")
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
-
-    def _close_abandoned(self, run: RunFolder) -> None:
-        """Store what dead workers left. If that fails, the report counts it all the same."""
-        try:
-            close_abandoned(run)
-        except (OSError, SetupError) as error:
-            trial_log.warning("an unfinished trial could not be closed: %s", error)
 
     def _write_reports(self) -> None:
         for report in self._reports:
@@ -389,8 +181,183 @@ class Controller:
         return lines
 
     def _short_path(self, path: Path) -> Path:
-        """Return the path relative to where pytest was started, if it is below there."""
         here = self._config.invocation_params.dir
-        if path.is_relative_to(here):
-            return path.relative_to(here)
-        return path
+        return path.relative_to(here) if path.is_relative_to(here) else path
+
+
+class _Progress:
+    """A pytest plugin that prints the run's header, and then a line for each trial."""
+
+    def __init__(self, config: pytest.Config, state: SessionState) -> None:
+        self.skips: Counter[str] = Counter()  # by reason
+        self._config = config
+        self._unprinted_header = list(state.header)
+        self._total = state.total
+        self._done = 0
+        self._terminal: pytest.TerminalReporter | None = config.pluginmanager.get_plugin(
+            "terminalreporter"
+        )
+        verbosity = config.get_verbosity()
+        self._is_verbose = verbosity > 0
+        # With -v pytest has a line for each test, and with -qq the user wants none.
+        self._prints_own_lines = verbosity in (-1, 0)
+        if self._terminal and self._prints_own_lines:
+            compat.hide_progress(self._terminal)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logstart(self) -> None:
+        while self._unprinted_header:
+            self._print(f"clivsmcp: {self._unprinted_header.pop(0)}", bold=True)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        """Drop a trial's dot if it gets a line. With -v, add our outcome to pytest's word."""
+        category, letter, word = yield
+        outcome = trial_outcome(report)
+        if outcome is None:
+            return category, letter, word
+        if self._prints_own_lines:
+            letter = ""
+        if self._is_verbose and isinstance(word, str):
+            if outcome != word.lower():
+                word += f" ({outcome})"
+            if ("self_reported", "true") in report.user_properties:
+                word += " (self-reported)"
+        return category, letter, word
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        outcome = trial_outcome(report)
+        if outcome is None:
+            return
+        self._done += 1
+        carried = carried_result(report)
+        if carried is None:
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+            facts = reason.removeprefix("Skipped: ")
+            self.skips[facts] += 1
+        else:
+            facts = _facts(carried.result, was_stored=carried.was_stored)
+        is_a_claim = carried and carried.result.self_reported and outcome == "clean"
+        if self._prints_own_lines:
+            name = report.nodeid.rpartition("::")[2].removeprefix("test_")
+            label = "claimed" if is_a_claim else outcome
+            done = str(self._done).rjust(len(str(self._total)))
+            line = f"[{done}/{self._total}] {label:<8}{name:<32} {facts}"
+            self._print(one_line(line, WIDTH), **{_colour(report, outcome): True})
+
+    def _print(self, line: str, **markup: bool) -> None:
+        if self._terminal is None:
+            return
+        self._terminal.ensure_newline()
+        if self._config.get_terminal_writer().width_of_current_line:  # ordinary tests' dots
+            self._terminal.line("")
+        self._terminal.line(line, **markup)
+        self._terminal.flush()
+
+
+def _colour(report: pytest.TestReport, outcome: str) -> str:
+    if report.skipped or outcome == "error":
+        return "yellow"
+    if outcome in ("clean", "same"):
+        return "green"
+    return "red"
+
+
+def _facts(result: Result, *, was_stored: bool) -> str:
+    """Describe a result in a few words: its error, or else what it cost and what stands out."""
+    if result.outcome == "error":
+        return in_brief(result.error or "", WIDTH)
+    about = "" if result.mode == "live" else "~"
+    facts = [
+        "tokens unknown" if result.tokens is None else f"{about}{result.tokens.total:,} tokens",
+        "cost unknown" if result.cost_usd is None else f"{about}${result.cost_usd:.3f}",
+    ]
+    if result.seconds is not None:
+        facts.append(f"{result.seconds:.1f} s")
+    if result.expect == "fail" and not result.passed:
+        facts.append("expected")
+    if result.design == "deployed" and result.expect == "pass" and result.used == []:
+        facts.append("tool unused")
+    if result.self_reported:
+        facts.append("self-reported")
+    if result.claim == "success" and not result.passed:
+        facts.append("claimed success")
+    if result.gaps:
+        facts.append("met a gap")
+    if was_stored:
+        facts.append("stored")
+    return ", ".join(facts)
+
+
+class _MinClean:
+    """A pytest plugin that sets the exit code. Each of `arms` is written "EXPERIMENT ARM".
+
+    Attributes:
+        lines: What was found for each arm, once the session has finished.
+    """
+
+    def __init__(self, least_rate: float, arms: list[str]) -> None:
+        self._least_rate = least_rate
+        self._results: dict[str, list[Result]] = {arm: [] for arm in arms}
+        self._something_else_failed = False
+        self._budget_was_reached = False
+        self.lines: list[str] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._something_else_failed = True
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        carried = carried_result(report)
+        result = carried.result if carried else None
+        if result is not None and result.expect == "pass":
+            # A large run's calls would fill the memory.
+            without_calls = result.model_copy(update={"tool_calls": []})
+            self._results[f"{result.experiment} {result.arm}"].append(without_calls)
+        elif report.failed:
+            # An ordinary test, or a baseline that solved its task. A baseline's error is let off.
+            if result is None or result.outcome != "error":
+                self._something_else_failed = True
+        elif was_held_by_budget(report):
+            self._budget_was_reached = True
+
+    # Before the controller's, which fails the run if it cannot write a report.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        all_met = True
+        for arm, results in self._results.items():
+            is_met, findings = self._assess(results)
+            all_met &= is_met
+            verdict = "met" if is_met else "NOT MET"
+            self.lines.append(f"min-clean {100 * self._least_rate:g}% {verdict}: {arm} {findings}")
+        ended_normally = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        if not ended_normally or not self._results:
+            return
+        if session.shouldfail or self._something_else_failed:
+            return
+        session.exitstatus = pytest.ExitCode.OK if all_met else pytest.ExitCode.TESTS_FAILED
+
+    def _assess(self, results: list[Result]) -> tuple[bool, str]:
+        """Return whether an arm meets --clivsmcp-min-clean, and what was found.
+
+        An error counts as not clean, since nothing shows that the trial would have been.
+        """
+        scored_tasks = {result.task for result in without_errors(results)}
+        if not scored_tasks:
+            return False, "has no scored trial"
+        unchecked = [result for result in results if result.self_reported]
+        findings = []
+        is_high_enough = True
+        for label, trials in (("was clean", checked(results)), ("claimed success", unchecked)):
+            rate = rate_of(trials, lambda each: each.still_passes and not each.awaits_acceptance)
+            if rate.value is not None:
+                findings.append(f"{label} in {figures.rate(rate)}")
+                is_high_enough &= round(rate.value, 9) >= round(self._least_rate, 9)
+        errors = len(results) - len(without_errors(results))
+        if errors:
+            findings.append(f"{plural(errors, 'error')} counted against it")
+        missing = [f"{t} has only errors" for t in by_task(results) if t not in scored_tasks]
+        if self._budget_was_reached:
+            missing.append("the budget cut the run short")
+        return is_high_enough and not missing, "; ".join(findings + missing)

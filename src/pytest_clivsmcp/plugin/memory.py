@@ -2,30 +2,17 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
 from ..config.experiment import load_experiment
 from ..records.base import SetupError
 
-
-class _ControlGroup(NamedTuple):
-    """Where Linux tells a container's memory limit, and how much of it is in use."""
-
-    limit_file: str
-    statistics_file: str
-    used_key: str
-
-
-# Version 2, and then version 1.
+# For control groups of version 2 and then 1: the folder, the file in it that has a container's
+# memory limit, and the key in memory.stat that tells how much is in use.
 _CONTROL_GROUPS = (
-    _ControlGroup("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
-    _ControlGroup(
-        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
-        "/sys/fs/cgroup/memory/memory.stat",
-        "total_rss",
-    ),
+    (Path("/sys/fs/cgroup"), "memory.max", "anon"),
+    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "total_rss"),
 )
 
 
@@ -41,12 +28,12 @@ def workers_that_fit(folders: Iterable[Path]) -> int | None:
 def _free_memory() -> int:
     """Return the free bytes of the machine, or of our container if it has fewer."""
     free = psutil.virtual_memory().available
-    for group in _CONTROL_GROUPS:
+    for folder, limit_file, used_key in _CONTROL_GROUPS:
         try:
-            lines = Path(group.statistics_file).read_text().splitlines()
+            lines = (folder / "memory.stat").read_text().splitlines()
             statistics = dict(line.split() for line in lines)
-            limit = int(Path(group.limit_file).read_text())
-            free = min(free, limit - int(statistics[group.used_key]))
+            limit = int((folder / limit_file).read_text())
+            free = min(free, limit - int(statistics[used_key]))
         except (OSError, ValueError, KeyError):  # no such group, or its limit is "max"
             continue
     return free

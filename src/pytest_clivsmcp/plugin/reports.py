@@ -23,8 +23,7 @@ _BY_BUDGET = "clivsmcp_by_budget"
 
 _MOST_DIFFS = 5
 _OUR_PROGRESS = re.compile(r"INFO +pytest_clivsmcp")
-_ANSWER_LIMIT = 2000
-# A shorter answer is quoted whole wherever it is quoted.
+# A message that quotes a shorter answer quotes it whole.
 _LONG_ANSWER = 150
 # A quote of a long answer is known by this many of its first and last characters.
 _TELLING_LENGTH = 20
@@ -43,17 +42,14 @@ def apply_result(
     report: pytest.TestReport, result: Result, *, traceback: str = "", was_stored: bool = False
 ) -> None:
     """Make a report show a result. pytest has fewer outcomes, so ours starts the message."""
-    setattr(
-        report,
-        _OUTCOME,
-        result.replay if result.replay and result.outcome != "error" else result.outcome,
-    )
+    outcome = "error" if result.outcome == "error" else result.replay or result.outcome
+    setattr(report, _OUTCOME, outcome)
     setattr(report, _RESULT, result.model_dump_json())  # xdist can send only plain values
     setattr(report, _STORED, was_stored)
     users_xfail_reason = compat.remove_xfail(report)
     report.sections = [section for section in report.sections if not _is_our_progress(*section)]
     report.outcome = "failed"
-    report.longrepr = for_terminal(f"{explain(result)}\n\n{traceback}").strip()
+    report.longrepr = for_terminal(f"{_explain(result)}\n\n{traceback}").strip()
     if result.outcome == "error":
         report.when = "setup"  # the only way to an error, not a failure, in junit and the summary
     elif _passed_unexpectedly(result) or result.awaits_acceptance:
@@ -68,7 +64,7 @@ def apply_result(
 
 
 def _is_our_progress(title: str, text: str) -> bool:
-    """Say whether a report's section is a log that says only when the trial began and ended."""
+    """Whether a report's section is a log that says only when the trial began and ended."""
     lines = text.splitlines()
     return title.startswith("Captured log") and all(map(_OUR_PROGRESS.match, lines))
 
@@ -92,7 +88,7 @@ def was_held_by_budget(report: pytest.TestReport) -> bool:
 
 
 def skipped_itself(report: pytest.TestReport) -> bool:
-    """Say whether a trial was skipped for a reason of its task's own, such as a mark."""
+    """Whether a trial was skipped for a reason of its task's own, such as a mark."""
     return trial_outcome(report) == "skipped" and not hasattr(report, _HELD_BACK)
 
 
@@ -106,7 +102,7 @@ def _passed_unexpectedly(result: Result) -> bool:
     return result.expect == "fail" and bool(result.passed)
 
 
-def explain(result: Result) -> str:
+def _explain(result: Result) -> str:
     """Say why a trial was not clean."""
     if result.outcome == "error":
         return f"error: {result.error}"
@@ -133,7 +129,8 @@ def explain(result: Result) -> str:
 
 def properties(result: Result) -> list[tuple[str, Any]]:
     """Return the trial's properties for junit XML."""
-    values: dict[str, Any] = {
+    tokens = result.tokens
+    values = {
         "arm": result.arm,
         "task": result.task,
         "trial": result.trial,
@@ -142,20 +139,15 @@ def properties(result: Result) -> list[tuple[str, Any]]:
         "turns": result.turns,
         "seconds": result.seconds,
         "cost_usd": result.cost_usd,
-        "tokens": None,
-        "tokens_exact": None,
+        "tokens": None if tokens is None else tokens.total,
+        "tokens_exact": None if tokens is None else str(tokens.exact).lower(),
         "claim": result.claim,
         "design": result.design,
-        "used": None,
+        "used": None if result.used is None else ",".join(result.used),
         "self_reported": str(result.self_reported).lower(),
     }
-    if result.tokens is not None:
-        values["tokens"] = result.tokens.total
-        values["tokens_exact"] = str(result.tokens.exact).lower()
     if result.replay is not None:
         values["replay"] = result.replay
-    if result.used is not None:
-        values["used"] = ",".join(result.used)
     return [(name, "unknown" if value is None else value) for name, value in values.items()]
 
 
@@ -209,4 +201,4 @@ def with_answer_once(message: str, answer: str) -> str:
         start = re.escape(answer[:_TELLING_LENGTH].splitlines()[0])
         end = re.escape(answer[-_TELLING_LENGTH:].splitlines()[-1])
         message = re.sub(rf"""(['"]){start}.*?(?:{end}|\.\.\.)\1""", "<the answer>", message)
-    return f"{message}\nThe agent's answer: {for_terminal(shorten(answer, _ANSWER_LIMIT))}"
+    return f"{message}\nThe agent's answer: {for_terminal(shorten(answer, 2000))}"

@@ -37,47 +37,15 @@ from .reports import (
 )
 from .unreported import compare_replay, keep_if_same
 
-_DETAIL_LIMIT = 2000
 _NO_SCRIPT = (
     "the task has no rehearsal script: give one as `rehearsal`, to trial.run or in its front matter"
 )
 
-# While a trial is claimed, its item has exactly one of these, or else an `ATTEMPT`.
+# While a trial is claimed, its item has one of these two, or else an `ATTEMPT`.
 _STORED_RESULT = pytest.StashKey[Result]()
 _HOLD = pytest.StashKey[Hold]()
 
 Value = TypeVar("Value")
-
-
-@contextmanager
-def open_trial(item: pytest.Item, experiment_folder: Path | None) -> Iterator[Trial]:
-    """Set up and tear down the `trial` fixture."""
-    if ATTEMPT not in item.stash:
-        pytest.fail(_why_not_a_trial(experiment_folder), pytrace=False)
-    attempt = item.stash[ATTEMPT]
-    try:
-        trial = Trial(attempt)
-        if attempt.spec.prepared_arm.arm.setup:
-            run_setup_command(attempt.resources.launch())
-        try:
-            yield trial
-        finally:
-            attempt.resources.run_deferred()
-    finally:
-        attempt.resources.close(agent_started=attempt.agent_started)
-
-
-def _why_not_a_trial(experiment_folder: Path | None) -> str:
-    """Explain why a test that asks for the `trial` fixture was not collected as a task."""
-    if experiment_folder is not None:
-        try:
-            load_experiment(experiment_folder)
-        except SetupError as error:
-            return str(error)
-    return (
-        "a test that uses `trial` must take it as an argument, and lie in an experiment: "
-        "a folder with an experiment.toml"
-    )
 
 
 class Worker:
@@ -116,7 +84,7 @@ class Worker:
             self._store_client.release(spec.slot)
 
     def _replay_first(self, item: pytest.Item, spec: TrialSpec) -> None:
-        """Under --clivsmcp-rerecord, find out for nothing whether the trial must be paid for."""
+        """Under --clivsmcp-rerecord, find out at no cost whether the trial must be paid for."""
         if spec.replay is None:
             return
         assert isinstance(item, pytest.Function)
@@ -268,26 +236,23 @@ class Worker:
             with interrupts_delayed():
                 self._unfinished = None
                 result = attempt.conclude(failure)
-                # Storing it meets the error again, and reports it. A replay is not judged yet.
-                with suppress(OSError):
-                    if spec.recorded is None:
+                if spec.recorded is None:  # a replay has yet to be compared
+                    with suppress(OSError):  # `_store` meets the error again, and reports it
                         self._store_client.write_pending(spec.slot, result)
             result = attempt.keep_files(result)
             if spec.recorded is not None and result.outcome != "error":
-                played, result = result, _as_error(result, INTERRUPTED)
-                result = self._compared(item, attempt, played)
+                assert isinstance(item, pytest.Function)
+                played = result
+                result = _as_error(played, INTERRUPTED)  # stored if Ctrl-C ends the comparison
+                try:
+                    result = compare_replay(item, attempt, played, accepts=spec.options.accept)
+                except (SetupError, OSError) as error:
+                    result = _as_error(played, _redacted_message(attempt, error))
         finally:
             if result is not None:
                 with interrupts_delayed():
                     result = self._store(item, attempt, result)
         return result
-
-    def _compared(self, item: pytest.Item, attempt: Attempt, result: Result) -> Result:
-        assert isinstance(item, pytest.Function)
-        try:
-            return compare_replay(item, attempt, result, accepts=attempt.spec.options.accept)
-        except (SetupError, OSError) as error:
-            return _as_error(result, _redacted_message(attempt, error))
 
     def _store(self, item: pytest.Item, attempt: Attempt, result: Result) -> Result:
         """Store and count a result. Return it, or an error if it could not be stored."""
@@ -303,7 +268,10 @@ class Worker:
         else:
             if result.was_cut_by_budget:
                 return result
-            _announce(result, spec)
+            try:
+                spec.hooks.announce(result)
+            except Exception:  # a bug in a user's plugin
+                trial_log.exception("pytest_clivsmcp_result failed for %s", result.key)
         try:
             reason_to_stop = self._store_client.count_result(result, fatal=fatal)
         except OSError as error:
@@ -311,6 +279,37 @@ class Worker:
         if reason_to_stop:
             item.session.shouldstop = reason_to_stop
         return result
+
+
+@contextmanager
+def open_trial(item: pytest.Item, experiment_folder: Path | None) -> Iterator[Trial]:
+    """Set up and tear down the `trial` fixture."""
+    if ATTEMPT not in item.stash:
+        pytest.fail(_why_not_a_trial(experiment_folder), pytrace=False)
+    attempt = item.stash[ATTEMPT]
+    try:
+        trial = Trial(attempt)
+        if attempt.spec.prepared_arm.arm.setup:
+            run_setup_command(attempt.resources.launch())
+        try:
+            yield trial
+        finally:
+            attempt.resources.run_deferred()
+    finally:
+        attempt.resources.close(agent_started=attempt.agent_started)
+
+
+def _why_not_a_trial(experiment_folder: Path | None) -> str:
+    """Explain why a test that asks for the `trial` fixture was not collected as a task."""
+    if experiment_folder is not None:
+        try:
+            load_experiment(experiment_folder)
+        except SetupError as error:
+            return str(error)
+    return (
+        "a test that uses `trial` must take it as an argument, and lie in an experiment: "
+        "a folder with an experiment.toml"
+    )
 
 
 def _describe_write_failure(spec: TrialSpec, error: BaseException) -> str:
@@ -323,14 +322,6 @@ def _describe_write_failure(spec: TrialSpec, error: BaseException) -> str:
 
 def _as_error(result: Result, message: str) -> Result:
     return fill_in(result, outcome="error", error=message)
-
-
-def _announce(result: Result, spec: TrialSpec) -> None:
-    """Tell the user's plugins of a stored result. A bug in one is only logged."""
-    try:
-        spec.hooks.announce(result)
-    except Exception:
-        trial_log.exception("pytest_clivsmcp_result failed for %s", result.key)
 
 
 def _show_result(
@@ -359,4 +350,4 @@ def _message_of(exception: BaseException) -> str:
 
 
 def _redacted_message(attempt: Attempt, exception: BaseException) -> str:
-    return shorten(attempt.resources.redactor().text(_message_of(exception)), _DETAIL_LIMIT)
+    return shorten(attempt.resources.redactor().text(_message_of(exception)), 2000)

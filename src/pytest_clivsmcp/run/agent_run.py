@@ -1,14 +1,12 @@
 """Running the agent on one prompt, while storing its prompt, stream and standard error."""
 
 import dataclasses
-import itertools
 import os
 import shutil
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 from ..agents.definitions import mcp_definitions, with_known_cuts
@@ -82,7 +80,7 @@ def run_agent(
     script: Script | None,
     meter: Meter,
 ) -> AgentRun:
-    """Run the agent on the task's prompt. In a rehearsal, the model plays `script`."""
+    """Have the agent's adapter run it, and read whatever it printed, however it ended."""
     slot = spec.slot
     redactor = resources.redactor()
     prompt = with_cheat_sheet(task_prompt, spec.prepared_arm.arm)
@@ -100,26 +98,52 @@ def run_agent(
         definitions = _tools_served_by_fixtures(spec, services.launch)
         with TranscriptWriter.open(slot.transcript, root, scrub, redactor) as writer:
             launch = dataclasses.replace(services.launch, prompt=prompt, script=script, meter=meter)
-            run = _run_and_read(spec, launch, writer)
-        run = dataclasses.replace(run, definitions=definitions)
+            playback = None
+            started = time.monotonic()
+            try:
+                refusal_watch = RefusalWatch(launch, writer)
+                launch = dataclasses.replace(launch, record=refusal_watch.record)
+                if spec.recorded is not None:
+                    playback = Playback(spec.recorded, spec.recorded.transcript(spec.hooks), launch)
+                    # A replay makes one call in each turn, where the model may have made several.
+                    arm = spec.prepared_arm.with_arm_keys(max_turns=None)
+                    launch = dataclasses.replace(launch, prepared_arm=arm, script=playback.play)
+                file_watch = _SharedFileWatch(launch)
+                ending = spec.hooks.run_agent(launch)
+            except BaseException as exception:
+                run = _cut_short(spec, writer, exception)
+                return dataclasses.replace(run, definitions=definitions)
+            if ending.seconds is None:
+                ending = dataclasses.replace(ending, seconds=time.monotonic() - started)
+            if meter.stop_reason:
+                ending = dataclasses.replace(ending, timed_out=True)
+            transcript = spec.hooks.parse(writer)
+            hosts_lacked = refusal_watch.hosts_lacked(transcript, spec.hooks.parse)
+            refusals = launch.advice_on_refusals()
+            shared_file = file_watch.changed_file()
         dead_bridge = services.dead_bridge()
-        dead_server = services.dead_server() or lost_server(run.transcript)
-    if run.exception is not None:
-        return run
+        dead_server = services.dead_server() or lost_server(transcript)
+
     disk_fault = None
     # A full disk under the run's folder has spoiled nothing as long as the transcript is whole.
     if writer.disk_failed or is_full(root):
         disk_fault = full_disk_fault(slot.run, root.parent)
-    own_fault = disk_fault or writer.fault or dead_bridge
-    if run.ending.stderr:
+    if ending.stderr:
         with suppress(OSError):  # the result matters more
-            slot.stderr.write_text(redactor.text(run.ending.stderr), "utf-8", "replace")
-    fault = own_fault or find_fault(spec, run.transcript, run.ending, resources.outage, root)
-    return dataclasses.replace(
-        run,
-        error=fault and "; ".join(filter(None, [fault, run.refusals])),
+            slot.stderr.write_text(redactor.text(ending.stderr), "utf-8", "replace")
+    own_fault = disk_fault or writer.fault or dead_bridge
+    fault = own_fault or find_fault(spec, transcript, ending, resources.outage, root)
+    return AgentRun(
+        transcript,
+        ending,
+        error=fault and "; ".join(filter(None, [fault, refusals])),
+        fatal=transcript.fatal or writer.disk_failed or disk_fault is not None,
         dead_server=dead_server,
-        fatal=run.transcript.fatal or writer.disk_failed or disk_fault is not None,
+        shared_file=shared_file,
+        hosts_lacked=hosts_lacked,
+        refusals=refusals,
+        definitions=definitions,
+        playback=playback,
     )
 
 
@@ -136,42 +160,6 @@ def _cut_short(spec: TrialSpec, lines: Iterable[str], exception: BaseException) 
     with suppress(Exception):  # a parser that fails as well must not hide the first cause
         transcript = spec.hooks.parse(lines)
     return AgentRun(transcript, AgentExit(), describe_exception(exception), exception=exception)
-
-
-def _run_and_read(spec: TrialSpec, launch: Launch, writer: TranscriptWriter) -> AgentRun:
-    """Have the agent's adapter run it, and read whatever it printed, however it ended."""
-    playback = None
-    started = time.monotonic()
-    try:
-        refusals = RefusalWatch(launch, writer)
-        launch = dataclasses.replace(launch, record=refusals.record)
-        if spec.recorded is not None:
-            playback = Playback(spec.recorded, spec.recorded.transcript(spec.hooks), launch)
-            # A replay makes one call in each turn, where the model may have made several.
-            unlimited_arm = spec.prepared_arm.with_arm_keys(max_turns=None)
-            launch = dataclasses.replace(launch, prepared_arm=unlimited_arm, script=playback.play)
-        watch = _SharedFileWatch(launch)
-        ending = spec.hooks.run_agent(launch)
-    except BaseException as exception:
-        return _cut_short(spec, writer, exception)
-    if ending.seconds is None:
-        ending = dataclasses.replace(ending, seconds=time.monotonic() - started)
-    if launch.meter.stop_reason:
-        ending = dataclasses.replace(ending, timed_out=True)
-    transcript = spec.hooks.parse(writer)
-
-    @cache
-    def parse_first(count: int) -> Transcript:
-        return spec.hooks.parse(list(itertools.islice(writer, count)))
-
-    return AgentRun(
-        transcript,
-        ending,
-        hosts_lacked=refusals.hosts_lacked(transcript, parse_first),
-        refusals=launch.advice_on_refusals(),
-        shared_file=watch.changed_file(),
-        playback=playback,
-    )
 
 
 def _tools_served_by_fixtures(spec: TrialSpec, launch: Launch) -> list[Definition]:

@@ -7,6 +7,7 @@ import errno
 import itertools
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 
 from .._util.text import one_line
@@ -27,7 +28,7 @@ from ..store.transcripts import TranscriptWriter
 from .plan import TrialSpec
 
 # A timeout is not the agent's if it spent more than this share of its time waiting on the API.
-BACKOFF_SHARE = 0.25
+_BACKOFF_SHARE = 0.25
 KEEP_DATA_IN_TRIAL = (
     "give it a path in the working folder, by an argument or a variable, such as one in `trial.env`"
 )
@@ -39,6 +40,40 @@ _SERVER_GONE = re.compile(
     r"|tool call error: [^\n]*\s+Caused by:\s+Transport closed"
 )
 _OUT_OF_RESOURCES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+# Programs that never use the network, and so cannot have asked for a refused host.
+_OFFLINE_PROGRAMS = {
+    "awk", "cat", "cd", "cut", "echo", "env", "export", "grep", "head", "jq", "ls", "printf", "sed",
+    "sleep", "sort", "tail", "tee", "time", "timeout", "tr", "true", "uniq", "wc",
+}  # fmt: skip
+# What Chromium asks for by itself. A tool may bring a Chromium of its own.
+_CHROMIUMS_OWN = re.compile(
+    r".*\.(?:google|gstatic|gvt1)\.com"
+    r"|(?:update|content-autofill|optimizationguide-pa|safebrowsing)\.googleapis\.com"
+)
+_FAILURE = re.compile(r"error|fail|refused|could not|cannot|unable", re.IGNORECASE)
+_HELP = re.compile(r" (?:--help|-h|help|--version)\b")
+# Each moment costs a reading of the stream.
+_MOST_MOMENTS = 30
+
+
+def find_fault(
+    spec: TrialSpec,
+    transcript: Transcript,
+    ending: AgentExit,
+    outage: re.Pattern[str] | None,
+    trial_root: Path,
+) -> str | None:
+    return (
+        ending.error
+        or transcript.error
+        or _arm_not_delivered(spec, transcript)
+        or _own_tool_denied(spec, transcript)
+        or _own_tool_cannot_write(spec, transcript, trial_root)
+        or _first_request_too_long(spec, transcript)
+        or _service_outage(transcript, outage)
+        or _timeout_while_retrying(spec, transcript, ending)
+        or _early_exit(transcript, ending)
+    )
 
 
 def is_fault(error: BaseException) -> bool:
@@ -67,36 +102,14 @@ def describe_exception(error: BaseException) -> str:
 
 
 def full_disk_fault(run_folder: Path, temporary_folder: Path) -> str | None:
-    """Name the disk that is full, if one is."""
     for folder, setting in ((temporary_folder, "TMPDIR"), (run_folder, "--clivsmcp-dir")):
         if is_full(folder):
             return f"the disk that holds {folder} is full: make room there, or change {setting}"
     return None
 
 
-def find_fault(
-    spec: TrialSpec,
-    transcript: Transcript,
-    ending: AgentExit,
-    outage: re.Pattern[str] | None,
-    trial_root: Path,
-) -> str | None:
-    """Describe the first fault of our set-up, the model's API or a service, if there was one."""
-    return (
-        ending.error
-        or transcript.error
-        or _arm_not_delivered(spec, transcript)
-        or _own_tool_denied(spec, transcript)
-        or _own_tool_cannot_write(spec, transcript, trial_root)
-        or _first_request_too_long(spec, transcript)
-        or _service_outage(transcript, outage)
-        or _timeout_while_retrying(spec, transcript, ending)
-        or _early_exit(transcript, ending)
-    )
-
-
 def _arm_not_delivered(spec: TrialSpec, transcript: Transcript) -> str | None:
-    """Report it if the agent started with other tools than the arm's."""
+    """The agent started with other tools than the arm's."""
     if transcript.available_tools is None:
         return None
     prepared_arm = spec.prepared_arm
@@ -107,7 +120,6 @@ def _arm_not_delivered(spec: TrialSpec, transcript: Transcript) -> str | None:
 
 
 def _own_tool_denied(spec: TrialSpec, transcript: Transcript) -> str | None:
-    """Report it if the agent's program denied a call to the arm's own server or skill."""
     surface = spec.prepared_arm.surface
     prefixes = tuple(tool_prefix(server) for server in surface.servers)
     for call in transcript.tool_calls:
@@ -118,7 +130,7 @@ def _own_tool_denied(spec: TrialSpec, transcript: Transcript) -> str | None:
 
 
 def _own_tool_cannot_write(spec: TrialSpec, transcript: Transcript, trial_root: Path) -> str | None:
-    """Report it if confinement kept the tool under test from writing where it keeps its data."""
+    """Confinement kept the tool under test from writing where it keeps its data."""
     prepared_arm = spec.prepared_arm
     if prepared_arm.confinement != "bubblewrap":
         return None
@@ -135,7 +147,6 @@ def _own_tool_cannot_write(spec: TrialSpec, transcript: Transcript, trial_root: 
 
 
 def _first_request_too_long(spec: TrialSpec, transcript: Transcript) -> str | None:
-    """Report it if the model's context was full before the agent could do anything."""
     pending = spec.pending
     if first_cut_request(transcript, pending.agent, pending.first_request) == 1:
         return describe_cut(1, pending.agent)
@@ -143,16 +154,12 @@ def _first_request_too_long(spec: TrialSpec, transcript: Transcript) -> str | No
 
 
 def _service_outage(transcript: Transcript, outage: re.Pattern[str] | None) -> str | None:
-    """Report it if a tool's error shows that the service behind it was down."""
     if outage is None:
         return None
     for call in transcript.tool_calls:
         # A pipe hides the exit status of the program that met the fault.
         may_have_failed = call.is_error or "|" in (call.command or "")
-        if not may_have_failed:
-            continue
-        found = outage.search(call.result or "")
-        if found:
+        if may_have_failed and (found := outage.search(call.result or "")):
             return f"the service behind {call.name} had a fault: {found[0].strip(': ')}"
     return None
 
@@ -160,17 +167,15 @@ def _service_outage(transcript: Transcript, outage: re.Pattern[str] | None) -> s
 def _timeout_while_retrying(
     spec: TrialSpec, transcript: Transcript, ending: AgentExit
 ) -> str | None:
-    """Report it if the time ran out because the model's API made the agent wait."""
     if not ending.timed_out:
         return None
-    waited_long = (transcript.backoff_seconds or 0) > BACKOFF_SHARE * spec.trial.timeout
+    waited_long = (transcript.backoff_seconds or 0) > _BACKOFF_SHARE * spec.trial.timeout
     if transcript.backing_off or waited_long:
         return "the time limit passed in waiting to retry the API (rate limit or overload)"
     return None
 
 
 def _early_exit(transcript: Transcript, ending: AgentExit) -> str | None:
-    """Report it if the agent's program ended by itself without giving a result."""
     if ending.timed_out or transcript.ending not in (None, "interrupted"):
         return None
     message = f"the agent exited with {ending.code} before its result"
@@ -180,28 +185,12 @@ def _early_exit(transcript: Transcript, ending: AgentExit) -> str | None:
     return message
 
 
-# Telling a tool that lacked a host from all else that a closed network refuses.
-#
-# The network does not know who asked. So each refusal is set against the calls that were open then.
-
-# What may stand beside the tool in a shell call without being a suspect.
-_OFFLINE_PROGRAMS = {
-    "awk", "cat", "cd", "cut", "echo", "env", "export", "grep", "head", "jq", "ls", "printf", "sed",
-    "sleep", "sort", "tail", "tee", "time", "timeout", "tr", "true", "uniq", "wc",
-}  # fmt: skip
-# What Chromium asks for by itself. A tool may bring a Chromium of its own.
-_CHROMIUMS_OWN = re.compile(
-    r".*\.(?:google|gstatic|gvt1)\.com"
-    r"|(?:update|content-autofill|optimizationguide-pa|safebrowsing)\.googleapis\.com"
-)
-_FAILURE = re.compile(r"error|fail|refused|could not|cannot|unable", re.IGNORECASE)
-_HELP = re.compile(r" (?:--help|-h|help|--version)\b")
-# Each moment costs a reading of the stream.
-_MOST_MOMENTS = 30
-
-
 class RefusalWatch:
-    """Notes how far the agent's stream had got at each refusal. Pass each line to `record`."""
+    """Tells the hosts that the arm's tool lacked from all else that a closed network refuses.
+
+    The network does not know who asked. So this notes each refusal's moment, as a number of lines
+    of the agent's stream, and looks at the calls that were open then. Pass each line to `record`.
+    """
 
     def __init__(self, launch: Launch, writer: TranscriptWriter) -> None:
         self._launch = launch
@@ -213,28 +202,30 @@ class RefusalWatch:
         self._moments += [self._writer.line_count] * (len(self._refused) - len(self._moments))
         return self._writer.record(line)
 
-    def hosts_lacked(self, transcript: Transcript, parse_first: Callable[[int], Transcript]) -> str:
-        """Explain the hosts that were refused to the arm's own tool, and only in failed calls.
-
-        `parse_first` reads that many lines of the stream.
-        """
+    def hosts_lacked(self, transcript: Transcript, parse: Callable[[list[str]], Transcript]) -> str:
+        """Explain the hosts that were refused to the arm's own tool, and only in failed calls."""
         launch = self._launch
         if not self._refused:
             return ""
-        calls = _tool_work(transcript)
+        calls = _networked_calls(transcript)
         own_calls = [call for call in calls if _is_the_tool_alone(call, launch.surface)]
         moments_by_host: dict[Host, set[int]] = {}
         moments = itertools.chain(self._moments, itertools.repeat(self._writer.line_count))
         for host, moment in zip(self._refused, moments, strict=False):
             moments_by_host.setdefault(host, set()).add(moment)
 
+        @cache
+        def calls_ended_at(moment: int) -> int:
+            so_far = parse(list(itertools.islice(self._writer, moment)))
+            return sum(call.result is not None for call in _networked_calls(so_far))
+
         def is_lacked(host: Host, moment: int) -> bool:
-            ended = sum(call.result is not None for call in _tool_work(parse_first(moment)))
+            ended = calls_ended_at(moment)
             open_calls = [call for call in calls[ended:] if call.turn == calls[ended].turn]
             is_all_own = all(call in own_calls for call in open_calls)
             if not (is_all_own and any(self._fails_for(call, host) for call in open_calls)):
                 return False
-            # An update check may fall in a mistyped call. The tool then goes on to work without it.
+            # A mistyped call may coincide with an update check, which the tool does not need.
             later = [call for call in calls[ended + len(open_calls) :] if call in own_calls]
             works_later = any(
                 not (_has_failed(call) or _HELP.search(call.request)) for call in later
@@ -253,7 +244,7 @@ class RefusalWatch:
         return launch.folder.gateway.explain(lacked, launch.arm.hosts)
 
     def _fails_for(self, call: ToolCall, host: Host) -> bool:
-        """Say whether a call may have failed for want of the host."""
+        """Whether a call may have failed for want of the host."""
         is_named = _names(host, [call.result or ""])
         fails = _has_failed(call) and not names_no_such_tool(call)
         # A browser makes requests of its own, and for its pages' trackers, during any call.
@@ -269,8 +260,7 @@ def _has_failed(call: ToolCall) -> bool:
     return hides_its_status and bool(_FAILURE.search(call.result))
 
 
-def _tool_work(transcript: Transcript) -> list[ToolCall]:
-    """Return the calls that could use the network."""
+def _networked_calls(transcript: Transcript) -> list[ToolCall]:
     calls = transcript.tool_calls
     return [call for call in calls if call.command is not None or call.name.startswith("mcp__")]
 
@@ -280,7 +270,7 @@ def _is_the_tool_alone(call: ToolCall, surface: Surface) -> bool:
         return False
     programs = {invocation.name for invocation in programs_started_by(call, surface)}
     suspects = programs - _OFFLINE_PROGRAMS
-    # A single one may be what runs the skill's script.
+    # One other program may be the interpreter of the skill's script.
     return len(suspects) <= 1 or suspects <= set(surface.commands)
 
 

@@ -15,8 +15,6 @@ from ..sandbox.prepared_arm import ArmEnvironment
 from ..store.redaction import Redactor
 from .plan import TrialSpec
 
-_CLEANUP_TIMEOUT = 30
-
 
 class TrialResources:
     """Makes them as they are needed, and gives them back in `close`.
@@ -39,7 +37,6 @@ class TrialResources:
 
     @property
     def folder(self) -> TrialFolder:
-        """The attempt's own folder, which is made on first use."""
         if self._folder is None:
             self._folder = new_trial_folder(self._spec.prepared_arm, self._spec.options.session)
         return self._folder
@@ -97,20 +94,15 @@ class TrialResources:
 
     def close(self, *, agent_started: bool) -> None:
         """Run the arm's `cleanup` command if the agent ran, and remove the folder."""
+        prepared_arm = self._spec.prepared_arm
+        command = prepared_arm.arm.cleanup
         try:
-            if agent_started:
-                self._run_arm_cleanup()
+            # Outside confinement, a command such as `tmux kill-server` could reach the user's own.
+            if agent_started and command and prepared_arm.is_confined:
+                done = run_shell(dataclasses.replace(self.launch(), timeout=30), command)
+                # A failure is only logged, since often nothing needs cleaning.
+                trial_log.info("the cleanup of %s exited with %s", self._spec.slot.key, done.code)
         finally:
             folder, self._folder = self._folder, None
             if folder is not None:
                 folder.close()
-
-    def _run_arm_cleanup(self) -> None:
-        """Run the arm's `cleanup` command. Only log a failure: often nothing needs cleaning."""
-        prepared_arm = self._spec.prepared_arm
-        command = prepared_arm.arm.cleanup
-        # Outside confinement, a command such as `tmux kill-server` could reach the user's own.
-        if not command or not prepared_arm.is_confined:
-            return
-        done = run_shell(dataclasses.replace(self.launch(), timeout=_CLEANUP_TIMEOUT), command)
-        trial_log.info("the cleanup of %s exited with %s", self._spec.slot.key, done.code)

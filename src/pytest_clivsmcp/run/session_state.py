@@ -19,7 +19,7 @@ from ..store.run_folder import Slot
 class PreparedAgent(BaseModel):
     """What the first worker learned about the agent, from its `Readiness`.
 
-    Only a replay has `definitions`, since every trial reads the file that holds this.
+    `definitions` are large and every trial reads this file, so only a replay has them.
     """
 
     agent: Agent
@@ -120,7 +120,5 @@ class SessionStateFile:
     @cached_property
     def slots(self) -> dict[str, Slot]:
         """Where each trial is stored, by pytest's node id."""
-        slots = {}
-        for node_id, (run, key) in json.loads(self._slots_file.read_bytes()).items():
-            slots[node_id] = Slot(Path(run), TrialKey(*key))
-        return slots
+        places = json.loads(self._slots_file.read_bytes())
+        return {node: Slot(Path(run), TrialKey(*key)) for node, (run, key) in places.items()}
