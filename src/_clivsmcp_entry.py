@@ -72,7 +72,7 @@ def pytest_load_initial_conftests(
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "trial(tier=, size=, arms=, timeout=, may_do_nothing=): the settings of a task",
+        "trial(tier=, size=, arms=, timeout=, max_cost=, may_do_nothing=): the settings of a task",
     )
     new_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
     config.stash[SESSION] = worker_input(config).get(SESSION_KEY, new_id)

@@ -11,6 +11,7 @@ import pytest
 
 from helpers import ROOT
 from pytest_clivsmcp.plugin.collection import in_turn
+from pytest_clivsmcp.plugin.items import TrialMarker
 
 TWO_TASKS = """
 @pytest.mark.trial(tier=1)
@@ -214,3 +215,8 @@ def test_a_size_in_a_parameter_is_refused_and_not_ignored(project):
         def test_a(trial, n): ask(trial)
     """)
     assert "a parameter cannot have a size" in project.pytest("notes", "--collect-only").out
+
+
+def test_the_list_of_markers_names_every_key_of_ours(pytestconfig):
+    (line,) = [line for line in pytestconfig.getini("markers") if line.startswith("trial(")]
+    assert all(f"{key}=" in line for key in TrialMarker.model_fields)
