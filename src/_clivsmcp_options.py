@@ -113,7 +113,8 @@ _LONG_ONLY: dict[str, dict[str, Any]] = {
         "metavar": "SECONDS",
     },
     "confine": {
-        "help": "off lets trials run outside the sandbox, and auto only rehearsals (default auto)",
+        "help": "which trials may run without a sandbox: none (require), rehearsals (auto, the "
+        "default) or all (off)",
         "choices": ["require", "auto", "off"],
     },
     "accept": {
@@ -136,7 +137,7 @@ _LONG_ONLY: dict[str, dict[str, Any]] = {
     "report": {"help": "write report.md in the run's folder", "action": "store_true"},
     "html": {"help": "write report.html in the run's folder", "action": "store_true"},
     "min-clean": {
-        "help": "exit with 0 if at least this share of each arm's trials is clean, baselines aside",
+        "help": "exit with 0 if each arm but the baselines has at least this share of clean trials",
         "type": _rate,
         "metavar": "RATE",
     },

@@ -78,7 +78,10 @@ def check_options(options: Options, config: pytest.Config) -> None:
     if options.shard and not options.run:
         raise SetupError("--clivsmcp-shard needs --run NAME, with one name for all the shards")
     if options.shard and options.until_decided:
-        raise SetupError("a shard sees too little for --clivsmcp-until-decided: leave one out")
+        raise SetupError(
+            "--clivsmcp-until-decided needs all the results, and a shard has only some: "
+            "leave one of the two options out"
+        )
     if options.continues and channel_to_controller(config):
         raise SetupError("--lf cannot reach another machine's workers: resume with --run NAME")
     if options.replay is not None:

@@ -202,7 +202,7 @@ class Worker:
                 apply_skip(report, item, _NO_SCRIPT)
             return
         if skipped:
-            attempt.add_error("the task skipped after trial.run: skip before paying")
+            attempt.add_error("the task skipped after trial.run: skip before it, at no cost")
         failure = None
         if exception is not None:
             failure = _redacted_message(attempt, exception)

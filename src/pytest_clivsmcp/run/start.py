@@ -113,8 +113,8 @@ def _count_looks(plan: RunPlan) -> int:
     last_round = max(trial.number for trial in plan.trials)
     if compared_arms < 2 or last_round <= FIRST_LOOK:
         raise SetupError(
-            "--clivsmcp-until-decided needs two working arms to compare, and a ceiling of "
-            f"at least {FIRST_LOOK + 1} in --trials"
+            "--clivsmcp-until-decided needs two working arms to compare, and "
+            f"--trials {FIRST_LOOK + 1} or more"
         )
     return last_round - FIRST_LOOK + 1
 
