@@ -14,7 +14,7 @@ TOKEN = "hush-0123456789"
 TASKS = """
 import random, shlex, twin_calls
 from pytest_clivsmcp import ToolCall
-from pytest_clivsmcp.agents.rehearsal.actions import Repeat
+from pytest_clivsmcp.model.script import Repeat
 
 def add_twice(prompt, arm):
     if arm.kind == "cli":
