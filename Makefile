@@ -27,7 +27,7 @@ demo: .venv/.plugin
 	$(BIN)/clivsmcp setup --yes experiments/playwright
 	$(BIN)/pytest experiments/playwright --rehearse -n 2 --clivsmcp-report --clivsmcp-html
 
-test: SELECTION := -m "not example"
+test: SELECTION := -m "not weekly"
 test test-all: setup
 	$(BIN)/clivsmcp setup --yes --agent codex,opencode
 	$(BIN)/python -c "from pytest_clivsmcp.sandbox import bridge; bridge.install()"

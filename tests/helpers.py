@@ -49,6 +49,11 @@ def require(condition, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def weekly(*values):
+    """One more variation of a slow test, which only `make test-all` has."""
+    return pytest.param(*values, marks=pytest.mark.weekly)
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

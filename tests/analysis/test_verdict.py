@@ -7,6 +7,7 @@ import statistics
 import pytest
 from scipy import stats
 
+from helpers import weekly
 from made_up import result, settings, simulated, store, summary
 from pytest_clivsmcp.analysis.answer import Answers
 from pytest_clivsmcp.analysis.forecast import to_decide
@@ -256,7 +257,7 @@ def names_an_arm(answer):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arms", "unclean"),
-    [(("skill", "mcp"), 0.05), (("skill", "mcp"), 0.4), (("skill", "mcp", "third"), 0.2)],
+    [(("skill", "mcp"), 0.05), (("skill", "mcp"), 0.4), weekly(("skill", "mcp", "third"), 0.2)],
 )
 def test_identical_arms_rarely_get_a_winner(arms, unclean):
     def alarm(rng):

@@ -87,6 +87,7 @@ def test_a_true_saving_is_proved_within_the_budget_and_paid_for_once(owner):
     code, outcome = improve(owner, "skill", proposal)
     assert (code, outcome["outcome"], outcome["gain"]["metric"]) == (0, "proved", "tokens")
     assert outcome["gain"]["low"] < outcome["gain"]["ratio"] < outcome["gain"]["high"] < 0.72
+    assert "The dollars came to 0.70 times." in outcome["sentence"]
     assert "could hide a loss of up to" in outcome["sentence"]
     runs = [owner.results(f"r-skill-{stage}").values() for stage in ("try", "test")]
     assert outcome["spent"] == pytest.approx(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, require
+from helpers import ROOT, require, weekly
 
 OLDEST = Path(sys.prefix, "oldest")
 
@@ -20,7 +20,7 @@ def oldest_pins():
     return dict(re.findall(r"^([\w-]+)==(.+)", text, re.M))
 
 
-@pytest.fixture(params=["oldest", "newest"])
+@pytest.fixture(params=["oldest", weekly("newest")])
 def pytest_version(request, monkeypatch):
     """Makes the pytest commands that a test starts use these versions."""
     if "project" in request.fixturenames:

@@ -54,7 +54,7 @@ def test_a_wheel_has_the_examples_and_none_of_the_checkouts_own_files(wheel, tmp
     assert (tmp_path / "skills/playwright-cli/SKILL.md").is_file()
 
 
-@pytest.mark.example
+@pytest.mark.weekly
 def test_from_a_wheel_to_a_report(wheel, tmp_path, browser):
     steps = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S)
     script = "".join(steps).replace("PATH-TO-THIS-CHECKOUT", str(wheel)) + NEIGHBOURS

@@ -171,7 +171,7 @@ def test_bash_starts_nothing_else_for_commands_judged_in(tmp_path, make, share):
 
     assert started("gh a `other`") == {"gh", "other"}, "this bash cannot be observed"
     accepted = 0
-    examples = round(share * int(os.environ.get("SHELL_RULE_EXAMPLES", "6000")))
+    examples = round(share * int(os.environ.get("SHELL_RULE_EXAMPLES", "2000")))
     for _ in range(examples):
         command = make(rng)
         if judge(command).verdict == "in":

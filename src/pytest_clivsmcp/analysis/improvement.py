@@ -43,12 +43,14 @@ class Conclusion:
     """What the one test of a change shows.
 
     Attributes:
+        dollars: The changed arm's cost over the original's, which caching sets apart from tokens.
         wins: The pairs that only the changed arm passed. `losses` are the reverse.
         lost_tasks: The tasks that the original passed at times, and the changed arm never.
     """
 
     is_proved: bool
     gain: Gain
+    dollars: float | None
     success: Success
     wins: int
     losses: int
@@ -139,7 +141,8 @@ def conclude(
         metric: Literal["dollars", "tokens"] = "dollars" if answer.reason == "dollars" else "tokens"
         ratio = matching.ratio(metric, alpha)
         gain = Gain(metric, ratio.ratio, ratio.low, ratio.high)
-    return Conclusion(is_proved, gain, success, wins, losses, lost_tasks)
+    dollars = matching.ratio("dollars", alpha).ratio
+    return Conclusion(is_proved, gain, dollars, success, wins, losses, lost_tasks)
 
 
 def _lost_tasks(matching: Matching) -> list[str]:

@@ -180,6 +180,9 @@ class _Loop:
             outcome = self._try_and_test(self._proposals())
         except _Unfinished as reason:
             return self._outcome(f"It is not finished: {reason}.") | {"finished": False}
+        except KeyboardInterrupt:
+            tell("interrupted: the same command goes on from here")
+            raise
         write_atomically(stored, [json.dumps(outcome, indent=1).encode()])
         return outcome
 

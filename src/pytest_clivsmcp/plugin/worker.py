@@ -232,7 +232,7 @@ class Worker:
         spec = attempt.spec
         result = None
         try:
-            # It is written as pending before the files are copied, which is slow and can fail.
+            # The result is saved before the files are copied, since that is slow and can fail.
             with interrupts_delayed():
                 self._unfinished = None
                 result = attempt.conclude(failure)

@@ -271,11 +271,15 @@ def describe_test(conclusion: Conclusion, test: LoadedRun, plan: Plan) -> str:
             f"With the change, the {what} came to {gain.ratio:.2f} times the original's "
             f"({gain.low:.2f} to {gain.high:.2f}, at {figures.level(success.level)})."
         )
+    if gain.metric == "tokens" and conclusion.dollars:
+        sentences.append(f"The dollars came to {conclusion.dollars:.2f} times.")
     changed, original = (rate.count for rate in success.passed)
-    sentences.append(
-        f"It passed {changed} of {success.pairs} trials and the original {original}: it won "
-        f"{plural(conclusion.wins, 'pair')}, and lost {conclusion.losses}."
-    )
+    sentences.append(f"It passed {changed} of {success.pairs} trials, and the original {original}.")
+    if conclusion.wins or conclusion.losses:
+        sentences.append(
+            f"It alone passed {plural(conclusion.wins, 'pair')}, and the original alone "
+            f"{conclusion.losses}."
+        )
     if errors := errors_in(test):
         sentences.append(f"That leaves out {plural(len(errors), 'trial')} with an error.")
     if success.low is not None and success.low < 0:

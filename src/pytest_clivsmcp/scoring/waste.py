@@ -1,6 +1,6 @@
 """Finding the waste in one trial: calls that a change to the tool could have made cheaper.
 
-Start with `WasteFinder.all`, which has a method for each kind. `analysis.findings` turns the waste
+Start with `WasteFinder.all`, which gathers every kind. `analysis.findings` turns the waste
 of many trials into findings. No rule here reads the language of a reply.
 """
 
@@ -108,7 +108,7 @@ class WasteFinder:
         # A subagent's calls are left out, since their replies' sizes are not known.
         self._uses = {index: uses[index] for index in sorted(table.reply_tokens) if uses[index]}
         # The calls that worked, and ran nothing but one tool or subcommand.
-        self._plain = {
+        self._successes = {
             index: own[0]
             for index, own in self._uses.items()
             if len({use.stem for use in own}) == 1
@@ -195,7 +195,7 @@ class WasteFinder:
     def _repeated_calls(self, explained: set[int]) -> Iterator[Waste]:
         """Price each series of calls for one item each, as if the first had done them all."""
         all_series: list[list[int]] = []
-        for index in self._plain:
+        for index in self._successes:
             if index in explained or len(self._uses[index]) > 1:
                 continue
             if all_series and self._could_join(all_series[-1], index):
@@ -206,7 +206,7 @@ class WasteFinder:
             turns = [self._calls[index].turn for index in series]
             if len(set(turns)) < _FEWEST_IN_A_BATCH:
                 continue
-            uses = [self._plain[index] for index in series]
+            uses = [self._successes[index] for index in series]
             names = [use.tool.split() for use in uses]
             tool = " ".join(os.path.commonprefix(names))  # noqa: RUF071 - they are no paths
             first = uses[0].options
@@ -217,9 +217,13 @@ class WasteFinder:
 
     def _could_join(self, series: list[int], index: int) -> bool:
         """Say whether a call is for one more item, which was known before the series began."""
-        first, use = self._plain[series[0]], self._plain[index]
+        first, use = self._successes[series[0]], self._successes[index]
         is_alike = use.stem == first.stem and use.options.keys() == first.options.keys()
-        if index != series[-1] + 1 or not is_alike or use.values == self._plain[series[-1]].values:
+        if (
+            index != series[-1] + 1
+            or not is_alike
+            or use.values == self._successes[series[-1]].values
+        ):
             return False
         items = use.values - first.values
         if not 1 <= len(items) <= 2 or any(len(item) > _LONGEST_ITEM for item in items):
@@ -242,7 +246,7 @@ class WasteFinder:
         for reader, saver in read_backs(self._calls).items():
             readers[saver].append(reader)
         groups = defaultdict(list)
-        for index, use in self._plain.items():
+        for index, use in self._successes.items():
             cause = _what_the_agent_did(self._calls[index].result or "")
             if not cause and self._reads_the_tools_file(index + 1):
                 cause = IN_A_FILE
@@ -267,7 +271,11 @@ class WasteFinder:
                     excess[index] = tokens[index] - needed - _LEAST_REPLY_TOKENS
                 cuts = Cuts(replies=excess, dropped=read)
             shown = max(indexes, key=lambda index: (len(readers[index]), tokens[index]))
-            fields = {"cause": cause, "call_number": shown + 1, "note": self._plain[shown].quote}
+            fields = {
+                "cause": cause,
+                "call_number": shown + 1,
+                "note": self._successes[shown].quote,
+            }
             yield self._waste("large_reply", tool, indexes, cuts, **fields)
 
     def _is_large(self, index: int) -> bool:
@@ -277,11 +285,11 @@ class WasteFinder:
         tokens = min(self._table.reply_tokens[index], call.result_size)
         if call.pictures or tokens < _LARGE_REPLY * len(self._uses[index]):
             return False
-        if _was_asked_for(call.result or "", self._plain[index], tokens):
+        if _was_asked_for(call.result or "", self._successes[index], tokens):
             return False
         is_one_tool = len({use.tool for use in self._uses[index]}) == 1
         is_a_loop = _LOOP.search(call.command or "") is not None
-        return is_one_tool and not is_a_loop and _is_the_only_source(call, self._plain[index])
+        return is_one_tool and not is_a_loop and _is_the_only_source(call, self._successes[index])
 
     def _reads_the_tools_file(self, index: int) -> bool:
         """Say whether a call only reads a text that the call before it left in a new file."""

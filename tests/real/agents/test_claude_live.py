@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from held_clock import time_from_fault
-from helpers import ARMS, leftovers
+from helpers import ARMS, leftovers, weekly
 from model_api import bash
 from notes.server import respond
 from pytest_clivsmcp._util.web import serving
@@ -189,6 +189,7 @@ def test_a_rate_limit_that_stays_is_an_error(project, api, monkeypatch, retries,
     assert cause in result["error"]
 
 
+@pytest.mark.parametrize("confine", ["require", weekly("off")], indirect=True)
 def test_a_timeout_keeps_its_totals_and_names_a_stall(project, api, confine):
     project.skip_preflight()
     project.tasks(TASK)

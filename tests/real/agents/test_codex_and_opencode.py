@@ -10,7 +10,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from held_clock import hold_clock
-from helpers import ARMS, ROOT, Project, leftovers, require
+from helpers import ARMS, ROOT, Project, leftovers, require, weekly
 from model_api import RATE, bash
 from pytest_clivsmcp.agents.streams import WITHHELD
 from pytest_clivsmcp.model.apis import openai_api, prompt_size
@@ -104,7 +104,7 @@ def test_codex_reads_its_skill_from_anywhere_and_a_refused_call_is_kept(project,
     assert (call["verdict"], call["quote"]) == ("blocked", "id")
 
 
-@pytest.mark.example
+@pytest.mark.weekly
 def test_the_playwright_experiment_needs_no_change(agent, browser, tmp_path):
     project = Project.copy_of("experiments/playwright", tmp_path)
     done = project.run("--rehearse", "--agent", agent, "--arm", "skill,mcp", "-k", "login")
@@ -118,7 +118,7 @@ def test_the_playwright_experiment_needs_no_change(agent, browser, tmp_path):
     assert "tools that cannot be removed" in project.full_report() and leftovers() == []
 
 
-@pytest.mark.parametrize("model", ["gpt-5.5", "a-model-of-ones-own"])
+@pytest.mark.parametrize("model", [weekly("gpt-5.5"), "a-model-of-ones-own"])
 def test_codex_rehearses_with_models_that_call_tools_directly(project, model):
     table = {"command": sys.executable, "args": ["server.py"]}
     project.write("servers.json", json.dumps({"mcpServers": {"my-notes": table}}))
@@ -214,6 +214,7 @@ def test_a_dead_server_refuses_the_run(project, agent):
 def test_opencode_reaches_anthropic_by_the_usual_variables(project, api):
     require(shutil.which("rg"), "run `clivsmcp setup --agent opencode`")
     api.steps = [("bash", bash("notes get 1")[1])]
+    project.skip_preflight()
     project.tasks("def test_a(trial): trial.run('Go.')")
     project.run("--agent", "opencode", "--arm", "skill", "--clivsmcp-confine=off")
     result = project.result()

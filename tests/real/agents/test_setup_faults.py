@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from held_clock import hold_clock, time_from_fault
-from helpers import require, wait_until
+from helpers import require, wait_until, weekly
 from model_api import bash
 from notes.server import respond
 
@@ -72,7 +72,7 @@ def skill_with(project, text, keys=""):
     )
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex"])
+@pytest.mark.parametrize("agent", ["claude", weekly("codex")])
 def test_a_server_may_have_any_name(project, agent):
     server = {"command": sys.executable, "args": ["server.py"]}
     names = ["Notes (dev)", "my  notes"]
@@ -269,7 +269,7 @@ def test_a_reply_that_is_too_large_is_the_arms_own_failure(project):
     assert project.cli("recompute", project.folder()).out.endswith("0 changed\n")
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
+@pytest.mark.parametrize("agent", ["claude", "codex", weekly("opencode")])
 def test_a_timeout_names_the_call_that_hung(project, agent):
     project.skip_preflight()
     project.tasks("""

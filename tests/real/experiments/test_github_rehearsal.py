@@ -28,7 +28,7 @@ def checkout(tmp_path):
     project.stop()
 
 
-@pytest.mark.example
+@pytest.mark.weekly
 def test_every_task_is_clean_in_its_arms(checkout):
     done = checkout.run("--rehearse", "-n", "2")
     assert "15 passed, 7 xfailed" in done.out

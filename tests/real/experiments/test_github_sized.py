@@ -243,7 +243,7 @@ def test_each_way_of_reading_a_log_shows_what_the_step_printed(gh, unmet_checks,
     assert backend.gaps == []
 
 
-@pytest.mark.example
+@pytest.mark.weekly
 def test_the_smallest_size_of_each_task_is_clean_in_both_arms(tmp_path):
     require_programs()
     checkout = Project.copy_of("experiments/github", tmp_path)

@@ -24,7 +24,7 @@ def checkout(tmp_path, browser):
     project.stop()
 
 
-@pytest.mark.example
+@pytest.mark.weekly
 def test_all_six_tasks_are_clean_in_both_arms(checkout):
     done = checkout.run("--rehearse", "-n", "2", "--clivsmcp-report")
     assert "12 passed, 6 xfailed" in done.out
@@ -56,7 +56,7 @@ def test_running_code_is_an_escape_in_both_arms(checkout):
     assert leftovers() == [], "the CLI's browser is a daemon, and was never closed"
 
 
-@pytest.mark.example
+@pytest.mark.weekly
 def test_the_vendors_skill_and_eager_schemas(checkout):
     file = checkout.experiment / "experiment.toml"
     stock = "npm:@playwright/cli/skills/playwright-cli"
@@ -95,7 +95,7 @@ def test_the_live_path_drives_the_browser(checkout, serve, monkeypatch):
     assert "REHEARSAL" not in done.out
 
 
-@pytest.mark.example
+@pytest.mark.weekly
 def test_each_sized_task_is_clean_in_both_arms_at_its_smallest_size(checkout):
     smallest = ["tier3_invoices-5", "tier3_parcels-2", "tier3_stocktake-3"]
     selection = "invoices[5- or parcels[2- or stocktake[3-"

@@ -14,7 +14,7 @@ def checkout(tmp_path):
     project.stop()
 
 
-@pytest.mark.example
+@pytest.mark.weekly
 def test_all_three_tasks_are_clean_in_all_four_arms(checkout):
     done = checkout.run("--rehearse", "-n", "2")
     assert "12 passed, 3 xfailed" in done.out

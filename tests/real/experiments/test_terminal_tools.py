@@ -7,7 +7,7 @@ import sys
 import pytest
 from unconfined_trial import EXPERIMENT, UnconfinedTrial
 
-from helpers import leftovers, wait_until
+from helpers import leftovers, wait_until, weekly
 from pytest_clivsmcp import Call, Shell
 
 ARMS = ["terminalcp", "terminalcp-cli", "tmux", "screen"]
@@ -114,7 +114,7 @@ def test_the_sheets_have_one_structure_and_a_like_length():
     assert max(lengths) < 1.2 * min(lengths)
 
 
-@pytest.mark.parametrize("arm", ARMS)
+@pytest.mark.parametrize("arm", ["terminalcp", weekly("terminalcp-cli"), "tmux", "screen"])
 def test_every_example_does_what_its_sheet_says_even_with_a_slow_daemon(arm, new_trial):
     reader = Reader(new_trial(arm))
     (delay := reader.trial.workdir / "delay.js").write_text(SLOW_DAEMON)

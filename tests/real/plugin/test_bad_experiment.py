@@ -27,7 +27,7 @@ TASK = "def test_a(trial): ask(trial)"
         (
             "servers.json",
             '{"mcpServers": {"a": {"url": "x", "disabled": true}}}',
-            "names no server",
+            "switches off every server",
         ),
         (".env", "A=1\n\nmy key is 2\n", ".env, line 3, is not NAME=VALUE"),
         ("test_more.py", TASK, "are both the task a"),

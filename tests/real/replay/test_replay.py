@@ -19,6 +19,8 @@ def totals(stock, run):
 def test_an_unchanged_tool_passes_with_new_ids_and_a_broken_one_fails(stock, agent):
     # The other agents start slowly, and one task with an id uses all that their translators add.
     tasks = "(order and mcp) or (shelf and skill)" if agent == "claude" else "order and mcp"
+    if agent != "claude":
+        stock.skip_preflight()
     stock.record("--agent", agent, "-k", tasks)
     shutil.move(stock.folder("base"), stock.root / "recorded")
     done = stock.run("--replay", "recorded")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from helpers import Project, leftovers, require
+from helpers import Project, leftovers, require, weekly
 
 DEPLOYED = 'design = "deployed"\n'
 
@@ -53,7 +53,7 @@ GIT_TASK = """
 
 @pytest.mark.parametrize(
     ("agent", "confinement"),
-    [("claude", "require"), ("claude", "off"), ("codex", "require"), ("opencode", "require")],
+    [("claude", "require"), ("claude", "off"), ("codex", "require"), weekly("opencode", "require")],
 )
 def test_a_system_wide_cli_is_hidden_from_other_shells_but_not_from_their_tools(
     project, bwrap, agent, confinement
@@ -111,7 +111,7 @@ def test_like_for_like_is_what_a_run_with_the_same_tools_measures(project):
 
 @pytest.mark.parametrize(
     ("experiment", "task", "arms"),
-    [("playwright", "scrape", "skill,mcp"), ("github", "issue_triage", "skill,mcp")],
+    [weekly("playwright", "scrape", "skill,mcp"), ("github", "issue_triage", "skill,mcp")],
 )
 def test_a_bundled_experiment_rehearses_deployed(tmp_path, browser, experiment, task, arms):
     project = Project.copy_of(f"experiments/{experiment}", tmp_path)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from helpers import leftovers, processes_in, wait_until
+from helpers import leftovers, processes_in, wait_until, weekly
 from model_api import bash
 
 # Detached twice over, deaf to polite signals, and without the trial's variables.
@@ -50,14 +50,20 @@ def test_after_a_pass(project, api, confine):
 
 @linux_only
 @pytest.mark.parametrize(
-    ("send", "number", "workers"),
+    ("confine", "send", "number", "workers"),
     [
-        (os.killpg, signal.SIGINT, "0"),
-        (os.killpg, signal.SIGINT, "1"),
-        (os.kill, signal.SIGTERM, "0"),
-        (os.kill, signal.SIGTERM, "1"),
-        (os.killpg, signal.SIGTERM, "1"),
+        ("require", os.killpg, signal.SIGINT, "0"),
+        ("require", os.killpg, signal.SIGINT, "1"),
+        ("require", os.kill, signal.SIGTERM, "1"),
+        ("off", os.kill, signal.SIGTERM, "0"),
+        ("off", os.killpg, signal.SIGTERM, "1"),
+        weekly("require", os.kill, signal.SIGTERM, "0"),
+        weekly("require", os.killpg, signal.SIGTERM, "1"),
+        weekly("off", os.killpg, signal.SIGINT, "0"),
+        weekly("off", os.killpg, signal.SIGINT, "1"),
+        weekly("off", os.kill, signal.SIGTERM, "1"),
     ],
+    indirect=["confine"],
 )
 def test_after_a_signal(project, api, confine, send, number, workers):
     process = start_hanging(project, api, confine, "-n", workers, "--trials", "3")

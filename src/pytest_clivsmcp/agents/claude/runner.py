@@ -295,7 +295,7 @@ class _Monitor:
     def cue(self, line: str) -> Cue | None:
         event = decode_event(line) or {}
         if self._counts:
-            self._count(event)
+            self._meter_cost(event)
         match event.get("type"), event.get("subtype"):
             case "system", "init":
                 self._check_tools(event)
@@ -322,7 +322,7 @@ class _Monitor:
                 return "working"
         return None
 
-    def _count(self, event: Event) -> None:
+    def _meter_cost(self, event: Event) -> None:
         """Count a reply as it comes. If it calls a tool, check the spending limit at once."""
         meter = self._launch.meter
         parent = event.get("parent_tool_use_id")
