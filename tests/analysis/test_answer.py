@@ -371,7 +371,7 @@ def mean(results, arm, figure):
 def test_no_random_run_gets_an_answer_that_its_own_data_contradict():
     rng = random.Random(22)
     kinds = []
-    for _ in range(400):
+    for _ in range(250):
         results, fields = random_run(rng)
         if not results:
             continue

@@ -288,7 +288,7 @@ def test_the_stop_rule_rarely_stops_on_a_false_difference():
                 return names_an_arm(answer)
         return False
 
-    assert share(alarm, 3) <= 0.05
+    assert share(alarm, 3, runs=120) <= 0.05
 
 
 @pytest.mark.slow

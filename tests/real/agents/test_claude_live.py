@@ -89,6 +89,7 @@ def plant_user_settings(project):
     "variable", ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"]
 )
 def test_tools_get_the_arms_variables_and_nothing_of_the_users(project, api, monkeypatch, variable):
+    project.skip_preflight()
     plant_user_settings(project)
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     for name, value in ((variable, api.KEY), ("OTHER", "PLANTED"), ("NOTES_TOKEN", "tool-secret")):
@@ -132,6 +133,8 @@ def test_a_rehearsal_never_sees_a_credential(project, api):
 
 
 def test_an_http_server_can_be_a_per_trial_one(project, api):
+    project.skip_preflight()
+
     async def endpoint(request):
         message = await request.json()
         return JSONResponse(respond(message)) if "id" in message else Response(status_code=202)

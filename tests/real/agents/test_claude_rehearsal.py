@@ -7,6 +7,7 @@ import pytest
 
 
 def test_a_padded_reply_is_blamed_on_its_tool(project):
+    project.skip_preflight()
     project.tasks("""
         def script(prompt, arm):
             if arm.kind == "cli":
@@ -77,6 +78,7 @@ def test_the_real_agent_rehearses_an_experiment_with_an_empty_toml(project):
     ],
 )
 def test_a_broken_script_is_an_error(project, script, cause):
+    project.skip_preflight()
     project.tasks(
         f"def script(prompt, arm): {script}\ndef test_a(trial): trial.run('Go.', rehearsal=script)"
     )

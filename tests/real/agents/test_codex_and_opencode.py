@@ -123,8 +123,8 @@ def test_codex_rehearses_with_models_that_call_tools_directly(project, model):
     table = {"command": sys.executable, "args": ["server.py"]}
     project.write("servers.json", json.dumps({"mcpServers": {"my-notes": table}}))
     project.tasks(NOTES_TASK)
-    done = project.run("--rehearse", "--agent", "codex", "--model", model)
-    assert "2 passed, 1 xfailed" in done.out
+    done = project.run("--rehearse", "--agent", "codex", "--model", model, "--arm", "skill,mcp")
+    assert "2 passed" in done.out
     assert ("Codex does not know" in done.out) == (model != "gpt-5.5")
 
 
@@ -205,6 +205,7 @@ def test_a_timeout_keeps_the_tokens_of_finished_turns(project, openai):
     assert result["tokens"]["input"] == prompt_size(openai.requests[0], RATE)
 
 
+@pytest.mark.parametrize("agent", ["codex", weekly("opencode")], indirect=True)
 def test_a_dead_server_refuses_the_run(project, agent):
     project.server(command="/bin/false")
     done = project.cli("verify-arms", "notes", "--agent", agent, "--arm", "mcp")

@@ -169,6 +169,7 @@ def test_a_schema_that_the_agent_repairs_reaches_the_model(project):
 
 
 def test_a_server_that_keeps_its_data_beside_its_code(project, confine):
+    project.skip_preflight()
     project.write("../code/store.py", STORE_SERVER)
     shutil.copy(project.experiment / "server.py", project.root / "code")
     project.server(command=sys.executable, args=["../code/store.py"])
@@ -199,6 +200,7 @@ def test_a_projects_config_can_start_a_module_of_that_project(project):
 
 
 def test_each_trial_works_on_its_own_copy_of_the_workspace(project):
+    project.skip_preflight()
     project.write("../src/store.py", STORE_SERVER)
     shutil.copy(project.experiment / "server.py", project.root / "src")
     for private in (".env", ".claude/settings.json"):
@@ -291,6 +293,7 @@ def test_a_timeout_names_the_call_that_hung(project, agent):
 
 
 def test_a_models_refusal_is_a_failure(project, api):
+    project.skip_preflight()
     api.fault = lambda turn, request: "refuse"
     project.tasks("def test_a(trial): trial.run('Go.')")
     project.run("--arm", "mcp")
@@ -298,7 +301,7 @@ def test_a_models_refusal_is_a_failure(project, api):
     assert (result["outcome"], result["detail"]) == ("failed", "the model refused to go on")
 
 
-@pytest.mark.parametrize("agent", ["claude", "opencode"])
+@pytest.mark.parametrize("agent", ["claude", weekly("opencode")])
 def test_a_reply_that_is_cut_off_counts_against_the_budget(project, api, agent):
     require(agent == "claude" or shutil.which("rg"), "run `clivsmcp setup --agent opencode`")
     project.skip_preflight()

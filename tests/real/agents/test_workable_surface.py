@@ -6,6 +6,7 @@ from model_api import bash
 
 
 def test_claude_code_reads_and_replaces_files_but_only_its_own(project, api, confine):
+    project.skip_preflight()
     project.write("skill/references/more.md", "More on notes.")
     project.tasks("""
         import subprocess
@@ -35,6 +36,7 @@ def test_claude_code_reads_and_replaces_files_but_only_its_own(project, api, con
 
 
 def test_a_rehearsal_pays_for_a_long_output_in_both_arms(project):
+    project.skip_preflight()
     project.write("bin/notes", "#!/bin/sh\nseq -f 'line %g of the note' 3500\necho THE END\n")
     project.tasks("""
         def script(prompt, arm):

@@ -5,6 +5,7 @@ from model_api import bash
 
 
 def test_calls_show_while_the_trial_runs_and_replay_after_it(project, api):
+    project.skip_preflight()
     api.steps = [bash("notes get 7"), bash("until [ -e go ]; do sleep 0.1; done; printf '\\e[2Jx'")]
     project.tasks("""
         def test_a(trial):

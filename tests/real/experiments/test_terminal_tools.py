@@ -11,6 +11,7 @@ from helpers import leftovers, wait_until, weekly
 from pytest_clivsmcp import Call, Shell
 
 ARMS = ["terminalcp", "terminalcp-cli", "tmux", "screen"]
+TESTED_ARMS = [weekly(arm) if arm == "terminalcp-cli" else arm for arm in ARMS]
 
 # In raw mode, like a full-screen program, so that CR and LF stay apart.
 APP = """
@@ -114,7 +115,7 @@ def test_the_sheets_have_one_structure_and_a_like_length():
     assert max(lengths) < 1.2 * min(lengths)
 
 
-@pytest.mark.parametrize("arm", ["terminalcp", weekly("terminalcp-cli"), "tmux", "screen"])
+@pytest.mark.parametrize("arm", TESTED_ARMS)
 def test_every_example_does_what_its_sheet_says_even_with_a_slow_daemon(arm, new_trial):
     reader = Reader(new_trial(arm))
     (delay := reader.trial.workdir / "delay.js").write_text(SLOW_DAEMON)
@@ -146,7 +147,7 @@ def test_every_example_does_what_its_sheet_says_even_with_a_slow_daemon(arm, new
     assert reader.unused == set()
 
 
-@pytest.mark.parametrize("arm", ARMS)
+@pytest.mark.parametrize("arm", TESTED_ARMS)
 def test_two_trials_do_not_see_each_others_terminals(arm, new_trial):
     first, second = Reader(new_trial(arm)), Reader(new_trial(arm))
     first.start()

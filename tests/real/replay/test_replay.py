@@ -50,6 +50,7 @@ def replays(stock, run):
 
 
 def test_a_change_fails_until_it_is_accepted_and_a_broken_trial_never_is(stock):
+    stock.skip_preflight()
     stock.record("-k", "(order and mcp) or (shelf and skill)")
     paid = {file: file.read_bytes() for file in stock.folder("base").rglob("*") if file.is_file()}
     stock.change("and is kept on shelf", "and lies on shelf")
@@ -98,6 +99,7 @@ def test_a_new_recording_pays_only_for_what_the_change_touched(stock, api):
 
 
 def test_a_recorded_trial_whose_task_is_gone_fails_unless_it_is_deselected(stock):
+    stock.skip_preflight()
     stock.record("-k", "(quantity or shelf) and mcp")
     stock.change("def test_shelf", "def test_rack", "test_tasks.py")
     done = stock.run("--replay", "base")
@@ -110,6 +112,7 @@ def test_a_recorded_trial_whose_task_is_gone_fails_unless_it_is_deselected(stock
 
 
 def test_files_are_compared_and_the_tasks_own_are_not_kept(project):
+    project.skip_preflight()
     tool = project.write("bin/notes", "#!/bin/sh\necho blue > made; rm gone; git init -q inner\n")
     project.configure("replay_ignore = ['build \\d+']")
     project.tasks("""

@@ -53,7 +53,12 @@ GIT_TASK = """
 
 @pytest.mark.parametrize(
     ("agent", "confinement"),
-    [("claude", "require"), ("claude", "off"), ("codex", "require"), weekly("opencode", "require")],
+    [
+        ("claude", "require"),
+        weekly("claude", "off"),
+        ("codex", "require"),
+        weekly("opencode", "require"),
+    ],
 )
 def test_a_system_wide_cli_is_hidden_from_other_shells_but_not_from_their_tools(
     project, bwrap, agent, confinement

@@ -41,6 +41,7 @@ def start_hanging(project, api, *arguments):
 
 @linux_only
 def test_after_a_pass(project, api, confine):
+    project.skip_preflight()
     project.tasks(TASK)
     api.steps = [bash(f"{DAEMON}; mkdir -p a/b; chmod 0 a/b a")]
     project.run("--arm", "skill", confine)
@@ -105,6 +106,7 @@ def test_clean_finishes_what_a_hard_kill_left(project, api, confine):
 
 
 def test_an_agent_that_hangs_after_its_result_is_scored(project, tmp_path):
+    project.skip_preflight()
     init = {
         "type": "system",
         "subtype": "init",

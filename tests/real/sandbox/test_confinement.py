@@ -21,6 +21,7 @@ def executable(path, text):
 
 @pytest.mark.parametrize("expose", ["[]", '["..", "~/shown"]'])
 def test_the_agent_reads_and_writes_only_its_own(project, api, bwrap, expose):
+    project.skip_preflight()
     project.tasks(TASK)
     project.configure(f"expose = {expose}")
     plant(Path.home() / "shown/file", "shown")
@@ -55,6 +56,7 @@ def test_the_agent_reads_and_writes_only_its_own(project, api, bwrap, expose):
 
 
 def test_a_tool_runs_from_a_virtualenv_in_the_project(project, api, bwrap):
+    project.skip_preflight()
     venv = project.root / ".venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     plant(project.root / "src/notes_tool.py", "print('from an editable install')")
@@ -69,6 +71,7 @@ def test_a_tool_runs_from_a_virtualenv_in_the_project(project, api, bwrap):
 
 
 def test_a_tool_runs_from_version_managers_under_home(project, api, bwrap, monkeypatch):
+    project.skip_preflight()
     nvm, pyenv = Path.home() / ".nvm/versions/node/v20", Path.home() / ".pyenv"
     executable(nvm / "bin/runtime", '#!/bin/sh\ncat "$(dirname "$(readlink -f "$1")")/../data"')
     executable(nvm / "lib/node_modules/notes/bin/cli.js", "#!/usr/bin/env runtime\n")

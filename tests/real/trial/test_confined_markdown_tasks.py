@@ -7,6 +7,7 @@ from markdown_project import SHEET, markdown_only, write_task
 
 
 def test_each_kind_of_check_passes_and_fails(project, confine):
+    project.skip_preflight()
     markdown_only(project)
     project.write("verify.sh", 'grep -qF "$1" out.txt')
     project.write("tasks/given.txt", "code {{n}}, {{other}}")
