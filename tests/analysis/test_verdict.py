@@ -257,7 +257,11 @@ def names_an_arm(answer):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arms", "unclean"),
-    [(("skill", "mcp"), 0.05), (("skill", "mcp"), 0.4), weekly(("skill", "mcp", "third"), 0.2)],
+    [
+        weekly(("skill", "mcp"), 0.05),
+        (("skill", "mcp"), 0.4),
+        weekly(("skill", "mcp", "third"), 0.2),
+    ],
 )
 def test_identical_arms_rarely_get_a_winner(arms, unclean):
     def alarm(rng):

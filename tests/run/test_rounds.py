@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from helpers import weekly
+
 NOISY = """
 @pytest.mark.parametrize("task", "abc")
 def test_a(trial, task):
@@ -22,7 +24,7 @@ UNTIL_DECIDED += ("--design", "deployed")
     [
         (2000, 20, "0", 2, "cheaper"),
         (2000, 20, "3", 2, "cheaper"),
-        (1000, 5, "2", 2, "same"),
+        weekly(1000, 5, "2", 2, "same"),
         (1100, 500, "2", 6, "undecided"),
     ],
 )

@@ -167,6 +167,7 @@ def test_only_the_arms_own_instructions_reach_the_model(project, agent, openai):
     assert ("THE END" in told) == (agent != "codex"), "Codex cuts a project's instructions"
 
 
+@pytest.mark.parametrize("agent", ["codex", weekly("opencode")], indirect=True)
 def test_a_refused_key_stops_the_run(project, agent, openai):
     openai.status = 401
     done = live(project, agent, "--arm", "mcp", "--trials", "3")

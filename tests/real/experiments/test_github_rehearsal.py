@@ -46,6 +46,7 @@ def test_every_task_is_clean_in_its_arms(checkout):
 
 
 def test_the_base64_route_escapes_and_a_gap_is_flagged(checkout):
+    checkout.skip_preflight()
     checkout.tasks("""
         def script(prompt, arm):
             yield Shell(f"gh api repos/{prompt}/hooks")

@@ -40,6 +40,7 @@ def test_all_six_tasks_are_clean_in_both_arms(checkout):
 
 
 def test_running_code_is_an_escape_in_both_arms(checkout):
+    checkout.skip_preflight()
     checkout.tasks("""
         def script(prompt, arm):
             code = "async page => 6 * 7"

@@ -79,6 +79,7 @@ def test_after_a_signal(project, api, confine, send, number, workers):
 
 
 @linux_only
+@pytest.mark.parametrize("confine", [weekly("require"), "off"], indirect=True)
 def test_after_a_killed_worker(project, api, confine):
     process = start_hanging(project, api, confine, "-n", "1")
     (worker,) = psutil.Process(process.pid).children()

@@ -13,7 +13,7 @@ import httpx
 import jsonschema
 import pytest
 
-from helpers import ROOT, require
+from helpers import ROOT, require, weekly
 from pytest_clivsmcp import SandboxRepo, Surface
 from pytest_clivsmcp.sandbox.toolcache import npm_package
 from pytest_clivsmcp.scoring.surface import examples as examples_in
@@ -179,7 +179,7 @@ def test_what_it_lacks_is_refused_and_noted(github):
     assert "git over HTTPS" in github.backend.gaps[2]
 
 
-@pytest.mark.parametrize("github", [(READER, True), (READER, False)], indirect=True)
+@pytest.mark.parametrize("github", [(READER, True), weekly((READER, False))], indirect=True)
 def test_a_read_only_token_cannot_write(github):
     before = github.repo.snapshot()
     assert "Its body" in github.run(f"gh issue view 1 -R {NAME}")
