@@ -53,7 +53,7 @@ def write_experiment(folder: Path) -> None:
     """Make an experiment of one arm and one task."""
     folder.mkdir()
     (folder / "experiment.toml").write_text('[arms.cli]\nkind = "cli"\ncommands = ["uname"]')
-    (folder / "test_it.py").write_text("def test_it(trial): trial.run('Go.')")
+    (folder / "test_it.py").write_text("def test_it(trial): assert trial.run('Go.').answer")
 
 
 def trials_a_minute(folder: Path, api_url: str, workers: int, trials_each: int) -> float:
