@@ -167,7 +167,6 @@ def test_only_the_arms_own_instructions_reach_the_model(project, agent, openai):
     assert ("THE END" in told) == (agent != "codex"), "Codex cuts a project's instructions"
 
 
-@pytest.mark.parametrize("agent", ["codex", weekly("opencode")], indirect=True)
 def test_a_refused_key_stops_the_run(project, agent, openai):
     openai.status = 401
     done = live(project, agent, "--arm", "mcp", "--trials", "3")
@@ -206,7 +205,6 @@ def test_a_timeout_keeps_the_tokens_of_finished_turns(project, openai):
     assert result["tokens"]["input"] == prompt_size(openai.requests[0], RATE)
 
 
-@pytest.mark.parametrize("agent", ["codex", weekly("opencode")], indirect=True)
 def test_a_dead_server_refuses_the_run(project, agent):
     project.server(command="/bin/false")
     done = project.cli("verify-arms", "notes", "--agent", agent, "--arm", "mcp")

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 from held_clock import hold_clock
-from helpers import leftovers, weekly
+from helpers import leftovers
 from model_api import RATE, ModelApi, cut_off
 from pytest_clivsmcp.model.apis import message_events, openai_api
 from pytest_clivsmcp.model.player import Use
@@ -88,7 +88,7 @@ def test_claude_code_needs_no_key_and_shows_the_model_its_tools(project, server,
     assert project.cli("recompute", project.folder()).out.endswith("0 changed\n")
 
 
-@pytest.mark.parametrize("agent", ["codex", weekly("opencode")])
+@pytest.mark.parametrize("agent", ["codex", "opencode"])
 def test_the_other_agents_need_no_key_and_offer_plain_tools(project, server, agent):
     patch = "*** Begin Patch\n*** Add File: out.txt\n+blue\n*** End Patch"
     server.uses = {

@@ -301,7 +301,7 @@ def test_a_models_refusal_is_a_failure(project, api):
     assert (result["outcome"], result["detail"]) == ("failed", "the model refused to go on")
 
 
-@pytest.mark.parametrize("agent", ["claude", weekly("opencode")])
+@pytest.mark.parametrize("agent", ["claude", "opencode"])
 def test_a_reply_that_is_cut_off_counts_against_the_budget(project, api, agent):
     require(agent == "claude" or shutil.which("rg"), "run `clivsmcp setup --agent opencode`")
     project.skip_preflight()

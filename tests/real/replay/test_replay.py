@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from helpers import plant, weekly
+from helpers import plant
 from model_api import bash
 from stock_project import LOOKUP_REPLY, PADDING, relabel_as_live
 
@@ -15,7 +15,7 @@ def totals(stock, run):
     return {name: each["tokens"]["total"] for name, each in stock.results(run).items()}
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex", weekly("opencode")])
+@pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
 def test_an_unchanged_tool_passes_with_new_ids_and_a_broken_one_fails(stock, agent):
     # The other agents start slowly, and one task with an id uses all that their translators add.
     tasks = "(order and mcp) or (shelf and skill)" if agent == "claude" else "order and mcp"
