@@ -12,7 +12,13 @@ from pytest_clivsmcp.config.server_files import load_servers
 URL = "http://127.0.0.1:${PORT}/mcp"
 # Calls the tool that the prompt names, at the URL that an agent would be given.
 CALLER = """
-import json, httpx, stub_agent
+import json, time, httpx, psutil, stub_agent
+
+def is_watched():
+    try:
+        return any("http_server" in str(each.cmdline()) for each in psutil.Process().children())
+    except psutil.Error:
+        return True
 
 def pytest_clivsmcp_run_agent(launch):
     server = launch.servers["notes"]
@@ -22,6 +28,10 @@ def pytest_clivsmcp_run_agent(launch):
         text = httpx.post(server.url, json=call).json()["result"]["content"][0]["text"]
     except httpx.HTTPError:
         text = "{}"
+        # A dying server drops the call before it stops listening, and no real agent ends so soon.
+        deadline = time.monotonic() + 10
+        while is_watched() and time.monotonic() < deadline:
+            time.sleep(0.02)
     (launch.workdir / "reply.json").write_text(text)
     return stub_agent.pytest_clivsmcp_run_agent(launch)
 """
