@@ -16,13 +16,13 @@ import json, time, httpx, psutil, stub_agent
 
 def is_watched():
     try:
-        return any("http_server" in str(each.cmdline()) for each in psutil.Process().children())
+        return any("supervisor" in str(each.cmdline()) for each in psutil.Process().children())
     except psutil.Error:
         return True
 
 def pytest_clivsmcp_run_agent(launch):
     server = launch.servers["notes"]
-    assert server.command is None
+    assert server.command is None and is_watched()
     call = {"id": 1, "method": "tools/call", "params": {"name": json.loads(launch.prompt)["tool"]}}
     try:
         text = httpx.post(server.url, json=call).json()["result"]["content"][0]["text"]
